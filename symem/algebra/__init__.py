@@ -1,0 +1,1 @@
+"""Sums of indexed products: normal form, derivatives, signs and logarithms."""

@@ -1,0 +1,1 @@
+"""A derivation to a standalone NumPy module."""

@@ -1,0 +1,1 @@
+"""A generated module and arrays to a fit."""

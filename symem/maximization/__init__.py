@@ -1,0 +1,1 @@
+"""The complete-data log-likelihood to one update for each parameter."""

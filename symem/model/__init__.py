@@ -1,0 +1,1 @@
+"""Syntax tree to variables and factors, with the static checks."""

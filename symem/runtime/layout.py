@@ -1,0 +1,65 @@
+"""What the runtime knows of a model: its variables, and how its rows hang together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+Axis = str | int  # a named size, or a number
+
+# The logarithm of zero is finite here, so that 0 * log 0 is 0 inside a matrix product.
+LOG_ZERO = -1e200
+IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Where each element lies. `size` belongs to a category, a simplex or a covariance."""
+
+    kind: str  # real positive nonnegative probability interval binary count category simplex covariance
+    low: float = -np.inf
+    high: float = np.inf
+    size: Axis | None = None  # 2 for binary
+    labels: tuple[str, ...] = ()
+
+    @property
+    def finite(self) -> bool:
+        return self.kind in ("binary", "category")
+
+    @property
+    def discrete(self) -> bool:
+        return self.finite or self.kind == "count"
+
+    @property
+    def trailing_axes(self) -> int:
+        return {"simplex": 1, "covariance": 2}.get(self.kind, 0)
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    role: str  # data, latent or param
+    shape: tuple[Axis, ...]  # with the trailing axes of a simplex or a covariance
+    domain: Domain
+
+
+@dataclass(frozen=True)
+class Layout:
+    variables: dict[str, Variable]
+    defaults: dict[str, int] = field(default_factory=dict)  # of sizes
+    rows: Axis | None = None  # the axis along which data is a table
+    observed: tuple[str, ...] = ()  # data that has a distribution
+    gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
+    group: str | None = None  # data whose equal values keep rows together
+    sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
+    per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
+    whole: bool = False  # the rows cannot be cut into blocks
+    numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
+
+    def of_role(self, role: str) -> dict[str, Variable]:
+        return {name: variable for name, variable in self.variables.items() if variable.role == role}
