@@ -1,0 +1,197 @@
+"""The EM loop, for any model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symem.runtime.acceleration import AndersonMixer
+from symem.runtime.coordinates import impose_fixed
+from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain
+from symem.runtime.stopping import ROUNDING, near_maximum, singular_to_rounding, within_noise
+
+DEFAULT_MAX_ITER = 10_000
+STOPPING_RULES = ("loglik", "params", "q")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model bound to its data."""
+
+    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
+    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
+    q_value: Callable[[Any, Arrays], float]
+    log_prior: Callable[[Arrays], float]
+    domains: dict[str, Domain]
+    fixed: Arrays  # only parameters with a held element; NaN where free
+    weight: float  # of all the rows
+
+
+@dataclass(frozen=True)
+class Result:
+    params: Arrays
+    loglik: float  # at `params`, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_iter: int
+    n_passes: int  # E-steps
+    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
+    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
+    reason: str = ""  # why the M-step found no maximum
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome == "converged"
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+
+class Iterate(NamedTuple):
+    params: Arrays
+    stats: Any
+    loglik: float
+    objective: float
+
+
+class Climb:
+    """EM from one start. It can be paused, so that several starts can race."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        init: Arrays,
+        *,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool = True,
+    ) -> None:
+        if stop not in STOPPING_RULES:
+            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
+        self.problem, self.tol, self.stop = problem, tol, stop
+        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
+        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
+        self.refused: Arrays | None = None
+        with np.errstate(all="ignore"):
+            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
+        self.history = [self.point.objective]
+        self.outcome = "cap"  # for as long as the climb can go on
+        if not np.isfinite(self.point.objective):
+            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
+
+    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
+        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
+        before = len(self.history)
+        try:
+            with np.errstate(all="ignore"):
+                while self.outcome == "cap" and len(self.history) <= max_iter:
+                    done = len(self.history)
+                    self.outcome = self.iterate()
+                    if observer and len(self.history) > done:
+                        observer(done, self.point.params, self.point.objective)
+                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
+                    self.outcome = "collapsed"
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+        params, _, loglik, objective = self.point
+        history = [*self.history[:-1], objective]
+        return Result(
+            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
+        )
+
+    def evaluate(self, params: Arrays) -> Iterate:
+        self.n_passes += 1
+        stats, loglik = self.problem.e_step(params)
+        objective = float(loglik + self.problem.log_prior(params))
+        if abs(objective) > -IMPOSSIBLE:
+            objective *= np.inf
+        return Iterate(params, stats, float(loglik), objective)
+
+    def iterate(self) -> str:
+        """One iteration, and the outcome so far."""
+        old, weight = self.point, self.problem.weight
+        try:
+            updated = self.problem.m_step(old.stats, old.params)
+        except ArithmeticError as error:
+            self.reason = str(error)
+            return "collapsed"
+        new = self.leap(updated) or self.evaluate(updated)
+        fall = old.objective - new.objective
+        if not -np.inf < fall < np.inf:
+            self.refused = updated
+            return "collapsed"
+        if fall > 0 and not within_noise(fall, old.objective, weight):
+            self.refused = updated
+            return "fell"
+        if fall > 0 and self.tol != 0:
+            new = old
+        self.point = new
+        self.history.append(new.objective)
+        return "converged" if self.tol != 0 and (new is old or self.settled(old, updated)) else "cap"
+
+    def leap(self, updated: Arrays) -> Iterate | None:
+        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
+        for proposal in self.mixer.proposals(self.point.params, updated) if self.mixer else ():
+            trial = self.evaluate(proposal)
+            if self.point.objective < trial.objective < np.inf:
+                return trial
+        return None
+
+    def settled(self, old: Iterate, updated: Arrays) -> bool:
+        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
+        problem, new = self.problem, self.point
+        if self.tol is None:
+            return near_maximum(self.history, problem.weight)
+        if self.stop == "loglik":
+            change = (new.objective - old.objective) / problem.weight
+        elif self.stop == "q":
+            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
+        else:
+            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
+        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
+        # One extrapolation may gain little by bad luck.
+        return self.calm_steps >= (2 if self.mixer else 1)
+
+    def held_by_rounding(self) -> bool:
+        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
+        problem, (params, stats, loglik, _) = self.problem, self.point
+        q_here = problem.q_value(stats, params)
+        for name, domain in problem.domains.items():
+            value = params[name]
+            if domain.kind == "covariance":
+                singular = singular_to_rounding(value)[..., None, None]
+                nudged = {**params, name: value * (1 + 1e-10 * singular * np.eye(value.shape[-1]))}
+                slack, suspect = 0.5, bool(singular.any())
+            elif domain.kind in ("real", "positive", "nonnegative"):
+                nudged = {**params, name: value * (1 + 64 * ROUNDING)}
+                slack = 10 + problem.weight / 100
+                suspect = not abs(problem.q_value(stats, nudged) - q_here) <= slack
+            else:
+                continue
+            # Q is as sharp where a latent's variance vanishes, which does the likelihood no harm.
+            if suspect and not abs(self.evaluate(nudged).loglik - loglik) <= slack:
+                return True
+        return False
+
+
+def run_em(
+    problem: Problem,
+    init: Arrays,
+    *,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    stop: str = "loglik",
+    accelerate: bool = True,
+    observer: Callable[[int, Arrays, float], None] | None = None,
+) -> Result:
+    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
+
+    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
+    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
+    and `tol=0` runs exactly `max_iter` iterations.
+    """
+    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
+    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)

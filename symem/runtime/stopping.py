@@ -1,0 +1,44 @@
+"""When a climb is over: the gain still to come, and maxima that only rounding has made."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symem.runtime.layout import Array
+
+NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
+ROUNDING = 2.0**-52
+
+
+def gain_to_come(history: list[float], noise: float) -> float:
+    """Extrapolates the gains of the last two stretches of iterations as a geometric series."""
+    stretch = max(2, len(history) // 10)
+    if len(history) <= stretch:
+        return np.inf
+    recent = history[-1] - history[-1 - stretch]
+    if recent <= noise:
+        return 0.0
+    earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
+    if recent >= earlier:
+        return np.inf
+    # A fast direction that is dying out can hide a slow one, so a small ratio is not believed.
+    return recent * max(recent / (earlier - recent), 100)
+
+
+def near_maximum(history: list[float], weight: float) -> bool:
+    """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
+    wanted = min(NEAR_ENOUGH, 1e-14 * weight**2 * 1.2 ** min(len(history), 500))
+    return gain_to_come(history, 4 * ROUNDING * (abs(history[-1]) + weight)) <= wanted
+
+
+def within_noise(fall: float, objective: float, weight: float) -> bool:
+    """Whether rounding, or the error of a quadrature, can explain a fall of the objective."""
+    size = abs(objective) + weight
+    return fall <= min(1e-6 * size, 10 * NEAR_ENOUGH) + 1e-12 * size
+
+
+def singular_to_rounding(matrices: Array) -> Array:
+    """For covariances (..., d, d), whether each is singular as far as its digits can tell."""
+    sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
+    correlations = np.nan_to_num(matrices / sd[..., None] / sd[..., None, :], posinf=0, neginf=0)
+    return np.linalg.eigvalsh(correlations)[..., 0] < 256 * ROUNDING * matrices.shape[-1]
