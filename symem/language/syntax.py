@@ -190,6 +190,7 @@ class Distribution(Node):
     support: Expression | None
     density: Expression
     is_log: bool
+    period: Expression | None = None  # the density repeats, and integrates to 1 over this length
 
 
 @dataclass(frozen=True)
