@@ -1,0 +1,76 @@
+"""Sequences side by side, so that one array operation takes a step in all of them.
+
+A long sequence is cut into pieces, each with a lane of its own. In the packed order, the first steps of
+all lanes come first, then the second steps, and so on. The longest lanes lead, so those still running
+at any step are the first few.
+"""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from symem.runtime.layout import Array
+
+SLAB_CELLS = 40_000  # numbers that fit the processor's cache
+STEP_CELLS = 8_000  # numbers that NumPy works through in the time that one step of a Python loop takes
+KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
+
+
+class Lanes:
+    """The packed order of rows whose places in their sequences are `position`, in pieces of up to `span`."""
+
+    def __init__(self, position: Array, span: int) -> None:
+        step = position % span
+        starts = np.flatnonzero(step == 0)
+        lengths = np.diff(starts, append=len(position))
+        self.piece = np.argsort(-lengths, kind="stable")  # of each lane
+        self.lane = np.argsort(self.piece)  # of each piece
+        self.piece_position = position[starts] // span
+        self.is_cut = bool(self.piece_position.any())
+        self.opens = self.piece_position[self.piece] == 0  # whether a lane starts a sequence
+
+        widths = np.bincount(step)
+        offsets = np.cumsum(widths) - widths
+        self.steps = [(slice(a, a + n), n) for a, n in zip(offsets.tolist(), widths.tolist(), strict=True)]
+        self.column = offsets[step] + np.repeat(self.lane, lengths)  # of each row
+        self.row = np.empty_like(self.column)  # of each column
+        self.row[self.column] = np.arange(len(position))
+        self.last = self.column[starts + lengths - 1][self.piece]  # the last column of each lane
+
+    def pack(self, values: Array) -> Array:
+        """Reorder the last axis, unless it has length 1."""
+        return values if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
+
+    def unpack(self, values: Array) -> Array:
+        return values.take(self.column, -1, mode="clip")
+
+
+def lanes_for(position: Array, cells: int, cells_if_cut: int) -> Lanes:
+    """Choose lanes for a recursion that works on `cells` numbers a row, and on more if sequences are cut."""
+    rows, longest = len(position), int(position.max()) + 1
+    span = max(int(longest**0.4), rows * cells // SLAB_CELLS, 2) | 1  # even strides collide in the cache
+    if (longest - 3 * span - 8) * STEP_CELLS < rows * cells_if_cut:
+        span = longest
+    key = id(position), span
+    if key not in KNOWN_LANES:
+        KNOWN_LANES[key] = Lanes(position, span)
+        weakref.finalize(position, KNOWN_LANES.pop, key, None)
+    return KNOWN_LANES[key]
+
+
+def row_slabs(rows: int, cells: int) -> list[slice]:
+    """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
+    size = max(SLAB_CELLS // cells, 16)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def at_steps(transition: Array, steps: slice | Array) -> Array:
+    """Select along the last axis, unless it has length 1 and so serves every step."""
+    return transition if transition.shape[-1] == 1 else transition[..., steps]
+
+
+def sequence_bounds(position: Array) -> Array:
+    """The first row of each sequence, and then the number of rows."""
+    return np.append(np.flatnonzero(position == 0), len(position))
