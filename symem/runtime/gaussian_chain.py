@@ -1,0 +1,260 @@
+"""The Kalman smoother: the posterior of a chain whose log joint is a sum of quadratics, one for each step.
+
+The state is the parts that some later step reads, and a step's window is its own state after the earlier
+states that it can reach. The other parts are local to a step, and are integrated out first. What is left
+has a banded precision matrix, which LAPACK factors without a loop over time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symem.runtime.gaussian import (
+    LOG_ROOT_TWO_PI,
+    Gaussian,
+    KnownParts,
+    PrecisionBlocks,
+    condition_quadratic,
+    gaussian,
+    part_slices,
+    stack_parts,
+    stack_precision,
+)
+from symem.runtime.layout import Array
+from symem.runtime.small_matrices import batch_apply, batch_diagonal, batch_product, invert_lower
+
+LaggedParts = Sequence[tuple[int, int] | None]
+
+
+class BandedChain:
+    """The Gaussian over the windows of N steps, from potentials (window, window, N) and (window, N).
+
+    Window t covers the states t, t + 1, ... of a series that begins with `depth` unused ones.
+    """
+
+    def __init__(self, precision: Array, linear: Array, size: int) -> None:
+        from scipy.linalg import lapack
+
+        self.precision, self.linear, self.size = precision, linear, size
+        width, steps = linear.shape
+        self.depth = width // size - 1
+        band = np.zeros((steps + self.depth, size, width))
+        right = np.zeros((steps + self.depth, size))
+        for cell in range(width):
+            age, within = divmod(cell, size)
+            band[age : age + steps, within, : width - cell] += precision[cell:, cell].T
+            right[age : age + steps, within] += linear[cell]
+        factor, failed = lapack.dpbtrf(band.reshape(-1, width).T, lower=1, overwrite_ab=1)
+        if failed:
+            factor[:] = np.nan
+        white = lapack.dtbtrs(factor, right.reshape(-1, 1), uplo="L")[0]
+        self.states = lapack.dtbtrs(factor, white, uplo="L", trans="T")[0].reshape(-1, size).T
+        self.white = white.reshape(-1, size).T
+        self.columns = np.zeros((width, size, steps + self.depth))  # of the Cholesky factor, by state
+        for within in range(size):
+            self.columns[within:, within] = factor[: width - within, within::size]
+        self.log_scale = -np.log(batch_diagonal(self.columns[:size])[:, self.depth :]).sum(axis=0)
+
+    def smoothed(self) -> tuple[Array, Array]:
+        """Each window's mean (window, N) and covariance (window, window, N), given all the potentials."""
+        size, (width, steps) = self.size, self.linear.shape
+        later = width - size
+        # Given the later states of its window, a state is gain @ those states + noise.
+        root = invert_lower(self.columns[:size])
+        transition = np.zeros((later, later, steps + self.depth))
+        transition[:size] = -batch_product(self.columns[size:], root).swapaxes(0, 1)
+        batch_diagonal(transition[size:, : later - size])[...] = 1.0
+        noise = np.zeros_like(transition)
+        noise[:size, :size] = batch_product(root.swapaxes(0, 1), root)
+        spread = backward_covariances(transition, noise)
+        covariance = np.empty((width, width, steps))
+        covariance[:size, :size] = spread[:size, :size, :steps]
+        covariance[size:, size:] = spread[..., 1 : steps + 1]
+        covariance[:size, size:] = batch_product(transition[:size, :, :steps], covariance[size:, size:])
+        covariance[size:, :size] = covariance[:size, size:].swapaxes(0, 1)
+        mean = np.concatenate([self.states[:, age : age + steps] for age in range(self.depth + 1)])
+        return mean, covariance
+
+    def filtered(self) -> tuple[Array, Array]:
+        """The same, given only the potentials up to the window's own."""
+        steps = self.linear.shape[-1]
+        columns = self.columns[..., :steps]
+        # What a step hands on is its potential, less what its oldest state takes away when integrated out.
+        handed_precision = self.precision - batch_product(columns, columns.swapaxes(0, 1))
+        handed_linear = self.linear - batch_apply(columns, self.white[:, :steps])
+        precision, linear = self.precision.copy(), self.linear.copy()
+        for lag in range(1, self.depth + 1):
+            gone = lag * self.size
+            precision[:-gone, :-gone, lag:] += handed_precision[gone:, gone:, :-lag]
+            linear[:-gone, lag:] += handed_linear[gone:, :-lag]
+        windows = gaussian([[precision]], [linear])
+        return windows.mean[0], windows.covariance(0, 0)
+
+
+def backward_covariances(transition: Array, noise: Array) -> Array:
+    """Solve V[t] = G[t] V[t+1] G[t]' + C[t] along the last axis, with V = 0 past the end, by halving."""
+    steps = noise.shape[-1]
+    if steps == 1:
+        return noise
+
+    def carried(gain: Array, covariance: Array) -> Array:
+        return batch_product(batch_product(gain, covariance), gain.swapaxes(0, 1))
+
+    pairs = steps // 2
+    first, second = transition[..., :-1:2].copy(), transition[..., 1::2].copy()
+    pair_transition, pair_noise = transition[..., ::2].copy(), noise[..., ::2].copy()
+    pair_transition[..., :pairs] = batch_product(first, second)
+    pair_noise[..., :pairs] += carried(first, noise[..., 1::2].copy())
+    result = noise.copy()
+    result[..., ::2] = even = backward_covariances(pair_transition, pair_noise)
+    result[..., 1:-1:2] += carried(second[..., : (steps - 1) // 2], even[..., 1:])
+    return result
+
+
+class GaussianChain(Gaussian):
+    """The posterior that `gaussian_chain` gives."""
+
+    def __init__(
+        self,
+        precision: PrecisionBlocks,
+        linear: Sequence[Array],
+        known: KnownParts,
+        lagged: LaggedParts,
+        position: Array,
+    ) -> None:
+        known = known or [None] * len(linear)
+        self.lagged = lagged
+        self.places, size, width = window_places([len(part) for part in linear], lagged)
+        self.local_index = {p: i for i, p in enumerate(p for p in range(len(linear)) if p not in self.places)}
+        axes = linear[0].ndim - 1
+        matrix = stack_precision(precision, self.places, self.places, (width, width), axes)
+        vector = stack_parts(linear, self.places, width, axes, 0.0)
+        self.correction = np.zeros(position.shape)
+        if self.local_index:
+            matrix, vector = self.integrate_local_parts(precision, linear, known, matrix, vector)
+        newest = {p: place for p, place in self.places.items() if lagged[p] is None}
+        values = stack_parts(known, newest, width, axes, np.nan)
+        self.batch = np.broadcast_shapes(matrix.shape[2:], vector.shape[1:], values.shape[1:], position.shape)
+        self.free, self.values = known_in_windows(values, size, position)
+        self.chain = self.join_steps(matrix, vector, size)
+        self.mean, self.joint = self.moments(*self.chain.smoothed())
+        log_scale = self.chain.log_scale.reshape(self.batch)
+        self.correction = self.correction + self.free[-size:].sum(axis=0) * LOG_ROOT_TWO_PI + log_scale
+
+    def integrate_local_parts(
+        self,
+        precision: PrecisionBlocks,
+        linear: Sequence[Array],
+        known: Sequence[Array | None],
+        matrix: Array,
+        vector: Array,
+    ) -> tuple[Array, Array]:
+        """Write each local part as its gain @ window + an independent Gaussian; give the window's potential."""
+        local = list(self.local_index)
+        own = [[precision[p][q] for q in local if q <= p] for p in local]
+        given = [known[p] for p in local]
+        self.local = gaussian(own, [linear[p] for p in local], given)
+        self.correction = self.correction + self.local.correction
+        couplings = [
+            stack_precision(
+                precision, {p: slice(None)}, self.places, (len(linear[p]), len(vector)), vector.ndim - 1
+            )
+            for p in local
+        ]
+        # The gains are means too, with the window's cells as one more axis of the batch.
+        self.gains = gaussian(
+            [[None if block is None else block[:, :, None] for block in row] for row in own],
+            [-coupling for coupling in couplings],
+            [None if part is None else 0.0 * part[:, None] for part in given],
+        ).mean
+        for coupling, gain, offset in zip(couplings, self.gains, self.local.mean, strict=True):
+            matrix = matrix + batch_product(coupling.swapaxes(0, 1), gain)
+            vector = vector - batch_apply(coupling.swapaxes(0, 1), offset)
+        return matrix, vector
+
+    def join_steps(self, matrix: Array, vector: Array, size: int) -> BandedChain:
+        """Lay the whole batch end to end. A unit precision stands in for each cell that is not free."""
+        width = len(vector)
+        matrix = np.broadcast_to(matrix, (width, width, *self.batch))
+        matrix, vector = condition_quadratic(matrix, vector, self.values, self.free)
+        batch_diagonal(matrix)[-size:] += ~self.free[-size:]
+        matrix = matrix.reshape(width, width, -1)
+        batch_diagonal(matrix)[:-size, 0] = 1.0
+        return BandedChain(matrix, vector.reshape(width, -1), size)
+
+    def moments(self, mean: Array, covariance: Array) -> tuple[list[Array], Array]:
+        """The mean of each part, and the covariance of the window, in the shape of the batch."""
+        mean = np.where(self.free, mean.reshape(-1, *self.batch), self.values)
+        covariance = covariance.reshape(len(mean), len(mean), *self.batch)
+        covariance *= self.free[:, None] & self.free
+        means = {p: mean[place] for p, place in self.places.items()}
+        for p, i in self.local_index.items():
+            means[p] = self.local.mean[i] + batch_apply(self.gains[i], mean)
+        return [means[p] for p in sorted(means)], covariance
+
+    def loaded(self, p: int, matrix: Array) -> Array:
+        """Part p's dependence on the window, times a matrix (window, n, *batch)."""
+        if p in self.places:
+            return matrix[self.places[p]]
+        return batch_product(self.gains[self.local_index[p]], matrix)
+
+    def covariance(self, p: int, q: int) -> Array:
+        shared = self.loaded(p, self.loaded(q, self.joint).swapaxes(0, 1))
+        if p in self.places or q in self.places:
+            return shared
+        return shared + self.local.covariance(self.local_index[p], self.local_index[q])
+
+    def variance_from(self, p: int, joint: Array) -> Array:
+        if p in self.places:
+            return batch_diagonal(joint)[self.places[p]]
+        i = self.local_index[p]
+        return (self.loaded(p, joint) * self.gains[i]).sum(axis=1) + self.local.variance(i)
+
+    def variance(self, p: int) -> Array:
+        return self.variance_from(p, self.joint)
+
+    def filtered(self) -> tuple[list[Array], list[Array]]:
+        """The means and variances (size_p, *batch) of the current parts, given the steps so far."""
+        means, joint = self.moments(*self.chain.filtered())
+        current = [p for p, source in enumerate(self.lagged) if source is None]
+        return [means[p] for p in current], [self.variance_from(p, joint) for p in current]
+
+
+def gaussian_chain(
+    precision: PrecisionBlocks,
+    linear: Sequence[Array],
+    known: KnownParts,
+    lagged: LaggedParts,
+    position: Array,
+) -> GaussianChain:
+    """Like `gaussian`, with time as the last axis of the batch and the sequences end to end.
+
+    `lagged[p]` is None for a current part, or (q, lag) where part p is an earlier value of part q.
+    `position` (T,) is each step's place in its sequence. Before a sequence's start, a part is 0.
+    The correction is right in its sum over a sequence.
+    """
+    return GaussianChain(precision, linear, known, lagged, position)
+
+
+def window_places(sizes: list[int], lagged: LaggedParts) -> tuple[dict[int, slice], int, int]:
+    """Where the parts that are not local lie in a window, and the sizes of the state and of the window."""
+    sources = {p: source for p, source in enumerate(lagged) if source is not None}
+    state = sorted({q for q, _ in sources.values()}) or [0]
+    depth = max((lag for _, lag in sources.values()), default=1)
+    slots = [(q, lag) for lag in range(depth, -1, -1) for q in state]
+    slices = dict(zip(slots, part_slices([sizes[q] for q, _ in slots]), strict=True))
+    places = {p: slices[slot] for p, slot in (sources | {q: (q, 0) for q in state}).items()}
+    size = sum(sizes[q] for q in state)
+    return places, size, size * (depth + 1)
+
+
+def known_in_windows(newest: Array, size: int, position: Array) -> tuple[Array, Array]:
+    """Which cells of each window are free, and the values of the rest, from those of its newest state."""
+    values = np.broadcast_to(newest, (*newest.shape[:-1], len(position))).copy()
+    for lag in range(1, len(values) // size):
+        earlier = np.roll(values[-size:], lag, axis=-1)
+        values[-(lag + 1) * size : -lag * size] = np.where(position < lag, 0.0, earlier)
+    free = np.isnan(values)
+    return free, np.where(free, 0.0, values)
