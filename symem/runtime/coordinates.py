@@ -1,132 +1,107 @@
-"""Parameters as one vector of free, unconstrained coordinates, and the elements that are held fixed."""
+"""Coordinates about the current point in which Newton's steps stay inside the domains."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.layout import Array
+from symem.runtime.quadratic import is_definite
+from symem.runtime.unknowns import JointUnknowns
 
 
-def free_mask(shape: tuple[int, ...], held: Array | None) -> Array:
-    return np.ones(shape, dtype=bool) if held is None else np.isnan(np.broadcast_to(held, shape))
+class LocalCoordinates:
+    """A step multiplies positive numbers, variances and a simplex's entries by exp(step), and adds to the rest.
 
-
-def count_free(domains: Mapping[str, Domain], shapes: Mapping[str, tuple[int, ...]], fixed: Arrays) -> int:
-    """The number of free parameters. `fixed` is NaN where an element is free."""
-    total = 0
-    for name, domain in domains.items():
-        free = free_mask(shapes[name], fixed.get(name))
-        if domain.kind == "simplex":
-            remains = 1 - np.nansum(np.broadcast_to(fixed.get(name, 0.0), free.shape), axis=-1)
-            total += int(np.sum(np.maximum(free.sum(axis=-1) - 1, 0) * (remains > 1e-12)))
-        else:
-            total += int(np.sum(np.tril(free) if domain.kind == "covariance" else free))
-    return total
-
-
-def impose_fixed(domains: Mapping[str, Domain], params: Arrays, fixed: Arrays) -> Arrays:
-    """`params` with the fixed values written over it. A simplex's free entries share what remains."""
-    result = {name: np.array(params[name], dtype=float) for name in domains}
-    for name, held in fixed.items():
-        value = result[name]
-        free = free_mask(value.shape, held)
-        if np.all(free | (value == held)):
-            continue
-        if domains[name].kind == "simplex":
-            shares = value * free
-            shares = np.where(shares.any(axis=-1, keepdims=True), shares, free)
-            remains = np.maximum(1 - np.where(free, 0, held).sum(axis=-1, keepdims=True), 0)
-            value = remains * shares / np.maximum(shares.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
-        result[name] = np.where(free, value, held)
-    return result
-
-
-def covariance_coordinates(matrices: Array) -> Array:
-    """(..., d, d) Cholesky factors with each row divided by its last entry, whose log is the diagonal."""
-    try:
-        factor = np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        return np.full(matrices.shape, np.nan)
-    pivots = np.diagonal(factor, axis1=-2, axis2=-1)[..., None]
-    return np.where(np.eye(factor.shape[-1], dtype=bool), np.log(pivots), factor / pivots)
-
-
-class ParameterChart:
-    """Coordinates for the elements of one parameter that are neither fixed nor on a boundary."""
-
-    def __init__(self, domain: Domain, value: Array, held: Array | None) -> None:
-        self.kind, self.base = domain.kind, np.asarray(value, dtype=float)
-        self.low = domain.low if domain.kind == "interval" else -np.inf if domain.kind == "real" else 0.0
-        self.high = (
-            domain.high if domain.kind == "interval" else 1.0 if self.kind == "probability" else np.inf
-        )
-        free = free_mask(self.base.shape, held)
-        if self.kind == "covariance":
-            # A Cholesky factor cannot hold single entries, so a partly fixed matrix keeps its own.
-            self.factored = free.all(axis=(-2, -1), keepdims=True)
-            free = np.tril(free)
-        if self.kind == "simplex":
-            self.sharing = free & (self.base > 0)
-            self.reference = np.argmax(self.base * self.sharing, axis=-1, keepdims=True)
-            self.mass = np.sum(self.base * self.sharing, axis=-1, keepdims=True)
-            free = self.sharing & (np.arange(self.base.shape[-1]) != self.reference)
-        self.origin = self.unconstrain(self.base)
-        self.moving = free & np.isfinite(self.origin)
-
-    def unconstrain(self, value: Array) -> Array:
-        if self.kind == "simplex":
-            return np.log(value) - np.log(np.take_along_axis(value, self.reference, axis=-1))
-        if self.kind == "covariance":
-            return np.where(self.factored, covariance_coordinates(value), value)
-        if self.low == -np.inf:
-            return np.asarray(value if self.high == np.inf else -np.log(self.high - value))
-        above = np.log(value - self.low)
-        return np.asarray(above if self.high == np.inf else above - np.log(self.high - value))
-
-    def constrain(self, coordinates: Array) -> Array:
-        """The parameter whose moving elements have these coordinates."""
-        full = self.origin.copy()
-        full[self.moving] = coordinates
-        if self.kind == "simplex":
-            full = np.where(self.sharing, full, -np.inf)
-            odds = np.exp(full - full.max(axis=-1, keepdims=True))
-            return np.where(self.sharing, self.mass * odds / odds.sum(axis=-1, keepdims=True), self.base)
-        if self.kind == "covariance":
-            below = np.tril(full, -1)
-            pivots = np.exp(np.diagonal(full, axis1=-2, axis2=-1))[..., None]
-            factor = (below + np.eye(full.shape[-1])) * pivots
-            value = np.tril(np.where(self.factored, factor @ factor.swapaxes(-2, -1), full))
-            value = value + np.tril(value, -1).swapaxes(-2, -1)
-            return np.where(self.moving.any(axis=(-2, -1), keepdims=True), value, self.base)
-        if self.low == -np.inf:
-            value = full if self.high == np.inf else self.high - np.exp(-full)
-        elif self.high == np.inf:
-            value = self.low + np.exp(full)
-        else:
-            value = np.minimum(self.low + (self.high - self.low) / (1 + np.exp(-full)), self.high)
-        return np.where(self.moving, value, self.base)
-
-
-class Chart:
-    """A one-to-one map between the parameters near `params` and a vector of `size` real numbers.
-
-    Fixed elements, and elements that lie on a boundary in `params`, have no coordinate and keep
-    their values to the bit.
+    A simplex is then scaled back to its sum, and covariances follow their standard deviations.
     """
 
-    def __init__(self, domains: Mapping[str, Domain], params: Arrays, fixed: Arrays) -> None:
-        self.parts = {name: ParameterChart(domains[name], params[name], fixed.get(name)) for name in domains}
-        self.slices: dict[str, slice] = {}
-        self.size = 0
-        for name, part in self.parts.items():
-            self.slices[name] = slice(self.size, self.size + int(part.moving.sum()))
-            self.size = self.slices[name].stop
+    def __init__(self, joint: JointUnknowns) -> None:
+        self.joint = joint
+        self.free = joint.free.copy()
+        self.positive = np.zeros(joint.size, bool)
+        self.logarithmic = np.zeros(joint.size, bool)
+        self.simplexes: list[Array] = []  # positions in the vector, (simplexes, K) for each unknown
+        self.covariances: list[Array] = []  # likewise, (matrices, d, d)
+        for unknown, rest, part in zip(joint.unknowns, joint.rests, joint.parts, strict=True):
+            places = np.arange(part.start, part.stop)
+            if unknown.domain.kind == "positive":
+                self.positive[part] = self.logarithmic[part] = True
+            elif unknown.domain.kind == "simplex":
+                self.simplexes.append(places.reshape(-1, rest[-1]))
+                self.logarithmic[part] = True
+            elif unknown.domain.kind == "covariance":
+                places = places.reshape(-1, *rest[-2:])
+                self.covariances.append(places)
+                self.logarithmic[places.diagonal(0, 1, 2)] = True
+                self.free[:, places] &= self.free[:, places.swapaxes(1, 2)]
 
-    def flatten(self, params: Arrays) -> Array:
-        pieces = [part.unconstrain(params[name])[part.moving] for name, part in self.parts.items()]
-        return np.concatenate([np.empty(0), *pieces])
+    def pull_back(
+        self, point: Array, gradient: Array, curvature: Array, movable: Array
+    ) -> tuple[Array, Array, Array]:
+        """Turn JointUnknowns.system into the same for a step, by the chain rule."""
+        movable = movable & self.free
+        gradient = gradient * movable
+        if not self.logarithmic.any():
+            return gradient, curvature, movable
+        movable &= (point > 0) | ~self.logarithmic
+        stretch = np.where(self.logarithmic, point, 1.0) * movable
+        gradient = gradient * stretch
+        curvature = curvature * stretch[:, :, None] * stretch[:, None, :]
+        if self.simplexes or self.covariances:
+            jacobian = np.tile(np.eye(self.joint.size), (len(point), 1, 1))
+            bend = np.zeros_like(curvature)  # the gradient times the coordinates' second derivatives
+            for places in self.simplexes:
+                self.couple_simplexes(places, point, gradient, movable, jacobian, bend)
+            for places in self.covariances:
+                self.couple_covariances(places, point, gradient, movable, jacobian, bend)
+            gradient = (gradient[:, None, :] @ jacobian)[:, 0]
+            curvature = jacobian.swapaxes(1, 2) @ curvature @ jacobian - bend - bend.swapaxes(1, 2)
+        np.einsum("bii->bi", curvature)[...] -= gradient * self.logarithmic
+        return gradient, curvature, movable
 
-    def restore(self, vector: Array) -> Arrays:
-        return {name: part.constrain(vector[self.slices[name]]) for name, part in self.parts.items()}
+    def couple_simplexes(
+        self, places: Array, point: Array, gradient: Array, movable: Array, jacobian: Array, bend: Array
+    ) -> None:
+        """Fill in the effect of keeping the sum, and hold the largest entry, which the others determine."""
+        shares = point[:, places] * self.free[:, places]
+        shares = np.where(shares > 0, shares / shares.sum(2, keepdims=True), 0.0)
+        slope = gradient[:, places] - shares * gradient[:, places].sum(2, keepdims=True)
+        block = (slice(None), places[:, :, None], places[:, None, :])
+        jacobian[block] -= shares[:, :, None, :]
+        bend[block] = -slope[:, :, :, None] * shares[:, :, None, :]
+        movable[:, places] &= np.arange(places.shape[1]) != shares.argmax(2, keepdims=True)
+
+    def couple_covariances(
+        self, places: Array, point: Array, gradient: Array, movable: Array, jacobian: Array, bend: Array
+    ) -> None:
+        """Fill in the effect of symmetry and of the variances on the covariances, and hold the lower triangle."""
+        a, b = np.triu_indices(places.shape[1], 1)
+        upper, lower, first, second = places[:, a, b], places[:, b, a], places[:, a, a], places[:, b, b]
+        slope = gradient[:, upper] + gradient[:, lower]
+        jacobian[:, lower, upper] = 1.0
+        for variance in (first, second):
+            jacobian[:, upper, variance] = jacobian[:, lower, variance] = point[:, upper] / 2
+            bend[:, upper, variance] = slope / 2
+            np.add.at(bend, (slice(None), variance, variance), -slope * point[:, upper] / 8)
+        bend[:, first, second] = slope * point[:, upper] / 4
+        movable[:, lower] = False
+
+    def move(self, point: Array, step: Array) -> tuple[Array, Array]:
+        """The point after a step, and whether it is valid (batch)."""
+        moved = self.joint.advance(point, self.joint.uncentre(step))
+        moved = np.where(self.logarithmic, point * np.exp(step), moved)
+        for places in self.simplexes:
+            before, after = (array[:, places] * self.free[:, places] for array in (point, moved))
+            scale = before.sum(2, keepdims=True) / after.sum(2, keepdims=True)
+            moved[:, places] = np.where(after > 0, after * scale, 0.0)
+        for places in self.covariances:
+            stretch = np.exp(step[:, places.diagonal(0, 1, 2)] / 2)
+            shift = np.triu(step[:, places], 1)
+            shifted = point[:, places] + (shift + shift.swapaxes(2, 3))
+            moved[:, places] = shifted * (stretch[..., :, None] * stretch[..., None, :])
+        moved = np.where(self.free, moved, point)
+        valid = (np.isfinite(moved) & ((moved > 0) | (moved == point) | ~self.logarithmic)).all(1)
+        for places in self.covariances:
+            definite = is_definite(moved[:, places].reshape(-1, *places.shape[1:]))
+            valid &= definite.reshape(len(point), -1).all(1)
+        return moved, valid

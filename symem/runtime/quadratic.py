@@ -1,0 +1,105 @@
+"""Maxima of a batch of quadratics, gradient @ step - step @ curvature @ step / 2.
+
+Vectors are (batch, n) and matrices (batch, n, n). Each system is scaled to a unit diagonal first, so
+no tolerance depends on units.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symem.runtime.layout import Array
+
+FLAT_CURVATURE = 1e-13  # beside the largest eigenvalue, one this small is rounding
+MOST_JOINT_UNKNOWNS = 6000
+MOST_SYSTEM_CELLS = 200_000_000
+
+
+def check_system_size(batch: int, size: int, what: str) -> None:
+    if size > MOST_JOINT_UNKNOWNS or batch * size * size > MOST_SYSTEM_CELLS:
+        raise ValueError(
+            f"Updating {what} takes {batch:,} system(s) of {size:,} coupled unknowns. The limit is "
+            f"{MOST_JOINT_UNKNOWNS:,} unknowns in a system, and {MOST_SYSTEM_CELLS:,} coefficients in all. "
+            "Use fewer parameters, or a model in which they do not all depend on one another."
+        )
+
+
+def equilibrate(curvature: Array, movable: Array) -> tuple[Array, Array]:
+    """The matrix scaled to a diagonal of ±1, and the scale: 0 for unknowns that are held or have no curvature."""
+    diagonal = np.abs(curvature.diagonal(0, 1, 2))
+    movable = movable & (diagonal > 0) & (diagonal < np.inf)
+    scale = np.where(movable, diagonal**-0.5, 0.0)
+    scaled = curvature * scale[:, :, None] * scale[:, None, :]
+    if not (movable.all() and np.isfinite(scaled).all()):
+        scaled[~np.isfinite(scaled)] = 0.0
+        np.einsum("bii->bi", scaled)[~movable] = 1.0
+    return scaled, scale
+
+
+def is_definite(matrices: Array) -> Array:
+    """Whether each symmetric matrix is positive definite by more than rounding."""
+    scaled, scale = equilibrate(matrices, np.isfinite(matrices).all(2))
+    return scale.all(1) & (np.linalg.eigvalsh(scaled)[:, 0] > 1e-15)
+
+
+def newton_step(gradient: Array, curvature: Array, movable: Array, noise: Array | None = None) -> Array:
+    """The step to the maximum. It goes uphill where the curvature has the wrong sign, and not along flat directions.
+
+    Given `noise` (batch), the rounding error of the objective, it also leaves a saddle, and follows a
+    direction with no curvature if the slope along it is more than rounding.
+    """
+    scaled, scale = equilibrate(curvature, movable)
+    slope = np.where(scale > 0, gradient * scale, 0.0)
+    if slope.shape[1] == 1 and noise is None:
+        return slope * scale
+    try:
+        if np.linalg.cholesky(scaled).diagonal(0, 1, 2).min() > 1e-4:
+            return scale * np.linalg.solve(scaled, slope[:, :, None])[:, :, 0]
+    except np.linalg.LinAlgError:
+        pass  # not definite, which the eigenvalues can deal with
+    values, vectors = np.linalg.eigh(scaled)
+    slope = (slope[:, None, :] @ vectors)[:, 0]
+    least = FLAT_CURVATURE * np.abs(values).max(1, keepdims=True)
+    moving = np.abs(values) > least
+    step = slope / np.maximum(np.abs(values), least)
+    if noise is not None:
+        moving |= slope * step > noise[:, None]
+        saddle = (values[:, 0] < -1e-3) & ((slope * step).sum(1) <= noise)
+        step[:, 0] += saddle * np.copysign(100 * np.sqrt(noise), slope[:, 0])
+    return scale * (vectors @ (step * moving)[:, :, None])[:, :, 0]
+
+
+def quadratic_gain(gradient: Array, curvature: Array, step: Array) -> Array:
+    return (step * (gradient - (curvature @ step[:, :, None])[:, :, 0] / 2)).sum(1)
+
+
+def bounded_step(gradient: Array, curvature: Array, movable: Array, low: Array, high: Array) -> Array:
+    """The maximum of a concave quadratic for low <= step <= high, by an active set."""
+    result = np.where(movable, np.clip(0.0, low, high), 0.0)
+    pinned = np.zeros_like(movable)
+    rows = np.arange(len(result))  # the systems still unsolved
+    for _ in range(20 + 10 * result.shape[1]):
+        step = result[rows]
+        slope = gradient - (curvature @ step[:, :, None])[:, :, 0]
+        move = newton_step(slope, curvature, movable & ~pinned)
+        room = np.where(move == 0, np.inf, (np.where(move > 0, high, low) - step) / move)
+        reach = np.minimum(room.min(1, keepdims=True), 1.0)
+        # Pinning every unknown that overshoots saves many rounds, but only the first is sure to gain.
+        clipped = np.minimum(room, 1.0) * move
+        leap = quadratic_gain(slope, curvature, clipped) > quadratic_gain(slope, curvature, reach * move)
+        reach[leap] = 1.0
+        blocked = room <= reach
+        result[rows] = step = np.where(blocked, np.where(move > 0, high, low), step + reach * move)
+
+        slope = gradient - (curvature @ step[:, :, None])[:, :, 0]
+        rounding = 1e-14 * (np.abs(gradient) + (np.abs(curvature) @ np.abs(step)[:, :, None])[:, :, 0])
+        inward = np.where(step <= low, slope, -slope) > rounding
+        released = pinned & inward & ~blocked.any(1, keepdims=True)
+        pinned = (pinned | blocked) & ~released
+        going = (blocked | released).any(1)
+        if not going.any():
+            break
+        rows, gradient, curvature, movable, pinned, low, high = (
+            array[going] for array in (rows, gradient, curvature, movable, pinned, low, high)
+        )
+    return result

@@ -1,0 +1,121 @@
+"""Parameters that are updated together, laid out as a batch of vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.quadratic import check_system_size
+
+HessianBlocks = Sequence[Sequence[Array | None]]  # [p][q] for q <= p, and None for zero
+Shear = dict[tuple[int, int], Array]
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A parameter to solve for. Along its `batch` axes, the problem falls apart into independent ones."""
+
+    name: str
+    domain: Domain
+    batch: tuple[int, ...] = ()
+
+
+class JointUnknowns:
+    """Packs a block of unknowns and its derivatives into vectors (batch, n) and matrices (batch, n, n).
+
+    With a shear, derivatives are in centred coordinates: an intercept a stands for a + shear[a, b] @ b.
+    """
+
+    def __init__(
+        self, unknowns: Sequence[Unknown], params: Arrays, free: Arrays | None, shear: Shear | None
+    ) -> None:
+        self.unknowns = unknowns
+        values = [np.asarray(params[unknown.name]) for unknown in unknowns]
+        self.orders = [
+            (*unknown.batch, *(axis for axis in range(value.ndim) if axis not in unknown.batch))
+            for unknown, value in zip(unknowns, values, strict=True)
+        ]
+        values = [value.transpose(order) for value, order in zip(values, self.orders, strict=True)]
+        self.batch = values[0].shape[: len(unknowns[0].batch)]
+        self.rests = [value.shape[len(self.batch) :] for value in values]
+        self.parts: list[slice] = []
+        self.count, self.size = math.prod(self.batch), 0
+        for rest in self.rests:
+            self.parts.append(slice(self.size, self.size + math.prod(rest)))
+            self.size = self.parts[-1].stop
+        check_system_size(self.count, self.size, ", ".join(unknown.name for unknown in unknowns))
+
+        self.start = self.vector(values)
+        self.free = np.ones(self.start.shape, bool)
+        self.low, self.high = np.empty((2, self.size))
+        for unknown, order, part in zip(unknowns, self.orders, self.parts, strict=True):
+            self.low[part], self.high[part] = unknown.domain.low, unknown.domain.high
+            if free and unknown.name in free:
+                self.free[:, part] = np.transpose(free[unknown.name], order).reshape(self.count, -1)
+        self.shear = self.matrix(shear) if shear else None
+
+    def vector(self, arrays: Sequence[Array]) -> Array:
+        packed = np.empty((*self.batch, self.size))
+        for array, rest, part in zip(arrays, self.rests, self.parts, strict=True):
+            packed[..., part] = spread_to(array, self.batch + rest).reshape(*self.batch, -1)
+        return packed.reshape(self.count, self.size)
+
+    def matrix(self, blocks: dict[tuple[int, int], Array]) -> Array:
+        packed = np.zeros((self.count, self.size, self.size))
+        for (p, q), block in blocks.items():
+            target = packed[:, self.parts[p], self.parts[q]]
+            target[...] = spread_to(block, self.batch + self.rests[p] + self.rests[q]).reshape(target.shape)
+        return packed
+
+    def unpack(self, point: Array) -> tuple[Array, ...]:
+        """The value of each unknown, in its declared shape."""
+        return tuple(
+            point[:, part]
+            .reshape(self.batch + rest)
+            .transpose(sorted(range(len(order)), key=order.__getitem__))
+            .copy()
+            for part, rest, order in zip(self.parts, self.rests, self.orders, strict=True)
+        )
+
+    def system(self, gradient: Sequence[Array], hessian: HessianBlocks) -> tuple[Array, Array, Array]:
+        """The gradient, the curvature (minus the Hessian), and which elements can move."""
+        slope = self.vector(gradient)
+        blocks = {
+            (p, q): h for p, row in enumerate(hessian) for q, h in enumerate(row[: p + 1]) if h is not None
+        }
+        curvature = self.matrix(blocks)
+        np.negative(curvature, out=curvature)
+        for part in self.parts[1:]:
+            curvature[:, : part.start, part] = curvature[:, part, : part.start].swapaxes(1, 2)
+        movable = self.free
+        if not math.isfinite(slope.sum() + curvature.sum()):  # 0/0 at a zero probability, for one
+            movable = movable & np.isfinite(slope + curvature.diagonal(0, 1, 2))
+            slope[~np.isfinite(slope)] = 0.0
+            curvature[~np.isfinite(curvature)] = 0.0
+        if self.shear is None:
+            return slope, curvature, movable
+        if not movable.all():  # a held intercept must stay still in the declared coordinates
+            undo = np.eye(self.size) + self.shear * ~movable[:, :, None]
+            slope, curvature = (slope[:, None, :] @ undo)[:, 0], undo.swapaxes(1, 2) @ curvature @ undo
+        # Centring a constant covariate leaves only rounding, which must not be fitted.
+        diagonal = np.abs(curvature.diagonal(0, 1, 2))
+        removed = ((diagonal * movable)[:, None, :] @ self.shear**2)[:, 0]
+        return slope, curvature, movable & (diagonal >= 1e-26 * removed)
+
+    def uncentre(self, step: Array) -> Array:
+        """A step in centred coordinates, as a step in the declared ones. Held elements are to be ignored."""
+        return step if self.shear is None else step - (self.shear @ step[:, :, None])[:, :, 0]
+
+    def advance(self, point: Array, step: Array) -> Array:
+        """point + step, landing exactly on any bound that the step reaches."""
+        moved = np.where(step <= self.low - point, self.low, point + step)
+        return np.where(step >= self.high - point, self.high, moved)
+
+
+def spread_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """np.broadcast_to, without its cost when there is nothing to do."""
+    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
