@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from symem.runtime.layout import LOG_ZERO, Array
-from symem.runtime.log_chain import log_forward, most_probable_states, normalise_states, smooth_in_logs
+from symem.runtime.log_chain import log_forward, most_probable_states, normalise_states
+from symem.runtime.scaled_chain import smooth_chain
 
 
 class ChainStates:
@@ -75,7 +76,7 @@ class Chain:
             emission = emission + np.where(position == 0, transition[:, 0], 0.0)
         self.emission, self.transition = states.embed(emission, transition, position)
 
-        log_total, posterior, self.count_pairs = smooth_in_logs(self.emission, self.transition, position)
+        log_total, posterior, self.count_pairs = smooth_chain(self.emission, self.transition, position)
         self.log_total = log_total.reshape(*self.context, rows)
         self.posterior = self.in_declared_axes(states.marginal(posterior), states.sizes)
 

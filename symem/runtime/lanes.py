@@ -28,6 +28,7 @@ class Lanes:
         self.piece = np.argsort(-lengths, kind="stable")  # of each lane
         self.lane = np.argsort(self.piece)  # of each piece
         self.piece_position = position[starts] // span
+        self.pieces_left = reversed_position(self.piece_position)
         self.is_cut = bool(self.piece_position.any())
         self.opens = self.piece_position[self.piece] == 0  # whether a lane starts a sequence
 
@@ -40,19 +41,22 @@ class Lanes:
         self.last = self.column[starts + lengths - 1][self.piece]  # the last column of each lane
 
     def pack(self, values: Array) -> Array:
-        """Reorder the last axis, unless it has length 1."""
-        return values if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
+        """Copy in packed order. A last axis of length 1 stays so."""
+        return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
 
     def unpack(self, values: Array) -> Array:
         return values.take(self.column, -1, mode="clip")
 
 
+def choose_span(rows: int, longest: int, cells: int, cells_if_cut: int) -> int:
+    """The length of a piece, for work on `cells` numbers a row, and on more if sequences are cut."""
+    span = max(int(longest**0.45), rows * cells // SLAB_CELLS, 2) | 1  # even strides collide in the cache
+    return span if (longest - 2 * span - 16) * STEP_CELLS > rows * cells_if_cut else longest
+
+
 def lanes_for(position: Array, cells: int, cells_if_cut: int) -> Lanes:
-    """Choose lanes for a recursion that works on `cells` numbers a row, and on more if sequences are cut."""
-    rows, longest = len(position), int(position.max()) + 1
-    span = max(int(longest**0.4), rows * cells // SLAB_CELLS, 2) | 1  # even strides collide in the cache
-    if (longest - 3 * span - 8) * STEP_CELLS < rows * cells_if_cut:
-        span = longest
+    """The lanes are remembered for as long as `position` lives."""
+    span = choose_span(len(position), int(position.max()) + 1, cells, cells_if_cut)
     key = id(position), span
     if key not in KNOWN_LANES:
         KNOWN_LANES[key] = Lanes(position, span)
@@ -74,3 +78,9 @@ def at_steps(transition: Array, steps: slice | Array) -> Array:
 def sequence_bounds(position: Array) -> Array:
     """The first row of each sequence, and then the number of rows."""
     return np.append(np.flatnonzero(position == 0), len(position))
+
+
+def reversed_position(position: Array) -> Array:
+    """The `position` of the rows when they are read from last to first."""
+    lengths = np.diff(sequence_bounds(position))
+    return (np.repeat(lengths - 1, lengths) - position)[::-1].copy()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symem.runtime.lanes import at_steps, lanes_for, row_slabs, sequence_bounds
+from symem.runtime.lanes import at_steps, lanes_for, reversed_position, row_slabs, sequence_bounds
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.table import LOG_UNDERFLOW, normalise
 
@@ -64,10 +64,8 @@ def log_forward(emission: Array, transition: Array, position: Array, best: bool 
 
 def log_backward(emission: Array, transition: Array, position: Array) -> Array:
     """log β, (C, S, T), up to a constant for each row."""
-    lengths = np.diff(sequence_bounds(position))
-    remaining = np.repeat(lengths, lengths) - 1 - position
     backward = transition.swapaxes(1, 2)[..., ::-1]
-    return log_messages(emission[..., ::-1], backward, remaining[::-1], False)[..., ::-1]
+    return log_messages(emission[..., ::-1], backward, reversed_position(position), False)[..., ::-1]
 
 
 def normalise_states(score: Array) -> tuple[Array, Array]:

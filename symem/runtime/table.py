@@ -7,6 +7,7 @@ import numpy as np
 from symem.runtime.layout import LOG_ZERO, Array
 
 LOG_UNDERFLOW = -700.0  # below this exp is slow, and soon gives denormal numbers
+NEGLIGIBLE = 1e-300  # added to a divisor, so that 0 / 0 gives 0
 
 
 def exponentiate(score: Array, axis: int) -> Array:
@@ -26,7 +27,7 @@ def normalise(score: Array) -> tuple[Array, Array]:
     """Turn log scores (K, *batch), which may be overwritten, into probabilities and log totals (*batch)."""
     score = np.require(score, float, "CW")
     peak = exponentiate(score, 0)
-    total = score.sum(0, keepdims=True, initial=1e-300)  # so that scores of -inf give 0, not NaN
+    total = score.sum(0, keepdims=True, initial=NEGLIGIBLE)
     peak += np.log(total)
     score *= np.reciprocal(total, out=total)
     return score, peak[0]

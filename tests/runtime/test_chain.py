@@ -5,20 +5,20 @@ import pytest
 from scipy.special import logsumexp
 
 from symem import kernels
-from symem.runtime import chain, lanes, log_chain
+from symem.runtime import chain, lanes, log_chain, scaled_chain
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 
 
 @pytest.fixture(params=["numpy", "numpy in pieces", "numba"])
 def smooth(request, monkeypatch):
     if request.param == "numba":
-        for (name, kernel), module in itertools.product(kernels.replacements().items(), (chain, log_chain)):
+        for (name, kernel), module in itertools.product(
+            kernels.replacements().items(), (chain, log_chain, scaled_chain)
+        ):
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, kernel)
     if request.param == "numpy in pieces":
-        monkeypatch.setattr(
-            lanes, "choose_span", lambda rows, longest, *_: max(2, int(longest**0.6)), raising=False
-        )
+        monkeypatch.setattr(lanes, "choose_span", lambda rows, longest, *_: max(2, int(longest**0.6)))
     with np.errstate(all="ignore"):
         yield chain.forward_backward
 
