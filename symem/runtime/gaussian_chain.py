@@ -151,7 +151,7 @@ class GaussianChain(Gaussian):
         matrix: Array,
         vector: Array,
     ) -> tuple[Array, Array]:
-        """Write each local part as its gain @ window + an independent Gaussian; give the window's potential."""
+        """Write each local part as gain @ window + independent noise, and give the potential that is left."""
         local = list(self.local_index)
         own = [[precision[p][q] for q in local if q <= p] for p in local]
         given = [known[p] for p in local]

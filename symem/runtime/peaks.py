@@ -1,0 +1,131 @@
+"""Find where a log density peaks and how wide it is there, for N densities at once, from values alone."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symem.runtime.integrand import Integrand, LogDensity
+from symem.runtime.layout import Array
+
+SEARCH_RUNGS = (2, 6, 20, 60, 200, 700, 1e4, 1e6, 1e9, 1e13, 1e18, 1e25, 1e35, 1e50, 1e70, 1e100, 1e140)
+BOTH_SIDES = np.array([[-1.0], [1.0]])
+
+
+def centre_on_peak(integrand: Integrand) -> Array:
+    """Move the origin to a peak. Gives triangular axes (dim, dim, 1, N): column j is a step of one sd."""
+    dim = len(integrand.origin)
+    axes = np.eye(dim)[:, :, None, None] * np.ones(integrand.origin.shape[1:])
+    for _ in range(30):
+        settled = True
+        for j in range(dim):
+            peak, width = peak_along(lambda x, j=j: integrand(axes[:, j] * x))  # type: ignore[misc]
+            integrand.move_origin(axes[:, j] * peak)
+            axes[:, j] *= width
+            settled &= bool((np.abs(peak) <= width).all())
+        if dim == 1:
+            break
+        # Shear the second axis so that the two are uncorrelated.
+        stencil = np.array([[0, 1, -1, 1, -1, 1, -1], [0, 0, 0, 1, -1, -1, 1]])[..., None]
+        f = integrand(axes[:, 0] * stencil[0] + axes[:, 1] * stencil[1])
+        shear = (f[3] + f[4] - f[5] - f[6]) / (4 * (2 * f[0] - f[1] - f[2]))
+        shear = np.where(np.isfinite(shear), np.clip(shear, -2, 2), 0.0)
+        axes[:, 1] += shear * axes[:, 0]
+        if settled and (np.abs(shear) < 0.5).all():
+            break
+    return axes
+
+
+def peak_along(line: LogDensity) -> tuple[Array, Array]:
+    """For a function from (S, N) to (S, N): a point near a maximum, and the distance over which it falls."""
+    x, f = narrow_bracket(line, *bracket_peak(line))
+    guess = parabola_through(x, f)[1]
+    guess = np.where(np.isfinite(guess) & (guess > 0), guess, np.maximum(x[2] - x[0], 1 / SEARCH_RUNGS[-1]))
+    return x[1], peak_width(line, x[1], f[1], guess)
+
+
+def clear_fall(top: Array) -> Array:
+    """A fall of 1 from this value, or more where rounding could mimic that."""
+    return 1 + 1e-13 * np.abs(top)
+
+
+def bracket_peak(line: LogDensity) -> tuple[Array, Array]:
+    """Three points (3, N) in order and their values, of which the middle is the highest."""
+    x = np.array([-SEARCH_RUNGS[0], 0.0, SEARCH_RUNGS[0]])
+    f = line(x[:, None])
+    for rung in SEARCH_RUNGS[1:]:
+        top = f.max(axis=0)
+        if (np.maximum(f[0], f[-1]) < top - clear_fall(top)).all():
+            break
+        ends = line(BOTH_SIDES * rung)
+        x, f = np.concatenate([[-rung], x, [rung]]), np.concatenate([ends[:1], f, ends[1:]])
+    middle = len(x) // 2
+    best = np.where(f[middle] >= f.max(axis=0), middle, np.clip(f.argmax(axis=0), 1, len(x) - 2))
+    around = best + np.arange(-1, 2)[:, None]
+    return x[around], np.take_along_axis(f, around, axis=0)
+
+
+def parabola_through(x: Array, f: Array) -> tuple[Array, Array]:
+    """The mean, measured from the middle point, and the sd of the Gaussian that fits three points."""
+    (left, right), (rise, fall) = np.diff(x, axis=0), np.diff(f, axis=0) / np.diff(x, axis=0)
+    variance = (left + right) / (2 * (rise - fall))
+    return rise * variance - left / 2, np.sqrt(variance)
+
+
+def narrow_bracket(line: LogDensity, x: Array, f: Array) -> tuple[Array, Array]:
+    """Close in until a concave function could not rise much above the middle point."""
+    for attempt in range(300):
+        left, right = np.diff(x, axis=0)
+        fall_left, fall_right = f[1] - f[0], f[1] - f[2]
+        longer, shorter = np.maximum(left, right), np.minimum(left, right)
+        unsure = np.fmax(fall_left * right / left, fall_right * left / right) > clear_fall(f[1])
+        at_cliff = np.isinf(fall_left + fall_right) & (np.minimum(fall_left, fall_right) < 1e-3)
+        unsure &= np.isfinite(f[1]) & (longer > 1e-15 * np.abs(x[1])) & ~(at_cliff & (longer < 4 * shorter))
+        if not unsure.any():
+            break
+        side = np.where(right > left, 1.0, -1.0)
+        step = side * np.minimum(0.382 * longer, np.sqrt(longer) * np.sqrt(shorter))
+        if attempt < 3 or attempt % 2:  # parabolas alone can crawl
+            vertex, sd = parabola_through(x, f)
+            bold = np.where(np.abs(vertex) > sd / 2, vertex, side * np.minimum(0.8 * sd, longer / 2))
+            step = np.where((-left < bold) & (bold < right) & (x[1] + bold != x[1]), bold, step)
+        probe = x[1] + step
+        value = line(probe[None])[0]
+        better = unsure & (value > f[1])
+        for kept, new in ((x, probe), (f, value)):
+            end = np.where(better, kept[1], new)
+            kept[0] = np.where(unsure & (better == (step > 0)), end, kept[0])
+            kept[2] = np.where(unsure & (better != (step > 0)), end, kept[2])
+            kept[1] = np.where(better, new, kept[1])
+    return x, f
+
+
+def peak_width(line: LogDensity, peak: Array, top: Array, width: Array) -> Array:
+    """The distance at which the function has fallen by about 1/2, as a Gaussian has at one sd."""
+    short, long = np.zeros(width.shape), np.full(width.shape, np.inf)
+    for attempt in range(40):
+        falls = (top - line(peak + BOTH_SIDES * width)) / clear_fall(top)
+        # Beside the end of the support, only the other side tells.
+        fall = np.where(np.isinf(falls).any(axis=0), falls.min(axis=0), falls.mean(axis=0))
+        short, long = np.where(fall < 0.5, width, short), np.where(fall < 0.5, long, width)
+        reach = 4.0 ** (attempt + 1)
+        scaled = width * np.clip(np.sqrt(0.5 / np.maximum(fall, 0)), 1 / reach, reach)
+        close = (fall > 0.15) & (fall < 1.5)
+        done = close | (long < 2 * short) | np.isinf(top)
+        if done.all():
+            return np.where(close, scaled, width)
+        width = np.where(done, width, np.where((short > 0) & (long < np.inf), np.sqrt(short * long), scaled))
+    return width
+
+
+def finite_top(values: Array) -> Array:
+    """The largest of some logs (S, ...), or 0 where all are -inf, so that it can be subtracted."""
+    top = values.max(axis=0)
+    return np.where(top > -np.inf, top, 0.0)
+
+
+def hidden_peaks(values: Array) -> Array:
+    """How high a log density might rise beside each sharp local maximum of (S, ...); -inf elsewhere."""
+    padded = np.concatenate([values[1:2], values, values[-2:-1]])
+    before, after = values - padded[:-2], values - padded[2:]
+    fall = np.maximum(before, after)
+    return np.where((np.minimum(before, after) >= 0) & (fall > 2) & (fall < np.inf), values + fall, -np.inf)

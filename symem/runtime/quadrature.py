@@ -1,0 +1,178 @@
+"""Nodes and weights for a latent with no closed form, placed apart for each element of a batch.
+
+`log_joint` maps values (dim, S, *batch), for any S, to (S, *batch), and the bounds are (dim, *batch).
+The results are nodes (dim, S, *batch) and log weights (S, *batch) such that
+log ∫ exp f = logsumexp(f(nodes) + log_weights). Equal bounds mean that the value is known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symem.runtime.conjugate import point_of_bounds
+from symem.runtime.grids import PeakedIntegrand, WeightedNodes, refine_grid, span_of, worth_keeping
+from symem.runtime.integrand import Integrand, LogDensity, flat_log_joint
+from symem.runtime.layout import LOG_ZERO, Array
+from symem.runtime.panels import PANEL_POINTS, integral_rule, refine_panels, sum_rule
+
+NodePlacer = Callable[[LogDensity, Array, Array], WeightedNodes]
+NEGLIGIBLE_COUNT_FALL = 36.0  # below the largest term, in logs
+LISTED_COUNTS = 160  # a range of at most this many integers is summed term by term
+
+
+def place_nodes(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """For a continuous latent of one or two dimensions. The nodes lie strictly inside the bounds."""
+    if len(lower) > 2:
+        raise ValueError(
+            f"Quadrature covers a latent of one or two dimensions, and this one has {len(lower)}."
+        )
+    return place_with(nodes_on_line if len(lower) == 1 else nodes_on_plane, log_joint, lower, upper)
+
+
+def place_counts(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """For one integer latent, between inclusive bounds of which the lower is finite."""
+    return place_with(nodes_on_integers, log_joint, np.ceil(lower), np.floor(upper))
+
+
+def place_with(placer: NodePlacer, log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Flatten the batch, settle the elements that are known or impossible, and drop idle nodes."""
+    dim, *batch = lower.shape
+    lower, upper = (np.asarray(bound, float).reshape(dim, 1, -1) for bound in (lower, upper))
+    point, empty = point_of_bounds(lower, upper)
+    impossible, invalid = empty.any(axis=0), (np.isnan(lower) | np.isnan(upper)).any(axis=0)
+    settled = impossible | invalid | (lower == upper).all(axis=0)
+    nodes, log_weights = point, np.zeros(settled.shape)
+    if not settled.all():
+        bounds = (np.where(settled, point, bound) for bound in (lower, upper))
+        nodes, log_weights = drop_idle_nodes(placer(flat_log_joint(log_joint, tuple(batch)), *bounds))
+    log_weights = np.where(settled, -np.log(len(log_weights)), log_weights)
+    log_weights = np.where(invalid, np.nan, np.where(impossible, LOG_ZERO, log_weights))
+    return nodes.reshape(*nodes.shape[:2], *batch), log_weights.reshape(len(log_weights), *batch)
+
+
+def drop_idle_nodes(rule: WeightedNodes) -> tuple[Array, Array]:
+    """Keep the nodes that matter, padded with weightless copies of the first of them.
+
+    Where none does, f is NaN or impossible throughout, and one node of weight 1 passes that on.
+    """
+    counts = rule.kept.sum(axis=0)
+    order = np.argsort(~rule.kept, axis=0, kind="stable")[: max(counts.max(), 1)]
+    used = np.arange(len(order))[:, None] < counts
+    order = np.where(used, order, np.where(counts > 0, order[0], len(rule.kept) // 2))
+    log_weights = np.where(used, np.take_along_axis(rule.log_weights, order, axis=0), LOG_ZERO)
+    log_weights[0, counts == 0] = 0.0
+    return np.take_along_axis(rule.nodes, order[None], axis=1), log_weights
+
+
+def nodes_on_line(
+    log_joint: LogDensity, lower: Array, upper: Array, tolerance: float = 1e-9
+) -> WeightedNodes:
+    """A grid if the integrand is smooth, else panels refined to this tolerance."""
+    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper))
+    box = peaked.box()
+    # The log of the distance to a bound is skewed, and needs more points.
+    if grid := refine_grid(peaked, box, 1e-6, least=72 if peaked.integrand.bounded.any() else 44, most=200):
+        return grid
+    edges = np.linspace(*box[0], 7)
+    t, log_weights, values = refine_panels(
+        lambda t: peaked.evaluate(t[None])[2],
+        integral_rule,
+        edges[:-1],
+        np.diff(edges, axis=0),
+        tolerance + peaked.noise,
+    )
+    nodes, log_volume = peaked.locate(t[None])
+    return peaked.weighted(nodes, log_weights + log_volume, values + log_weights)
+
+
+def nodes_on_plane(log_joint: LogDensity, lower: Array, upper: Array) -> WeightedNodes:
+    """A grid if the integrand is smooth, else, at far greater cost, an integral of integrals."""
+    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper))
+    box = peaked.box()
+    # Only a smooth integrand converges on few points, and then the error is far below the roughness.
+    if grid := refine_grid(peaked, box, 1e-4, 28, 72) or refine_grid(peaked, box, 2e-6, 100, 200):
+        return grid
+
+    def place_on_line(f: LogDensity, low: Array, high: Array) -> WeightedNodes:
+        return nodes_on_line(f, low, high, tolerance=1e-7)
+
+    def slices(first: Array) -> tuple[Array, Array]:
+        """For first coordinates (1, S, N): nodes (2, S', S, N) along the second, and their log weights."""
+
+        def along(second: Array) -> Array:
+            nodes = np.array(np.broadcast_arrays(first, second[0]))
+            return log_joint(nodes.reshape(2, -1, first.shape[-1])).reshape(second.shape[1:])
+
+        bounds = (np.broadcast_to(bound[1:], first.shape) for bound in (lower, upper))
+        second, log_weights = place_with(place_on_line, along, *bounds)
+        return np.array(np.broadcast_arrays(first, second[0])), log_weights
+
+    def log_terms(nodes: Array, log_weights: Array) -> Array:
+        return log_joint(nodes.reshape(2, -1, nodes.shape[-1])).reshape(log_weights.shape) + log_weights
+
+    first, outer_weights = place_with(
+        place_on_line,
+        lambda first: np.logaddexp.reduce(log_terms(*slices(first))),
+        lower[:1, 0],
+        upper[:1, 0],
+    )
+    nodes, log_weights = slices(first)
+    nodes, log_weights = (
+        nodes.reshape(2, -1, first.shape[-1]),
+        (log_weights + outer_weights).reshape(-1, first.shape[-1]),
+    )
+    return peaked.weighted(nodes, log_weights, log_terms(nodes, log_weights))
+
+
+def nodes_on_integers(log_joint: LogDensity, lower: Array, upper: Array) -> WeightedNodes:
+    """Every integer that matters, or where those are many, panels that each stand for a run of them."""
+    least, most = lower[0, 0], upper[0, 0]
+
+    def log_mass(counts: Array) -> Array:
+        return np.where(counts <= most, log_joint(np.minimum(counts, most)[None]), -np.inf)
+
+    first, last = range_of_counts(lambda counts: log_joint(counts[None]), least, most)
+    length = last - first + 1
+    if length.max() <= LISTED_COUNTS:
+        counts = first + np.arange(length.max())[:, None]
+        log_weights, values = np.zeros(counts.shape), log_mass(counts)
+    else:
+        width = np.maximum(2 ** np.ceil(np.log2(length / 4)), PANEL_POINTS) * np.ones((4, 1))
+        # A log mass is a difference of terms as large as k log k, and has their rounding errors.
+        tolerance = 1e-10 + np.finfo(float).eps * np.minimum(last * np.log(last + 2), 1e9)
+        starts = first + width * np.arange(4)[:, None]
+        counts, log_weights, values = refine_panels(log_mass, sum_rule, starts, width, tolerance)
+    terms = values + log_weights
+    return WeightedNodes(
+        np.minimum(counts, most)[None], log_weights, terms > terms.max(axis=0) - NEGLIGIBLE_COUNT_FALL
+    )
+
+
+def range_of_counts(log_mass: LogDensity, least: Array, most: Array) -> Array:
+    """The first and last integers (2, N) that matter: climb by doubling, then zoom in."""
+
+    def span(counts: Array, values: Array) -> Array:
+        ends = np.take_along_axis(counts, span_of(worth_keeping(values, NEGLIGIBLE_COUNT_FALL)), axis=0)
+        return np.where(np.isfinite(values).any(axis=0), ends, counts[0])
+
+    if (most - least).max() < 2 * PANEL_POINTS:
+        return np.array([least, most])
+    counts = values = np.empty((0, len(least)))
+    for powers in np.split(np.arange(53.0), [12, 17, 22, 27, 35, 44]):
+        rungs = np.minimum(least + 2 ** powers[:, None] - 1, most)
+        counts, values = np.concatenate([counts, rungs]), np.concatenate([values, log_mass(rungs)])
+        if (
+            (rungs[-1] == most)
+            | (np.isfinite(values).any(axis=0) & ~worth_keeping(values, NEGLIGIBLE_COUNT_FALL)[-1])
+        ).all():
+            break
+    ends = span(counts, values)
+    while (length := ends[1] - ends[0]).max() > 2 * PANEL_POINTS:
+        counts = np.round(np.linspace(*ends, PANEL_POINTS + 1))
+        values = log_mass(counts)
+        ends = np.where(np.isfinite(values).any(axis=0), span(counts, values), ends)
+        if not ((ends[1] - ends[0] < 0.6 * length) & (ends[1] - ends[0] > 2 * PANEL_POINTS)).any():
+            break
+    return ends
