@@ -1,9 +1,21 @@
 """Compiled stand-ins for the innermost functions of the runtime. They know no model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 
-def replacements() -> dict[str, Callable[..., Any]]:
-    """Map names in the runtime to compiled functions that give the same numbers, to rounding."""
-    return {}
+def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
+    """Map names in the runtime to compiled functions that give the same numbers, to rounding.
+
+    A long sequence is shared among up to `threads` threads, by default one for each core. This imports
+    Numba, and each kernel is loaded or compiled when it is first called.
+    """
+    from symem.kernels import log_chain, scaled_chain, table
+
+    return {
+        "normalise": table.normalise,
+        "scaled_smoother": partial(scaled_chain.scaled_smoother, threads=threads),
+        "log_messages": log_chain.log_messages,
+        "most_probable_states": log_chain.most_probable_states,
+    }

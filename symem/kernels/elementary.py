@@ -1,0 +1,51 @@
+"""exp and log as polynomials without branches, so that a loop over them is vectorised."""
+
+import math
+
+from symem.kernels.compiling import subroutine
+from symem.kernels.vectors import from_bits, to_bits
+from symem.runtime.table import LOG_UNDERFLOW
+
+LOG2 = math.log(2)
+LOG2_HIGH, LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # n * LOG2_HIGH is exact
+ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the lowest bits
+ROUNDER_BITS = 0x4338000000000000
+ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+ONE_BITS = 1023 << 52
+EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
+
+
+@subroutine
+def polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    value = coefficients[0]
+    for index in range(1, len(coefficients)):
+        value = value * x + coefficients[index]
+    return value
+
+
+@subroutine
+def exp(x: float) -> float:
+    """For x ≤ 0, or NaN. It is exactly 0 from LOG_UNDERFLOW down."""
+    underflows = x <= LOG_UNDERFLOW
+    x = 0.0 if underflows else x
+    rounded = x * (1 / LOG2) + ROUNDER
+    power = rounded - ROUNDER
+    scale = 0.0 if underflows else from_bits((to_bits(rounded) << 52) + ONE_BITS)
+    return polynomial(EXP_SERIES, x - power * LOG2_HIGH - power * LOG2_LOW) * scale
+
+
+@subroutine
+def log(x: float) -> float:
+    """For a positive x that is not denormal, or NaN."""
+    exponent = (to_bits(x) - ROOT_HALF_BITS + ONE_BITS) >> 52 & 0x7FF
+    mantissa = from_bits(to_bits(x) - (exponent << 52) + ONE_BITS)  # from √½ to √2
+    ratio = (mantissa - 1) / (mantissa + 1)
+    power = from_bits(ROUNDER_BITS + exponent) - (ROUNDER + 1023)
+    return power * LOG2 + ratio * polynomial(ATANH_SERIES, ratio * ratio) + (x - x)
+
+
+@subroutine
+def larger(peak: float, x: float) -> float:
+    """The maximum in one instruction. A NaN in `x` is passed over."""
+    return x if x > peak else peak

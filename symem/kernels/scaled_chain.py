@@ -1,0 +1,86 @@
+"""The compiled forward-backward: rows are cut into windows that fit the cache.
+
+A window is a run of whole sequences, or a piece of a long one with a margin on each side. Most chains
+forget their start within a margin. Where neighbouring windows show otherwise, the sequences are left whole.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+
+from symem.kernels.recursions import smooth_windows
+from symem.kernels.vectors import WIDTH
+from symem.runtime.lanes import sequence_bounds
+from symem.runtime.layout import Array
+from symem.runtime.log_chain import SmoothedChain
+
+WINDOW_CELLS = 4096
+PIECE_ROWS = 16_384
+MARGIN_ROWS = 512
+SEAM_TOLERANCE = 1e-12
+
+
+def plan_windows(bounds: Array, states: int, cut: bool) -> Array:
+    """(W, 4): the first row read, the first written, and the ends of those written and read."""
+    rows, lengths = bounds[-1], np.diff(bounds)
+    edges = bounds[np.searchsorted(bounds, np.arange(0, rows, max(WINDOW_CELLS // states, 256)))]
+    long = np.flatnonzero(lengths >= 2 * PIECE_ROWS) if cut else []
+    cuts = [np.arange(bounds[s], bounds[s + 1] - PIECE_ROWS + 1, PIECE_ROWS) for s in long]
+    edges = np.unique(np.concatenate([edges, *cuts, [rows]]))
+    margin = np.where(bounds[np.searchsorted(bounds, edges)] == edges, 0, MARGIN_ROWS)
+    return np.stack([(edges - margin)[:-1], edges[:-1], edges[1:], (edges + margin)[1:]], 1)
+
+
+def seams_agree(windows: Array, seams: Array) -> bool:
+    """Whether α and γ at the row before each cut are the same in the windows on its two sides."""
+    cut = np.flatnonzero(windows[:, 0] < windows[:, 1])
+    left, right = seams[:, cut - 1, 2:], seams[:, cut, :2]
+    return bool((abs(left - right) <= SEAM_TOLERANCE * left).all())
+
+
+def scaled_smoother(
+    emission: Array, transition: Array, position: Array, check: bool, threads: int | None
+) -> tuple[SmoothedChain, Array]:
+    """As `runtime.scaled_chain.scaled_smoother`."""
+    emission, position = np.ascontiguousarray(emission, float), np.ascontiguousarray(position, np.intp)
+    problems, states, rows = emission.shape
+    steps, size = transition.shape[-1], -(-states // WIDTH) * WIDTH
+    padded = np.zeros((problems, steps, size, size))
+    padded[..., :states, :states] = transition.transpose(0, 3, 1, 2)
+    transposed, bounds = padded.swapaxes(2, 3).copy(), sequence_bounds(position)
+    lost = np.zeros(rows if check else 0, bool)
+
+    def smooth(weight: Array, cut: bool) -> tuple[Array, Array, Array]:
+        windows = plan_windows(bounds, states, cut)
+        posterior, log_total = np.empty(emission.shape), np.empty((problems, rows))
+        pairs = np.zeros((problems, rows if steps > 1 else len(windows), size, size))
+        seams = np.zeros((problems, len(windows), 4, size))
+
+        def work(share: slice) -> None:
+            longest = (windows[share, 3] - windows[share, 0]).max()
+            space = np.zeros((4, longest, size)), np.empty((4, longest))
+            for c in range(problems):
+                inputs = emission[c], padded[c], transposed[c], position, weight[c], windows[share]
+                counts = pairs[c] if steps > 1 else pairs[c, share]
+                smooth_windows(*inputs, posterior[c], log_total[c], lost, counts, seams[c, share], *space)
+
+        pieces = np.count_nonzero(windows[:, 0] < windows[:, 1])
+        workers = min(threads or numba.config.NUMBA_NUM_THREADS, pieces // 2)
+        if workers > 1:
+            ends = np.linspace(0, len(windows), workers + 1).astype(int)
+            with ThreadPoolExecutor(workers) as pool:
+                list(pool.map(work, map(slice, ends, ends[1:])))
+        else:
+            work(slice(None))
+        if pieces and not seams_agree(windows, seams):
+            return smooth(weight, False)
+        counts = (pairs if steps > 1 else pairs.sum(1, keepdims=True))[..., :states, :states]
+        return log_total, posterior, transition * counts.transpose(0, 2, 3, 1)
+
+    log_total, posterior, pairs = smooth(np.empty((problems, 0)), not check)
+
+    def count_pairs(weight: Array | None) -> Array:
+        return pairs.copy() if weight is None else smooth(np.ascontiguousarray(weight, float), not check)[2]
+
+    return (log_total, posterior, count_pairs), np.flatnonzero(lost)
