@@ -10,7 +10,7 @@ from typing import Any
 from symem.data.dataset import Dataset
 from symem.errors import NoFitError
 from symem.fitting.options import Options
-from symem.runtime.coordinates import count_free
+from symem.runtime.chart import count_free
 from symem.runtime.driver import Result, run_em
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symem.runtime.acceleration import AndersonMixer
-from symem.runtime.coordinates import impose_fixed
+from symem.runtime.chart import impose_fixed
 from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain
 from symem.runtime.stopping import ROUNDING, near_maximum, singular_to_rounding, within_noise
 
@@ -134,17 +135,22 @@ class Climb:
 
     def leap(self, updated: Arrays) -> Iterate | None:
         """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
-        for proposal in self.mixer.proposals(self.point.params, updated) if self.mixer else ():
-            trial = self.evaluate(proposal)
-            if self.point.objective < trial.objective < np.inf:
-                return trial
-        return None
+        if not self.mixer:
+            return None
+        params, stats, _, objective = self.point
+        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
+        if proposal is None:
+            return None
+        trial = self.evaluate(proposal)
+        accepted = objective < trial.objective < np.inf
+        self.mixer.learn(accepted)
+        return trial if accepted else None
 
     def settled(self, old: Iterate, updated: Arrays) -> bool:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
-            return near_maximum(self.history, problem.weight)
+            return near_maximum(self.history, problem.weight) and not (self.mixer and self.mixer.escaping)
         if self.stop == "loglik":
             change = (new.objective - old.objective) / problem.weight
         elif self.stop == "q":
