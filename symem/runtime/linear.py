@@ -24,10 +24,13 @@ def solve_linear(
     gradient[p] is (*batch, *rest_p) and hessian[p][q] is (*batch, *rest_p, *rest_q), where rest is an
     unknown's other axes. Directions that the data does not determine stay as they are.
     """
+    kinds = {unknown.domain.kind for unknown in unknowns}
+    if kinds & {"simplex", "covariance"}:
+        raise ValueError("A linear system cannot update a simplex or a covariance.")
     joint = JointUnknowns(unknowns, params, free, shear)
     slope, curvature, movable = joint.system(gradient, hessian)
     old = joint.start
-    if all(unknown.domain.kind == "real" for unknown in unknowns):
+    if kinds == {"real"}:
         new = old + joint.uncentre(newton_step(slope, curvature, movable))
     else:
         step = bounded_step(slope, curvature, movable, joint.low - old, joint.high - old)

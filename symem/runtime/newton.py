@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symem.runtime.coordinates import LocalCoordinates
-from symem.runtime.layout import Array, Arrays
+from symem.runtime.coordinates import LONGEST_LOG_STEP, LocalCoordinates
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 from symem.runtime.quadratic import bounded_step, equilibrate, newton_step
 from symem.runtime.unknowns import HessianBlocks, JointUnknowns, Shear, Unknown
 
 QDerivatives = tuple[Array, Sequence[Array], HessianBlocks]
 
 Q_ROUNDING = 1e-14  # relative to Q
-LONGEST_LOG_STEP = 4.0
 MOST_NEWTON_STEPS = 200
 
 
@@ -32,8 +31,11 @@ def maximize(
     value(params) gives Q (*batch), and derivatives(params) gives Q, its gradient and its Hessian. If Q is
     kinked, both take a second argument, the softness, and use hypot(r, softness) for abs(r).
     """
-    ascent = NewtonAscent(JointUnknowns(unknowns, params, free, shear), params, value, derivatives)
-    return ascent.joint.unpack(climb_kinked(ascent) if kinked else ascent.climb(ascent.joint.start))
+    joint = JointUnknowns(unknowns, params, free, shear)
+    ascent = NewtonAscent(joint, params, value, derivatives)
+    return joint.unpack(
+        climb_kinked(ascent) if kinked else ascent.climb(joint.start, np.ones(joint.count, bool))
+    )
 
 
 class NewtonAscent:
@@ -50,6 +52,7 @@ class NewtonAscent:
         self.local = LocalCoordinates(joint)
         self.low = np.where(self.local.logarithmic, -np.inf, joint.low)
         self.high = np.where(self.local.logarithmic, np.inf, joint.high)
+        self.real = np.isinf(self.low) & np.isinf(self.high) & ~self.local.logarithmic
         self.softness: tuple[float, ...] = ()  # the second argument of a kinked Q
 
     def params_at(self, point: Array) -> Arrays:
@@ -59,18 +62,28 @@ class NewtonAscent:
     def height(self, point: Array) -> Array:
         return self.flatten(self.value(self.params_at(point), *self.softness))
 
+    def expand(self, point: Array) -> tuple[Array, Array, Array, Array]:
+        q, gradient, hessian = self.derivatives(self.params_at(point), *self.softness)
+        return self.flatten(q), *self.joint.system(gradient, hessian)
+
     def flatten(self, q: Array) -> Array:
         return np.full(self.joint.batch, q, float).ravel()
 
-    def climb(self, point: Array) -> Array:
-        """Step until Q can show no further gain, or one short step has done all but a millionth of the work."""
+    def climb(self, point: Array, running: Array, enough: Array | float = 0.0) -> Array:
+        """Step until the gain in sight is below `enough` or the rounding of Q.
+
+        A start that is nearly right stops sooner, once a step leaves only a millionth of its gain.
+        """
         logarithmic = self.local.logarithmic
-        running = np.ones(len(point), bool)
-        near = running.copy()
-        for _ in range(MOST_NEWTON_STEPS):
-            q, *blocks = self.derivatives(self.params_at(point), *self.softness)
-            q = self.flatten(q)
-            gradient, curvature, movable = self.local.pull_back(point, *self.joint.system(*blocks))
+        running = running & self.local.free.any(1)
+        near = ((point != 0) & (point != 1) & self.local.free).any(1)  # only 0s and 1s: no earlier estimate
+        for count in range(MOST_NEWTON_STEPS):
+            q, *system = self.expand(point)
+            overflowing = running & ~(q > IMPOSSIBLE)
+            if count == 0 and overflowing.any():
+                point, near = self.rescale(point, overflowing), near & ~overflowing
+                continue
+            gradient, curvature, movable = self.local.pull_back(point, *system)
             running &= np.isfinite(q)
             diagonal = np.abs(curvature.diagonal(0, 1, 2)) * movable
             # Q may be near 0 by cancellation. The curvature in a logarithm shows the size of its terms.
@@ -86,11 +99,21 @@ class NewtonAscent:
             moved, gain = self.search(point, step, q, slope, noise, running)
             # How far the gain is from a parabola's is about how far the step is from the maximum.
             accurate = np.abs(2 * gain - slope) + np.abs(bend - slope) < 1e-3 * slope
-            running &= (moved != point).any(1) & ((slope > noise) | (bend < 0)) & ~(near & accurate)
+            running &= (moved != point).any(1) & ((slope > noise + enough) | (bend < 0)) & ~(near & accurate)
             point = moved
             if not running.any():
                 break
         return point
+
+    def rescale(self, point: Array, overflowing: Array) -> Array:
+        """Where Q overflows and so shows no way up, try smaller real numbers and other scales."""
+        best, best_q = point, np.where(overflowing, IMPOSSIBLE, np.inf)
+        for factor in 10.0 ** np.arange(-18, 19, 3):
+            factors = np.select([self.local.positive, self.real], [factor, min(factor, 1 / factor)], 1.0)
+            trial = np.where(self.local.free & overflowing[:, None], point * factors, point)
+            q = self.height(trial)
+            best, best_q = np.where((q > best_q)[:, None], trial, best), np.fmax(q, best_q)
+        return best
 
     def at_limit(self, point: Array, gradient: Array, curvature: Array, q: Array, noise: Array) -> Array:
         """The unknowns that press on a bound, or have nothing left to gain on their way to 0 or infinity."""
@@ -109,12 +132,13 @@ class NewtonAscent:
         logarithmic = self.local.logarithmic
         curvature = curvature.copy()
         diagonal = np.einsum("bii->bi", curvature)
-        # Where Q is almost straight, pretend to a curvature that gives the line search a length to start from.
+        # Where Q is almost straight, assume a curvature that gives the line search a length to try.
         reach = np.where(logarithmic, LONGEST_LOG_STEP, np.where(point == 0, 1.0, np.abs(point)))
         least = np.abs(gradient) / reach
         straight = np.abs(diagonal) < np.where(logarithmic, least, 1e-100 * least)
         diagonal[straight] = least[straight]
         step = newton_step(gradient, curvature, movable, noise)
+        step[~np.isfinite(step).all(1)] = 0.0
 
         low, high = self.low - point, self.high - point
         outside = ((step < low) | (step > high)).any(1)
@@ -125,21 +149,18 @@ class NewtonAscent:
             unit = np.where(scale > 0, 1 / scale, 0.0)
             concave *= unit[:, :, None] * unit[:, None, :]
             step[outside] = bounded_step(gradient[outside], concave, scale > 0, low[outside], high[outside])
-        return step * np.minimum(self.longest(step), 1.0)[:, None]
-
-    def longest(self, step: Array) -> Array:
-        """The largest multiple of the step that may be taken at once."""
-        return LONGEST_LOG_STEP / np.abs(step * self.local.logarithmic).max(1)
+        return step / np.maximum(self.local.log_length(point, step) / LONGEST_LOG_STEP, 1.0)[:, None]
 
     def search(
         self, point: Array, step: Array, q: Array, slope: Array, noise: Array, searching: Array
     ) -> tuple[Array, Array]:
         """The best point found along the step, and its gain.
 
-        The step shrinks, ever faster, until Q rises enough. It doubles while Q rises more than a parabola would.
+        The step shrinks, ever faster, until Q rises enough. It doubles while Q outdoes the parabola.
         """
         best, best_gain = point, np.zeros(len(point))
         length = np.ones(len(point))
+        longest = LONGEST_LOG_STEP / self.local.log_length(point, step)
         needed = np.where(slope <= noise, -noise, 0.1 * slope)
         for attempt in range(1, 60):
             if not searching.any():
@@ -149,7 +170,7 @@ class NewtonAscent:
             gain = self.height(np.where(valid[:, None], trial, best)) - q
             taken = valid & (gain >= needed) & (gain < np.inf)
             best, best_gain = np.where(taken[:, None], trial, best), np.where(taken, gain, best_gain)
-            grow = taken & (length >= 1) & (gain > 0.6 * slope + noise) & (2 * length <= self.longest(step))
+            grow = taken & (length >= 1) & (gain > 0.6 * slope + 1e-5 * np.abs(q)) & (2 * length <= longest)
             shrink = searching & ~taken & (length <= 1) & (length * slope > noise)
             length = np.where(grow, 2 * length, length * 0.5**attempt)
             needed = np.where(grow, gain + np.maximum(noise, 1e-2 * gain), 0.1 * length * slope)
@@ -164,31 +185,30 @@ def climb_kinked(ascent: NewtonAscent) -> Array:
         ascent.softness = (softness,)
         return ascent.height(point)
 
-    def gap(point: Array, softness: float, exact: Array) -> Array:
-        """What softening changes, as a share of Q."""
-        return np.abs(height(point, softness) - exact) / np.where(exact == 0, 1.0, np.abs(exact))
-
-    best = point = ascent.joint.start
-    best_q = height(point, 0.0)
+    best = point = previous = ascent.joint.start
+    q = best_q = height(point, 0.0)
+    bent = np.isfinite(q) & (height(point, 1e100) != q)  # an empty component has no kinks
     softness = 1.0
-    for _ in range(20):  # look for a softness that opens a gap of about a hundredth in every problem
-        gaps = gap(point, softness, best_q)
-        least = gaps[gaps > 0].min() if (gaps > 0).any() else 1e-16
-        if 1e-3 < least < 1e-1:
+    for _ in range(20):  # look for a softness that changes every problem's Q by about a hundredth
+        gaps = np.abs(height(point, softness) - q) / np.where(q == 0, 1.0, np.abs(q))
+        least = max(np.nan_to_num(gaps[bent], nan=1e30).min(initial=1e30), 1e-16)
+        if 1e-3 < least < 1e-1 or not bent.any():
             break
-        softness *= max(1e-2 / least, 1e-30) ** (1.0 if least > 1 else 0.5)
+        softness *= (1e-2 / least) ** (1.0 if least > 1 else 0.5)
 
-    real = np.isinf(ascent.joint.low) & np.isinf(ascent.joint.high) & (not ascent.local.covariances)
-    real &= ~ascent.local.logarithmic
-    previous = point
-    for _ in range(60):
-        # The maximum is nearly linear in the softness, so the last two foretell the next.
-        guess = np.where(real & (point != previous), point + (point - previous) / 10, point)
-        closer = height(guess, softness) > height(point, softness)
-        previous, point = point, ascent.climb(np.where(closer[:, None], guess, point))
+    running = np.isfinite(q)
+    for stage in range(60):
+        soft = height(point, softness)
+        guess = point
+        if stage > 1:  # the maximum is nearly linear in the softness, so the last two foretell the next
+            guess = np.where(ascent.real & (point != previous), point + (point - previous) / 10, point)
+            guess = np.where((running & (height(guess, softness) > soft))[:, None], guess, point)
+        # Early stages only lead the way, so they need to be right to a small part of their gap.
+        previous, point = point, ascent.climb(guess, running, enough=1e-4 * np.abs(soft - q))
         q = height(point, 0.0)
         best, best_q = np.where((q >= best_q)[:, None], point, best), np.fmax(q, best_q)
-        if not (gap(point, softness, q) > 1e-13).any():
+        running &= np.abs(height(point, softness) - q) > 1e-13 * np.abs(q)
+        if not running.any():
             break
         softness /= 10
     return best

@@ -6,6 +6,8 @@ no tolerance depends on units.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from symem.runtime.layout import Array
@@ -25,31 +27,31 @@ def check_system_size(batch: int, size: int, what: str) -> None:
 
 
 def equilibrate(curvature: Array, movable: Array) -> tuple[Array, Array]:
-    """The matrix scaled to a diagonal of ±1, and the scale: 0 for unknowns that are held or have no curvature."""
+    """The matrix scaled to a diagonal of ±1, and the scale, which is 0 for a held or a flat unknown."""
     diagonal = np.abs(curvature.diagonal(0, 1, 2))
-    movable = movable & (diagonal > 0) & (diagonal < np.inf)
-    scale = np.where(movable, diagonal**-0.5, 0.0)
+    scale = diagonal**-0.5 * movable
     scaled = curvature * scale[:, :, None] * scale[:, None, :]
-    if not (movable.all() and np.isfinite(scaled).all()):
+    if not (movable.all() and math.isfinite(scaled.sum())):
+        scale[~np.isfinite(scale)] = 0.0
         scaled[~np.isfinite(scaled)] = 0.0
-        np.einsum("bii->bi", scaled)[~movable] = 1.0
+        np.einsum("bii->bi", scaled)[scale == 0] = 1.0
     return scaled, scale
 
 
 def is_definite(matrices: Array) -> Array:
     """Whether each symmetric matrix is positive definite by more than rounding."""
     scaled, scale = equilibrate(matrices, np.isfinite(matrices).all(2))
-    return scale.all(1) & (np.linalg.eigvalsh(scaled)[:, 0] > 1e-15)
+    return scale.all(1) & (np.linalg.eigvalsh(scaled)[:, 0] > 1e-15 * matrices.shape[1])
 
 
 def newton_step(gradient: Array, curvature: Array, movable: Array, noise: Array | None = None) -> Array:
-    """The step to the maximum. It goes uphill where the curvature has the wrong sign, and not along flat directions.
+    """The step to the maximum: uphill even where the curvature is wrong, and never along flat directions.
 
     Given `noise` (batch), the rounding error of the objective, it also leaves a saddle, and follows a
     direction with no curvature if the slope along it is more than rounding.
     """
     scaled, scale = equilibrate(curvature, movable)
-    slope = np.where(scale > 0, gradient * scale, 0.0)
+    slope = gradient * scale
     if slope.shape[1] == 1 and noise is None:
         return slope * scale
     try:

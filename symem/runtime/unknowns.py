@@ -34,24 +34,25 @@ class JointUnknowns:
         self, unknowns: Sequence[Unknown], params: Arrays, free: Arrays | None, shear: Shear | None
     ) -> None:
         self.unknowns = unknowns
-        values = [np.asarray(params[unknown.name]) for unknown in unknowns]
-        self.orders = [
-            (*unknown.batch, *(axis for axis in range(value.ndim) if axis not in unknown.batch))
-            for unknown, value in zip(unknowns, values, strict=True)
-        ]
-        values = [value.transpose(order) for value, order in zip(values, self.orders, strict=True)]
-        self.batch = values[0].shape[: len(unknowns[0].batch)]
-        self.rests = [value.shape[len(self.batch) :] for value in values]
+        self.orders: list[list[int]] = []  # of each unknown's axes, batch first
+        self.rests: list[tuple[int, ...]] = []
         self.parts: list[slice] = []
-        self.count, self.size = math.prod(self.batch), 0
-        for rest in self.rests:
+        self.size, values = 0, []
+        for unknown in unknowns:
+            value, cut = np.asarray(params[unknown.name]), len(unknown.batch)
+            order = [*unknown.batch, *(axis for axis in range(value.ndim) if axis not in unknown.batch)]
+            values.append(value.transpose(order))
+            self.batch, rest = values[-1].shape[:cut], values[-1].shape[cut:]
+            self.orders.append(order)
+            self.rests.append(rest)
             self.parts.append(slice(self.size, self.size + math.prod(rest)))
-            self.size = self.parts[-1].stop
-        check_system_size(self.count, self.size, ", ".join(unknown.name for unknown in unknowns))
+            self.size += math.prod(rest)
+        self.count = math.prod(self.batch)
+        check_system_size(self.count, self.size, ", ".join([unknown.name for unknown in unknowns]))
 
         self.start = self.vector(values)
         self.free = np.ones(self.start.shape, bool)
-        self.low, self.high = np.empty((2, self.size))
+        self.low, self.high = np.empty(self.size), np.empty(self.size)
         for unknown, order, part in zip(unknowns, self.orders, self.parts, strict=True):
             self.low[part], self.high[part] = unknown.domain.low, unknown.domain.high
             if free and unknown.name in free:
@@ -118,4 +119,4 @@ class JointUnknowns:
 
 def spread_to(array: Array, shape: tuple[int, ...]) -> Array:
     """np.broadcast_to, without its cost when there is nothing to do."""
-    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+    return array if getattr(array, "shape", None) == shape else np.broadcast_to(array, shape)

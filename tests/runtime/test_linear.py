@@ -104,3 +104,8 @@ def test_a_constant_covariate_beside_an_intercept_stays():
 def test_too_many_coupled_unknowns_are_refused():
     with pytest.raises(ValueError, match="Updating b takes 1 system.* of 50,000 coupled"):
         solve_linear([Unknown("b", REAL)], {"b": np.zeros(50_000)}, [np.zeros(1)], [[None]], None)
+
+
+def test_a_simplex_is_refused():
+    with pytest.raises(ValueError, match="cannot update a simplex"):
+        least_squares(np.eye(2), np.ones(2), np.full(2, 0.5), Domain("simplex", 0, 1, 2))
