@@ -52,7 +52,7 @@ class DenseGaussian(Gaussian):
     """Holds a whole covariance matrix for each distinct element of the batch."""
 
     def __init__(self, precision: Array, linear: Array, known: Array | None, parts: list[slice]) -> None:
-        count = len(linear)
+        count: Array | int = len(linear)
         if known is not None:
             free = np.isnan(known)
             values = np.where(free, 0.0, known)
@@ -81,49 +81,48 @@ class PatternGaussian(Gaussian):
         free = np.isnan(known)
         values = np.where(free, 0.0, known)
         pull = batch_apply(precision, values)
-        batch = np.broadcast_shapes(pull.shape, linear.shape)[1:]
-        # Inside, the rows come before the rest of the batch, so that picking a cell copies a whole run.
-        pull = np.moveaxis(pull, -1, 1)
-        linear = np.moveaxis(np.broadcast_to(linear, (*linear.shape[:-1], batch[-1])), -1, 1)
-        mean = np.broadcast_to(values, (len(values), *batch)).copy()
-        self.parts = parts
-        self.mean = [mean[part] for part in parts]
-        self.correction = np.zeros((*precision.shape[2:-1], batch[-1]))
-        self.groups = []
+        shape = np.broadcast_shapes(pull.shape, linear.shape)
+        residual = np.subtract(linear, pull, out=pull if pull.shape == shape else None).ravel()
+        self.correction = np.zeros((*precision.shape[2:-1], shape[-1]))
+        self.groups, solved = [], []
         for rows, pattern, cells in missing_patterns(free.reshape(len(free), -1)):
-            root, log_scale = covariance_root(precision[..., 0][cells[:, None], cells])
-            at = cells[:, pattern]
-            by_row = root.take(pattern, axis=2)
-            white = np.einsum("ab...,b...->a...", by_row, linear[at, rows] - pull[at, rows])
-            np.moveaxis(mean, -1, 1)[at, rows] = np.einsum("ab...,a...->b...", by_row, white)
-            np.moveaxis(self.correction, -1, 0)[rows] = (len(cells) * LOG_ROOT_TWO_PI + log_scale)[pattern]
-            self.groups.append((rows, pattern, cells, batch_product(root.swapaxes(0, 1), root)))
+            pairs = cells[:, None] * len(free) + cells
+            root, log_scale = covariance_root(precision.take(cell_offsets(pairs, precision.shape[2:-1])))
+            at = cell_offsets(cells[:, pattern], shape[1:-1]) * shape[-1] + rows
+            by_row = root.take(pattern, axis=-1)
+            solved.append((at, batch_apply(by_row.swapaxes(0, 1), batch_apply(by_row, residual[at]))))
+            self.correction[..., rows] = (len(cells) * LOG_ROOT_TWO_PI + log_scale).take(pattern, axis=-1)
+            self.groups.append((rows, pattern, pairs, batch_product(root.swapaxes(0, 1), root)))
+        mean = residual.reshape(shape)  # a second array of this size would cost as much as the solving
+        mean[...] = values
+        for at, solution in solved:
+            mean.ravel()[at] = solution
+        self.parts, self.size = parts, len(free)
+        self.mean = [mean[part] for part in parts]
 
     def covariance(self, p: int, q: int) -> Array:
-        size = self.parts[-1].stop
-        joint = np.zeros((size, size, *self.correction.shape))
-        for rows, pattern, cells, block in self.groups:
-            np.moveaxis(joint, -1, 2)[cells[:, None, pattern], cells[:, pattern], rows] = block[:, :, pattern]
+        *batch, length = self.correction.shape
+        joint = np.zeros((self.size, self.size, *batch, length))
+        for rows, pattern, pairs, block in self.groups:
+            joint.ravel()[cell_offsets(pairs[..., pattern], batch) * length + rows] = block[..., pattern]
         return joint[self.parts[p], self.parts[q]]
 
     def variance(self, p: int) -> Array:
-        diagonal = np.zeros((self.parts[-1].stop, *self.correction.shape))
-        for rows, pattern, cells, block in self.groups:
-            np.moveaxis(diagonal, -1, 1)[cells[:, pattern], rows] = batch_diagonal(block)[:, pattern]
+        *batch, length = self.correction.shape
+        diagonal = np.zeros((self.size, *batch, length))
+        for rows, pattern, pairs, block in self.groups:
+            at = cell_offsets(pairs[0][:, pattern] % self.size, batch) * length + rows
+            diagonal.ravel()[at] = batch_diagonal(block)[..., pattern]
         return diagonal[self.parts[p]]
 
     def weighted_covariance(self, p: int, q: int, weight: Array) -> Array:
-        size = self.parts[-1].stop
         weight = np.broadcast_to(weight, np.broadcast_shapes(weight.shape, self.correction.shape))
-        batch = weight.shape[:-1]
-        width = math.prod(batch)
-        total = np.zeros(size * size * width)
-        for rows, pattern, cells, block in self.groups:
-            first_rows = np.flatnonzero(np.diff(pattern, prepend=-1))
-            share = np.moveaxis(np.add.reduceat(weight[..., rows], first_rows, axis=-1), -1, 0)
-            target = (cells[:, None] * size + cells)[..., None] * width + np.arange(width)
-            total += np.bincount(target.ravel(), (block * share).ravel(), len(total))
-        return total.reshape(size, size, *batch)[self.parts[p], self.parts[q]]
+        total = np.zeros((self.size, self.size, *weight.shape[:-1]))
+        for rows, pattern, pairs, block in self.groups:
+            first_rows = np.searchsorted(pattern, np.arange(pairs.shape[-1]))
+            share = np.add.reduceat(weight.take(rows, axis=-1), first_rows, axis=-1)
+            np.add.at(total.ravel(), cell_offsets(pairs, weight.shape[:-1]).ravel(), (block * share).ravel())
+        return total[self.parts[p], self.parts[q]]
 
 
 def gaussian(precision: PrecisionBlocks, linear: Sequence[Array], known: KnownParts = None) -> Gaussian:
@@ -191,6 +190,13 @@ def covariance_root(precision: Array) -> tuple[Array, Array]:
     """A triangular W (n, n, *batch) such that W'W inverts the precision, and log det W (*batch)."""
     root = invert_lower(batch_cholesky(precision))
     return root, np.log(batch_diagonal(root)).sum(axis=0)
+
+
+def cell_offsets(cells: Array, batch: Sequence[int]) -> Array:
+    """Flat indices (..., *batch, n) into an array (all cells, *batch), for some cells (..., n)."""
+    width = math.prod(batch)
+    offsets = cells[..., None, :] * width + np.arange(width)[:, None]
+    return offsets.reshape(*cells.shape[:-1], *batch, cells.shape[-1])
 
 
 def missing_patterns(free: Array) -> Iterator[tuple[Array, Array, Array]]:

@@ -69,6 +69,7 @@ class BandedChain:
         noise = np.zeros_like(transition)
         noise[:size, :size] = batch_product(root.swapaxes(0, 1), root)
         spread = backward_covariances(transition, noise)
+        del root, noise  # before the largest array is made
         covariance = np.empty((width, width, steps))
         covariance[:size, :size] = spread[:size, :size, :steps]
         covariance[size:, size:] = spread[..., 1 : steps + 1]
@@ -138,7 +139,8 @@ class GaussianChain(Gaussian):
         values = stack_parts(known, newest, width, axes, np.nan)
         self.batch = np.broadcast_shapes(matrix.shape[2:], vector.shape[1:], values.shape[1:], position.shape)
         self.free, self.values = known_in_windows(values, size, position)
-        self.chain = self.join_steps(matrix, vector, size)
+        matrix, vector = self.join_steps(matrix, vector, size)
+        self.chain = BandedChain(matrix, vector, size)
         self.mean, self.joint = self.moments(*self.chain.smoothed())
         log_scale = self.chain.log_scale.reshape(self.batch)
         self.correction = self.correction + self.free[-size:].sum(axis=0) * LOG_ROOT_TWO_PI + log_scale
@@ -174,7 +176,7 @@ class GaussianChain(Gaussian):
             vector = vector - batch_apply(coupling.swapaxes(0, 1), offset)
         return matrix, vector
 
-    def join_steps(self, matrix: Array, vector: Array, size: int) -> BandedChain:
+    def join_steps(self, matrix: Array, vector: Array, size: int) -> tuple[Array, Array]:
         """Lay the whole batch end to end. A unit precision stands in for each cell that is not free."""
         width = len(vector)
         matrix = np.broadcast_to(matrix, (width, width, *self.batch))
@@ -182,7 +184,7 @@ class GaussianChain(Gaussian):
         batch_diagonal(matrix)[-size:] += ~self.free[-size:]
         matrix = matrix.reshape(width, width, -1)
         batch_diagonal(matrix)[:-size, 0] = 1.0
-        return BandedChain(matrix, vector.reshape(width, -1), size)
+        return matrix, vector.reshape(width, -1)
 
     def moments(self, mean: Array, covariance: Array) -> tuple[list[Array], Array]:
         """The mean of each part, and the covariance of the window, in the shape of the batch."""
@@ -205,6 +207,15 @@ class GaussianChain(Gaussian):
         if p in self.places or q in self.places:
             return shared
         return shared + self.local.covariance(self.local_index[p], self.local_index[q])
+
+    def weighted_covariance(self, p: int, q: int, weight: Array) -> Array:
+        if p in self.places or q in self.places:
+            return super().weighted_covariance(p, q, weight)
+        # Local parts may be large, so sum over the steps without a matrix for each.
+        i, j = self.local_index[p], self.local_index[q]
+        left = self.loaded(p, self.joint) * weight
+        shared = np.einsum("ac...t,bc...t->ab...", left, self.gains[j], optimize=True)
+        return shared + self.local.weighted_covariance(i, j, np.broadcast_to(weight, left.shape[2:]))
 
     def variance_from(self, p: int, joint: Array) -> Array:
         if p in self.places:

@@ -12,7 +12,10 @@ from symem.runtime.peaks import centre_on_peak, finite_top, hidden_peaks
 
 NEGLIGIBLE_FALL = 25.0  # below the largest term, in logs
 IDLE_FALL = 28.0  # a node this far below it is dropped even inside the range
-TAIL_RUNGS = np.array([4.5, 9, 14, 25, 55, 120, 300])  # in sds; close enough to notice another mode between
+TAIL_RUNGS = np.array(
+    [3, 5, 8.5, 13, 19, 28, 42, 65, 100, 160, 260]
+)  # in sds; close enough to notice another mode between
+CACHED_NODES = 8192  # arithmetic on this many at a time stays in the cache
 FAR_RUNGS = (1e3, 1e4, 1e6, 1e9, 1e13, 1e20, 1e30, 1e50, 1e90, 1e150)
 
 
@@ -49,14 +52,20 @@ class PeakedIntegrand:
         self.noise = np.minimum(np.finfo(float).eps * (rounding.sum(axis=0) + np.abs(top))[0], 0.1)
 
     def locate(self, t: Array) -> tuple[Array, Array]:
-        sds, log_slope = stretch_tails(t)
-        nodes, log_volume = self.integrand.locate((self.axes * sds).sum(axis=1))
-        return nodes, log_volume + log_slope.sum(axis=0) + self.log_volume
+        shape = (*t.shape[:2], len(self.noise))
+        nodes, log_volume = np.empty(shape), np.empty(shape[1:])
+        run = max(CACHED_NODES // shape[-1], 1)
+        for start in range(0, len(log_volume), run):
+            some = slice(start, start + run)
+            sds, log_slope = stretch_tails(t[:, some])
+            nodes[:, some], log_volume[some] = self.integrand.locate((self.axes * sds).sum(axis=1))
+            log_volume[some] += log_slope.sum(axis=0) + self.log_volume
+        return nodes, log_volume
 
     def evaluate(self, t: Array) -> tuple[Array, Array, Array]:
         """The nodes, the log volume of a unit of t there, and the log of the integrand."""
         nodes, log_volume = self.locate(t)
-        return nodes, log_volume, log_volume + self.integrand.log_joint_at(nodes)
+        return nodes, log_volume, log_volume + self.integrand.log_joint(nodes)
 
     def importance(self, nodes: Array, log_terms: Array) -> Array:
         """The log of each node's term (S, N) against the largest, in the integral or in a second moment."""
@@ -118,8 +127,8 @@ def refine_grid(
     """
     counts = np.full(peaked.dim, least)
     for _ in range(12):
-        lines = [np.linspace(*ends, count) for ends, count in zip(box, counts, strict=True)]
-        cells = np.indices(counts).reshape(peaked.dim, -1)
+        lines = [np.linspace(low, high, count) for (low, high), count in zip(box, counts, strict=True)]
+        cells = np.indices(counts.tolist()).reshape(peaked.dim, -1)
         nodes, log_volume, values = peaked.evaluate(
             np.array([x[i] for x, i in zip(lines, cells, strict=True)])
         )

@@ -14,16 +14,23 @@ LARGEST_NODE = 1e150  # its square is finite, and so is that of its reciprocal
 NODES_A_CALL = 64  # bounds the memory that the log joint needs
 
 
-def flat_log_joint(log_joint: LogDensity, batch: tuple[int, ...]) -> LogDensity:
-    """The log joint on (dim, S, N), for the N elements of the batch, with -inf outside its support."""
+def flat_log_joint(log_joint: LogDensity, point: Array, active: Array) -> LogDensity:
+    """The log joint on (dim, S, N), for the N active elements of the batch, with -inf outside its support.
+
+    The other elements are held at `point` (dim, 1, *batch).
+    """
+    chosen = slice(None) if active.all() else np.flatnonzero(active)
 
     def evaluate(nodes: Array) -> Array:
-        values = np.empty((nodes.shape[1], *batch))
+        values = np.empty(nodes.shape[1:])
         for start in range(0, len(values), NODES_A_CALL):
             some = nodes[:, start : start + NODES_A_CALL]
-            values[start : start + NODES_A_CALL] = log_joint(some.reshape(*some.shape[:2], *batch))
+            whole = np.repeat(point, some.shape[1], axis=1)
+            whole.reshape(*some.shape[:2], -1)[..., chosen] = some
+            result = np.broadcast_to(log_joint(whole), whole.shape[1:])
+            values[start : start + NODES_A_CALL] = result.reshape(len(result), -1)[:, chosen]
         values[~((values > IMPOSSIBLE) & (values < np.inf))] = -np.inf
-        return values.reshape(nodes.shape[1:])
+        return values
 
     return evaluate
 
@@ -94,13 +101,9 @@ class Integrand:
             log_volume += np.where(power < 0, power * log_rounding, 0.0)
         return nodes, log_volume
 
-    def log_joint_at(self, nodes: Array) -> Array:
-        """The log joint, or 0 where nothing is left to integrate."""
-        return np.where(self.known.all(axis=0), 0.0, self.log_joint(nodes))
-
     def __call__(self, steps: Array) -> Array:
         nodes, log_volume = self.locate(steps)
-        return log_volume + self.log_joint_at(nodes)
+        return log_volume + self.log_joint(nodes)
 
     def move_origin(self, step: Array) -> None:
         self.origin = self.locate(step)[0]

@@ -37,19 +37,26 @@ def place_counts(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Arr
 
 
 def place_with(placer: NodePlacer, log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Flatten the batch, settle the elements that are known or impossible, and drop idle nodes."""
-    dim, *batch = lower.shape
-    lower, upper = (np.asarray(bound, float).reshape(dim, 1, -1) for bound in (lower, upper))
+    """Settle the elements that are known or impossible, and hand the rest to the placer as a flat batch."""
+    lower, upper = np.asarray(lower, float), np.asarray(upper, float)
     point, empty = point_of_bounds(lower, upper)
-    impossible, invalid = empty.any(axis=0), (np.isnan(lower) | np.isnan(upper)).any(axis=0)
-    settled = impossible | invalid | (lower == upper).all(axis=0)
-    nodes, log_weights = point, np.zeros(settled.shape)
-    if not settled.all():
-        bounds = (np.where(settled, point, bound) for bound in (lower, upper))
-        nodes, log_weights = drop_idle_nodes(placer(flat_log_joint(log_joint, tuple(batch)), *bounds))
-    log_weights = np.where(settled, -np.log(len(log_weights)), log_weights)
-    log_weights = np.where(invalid, np.nan, np.where(impossible, LOG_ZERO, log_weights))
-    return nodes.reshape(*nodes.shape[:2], *batch), log_weights.reshape(len(log_weights), *batch)
+    point, impossible = np.ascontiguousarray(point[:, None]), empty.any(axis=0)
+    invalid = (np.isnan(lower) | np.isnan(upper)).any(axis=0)
+    active = ~(impossible | invalid | (lower == upper).all(axis=0))
+    settled_weight = np.where(invalid, np.nan, np.where(impossible, LOG_ZERO, 0.0))[None]
+    if not active.any():
+        return point, settled_weight
+    rule = placer(
+        flat_log_joint(log_joint, point, active), lower[:, None][:, :, active], upper[:, None][:, :, active]
+    )
+    active_nodes, active_weights = drop_idle_nodes(rule)
+    count = len(active_weights)
+    nodes, log_weights = (
+        np.repeat(point, count, axis=1),
+        np.repeat(settled_weight - np.log(count), count, axis=0),
+    )
+    nodes[:, :, active], log_weights[:, active] = active_nodes, active_weights
+    return nodes, log_weights
 
 
 def drop_idle_nodes(rule: WeightedNodes) -> tuple[Array, Array]:
@@ -75,7 +82,7 @@ def nodes_on_line(
     # The log of the distance to a bound is skewed, and needs more points.
     if grid := refine_grid(peaked, box, 1e-6, least=72 if peaked.integrand.bounded.any() else 44, most=200):
         return grid
-    edges = np.linspace(*box[0], 7)
+    edges = np.linspace(box[0, 0], box[0, 1], 7)
     t, log_weights, values = refine_panels(
         lambda t: peaked.evaluate(t[None])[2],
         integral_rule,
@@ -159,7 +166,8 @@ def range_of_counts(log_mass: LogDensity, least: Array, most: Array) -> Array:
 
     if (most - least).max() < 2 * PANEL_POINTS:
         return np.array([least, most])
-    counts = values = np.empty((0, len(least)))
+    counts: Array = np.empty((0, len(least)))
+    values = counts.copy()
     for powers in np.split(np.arange(53.0), [12, 17, 22, 27, 35, 44]):
         rungs = np.minimum(least + 2 ** powers[:, None] - 1, most)
         counts, values = np.concatenate([counts, rungs]), np.concatenate([values, log_mass(rungs)])
@@ -170,7 +178,7 @@ def range_of_counts(log_mass: LogDensity, least: Array, most: Array) -> Array:
             break
     ends = span(counts, values)
     while (length := ends[1] - ends[0]).max() > 2 * PANEL_POINTS:
-        counts = np.round(np.linspace(*ends, PANEL_POINTS + 1))
+        counts = np.round(np.linspace(ends[0], ends[1], PANEL_POINTS + 1))
         values = log_mass(counts)
         ends = np.where(np.isfinite(values).any(axis=0), span(counts, values), ends)
         if not ((ends[1] - ends[0] < 0.6 * length) & (ends[1] - ends[0] > 2 * PANEL_POINTS)).any():

@@ -19,9 +19,11 @@ def batch_product(left: Array, right: Array) -> Array:
 
 def batch_apply(matrix: Array, vector: Array) -> Array:
     """(a, b, *batch) times (b, *batch) is (a, *batch)."""
-    if matrix.ndim > 2 and matrix.shape[-1] == 1 and matrix.shape[1] > 1:
-        product = np.moveaxis(matrix[..., 0], (0, 1), (-2, -1)) @ np.moveaxis(vector, 0, -2)
-        return np.moveaxis(product, -2, 0)
+    if matrix.ndim > 2 and matrix.shape[-1] == 1 < vector.shape[-1] and len(vector) > 1:
+        shared = np.ascontiguousarray(np.moveaxis(matrix[..., 0], (0, 1), (-2, -1)))
+        product = np.empty((len(matrix), *np.broadcast_shapes(matrix.shape[2:], vector.shape[1:])))
+        np.matmul(shared, np.moveaxis(vector, 0, -2), out=np.moveaxis(product, 0, -2))
+        return product
     return np.einsum("ab...,b...->a...", matrix, vector)
 
 
