@@ -7,3 +7,6 @@ MAX_NUMBER_LENGTH = 100  # characters
 MAX_EXPONENT = 300  # a number other than 0 lies between 1e-300 and 1e300
 MAX_SIZE = 10**9
 MAX_AXES = 8
+# The checks run a spec with its named sizes small, so only numeric sizes and deep loops reach these.
+MAX_UNROLLED = 100_000  # turns of all loops and sums
+MAX_CELLS = 2_000_000  # elements of all variables

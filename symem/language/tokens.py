@@ -86,6 +86,7 @@ def _mark_keywords(line: list[Token]) -> list[Token]:
 def with_blocks(lines: Iterable[list[Token]], source: Source) -> Iterator[tuple[Token, list[Token]]]:
     """Every token with its line, and a token wherever a block opens or closes."""
     margins: list[str] = []
+    previous: list[Token] = []
     for line in lines:
         start = line[0].start_pos or 0
         margin = source.text[source.text.rfind("\n", 0, start) + 1 : start]
@@ -94,7 +95,7 @@ def with_blocks(lines: Iterable[list[Token]], source: Source) -> Iterator[tuple[
         if margin in margins:
             while margins[-1] != margin:
                 margins.pop()
-                yield Token.new_borrow_pos("_DEDENT", "", line[0]), line
+                yield Token.new_borrow_pos("_DEDENT", "", previous[-1]), previous
         elif margin.startswith(margins[-1]):
             margins.append(margin)
             yield Token.new_borrow_pos("_INDENT", "", line[0]), line
@@ -106,6 +107,7 @@ def with_blocks(lines: Iterable[list[Token]], source: Source) -> Iterator[tuple[
             )
         for token in line:
             yield token, line
+        previous = line
     if margins:
         for closer in ["_DEDENT"] * (len(margins) - 1) + ["$END"]:
-            yield Token.new_borrow_pos(closer, "", line[-1]), line
+            yield Token.new_borrow_pos(closer, "", previous[-1]), previous

@@ -1,0 +1,178 @@
+"""A tiny random instance of a spec that the spec itself finds possible."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+
+import numpy as np
+
+from symem.errors import SpecError
+from symem.language import syntax
+from symem.model.declare import Declarations
+from symem.model.interpret_densities import lies_in
+from symem.model.interpret_expressions import TooLong
+from symem.model.interpret_program import Program, descendants
+from symem.model.interpret_scores import claimed_by_points, score
+from symem.model.interpret_statements import Cell, Drawn, Run, Step, extent
+from symem.model.interpret_worlds import (
+    LONGEST_REACH,
+    least_sizes,
+    random_array,
+    random_values,
+    run_with_fixes,
+)
+from symem.runtime.layout import Arrays, Domain
+
+ATTEMPTS = 3  # at each choice of sizes
+REPAIRS = 250  # in each attempt
+REPAIR_WORK = 20_000  # loop turns in each attempt
+
+
+@np.errstate(all="ignore")
+def example(declarations: Declarations, rng: np.random.Generator) -> tuple[Arrays, dict[str, int]] | None:
+    """Values of every variable at which the log joint is finite and each `given` holds, and their sizes.
+
+    The sizes are tiny, and pairwise different where the spec allows. None means that the search failed.
+    """
+    program = Program(declarations)
+    try:
+        for sizes in _size_choices(program):
+            for _ in range(ATTEMPTS):
+                run = _start(program, sizes, rng)
+                if _outgrows_a_table(run):
+                    break
+                run = _repair(run, rng)
+                if not _troubles(run) and np.isfinite(score(run, claimed_by_points(run))).all():
+                    return run.values, sizes
+    except TooLong:
+        pass
+    return None
+
+
+def _size_choices(program: Program) -> Iterator[dict[str, int]]:
+    """The smallest sizes go to the latents, whose joint values an oracle enumerates."""
+    least = least_sizes(program, with_conditions=False)
+    latents = [variable for variable in program.variables.values() if variable.role == "latent"]
+    states = [variable.domain.size for variable in latents if variable.domain.finite]
+    axes = [axis for variable in latents for axis in variable.shape]
+    order = sorted(least, key=lambda name: (name not in states, name not in axes))
+    defaults = {
+        name: size for name, size in program.declarations.sizes.items() if size and size <= LONGEST_REACH
+    }
+    enumerated = least_sizes(program, with_conditions=True)
+    # Branches that name each value in turn may be complete only at the default.
+    spelt_out = {name: size for name, size in defaults.items() if name in states and enumerated[name] > size}
+    for sizes in (spelt_out, dict(defaults)):
+        for name in order:
+            if name not in sizes:
+                sizes[name] = next(size for size in count(least[name]) if size not in sizes.values())
+        yield sizes
+    yield least | defaults
+
+
+def _start(program: Program, sizes: dict[str, int], rng: np.random.Generator) -> Run:
+    values = random_values(program, sizes, rng)
+    guards = {name for statement in program.statements for name in program.guards(statement)}
+    for name in program.having_role(guards, "data"):
+        if program.variables[name].domain.kind == "nonnegative":  # so that both sides of `if y[j] > 0` occur
+            values[name] *= rng.random(values[name].shape) < 0.6
+    return run_with_fixes(program, values, sizes)
+
+
+def _outgrows_a_table(run: Run) -> bool:
+    """Whether some value of the finite latents takes an index off its axis."""
+    latents = (
+        item for item in run.program.variables.values() if item.role == "latent" and item.domain.finite
+    )
+    last = {
+        item.name: run.values[item.name] * 0 + extent(item.domain.size or 1, run.sizes) - 1
+        for item in latents
+    }
+    faults = Run(
+        run.program, run.values | {name: np.array(codes) for name, codes in last.items()}, run.sizes
+    ).faults
+    return any(not run.program.having_role((name for name, _ in step.reads), "data") for step in faults)
+
+
+def _troubles(run: Run) -> list[Step]:
+    return [
+        *(step for step in run.draws if not np.isfinite(step.density.log(step.value))),
+        *(step for step in run.observations + run.truncations if not np.all(step.value)),
+        *(step for step in run.factors if not np.isfinite(step.value).all()),
+        *run.faults,
+    ]
+
+
+def _repair(run: Run, rng: np.random.Generator) -> Run:
+    """Change one cell of a troubled step at a time, keeping what does no harm."""
+    troubles = _troubles(run)
+    held = {cell for step in run.fixes for cell in step.cells}
+    for _ in range(min(REPAIRS, REPAIR_WORK // (1 + run.evaluator.turns))):
+        if not troubles:
+            break
+        changes = _proposal(run, troubles[rng.integers(len(troubles))], rng)
+        if changes and not held & changes.keys():
+            other = run.changed(changes)
+            left = _troubles(other)
+            if len(left) <= len(troubles) and all(_is_declared(other, name) for name, _ in changes):
+                run, troubles = other, left
+    return run
+
+
+def _is_declared(run: Run, name: str) -> bool:
+    variable, value = run.program.variables[name], run.values[name]
+    domain = variable.domain
+    if domain.finite:
+        return lies_in(value, domain) and value.max() < extent(domain.size or 1, run.sizes)
+    return lies_in(value, domain)
+
+
+def _proposal(run: Run, step: Step, rng: np.random.Generator) -> dict[Cell, float]:
+    cells = run.cells(step.reads)
+    if isinstance(step, Drawn):
+        density = step.density
+        if not lies_in(step.value, density.law.value.domain):
+            fresh = random_array(density.law.value.domain, density.shape, density.categories, rng)
+            return dict(zip(step.cells, fresh.flat, strict=True))
+        if not density.stray_arguments() and rng.random() < 0.7:
+            cells = step.cells
+    if not cells or rng.random() < 0.1:
+        cells = cells + run.cells(step.guard)
+    # Parameters move last, and so stay moderate.
+    unfitted = [cell for cell in cells if run.program.variables[cell[0]].role != "param"]
+    cells = unfitted if unfitted and rng.random() < 0.8 else cells
+    if not cells:
+        return {}
+    cell = cells[rng.integers(len(cells))]
+    return {cell: _new_value(run, run.program.variables[cell[0]].domain, step, rng)}
+
+
+def _new_value(run: Run, domain: Domain, step: Step, rng: np.random.Generator) -> float:
+    equals, bounds = _landmarks(run, step)
+    if equals and rng.random() < 0.8:
+        return equals[rng.integers(len(equals))]
+    if bounds and not domain.finite and rng.random() < 0.7:
+        one, other = rng.choice(bounds, 2)
+        value = one + (other - one) * rng.uniform(0.2, 0.8) if one != other else one + rng.normal()
+        return np.round(value) if domain.discrete else value
+    value = float(random_array(domain, (1, 1), extent(domain.size or 1, run.sizes), rng, 2.0).flat[0])
+    return np.round(value) if domain.kind == "real" and rng.random() < 0.3 else value
+
+
+def _landmarks(run: Run, step: Step) -> tuple[list[float], list[float]]:
+    """The sides of the step's equalities, and of its other comparisons."""
+    equals: list[float] = []
+    bounds: list[float] = []
+    condition = step.density.law.form.support if isinstance(step, Drawn) else step.statement
+    for node in descendants(condition) if condition else ():
+        for side in node.operands if isinstance(node, syntax.Comparison) else ():
+            with suppress(SpecError):  # a side may be undefined here, or belong to a sum
+                if isinstance(step, Drawn):
+                    value = step.density.evaluate(side, step.value)
+                else:
+                    value = run.evaluator.bind(side, step.scope).value
+                if value is not None:
+                    (equals if "==" in node.operators else bounds).extend(np.ravel(value))
+    return equals, bounds
