@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from symem.data.wording import numbered_row
 from symem.runtime.layout import Array, Arrays
-
-
-def numbered_row(row: int) -> str:
-    return f"row {row} (counting from 0)"
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,7 @@ class Dataset:
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # that each variable took
     order: Array | None = None  # row i of the arrays is row order[i] of the input
     sequence_labels: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()  # sentences for the fit's warnings, on what was assumed in reading
     row_size: str | None = None  # the size that counts the rows
     row_axes: dict[str, int] = field(default_factory=dict)  # for each array with rows, the axis that has them
     per_sequence: tuple[str, ...] = ()  # arrays whose first axis runs over the sequences
@@ -38,7 +36,7 @@ class Dataset:
 
     @property
     def table(self) -> Any:
-        """The input's rows as a pandas frame, in the input's order, or None. A text file's cells stay text."""
+        """The input's rows as a pandas frame, in the input's order, or None. Typed text stays text."""
         return self.frame() if self.frame else None
 
     def place(self, row: int) -> str:

@@ -1,0 +1,155 @@
+"""Binding files, frames and arrays to the variables of a spec."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symem.data.categories import Categories
+from symem.data.dataset import Dataset
+from symem.data.header import Hints
+from symem.data.selection import Request, as_table, choose_columns, gather_fields, option_field
+from symem.data.sequences import (
+    Sequences,
+    join_frames,
+    join_pieces,
+    read_weights,
+    sequences_by_label,
+    sequences_by_length,
+)
+from symem.data.sizes import Sizes
+from symem.data.sources import MEMORY, is_path, load
+from symem.data.table import Table
+from symem.data.variables import Variables
+from symem.errors import DataError
+from symem.runtime.layout import Arrays, Layout
+
+
+def bind(
+    layout: Layout,
+    data: Any,
+    *,
+    columns: Mapping[str, str | Sequence[Any]] | None = None,
+    extra: Mapping[str, Any] | None = None,
+    weights: Any = None,
+    sequence: Any = None,
+    lengths: Any = None,
+    sizes: Mapping[str, int] | None = None,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
+    labels: Mapping[str, Sequence[str]] | None = None,
+    optional: bool = False,
+    decimal: str | None = None,
+) -> Dataset:
+    """Reads and checks the data of a model.
+
+    data: a path ("-" is standard input), a frame, a mapping, an array, or a list with one for each sequence.
+    columns: by variable, a list of column names or a pattern ("a,b,c", "item*", "first:last").
+    extra: by variable, a path or an array that is no part of the table.
+    weights, sequence: a column's name, or an array.
+    shapes: of the values given for parameters, from which sizes follow.
+    labels: those of a saved fit, to code new data by.
+    optional: whether observed data that may have gaps may be left out altogether.
+    decimal: "." or ",", for a file whose numbers could be read either way.
+    """
+    request = Request(_patterns(columns or {}), extra or {}, weights, sequence, optional, decimal)
+    request.check(layout)
+    known = Sizes(layout, sizes or {})
+    known.match_parameters(shapes or {})
+    table, chosen, own_lengths = _open(layout, data, request)
+    if sum(each is not None for each in (sequence, lengths, own_lengths)) > 1:
+        remedy = "give only one of a list of sequences, sequence= and lengths="
+        raise DataError("the rows are divided into sequences in more than one way", remedy)
+    lengths = own_lengths or lengths
+
+    fields = gather_fields(layout, table, chosen, request)
+    variables = Variables(layout, fields, known)
+    rows = _count_rows(
+        layout, table, known, needed=any(each is not None for each in (weights, sequence, lengths))
+    )
+    if sequence is not None:
+        sequences = sequences_by_label(option_field(table, sequence, "--sequence"), rows)
+    else:
+        sequences = Sequences(np.array([rows])) if lengths is None else sequences_by_length(lengths, rows)
+    categories = Categories(layout, known, labels)
+    arrays = variables.read(categories, sequences)
+    settled = known.complete()
+    if optional:
+        arrays |= _absent(layout, arrays, settled, len(sequences.lengths))
+    if weights is not None:
+        weights = read_weights(option_field(table, weights, "--weights"), rows, sequences, layout.sequential)
+
+    shapes_declared = {name: layout.variables[name].shape for name in arrays}
+    row_axes = {
+        name: axes.index(layout.rows) for name, axes in shapes_declared.items() if layout.rows in axes
+    }
+    if sequences.order is not None:
+        arrays |= {name: arrays[name].take(sequences.order, axis) for name, axis in row_axes.items()}
+        weights = None if weights is None else weights[sequences.order]
+    by_rows = [fields[name] for name in row_axes if name in fields]
+    return Dataset(
+        arrays=arrays,
+        sizes=settled,
+        weights=weights,
+        lengths=None if sequence is None and lengths is None else sequences.lengths,
+        labels=categories.labels(),
+        columns={name: field.columns for name, field in fields.items() if field.columns},
+        order=sequences.order,
+        sequence_labels=sequences.labels,
+        notes=table.notes,
+        row_size=layout.rows if isinstance(layout.rows, str) else None,
+        row_axes=row_axes,
+        per_sequence=tuple(name for name in layout.per_sequence if name in arrays and name not in row_axes),
+        place_in_input=by_rows[0].place if table.keyed and by_rows else table.place,
+        frame=table.frame,
+    )
+
+
+def _patterns(columns: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: [value] if isinstance(value, int) else value for name, value in columns.items()}
+
+
+def _open(
+    layout: Layout, data: Any, request: Request
+) -> tuple[Table, dict[str, list[int]], list[int] | None]:
+    """The table, each variable's columns in it, and the sequences' lengths if the data is a list of them."""
+    data, lengths = join_frames(data)
+    loaded, source = load(data, MEMORY, request.hints(layout) if is_path(data) else Hints())
+    table = as_table(layout, loaded, source, request)
+    chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)
+    if table.keyed:
+        if layout.sequential or layout.per_sequence:
+            table, lengths = join_pieces(layout, table, chosen)
+        return table, chosen, lengths
+    # An empty row is a missing step of a sequence, unless a date or a covariate should have been there.
+    may_be_empty = {position for name in chosen if name in layout.observed for position in chosen[name]}
+    table = table.without_empty_rows(keep_gaps=layout.sequential and len(may_be_empty) == len(table.names))
+    if table.columns and not table.length:
+        raise DataError(
+            f"{table.source} has no rows of data", "give at least one row below the names of the columns"
+        )
+    return table, chosen, lengths
+
+
+def _count_rows(layout: Layout, table: Table, sizes: Sizes, needed: bool) -> int:
+    if layout.rows is None:
+        if needed:
+            raise DataError(
+                "the data of this spec has no rows to weight or to divide", "leave out that option"
+            )
+        return 1
+    if isinstance(layout.rows, str) and sizes.get(layout.rows) is None and table.columns and not table.keyed:
+        sizes.settle(layout.rows, table.length, table.source)
+    return sizes.get(layout.rows) or sizes.complete()[str(layout.rows)]
+
+
+def _absent(layout: Layout, arrays: Arrays, sizes: dict[str, int], sequences: int) -> Arrays:
+    """All missing, for each data variable that was left out."""
+    absent = {}
+    for name, variable in layout.of_role("data").items():
+        if name not in arrays:
+            shape = [sizes[axis] if isinstance(axis, str) else axis for axis in variable.shape]
+            leading = [sequences] if name in layout.per_sequence and layout.rows not in variable.shape else []
+            absent[name] = np.full(leading + shape, -1 if variable.domain.kind == "category" else np.nan)
+    return absent

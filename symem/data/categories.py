@@ -1,0 +1,185 @@
+"""From the labels of categories to their codes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symem.data.cells import label_of
+from symem.data.field import Field
+from symem.data.numerals import MISSING_LABELS, means_missing
+from symem.data.sizes import BY_OPTION, Sizes
+from symem.data.wording import listing
+from symem.errors import DataError
+from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
+
+MISSING, UNKNOWN = -1, -2
+MOST_UNSEEN = 10**6  # categories with no label in the data
+
+
+@dataclass(frozen=True)
+class Coding:
+    size: int
+    labels: tuple[str, ...] | None = None  # None where the values are the codes themselves
+
+    def codes(self, found: Sequence[str]) -> Array:
+        """The code of each label: MISSING for a word that means so, and UNKNOWN for any other."""
+        if self.labels is None:
+            codes = [_as_code(label, self.size) for label in found]
+        else:
+            index = {label_of(label): code for code, label in enumerate(self.labels)}
+            codes = [index.get(label, UNKNOWN) for label in found]
+        numeric = UNKNOWN in codes and (self.labels is None or _values(self.labels) is not None)
+        for position in np.flatnonzero(np.equal(codes, UNKNOWN)).tolist():
+            if found[position] in MISSING_LABELS or (numeric and means_missing(found[position])):
+                codes[position] = MISSING
+        return np.array(codes, np.intp)
+
+    def label(self, code: int) -> str:
+        return str(code) if self.labels is None else self.labels[code]
+
+
+def _as_code(label: str, size: int) -> int:
+    return int(label) if label.isdecimal() and len(label) < 19 and int(label) < size else UNKNOWN
+
+
+def _values(labels: Iterable[str]) -> Array | None:
+    try:
+        return np.array([float(label.replace(",", ".")) for label in labels])
+    except ValueError:
+        return None
+
+
+def distinct_labels(found: Iterable[str]) -> list[str]:
+    """Sorted, numbers by value, and without the words for missing."""
+    labels = sorted(set(found) - MISSING_LABELS)
+    numerals = [label for label in labels if label[-1].isdigit() or not means_missing(label)]
+    values = _values(numerals) if numerals else None
+    return (
+        labels if values is None else [numerals[position] for position in np.argsort(values, kind="stable")]
+    )
+
+
+class Categories:
+    """Codes the category variables that are given. Those that share a size share a coding."""
+
+    def __init__(self, layout: Layout, sizes: Sizes, saved: Mapping[str, Sequence[str]] | None) -> None:
+        self.layout, self.sizes, self.saved = layout, sizes, saved
+        self.variables = {n: v for n, v in layout.variables.items() if v.domain.kind == "category"}
+        self.codings: dict[str, Coding] = {}
+
+    def encode(self, fields: Mapping[str, Field]) -> Arrays:
+        """Integer codes in the shape of each field, -1 where missing."""
+        families: dict[tuple[Axis, tuple[str, ...]], list[Variable]] = {}
+        for variable in self.variables.values():
+            families.setdefault((variable.domain.size or 0, variable.domain.labels), []).append(variable)
+        arrays: Arrays = {}
+        for (axis, _), family in families.items():
+            arrays |= self._encode_family(axis, family, fields)
+        return arrays
+
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        return {name: coding.labels for name, coding in self.codings.items() if coding.labels is not None}
+
+    def _encode_family(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
+        given = {
+            variable.name: _levels(variable, fields[variable.name])
+            for variable in family
+            if variable.name in fields
+        }
+        known = {variable.name: self._known_coding(axis, variable, family) for variable in family}
+        self.codings |= {name: coding for name, coding in known.items() if coding}
+        fresh = {name: found for name, (found, _) in given.items() if not known[name]}
+        if fresh:
+            labels = distinct_labels(label for found in fresh.values() for label in found)
+            if isinstance(axis, int) and len(labels) > axis:  # the same number, but not the same categories
+                self.codings |= {
+                    name: self._infer(axis, [name], distinct_labels(fresh[name])) for name in fresh
+                }
+            else:
+                sharing = known if isinstance(axis, str) else fresh
+                self.codings |= dict.fromkeys(sharing, self._infer(axis, list(fresh), labels))
+        if isinstance(axis, str) and family[0].name in self.codings:
+            names = " and ".join(given) or family[0].name
+            self.sizes.settle(axis, self.codings[family[0].name].size, f"the labels of {names}")
+        return {name: self._apply(name, fields[name], *given[name]) for name in given}
+
+    def _known_coding(self, axis: Axis, variable: Variable, family: list[Variable]) -> Coding | None:
+        """Listed in the spec, or kept by a saved fit whose parameters depend on it."""
+        if variable.domain.labels:
+            return Coding(len(variable.domain.labels), variable.domain.labels)
+        if self.saved is None:
+            return None
+        in_parameters = any(axis in each.shape for each in self.layout.of_role("param").values())
+        if isinstance(axis, str) and not in_parameters:
+            return None
+        for each in family if isinstance(axis, str) else [variable]:
+            if each.name in self.saved:
+                return Coding(len(self.saved[each.name]), tuple(self.saved[each.name]))
+        size = self.sizes.get(axis)
+        return None if size is None else Coding(size)
+
+    def _infer(self, axis: Axis, names: list[str], labels: list[str]) -> Coding:
+        fixed = self.sizes.get(axis)
+        size = fixed or self.layout.defaults.get(str(axis))
+        if size and len({_as_code(label, size) for label in labels} - {UNKNOWN}) == len(labels):
+            return Coding(size)
+        subject = " and ".join(names)
+        if any(name in self.layout.numbered for name in names):
+            raise _doubtful_codes(subject, axis, labels, size)
+        if not labels:
+            raise DataError(f"{subject} has no values: every cell is missing", "check which column it takes")
+        if fixed is None:
+            only_latents = all(self.variables[name].role == "latent" for name in names)
+            fixed = max(len(labels), size or 0) if only_latents else len(labels)
+        elif len(labels) > fixed or fixed - len(labels) > self._most_unseen(axis, names):
+            by = (
+                f"{axis} is {fixed} by {self.sizes.origins[axis]}"
+                if isinstance(axis, str)
+                else f"the spec has {axis}"
+            )
+            raise DataError(
+                f"{subject} has {len(labels)} labels ({listing(labels)}), but {by}",
+                'make them agree, or list the labels in the spec, as in category("a", "b")',
+            )
+        return Coding(fixed, (*labels, *(f"(unseen {code})" for code in range(len(labels), fixed))))
+
+    def _most_unseen(self, axis: Axis, names: list[str]) -> int:
+        """An array along the axis has an entry for each category, and nothing says which is absent."""
+        has_array = isinstance(axis, str) and self.sizes.origins[axis] != BY_OPTION
+        return 0 if has_array and any(self.variables[name].role == "data" for name in names) else MOST_UNSEEN
+
+    def _apply(self, name: str, field: Field, found: list[str], indices: Array) -> Array:
+        coding = self.codings[name]
+        codes = coding.codes(found)
+        if (codes == UNKNOWN).any():
+            where = "the spec lists" if self.variables[name].domain.labels else "the fit has seen"
+            known = listing(coding.labels) if coding.labels else f"0 to {coding.size - 1}"
+            index = (codes == UNKNOWN)[indices].argmax()
+            raise field.error(
+                index, f"which is not a label of {name} that {where}", f"the labels are: {known}"
+            )
+        return np.asarray(codes[indices])
+
+
+def _levels(variable: Variable, field: Field) -> tuple[list[str], Array]:
+    found, indices = field.levels()
+    is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
+    if variable.role == "latent" and is_integer and found[:2] == ["-1", "0"]:
+        found[0] = ""  # an integer array has no NaN, and -1 is the custom for a row with no label
+    return found, indices
+
+
+def _doubtful_codes(subject: str, axis: Axis, labels: list[str], size: int | None) -> DataError:
+    codes = (
+        f"give the codes 0 to {size - 1}"
+        if size
+        else f"fix its size with --size {axis}=... and give codes from 0"
+    )
+    example = ", ".join(f'"{label}"' for label in labels[:4]) + ", ..." * (len(labels) > 4)
+    return DataError(
+        f"the spec uses the codes of {subject} as numbers, and the codes of {listing(labels)} are in doubt",
+        f"{codes}, or list the labels in order in the spec: category({example})",
+    )

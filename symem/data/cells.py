@@ -1,0 +1,135 @@
+"""The cells of a column or an array, whatever held them, read as numbers or as labels."""
+
+from __future__ import annotations
+
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symem.data import arrow
+from symem.data.numerals import CellFault, Notation, means_missing, parse_numbers
+from symem.errors import DataError
+from symem.runtime.layout import Array
+
+TRUTH = dict.fromkeys(["true", "yes", "t", "y"], 1.0) | dict.fromkeys(["false", "no", "f", "n"], 0.0)
+NUMERIC_KINDS = "biuf"
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """A column of a file, as it was typed."""
+
+    text: arrow.Text
+    notation: Notation
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.text),)
+
+
+Cells = Array | TextColumn
+
+
+def is_instance(value: Any, library: str, *classes: str) -> bool:
+    """Like isinstance, without importing a library that the caller has not."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, name) for name in classes))
+
+
+def as_cells(value: Any, name: str) -> Cells:
+    if isinstance(value, TextColumn) or (type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS):
+        return value
+    if is_instance(value, "pandas", "Series", "Index"):
+        numeric = isinstance(value.dtype, np.dtype) and value.dtype.kind in NUMERIC_KINDS
+        value = value.to_numpy() if numeric else value.astype(object).to_numpy(na_value=None)
+    elif is_instance(value, "scipy.sparse", "sparray", "spmatrix"):
+        value = value.toarray()
+    elif is_instance(value, "numpy.ma", "MaskedArray"):
+        value = value.tolist()
+    try:
+        cells = np.asarray(value)
+        if cells.dtype.kind in "US" and isinstance(value, list | tuple):
+            cells = np.asarray(value, object)  # NumPy would turn the numbers among text into text
+        if cells.dtype == object and cells.size and isinstance(cells.flat[0], list | tuple | np.ndarray):
+            cells = np.asarray(cells.tolist())
+    except ValueError:
+        raise DataError(f"the rows of {name} differ in length", "give each row the same length") from None
+    if cells.dtype.names:
+        raise DataError(f"{name} is an array of records", "give one of its fields")
+    return cells
+
+
+def typed(cells: Cells, index: int) -> str:
+    return cells.text[index].as_py().strip() if isinstance(cells, TextColumn) else label_of(cells.flat[index])
+
+
+def label_of(value: Any) -> str:
+    """Text stays as typed, but 3.0 is 3: a column of whole numbers is written so once it has a gap."""
+    if value is None:
+        return ""
+    label = (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
+    return label.partition(".")[0] if label[-1:] == "0" and re.fullmatch(r"-?\d+\.0+", label) else label
+
+
+def numbers(cells: Cells, whole: bool = False) -> Array:
+    """float64 in the shape of the cells, NaN where missing."""
+    if isinstance(cells, TextColumn):
+        return parse_numbers(cells.text, cells.notation, whole)
+    if cells.dtype.kind in NUMERIC_KINDS:
+        return np.asarray(cells, np.float64)
+    if cells.dtype == object and set(map(type, cells.flat)) <= {float, int, bool, type(None)}:
+        try:
+            return cells.astype(np.float64)
+        except OverflowError:
+            pass  # read as text, it is infinite, and is refused with its place
+    labels, codes = levels(cells)
+    try:
+        return parse_numbers(arrow.to_text(labels), Notation(), whole)[codes]
+    except CellFault as fault:
+        raise CellFault((codes == fault.index).argmax(), fault.reason, fault.remedy) from None
+
+
+def truth_values(cells: Cells) -> Array:
+    """Like `numbers`, but true and yes are 1, and false and no are 0."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in NUMERIC_KINDS:
+        return numbers(cells)
+    labels, codes = levels(cells)
+    values = np.empty(len(labels))
+    for code, label in enumerate(labels):
+        if label.casefold() in TRUTH:
+            values[code] = TRUTH[label.casefold()]
+        elif re.fullmatch(r"[01]([.,]0*)?([eE][-+]?0+)?", label):
+            values[code] = int(label[0])
+        elif means_missing(label):
+            values[code] = np.nan
+        else:
+            raise CellFault(
+                (codes == code).argmax(), "which is not binary", "write 0/1, true/false or yes/no"
+            )
+    return values[codes]
+
+
+def levels(cells: Cells) -> tuple[list[str], Array]:
+    """The labels that occur (one may be listed twice), and for each cell the index of its label."""
+    if isinstance(cells, TextColumn):
+        import pyarrow.compute as pc
+
+        distinct = cells.text.unique()
+        return list(map(label_of, distinct.to_pylist())), arrow.to_numpy(pc.index_in(cells.text, distinct))
+    if cells.dtype.kind in "OUST":
+        values = cells.ravel().tolist()
+        if not set(map(type, values)) <= {str, int, type(None)}:
+            values = list(map(label_of, values))  # NaN is unequal to itself, and a list has no hash
+        index = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        codes = np.fromiter(map(index.__getitem__, values), np.intp, len(values))
+        return list(map(label_of, index)), codes.reshape(cells.shape)
+    if cells.dtype.kind in "iu" and cells.size and int(cells.max()) - int(low := cells.min()) <= cells.size:
+        offsets = np.subtract(cells, low, dtype=np.intp, casting="unsafe")  # counting is faster than sorting
+        occurs = np.bincount(offsets.ravel()) > 0
+        labels = [str(int(low) + offset) for offset in np.flatnonzero(occurs).tolist()]
+        return labels, (np.cumsum(occurs) - 1)[offsets]
+    distinct, codes = np.unique(cells + 0.0 if cells.dtype.kind == "f" else cells, return_inverse=True)
+    return list(map(label_of, distinct)), codes.reshape(cells.shape)

@@ -1,0 +1,183 @@
+"""CSV, TSV and other text files with a row on each line."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from symem.data import arrow
+from symem.data.header import (
+    HEAD_ROWS,
+    Hints,
+    Row,
+    extent,
+    find_header,
+    is_comment,
+    numbered_names,
+    text_table,
+)
+from symem.data.numerals import Notation, marks_that_fit
+from symem.data.table import Table
+from symem.errors import DataError
+
+SEPARATORS = "\t;,| "  # where a header has several, the first is taken: a name may well hold a comma
+NO_SEPARATOR = "\x1f"  # of a file with one column
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+BLOCK_BYTES = 1 << 22  # Arrow needs a whole row in each block
+
+
+@dataclass(frozen=True)
+class DelimitedFile:
+    """The rows below the header, and how to split them."""
+
+    source: str
+    body: bytes  # in UTF-8
+    lines_above: int
+    separator: str
+    names: Row
+
+    def read(self) -> Any:
+        """A pyarrow.Table of strings, whose columns are numbered since names may repeat."""
+        import pyarrow as pa
+        from pyarrow import csv as arrow_csv
+
+        positions = numbered_names(len(self.names))
+        if self._suits_arrow():
+            with suppress(pa.ArrowInvalid):  # rows of unequal length, which `records` sorts out
+                return arrow_csv.read_csv(
+                    pa.BufferReader(self.body),
+                    arrow_csv.ReadOptions(column_names=positions, block_size=BLOCK_BYTES),
+                    arrow_csv.ParseOptions(
+                        self.separator,
+                        newlines_in_values=b'"' in self.body,
+                        ignore_empty_lines=len(positions) > 1,
+                    ),
+                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+                )
+        columns = zip(positions, *(row for _, row in self.records()), strict=True)
+        return pa.table({position: arrow.to_text(cells) for position, *cells in columns})
+
+    def _suits_arrow(self) -> bool:
+        """Arrow knows no padding with spaces, and lets an unclosed quote swallow the rest of the file."""
+        if self.separator == " ":
+            return False
+        return b'"' not in self.body or not (
+            self.body.count(b'"') % 2 or f'{self.separator} "'.encode() in self.body
+        )
+
+    def records(self) -> Iterator[tuple[int, Row]]:
+        """The cells of each row of data, with the number of its first line."""
+        width = len(self.names)
+        footnote = None  # a line of text, which is no fault if no data follows it
+        for line, row in self._split():
+            if len(row) == width or extent(row) <= width < len(row) or (width == 1 and not row):
+                if footnote and extent(row):
+                    raise self._ragged(*footnote)
+                yield line, row[:width] or [""]
+            elif extent(row) and not is_comment(row):
+                if len(row) > width or any(marks_that_fit(cell.strip()) for cell in row):
+                    raise self._ragged(line, row)
+                footnote = footnote or (line, row)
+
+    def _split(self) -> Iterator[tuple[int, Row]]:
+        reader = _reader(io.TextIOWrapper(io.BytesIO(self.body), "utf-8", newline=""), self.separator, True)
+        line = self.lines_above + 1
+        try:
+            for row in reader:
+                yield line, row
+                line = self.lines_above + reader.line_num + 1
+        except csv.Error as error:
+            cause = f"line {line} of {self.source} cannot be split into cells: {error}"
+            raise DataError(cause, 'close each quote, and write a quote inside quotes as ""') from None
+
+    def _ragged(self, line: int, row: Row) -> DataError:
+        return DataError(
+            f"line {line} of {self.source} has {len(row)} cells, but the table has {len(self.names)} columns",
+            "give each row a cell for each column, and put quotes round a cell that holds the separator",
+        )
+
+    def place(self, row: int) -> str:
+        line, _ = next(islice(self.records(), row, None))
+        return f"line {line} of {self.source}"
+
+    def frame(self) -> Any:
+        return self.read().to_pandas().set_axis(self.names, axis=1)
+
+
+def decode(source: str, content: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(content, cp_isolation=ENCODINGS, preemptive_behaviour=False, threshold=1.0).best()
+    if best is None:
+        raise DataError(f"{source} is not text in an encoding that symem reads", "save it as CSV in UTF-8")
+    return str(best)
+
+
+def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
+    try:
+        file, named, head = _open(source, decode(source, content), hints)
+    except csv.Error as error:
+        raise DataError(f"{source} cannot be read as a table: {error}", "save it as CSV") from None
+    notation = Notation.of(chain.from_iterable(head), file.separator, hints.decimal)
+    return text_table(
+        source, file.names if named else None, file.read().columns, notation, file.place, file.frame
+    )
+
+
+def _open(source: str, text: str, hints: Hints) -> tuple[DelimitedFile, bool, list[Row]]:
+    """The file, whether a row names its columns, and its first rows of data."""
+    content = text.encode()
+    lines = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), HEAD_ROWS))
+    if "\0" in "".join(lines):
+        raise DataError(
+            f"{source} is not a text file", "give the file the ending of its format, such as .xlsx"
+        )
+    # A title need not have the table's separator, so each line is split by its own until the header is known.
+    aligned = any(_has_spaced_numbers(line) for line in lines[-2:])
+    separators = [_separator(line, aligned) for line in lines]
+    rows: list[Row] = [
+        next(_reader([line], separator), []) for line, separator in zip(lines, separators, strict=True)
+    ]
+    if not any(map(extent, rows)):
+        raise DataError(f"{source} is empty", "give a file with a row of names, and rows of data below it")
+    header = find_header(rows, hints)
+    separator = separators[header.row]
+    reader = _reader(lines[header.row :], separator)
+    names = next(reader)
+    above = header.row + (reader.line_num if header.named else 0)
+    head = [row for row in _reader(lines[above:], separator) if extent(row)]
+    if not header.named:
+        names = numbered_names(len(names))
+    elif head and all(len(row) == extent(row) == len(names) + 1 for row in head[:-1] or head):
+        names = ["", *names] if len({row[0] for row in head}) == len(head) else names  # R's row names
+    elif head and len(head[0]) < len(names):
+        names = names[: max(extent(names), len(head[0]))]
+    body = content[len("".join(lines[:above]).encode()) :]
+    return DelimitedFile(source, body, above, separator, names), header.named, head
+
+
+def _separator(line: str, aligned: bool) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    try:
+        return sniffer.sniff(line.strip(" \r\n")[:2000], SEPARATORS if aligned else SEPARATORS[:-1]).delimiter
+    except csv.Error:
+        return NO_SEPARATOR
+
+
+def _has_spaced_numbers(line: str) -> bool:
+    words = line.split()
+    if len(words) < 2 or marks_that_fit(line.strip()) or any(mark in line for mark in SEPARATORS[:-1]):
+        return False
+    return line.lstrip().startswith('"') and '" "' in line or any(map(marks_that_fit, words))
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

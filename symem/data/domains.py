@@ -1,0 +1,108 @@
+"""Checking numbers against a domain. NaN stands for a missing value, and lies in every domain."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from symem.data.numerals import CellFault
+from symem.runtime.layout import Array, Domain
+
+EXACT = 1e-9  # a sum this close to 1 is left as it is
+SINGLE_PRECISION = 1e-6
+WIDEST_ROUNDING = 0.05
+
+BOUNDS = {  # the least and the greatest value, and the domain in words
+    "positive": (math.ulp(0.0), math.inf, "positive"),
+    "nonnegative": (0.0, math.inf, "nonnegative"),
+    "probability": (0.0, 1.0, "a probability, from 0 to 1"),
+    "binary": (0.0, 1.0, "binary, 0 or 1"),
+    "count": (0.0, math.inf, "a count: 0, 1, 2 and so on"),
+    "simplex": (0.0, 1.0, "a simplex, with entries from 0 to 1"),
+}
+
+
+def check_domain(values: Array, domain: Domain, name: str) -> tuple[Array, bool]:
+    """The values, with rounding taken out of a simplex or a covariance, and whether any is missing."""
+    if not values.size:
+        return values, False
+    low, high, words = BOUNDS.get(domain.kind) or (
+        domain.low,
+        domain.high,
+        f"from {domain.low:g} to {domain.high:g}",
+    )
+    least, greatest = values.min(), values.max()
+    has_gaps = math.isnan(least)
+    if has_gaps:
+        least, greatest = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    if math.isinf(least) or math.isinf(greatest):
+        raise CellFault(np.isinf(values).argmax(), "which is infinite", "give a finite number")
+    outside = None
+    if least < low or greatest > high:
+        outside = (values < low) | (values > high)
+    elif domain.discrete:
+        outside = np.floor(values) < values
+    if outside is not None and outside.any():
+        raise CellFault(outside.argmax(), f"but {name} must be {words}", "correct the value")
+    if domain.kind == "simplex":
+        values = _check_sums(values, name)
+    elif domain.kind == "covariance":
+        values = _check_covariances(values, name)
+    return values, has_gaps
+
+
+def _check_sums(values: Array, name: str) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    sums = np.nansum(rows, axis=1)
+    partial = np.isnan(rows.sum(axis=1))
+    excess = np.where(partial, np.maximum(sums - 1, 0), np.abs(sums - 1))
+    off = np.flatnonzero(excess > EXACT)
+    if not len(off):
+        return values
+    wrong = off[partial[off] | (excess[off] >= _rounding(rows[off]))]
+    if len(wrong):
+        reason = f"in a row that sums to {sums[wrong[0]]:.8g}, but {name} is a simplex and must sum to 1"
+        raise CellFault(wrong[0] * rows.shape[1], reason, "divide the row by its sum")
+    rows = rows.copy()
+    rows[off] /= sums[off, None]
+    return rows.reshape(values.shape)
+
+
+def _rounding(rows: Array) -> Array:
+    """How far from 1 each row's sum can be for having been rounded, to two decimals or more."""
+    slack = np.full(len(rows), SINGLE_PRECISION)
+    for decimals in range(6, 1, -1):
+        rounded = (np.abs(rows - rows.round(decimals)) < 1e-3 * 10.0**-decimals).all(axis=1)
+        slack[rounded] = max(rows.shape[1] * 0.5 * 10.0**-decimals, SINGLE_PRECISION)
+    return np.minimum(slack, WIDEST_ROUNDING)
+
+
+def _check_covariances(values: Array, name: str) -> Array:
+    size = values.shape[-1]
+    matrices = values.reshape(-1, size, size)
+    variances = np.diagonal(matrices, axis1=1, axis2=2)
+    must = f"but {name} is a covariance and must be symmetric and positive definite"
+    if (flat := (matrices <= 0) & np.eye(size, dtype=bool)).any():
+        raise CellFault(flat.argmax(), must, "give positive variances on the diagonal")
+    scales = np.sqrt(variances)
+    with np.errstate(all="ignore"):
+        correlations = matrices / scales[:, :, None] / scales[:, None, :]  # so that units play no part
+    mirrored = matrices.swapaxes(1, 2)
+    unequal = np.where(
+        np.isnan(correlations),
+        np.abs(matrices - mirrored) > 0,
+        np.abs(correlations - correlations.swapaxes(1, 2)) > SINGLE_PRECISION,
+    )
+    if unequal.any():
+        raise CellFault(unequal.argmax(), must, "give the same value on both sides of the diagonal")
+    singular = ((np.abs(correlations) >= 1) & ~np.eye(size, dtype=bool)).any(axis=(1, 2))
+    complete = np.isfinite(correlations).all(axis=(1, 2))
+    singular[complete] |= np.linalg.eigvalsh(correlations[complete])[:, 0] <= 0
+    if singular.any():
+        reason = f"which begins a matrix that is not positive definite, {must}"
+        raise CellFault(
+            singular.argmax() * size * size, reason, "make the covariances smaller, or the variances larger"
+        )
+    either = np.where(np.isnan(matrices), mirrored, matrices)
+    return np.where(np.tri(size, dtype=bool), either, either.swapaxes(1, 2)).reshape(values.shape)

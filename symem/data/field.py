@@ -1,0 +1,91 @@
+"""The cells that one variable takes, and where each of them stands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, SupportsInt
+
+import numpy as np
+
+from symem.data.cells import Cells, as_cells, levels, typed
+from symem.data.numerals import CellFault
+from symem.data.table import Table
+from symem.data.wording import numbered_row, quoted
+from symem.errors import DataError
+from symem.runtime.layout import Array
+
+
+@dataclass
+class Field:
+    """One array, or columns side by side. An index counts cells row by row, so reshaping leaves it valid."""
+
+    parts: list[Cells]
+    shape: tuple[int, ...]
+    place: Callable[[int], str]  # of a row
+    columns: tuple[str, ...] = ()  # their names, if the cells come from a table
+    long: bool = False  # it has a row for each row of the main table
+    key: Field | None = None  # the group that each of its rows belongs to, if it comes with labels
+
+    @classmethod
+    def of_array(cls, value: Any, name: str) -> Field:
+        cells = as_cells(value, name)
+        return cls([cells], cells.shape, partial(numbered_row, source=name))
+
+    @classmethod
+    def of_columns(cls, table: Table, positions: Sequence[int], long: bool = False) -> Field:
+        names = tuple(table.names[position] for position in positions)
+        parts = [as_cells(table.columns[position], table.names[position]) for position in positions]
+        for name, part in zip(names, parts, strict=True):
+            if len(parts) > 1 and (len(part.shape) != 1 or part.shape != parts[0].shape):
+                raise DataError(
+                    f"{quoted(name)} and {quoted(names[0])} of {table.source} differ in length",
+                    "give each one value for each row",
+                )
+        shape = parts[0].shape + ((len(parts),) if len(parts) > 1 else ())
+        return cls(parts, shape, table.place, names, long)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+    def read(self, convert: Callable[[Cells], Array]) -> Array:
+        """Converts each part, and joins them in the field's shape."""
+        arrays = []
+        for column, part in enumerate(self.parts):
+            try:
+                arrays.append(convert(part))
+            except CellFault as fault:
+                raise self.error(fault.index * len(self.parts) + column, fault.reason, fault.remedy) from None
+        return (arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=1)).reshape(self.shape)
+
+    def levels(self) -> tuple[list[str], Array]:
+        """The labels that occur (with repeats), and for each cell the index of its label."""
+        found: list[str] = []
+
+        def indices(part: Cells) -> Array:
+            labels, codes = levels(part)
+            offset = len(found)
+            found.extend(labels)
+            return codes + offset if offset else codes
+
+        return found, self.read(indices)
+
+    def where(self, index: SupportsInt) -> str:
+        row, column = divmod(int(index), self.width)
+        if len(self.columns) == self.width:
+            return f"{self.place(row)}, column {quoted(self.columns[column])}"
+        entry = f", entry {quoted(self.columns[0])}" if self.columns else ""
+        return self.place(row) + entry + (f", column {column}" if self.width > 1 else "")
+
+    def value(self, index: SupportsInt) -> str:
+        row, column = divmod(int(index), len(self.parts))
+        return typed(self.parts[column], row)
+
+    def error(self, index: SupportsInt, reason: str, remedy: str) -> DataError:
+        value = self.value(index)
+        return DataError(
+            f"{self.where(index)} {f'has {quoted(value)}' if value else 'is empty'}, {reason}", remedy
+        )

@@ -1,0 +1,110 @@
+"""Numbers as people type them: decimal commas, thousands separators and words for missing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import SupportsInt
+
+from symem.data import arrow
+from symem.runtime.layout import Array
+
+# Among labels fewer words mean missing, since "None", "Na" and "-" are labels in their own right.
+MISSING_LABELS = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null"])
+MISSING = r"(?i:|na|n/a|n\.a\.|#n/a|#nv|<na>|-?nan|null|none|missing|\\N|\.|\?|--?|–|—)"
+OTHER_MARK = {".": ",", ",": "."}
+SPACERS = " '’\u00a0\u2009\u202f"  # separate thousands, and nothing else
+
+
+def _numeral(mark: str) -> str:
+    other = OTHER_MARK[mark]
+    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{SPACERS}]\d{{3}})+|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
+    return rf"[-+−]?(?:(?:(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+−]?\d+)?|(?i:inf|infinity))"
+
+
+NUMERALS = {mark: _numeral(mark) for mark in OTHER_MARK}  # by decimal mark
+
+
+class CellFault(Exception):
+    """A cell, by its flat index, that cannot be used. Whoever knows its place turns it into a DataError."""
+
+    def __init__(self, index: SupportsInt, reason: str, remedy: str = "") -> None:
+        self.index, self.reason, self.remedy = int(index), reason, remedy
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What a file as a whole says of its decimal mark, for a column such as 1,234 that could have either."""
+
+    usual: str = "."  # beside this file's separator
+    seen: frozenset[str] = frozenset()  # in numbers that can be read only one way
+    stated: str | None = None  # by the user
+
+    @classmethod
+    def of(cls, cells: Iterable[str], separator: str, stated: str | None) -> Notation:
+        readings = (marks_that_fit(cell.strip()) for cell in set(cells))
+        seen = frozenset(marks[0] for marks in readings if len(marks) == 1)
+        return cls("," if separator == ";" else ".", seen, stated)
+
+    def is_decimal(self, mark: str) -> bool:
+        return mark == self.stated if self.stated else mark in (self.seen or {self.usual})
+
+
+def marks_that_fit(cell: str) -> list[str]:
+    """The decimal marks under which the cell is a number."""
+    return [mark for mark, pattern in NUMERALS.items() if re.fullmatch(pattern, cell)]
+
+
+def means_missing(cell: str) -> bool:
+    return re.fullmatch(MISSING, cell) is not None
+
+
+def parse_numbers(text: arrow.Text, notation: Notation, whole: bool) -> Array:
+    """The nearest float64 of each cell, NaN where missing. `whole` says that the spec wants counts."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    plain = notation.is_decimal(".")
+    if plain:
+        with suppress(pa.ArrowInvalid):
+            return arrow.to_numpy(text.cast("float64"))
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), f"^{MISSING}$", "nan")
+    if plain:
+        with suppress(pa.ArrowInvalid):
+            return arrow.to_numpy(text.cast("float64"))
+    mark = _decimal_mark(text, notation, whole)
+    text = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{SPACERS}]", "")
+    text = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
+    return arrow.to_numpy(text.cast("float64"))
+
+
+def _decimal_mark(text: arrow.Text, notation: Notation, whole: bool) -> str:
+    fits = {mark: arrow.matches(text, f"nan|{NUMERALS[mark]}") for mark in notation.stated or OTHER_MARK}
+    possible = [mark for mark in fits if fits[mark].all()]
+    if not possible:
+        likeliest = max(fits, key=lambda mark: fits[mark].sum())
+        row = fits[likeliest].argmin()
+        if marks_that_fit(text[row].as_py()):
+            reason = f"but the decimal mark of this column is {likeliest!r}"
+            raise CellFault(row, reason, "write all its numbers in the same way")
+        raise CellFault(
+            row, "which is not a number", "write a plain number, or leave the cell empty if unknown"
+        )
+    if len(possible) == 1:
+        return possible[0]
+    for mark, other in OTHER_MARK.items():
+        marked = arrow.matches(text, f".*[{mark}].*")
+        if not marked.any():
+            continue
+        if notation.is_decimal(mark):
+            return mark
+        if whole or notation.seen == {notation.usual}:
+            return other
+        raise CellFault(
+            marked.argmax(),
+            f"which is ambiguous: {mark!r} could be a decimal mark or a thousands separator",
+            "say which is the decimal mark, with --decimal . or --decimal ,",
+        )
+    return "."

@@ -1,0 +1,212 @@
+"""Which columns, entries or files each variable takes."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symem.data.cells import as_cells
+from symem.data.field import Field
+from symem.data.header import Hints, numbered_names
+from symem.data.sources import MEMORY, is_path, load
+from symem.data.table import Table
+from symem.data.wording import choices, declared, listing
+from symem.errors import DataError
+from symem.runtime.layout import Layout, Variable
+
+
+@dataclass
+class Request:
+    """The options that say where things are."""
+
+    columns: Mapping[str, Any]
+    extra: Mapping[str, Any]
+    weights: Any
+    sequence: Any
+    optional: bool
+    decimal: str | None
+
+    def column_options(self) -> dict[str, str]:
+        options = {"--weights": self.weights, "--sequence": self.sequence}
+        return {option: value for option, value in options.items() if isinstance(value, str)}
+
+    def hints(self, layout: Layout) -> Hints:
+        names = [
+            name for name in layout.of_role("data") if name not in self.columns and name not in self.extra
+        ]
+        for patterns in self.columns.values():
+            for pattern in [patterns, *patterns.split(",")] if isinstance(patterns, str) else patterns:
+                names += [str(pattern), *str(pattern).split(":")]
+        return Hints(tuple(dict.fromkeys([*names, *self.column_options().values()])), self.decimal)
+
+    def check(self, layout: Layout) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise DataError(f"the decimal mark cannot be {self.decimal!r}", "give . or ,")
+        for option, names in (("--column", self.columns), ("--data", self.extra)):
+            for name in names:
+                if name not in layout.variables or layout.variables[name].role == "param":
+                    known = [*layout.of_role("data"), *layout.of_role("latent")]
+                    cause = f"{option} names {name!r}, which is not data or a latent of the spec"
+                    raise DataError(cause, choices(name, known, "variables"))
+                if name in self.columns and name in self.extra:
+                    raise DataError(f"both --column and --data give {name}", "leave one of them out")
+
+
+def as_table(layout: Layout, loaded: Any, source: str, request: Request) -> Table:
+    """One array is the spec's only data variable, or else a table with numbered columns."""
+    if isinstance(loaded, Table):
+        return loaded
+    if loaded is None:
+        return Table(source, [], [], keyed=True)
+    wanted = [name for name in layout.of_role("data") if name not in request.extra]
+    if len(wanted) == 1 and not request.columns and not request.column_options():
+        return load({wanted[0]: loaded}, source, Hints())[0]
+    cells = np.asarray(as_cells(loaded, source))
+    if cells.ndim != 2:
+        cause = f"{source} is one array, but the spec has the data variables {listing(wanted)}"
+        raise DataError(cause, "give a mapping from their names to arrays, or a table")
+    table = load(dict(zip(numbered_names(cells.shape[1]), cells.T, strict=True)), source, Hints())[0]
+    return replace(table, keyed=False)
+
+
+def choose_columns(
+    layout: Layout, table: Table, request: Request, with_latents: bool
+) -> dict[str, list[int]]:
+    """The positions in the table that each variable takes."""
+    chosen = {name: table.select(patterns, f"--column {name}") for name, patterns in request.columns.items()}
+    used = {position for positions in chosen.values() for position in positions}
+    used |= {table.require(name, option) for option, name in request.column_options().items()}
+    data = [variable for name, variable in layout.of_role("data").items() if name not in request.extra]
+    if with_latents:
+        for name in layout.of_role("latent"):
+            if name in table.names and name not in chosen and name not in request.extra:
+                chosen[name] = [table.names.index(name)]
+                used.update(chosen[name])
+    for variable in data:
+        if variable.name in chosen:
+            continue
+        # With both x and X in the spec, a column X is not also x's.
+        others = {
+            table.names.index(name)
+            for name in layout.variables
+            if name != variable.name and name in table.names
+        }
+        spare = [
+            position for position in range(table.has_row_names, len(table.names)) if position not in used
+        ]
+        positions = _own_columns(variable, table, spare if len(data) == 1 else None, others)
+        if positions:
+            chosen[variable.name] = positions
+        elif not (request.optional and variable.name in layout.gaps):
+            raise _unbound(
+                variable, table, [table.names[position] for position in spare if position not in others]
+            )
+    return chosen
+
+
+def _own_columns(variable: Variable, table: Table, spare: list[int] | None, others: set[int]) -> list[int]:
+    """`spare` are the unused columns, if this is the only variable that could take them."""
+    is_matrix = len(variable.shape) > 1
+    if spare and is_matrix and not table.keyed:
+        return _indexed_columns(variable, table) or spare
+    own = table.find(variable.name)
+    if own is not None and own not in others:
+        return [own]
+    if is_matrix and (indexed := _indexed_columns(variable, table)):
+        return indexed
+    return spare if spare and (is_matrix or len(spare) == 1) else []
+
+
+def _indexed_columns(variable: Variable, table: Table) -> list[int]:
+    """Those named x[0], x[1] and so on."""
+    return [position for position, name in enumerate(table.names) if name.startswith(f"{variable.name}[")]
+
+
+def _unbound(variable: Variable, table: Table, spare: list[str]) -> DataError:
+    name = variable.name
+    example = ",".join(spare[: 3 if len(variable.shape) > 1 else 1]) or "COLUMN"
+    return DataError(
+        f"{table.source} has no column for {declared(variable)}; its columns are: {listing(table.names)}",
+        f"say which to take, as in --column {shlex.quote(f'{name}={example}')}, or give --data {name}=FILE",
+    )
+
+
+def group_keys(layout: Layout, variable: Variable) -> list[str]:
+    """The data variables whose labels name the entries of this variable's first axis."""
+    if not variable.shape or not isinstance(variable.shape[0], str) or layout.rows in variable.shape:
+        return []
+    return [
+        name
+        for name, other in layout.of_role("data").items()
+        if other.domain.kind == "category"
+        and other.domain.size == variable.shape[0]
+        and other is not variable
+    ]
+
+
+def separate_field(variable: Variable, value: Any, key_names: list[str], decimal: str | None) -> Field:
+    """A variable given on its own: an array, a frame or a file. `key_names` may name its groups."""
+    name = variable.name
+    if isinstance(value, str) and not variable.shape and variable.domain.finite:
+        return Field.of_array(value, name)  # a label, not a path
+    table, source = load(value, name, Hints((name, *key_names), decimal))
+    if not isinstance(table, Table):
+        return Field.of_array(table, source)
+    table = table.without_empty_rows()
+    key_column = next((found for found in map(table.find, key_names) if found is not None), None)
+    spare = [position for position in range(table.has_row_names, len(table.names)) if position != key_column]
+    if key_names and table.keyed and key_column is None and table.find(name) is None:  # from label to value
+        return replace(Field.of_array(table.columns, source), key=Field.of_array(table.names, source))
+    positions = _own_columns(variable, table, spare, set())
+    if not positions:
+        raise DataError(
+            f"{source} has no column for {declared(variable)}; its columns are: {listing(table.names)}",
+            f"name one of them {name}" + (f", and that of the groups {key_names[0]}" if key_names else ""),
+        )
+    field = Field.of_columns(table, positions)
+    if key_column is not None:
+        field.key = Field.of_columns(table, [key_column])
+    elif key_names and table.row_names is not None:
+        field.key = replace(Field.of_array(table.row_names, source), place=table.place)
+    elif key_names and len(positions) < len(spare):
+        raise DataError(
+            f"no column of {source} says which group a row is for; its columns are: {listing(table.names)}",
+            f"name that column {key_names[0]}",
+        )
+    return field
+
+
+def gather_fields(
+    layout: Layout, table: Table, chosen: dict[str, list[int]], request: Request
+) -> dict[str, Field]:
+    """The cells of each variable that is given, in the order of the spec."""
+    fields = {}
+    for name, variable in layout.variables.items():
+        if name in request.extra:
+            value = request.extra[name]
+        elif name not in chosen:
+            continue
+        elif table.keyed and len(chosen[name]) == 1:
+            value = table.columns[chosen[name][0]]
+            if is_path(value) and table.source != MEMORY:
+                value = np.array(value)  # text in a JSON file is a value, and never opens another file
+        else:
+            fields[name] = Field.of_columns(table, chosen[name], long=True)
+            continue
+        keys = group_keys(layout, variable)
+        key_names = [table.names[position] for key in keys for position in chosen.get(key, [])] + keys
+        fields[name] = field = separate_field(variable, value, key_names, request.decimal)
+        if name in chosen and table.source != MEMORY and not field.columns:
+            field.place, field.columns = table.place, (table.names[chosen[name][0]],)
+    return fields
+
+
+def option_field(table: Table, value: Any, option: str) -> Field:
+    """The weights or the sequences: a column's name, or an array."""
+    if isinstance(value, str):
+        return Field.of_columns(table, [table.require(value, option)], long=True)
+    return Field.of_array(value, option.removeprefix("--"))

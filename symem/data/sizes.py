@@ -1,0 +1,116 @@
+"""The named sizes of a spec: from the user, the data, the shapes of parameters and the spec's defaults."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from symem.data.wording import choices, declared, shape_words
+from symem.errors import DataError, SymemError
+from symem.runtime.layout import Axis, Layout, Variable
+
+LARGEST_SIZE = 10**12
+BY_OPTION = "--size"
+
+
+def size_names(layout: Layout) -> list[str]:
+    axes = [
+        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
+    ]
+    return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *layout.defaults]))
+
+
+class Sizes:
+    """What is known so far of each size, and what says so."""
+
+    def __init__(self, layout: Layout, given: Mapping[str, Any]) -> None:
+        self.layout = layout
+        self.names = size_names(layout)
+        self.values: dict[str, int] = {}
+        self.origins: dict[str, str] = {}
+        for name, value in given.items():
+            if name not in self.names:
+                raise SymemError(f"the spec has no size {name!r}", choices(str(name), self.names, "sizes"))
+            self.settle(name, _whole(name, value), BY_OPTION)
+
+    def get(self, axis: Axis) -> int | None:
+        return axis if isinstance(axis, int) else self.values.get(axis)
+
+    def settle(self, name: str, value: int, origin: str) -> None:
+        known = self.values.setdefault(name, value)
+        first = self.origins.setdefault(name, origin)
+        if known != value:
+            raise DataError(f"{name} is {known} by {first}, but {value} by {origin}", "make them agree")
+
+    def match(self, variable: Variable, shape: tuple[int, ...], origin: str, skip: int = 0) -> None:
+        """Settles the axes of a variable, but for the first `skip`, by the shape of its value."""
+        axes = variable.shape[skip:]
+        if len(axes) != len(shape) or any(
+            isinstance(a, int) and a != n for a, n in zip(axes, shape, strict=True)
+        ):
+            raise wrong_shape(variable, shape, origin)
+        for axis, length in zip(axes, shape, strict=True):
+            if isinstance(axis, str):
+                self.settle(axis, length, origin)
+
+    def match_parameters(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """A value with too few axes settles nothing; `check_parameters` says whether it can be spread."""
+        for name, shape in shapes.items():
+            variable = parameter(self.layout, name)
+            if len(shape) == len(variable.shape) and 0 not in shape:
+                self.match(variable, tuple(shape), f"the value given for {name}")
+
+    def arrange(self, axes: tuple[Axis, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape with as many axes as declared, where that is only a matter of spelling."""
+        while len(shape) > len(axes) and shape[-1] == 1:
+            shape = shape[:-1]
+        if len(axes) == 1 and len(shape) == 2 and shape[0] == 1 and axes[0] != self.layout.rows:
+            return shape[1:]
+        if not 0 < len(shape) < min(len(axes), 3):
+            return shape
+        cells, known = math.prod(shape[1:]), [self.get(axis) for axis in axes[1:]]
+        unknown = [axis for axis, length in zip(axes[1:], known, strict=True) if length is None]
+        if len(set(unknown)) > 1 and cells > 1:
+            return shape
+        rest = round((cells / math.prod(filter(None, known))) ** (1 / max(len(unknown), 1)))
+        lengths = tuple(length or rest for length in known)
+        return (shape[0], *lengths) if math.prod(lengths) == cells else shape
+
+    def complete(self) -> dict[str, int]:
+        values = self.layout.defaults | self.values
+        if unset := [name for name in self.names if name not in values]:
+            options = " ".join(f"--size {name}=..." for name in unset)
+            raise SymemError(
+                f"nothing fixes the size {' or '.join(unset)}",
+                f"give {options}, or a default in the spec, as in `size {unset[0]} = 2`",
+            )
+        return {name: values[name] for name in self.names}
+
+
+def parameter(layout: Layout, name: str, option: str = "") -> Variable:
+    parameters = layout.of_role("param")
+    if name not in parameters:
+        cause = f"{option or 'a value'} is given for {name!r}, which is not a parameter of the spec"
+        raise SymemError(cause, choices(str(name), parameters, "parameters"))
+    return parameters[name]
+
+
+def wrong_shape(variable: Variable, shape: tuple[int, ...], origin: str) -> DataError:
+    return DataError(
+        f"{origin} has {shape_words(shape)}, which does not fit {declared(variable)}",
+        "give it in the shape that the spec declares",
+    )
+
+
+def _whole(name: str, value: Any) -> int:
+    try:
+        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        number = 0
+    if isinstance(value, bool) or not 1 <= number <= LARGEST_SIZE:
+        raise SymemError(
+            f"the size {name} cannot be {value!r}", f"give a whole number from 1 to {LARGEST_SIZE:.0e}"
+        )
+    return number

@@ -1,0 +1,52 @@
+"""Whatever a user gives as data, as a Table or as one array."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symem.data.cells import is_instance
+from symem.data.files import arrow_table, read_file, source_name
+from symem.data.header import Hints
+from symem.data.table import Table
+from symem.data.wording import numbered_row
+
+MEMORY = "the data"  # what messages call data that came from no file
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def load(value: Any, source: str, hints: Hints) -> tuple[Any, str]:
+    """A Table if the value has named columns or entries, or else the value; and what to call it."""
+    if type(value) is np.ndarray and not value.dtype.names:
+        return value, source
+    if is_path(value):
+        value, source = read_file(Path(value), hints), source_name(Path(value))
+    if isinstance(value, list | tuple) and value and all(isinstance(each, Mapping) for each in value):
+        keys = dict.fromkeys(key for record in value for key in record)
+        value = {key: [record.get(key) for record in value] for key in keys}
+    elif isinstance(value, np.ndarray) and value.dtype.names:
+        value = {name: value[name] for name in value.dtype.names}
+    place = partial(numbered_row, source=source)
+    if isinstance(value, Mapping):
+        return Table(source, list(map(str, value)), list(value.values()), place, keyed=True), source
+    if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
+        value = value.to_frame()
+    if is_instance(value, "pandas", "DataFrame"):
+        index = None if is_instance(value.index, "pandas", "RangeIndex") else value.index
+        columns = [column for _, column in value.items()]
+        return Table(source, list(map(str, value.columns)), columns, place, value.copy, index), source
+    if is_instance(value, "polars", "LazyFrame"):
+        value = value.collect()
+    if is_instance(value, "polars", "DataFrame"):
+        value = value.to_arrow()
+    if is_instance(value, "pyarrow", "Table"):
+        value = arrow_table(value, source)
+    return value, source

@@ -1,0 +1,44 @@
+"""Pieces of the messages about data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from symem.runtime.layout import Variable
+
+MOST_LISTED = 30
+LONGEST_QUOTE = 60
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "...")
+
+
+def listing(names: Iterable[str]) -> str:
+    names = list(names)
+    shown = ", ".join(map(quoted, names[:MOST_LISTED])) or "none"
+    return shown if len(names) <= MOST_LISTED else f"{shown} and {len(names) - MOST_LISTED} more"
+
+
+def choices(name: str, known: Iterable[str], kind: str) -> str:
+    """The remedy for an unknown name: the nearest known one, and all of them."""
+    known = list(known)
+    nearest = get_close_matches(name.casefold(), folded := {each.casefold(): each for each in known}, n=1)
+    guess = f"did you mean {quoted(folded[nearest[0]])}? " if nearest else ""
+    return f"{guess}the {kind} are: {listing(known)}"
+
+
+def declared(variable: Variable) -> str:
+    """As in "x[n, d]"."""
+    return f"{variable.name}[{', '.join(map(str, variable.shape))}]" if variable.shape else variable.name
+
+
+def shape_words(shape: tuple[int, ...]) -> str:
+    if len(shape) > 1:
+        return "shape " + " x ".join(map(str, shape))
+    return f"{shape[0]} value{'s' * (shape[0] != 1)}" if shape else "a single value"
+
+
+def numbered_row(row: int, source: str = "") -> str:
+    return f"row {row} (counting from 0)" + (source and f" of {source}")
