@@ -167,7 +167,7 @@ class Categories:
 def _levels(variable: Variable, field: Field) -> tuple[list[str], Array]:
     found, indices = field.levels()
     is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
-    if variable.role == "latent" and is_integer and found[:2] == ["-1", "0"]:
+    if variable.role == "latent" and is_integer and found[0] == "-1" and found != ["-1", "1"]:
         found[0] = ""  # an integer array has no NaN, and -1 is the custom for a row with no label
     return found, indices
 

@@ -29,6 +29,9 @@ class TextColumn:
     def shape(self) -> tuple[int, ...]:
         return (len(self.text),)
 
+    def __getitem__(self, rows: slice) -> TextColumn:
+        return TextColumn(self.text[rows], self.notation)
+
 
 Cells = Array | TextColumn
 

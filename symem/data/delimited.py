@@ -53,7 +53,7 @@ class DelimitedFile:
                     pa.BufferReader(self.body),
                     arrow_csv.ReadOptions(column_names=positions, block_size=BLOCK_BYTES),
                     arrow_csv.ParseOptions(
-                        self.separator,
+                        delimiter=self.separator,
                         newlines_in_values=b'"' in self.body,
                         ignore_empty_lines=len(positions) > 1,
                     ),

@@ -11,7 +11,7 @@ from typing import Any, SupportsInt
 import numpy as np
 
 from symem.data.cells import Cells, as_cells, levels, typed
-from symem.data.numerals import CellFault
+from symem.data.numerals import MISSING_LABELS, CellFault
 from symem.data.table import Table
 from symem.data.wording import numbered_row, quoted
 from symem.errors import DataError
@@ -72,6 +72,15 @@ class Field:
             return codes + offset if offset else codes
 
         return found, self.read(indices)
+
+    def filled_rows(self) -> int:
+        """The number of rows, down to the last that has a value."""
+        found, indices = self.levels()
+        filled = np.array([label not in MISSING_LABELS for label in found])[indices]
+        return int(np.flatnonzero(filled).max(initial=-1)) // self.width + 1
+
+    def cut(self, rows: int) -> None:
+        self.parts, self.shape = [part[:rows] for part in self.parts], (rows, *self.shape[1:])
 
     def where(self, index: SupportsInt) -> str:
         row, column = divmod(int(index), self.width)

@@ -16,7 +16,7 @@ from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.wording import choices, declared, listing
 from symem.errors import DataError
-from symem.runtime.layout import Layout, Variable
+from symem.runtime.layout import Axis, Layout, Variable
 
 
 @dataclass
@@ -202,7 +202,28 @@ def gather_fields(
         fields[name] = field = separate_field(variable, value, key_names, request.decimal)
         if name in chosen and table.source != MEMORY and not field.columns:
             field.place, field.columns = table.place, (table.names[chosen[name][0]],)
+    if not table.keyed:
+        _cut_samples(layout, fields)
     return fields
+
+
+def _cut_samples(layout: Layout, fields: dict[str, Field]) -> None:
+    """Where columns run along different axes, as x[n] and y[m] do, the shorter end in empty cells."""
+    samples: dict[Axis, list[Field]] = {}
+    for name, field in fields.items():
+        variable = layout.variables[name]
+        if (
+            field.long
+            and variable.shape
+            and name not in layout.per_sequence
+            and not group_keys(layout, variable)
+        ):
+            axis = layout.rows if layout.rows in variable.shape else variable.shape[0]
+            samples.setdefault(axis or 0, []).append(field)
+    for sample in samples.values() if len(samples) > 1 else ():
+        rows = max(field.filled_rows() for field in sample)
+        for field in sample:
+            field.cut(rows)
 
 
 def option_field(table: Table, value: Any, option: str) -> Field:
