@@ -15,6 +15,7 @@ Axis = str | int  # a named size, or a number
 # The logarithm of zero is finite here, so that 0 * log 0 is 0 inside a matrix product.
 LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
+SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
 
 
 @dataclass(frozen=True)

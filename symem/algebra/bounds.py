@@ -1,0 +1,73 @@
+"""The interval in which an expression lies, from the declared domains."""
+
+from __future__ import annotations
+
+from math import inf
+
+from sympy import Expr, Mul
+
+from symem.algebra.nodes import CONDITIONS, Binder, Call, Element, Index, Size, is_call, remembered
+
+Interval = tuple[float, float]
+ANY: Interval = (-inf, inf)
+RANGES: dict[str, Interval] = {
+    **dict.fromkeys([*CONDITIONS, "seen", "sigmoid", "Phi"], (0.0, 1.0)),
+    **dict.fromkeys(["exp", "abs", "softplus", "besseli", "position"], (0.0, inf)),
+    **dict.fromkeys(["sin", "cos", "sign"], (-1.0, 1.0)),
+    "length": (1.0, inf),
+}
+
+
+@remembered
+def bounds(expr: Expr) -> Interval:
+    """Closed bounds: a positive variable has the lower bound 0."""
+    if expr.is_number:
+        return (float(expr),) * 2 if expr.is_extended_real else ANY
+    if isinstance(expr, Index):
+        return 0.0, expr.size - 1.0 if isinstance(expr.size, int) else inf
+    if isinstance(expr, Size):
+        return 1.0, inf
+    if isinstance(expr, Element):
+        domain = expr.tensor.domain
+        if domain.kind == "covariance":
+            return (0.0, inf) if expr.indices[-1] == expr.indices[-2] else ANY
+        return domain.low, domain.high
+    if isinstance(expr, Call | Binder):
+        return _of_call(expr)
+    parts = [bounds(part) for part in expr.args]
+    if expr.is_Add:
+        return sum(low for low, _ in parts), sum(high for _, high in parts)
+    if expr.is_Mul:
+        result = parts[0]
+        for part in parts[1:]:
+            corners = [a * b if a and b else 0.0 for a in result for b in part]
+            result = min(corners), max(corners)
+        return result
+    low, high = parts[0]
+    if low >= 0:
+        return (0.0, 1.0) if high <= 1 and parts[1][0] >= 0 else (0.0, inf)
+    return (0.0, inf) if expr.exp.is_Integer and expr.exp.is_even else ANY
+
+
+def _of_call(expr: Call | Binder) -> Interval:
+    if isinstance(expr, Binder):
+        return (0.0, inf) if expr.name == "total" and bounds(expr.body)[0] >= 0 else ANY
+    if expr.name in ("group", "level"):
+        return bounds(expr.operands[0])
+    if expr.name in ("if", "pick"):
+        options = [bounds(option) for option in expr.operands[1:]]
+        return min(low for low, _ in options), max(high for _, high in options)
+    return RANGES.get(expr.name, ANY)
+
+
+def is_nonnegative(expr: Expr) -> bool:
+    return bounds(expr)[0] >= 0
+
+
+def is_positive(expr: Expr) -> bool:
+    def factor_is(factor: Expr) -> bool:
+        base = factor.as_base_exp()[0]
+        declared = isinstance(base, Element) and base.tensor.domain.kind == "positive"
+        return declared or bounds(base)[0] > 0 or is_call(base, "exp")
+
+    return all(map(factor_is, Mul.make_args(expr)))

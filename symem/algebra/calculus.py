@@ -1,0 +1,147 @@
+"""Derivatives by one element of a tensor, and the degree of a polynomial in some tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from math import inf
+
+from sympy import Expr, Mul, S, pi, sqrt
+
+from symem.algebra.construct import apply, opened, substitute, total
+from symem.algebra.nodes import (
+    Binder,
+    Call,
+    Element,
+    Index,
+    Tensor,
+    call,
+    free_indices,
+    fresh_indices,
+    is_call,
+    tensors,
+)
+from symem.algebra.terms import Term, expand
+
+# The derivative of each function by its last operand.
+SLOPES: dict[str, Callable[..., Expr]] = {
+    "exp": lambda x: call("exp", x),
+    "log": lambda x: 1 / x,
+    "abs": lambda x: call("sign", x),
+    "sign": lambda x: S.Zero,
+    "sin": lambda x: call("cos", x),
+    "cos": lambda x: -call("sin", x),
+    "lgamma": lambda x: apply("polygamma", 0, x),
+    "polygamma": lambda order, x: call("polygamma", order + 1, x),
+    "besseli": lambda order, x: (call("besseli", order - 1, x) + call("besseli", order + 1, x)) / 2,
+    "log_besseli": lambda order, x: call("bessel_ratio", order, x) + order / x,
+    "bessel_ratio": lambda order, x: call(
+        "group", 1 - call("bessel_ratio", order, x) ** 2 - (2 * order + 1) * call("bessel_ratio", order, x) / x
+    ),
+    "Phi": lambda x: call("exp", -(x**2) / 2) / sqrt(2 * pi),
+    "log_Phi": lambda x: call("mills", x),
+    "mills": lambda x: -call("mills", x) * call("group", x + call("mills", x)),
+    "softplus": lambda x: call("sigmoid", x),
+    "sigmoid": lambda x: call("sigmoid", x) * call("group", 1 - call("sigmoid", x)),
+    "group": lambda x: S.One,
+    "level": lambda x: S.One,
+    "frozen": lambda x: S.Zero,
+}
+
+
+def generic(tensor: Tensor, avoid: Iterable[Index] = ()) -> Element:
+    """The element that stands for them all."""
+    return tensor[fresh_indices(tensor.shape, avoid)]
+
+
+def differentiate(terms: Iterable[Term], by: Element) -> list[Term]:
+    """The derivative of a sum of terms. Indices that are free in both stay one index."""
+    own = free_indices(by)
+    parts = []
+    for term in terms:
+        if by.tensor in tensors(term.body):
+            term = apart_from(term, own)
+            parts += [Term(product, term.indices) for product in _products(term.body, by)]
+    return expand(parts, avoid=own)
+
+
+def apart_from(term: Term, indices: Collection[Index]) -> Term:
+    """The same term, summed over none of `indices`."""
+    clashing = [index for index in term.indices if index in indices]
+    if not clashing:
+        return term
+    others = fresh_indices((i.size for i in clashing), [*indices, *free_indices(term.body), *term.indices])
+    names = dict(zip(clashing, others, strict=True))
+    return Term(substitute(term.body, names), tuple(names.get(index, index) for index in term.indices))
+
+
+def _products(expr: Expr, by: Element) -> list[Expr]:
+    """Products that sum to the derivative. They stay apart, so that each shows its Kronecker deltas."""
+    if by.tensor not in tensors(expr):
+        return []
+    if isinstance(expr, Element):
+        if expr.tensor != by.tensor:
+            return []
+        return [Mul(*(apply("eq", mine, other) for mine, other in zip(expr.indices, by.indices, strict=True)))]
+    if expr.is_Add:
+        return [product for part in expr.args for product in _products(part, by)]
+    if expr.is_Mul:
+        return [
+            Mul(product, *expr.args[:place], *expr.args[place + 1 :])
+            for place, factor in enumerate(expr.args)
+            for product in _products(factor, by)
+        ]
+    if expr.is_Pow:
+        base, exponent = expr.args
+        lower = base ** (exponent - 1) if exponent.is_number else expr / _bracketed(base)
+        return [exponent * lower * product for product in _products(base, by)] + [
+            expr * _bracketed(apply("log", base)) * product for product in _products(exponent, by)
+        ]
+    if isinstance(expr, Binder):
+        body, indices = opened(expr, free_indices(by))
+        share = call("exp", body - expr) if expr.name == "logsumexp" else S.One
+        return [total(share * product, *indices) for product in _products(body, by)]
+    return _through_call(expr, by)
+
+
+def _bracketed(expr: Expr) -> Expr:
+    return apply("group", expr)
+
+
+def _through_call(expr: Call, by: Element) -> list[Expr]:
+    if expr.name in ("inv", "logdet"):
+        matrix = expr.operands[0]
+        body, (row, column) = opened(matrix, free_indices(by) | free_indices(expr))
+        if expr.name == "logdet":
+            outer = apply("inv", matrix, row, column)
+        else:
+            outer = -apply("inv", matrix, expr.operands[1], row) * apply("inv", matrix, column, expr.operands[2])
+        return [total(outer * product, row, column) for product in _products(body, by)]
+    if expr.name in ("if", "pick"):
+        selector, *options = expr.operands
+        holds = [apply("eq", selector, place) for place in range(len(options))]
+        if expr.name == "if":
+            holds = [selector, apply("not", selector)]
+        return [h * product for h, option in zip(holds, options, strict=True) for product in _products(option, by)]
+    slope = SLOPES[expr.name](*expr.operands)
+    return [slope * product for product in _products(expr.operands[-1], by)]
+
+
+def degree(expr: Expr, of: Collection[Tensor]) -> float:
+    """The degree as a polynomial in the elements of some tensors together; infinite if it is none."""
+    if tensors(expr).isdisjoint(of):
+        return 0
+    if isinstance(expr, Element):
+        return 1 if all(tensors(index).isdisjoint(of) for index in expr.indices) else inf
+    if expr.is_Add:
+        return max(degree(part, of) for part in expr.args)
+    if expr.is_Mul:
+        return sum(degree(factor, of) for factor in expr.args)
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return int(expr.exp) * degree(expr.base, of)
+    if is_call(expr, "total"):
+        return degree(expr.body, of)
+    if is_call(expr, "group", "level"):
+        return degree(expr.operands[0], of)
+    if is_call(expr, "if", "pick") and tensors(expr.operands[0]).isdisjoint(of):
+        return max(degree(option, of) for option in expr.operands[1:])
+    return inf

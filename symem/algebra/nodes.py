@@ -1,0 +1,243 @@
+"""The nodes that symem adds to SymPy's sums, products and powers, and questions about them.
+
+SymPy's own `Sum`, `Indexed` and matrix expressions are unsound under differentiation, and its functions
+rewrite themselves, so these nodes are inert. `construct` builds and simplifies them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from sympy import AtomicExpr, Expr, Mul
+from sympy.core.symbol import Str
+
+from symem.runtime.layout import Axis, Domain, Variable
+
+remembered = lru_cache(maxsize=1 << 16)
+
+# Serial numbers of indices: free ones count from 0, the states of latents from STATE, bound ones from BOUND.
+STATE, BOUND = 500, 1000
+CONDITIONS = frozenset({"eq", "ne", "lt", "le", "not", "or"})
+
+
+class Leaf(AtomicExpr):
+    is_commutative = True
+    is_number = False
+    key: tuple[Any, ...]
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return self.key
+
+
+class Index(Leaf):
+    """Runs over `range(size)`."""
+
+    size: Axis
+    serial: int
+
+    def __new__(cls, size: Axis, serial: int) -> Index:
+        self = AtomicExpr.__new__(cls)
+        self.size, self.serial, self.key = size, serial, (str(size), serial)
+        return self
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.size}_{self.serial}"
+
+
+class Size(Leaf):
+    """A named size, as a number."""
+
+    name: str
+
+    def __new__(cls, name: str) -> Size:
+        self = AtomicExpr.__new__(cls)
+        self.name, self.key = name, (name,)
+        return self
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.name
+
+
+class Tensor(Leaf):
+    """An array: a variable of the spec, a table of numbers (with `values`), or one that a stage adds.
+
+    Roles of the spec: `param`, `latent`, `data`, and `constant` for data that does not come by rows.
+    """
+
+    name: str
+    role: str
+    shape: tuple[Axis, ...]
+    domain: Domain
+    values: Any
+
+    def __new__(cls, variable: Variable, values: Any = None) -> Tensor:
+        self = AtomicExpr.__new__(cls)
+        self.name, self.role, self.shape = variable.name, variable.role, variable.shape
+        self.domain, self.values = variable.domain, values
+        self.key = (variable.name, repr((variable, values)))
+        return self
+
+    def __getitem__(self, indices: Any) -> Element:
+        return Element(self, *(indices if isinstance(indices, tuple) else (indices,)))
+
+    __iter__ = None  # `__getitem__` alone would make SymPy take a tensor for an endless sequence
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.name
+
+
+class Compound(Expr):
+    is_commutative = True
+    is_number = False
+
+
+class Element(Compound):
+    """`tensor[indices]`: always a scalar."""
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.args[0]
+
+    @property
+    def indices(self) -> tuple[Expr, ...]:
+        return self.args[1:]
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.tensor.name + (str(list(self.indices)) if self.indices else "")
+
+
+class Call(Compound):
+    """A function of scalars. A condition is a function whose value is 0 or 1."""
+
+    @property
+    def name(self) -> str:
+        return self.args[0].name
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.args[1:]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.name}({', '.join(map(str, self.operands))})"
+
+
+class Binder(Compound):
+    """`total`, `logsumexp` or `matrix` of `body` over indices that are bound within it."""
+
+    @property
+    def name(self) -> str:
+        return self.args[0].name
+
+    @property
+    def body(self) -> Expr:
+        return self.args[1]
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return self.args[2:]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.name}{list(self.indices)}({self.body})"
+
+
+def call(name: str, *operands: Expr) -> Call:
+    """The call as it stands; `construct.apply` simplifies."""
+    return Call(Str(name), *operands)
+
+
+def is_call(expr: Expr, *names: str) -> bool:
+    return isinstance(expr, Call | Binder) and expr.name in names
+
+
+def is_condition(expr: Expr) -> bool:
+    return all(factor == 1 or is_call(factor, *CONDITIONS, "seen") for factor in Mul.make_args(expr))
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node, parents first."""
+    yield expr
+    for child in expr.args:
+        yield from walk(child)
+
+
+def find(expr: Expr, wanted: Callable[[Expr], bool]) -> list[Any]:
+    """The distinct nodes that are `wanted`, in an order that no hash seed changes."""
+    return list(dict.fromkeys(node for node in walk(expr) if wanted(node)))
+
+
+def elements(expr: Expr, of: Callable[[Tensor], bool]) -> list[Element]:
+    return [element for element in _elements(expr) if of(element.tensor)]
+
+
+@remembered
+def _elements(expr: Expr) -> tuple[Element, ...]:
+    inner = dict.fromkeys(element for child in expr.args for element in _elements(child))
+    return (expr, *inner) if isinstance(expr, Element) else tuple(inner)
+
+
+@remembered
+def free_indices(expr: Expr) -> frozenset[Index]:
+    if isinstance(expr, Index):
+        return frozenset([expr])
+    inner = frozenset().union(*map(free_indices, expr.args))
+    return inner.difference(expr.indices) if isinstance(expr, Binder) else inner
+
+
+@remembered
+def tensors(expr: Expr) -> frozenset[Tensor]:
+    return frozenset(element.tensor for element in _elements(expr))
+
+
+@remembered
+def calls(expr: Expr) -> frozenset[str]:
+    own = [expr.name] if isinstance(expr, Call | Binder) else []
+    return frozenset(own).union(*map(calls, expr.args))
+
+
+@remembered
+def node_count(expr: Expr) -> int:
+    return 1 + sum(map(node_count, expr.args))
+
+
+@remembered
+def roles(expr: Expr) -> frozenset[str]:
+    return frozenset(tensor.role for tensor in tensors(expr))
+
+
+def has_params(expr: Expr) -> bool:
+    return "param" in roles(expr)
+
+
+@remembered
+def has_unknowns(expr: Expr) -> bool:
+    """Whether it holds a parameter or a latent that cannot be enumerated."""
+    return any(t.role == "param" or (t.role == "latent" and not t.domain.finite) for t in tensors(expr))
+
+
+def is_local(expr: Expr) -> bool:
+    """Whether its value belongs to particular rows of the data."""
+    return bool(roles(expr) & {"data", "latent"} or calls(expr) & {"row", "position", "length"})
+
+
+def in_order(indices: Iterable[Index]) -> tuple[Index, ...]:
+    return tuple(sorted(indices, key=lambda index: index.key))
+
+
+def fresh_indices(sizes: Iterable[Axis], avoid: Iterable[Index] = ()) -> tuple[Index, ...]:
+    """For each size, the lowest free index that is not taken."""
+    taken = {index.key for index in avoid}
+    chosen = []
+    for size in sizes:
+        serial = next(serial for serial in range(STATE) if (str(size), serial) not in taken)
+        chosen.append(Index(size, serial))
+        taken.add(chosen[-1].key)
+    return tuple(chosen)
+
+
+def range_of(expr: Expr) -> Axis | None:
+    """The size of the axis whose every position, and no other, `expr` can name."""
+    if isinstance(expr, Index):
+        return expr.size
+    return expr.tensor.domain.size if isinstance(expr, Element) and expr.tensor.domain.finite else None

@@ -1,0 +1,64 @@
+"""A model as the engine sees it: variables, and factors whose logarithms add up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sympy import Expr, S
+
+from symem.algebra.nodes import Element, Index, Tensor
+from symem.errors import Span
+from symem.model.declare import Declarations
+from symem.runtime.layout import Axis, Layout
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One statement, which holds for every value of `plates` at which `guard` is 1.
+
+    | kind | value |
+    | --- | --- |
+    | draw | the log density of `target`, which is data or a latent |
+    | prior | a log density, or a penalty, of parameters alone |
+    | term | any other term of the complete-data log-likelihood |
+    | constraint | a condition that must hold: a support, or what `observe` says |
+    | given | the condition on which a row was recorded |
+    | fix | the value at which `target` is held |
+    """
+
+    kind: str
+    plates: tuple[Index, ...]
+    guard: Expr
+    value: Expr
+    span: Span
+    target: Element | None = None  # a vector or a matrix is named by its first cell
+    joint: bool = False  # the cells of the target are not independent
+    support: Expr = S.One  # outside it, `value` need not be a number
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.guard, self.value, self.support, *([] if self.target is None else [self.target])
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Factor:
+        guard, value, support, *target = map(change, self.parts)
+        return replace(self, guard=guard, value=value, support=support, target=target[0] if target else None)
+
+
+@dataclass(frozen=True)
+class Model:
+    declarations: Declarations
+    layout: Layout
+    tensors: dict[str, Tensor]
+    factors: tuple[Factor, ...]
+    split_axes: tuple[Axis, ...]  # those that blocks divide among them: sequences, groups, rows
+    sometimes_absent: frozenset[str]  # latents that some branch of an `if` does not define
+
+    def of_kind(self, *kinds: str) -> list[Factor]:
+        return [factor for factor in self.factors if factor.kind in kinds]
+
+    def of_role(self, role: str) -> list[Tensor]:
+        return [tensor for tensor in self.tensors.values() if tensor.role == role]
+
+    def draws_of(self, tensor: Tensor) -> list[Factor]:
+        return [f for f in self.of_kind("draw") if f.target is not None and f.target.tensor.name == tensor.name]

@@ -1,0 +1,118 @@
+"""A distribution applied to a target: its log density and its support, with the arguments written in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import isfinite
+
+from sympy import Expr, Mul, Rational, S
+
+from symem.algebra.conditions import truth
+from symem.algebra.construct import apply, size_value, total
+from symem.algebra.nodes import Element, Index, range_of
+from symem.errors import Span, SpecError
+from symem.language import syntax
+from symem.model.declare import Declarations, resolve_call, signature
+from symem.model.lower_expressions import ExpressionLowering, Scope
+from symem.model.values import Value, described, mismatch
+from symem.runtime.layout import Axis, Domain, Variable
+
+
+@dataclass(frozen=True)
+class Density:
+    plates: tuple[Index, ...]  # the target's leading axes, along which its draws are independent
+    cell: Element
+    log_density: Expr
+    support: Expr
+    joint: bool
+    continuous: bool
+
+
+def lower_draw(
+    lowering: ExpressionLowering,
+    declarations: Declarations,
+    draw: syntax.Draw,
+    target: Value,
+    scope: Scope,
+    new_plates: Callable[[tuple[Axis, ...]], tuple[Index, ...]],
+) -> Density:
+    form, written = resolve_call(draw.distribution, declarations.distributions)
+    drawn, *formals = signature(form, declarations.spec).values()
+    name, leading = form.name.name, len(target.axes) - len(drawn.shape)
+    if leading < 0:
+        cause = f"{name} draws {described(drawn.shape)}, but {draw.target.span.text} is {described(target.shape)}"
+        raise SpecError(cause, "drop an index, or declare the missing axis", draw.target.span)
+    plates = new_plates(target.shape[:leading])
+    value = lowering.build(target.shape[leading:], lambda *at: target.at(*plates, *at))
+
+    sizes: dict[str, Axis] = {}
+    _unify(drawn.shape, value.shape, sizes, f"{name} cannot draw {described(value.shape)}", draw.target.span)
+    if drawn.domain.kind == "category" and (count := range_of(value.expr)):
+        cause = f"{name} does not draw from {count} categories"
+        _unify((drawn.domain.size or 0,), (count,), sizes, cause, draw.target.span)
+    given = {}
+    for formal in formals:
+        node = written[formal.name]
+        given[formal.name] = actual = lowering.value(node, scope, value.expr)
+        if leading and actual.shape[:leading] == target.shape[:leading] and len(actual.axes) > len(formal.shape):
+            inner = actual.axes[leading:]
+            given[formal.name] = actual = Value(actual.at(*plates, *inner), inner)
+        if actual.axes or len(formal.shape) != 1:
+            wanted = described([sizes.get(str(size), size) for size in formal.shape])
+            cause = f"the argument {formal.name} of {name} must be {wanted} here, not {described(actual.shape)}"
+            _unify(formal.shape, actual.shape, sizes, cause, node.span)
+
+    inside = {size: Value(size_value(axis)) for size, axis in sizes.items()} | {drawn.name: value}
+    for formal in formals:
+        inside[formal.name] = _at_full_shape(lowering, given[formal.name], formal, sizes, written[formal.name].span)
+    for let in form.lets:
+        inside[let.name.name] = lowering.value(let.value, inside)
+    density = lowering.scalar(form.density, inside, "a density")
+    support = _everywhere(Value(_within(value.expr, drawn.domain), value.axes))
+    if form.support:
+        support *= _everywhere(lowering.value(form.support, inside))
+    cell = value.at(*[S.Zero] * len(value.axes))
+    log_density = density if form.is_log else apply("log", density)
+    return Density(plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete)
+
+
+def _unify(
+    formal: tuple[Axis, ...], actual: tuple[Axis, ...], sizes: dict[str, Axis], cause: str, span: Span
+) -> None:
+    pairs = zip(formal, actual, strict=False)
+    if len(formal) != len(actual) or any(
+        (sizes.setdefault(size, found) if isinstance(size, str) else size) != found for size, found in pairs
+    ):
+        raise mismatch(cause, span)
+
+
+def _at_full_shape(
+    lowering: ExpressionLowering, actual: Value, formal: Variable, sizes: dict[str, Axis], span: Span
+) -> Value:
+    if len(actual.axes) == len(formal.shape):
+        return actual
+    (size,) = formal.shape
+    if isinstance(size, str) and size not in sizes:
+        raise SpecError(f"nothing says how long {formal.name} is", "give a vector, not a scalar", span)
+    return lowering.build([sizes.get(str(size), size)], actual.at)
+
+
+def _everywhere(condition: Value) -> Expr:
+    holds = truth(condition.expr)
+    return apply("eq", total(apply("not", holds), *condition.axes), 0) if condition.axes else holds
+
+
+def _within(cell: Element, domain: Domain) -> Expr:
+    """What the distribution's domain asks beyond the declared one."""
+    is_open = domain.kind == "positive" and cell.tensor.role != "param"
+    conditions = []
+    if domain.kind in ("category", "covariance"):
+        return apply("eq", apply("floor", cell), cell) if domain.discrete else S.One
+    if isfinite(domain.low):
+        conditions.append(apply("lt" if is_open else "le", Rational(repr(domain.low)), cell))
+    if isfinite(domain.high):
+        conditions.append(apply("le", cell, Rational(repr(domain.high))))
+    if domain.discrete:
+        conditions.append(apply("eq", apply("floor", cell), cell))
+    return Mul(*conditions)

@@ -1,0 +1,243 @@
+"""Expressions of the syntax tree to indexed scalar expressions, with their shapes checked."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from sympy import Add, Expr, Integer, Mul, Rational, S, pi
+
+from symem.algebra.conditions import truth
+from symem.algebra.construct import apply, size_value, substitute, total
+from symem.algebra.nodes import CONDITIONS, Element, Index, Size, Tensor, find, is_call, is_local, node_count, range_of
+from symem.errors import SpecError
+from symem.language import syntax
+from symem.language.mistakes import suggest
+from symem.model.lower_functions import FUNCTIONS, LARGEST_NUMBER, call_function, power, product_over, too_large
+from symem.model.values import Arithmetic, Value, described, mismatch
+from symem.runtime.layout import Axis, Domain, Variable
+
+Scope = Mapping[str, Value]
+MOST_NODES = 20_000  # in one expression, once every `let` is written out
+OPERATORS: dict[str, Callable[..., Expr]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": lambda a, b: apply("floor", a / b),
+    "%": lambda a, b: apply("mod", a, b),
+    "and": lambda a, b: truth(a) * truth(b),
+    "or": lambda a, b: apply("or", truth(a), truth(b)),
+    "==": lambda a, b: apply("eq", a, b),
+    "!=": lambda a, b: apply("ne", a, b),
+    "<": lambda a, b: apply("lt", a, b),
+    "<=": lambda a, b: apply("le", a, b),
+    ">": lambda a, b: apply("lt", b, a),
+    ">=": lambda a, b: apply("le", b, a),
+}
+
+
+class ExpressionLowering(Arithmetic):
+    def __init__(self, variables: Iterable[Variable]) -> None:
+        super().__init__()
+        self.listed = [variable.domain.labels for variable in variables if variable.domain.labels]
+        self.table_name = "table"
+        # Each is positive where an index that comes from the data leaves its axis.
+        self.overruns: list[Expr] = []
+
+    def value(self, node: syntax.Expression, scope: Scope, beside: Expr | None = None) -> Value:
+        """`beside` is what a label would be compared with."""
+        if isinstance(node, syntax.Label):
+            return Value(self._code(node, beside))
+        value: Value = getattr(self, f"_{type(node).__name__.lower()}")(node, scope)
+        if node_count(value.expr) > MOST_NODES:
+            cause = f"this expression is past the limit of {MOST_NODES:,} operations, with its lets written out"
+            raise SpecError(cause, "use loops, sums and matrix products in place of repeated terms", node.span)
+        number = value.expr if value.expr.is_number else value.expr.as_coeff_Mul()[0]
+        if not number.is_real or value.expr.has(S.ComplexInfinity, S.NaN, S.ImaginaryUnit):
+            raise SpecError("this is not a real number", "look for a division by 0 or a root", node.span)
+        if abs(number) > LARGEST_NUMBER or 0 < abs(number) < 1 / LARGEST_NUMBER:
+            raise too_large(node.span)
+        return value
+
+    def scalar(self, node: syntax.Expression, scope: Scope, what: str) -> Expr:
+        value = self.value(node, scope)
+        if value.axes:
+            raise SpecError(f"{what} must be a scalar, not {described(value.shape)}", "index it", node.span)
+        return value.expr
+
+    def loop(self, over: syntax.Range, scope: Scope, make: Callable[[Axis], Index]) -> tuple[Index, Expr]:
+        """An index over a whole axis, and the condition that keeps it within the range."""
+        stop = self.scalar(over.stop, scope, "the end of a range")
+        start = self.scalar(over.start, scope, "the start of a range") if over.start else S.Zero
+        size = _axis_of(stop)
+        if size is None or not (_is_whole(start) and _is_whole(stop)) or (start.is_number and start < 0):
+            remedy = "a range runs from 0 or later up to a size or less, as in range(1, T) or range(K - 1)"
+            raise SpecError("this range does not lie within an axis", remedy, over.span)
+        index = make(size)
+        return index, apply("le", start, index) * apply("lt", index, stop)
+
+    def _number(self, node: syntax.Number, scope: Scope) -> Value:
+        return Value(Rational(node.value.numerator, node.value.denominator))
+
+    def _code(self, node: syntax.Label, beside: Expr | None) -> Expr:
+        own = beside.tensor.domain.labels if isinstance(beside, Element) else ()
+        lists = [own] if own else self.listed
+        codes = {labels.index(node.value) for labels in lists if node.value in labels}
+        if len(codes) == 1:
+            return Integer(codes.pop())
+        if codes:
+            cause = f'"{node.value}" has different places in two lists of labels'
+            raise SpecError(cause, "compare it with a variable, or write its code", node.span)
+        known = [label for labels in lists for label in labels]
+        remedy = suggest(node.value, known) if known else 'list the labels, as in category("A", "B")'
+        raise SpecError(f'"{node.value}" is not a listed label', remedy, node.span)
+
+    def _name(self, node: syntax.Name, scope: Scope) -> Value:
+        if node.name in scope:
+            return scope[node.name]
+        if node.name == "PI":
+            return Value(pi)
+        remedy = "the circle constant is PI" if node.name == "pi" else suggest(node.name, scope)
+        raise SpecError(f"the name {node.name} is not declared", remedy, node.span)
+
+    def _unary(self, node: syntax.Unary, scope: Scope) -> Value:
+        operand = self.value(node.operand, scope)
+        if node.operator == "not":
+            return Value(apply("not", truth(operand.expr)), operand.axes)
+        return Value(-operand.expr, operand.axes) if node.operator == "-" else operand
+
+    def _binary(self, node: syntax.Binary, scope: Scope) -> Value:
+        left, right = self.value(node.left, scope), self.value(node.right, scope)
+        if node.operator == "@":
+            return self.product(left, right, node.span)
+        if node.operator == "**":
+            return self.elementwise(lambda a, b: power(a, b, node.span), [left, right], node.span)
+        return self.elementwise(OPERATORS[node.operator], [left, right], node.span)
+
+    def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
+        plain = {o: self.value(o, scope) for o in node.operands if not isinstance(o, syntax.Label)}
+        beside = next((value.expr for value in plain.values()), None)
+        operands = [plain.get(operand) or self.value(operand, scope, beside) for operand in node.operands]
+
+        def chain(*sides: Expr) -> Expr:
+            links = zip(node.operators, sides, sides[1:], strict=False)
+            return Mul(*(OPERATORS[name](left, right) for name, left, right in links))
+
+        return self.elementwise(chain, operands, node.span)
+
+    def _conditional(self, node: syntax.Conditional, scope: Scope) -> Value:
+        condition = truth(self.scalar(node.condition, scope, "a condition"))
+        branches = []
+        for branch, holds in ((node.then, condition), (node.otherwise, apply("not", condition))):
+            mark = len(self.overruns)
+            branches.append(self.value(branch, scope))
+            self.overruns[mark:] = [holds * overrun for overrun in self.overruns[mark:]]
+        return self.elementwise(lambda a, b: apply("if", condition, a, b), branches, node.span)
+
+    def _list(self, node: syntax.List, scope: Scope) -> Value:
+        items = [self.value(item, scope) for item in node.items]
+        if len({item.shape for item in items}) != 1:
+            raise SpecError("the items of a list need one shape", "give every row the same length", node.span)
+        shape = (len(items), *items[0].shape)
+        entries = tuple(map(_entries, items))
+        if None in entries:
+            return self.build(shape, lambda m, *at: apply("pick", m, *(item.at(*at) for item in items)))
+        numbers = _flat(entries)
+        kind = "count" if all(number.is_Integer for number in numbers) else "real"
+        domain = Domain(kind, float(min(numbers)), float(max(numbers)))
+        table = Tensor(Variable(self.table_name, "table", shape, domain), entries)
+        return self.build(shape, lambda *at: table[at])
+
+    def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
+        base = self.value(node.base, scope)
+        if len(node.indices) > len(base.axes):
+            cause = f"{node.base.span.text} is {described(base.shape)}, which has too few axes for these indices"
+            raise SpecError(cause, "remove an index, or declare the missing axis", node.span)
+        written = [*node.indices, *[None] * (len(base.axes) - len(node.indices))]
+        own = self.axes(base.shape)
+        places = [a if i is None else self._place(i, a.size, scope) for i, a in zip(written, own, strict=True)]
+        return Value(base.at(*places), tuple(a for i, a in zip(written, own, strict=True) if i is None))
+
+    def _place(self, node: syntax.Expression, size: Axis, scope: Scope) -> Expr:
+        place = self.scalar(node, scope, "an index")
+        if not _is_whole(place):
+            remedy = "index by a loop variable, or by a variable whose domain is binary, count or category"
+            raise SpecError(f"the index {node.span.text} is not a whole number", remedy, node.span)
+        runs_over = range_of(place)
+        codes_meet_list = isinstance(size, int) and isinstance(place, Element) and place.tensor.role == "data"
+        numbered_loop = isinstance(place, Index) and isinstance(runs_over, int)
+        if runs_over not in (None, size) and not (numbered_loop or (codes_meet_list and isinstance(runs_over, str))):
+            raise mismatch(f"{node.span.text} runs over {runs_over}, but this axis has size {size}", node.span)
+        if place.is_Integer and (place < 0 or (isinstance(size, int) and place >= size)):
+            cause = f"the index {node.span.text} leaves its axis, of size {size}"
+            raise SpecError(cause, "indices start at 0, and nothing wraps round", node.span)
+        if is_local(place) and runs_over != size:
+            self.overruns.append(apply("not", apply("le", 0, place) * apply("lt", place, size_value(size))))
+        return place
+
+    def _transpose(self, node: syntax.Transpose, scope: Scope) -> Value:
+        value = self.value(node.operand, scope)
+        return Value(value.expr, value.axes[:-2] + value.axes[-2:][::-1])
+
+    def _call(self, node: syntax.Call, scope: Scope) -> Value:
+        name = node.function.name
+        if name not in FUNCTIONS:
+            raise SpecError(f"there is no function {name}", suggest(name, FUNCTIONS), node.function.span)
+        if len(node.arguments) != FUNCTIONS[name] or any(argument.keyword for argument in node.arguments):
+            usage = "besseli(order, x)" if FUNCTIONS[name] == 2 else f"{name}(x)"
+            raise SpecError(f"these are not the arguments of {name}", f"write {usage}", node.span)
+        return call_function(self, name, [self.value(a.value, scope) for a in node.arguments], node.span)
+
+    def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
+        index, within = self.loop(node.over, scope, lambda size: self.axes([size])[0])
+        mark = len(self.overruns)
+        body = self.value(node.body, {**scope, node.over.index.name: Value(index)})
+        self.overruns[mark:] = [total(within * overrun, index) for overrun in self.overruns[mark:]]
+
+        def summed(part: Expr) -> Expr:
+            return total(within * part, index)
+
+        return Value(summed(body.expr) if node.operator == "sum" else product_over(body.expr, summed), body.axes)
+
+
+def _axis_of(stop: Expr) -> Axis | None:
+    """The axis within which a range that ends at `stop` lies."""
+    if stop.is_Integer:
+        return max(int(stop), 1)
+    leaves = find(stop, lambda node: isinstance(node, Element)) or find(stop, lambda n: isinstance(n, Size | Index))
+    if len(leaves) != 1:
+        return None
+    (leaf,) = leaves
+    if isinstance(leaf, Size):
+        return leaf.name if _at(stop, leaf, 1000) <= 1000 else None
+    return range_of(leaf) if _at(stop, leaf, 1000) <= 1001 else None
+
+
+def _at(expr: Expr, leaf: Expr, number: int) -> Expr:
+    value = substitute(expr, {leaf: Integer(number)})
+    return value if value.is_number else S.Infinity
+
+
+def _is_whole(expr: Expr) -> bool:
+    if isinstance(expr, Element):
+        return expr.tensor.domain.discrete
+    if is_call(expr, "if", "pick", "mod", "abs"):
+        return all(map(_is_whole, expr.operands))
+    if is_call(expr, "total"):
+        return _is_whole(expr.body)
+    if isinstance(expr, Add | Mul) or (expr.is_Pow and expr.exp.is_positive):
+        return all(map(_is_whole, expr.args))
+    return expr.is_Integer or isinstance(expr, Index | Size) or is_call(expr, "floor", *CONDITIONS)
+
+
+def _entries(value: Value) -> Any:
+    """A number or a whole table as nested tuples; otherwise None."""
+    if isinstance(value.expr, Element) and value.expr.indices == value.axes:
+        return value.expr.tensor.values
+    return value.expr if value.expr.is_number and not value.axes else None
+
+
+def _flat(entries: Any) -> list[Expr]:
+    return [number for entry in entries for number in _flat(entry)] if isinstance(entries, tuple) else [entries]

@@ -1,0 +1,235 @@
+"""Statements of the syntax tree to factors. No later stage sees the name of a distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sympy import Add, Expr, Integer, Mul, S
+
+from symem.algebra.conditions import truth
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import (
+    CONDITIONS,
+    Element,
+    Index,
+    Size,
+    Tensor,
+    elements,
+    find,
+    fresh_indices,
+    has_params,
+    is_call,
+    roles,
+    tensors,
+)
+from symem.errors import Span, SpecError
+from symem.language import syntax
+from symem.model.declare import Declarations
+from symem.model.factors import Factor, Model
+from symem.model.lower_draws import lower_draw
+from symem.model.lower_expressions import ExpressionLowering
+from symem.model.rows import arrange
+from symem.model.values import Value, described, mismatch
+
+MOST_UNROLLED = 64
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a statement stands: the names it sees, the loops round it and the conditions on it."""
+
+    scope: dict[str, Value]
+    plates: tuple[Index, ...] = ()
+    guard: Expr = S.One
+
+    def factor(self, kind: str, value: Expr, span: Span, target: Element | None = None) -> Factor:
+        return Factor(kind, self.plates, self.guard, value, span, target)
+
+    def over(self, value: Value) -> tuple[Place, tuple[Index, ...]]:
+        """The place inside loops over the axes of `value`."""
+        plates = fresh_indices(value.shape, self.plates)
+        return replace(self, plates=self.plates + plates), plates
+
+
+def lower(declarations: Declarations) -> Model:
+    lowering = StatementLowering(declarations)
+    factors = [f for f in lowering.block(declarations.spec.statements, lowering.top()) if f.guard != 0]
+    return arrange(declarations, [*factors, *lowering.points_beside_densities(factors)], frozenset(lowering.absent))
+
+
+class StatementLowering(ExpressionLowering):
+    def __init__(self, declarations: Declarations) -> None:
+        super().__init__(declarations.variables.values())
+        self.declarations = declarations
+        self.absent: set[str] = set()
+        self.densities: list[Factor] = []
+
+    def top(self) -> Place:
+        scope = {name: Value(Size(name)) for name in self.declarations.sizes}
+        for name, variable in self.declarations.variables.items():
+            axes = self.axes(variable.shape)
+            scope[name] = Value(Tensor(variable)[axes], axes)
+        return Place(scope)
+
+    def block(self, statements: Sequence[syntax.Statement], place: Place) -> list[Factor]:
+        place = replace(place, scope=dict(place.scope))
+        factors: list[Factor] = []
+        for statement in statements:
+            factors += getattr(self, f"_{type(statement).__name__.lower()}")(statement, place)
+            factors += self._overruns(place, statement.span)
+        return factors
+
+    def _overruns(self, place: Place, span: Span) -> list[Factor]:
+        overruns, self.overruns = Add(*self.overruns), []
+        return [] if overruns == 0 else [place.factor("constraint", apply("eq", overruns, 0), span)]
+
+    def _let(self, let: syntax.Let, place: Place) -> list[Factor]:
+        self.table_name = let.name.name
+        place.scope[let.name.name] = self.value(let.value, place.scope)
+        self.table_name = "table"
+        return []
+
+    def _for(self, loop: syntax.For, place: Place) -> list[Factor]:
+        index, within = self.loop(loop.over, place.scope, lambda size: fresh_indices([size], place.plates)[0])
+        name = loop.over.index.name
+        inside = Place(place.scope | {name: Value(index)}, (*place.plates, index), place.guard * within)
+        factors = self._overruns(place, loop.span) + self.block(loop.body, inside)
+        if isinstance(index.size, str) or not any(_covers_part(factor, index) for factor in factors):
+            return factors
+        if index.size > MOST_UNROLLED:
+            cause = f"a loop over part of an axis is past the limit of {MOST_UNROLLED} steps"
+            raise SpecError(cause, f"loop over the whole axis, and put `if {name} < ...:` inside", loop.over.span)
+        return [
+            replace(factor, plates=tuple(plate for plate in factor.plates if plate != index)).mapped(
+                lambda expr, step=step: substitute(expr, {index: Integer(step)})  # type: ignore[misc]
+            )
+            for step in range(index.size)
+            for factor in factors
+        ]
+
+    def _if(self, choice: syntax.If, place: Place) -> list[Factor]:
+        condition = truth(self.scalar(choice.condition, place.scope, "a condition"))
+        _refuse_jumps(condition, choice.condition.span)
+        checks = self._overruns(place, choice.condition.span)
+        then = self.block(choice.then, replace(place, guard=place.guard * condition))
+        otherwise = self.block(choice.otherwise, replace(place, guard=place.guard * apply("not", condition)))
+        self.absent |= _drawn_latents(then) ^ _drawn_latents(otherwise)
+        return checks + then + otherwise
+
+    def _target(self, node: syntax.Expression, place: Place, allowed: Sequence[str], what: str) -> Value:
+        target = self.value(node, place.scope)
+        if not isinstance(target.expr, Element) or target.expr.tensor.role not in allowed:
+            remedy = f"write a declared {' or '.join(allowed)} variable here, with its indices"
+            raise SpecError(f"{node.span.text} cannot {what}", remedy, node.span)
+        return target
+
+    def _draw(self, draw: syntax.Draw, place: Place) -> Iterator[Factor]:
+        target = self._target(draw.target, place, ("data", "latent", "param"), "have a distribution")
+        density = lower_draw(
+            self, self.declarations, draw, target, place.scope, lambda shape: fresh_indices(shape, place.plates)
+        )
+        inside, cell = replace(place, plates=place.plates + density.plates), density.cell
+        _refuse_jumps(density.log_density, draw.distribution.span)
+        if cell.tensor.role == "param":
+            yield _prior(inside.factor("prior", density.log_density, draw.span, cell), density.support, draw)
+            return
+        factor = inside.factor("draw", density.log_density, draw.span, cell)
+        yield (factor := replace(factor, joint=density.joint, support=density.support))
+        if density.continuous and _point(density.support, cell) is None:
+            self.densities.append(factor)
+        if density.support != 1:
+            yield _constraint(inside, density.support, draw.distribution.span, cell)
+        if draw.given:
+            given = self.value(draw.given, place.scope)
+            if given.shape not in ((), target.shape[: len(density.plates)]):
+                raise mismatch(f"this condition is {described(given.shape)}", draw.given.span)
+            constraint = _constraint(inside, truth(given.at(*density.plates)), draw.given.span, cell)
+            yield constraint
+            yield replace(constraint, kind="given")
+
+    def _observe(self, observe: syntax.Observe, place: Place) -> list[Factor]:
+        condition = self.value(observe.condition, place.scope)
+        inside, plates = place.over(condition)
+        return [_constraint(inside, truth(condition.at(*plates)), observe.condition.span, None)]
+
+    def _factor(self, statement: syntax.Factor, place: Place) -> list[Factor]:
+        value = self.scalar(statement.value, place.scope, "a factor")
+        _refuse_jumps(value, statement.value.span)
+        kind = "term" if roles(value * place.guard) & {"data", "latent"} else "prior"
+        return [place.factor(kind, value, statement.span)]
+
+    def _fix(self, fix: syntax.Fix, place: Place) -> list[Factor]:
+        target, value = self._target(fix.target, place, ["param"], "be fixed"), self.value(fix.value, place.scope)
+        if value.axes and value.shape != target.shape:
+            cause = f"{fix.target.span.text} is {described(target.shape)}, but the value is {described(value.shape)}"
+            raise mismatch(cause, fix.value.span)
+        if roles(Add(value.expr, place.guard, *target.expr.indices)) - {"table"}:
+            remedy = "write numbers; to tie parameters together, use one parameter in both places"
+            raise SpecError("what a fix says must not depend on a variable", remedy, fix.span)
+        inside, plates = place.over(target)
+        return [inside.factor("fix", value.at(*plates), fix.span, target.at(*plates))]
+
+    def points_beside_densities(self, factors: Sequence[Factor]) -> Iterator[Factor]:
+        """A value that equals a point mass belongs to it alone, and not to a density in another branch."""
+        for factor in factors:
+            point = _point(factor.support, factor.target) if factor.target is not None else None
+            if point is None or "latent" in roles(point) or factor.target.tensor.role != "data":
+                continue
+            possible = Mul(*(part for part in Mul.make_args(factor.guard) if "latent" not in roles(part)))
+            for other in self.densities:
+                if other.target == factor.target and other.plates == factor.plates:
+                    elsewhere = apply("ne", factor.target, point)
+                    yield Factor("constraint", other.plates, other.guard * possible, elsewhere, other.span, other.target)
+
+
+def _point(support: Expr, cell: Element) -> Expr | None:
+    """The one value that a support allows, if it is an equation in the cell."""
+    if not is_call(support, "eq") or cell not in support.operands:
+        return None
+    other = support.operands[1 - support.operands.index(cell)]
+    return None if cell in elements(other, bool) else other
+
+
+def _covers_part(factor: Factor, index: Index) -> bool:
+    return any(
+        place == index and size != index.size
+        for part in factor.parts
+        for found in elements(part, bool)
+        for place, size in zip(found.indices, found.tensor.shape, strict=True)
+    )
+
+
+def _drawn_latents(factors: Sequence[Factor]) -> set[str]:
+    targets = [f.target.tensor for f in factors if f.kind == "draw" and f.target is not None]
+    return {tensor.name for tensor in targets if tensor.role == "latent"}
+
+
+def _constraint(place: Place, condition: Expr, span: Span, target: Element | None) -> Factor:
+    if has_params(condition):
+        name = min(tensor.name for tensor in tensors(condition) if tensor.role == "param")
+        remedy = "EM cannot move such an edge; give it as data or as a number"
+        raise SpecError(f"the support depends on the parameter {name}", remedy, span)
+    return place.factor("constraint", condition, span, target)
+
+
+def _prior(factor: Factor, support: Expr, draw: syntax.Draw) -> Factor:
+    name = draw.target.span.text
+    if draw.given or support != 1:
+        remedy = "declare it with the prior's own bounds, such as positive or interval(0, 10)"
+        raise SpecError(f"the support of this prior does not cover the domain of {name}", remedy, draw.span)
+    if "latent" in roles(factor.value * factor.guard):
+        remedy = f"declare {factor.target.tensor.name} as a latent too, or the latent as a parameter"
+        raise SpecError(f"the prior of {name} depends on a latent", remedy, draw.span)
+    return factor
+
+
+def _refuse_jumps(expr: Expr, span: Span) -> None:
+    for node in find(expr, lambda node: is_call(node, *CONDITIONS, "floor", "mod", "besseli", "log_besseli")):
+        if "besseli" in node.name and has_params(node.operands[0]):
+            raise SpecError("the order of besseli depends on a parameter", "give it as a number", span)
+        smooth = [t for t in tensors(node) if t.role in ("param", "latent") and not t.domain.discrete]
+        if smooth and "besseli" not in node.name:
+            name = min(tensor.name for tensor in smooth)
+            remedy = "branch on data or on a discrete latent; say with `observe` where a continuous latent lies"
+            raise SpecError(f"this jumps as {name} changes, so it has no derivative", remedy, span)
