@@ -1,17 +1,32 @@
-"""The search over starts."""
+"""The search over starts: race them on a sample if the data is large, and take the winner to the top."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from symem.data.dataset import Dataset
-from symem.errors import NoFitError
+from symem.fitting.capacity import check_capacity, count_elements
+from symem.fitting.diagnosis import explain_failure
+from symem.fitting.occupancy import occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
+from symem.fitting.ordering import in_canonical_order
+from symem.fitting.progress import Progress
+from symem.fitting.race import Race, Runner
+from symem.fitting.sample import draw_sample, glance
+from symem.fitting.starts import Starts, given_values, softened
+from symem.fitting.structure import count_rows, plain_blocks
 from symem.runtime.chart import count_free
-from symem.runtime.driver import Result, run_em
+from symem.runtime.driver import Problem, Result
+from symem.runtime.layout import Arrays
+
+SAMPLE_ROWS = 4000
+CELLS_FOR_A_PARAMETER = 20  # of data, in a sample
+FINALISTS = 3
 
 
 @dataclass(frozen=True)
@@ -24,20 +39,172 @@ class Search:
     dropped: int  # starts that collapsed
 
 
+@dataclass(frozen=True)
+class Effort:
+    """Starts come in waves, until enough of them agree."""
+
+    wave: int
+    least: int
+    most: int
+    agreeing: int
+
+
 def search(
     module: ModuleType, dataset: Dataset, options: Options, prepare: Callable[[Dataset], Any]
 ) -> Search:
-    problem = module.em_problem(prepare(dataset), options.fixed)
-    result = run_em(
-        problem,
-        options.init,
-        max_iter=options.max_iter,
-        tol=options.tol,
-        stop=options.stop,
-        accelerate=options.accelerate,
-    )
-    if result.outcome in ("collapsed", "invalid"):
-        raise NoFitError("the start collapsed")
-    shapes = {name: value.shape for name, value in result.params.items()}
-    warnings = () if result.converged else ("The fit did not converge.",)
-    return Search(result, count_free(problem.domains, shapes, problem.fixed), warnings, 1, 1, 0)
+    """The best fit that the starts reach. `prepare` turns the data, or a sample of it, into blocks."""
+    check_capacity(module.LAYOUT, dataset)
+    with Progress(options.progress) as progress, np.errstate(all="ignore"):
+        return Searcher(module, dataset, options, prepare, progress).run()
+
+
+class Searcher:
+    def __init__(
+        self,
+        module: ModuleType,
+        dataset: Dataset,
+        options: Options,
+        prepare: Callable[[Dataset], Any],
+        progress: Progress,
+    ) -> None:
+        self.module, self.dataset, self.options = module, dataset, options
+        self.prepare, self.progress = prepare, progress
+        self.problem: Problem = module.em_problem(prepare(dataset), options.fixed)
+        self.starts: Starts | None = None
+        self.final = self.heats = Race(self.problem, options, self.handicap, progress)
+
+    def run(self) -> Search:
+        try:
+            if (start := self.given_start()) is not None:
+                self.final.enter(start)
+            else:
+                self.explore()
+            winner = self.final.finish() or self.fall_back() or self.final.best_fallen
+        except KeyboardInterrupt:
+            winner = self.final.leader or self.promote(self.heats.leader)
+            if winner is None or not winner.alive:
+                raise
+            return self.report(replace(winner.result, outcome="interrupted"))
+        if winner is None:
+            failed = self.final.runners or self.heats.runners
+            raise explain_failure(self.module, self.dataset, self.options, self.problem, failed)
+        if not self.starts or self.options.init:
+            return self.report(winner.result)
+        return self.report(in_canonical_order(self.module.LAYOUT, self.starts, winner.result))
+
+    def given_start(self) -> Arrays | None:
+        """The one start, if every element is given or fixed."""
+        given = given_values(self.options.init, self.problem.fixed)
+        complete = all(name in given and not np.isnan(given[name]).any() for name in self.problem.domains)
+        return given if complete else None
+
+    def explore(self) -> None:
+        layout, rows = self.module.LAYOUT, count_rows(self.dataset)
+        rng = np.random.default_rng(self.options.seed or 0)
+        cells = sum(self.dataset.arrays[name].size for name in self.dataset.row_axes) / max(rows, 1)
+        size = int(
+            max(SAMPLE_ROWS, CELLS_FOR_A_PARAMETER * count_elements(layout, self.dataset) / max(cells, 1))
+        )
+        sample = draw_sample(layout, self.dataset, size, rng)
+        self.starts = Starts(self.module, sample, self.options, rng)
+        sampled = 3 * count_rows(sample) <= rows
+        if sampled:
+            problem = self.module.em_problem(self.prepare(sample), self.options.fixed)
+            quick = replace(self.options, tol=None, accelerate=True, max_iter=None)
+            self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60)
+        self.run_heats(self.starts, self.effort(large=sampled or rows * cells > 200_000))
+        if sampled:
+            self.choose_finalists()
+
+    def effort(self, large: bool) -> Effort:
+        if self.options.restarts is not None:
+            count = max(1, int(self.options.restarts))
+            return Effort(min(count, 10), count, count, 0)
+        latents = self.module.LAYOUT.of_role("latent").values()
+        if not any(latent.domain.finite for latent in latents):
+            return Effort(2, 2, 6, 2) if large else Effort(4, 4, 12, 2)
+        return Effort(4, 4, 16, 3) if large else Effort(8, 16, 64, 5)
+
+    def run_heats(self, starts: Starts, effort: Effort) -> None:
+        heats, tried = self.heats, 0
+        while tried < effort.least or (tried < effort.most and heats.reached < effort.agreeing):
+            leader = heats.leader
+            numbers = range(tried, min(tried + effort.wave, effort.most))
+            made = (starts.make(number, leader.result.params if leader else None) for number in numbers)
+            heats.run([heats.enter(start) for start in made if start is not None])
+            tried = numbers.stop
+        if not heats.runners:
+            heats.enter(starts.pooled)
+
+    def choose_finalists(self) -> None:
+        """A sample cannot rank maxima that are close, so the best few distinct ones meet on all the data."""
+        heats, scores = self.heats, [np.inf]
+        doubt = np.sqrt(heats.problem.weight) / 4
+        for runner in sorted((runner for runner in heats.runners if runner.alive), key=lambda r: -r.score):
+            distinct = scores[-1] - runner.score > 4 * heats.margin
+            if distinct and runner.score > heats.best_score - doubt and len(scores) <= FINALISTS:
+                scores.append(runner.score)
+                self.promote(runner)
+        if len(self.final.runners) > 1:
+            for runner in self.final.runners:
+                self.final.advance(runner, 2)
+
+    def promote(self, runner: Runner | None) -> Runner | None:
+        """Enters a sample's fit on all the data, where what the sample never showed must be possible."""
+        if runner is None or self.heats is self.final:
+            return None
+        start = softened(self.problem.domains, runner.result.params, runner.start, 0.002)
+        return self.final.enter(start)
+
+    def fall_back(self) -> Runner | None:
+        """Where the sample's fits fail on all the data, the starts themselves may not."""
+        if self.heats is self.final:
+            return None
+        self.final.run([self.final.enter(runner.start) for runner in self.heats.runners[:FINALISTS]])
+        return self.final.finish()
+
+    def handicap(self, params: Arrays) -> float:
+        if not self.starts:
+            return 0.0
+        return spike_handicap(self.module, self.starts.sample, self.starts.blocks, params)
+
+    def report(self, result: Result) -> Search:
+        runners = self.heats.runners
+        dropped = min(
+            sum(runner.result.outcome == "collapsed" for runner in {*runners, *self.final.runners}),
+            len(runners) - 1,
+        )
+        warnings = [] if result.converged else [_why_unconverged(result)]
+        if dropped:
+            warnings.append(
+                f"{dropped} of {len(runners)} starts collapsed (the likelihood ran off to infinity) "
+                f"and {'was' if dropped == 1 else 'were'} dropped."
+            )
+        if result.outcome != "interrupted":
+            warnings += self.occupancy(result)
+        shapes = {name: np.shape(value) for name, value in result.params.items()}
+        n_params = count_free(self.problem.domains, shapes, self.problem.fixed)
+        return Search(result, n_params, tuple(warnings), len(runners), max(1, self.heats.reached), dropped)
+
+    def occupancy(self, result: Result) -> list[str]:
+        """A glance at some rows clears most fits. Only a doubt costs a pass over all of them."""
+        layout, dataset = self.module.LAYOUT, self.dataset
+        if not any(latent.domain.finite for latent in layout.of_role("latent").values()):
+            return []
+        if count_rows(dataset) > 3 * SAMPLE_ROWS:
+            part = self.starts.sample if self.starts else glance(layout, dataset, SAMPLE_ROWS)
+            if not occupancy_warnings(self.module, part, plain_blocks(self.module, part), result.params):
+                return []
+        return occupancy_warnings(self.module, dataset, plain_blocks(self.module, dataset), result.params)
+
+
+def _why_unconverged(result: Result) -> str:
+    count = f"{result.n_iter} iteration{'' if result.n_iter == 1 else 's'}"
+    if result.outcome == "interrupted":
+        return f"The fit was interrupted after {count}, and did not converge. It can serve as --init."
+    if result.outcome == "fell":
+        return (
+            f"The fit did not converge: after {count} an update lowered the objective, so the parameters "
+            "before it are returned. A parameter may be running off to the edge of its domain."
+        )
+    return f"The fit did not converge in {count}. Raise --max-iter, or go on from this fit with --init."

@@ -46,7 +46,7 @@ class AndersonMixer:
         self.longest_moves: Arrays = {}  # of each element of the real parameters
         self.n_steps, self.next_survey = 0, 3
         self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
-        self.escaping = False  # a probability is leaving 0 or 1, which the objective does not show yet
+        self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
 
     def propose(self, params: Arrays, updated: Arrays, q_value: Callable[[Arrays], float]) -> Arrays | None:
         """A point to try in place of the EM step from `params` to `updated`."""
@@ -75,7 +75,7 @@ class AndersonMixer:
         # EM needs ages to bring a probability back from 1e-100, so halve the way to where it matters.
         inward, depth = -np.sign(ends[-1]), np.abs(ends[-1]) - BOUNDARY_LOG_ODDS
         leaving = self.odds & (depth > 0) & np.all(moves[-3:] * inward > 1e-3, axis=0)
-        self.escaping = bool(leaving.any())
+        self.escaping = bool(leaving.any() or length > self.reach)
         leap = np.where(leaving, inward * np.maximum(np.abs(leap), depth / 2), leap)
         return self.chart.restore(self.points[-1, 1] + leap)
 
@@ -89,7 +89,7 @@ class AndersonMixer:
         return np.where(self.odds, 1 / np.cosh(point / 2), 1)
 
     def survey(self, q_value: Callable[[Arrays], float]) -> None:
-        """Lays a chart about the latest update, scaled so that each parameter's move counts as it does in Q."""
+        """Lays a chart about the latest update, in which each parameter's move counts as it does in Q."""
         params, updated = self.steps[-1]
         chart = self.chart = Chart(self.domains, updated, self.fixed)
         self.points = np.array([[chart.flatten(end) for end in step] for step in self.steps])

@@ -164,23 +164,22 @@ class Climb:
     def held_by_rounding(self) -> bool:
         """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
         problem, (params, stats, loglik, _) = self.problem, self.point
-        q_here = problem.q_value(stats, params)
-        for name, domain in problem.domains.items():
+        shifted, widened = dict(params), {}
+        for place, (name, domain) in enumerate(problem.domains.items()):
             value = params[name]
-            if domain.kind == "covariance":
-                singular = singular_to_rounding(value)[..., None, None]
-                nudged = {**params, name: value * (1 + 1e-10 * singular * np.eye(value.shape[-1]))}
-                slack, suspect = 0.5, bool(singular.any())
-            elif domain.kind in ("real", "positive", "nonnegative"):
-                nudged = {**params, name: value * (1 + 64 * ROUNDING)}
-                slack = 10 + problem.weight / 100
-                suspect = not abs(problem.q_value(stats, nudged) - q_here) <= slack
-            else:
-                continue
-            # Q is as sharp where a latent's variance vanishes, which does the likelihood no harm.
-            if suspect and not abs(self.evaluate(nudged).loglik - loglik) <= slack:
-                return True
-        return False
+            if domain.kind in ("real", "positive", "nonnegative"):
+                # By unequal amounts, so that two parameters cannot make up for one another.
+                shifted[name] = value * (1 + (48 + 16 * (place % 5)) * ROUNDING)
+            elif domain.kind == "covariance" and (singular := singular_to_rounding(value)).any():
+                widened[name] = value * (1 + 1e-10 * singular[..., None, None] * np.eye(value.shape[-1]))
+        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
+            return True
+        slack = 10 + problem.weight / 100
+        # Q spares a pass. It cannot convict: it is as sharp where only a latent's variance vanishes.
+        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
+        if sparing and abs(problem.q_value(stats, shifted) - problem.q_value(stats, params)) <= slack:
+            return False
+        return not abs(problem.e_step(shifted)[1] - loglik) <= slack
 
 
 def run_em(

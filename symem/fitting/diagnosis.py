@@ -1,0 +1,195 @@
+"""Why no start gave a fit: an impossible row, a prior with no mode, or a collapse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.errors import DataError, NoFitError, SymemError
+from symem.fitting.features import numeric_cells, standardised
+from symem.fitting.options import Options
+from symem.fitting.race import Runner
+from symem.fitting.sample import draw_sample
+from symem.fitting.starts import Starts
+from symem.fitting.structure import count_rows, groupings, plain_blocks, sequence_lengths
+from symem.runtime.driver import Problem
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout, Variable
+from symem.runtime.stopping import singular_to_rounding
+
+SCALES = ("positive", "nonnegative", "covariance")
+SAMPLE_ROWS = 10_000
+PRIOR_SHARE = 0.01  # of the pooled variance, in the suggested prior
+
+
+def explain_failure(
+    module: ModuleType, dataset: Dataset, options: Options, problem: Problem, runners: list[Runner]
+) -> SymemError:
+    collapsed = [runner for runner in runners if runner.result.outcome == "collapsed"]
+    if not collapsed:
+        return _impossible_start(module, dataset, options, problem, runners[0].result.params)
+    layout, result = module.LAYOUT, collapsed[0].result
+    last = result.refused or result.params
+    subject = "the fit" if len(runners) == 1 else f"each of the {len(runners)} starts"
+    if problem.log_prior(last) > -IMPOSSIBLE:
+        edge = _on_an_edge(layout, last)
+        return NoFitError(
+            f"{subject} collapsed: the prior makes the objective unbounded, because its density is "
+            f"infinite where {edge or 'a parameter'} reaches the edge of its domain",
+            "use a prior that has a mode: one whose shape or concentration is at least 1",
+        )
+    rng = np.random.default_rng(0)
+    typical = Starts(module, draw_sample(layout, dataset, SAMPLE_ROWS, rng), Options(), rng).pooled
+    culprit = _runaway(layout, last, typical)
+    causes = [*_degenerate_columns(layout, dataset), *filter(None, [result.reason])]
+    remedies = ["leave such columns out"] if len(causes) > bool(result.reason) else []
+    if options.init and not remedies:
+        remedies.append("start elsewhere (or leave out --init)")
+    if any(latent.domain.finite for latent in layout.of_role("latent").values()):
+        remedies.append("use fewer components")
+    if culprit:
+        param, index, shrinks = culprit
+        causes.insert(0, _describe(param, index, shrinks))
+        prior = _prior_lines(layout, param, typical[param.name], shrinks)
+        remedies.append("add a prior to the spec:\n" + "\n".join(prior))
+    else:
+        remedies.append("put a prior on the parameters")
+    return NoFitError(
+        f"{subject} collapsed, and the objective is unbounded" + "".join(f"; {cause}" for cause in causes),
+        ", or ".join(remedies),
+    )
+
+
+def _impossible_start(
+    module: ModuleType, dataset: Dataset, options: Options, problem: Problem, params: Arrays
+) -> SymemError:
+    given = " and ".join(flag for flag, used in (("--init", options.init), ("--fix", options.fixed)) if used)
+    under = f"the spec and the values of {given}" if given else "the spec"
+    found = module.posteriors(plain_blocks(module, dataset), params)
+    loglik = np.atleast_1d(found["loglik"])
+    bad = np.flatnonzero(~(loglik > IMPOSSIBLE))
+    if not len(bad) and not problem.log_prior(params) > IMPOSSIBLE:
+        return SymemError(f"the prior rules out the start, under {under}", "give --init inside its support")
+    if not len(bad) or not count_rows(dataset):
+        return DataError(f"the data has no likelihood under {under}", "check the data, and give --init")
+    others = f" (and so are {len(bad) - 1} more)" if len(bad) > 1 else ""
+    place = _place_of(module, dataset, params, found["units"], int(bad[0]))
+    why = (
+        "an argument of a distribution leaves its domain"
+        if np.isnan(loglik[bad[0]])
+        else "its probability is 0"
+    )
+    return DataError(
+        f"{place} is impossible under {under}{others}: {why}",
+        "correct the data, or change the spec so that it allows these values"
+        + (f"; a zero in {given} stays zero" if given else ""),
+    )
+
+
+def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:
+    grouping = groupings(module.LAYOUT, dataset).get(module.LAYOUT.group or "")
+    if units == "groups" and grouping:
+        return f"the group of {dataset.place(int(np.argmax(grouping.owners == unit)))}"
+    if units != "sequences":
+        return dataset.place(unit)
+    lengths = sequence_lengths(dataset)
+    first, possible, impossible = int(lengths[:unit].sum()), 0, int(lengths[unit])
+    while impossible - possible > 1 and not module.LAYOUT.whole:
+        middle = (possible + impossible) // 2
+        head = plain_blocks(module, dataset.take(first + np.arange(middle)))
+        possible, impossible = (
+            (middle, impossible) if module.e_step(head, params)[1] > IMPOSSIBLE else (possible, middle)
+        )
+    return f"the sequence up to {dataset.place(first + impossible - 1)}"
+
+
+def _element(name: str, index: Sequence[object]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def _on_an_edge(layout: Layout, params: Arrays) -> str | None:
+    for name, param in layout.of_role("param").items():
+        value, kind = np.asarray(params[name]), param.domain.kind
+        edge = (np.abs(value) < 1e-100) | ((value == 1) & (kind == "probability"))
+        if kind not in ("real", "covariance") and edge.any():
+            return _element(name, tuple(np.argwhere(edge)[0]))
+    return None
+
+
+def _runaway(
+    layout: Layout, params: Arrays, typical: Arrays
+) -> tuple[Variable, tuple[int, ...], bool] | None:
+    """The scale that is farthest from the data's own, its index, and whether it shrinks."""
+    found = []
+    for name, param in layout.of_role("param").items():
+        if param.domain.kind not in SCALES or not np.size(params[name]):
+            continue
+        value, usual = np.asarray(params[name]), typical[name]
+        if param.domain.kind == "covariance":
+            ratios = np.diagonal(value / usual, axis1=-2, axis2=-1).min(axis=-1)
+            logs = np.where(singular_to_rounding(value), -np.inf, np.log(ratios))
+        else:
+            logs = np.log(value / usual)
+        logs = np.nan_to_num(logs, nan=-100)
+        index = np.unravel_index(np.argmax(np.abs(logs)), logs.shape)
+        found.append((abs(logs[index]), param, tuple(map(int, index)), bool(logs[index] < 0)))
+    return max(found, key=lambda entry: entry[0])[1:] if found else None
+
+
+def _describe(param: Variable, index: tuple[int, ...], shrinks: bool) -> str:
+    fate = "becomes singular" if param.domain.kind == "covariance" else "shrinks to 0"
+    return f"{_element(param.name, index)} {fate if shrinks else 'grows without limit'}"
+
+
+def _degenerate_columns(layout: Layout, dataset: Dataset) -> list[str]:
+    """Measured columns that are constant, or that others give exactly."""
+    names: list[str] = []
+    parts: list[Array] = []
+    measured: list[bool] = []
+    for name in dataset.row_axes:
+        variable = layout.variables[name]
+        if variable.role == "data" and variable.domain.kind != "category":
+            parts.append(numeric_cells(dataset, name))
+            width, columns = parts[-1].shape[1], dataset.columns.get(name, ())
+            unnamed = [name] if len(variable.shape) == 1 else [f"{name}[:, {cell}]" for cell in range(width)]
+            names += columns if len(columns) == width else unnamed
+            measured += [name in layout.observed and not variable.domain.discrete] * width
+    if not any(measured):
+        return []
+    cells = np.hstack(parts)
+    constant = ~standardised(cells).any(axis=0)
+    causes = [
+        f"column {names[column]} is constant" for column in np.flatnonzero(constant & np.array(measured))[:5]
+    ]
+    varying = np.flatnonzero(~constant)[np.argsort(np.array(measured)[~constant], kind="stable")]
+    table = standardised(cells[~np.isnan(cells).any(axis=1)][:, varying])
+    if len(table) <= len(varying):
+        return [*causes, f"{len(table)} complete rows are too few for {len(varying)} columns"]
+    factor = np.linalg.qr(table, mode="r") / np.sqrt(len(table))
+    for place in np.flatnonzero(np.abs(np.diag(factor)) < 1e-6):
+        if measured[varying[place]]:
+            weights = np.linalg.lstsq(factor[:, :place], factor[:, place], rcond=1e-9)[0]
+            sources = ", ".join(names[column] for column in varying[:place][np.abs(weights) > 1e-6])
+            return [*causes, f"column {names[varying[place]]} is an exact linear function of {sources}"]
+    return causes
+
+
+def _prior_lines(layout: Layout, param: Variable, typical: Array, shrinks: bool) -> list[str]:
+    """Spec lines for a weak prior that keeps every element of `param` off the edge that one ran to."""
+    axes = param.shape[: len(param.shape) - param.domain.trailing_axes]
+    if param.domain.kind == "covariance":
+        variances = np.diagonal(typical, axis1=-2, axis2=-1).reshape(-1, typical.shape[-1]).mean(axis=0)
+        scales = ", ".join(f"{PRIOR_SHARE * variance:.2g}" for variance in variances)
+        law = f"InverseWishart({len(variances) + 2}, diag([{scales}]))"
+    elif shrinks:
+        law = f"InverseGamma(1, scale={PRIOR_SHARE * typical.min():.2g})"
+    else:
+        law = f"Gamma(2, scale={typical.max() / PRIOR_SHARE:.2g})"
+    taken = {axis for variable in layout.variables.values() for axis in (variable.name, *variable.shape)}
+    letters = (f"{letter}{suffix}" for suffix in ("", *range(10)) for letter in "kmilabc")
+    indices = [index for index in letters if index not in taken][: len(axes)]
+    lines = [f"for {index} in range({axis}):" for index, axis in zip(indices, axes, strict=True)]
+    lines.append(f"{_element(param.name, indices)} ~ {law}")
+    return ["    " * depth + line for depth, line in enumerate(lines)]

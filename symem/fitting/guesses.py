@@ -1,0 +1,252 @@
+"""Guesses at the latents, from nothing but their shapes, their domains and the data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.fitting.clustering import kmeans, slices, voronoi
+from symem.fitting.features import Features, centred, numeric_cells, principal_scores, standardised
+from symem.fitting.structure import (
+    Units,
+    as_columns,
+    groupings,
+    mean_by,
+    sequence_lengths,
+    sequence_units,
+    shape_of,
+    size_of,
+    transitions_of,
+    units_of,
+)
+from symem.runtime.layout import Array, Arrays, Layout, Variable
+
+RELABELLED = 0.06  # of the units, in a soft guess
+
+
+class Guesser:
+    """Each number from 0 up gives a guess of another kind, the likeliest kinds first."""
+
+    def __init__(self, layout: Layout, sample: Dataset, rng: np.random.Generator) -> None:
+        self.layout, self.sample, self.rng = layout, sample, rng
+        self.features = Features(layout, sample, rng)
+        latents = layout.of_role("latent").values()
+        self.units = {latent.name: units_of(latent, layout, sample) for latent in latents}
+        # Outer latents come first, so that the others can be guessed within them.
+        self.latents = sorted(
+            latents,
+            key=lambda v: (not v.domain.finite, self.units[v.name].count, not transitions_of(v, layout)),
+        )
+        self.finite = [latent for latent in self.latents if latent.domain.finite]
+
+    def shapeless(self, number: int) -> Arrays:
+        """A guess that tells no components apart, so that each is fitted to all the data."""
+        guess = {}
+        for latent in self.latents:
+            rows, cells = self._table_shape(latent)
+            if latent.domain.finite:
+                count = size_of(latent.domain.size, self.sample)
+                table = self.rng.permutation(np.arange(rows * cells) % count).reshape(rows, cells)
+            else:
+                table = self._continuous(latent, number)
+            guess[latent.name] = self._in_declared_shape(latent, table, keep_known=not latent.domain.finite)
+        return guess
+
+    def guess(self, number: int, soft: bool, outermost: Array | None = None) -> Arrays:
+        """A value for every latent cell. `outermost` gives the labels of the first finite latent."""
+        guess: Arrays = {}
+        parents: dict[str, Array] = {}  # by kind of unit, the labels guessed so far
+        for latent in self.latents:
+            kind = self.units[latent.name].kind
+            if latent.domain.finite:
+                count = size_of(latent.domain.size, self.sample)
+                if outermost is not None and latent is self.finite[0]:
+                    table = as_columns(outermost)
+                else:
+                    table = self._finite(latent, number, parents.get(kind))
+                parents.setdefault(kind, table[:, 0])
+                if soft:
+                    moved = self.rng.random(table.shape) < RELABELLED
+                    table = np.where(moved, self.rng.integers(count, size=table.shape), table)
+            else:
+                table = self._continuous(latent, number)
+            guess[latent.name] = self._in_declared_shape(latent, table)
+        return guess
+
+    def regrouped(self, probabilities: Array, fit_of_units: Array | None) -> Array:
+        """From a fit's (units, K) posterior, labels with one component given up and another split in two.
+
+        This leaves the commonest false maximum, where two components share a cluster and one covers two.
+        """
+        sizes = probabilities.sum(axis=0)
+        overlap = probabilities.T @ probabilities
+        needless = 1 - np.diag(overlap) / (sizes + 1e-9) + 1 / (1 + sizes)
+        freed = np.argmax(np.log(needless) + 0.4 * self.rng.gumbel(size=len(sizes)))
+        labels = np.argmax(probabilities - 2 * (np.arange(len(sizes)) == freed), axis=1)
+        strain = np.log(np.bincount(np.argmax(probabilities, axis=1), minlength=len(sizes)) + 1e-9)
+        if fit_of_units is not None and len(fit_of_units) == len(labels):
+            strain -= standardised((fit_of_units @ probabilities / (sizes + 1e-9))[:, None])[:, 0]
+        strain[freed] = -np.inf
+        members = np.flatnonzero(labels == np.argmax(strain + 0.7 * self.rng.gumbel(size=len(sizes))))
+        if len(members):
+            points = self._for_units(self.units[self.finite[0].name], self.features.view("joint"))
+            labels[members[kmeans(points[members], 2, self.rng) == 1]] = freed
+        return np.asarray(labels)
+
+    def _finite(self, latent: Variable, number: int, parent: Array | None) -> Array:
+        """(units, cells) labels."""
+        units, count = self.units[latent.name], size_of(latent.domain.size, self.sample)
+        rows, cells = self._table_shape(latent)
+        if units.kind == "none" or not self.features.n_rows:
+            return self.rng.integers(count, size=(rows, cells))
+        views = self.features.names()
+        # Every third guess clusters the data as it is; the others go through the views in turn.
+        view = (
+            "response"
+            if number % 3 == 0 or parent is not None
+            else views[(number - number // 3) % len(views)]
+        )
+        points = self._for_units(units, self.features.view(view))
+        if cells > 1:
+            mixing = (
+                np.eye(cells) if points.shape[1] == cells else self.rng.normal(size=(points.shape[1], cells))
+            )
+            return slices(
+                standardised(points @ mixing) + self.rng.normal(0, 0.2, (rows, cells)), count, self.rng
+            )
+        if parent is not None:
+            labels = np.zeros(rows, dtype=np.intp)
+            for state in np.unique(parent):
+                labels[parent == state] = self._partition(points[parent == state], count, number)
+            return labels[:, None]
+        if (special := self._by_structure(latent, points, number)) is not None:
+            return special[:, None]
+        known = self._known(latent)
+        if known is None:
+            return self.rng.permutation(count)[self._partition(points, count, number)][:, None]
+        codes = np.nan_to_num(known.ravel(), nan=-1).astype(np.intp)
+        return (voronoi if number % 2 else kmeans)(points, count, self.rng, codes)[:, None]
+
+    def _partition(self, points: Array, count: int, number: int) -> Array:
+        method = 0 if number < 4 else self.rng.integers(5)
+        if method < 2:
+            return kmeans(points, count, self.rng)
+        if method == 2:
+            return voronoi(points, count, self.rng)
+        direction = points @ self.rng.normal(size=points.shape[1])
+        if method == 3:
+            return slices(direction, count, self.rng)
+        return slices(direction + direction.std() * self.rng.normal(size=len(points)), count, self.rng)
+
+    def _by_structure(self, latent: Variable, points: Array, number: int) -> Array | None:
+        """Labels that the model's shapes suggest, for the numbers whose turn it is."""
+        layout, units, count = self.layout, self.units[latent.name], size_of(latent.domain.size, self.sample)
+        for name in self.features.outcomes:
+            domain = layout.variables[name].domain
+            if number == 0 and domain.kind == "category" and domain.size == latent.domain.size:
+                # Data with the latent's own categories is a noisy copy of it.
+                codes = as_columns(self.sample.arrays[name], self.sample.row_axes[name]).astype(np.intp)
+                votes = np.zeros((len(codes), count + 1))
+                np.add.at(votes, (np.arange(len(codes))[:, None], codes), 1)
+                return np.asarray(np.argmax(self._for_units(units, votes[:, :count]), axis=1))
+        if units.kind != "rows":
+            return None
+        if layout.sequential and number % 12 == 3:
+            # Each sequence passes through the states in order.
+            lengths, owners = sequence_lengths(self.sample), sequence_units(self.sample).owners
+            steps = np.arange(units.count) - (np.cumsum(lengths) - lengths)[owners]
+            return np.asarray(steps * count // lengths[owners])
+        groups = list(groupings(layout, self.sample).values())
+        if groups and number % 3 != 2:
+            # The rows of one group tend to agree.
+            group = groups[number % len(groups)]
+            means = self._for_units(group, points)[group.owners]
+            return self._partition(means, count, number)
+        return None
+
+    def _continuous(self, latent: Variable, number: int) -> Array:
+        """(units, cells) values in the latent's domain, either near 1 in size or in the data's units."""
+        units, domain = self.units[latent.name], latent.domain
+        noise = self.rng.normal(size=self._table_shape(latent))
+        positive = domain.kind in ("positive", "nonnegative", "count")
+        if (
+            number % 2 == 0
+            and self.features.numeric
+            and units.kind != "none"
+            and (positive or domain.kind == "real")
+        ):
+            means, spread = self._in_data_units(units, noise.shape[1], number // 2)
+            if positive:
+                values = np.maximum(np.abs(means), 0.1 * spread) * np.exp(0.3 * noise)
+                return np.round(values) if domain.kind == "count" else values
+            return (means if number % 4 == 0 else centred(means)) + 0.3 * spread * noise
+        scores = noise
+        if units.kind != "none" and number % 6 != 5 and self.features.response.size:
+            found = principal_scores(self._for_units(units, self.features.response))[:, : noise.shape[1]]
+            found = found * (-1 if number % 4 == 3 else 1)
+            scores[:, : found.shape[1]] = 0.9 * found + 0.45 * noise[:, : found.shape[1]]
+        if positive:
+            return (
+                np.round(np.exp(scores)) if domain.kind == "count" else np.exp(0.5 * np.tanh(scores / 2) * 2)
+            )
+        if domain.kind == "simplex":
+            odds = np.exp(scores).reshape(len(scores), -1, size_of(domain.size, self.sample))
+            return as_columns(odds / odds.sum(axis=-1, keepdims=True))
+        if domain.kind == "real":
+            return scores
+        low, high = (0, 1) if domain.kind == "probability" else (domain.low, domain.high)
+        return np.asarray(low + (high - low) / (1 + np.exp(-scores)))
+
+    def _in_data_units(self, units: Units, cells: int, turn: int) -> tuple[Array, Array]:
+        """(units, cells) means of some data, or its slopes on covariates, and the (cells,) spread of each."""
+        features = self.features
+        outcomes = [name for name in features.numeric if name in features.outcomes] or features.numeric
+        outcomes = sorted(outcomes, key=lambda name: self._spread_rank(name))
+        data = numeric_cells(self.sample, outcomes[turn // 2 % len(outcomes)])
+        deviations = centred(data)
+        data = deviations + np.nan_to_num(np.nanmax(data - deviations, axis=0, initial=-np.inf), neginf=0)
+        covariates = [numeric_cells(self.sample, name) for name in features.numeric if name not in outcomes]
+        if covariates and data.shape[1] < cells:
+            inputs = centred(np.hstack(covariates))
+            data = np.hstack([data, deviations[:, :1] * inputs / (np.mean(inputs**2, axis=0) + 1e-300)])
+        data = data[:, np.arange(cells) % data.shape[1]]
+        spread = data.std(axis=0)
+        return self._for_units(units, data), np.where(spread > 0, spread, 1)
+
+    def _spread_rank(self, name: str) -> tuple[bool, int]:
+        """Single measurements come before flags and before tables of covariates."""
+        variable = self.layout.variables[name]
+        return variable.domain.finite, len(variable.shape)
+
+    def _for_units(self, units: Units, columns: Array) -> Array:
+        """The mean of each unit's rows. A unit with no rows gets the mean of all."""
+        if units.owners is None:
+            return columns
+        middle = columns.mean(axis=0)
+        return np.asarray(middle + mean_by(units.owners, columns - middle, units.count))
+
+    def _shape(self, latent: Variable) -> tuple[int, ...]:
+        leading = (len(sequence_lengths(self.sample)),) if latent.name in self.layout.per_sequence else ()
+        return leading + shape_of(latent, self.sample)
+
+    def _table_shape(self, latent: Variable) -> tuple[int, int]:
+        count = self.units[latent.name].count
+        return count, int(np.prod(self._shape(latent))) // max(count, 1)
+
+    def _known(self, latent: Variable) -> Array | None:
+        """The values that the data gives, NaN elsewhere."""
+        if latent.name not in self.sample.arrays:
+            return None
+        known = self.sample.arrays[latent.name].astype(float)
+        return np.where(known < 0, np.nan, known) if latent.domain.finite else known
+
+    def _in_declared_shape(self, latent: Variable, table: Array, keep_known: bool = True) -> Array:
+        shape, axis = self._shape(latent), self.units[latent.name].axis
+        if axis is None:
+            values = table.reshape(shape)
+        else:
+            values = np.moveaxis(table.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
+        known = self._known(latent)
+        if keep_known and known is not None:
+            return np.where(np.isnan(known), values, known).astype(values.dtype)
+        return values

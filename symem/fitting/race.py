@@ -1,0 +1,111 @@
+"""Starts climb side by side, and those that can no longer win are left behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from symem.fitting.options import Options
+from symem.runtime.driver import Climb, Problem, Result
+from symem.runtime.layout import Arrays
+from symem.runtime.stopping import gain_to_come
+
+SAME_VALUE = 0.01
+LAP = 6  # iterations between looks at the field, at first
+LONGEST_RACE = 400  # iterations; only the winner goes on from there
+
+Observer = Callable[[int, Arrays, float], None]
+
+
+@dataclass(eq=False)
+class Runner:
+    start: Arrays
+    climb: Climb
+    result: Result
+    handicap: float = 0.0  # the part of the objective that a near-collapse accounts for
+
+    @property
+    def alive(self) -> bool:
+        return self.result.outcome in ("cap", "converged", "interrupted")
+
+    @property
+    def score(self) -> float:
+        return self.result.objective - self.handicap
+
+
+@dataclass
+class Race:
+    problem: Problem
+    options: Options
+    handicap: Callable[[Arrays], float]
+    observer: Observer | None
+    margin: float = SAME_VALUE  # scores that differ by less are one value
+    longest: int = LONGEST_RACE
+    runners: list[Runner] = field(default_factory=list)
+
+    def enter(self, start: Arrays) -> Runner:
+        options = self.options
+        climb = Climb(self.problem, start, tol=options.tol, stop=options.stop, accelerate=options.accelerate)
+        self.runners.append(Runner(start, climb, climb.advance(0)))
+        return self.runners[-1]
+
+    def advance(self, runner: Runner, n_iter: int) -> None:
+        runner.result = runner.climb.advance(min(n_iter, self.options.cap), self.observer)
+        if runner.result.outcome == "interrupted":
+            raise KeyboardInterrupt
+
+    def run(self, field: list[Runner]) -> None:
+        """Runs these until each has arrived, collapsed or fallen hopelessly behind."""
+        limit, laps = min(self.longest, self.options.cap), 0
+        while field and laps < limit:
+            laps = min(laps + max(LAP, laps // 3), limit)
+            for runner in field:
+                self.advance(runner, laps)
+            for runner in sorted(field, key=lambda runner: -runner.result.objective):
+                if runner.alive and (
+                    runner.handicap or runner.result.objective >= self.best_score - self.margin
+                ):
+                    runner.handicap = self.handicap(runner.result.params)
+            field = [runner for runner in field if self._has_hope(runner, self.best_score)]
+
+    def finish(self) -> Runner | None:
+        """Takes the leader to its maximum, or the next if that one collapses on the way."""
+        finished: set[Runner] = set()
+        while (leader := self.leader) and leader not in finished:
+            self.advance(leader, self.options.cap)
+            if leader.alive and len(self.runners) > 1:
+                leader.handicap = self.handicap(leader.result.params)
+            finished.add(leader)
+        return leader
+
+    @property
+    def best_fallen(self) -> Runner | None:
+        """An objective that falls is most often a collapse that rounding cut short, so it wins only alone."""
+        if any(runner.result.outcome == "collapsed" for runner in self.runners):
+            return None
+        fallen = [runner for runner in self.runners if runner.result.outcome == "fell"]
+        return max(fallen, key=lambda runner: runner.score, default=None)
+
+    @property
+    def best_score(self) -> float:
+        return max((runner.score for runner in self.runners if runner.alive), default=-np.inf)
+
+    @property
+    def leader(self) -> Runner | None:
+        """The first of the runners that share the best score, so that rounding does not choose."""
+        best = self.best_score - self.margin / 5
+        return next((runner for runner in self.runners if runner.alive and runner.score >= best), None)
+
+    @property
+    def reached(self) -> int:
+        best = self.best_score - self.margin
+        return sum(runner.alive and runner.score >= best for runner in self.runners)
+
+    def _has_hope(self, runner: Runner, best: float) -> bool:
+        history = runner.result.history
+        if runner.result.outcome != "cap" or gain_to_come(history, 0) < self.margin / 10:
+            return False
+        recent = history[-1] - history[-min(LAP - 1, len(history))]
+        return runner.score + 30 * recent >= best - self.margin / 2 and recent > self.margin / 1000

@@ -1,0 +1,182 @@
+"""Starting values for any model: guess the latents, and fit the parameters to the completed data."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from types import ModuleType
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.fitting.features import centred, numeric_cells
+from symem.fitting.guesses import Guesser
+from symem.fitting.options import Options
+from symem.fitting.structure import plain_blocks, shape_of, size_of
+from symem.runtime.chart import Chart, impose_fixed
+from symem.runtime.driver import run_em
+from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.stopping import singular_to_rounding
+
+SHARES = ("simplex", "probability")
+
+
+def neutral_value(domain: Domain, shape: tuple[int, ...], centre: float = 0, scale: float = 1) -> Array:
+    """A value well inside the domain that favours nothing."""
+    if domain.kind == "simplex":
+        return np.full(shape, 1 / shape[-1])
+    if domain.kind == "covariance":
+        return np.broadcast_to(scale**2 * np.eye(shape[-1]), shape).copy()
+    if domain.kind == "interval":
+        inside = [(domain.low + domain.high) / 2, domain.low + 1, domain.high - 1, 0]
+        return np.full(shape, next(value for value in inside if np.isfinite(value)), dtype=float)
+    return np.full(shape, {"real": centre, "probability": 0.5}.get(domain.kind, scale), dtype=float)
+
+
+def repaired(domain: Domain, value: Array, typical: Array, smallest: float) -> Array:
+    """`value`, with `typical` in the place of what is missing, on a boundary or below `smallest` times it."""
+    if domain.kind == "covariance":
+        variances, usual = (np.diagonal(each, axis1=-2, axis2=-1) for each in (value, typical))
+        sound = variances > smallest * usual
+        diagonal = np.where(sound & np.isfinite(variances), variances, usual)[..., None] * np.eye(
+            value.shape[-1]
+        )
+        kept = sound.all(axis=-1) & ~singular_to_rounding(value)
+        return np.where(kept[..., None, None], value, diagonal)
+    sound = np.isfinite(value)
+    if domain.kind == "simplex":
+        sound = sound.all(axis=-1, keepdims=True)
+    elif domain.kind in ("positive", "nonnegative"):
+        return np.where(sound & (value > smallest * typical), value, typical / 4)
+    elif domain.kind == "interval":
+        sound &= (domain.low < value) & (value < domain.high)
+    return np.where(sound, value, typical)
+
+
+def softened(domains: dict[str, Domain], params: Arrays, typical: Arrays, share: float) -> Arrays:
+    """Moves `params` off the boundaries, which EM could never leave, by a step towards `typical`."""
+    result = {}
+    for name, domain in domains.items():
+        value = repaired(domain, np.asarray(params[name]), typical[name], 1e-24)
+        result[name] = (1 - share) * value + share * typical[name] if domain.kind in SHARES else value
+    return result
+
+
+class Starts:
+    """Start number 0, 1, 2... for a model and a sample of its data."""
+
+    def __init__(
+        self, module: ModuleType, sample: Dataset, options: Options, rng: np.random.Generator
+    ) -> None:
+        self.module, self.sample, self.rng = module, sample, rng
+        self.guesser = Guesser(module.LAYOUT, sample, rng)
+        self.blocks = plain_blocks(module, sample)
+        self.problem = module.em_problem(self.blocks, options.fixed)
+        domains, fixed = self.problem.domains, self.problem.fixed
+        given = given_values(options.init, fixed)
+        overruled = {name: held for name, held in fixed.items() if name in options.init}
+        given = impose_fixed({name: domains[name] for name in given}, given, overruled)
+        self.held = module.em_problem(self.blocks, given)  # with the starting values held too
+        self.given = bool(options.init or options.fixed)
+        self.domains: dict[str, Domain] = self.held.domains
+        self.shapes = {name: shape_of(module.LAYOUT.variables[name], sample) for name in self.domains}
+
+    def make(self, number: int, leader: Arrays | None = None) -> Arrays | None:
+        """A start, or None if its guess has no fit. Some rearrange `leader`, the best fit so far."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._make(number, leader)
+        except ArithmeticError:
+            return None
+
+    def _make(self, number: int, leader: Arrays | None) -> Arrays:
+        if not self.guesser.latents:
+            return self._without_latents(number)
+        if self.given and number == 0:
+            start = self.pooled  # the given values alone tell the components apart
+        else:
+            number -= bool(self.given)
+            outermost = self._regrouped(leader) if leader and number % 2 else None
+            soft = number % 2 == 1 and outermost is None
+            fitted = self._fit_to(self.guesser.guess(number, soft, outermost), self.pooled, rounds=2)
+            start = softened(self.domains, fitted, self.pooled, 0.1)
+        start = impose_fixed(self.domains, start, self.held.fixed)
+        if self.given:
+            settled = run_em(self.held, start, max_iter=2, tol=0, accelerate=False).params
+            return impose_fixed(self.domains, softened(self.domains, settled, start, 0.02), self.held.fixed)
+        return start
+
+    @cached_property
+    def pooled(self) -> Arrays:
+        """Parameters in the data's units, inside their domains, with all components much alike."""
+        for number in range(3):
+            neutral = self._neutral(in_data_units=number == 1)
+            try:
+                with np.errstate(all="ignore"):
+                    fitted = self._fit_to(self.guesser.shapeless(number), neutral, rounds=3)
+                    sound = {
+                        name: repaired(self.domains[name], fitted[name], neutral[name], 0) for name in neutral
+                    }
+                    pooled = impose_fixed(
+                        self.domains, softened(self.domains, sound, neutral, 0.01), self.held.fixed
+                    )
+                    if np.isfinite(self.held.e_step(pooled)[1]):
+                        return pooled
+            except ArithmeticError:
+                continue
+        return self._neutral(in_data_units=False)
+
+    def _without_latents(self, number: int) -> Arrays:
+        """Q is the objective here, but a numeric step can still stop at a saddle or a lesser peak."""
+        if number < 2:
+            return self._neutral(in_data_units=True) if number else self.pooled
+        chart = Chart(self.domains, self.pooled, self.held.fixed)
+        point = chart.flatten(self.pooled)
+        reach = np.where(chart.of_kind("real") & (point != 0), np.abs(point), 1)
+        return chart.restore(point + reach * self.rng.normal(size=chart.size))
+
+    def _neutral(self, in_data_units: bool) -> Arrays:
+        centre, scale = 0.0, 1.0
+        features = self.guesser.features
+        if in_data_units and (names := [name for name in features.numeric if name in features.outcomes]):
+            cells = numeric_cells(self.sample, names[0])
+            if np.any(spread := centred(cells)):
+                centre, scale = float(np.nanmedian(cells)), float(spread.std())
+        neutral = {
+            name: neutral_value(self.domains[name], shape, centre, scale)
+            for name, shape in self.shapes.items()
+        }
+        return impose_fixed(self.domains, neutral, self.held.fixed)
+
+    def _fit_to(self, latents: Arrays, params: Arrays, rounds: int) -> Arrays:
+        """The complete-data fit. Conditional steps need several rounds to find one another."""
+        blocks = plain_blocks(self.module, self.sample, latents)
+        for _ in range(rounds):
+            fitted = self.held.m_step(self.module.complete_statistics(blocks, params), params)
+            mended = {
+                name: repaired(self.domains[name], np.asarray(fitted[name]), params[name], 0)
+                for name in params
+            }
+            params = impose_fixed(self.domains, mended, self.held.fixed)
+        return fitted
+
+    def _regrouped(self, leader: Arrays) -> Array | None:
+        outermost = next(iter(self.guesser.finite), None)
+        if outermost is None or size_of(outermost.domain.size, self.sample) < 3:
+            return None
+        found = self.module.posteriors(self.blocks, leader)
+        probabilities, units = found["probabilities"][outermost.name], self.guesser.units[outermost.name]
+        if (
+            units.kind == "none"
+            or probabilities.shape[:-1] != (units.count,)
+            or np.isnan(probabilities).any()
+        ):
+            return None
+        return self.guesser.regrouped(probabilities, found["loglik"])
+
+
+def given_values(init: Arrays, fixed: Arrays) -> Arrays:
+    """The starting values, with the fixed ones where none is given, and NaN elsewhere."""
+    given = dict(init)
+    for name, held in fixed.items():
+        given[name] = np.where(np.isnan(init[name]), held, init[name]) if name in init else held
+    return given
