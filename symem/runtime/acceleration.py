@@ -52,7 +52,7 @@ class AndersonMixer:
         """A point to try in place of the EM step from `params` to `updated`."""
         self.steps.append((params, updated))
         self.n_steps += 1
-        self.escaping = False
+        self.escaping = self.n_steps < 3  # too early to tell
         if self.n_steps < 3:
             return None
         if self.n_steps == self.next_survey:
@@ -65,18 +65,19 @@ class AndersonMixer:
         moves, relevance = ends - starts, self.relevance(ends[-1])
         scale = relevance * self.scale
         leap = mixing_weights(starts * scale, moves * scale) @ np.diff(ends, axis=0)
-        length = np.linalg.norm(leap * scale) / np.linalg.norm(moves[-1] * scale)
-        if not 1e-3 < length < np.inf:
+        length = np.nan_to_num(np.linalg.norm(leap * scale) / np.linalg.norm(moves[-1] * scale), posinf=0)
+        inward, depth = -np.sign(ends[-1]), np.abs(ends[-1]) - BOUNDARY_LOG_ODDS
+        leaving = self.odds & (depth > 0) & np.all(moves[-3:] * inward > 1e-3, axis=0)
+        self.escaping = bool(leaving.any() or length > self.reach)
+        if length < 1e-3 and not self.escaping:
             return None
         farthest = np.abs(leap * relevance)[~self.real].max(initial=1e-300)
         share = min(1, self.reach / length, LONGEST_LOG_LEAP / farthest)
         self.length = float(share * length)
         leap = np.where(self.real, share * leap, np.clip(share * leap, -LONGEST_LOG_LEAP, LONGEST_LOG_LEAP))
-        # EM needs ages to bring a probability back from 1e-100, so halve the way to where it matters.
-        inward, depth = -np.sign(ends[-1]), np.abs(ends[-1]) - BOUNDARY_LOG_ODDS
-        leaving = self.odds & (depth > 0) & np.all(moves[-3:] * inward > 1e-3, axis=0)
-        self.escaping = bool(leaving.any() or length > self.reach)
-        leap = np.where(leaving, inward * np.maximum(np.abs(leap), depth / 2), leap)
+        # EM needs ages to bring a probability back from 1e-100, so lift it to where the objective feels it.
+        lift = np.maximum(depth / 2, depth - BOUNDARY_LOG_ODDS)
+        leap = np.where(leaving, inward * np.maximum(np.abs(leap), lift), leap)
         return self.chart.restore(self.points[-1, 1] + leap)
 
     def learn(self, accepted: bool) -> None:

@@ -131,7 +131,9 @@ class Climb:
             new = old
         self.point = new
         self.history.append(new.objective)
-        return "converged" if self.tol != 0 and (new is old or self.settled(old, updated)) else "cap"
+        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
+            return "cap"
+        return "converged" if new is old or self.settled(old, updated) else "cap"
 
     def leap(self, updated: Arrays) -> Iterate | None:
         """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
@@ -150,7 +152,7 @@ class Climb:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
-            return near_maximum(self.history, problem.weight) and not (self.mixer and self.mixer.escaping)
+            return near_maximum(self.history, problem.weight)
         if self.stop == "loglik":
             change = (new.objective - old.objective) / problem.weight
         elif self.stop == "q":
