@@ -12,27 +12,28 @@ ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the lowest 
 ROUNDER_BITS = 0x4338000000000000
 ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 ONE_BITS = 1023 << 52
-EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
+EXP_SERIES = tuple(1 / math.factorial(power) for power in range(1, 13))  # of (exp(x) - 1) / x
+ATANH_SERIES = tuple(2 / power for power in range(1, 24, 2))  # of 2 atanh(x) / x, in powers of x²
 
 
 @subroutine
-def polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    value = coefficients[0]
-    for index in range(1, len(coefficients)):
-        value = value * x + coefficients[index]
-    return value
+def polynomial(c: tuple[float, ...], x: float) -> float:
+    """Twelve terms by Estrin's scheme, in which few operations wait for one another."""
+    square = x * x
+    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * square
+    middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * square
+    high = (c[8] + c[9] * x) + (c[10] + c[11] * x) * square
+    return low + (middle + high * (square * square)) * (square * square)
 
 
 @subroutine
 def exp(x: float) -> float:
     """For x ≤ 0, or NaN. It is exactly 0 from LOG_UNDERFLOW down."""
-    underflows = x <= LOG_UNDERFLOW
-    x = 0.0 if underflows else x
     rounded = x * (1 / LOG2) + ROUNDER
     power = rounded - ROUNDER
-    scale = 0.0 if underflows else from_bits((to_bits(rounded) << 52) + ONE_BITS)
-    return polynomial(EXP_SERIES, x - power * LOG2_HIGH - power * LOG2_LOW) * scale
+    rest = x - power * LOG2_HIGH - power * LOG2_LOW
+    value = (1 + rest * polynomial(EXP_SERIES, rest)) * from_bits((to_bits(rounded) << 52) + ONE_BITS)
+    return 0.0 if x <= LOG_UNDERFLOW else value
 
 
 @subroutine

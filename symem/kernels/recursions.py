@@ -11,7 +11,7 @@ from numba.core import types
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
 from symem.kernels.table import fill, raise_peak
-from symem.kernels.vectors import WIDTH, add_up, load, spread, store
+from symem.kernels.vectors import WIDTH, add_up, item, load, spread, store
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.scaled_chain import LOSS_TOLERANCE, UNDERFLOW_BOUND
 from symem.runtime.table import NEGLIGIBLE
@@ -20,18 +20,17 @@ TILE = 128  # rows that stay in the fastest cache while they are transposed
 
 
 @subroutine
-def product(values: Array, t: int, matrices: Array, step: int, j: int) -> Any:
-    """The vector of values[t] @ matrices[step] that starts at `j`."""
-    size = values.shape[1]
-    at = step * size * size + j
-    even = odd = spread(0.0)
-    for i in range(0, size, WIDTH):
-        row = values[t, i:]
-        even = even + (spread(row[0]) * load(matrices, at) + spread(row[1]) * load(matrices, at + size))
-        at += 2 * size
-        odd = odd + (spread(row[2]) * load(matrices, at) + spread(row[3]) * load(matrices, at + size))
-        at += 2 * size
-    return even + odd
+def product(values: Array, row: int, matrices: Array, at: int, size: int) -> Any:
+    """One vector of a row times a matrix. `row` and `at` are the flat indices at which they start."""
+    result = spread(0.0)
+    for block in range(size // WIDTH):
+        i, k = row + block * WIDTH, at + block * WIDTH * size
+        a = spread(item(values, i)) * load(matrices, k)
+        b = spread(item(values, i + 1)) * load(matrices, k + size)
+        c = spread(item(values, i + 2)) * load(matrices, k + 2 * size)
+        d = spread(item(values, i + 3)) * load(matrices, k + 3 * size)
+        result = (a + b) + (c + d) + result
+    return result
 
 
 @subroutine
@@ -65,7 +64,11 @@ def run_forward(
         opens, step = t == 0 or position[t] == 0, min(t, len(transition) - 1)
         sums = spread(NEGLIGIBLE / WIDTH)
         for j in range(0, size, WIDTH):
-            prior = spread(1.0) if opens else product(alpha, t - 1, transition, step, j)
+            prior = (
+                spread(1.0)
+                if opens
+                else product(alpha, (t - 1) * size, transition, step * size * size + j, size)
+            )
             joint = prior * load(emission, t * size + j) + spread(floor)
             store(predicted, t * size + j, prior)
             store(alpha, t * size + j, joint)
@@ -86,7 +89,11 @@ def run_backward(transposed: Array, position: Array, alpha: Array, ratio: Array,
         for j in range(0, size, WIDTH):
             at = t * size + j
             share = load(alpha, at) * (arrives / (load(ratio, at) + spread(NEGLIGIBLE)))
-            beta = spread(1.0) if closes else product(ratio, t + 1, transposed, step, j)
+            beta = (
+                spread(1.0)
+                if closes
+                else product(ratio, (t + 1) * size, transposed, step * size * size + j, size)
+            )
             store(gamma, at, load(alpha, at) * beta)
             store(ratio, at, share * beta)
 
@@ -99,9 +106,9 @@ def add_pairs(alpha: Array, ratio: Array, start: int, stop: int, pairs: Array) -
         for j in range(0, size, WIDTH):
             a = b = c = d = spread(0.0)
             for t in range(start, stop):
-                row, arrival = alpha[t - 1, i:], load(ratio, t * size + j)
-                a, b = a + spread(row[0]) * arrival, b + spread(row[1]) * arrival
-                c, d = c + spread(row[2]) * arrival, d + spread(row[3]) * arrival
+                row, arrival = (t - 1) * size + i, load(ratio, t * size + j)
+                a, b = a + spread(item(alpha, row)) * arrival, b + spread(item(alpha, row + 1)) * arrival
+                c, d = c + spread(item(alpha, row + 2)) * arrival, d + spread(item(alpha, row + 3)) * arrival
             at = i * size + j
             for sums in a, b, c, d:
                 store(pairs, at, load(pairs, at) + sums)
@@ -156,6 +163,6 @@ def smooth_windows(
             tile_end = min(tile + size, stop)
             add_pairs(alpha, ratio, max(tile, 1), tile_end, pairs[first + tile if varying else w])
             for i in range(len(scores)):
-                written, column = posterior[i, first + tile : first + tile_end], gamma[tile:, i]
+                written = posterior[i, first + tile : first + tile_end]
                 for t in range(len(written)):
-                    written[t] = column[t]
+                    written[t] = item(gamma, (tile + t) * gamma.shape[1] + i)

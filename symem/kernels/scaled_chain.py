@@ -4,9 +4,9 @@ A window is a run of whole sequences, or a piece of a long one with a margin on 
 forget their start within a margin. Where neighbouring windows show otherwise, the sequences are left whole.
 """
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 
 from symem.kernels.recursions import smooth_windows
@@ -25,7 +25,7 @@ def plan_windows(bounds: Array, states: int, cut: bool) -> Array:
     """(W, 4): the first row read, the first written, and the ends of those written and read."""
     rows, lengths = bounds[-1], np.diff(bounds)
     edges = bounds[np.searchsorted(bounds, np.arange(0, rows, max(WINDOW_CELLS // states, 256)))]
-    long = np.flatnonzero(lengths >= 2 * PIECE_ROWS) if cut else []
+    long = np.flatnonzero(cut & (lengths >= 2 * PIECE_ROWS))
     cuts = [np.arange(bounds[s], bounds[s + 1] - PIECE_ROWS + 1, PIECE_ROWS) for s in long]
     edges = np.unique(np.concatenate([edges, *cuts, [rows]]))
     margin = np.where(bounds[np.searchsorted(bounds, edges)] == edges, 0, MARGIN_ROWS)
@@ -65,8 +65,8 @@ def scaled_smoother(
                 counts = pairs[c] if steps > 1 else pairs[c, share]
                 smooth_windows(*inputs, posterior[c], log_total[c], lost, counts, seams[c, share], *space)
 
-        pieces = np.count_nonzero(windows[:, 0] < windows[:, 1])
-        workers = min(threads or numba.config.NUMBA_NUM_THREADS, pieces // 2)
+        pieces = int(np.count_nonzero(windows[:, 0] < windows[:, 1]))
+        workers = min(threads or os.cpu_count() or 1, pieces // 2)
         if workers > 1:
             ends = np.linspace(0, len(windows), workers + 1).astype(int)
             with ThreadPoolExecutor(workers) as pool:

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which a type checker cannot know
 
 WIDTH = 4
 MACHINE_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -43,9 +46,23 @@ def from_bits(_: Any, bits: Any) -> Any:
     return types.float64(types.int64), _reinterpret
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), MACHINE_VECTOR.as_pointer())
+    return builder.gep(data, [arguments[1]])
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(_element(context, builder, signature, arguments), MACHINE_VECTOR.as_pointer())
+
+
+@intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """The number at the flat `index` of a contiguous array, without the cost of allowing negative ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_element(context, builder, signature, arguments))
+
+    return types.float64(array, types.intp), generate
 
 
 @intrinsic

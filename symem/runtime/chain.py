@@ -69,9 +69,10 @@ class Chain:
         self.context, self.position, self.varying = emission.shape[len(orders) : -1], position, varying
         problems, rows = math.prod(self.context), len(position)
         steps = rows if varying else 1
-        transition = np.broadcast_to(transition, (*states.lagged, *states.sizes, *self.context, steps))
+        shape = (*states.lagged, *states.sizes, *self.context, steps)
+        transition = np.broadcast_to(np.asarray(transition, float), shape)
         transition = transition.reshape(states.count, states.values, problems, steps).transpose(2, 0, 1, 3)
-        emission = emission.reshape(states.values, problems, rows).swapaxes(0, 1)
+        emission = np.asarray(emission, float).reshape(states.values, problems, rows).swapaxes(0, 1)
         if varying:
             emission = emission + np.where(position == 0, transition[:, 0], 0.0)
         self.emission, self.transition = states.embed(emission, transition, position)

@@ -7,6 +7,7 @@ at any step are the first few.
 
 from __future__ import annotations
 
+import math
 import weakref
 
 import numpy as np
@@ -28,24 +29,46 @@ class Lanes:
         self.piece = np.argsort(-lengths, kind="stable")  # of each lane
         self.lane = np.argsort(self.piece)  # of each piece
         self.piece_position = position[starts] // span
-        self.pieces_left = reversed_position(self.piece_position)
+        self.there_and_back = np.append(self.piece_position, reversed_position(self.piece_position))
         self.is_cut = bool(self.piece_position.any())
         self.opens = self.piece_position[self.piece] == 0  # whether a lane starts a sequence
 
         widths = np.bincount(step)
         offsets = np.cumsum(widths) - widths
-        self.steps = [(slice(a, a + n), n) for a, n in zip(offsets.tolist(), widths.tolist(), strict=True)]
-        self.column = offsets[step] + np.repeat(self.lane, lengths)  # of each row
+        self.column = offsets[step] + np.repeat(self.lane, lengths)  # of each row, in the packed order
         self.row = np.empty_like(self.column)  # of each column
         self.row[self.column] = np.arange(len(position))
-        self.last = self.column[starts + lengths - 1][self.piece]  # the last column of each lane
+        self.columns = list(map(slice, offsets.tolist(), (offsets + widths).tolist()))  # of each step
+        self.last_column = self.column[starts + lengths - 1][self.piece]  # of each lane
+        going_on = np.append(widths[1:], 0)
+        # The lanes that end at a step, from the last step back.
+        self.endings = [(s, slice(going_on[s], None)) for s in np.flatnonzero(going_on < widths)[::-1]]
+
+    def allocate(self, shape: tuple[int, ...]) -> list[Array]:
+        """A contiguous array (*shape, lanes) for each step. One allocation is far cheaper than many."""
+        cells = math.prod(shape)
+        space = np.empty(cells * len(self.row))
+        return [space[step.start * cells : step.stop * cells].reshape(*shape, -1) for step in self.columns]
 
     def pack(self, values: Array) -> Array:
-        """Copy in packed order. A last axis of length 1 stays so."""
+        """A copy with the last axis in packed order. If that has length 1, it serves every step."""
         return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
 
-    def unpack(self, values: Array) -> Array:
-        return values.take(self.column, -1, mode="clip")
+    def unpack(self, packed: Array) -> Array:
+        return packed.take(self.column, -1, mode="clip")
+
+    def split(self, packed: Array) -> list[Array]:
+        """A contiguous copy for each step, on which NumPy works twice as fast as on a view."""
+        if packed.shape[-1] == 1:
+            return [packed.copy()] * len(self.columns)
+        steps = self.allocate(packed.shape[:-1])
+        for step, columns in zip(steps, self.columns, strict=True):
+            step[...] = packed[..., columns]
+        return steps
+
+    def join(self, steps: list[Array]) -> Array:
+        """From an array for each step to the order of the rows."""
+        return self.unpack(np.concatenate(steps, -1))
 
 
 def choose_span(rows: int, longest: int, cells: int, cells_if_cut: int) -> int:

@@ -42,18 +42,21 @@ def log_messages(emission: Array, onward: Array, position: Array, best: bool) ->
     problems, states, _ = emission.shape
     lanes = lanes_for(position, problems * states**2, 4 * problems * states**3)
     emission, onward = lanes.pack(below_peak(emission, 1)), lanes.pack(onward)
+    steps = [(emission[..., columns], at_steps(onward, columns)) for columns in lanes.columns]
     message = np.zeros((problems, states, len(lanes.piece)))
     if lanes.is_cut:  # each piece acts as one transition in a shorter chain
         across = message[:, None] + np.where(np.eye(states), 0.0, LOG_ZERO)[..., None]
-        for step, width in lanes.steps:
-            seen = below_peak(across[..., :width] + emission[:, None, :, step], (1, 2))
-            across[..., :width] = log_product(seen, at_steps(onward, step)[:, None], best)
+        for score, transition in steps:
+            running = across[..., : score.shape[-1]]
+            running[...] = log_product(
+                below_peak(running + score[:, None], (1, 2)), transition[:, None], best
+            )
         message = log_messages(message, across[..., lanes.lane], lanes.piece_position, best)[..., lanes.piece]
-    messages = np.empty(emission.shape)
-    for step, width in lanes.steps:
-        messages[..., step] = message = message[..., :width]
-        message = log_product(below_peak(message + emission[..., step], 1), at_steps(onward, step), best)
-    return lanes.unpack(messages)
+    messages = []
+    for score, transition in steps:
+        messages.append(message[..., : score.shape[-1]])
+        message = log_product(below_peak(messages[-1] + score, 1), transition, best)
+    return lanes.join(messages)
 
 
 def log_forward(emission: Array, transition: Array, position: Array, best: bool = False) -> Array:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from symem.runtime.lanes import Lanes, at_steps, lanes_for, row_slabs
+from symem.runtime.lanes import Lanes, at_steps, lanes_for
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.log_chain import SmoothedChain, log_messages, normalise_states, smooth_in_logs
 from symem.runtime.table import NEGLIGIBLE, exponentiate
@@ -19,60 +19,103 @@ SAFE_TRANSITION = 1e-100  # if none is smaller, what underflows stays negligible
 LOSS_TOLERANCE = 1e-11
 
 
-def propagate(values: Array, transition: Array) -> Array:
+def propagate(values: Array, transition: Array, out: Array | None = None) -> Array:
     """Σᵢ valuesᵢ transitionᵢⱼ, for (..., S, n) and (..., S, S, n or 1)."""
     if transition.shape[-1] == 1:
-        return transition[..., 0].swapaxes(-1, -2) @ values
-    return np.einsum("...in,...ijn->...jn", values, transition)
+        return np.matmul(transition[..., 0].mT, values, out=out)
+    return np.einsum("...in,...ijn->...jn", values, transition, out=out)
 
 
-def observe_step(predicted: Array, emission: Array, floor: float, out: Array) -> Array:
-    """Write predicted * emission + floor, scaled to sum to 1, to `out`, (..., S, n). Return the sum."""
-    np.multiply(predicted, emission, out=out)
-    if floor:
-        out += floor
-    total = np.add.reduce(out, -2, keepdims=True, initial=NEGLIGIBLE)
-    out /= total
+def rescale(alpha: Array) -> Array:
+    """Make `alpha`, (..., S, n), sum to 1 over the states, and return what it was divided by."""
+    total = np.add.reduce(alpha, -2, keepdims=True, initial=NEGLIGIBLE)
+    alpha /= total
     return total
 
 
-def piece_transitions(emission: Array, transition: Array, lanes: Lanes, floor: float) -> Array:
+def piece_transitions(
+    emissions: list[Array], transitions: list[Array], lanes: Lanes, period: int, floor: float
+) -> Array:
     """The log score of each piece, from the state before it to its last state: (C, S, S, pieces)."""
-    predicted = np.where(lanes.opens, 1.0, at_steps(transition, lanes.steps[0][0]))
-    across, scale = np.empty(predicted.shape), np.zeros(predicted[:, :, :1].shape)
-    starts = slice(None)
-    for count, (step, width) in enumerate(lanes.steps):
-        if count:
-            predicted = propagate(across[:, starts, :, :width], at_steps(transition, step)[:, None])
-        running = across[:, starts, :, :width]
-        total = observe_step(predicted, emission[:, None, :, step], floor, running)
-        if starts.stop is None:
-            scale[..., :width] += np.log(total)
-            if count % 4 == 3 and (abs(running - running[:, :1]) <= 1e-14 * running).all():
-                starts, merged = slice(1), width  # the start is forgotten, so one stands for all
-    if starts.stop is not None:
-        across[..., :merged] = across[:, :1, :, :merged]
+    alpha = np.where(lanes.opens, 1.0, transitions[0])  # a row for each state before the piece
+    across, scale = np.empty(alpha.shape), np.zeros(alpha[:, :, :1].shape)
+    for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True)):
+        width = emission.shape[-1]
+        if width < alpha.shape[-1]:
+            across[..., width : alpha.shape[-1]] = alpha[..., width:]
+        if step:
+            alpha = propagate(alpha[..., :width], transition[:, None])
+        alpha *= emission[:, None]
+        if floor:
+            alpha += floor
+        if (step + 1) % period == 0:
+            total = rescale(alpha)
+            if alpha.shape[1] > 1:
+                scale[..., :width] += np.log(total)
+                if step % 8 == 7 and (abs(alpha - alpha[:, :1]) <= 1e-14 * alpha).all():
+                    alpha = alpha[:, :1]  # the start is forgotten, so one row stands for all
+    across[..., :width] = alpha
     return (scale + np.maximum(np.log(across), LOG_ZERO))[..., lanes.lane]
 
 
-def scaled_forward(
-    emission: Array, transition: Array, lanes: Lanes, floor: float
-) -> tuple[Array, Array, Array, Array]:
-    """Return α and its sums in packed order; and α before each lane and γ at its end, (C, S, lanes)."""
-    before = after = np.zeros((*emission.shape[:2], len(lanes.piece)))
-    if lanes.is_cut:
-        across = piece_transitions(emission, transition, lanes, floor)
-        after = log_messages(after, across.swapaxes(1, 2)[..., ::-1], lanes.pieces_left, False)
-        before = log_messages(before, across, lanes.piece_position, False)
-        before, after = normalise_states(before[..., lanes.piece])[0], after[..., -1 - lanes.piece]
-    forward, total, previous = np.empty(emission.shape), np.empty(emission[:, :1].shape), before
-    for step, width in lanes.steps:
-        predicted = propagate(previous[..., :width], at_steps(transition, step))
-        if step.start == 0:
-            predicted[..., lanes.opens] = 1.0
-        previous = forward[..., step]
-        total[..., step] = observe_step(predicted, emission[..., step], floor, previous)
-    return forward, total[:, 0], before, normalise_states(np.log(forward[..., lanes.last]) + after)[0]
+def link_pieces(across: Array, lanes: Lanes) -> tuple[Array, Array]:
+    """α before each lane and log β after it, (C, S, lanes), by one run over the pieces in both directions."""
+    both = np.concatenate([across, across.swapaxes(1, 2)[..., ::-1]], -1)
+    messages = log_messages(np.zeros(both[:, 0].shape), both, lanes.there_and_back, False)
+    return normalise_states(messages[..., lanes.piece])[0], messages[..., -1 - lanes.piece]
+
+
+class ScaledForward:
+    """The forward pass, with a list entry for each step of the lanes. It overwrites the emissions with α.
+
+    α is rescaled at every `period`th step, and `floor` is added to it at each one.
+    """
+
+    def __init__(
+        self, emissions: list[Array], transitions: list[Array], lanes: Lanes, period: int, floor: float
+    ) -> None:
+        alpha = after = np.zeros(emissions[0].shape)  # α before each lane, and log β after it
+        if lanes.is_cut:
+            alpha, after = link_pieces(piece_transitions(emissions, transitions, lanes, period, floor), lanes)
+        self.alphas, self.predicted = emissions, lanes.allocate(alpha.shape[:2])
+        self.earlier, self.totals = [], []
+        for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True)):
+            self.earlier.append(alpha[..., : emission.shape[-1]])
+            predicted = propagate(self.earlier[-1], transition, self.predicted[step])
+            if step == 0:
+                predicted[..., lanes.opens] = 1.0
+            alpha = np.multiply(emission, predicted, out=emission)
+            if floor:
+                alpha += floor
+            if (step + 1) % period == 0:
+                self.totals.append(rescale(alpha)[:, 0])
+        last = np.concatenate([self.alphas[step][..., ended] for step, ended in lanes.endings], -1)
+        self.last_gamma = normalise_states(np.log(last) + after)[0]
+        self.last_beta = self.last_gamma / (last + NEGLIGIBLE)
+        self.last_total = rescale(last)[:, 0]
+
+
+def scaled_backward(
+    forward: ScaledForward, transitions: list[Array], lanes: Lanes, gamma: Array
+) -> list[Array]:
+    """Fill `gamma` in packed order. Overwrite each predicted probability with γ over it, and return those."""
+    beta = forward.last_beta[..., :0]
+    steps = zip(forward.alphas, forward.predicted, transitions, lanes.columns, strict=True)
+    for alpha, ratio, transition, columns in reversed(list(steps)):
+        if beta.shape != alpha.shape:
+            beta = np.concatenate([beta, forward.last_beta[..., beta.shape[-1] : alpha.shape[-1]]], -1)
+        gamma[..., columns] = np.multiply(beta, alpha, out=beta)
+        ratio += NEGLIGIBLE
+        propagate(np.divide(beta, ratio, out=ratio), transition.swapaxes(1, 2), beta)
+    forward.predicted[0][..., lanes.opens] = 0.0  # no transition leads to a first step
+    return forward.predicted
+
+
+def underflowed_rows(forward: ScaledForward, upper: ScaledForward, lanes: Lanes) -> Array:
+    total, upper_total = np.concatenate(forward.totals, -1), np.concatenate(upper.totals, -1)
+    steps_agree = (abs(upper_total - total) <= LOSS_TOLERANCE * total).all(0)
+    ends_agree = (abs(upper.last_gamma - forward.last_gamma) <= LOSS_TOLERANCE).all((0, 1))
+    return np.append(lanes.row[~steps_agree], lanes.row[lanes.last_column[~ends_agree]])
 
 
 def scaled_smoother(
@@ -82,50 +125,33 @@ def scaled_smoother(
 
     If asked to `check`, also return the rows at which underflow shows.
     """
-    problems, states, rows = emission.shape
+    problems, states, _ = emission.shape
     lanes = lanes_for(position, problems * states, 2 * problems * states**2)
-    emission, transition = lanes.pack(emission), lanes.pack(transition)
-    slabs = row_slabs(rows, problems * states)
-    log_total = np.concatenate([exponentiate(emission[..., slab], 1)[:, 0] for slab in slabs], -1)
-    forward, total, before, ending = scaled_forward(emission, transition, lanes, 0.0)
+    emission = lanes.pack(emission)
+    log_total = exponentiate(emission, 1)[:, 0]
+    transitions, smallest = lanes.split(lanes.pack(transition)), transition.min()
+    period = next((steps for steps in (8, 4, 2) if smallest**steps > SAFE_TRANSITION), 1)
+    forward = ScaledForward(lanes.split(emission), transitions, lanes, period, 0.0)
     lost = np.empty(0, np.intp)
     if check:
-        _, upper_total, _, upper_ending = scaled_forward(emission, transition, lanes, UNDERFLOW_BOUND)
-        agree = (abs(upper_total - total) <= LOSS_TOLERANCE * total).all(0)
-        agree[lanes.last] &= (abs(upper_ending - ending) <= LOSS_TOLERANCE).all((0, 1))
-        lost = lanes.row[~agree]
-    log_total += np.log(total, out=total)
-
-    earlier = [before] + [forward[..., step] for step, _ in lanes.steps[:-1]]
-    earlier = [alpha[..., :width] for alpha, (_, width) in zip(earlier, lanes.steps, strict=True)]
-    posterior, ratios = emission, []  # the emissions are not needed again
-    posterior[..., lanes.last] = ending
-    # ξ(i, j) is the earlier α(i) * transition(i, j) * ratio(j), and the earlier γ is its sum over j.
-    for count, (step, width) in reversed(list(enumerate(lanes.steps))):
-        into = at_steps(transition, step)
-        ratio = propagate(earlier[count], into)
-        np.divide(posterior[..., step], np.add(ratio, NEGLIGIBLE, out=ratio), out=ratio)
-        ratios.append(ratio)
-        if count:
-            out = posterior[..., lanes.steps[count - 1][0]][..., :width]
-            np.multiply(earlier[count], propagate(ratio, into.swapaxes(1, 2)), out=out)
-    ratios.reverse()
-    ratios[0][..., lanes.opens] = 0.0
+        upper = ScaledForward(lanes.split(emission), transitions, lanes, period, UNDERFLOW_BOUND)
+        lost = underflowed_rows(forward, upper, lanes)
+    for columns, total in zip(lanes.columns[period - 1 :: period], forward.totals, strict=True):
+        log_total[:, columns] += np.log(total)
+    log_total[:, lanes.last_column] += np.log(forward.last_total)
+    ratios = scaled_backward(forward, transitions, lanes, gamma := emission)
 
     def count_pairs(weight: Array | None) -> Array:
-        alphas = earlier
+        """ξ(i, j) is the earlier α(i) * transition(i, j) * ratio(j)."""
+        earlier = forward.earlier
         if weight is not None:
-            packed = lanes.pack(weight)[:, None]
-            alphas = [
-                alpha * packed[..., step] for alpha, (step, _) in zip(earlier, lanes.steps, strict=True)
-            ]
+            earlier = list(map(np.multiply, earlier, lanes.split(lanes.pack(weight[:, None]))))
         if transition.shape[-1] > 1:
-            pairs = transition * np.concatenate(ratios, -1)[:, None] * np.concatenate(alphas, -1)[:, :, None]
-            return lanes.unpack(pairs)
-        counts = sum(alpha @ ratio.swapaxes(1, 2) for alpha, ratio in zip(alphas, ratios, strict=True))
+            return transition * lanes.join(earlier)[:, :, None] * lanes.join(ratios)[:, None]
+        counts = sum(alpha @ ratio.mT for alpha, ratio in zip(earlier, ratios, strict=True))
         return transition * np.asarray(counts)[..., None]
 
-    return (lanes.unpack(log_total), lanes.unpack(posterior), count_pairs), lost
+    return (lanes.unpack(log_total), lanes.unpack(gamma), count_pairs), lost
 
 
 def smooth_chain(emission: Array, transition: Array, position: Array) -> SmoothedChain:

@@ -14,6 +14,7 @@ def exponentiate(score: Array, axis: int) -> Array:
     """Overwrite `score` with exp(score - peak), and return the peak along `axis`, which keeps length 1."""
     peak = score.max(axis, keepdims=True, initial=LOG_ZERO)
     score -= peak
+    score += 1e-16  # lost in rounding, but exp has a branch for 0 that the processor cannot predict
     if score.min(initial=0.0) > LOG_UNDERFLOW:
         np.exp(score, out=score)
     else:

@@ -1,8 +1,9 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from symem import kernels
 from symem.runtime import chain, lanes, log_chain, scaled_chain
@@ -102,3 +103,121 @@ def test_matches_enumeration(smooth, sizes, orders, context, lengths, varying, s
     for found, expected in compared + ([(result.pairs_by_step(), pairs)] if varying else []):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12, strict=True)
         assert not found[expected == 0].any()
+
+
+def logs(probability):
+    with np.errstate(divide="ignore"):
+        return np.maximum(np.log(probability), LOG_ZERO)
+
+
+def textbook(emission, transition, position):
+    """Log normaliser, posterior, pair counts and best score, a row at a time."""
+    alpha, best, beta = emission.T.copy(), emission.T.copy(), np.zeros(emission.T.shape)
+    for t in np.flatnonzero(position):
+        alpha[t] += np.logaddexp.reduce(alpha[t - 1][:, None] + transition, 0)
+        best[t] += (best[t - 1][:, None] + transition).max(0)
+    for t in np.flatnonzero(position)[::-1]:
+        beta[t - 1] = np.logaddexp.reduce(transition + emission[:, t] + beta[t], 1)
+    pairs = alpha[:-1, :, None] + transition + (emission.T + beta)[1:, None]
+    last = np.append(position[1:] == 0, True)
+    return (
+        logsumexp(alpha[last], 1).sum(),
+        softmax(alpha + beta, 1).T,
+        softmax(pairs[position[1:] > 0], (1, 2)).sum(0),
+        best[last].max(1).sum(),
+    )
+
+
+def assert_matches_textbook(smooth, emission, transition, position):
+    log_total, posterior, pairs, best = textbook(emission, transition, position)
+    result = smooth(emission.copy(), transition[..., None], position)
+    assert result.log_total.sum() == pytest.approx(log_total, rel=1e-11)
+    assert result.path_score().sum() == pytest.approx(best, rel=1e-11)
+    np.testing.assert_allclose(result.posterior, posterior, atol=1e-7)
+    np.testing.assert_allclose(result.pairs(None), pairs, rtol=1e-7, atol=1e-7)
+    assert not result.pairs(None)[transition == LOG_ZERO].any()
+
+
+TRANSITIONS = {
+    "mixing": np.array([[0.8, 0.1, 0.1], [0.2, 0.5, 0.3], [0.3, 0.1, 0.6]]),
+    "sticky": np.eye(3) + 1e-11,
+    "nearly stuck": np.eye(3) + 1e-90,
+    "stuck": np.eye(3),
+    "left to right": np.array([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]]),
+    "cycle": np.roll(np.eye(3), 1, 1),
+}
+
+
+@pytest.mark.parametrize("spread", [0.1, 3, 60, 300])
+@pytest.mark.parametrize("name", TRANSITIONS)
+def test_long_and_unequal_sequences(smooth, name, spread):
+    position = positions([3, 500, 1, 40, 130])
+    emission = spread * np.random.default_rng(1).normal(size=(3, len(position)))
+    assert_matches_textbook(smooth, emission, logs(TRANSITIONS[name]), position)
+
+
+@pytest.mark.parametrize("distance", [60, 6000])
+@pytest.mark.parametrize("name", ["mixing", "left to right"])
+def test_far_point(smooth, name, distance):
+    x = np.repeat([0.0, 1.0, 2.0], 20)
+    x[5] = distance
+    emission = -0.5 * (x - np.arange(3)[:, None]) ** 2
+    emission[1:, 0] = LOG_ZERO
+    assert_matches_textbook(smooth, emission, logs(TRANSITIONS[name]), np.arange(60))
+
+
+@pytest.mark.parametrize("start", range(1, 12))
+@pytest.mark.parametrize(
+    "gains", [[-2000, 4500, -2000], [-400, -400, 300, 300, 0, 0, 0, 300], [-720, 500, 0, 0, 0, 0, 0, 0, 500]]
+)
+def test_best_path_underflows_on_the_way(smooth, gains, start):
+    emission = np.zeros((2, 45))
+    emission[1, 5 + start : 5 + start + len(gains)] = gains
+    assert_matches_textbook(smooth, emission, logs(np.eye(2)), positions([5, 40]))
+
+
+@pytest.mark.parametrize("zero", [LOG_ZERO, -np.inf])
+@pytest.mark.parametrize("name, barred", [("mixing", [0, 1, 2]), ("left to right", [1, 2])])
+def test_impossible_sequence_fails_at_its_step_alone(smooth, name, barred, zero):
+    emission, transition = np.zeros((3, 60)), logs(TRANSITIONS[name])
+    emission[0, 25] = emission[barred, 30] = zero
+    transition[transition == LOG_ZERO] = zero
+    result = smooth(emission, transition[..., None], positions([20, 20, 20]))
+    assert np.flatnonzero(result.log_total <= IMPOSSIBLE).tolist() == [30]
+    assert np.isfinite(result.posterior).all()
+    np.testing.assert_allclose(result.posterior[:, :20], result.posterior[:, 40:], atol=1e-14)
+    assert result.pairs(np.repeat([1.0, 0.0, 2.0], 20)).sum() == pytest.approx(3 * 19)
+
+
+@pytest.mark.parametrize("name", ["mixing", "left to right"])
+@pytest.mark.parametrize("spoiled", [0, 1])
+def test_nan_gives_nan(smooth, name, spoiled):
+    scores = np.zeros((3, 30)), logs(TRANSITIONS[name])[..., None]
+    scores[spoiled][1, 1] = np.nan
+    result = smooth(*scores, np.arange(30))
+    assert np.isnan(result.log_total.sum())
+    assert set(result.path().flat) <= {0, 1, 2}
+
+
+def test_transition_broadcasts(smooth):
+    rng = np.random.default_rng(2)
+    emission, row = rng.normal(size=(3, 2, 9)), rng.normal(size=(1, 3, 1, 1))
+    result = smooth(emission.copy(), row, np.arange(9))
+    np.testing.assert_allclose(result.posterior[..., 1:], softmax(emission + row[0], 0)[..., 1:])
+
+
+def test_ties_give_a_possible_path(smooth):
+    path = smooth(np.zeros((2, 50)), logs(1 - np.eye(2))[..., None], np.arange(50)).path()
+    assert np.diff(path).all()
+
+
+@pytest.mark.parametrize("spread", [1, 1000])
+def test_memory_is_not_quadratic_in_the_states(spread):
+    states, position = 48, positions([100] * 40)
+    emission = spread * np.random.default_rng(3).normal(size=(states, len(position)))
+    tracemalloc.start()
+    with np.errstate(all="ignore"):
+        chain.forward_backward(emission, logs(np.tri(states))[..., None], position).pairs(None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * emission.nbytes
