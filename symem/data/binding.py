@@ -22,6 +22,7 @@ from symem.data.sequences import (
 from symem.data.sizes import Sizes
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
+from symem.data.totals import without_totals
 from symem.data.variables import Variables
 from symem.errors import DataError
 from symem.runtime.layout import Arrays, Layout
@@ -97,7 +98,7 @@ def bind(
         columns={name: field.columns for name, field in fields.items() if field.columns},
         order=sequences.order,
         sequence_labels=sequences.labels,
-        notes=table.notes,
+        notes=(*table.notes, *categories.notes, *(variables.notes if labels is None else ())),
         row_size=layout.rows if isinstance(layout.rows, str) else None,
         row_axes=row_axes,
         per_sequence=tuple(name for name in layout.per_sequence if name in arrays and name not in row_axes),
@@ -125,6 +126,7 @@ def _open(
     # An empty row is a missing step of a sequence, unless a date or a covariate should have been there.
     may_be_empty = {position for name in chosen if name in layout.observed for position in chosen[name]}
     table = table.without_empty_rows(keep_gaps=layout.sequential and len(may_be_empty) == len(table.names))
+    table = without_totals(table)
     if table.columns and not table.length:
         raise DataError(
             f"{table.source} has no rows of data", "give at least one row below the names of the columns"

@@ -11,6 +11,7 @@ from symem.data.cells import label_of
 from symem.data.field import Field
 from symem.data.numerals import MISSING_LABELS, means_missing
 from symem.data.sizes import BY_OPTION, Sizes
+from symem.data.table import folded
 from symem.data.wording import listing
 from symem.errors import DataError
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
@@ -69,6 +70,7 @@ class Categories:
         self.layout, self.sizes, self.saved = layout, sizes, saved
         self.variables = {n: v for n, v in layout.variables.items() if v.domain.kind == "category"}
         self.codings: dict[str, Coding] = {}
+        self.notes: list[str] = []
 
     def encode(self, fields: Mapping[str, Field]) -> Arrays:
         """Integer codes in the shape of each field, -1 where missing."""
@@ -144,6 +146,8 @@ class Categories:
                 f"{subject} has {len(labels)} labels ({listing(labels)}), but {by}",
                 'make them agree, or list the labels in the spec, as in category("a", "b")',
             )
+        if alike := _look_alike(labels):
+            self.notes.append(f"The labels {listing(alike)} of {subject} look alike, but count as different.")
         return Coding(fixed, (*labels, *(f"(unseen {code})" for code in range(len(labels), fixed))))
 
     def _most_unseen(self, axis: Axis, names: list[str]) -> int:
@@ -162,6 +166,16 @@ class Categories:
                 index, f"which is not a label of {name} that {where}", f"the labels are: {known}"
             )
         return np.asarray(codes[indices])
+
+
+def _look_alike(labels: list[str]) -> list[str]:
+    """Two words that differ only in letter case or a full stop. Short ones, such as Aa and aa, are symbols."""
+    first: dict[str, str] = {}
+    for label in labels:
+        is_word = len(label) > 2 and not label[-1].isdigit()
+        if is_word and first.setdefault(key := folded(label).rstrip("."), label) != label:
+            return [first[key], label]
+    return []
 
 
 def _levels(variable: Variable, field: Field) -> tuple[list[str], Array]:

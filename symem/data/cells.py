@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +75,8 @@ def label_of(value: Any) -> str:
     if value is None:
         return ""
     label = (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
+    if not label.isascii():
+        return unicodedata.normalize("NFC", label)  # an accent has two spellings
     return label.partition(".")[0] if label[-1:] == "0" and re.fullmatch(r"-?\d+\.0+", label) else label
 
 

@@ -27,7 +27,7 @@ from symem.errors import DataError
 
 SEPARATORS = "\t;,| "  # where a header has several, the first is taken: a name may well hold a comma
 NO_SEPARATOR = "\x1f"  # of a file with one column
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 BLOCK_BYTES = 1 << 22  # Arrow needs a whole row in each block
 
 
@@ -97,7 +97,7 @@ class DelimitedFile:
 
     def _ragged(self, line: int, row: Row) -> DataError:
         return DataError(
-            f"line {line} of {self.source} has {len(row)} cells, but the table has {len(self.names)} columns",
+            f"line {line} of {self.source} should have {len(self.names)} cells, but has {len(row)}",
             "give each row a cell for each column, and put quotes round a cell that holds the separator",
         )
 
@@ -110,12 +110,16 @@ class DelimitedFile:
 
 
 def decode(source: str, content: bytes) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
-    best = from_bytes(content, cp_isolation=ENCODINGS, preemptive_behaviour=False, threshold=1.0).best()
-    if best is None:
-        raise DataError(f"{source} is not text in an encoding that symem reads", "save it as CSV in UTF-8")
-    return str(best)
+    encoding = chardet.detect(content, max_bytes=len(content), include_encodings=ENCODINGS)["encoding"]
+    if encoding:
+        with suppress(UnicodeError):
+            return content.decode(encoding)
+    raise DataError(
+        f"{source} is not text in UTF-8, UTF-16 or Windows-1252",
+        "save it as CSV in UTF-8, or give it the ending of its format, such as .xlsx",
+    )
 
 
 def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
@@ -133,10 +137,6 @@ def _open(source: str, text: str, hints: Hints) -> tuple[DelimitedFile, bool, li
     """The file, whether a row names its columns, and its first rows of data."""
     content = text.encode()
     lines = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), HEAD_ROWS))
-    if "\0" in "".join(lines):
-        raise DataError(
-            f"{source} is not a text file", "give the file the ending of its format, such as .xlsx"
-        )
     # A title need not have the table's separator, so each line is split by its own until the header is known.
     aligned = any(_has_spaced_numbers(line) for line in lines[-2:])
     separators = [_separator(line, aligned) for line in lines]
@@ -149,6 +149,9 @@ def _open(source: str, text: str, hints: Hints) -> tuple[DelimitedFile, bool, li
     separator = separators[header.row]
     reader = _reader(lines[header.row :], separator)
     names = next(reader)
+    if names[0] == "#" and separator == " ":  # NumPy writes its header as a comment
+        del names[0]
+    names[0] = names[0].removeprefix("# ")
     above = header.row + (reader.line_num if header.named else 0)
     head = [row for row in _reader(lines[above:], separator) if extent(row)]
     if not header.named:

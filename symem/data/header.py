@@ -37,7 +37,7 @@ def extent(row: Row) -> int:
 
 
 def is_comment(row: Row) -> bool:
-    return bool(row) and row[0].startswith("#")
+    return bool(row) and row[0].startswith(("#", "sep="))
 
 
 def find_header(rows: list[Row], hints: Hints) -> Header:
@@ -91,7 +91,14 @@ def _first_full_row(rows: list[Row]) -> int:
             first -= 1
         return first
     width = Counter(extent(rows[number]) for number in reversed(filled)).most_common(1)[0][0]
-    return next(number for number in filled if extent(rows[number]) >= width)
+    first, *later = (number for number in filled if extent(rows[number]) >= width)
+    # A title with separators in it looks like a header, but an empty row and another row of names follow it.
+    if len(later) < 2 or extent(rows[first + 1]):
+        return first
+    pairs = zip(rows[later[0]], rows[later[1]], strict=False)
+    over_numbers = [cell for cell, below in pairs if _is_value(below)]
+    is_title = over_numbers and not any(_is_value(cell) or means_missing(cell) for cell in over_numbers)
+    return later[0] if is_title else first
 
 
 def _is_value(cell: str) -> bool:

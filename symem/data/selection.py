@@ -14,6 +14,7 @@ from symem.data.field import Field
 from symem.data.header import Hints, numbered_names
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
+from symem.data.totals import without_totals
 from symem.data.wording import choices, declared, listing
 from symem.errors import DataError
 from symem.runtime.layout import Axis, Layout, Variable
@@ -128,6 +129,7 @@ def _indexed_columns(variable: Variable, table: Table) -> list[int]:
 
 def _unbound(variable: Variable, table: Table, spare: list[str]) -> DataError:
     name = variable.name
+    spare = [column for column in spare if column.isprintable()]
     example = ",".join(spare[: 3 if len(variable.shape) > 1 else 1]) or "COLUMN"
     return DataError(
         f"{table.source} has no column for {declared(variable)}; its columns are: {listing(table.names)}",
@@ -156,7 +158,7 @@ def separate_field(variable: Variable, value: Any, key_names: list[str], decimal
     table, source = load(value, name, Hints((name, *key_names), decimal))
     if not isinstance(table, Table):
         return Field.of_array(table, source)
-    table = table.without_empty_rows()
+    table = without_totals(table.without_empty_rows())
     key_column = next((found for found in map(table.find, key_names) if found is not None), None)
     spare = [position for position in range(table.has_row_names, len(table.names)) if position != key_column]
     if key_names and table.keyed and key_column is None and table.find(name) is None:  # from label to value

@@ -50,6 +50,11 @@ class Table:
         return len(first.text if isinstance(first, TextColumn) else first)
 
     @property
+    def is_typed(self) -> bool:
+        """Whether it comes from a text file or a sheet."""
+        return bool(self.columns) and isinstance(self.columns[0], TextColumn)
+
+    @property
     def has_row_names(self) -> bool:
         return len(self.names) > 1 and self.names[0] in ROW_NAMES
 
@@ -102,25 +107,28 @@ class Table:
 
     def without_empty_rows(self, keep_gaps: bool = False) -> Table:
         """Drops the rows of a file in which nothing is typed; with `keep_gaps`, only those at its end."""
-        if self.keyed or not self.columns or not isinstance(self.columns[0], TextColumn):
+        if not self.is_typed:
             return self
-        empty = np.ones(self.columns[0].shape, bool)
+        empty = np.ones(self.length, bool)
         for column in self.columns:
             if empty.any():
                 empty &= is_blank(column)
         if not empty.any():
             return self
-        rows, notes = np.flatnonzero(~empty), self.notes
-        if keep_gaps and len(rows) and len(rows) <= rows[-1]:
-            rows = np.arange(rows[-1] + 1)
-            first = self.place(int(empty.argmax()))
-            notes += (f"Empty rows, the first being {first}, were read as missing steps of the sequence.",)
+        rows = np.flatnonzero(~empty)
+        if not (keep_gaps and len(rows) and len(rows) <= rows[-1]):
+            return self.subset(rows)
+        first = self.place(int(empty.argmax()))
+        note = f"Empty rows, the first being {first}, were read as missing steps of the sequence."
+        return replace(self.subset(np.arange(rows[-1] + 1)), notes=(*self.notes, note))
+
+    def subset(self, rows: Array) -> Table:
+        """Some rows of a typed table, which keep their places."""
         return replace(
             self,
             columns=[replace(column, text=arrow.take(column.text, rows)) for column in self.columns],
             place=partial(_place_among, self.place, rows),
             frame=self.frame and partial(_frame_among, self.frame, rows),
-            notes=notes,
         )
 
 

@@ -32,6 +32,7 @@ class Variables:
         self.repeated: set[str] = (
             set()
         )  # variables with an axis, of rows or sequences, ahead of those declared
+        self.notes: list[str] = []
         for name, field in fields.items():
             self._settle_shape(layout.variables[name], field)
 
@@ -98,6 +99,9 @@ class Variables:
                 values, owner = self._for_each_sequence(variable, field, values, sequences)
             if has_gaps or owner:
                 self._check_gaps(variable, field, values, owner)
+            if has_gaps and len(field.columns) == field.width:
+                empty = np.compress(is_missing(values).all(axis=0).ravel(), field.columns)
+                self.notes += [f"The column {quoted(str(column))} has no values." for column in empty]
             arrays[name] = self._finish(variable, field, values, categories, len(sequences.lengths))
         return arrays
 

@@ -1,0 +1,233 @@
+import gzip
+import io
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from symem.data.binding import bind
+from symem.errors import DataError
+from tests.data.layouts import layout
+
+PAIR = layout("data x[n], y[n]: real", gaps="y")
+ONE = layout("data x[n]: real", gaps="x")
+CHAIN = layout("data x[T]: real", gaps="x")
+PLAIN = "x,y\n1.5,-2\n1234.25,\n3,4e-3\n"
+X, Y = [1.5, 1234.25, 3], [-2, np.nan, 0.004]
+
+SPELLINGS = {
+    "plain": PLAIN,
+    "mark of byte order": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": PLAIN.replace(",", "\t").encode("utf-16"),
+    "cp1252": "größe;x;y\né;1,5;-2\n€;1234,25;\nü;3;0,004\n".encode("cp1252"),
+    "carriage returns": PLAIN.replace("\n", "\r"),
+    "thousands by dots": "x;y\n1,5;-2\n1.234,25;NA\n3;0,004\n",
+    "thousands by commas": 'x,y\n1.5,−2\n"1,234.25",#N/A\n3,.004',
+    "thousands by spaces": "x;y\n1,5;-2\n1\u00a0234,25;-\n3;4,0E-03\n",
+    "title": "Run 7, second try\n\n" + PLAIN,
+    "padded title": "x,\n,\n" + PLAIN + ",\n,\n",
+    "comments": "# made by hand, 2020\n" + PLAIN.replace("3,4", "# a pause\n3,4"),
+    "footnote": PLAIN + "\nSource: a survey\n",
+    "empty rows": PLAIN.replace("\n", "\n\n , \n"),
+    "padding": ' X , "Y"\n 1.5 , "-2"\n1234.25, \n3, "4e-3"\n',
+    "margins": ",x,y,\n,1.5,-2,\n,1234.25,,\n,3,4e-3,\n",
+    "separator after each row": "x,y\n1.5,-2,\n1234.25,,\n3,4e-3,\n",
+    "row names": '"","x","y"\n"1",1.5,-2\n"2",1234.25,NA\n"3",3,0.004\n',
+    "write.table": '"x" "y"\n"1" 1.5 -2\n"2" 1234.25 NA\n"3" 3 0.004\n',
+    "aligned": "      x      y\n    1.5     -2\n1234.25    nan\n      3  0.004\n",
+    "pipes": PLAIN.replace(",", "|"),
+    "quoted line break": 'note,x,y\n"a\nb",1.5,-2\n"c ""d""",1234.25,\ne,3,4e-3\n',
+}
+
+
+def assert_pair(data):
+    assert_array_equal(data.arrays["x"], X)
+    assert_array_equal(data.arrays["y"], Y)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings_of_one_table(file, spelling):
+    assert_pair(bind(PAIR, file(SPELLINGS[spelling])))
+
+
+@pytest.mark.parametrize("spelling", sorted(SPELLINGS.keys() - {"cp1252", "quoted line break"}))
+def test_a_matrix_finds_the_header_without_names_to_go_by(file, spelling):
+    data = bind(layout("data m[n, d]: real", gaps="m"), file(SPELLINGS[spelling]))
+    assert_array_equal(data.arrays["m"], np.column_stack([X, Y]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_labels_survive_the_encoding(file, encoding):
+    data = bind(layout("data g[n]: category(G)"), file("g\nZürich\nGenève\n€\n".encode(encoding)))
+    assert data.labels["g"] == ("Genève", "Zürich", "€")
+
+
+def test_numbers_are_read_exactly(file):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=500) * 10.0 ** rng.integers(-300, 300, 500)
+    text = "x\n" + "\n".join(map(repr, values.tolist()))
+    assert_array_equal(bind(ONE, file(text)).arrays["x"], values)
+    assert_array_equal(bind(ONE, file(text.replace(".", ","))).arrays["x"], values)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "noted"),
+    [
+        ("height\n1,5\n2,25\n", [1.5, 2.25], False),
+        ("Pupils\n\nbody height\n1.5\n2\n", [1.5, 2], False),
+        ("Pupils\nx\n1.5\n2\n", [1.5, 2], False),
+        ("1.5\n2\n", [1.5, 2], True),
+        ("0\n1.5\n2\n", [1.5, 2], False),
+        (",0\n0,7\n1,2\n", [7, 2], False),
+        ("x\n1\n\n2\n", [1, 2], False),
+    ],
+)
+def test_one_column(file, text, expected, noted):
+    data = bind(ONE, file(text))
+    assert_array_equal(data.arrays["x"], expected)
+    assert bool(data.notes) == noted
+
+
+def test_a_label_is_not_taken_for_the_header(file):
+    data = bind(layout("data y[n]: binary"), file("answer\nN\nY\nN\nY\n"))
+    assert_array_equal(data.arrays["y"], [0, 1, 0, 1])
+
+
+def test_an_empty_line_is_a_missing_step_of_a_sequence(file):
+    data = bind(CHAIN, file("x\n1\n\n2\n\n\n"))
+    assert_array_equal(data.arrays["x"], [1, np.nan, 2])
+    assert "line 3" in data.notes[0]
+    assert_array_equal(bind(CHAIN, file("t,x\n1,1\n,\n2,\n3,2\n")).arrays["x"], [1, np.nan, 2])
+
+
+def test_a_doubtful_separator_is_settled_by_the_file_the_spec_or_the_user(file):
+    doubtful = file('x,y\n"1,234",1\n950,2\n')
+    with pytest.raises(DataError, match="line 2.*'1,234'.*ambiguous"):
+        bind(PAIR, doubtful)
+    assert bind(PAIR, doubtful, decimal=",").arrays["x"][0] == 1.234
+    assert bind(PAIR, doubtful, decimal=".").arrays["x"][0] == 1234
+    assert bind(layout("data x[n], y[n]: count"), doubtful).arrays["x"][0] == 1234
+    assert bind(PAIR, file('x,y\n"1,234",1.5\n')).arrays["x"][0] == 1234
+    assert bind(PAIR, file("x;y\n1.234;1,5\n")).arrays["x"][0] == 1234
+    assert bind(PAIR, file("x;y\n1.234;1.5\n")).arrays["x"][0] == 1.234
+    with pytest.raises(DataError, match="ambiguous"):
+        bind(PAIR, file("x;y\n1.234;1\n950;2\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ('Title\n\nx,y,z\n1,2,"a\nb"\n\n,,\n3,twelve,c\n', "line 8 of .*data.csv, column 'y' has 'twelve'"),
+        ("x,y\n1,2\n,3\n", "line 3 .*column 'x' is empty"),
+        ("x,y\n1,2\n-Inf,3\n", "line 3 .*'-Inf', which is infinite"),
+        ("x,y\n1,2\n1e999,3\n", "line 3 .*infinite"),
+        ("x;y\n1,5;2\n2,5;2\n2.5;3\n", "line 4 .*decimal mark"),
+        ("x,y\n1,2\n3\n4,5\n", "line 3 .*2 cells, but has 1"),
+        ("x,y\n1,2\n3,4\n4,5,6\n", "line 4 .*has 3"),
+        ('x,y,z\n1,2,"a\n3,4,b\n', "line 2 .*cannot be split"),
+        ("x,y\n", "no rows"),
+        ("\n \n", "empty"),
+        ("", "empty"),
+        ("x,x,y\n1,2,3\n", "several columns"),
+        ("dose,reading\n1,2\n", "(?s)'dose', 'reading'.*--column x=dose"),
+        (bytes(range(256)), "text"),
+    ],
+)
+def test_faults_are_placed(file, text, says):
+    with pytest.raises(DataError, match=says):
+        bind(PAIR, file(text))
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npy", "npz", "json", "csv.gz"])
+def test_a_broken_or_absent_file_is_named(file, tmp_path, suffix):
+    for path in (file("PK\x03\x04 broken", f"data.{suffix}"), tmp_path / f"absent.{suffix}", tmp_path):
+        with pytest.raises(DataError, match=path.name):
+            bind(PAIR, path)
+
+
+def test_other_formats(file, tmp_path, monkeypatch):
+    frame = pd.DataFrame({"x": X, "y": Y}, index=[7, 8, 3])
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_excel(tmp_path / "a.xlsx", startrow=2, startcol=1)
+    np.savez(tmp_path / "a.npz", x=X, y=Y)
+    paths = [tmp_path / "a.parquet", tmp_path / "a.xlsx", tmp_path / "a.npz"]
+    paths += [file(frame.to_json(orient=way), f"{way}.json") for way in ("records", "columns", "split")]
+    paths += [file(json.dumps({"x": X, "y": [-2, None, 0.004]}), "lists.json")]
+    paths += [file(frame.to_json(orient="records", lines=True), "a.jsonl")]
+    paths += [file(gzip.compress(PLAIN.encode()), "a.csv.gz")]
+    np.save(tmp_path / "a.npy", frame.to_numpy())
+    for path in paths:
+        assert_pair(bind(PAIR, path))
+    for path in [*paths[:2], tmp_path / "a.npy"]:
+        assert_array_equal(bind(layout("data m[n, d]: real", gaps="m"), path).arrays["m"], frame)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PLAIN.encode())))
+    assert_pair(bind(PAIR, "-"))
+
+
+def test_the_sheet_with_the_columns_is_read(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["About this survey"])
+    sheet = book.create_sheet("Values")
+    for row in (["Title"], [], ["x", "y"], [1, 2], [3, "twelve"]):
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match="row 5 of sheet 'Values'.*'twelve'"):
+        bind(PAIR, tmp_path / "a.xlsx")
+
+
+def test_no_pickle_is_loaded_and_no_file_opens_another(file, tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{}], object))
+    with pytest.raises(DataError, match="npy"):
+        bind(ONE, tmp_path / "a.npy")
+    with pytest.raises(DataError, match="single value"):
+        bind(ONE, file(json.dumps({"x": str(file("x\n1\n"))}), "a.json"))
+
+
+def test_the_table_keeps_cells_as_typed_and_a_dataset_pickles(file):
+    data = pickle.loads(pickle.dumps(bind(ONE, file("id,x\n007,1.50\n,\nNA,2\n"))))
+    assert data.table.to_dict("list") == {"id": ["007", "NA"], "x": ["1.50", "2"]}
+    assert data.place(1).startswith("line 4 of")
+
+
+def test_arrays_and_text_files_do_not_import_pandas(file):
+    script = """
+import sys
+import numpy as np
+from symem.data.binding import bind
+from symem.runtime.layout import Domain, Layout, Variable
+x = Variable("x", "data", ("n",), Domain("real"))
+g = Variable("g", "data", ("n",), Domain("category", size="G"))
+layout = Layout({"x": x, "g": g}, rows="n", gaps={"x": "cell"})
+bind(layout, {"x": np.ones(2), "g": np.array(["a", "b"])})
+assert "pyarrow" not in sys.modules
+bind(layout, sys.argv[1])
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, file("x;g\n1,5;a\n;\nNA;b\n")], check=True)
+
+
+def test_a_row_of_totals_is_left_out_but_a_word_is_not(file):
+    data = bind(ONE, file("who,x\na,1.5\nb,2\nTotal,3.5\n"))
+    assert_array_equal(data.arrays["x"], [1.5, 2])
+    assert "line 4" in data.notes[0]
+    assert len(data.table) == 2
+    assert_array_equal(bind(ONE, file("word,x\na,1\nb,2\ntotal,7\n")).arrays["x"], [1, 2, 7])
+
+
+@pytest.mark.parametrize("delimiter", " ,")
+@pytest.mark.parametrize("named", [True, False])
+def test_what_numpy_saves(tmp_path, delimiter, named):
+    path, values = tmp_path / "a.txt", np.column_stack([X, Y])
+    np.savetxt(path, values, delimiter=delimiter, header=f"x{delimiter}y" if named else "")
+    assert_pair(bind(PAIR, path, columns=None if named else {"x": "0", "y": "1"}))
+    assert_array_equal(bind(layout("data m[n, d]: real", gaps="m"), path).arrays["m"], values)
+
+
+def test_a_column_with_no_values_is_noted(file):
+    assert bind(PAIR, file("x,y\n1,\n2,NA\n")).notes == ("The column 'y' has no values.",)
