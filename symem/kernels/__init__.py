@@ -11,6 +11,10 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
     A long sequence is shared among up to `threads` threads, by default one for each core. This imports
     Numba, and each kernel is loaded or compiled when it is first called.
     """
+    import numba
+
+    if vars(numba.config)["DISABLE_JIT"]:  # the kernels use machine operations that Python cannot run
+        return {}
     from symem.kernels import log_chain, scaled_chain, table
 
     return {

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import llvmlite
 import numba
@@ -26,14 +26,14 @@ from symem.runtime import layout, scaled_chain, table
 
 # Fused multiply-adds are the only liberty taken, so NaN and infinity behave as they do in NumPy.
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+OPTIONS |= {"no_cfunc_wrapper": True, "_nrt": False}  # no entry point for C, and no reference counts
+INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-subroutine: Callable[[Callable[..., Any]], Any] = numba.njit(
-    **OPTIONS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+subroutine: Callable[[Callable[..., Any]], Any] = numba.njit(**OPTIONS, **INLINED)
 
 
-def reads(axes: int, dtype: types.Type = types.float64, order: str = "C") -> types.Array:
+def reads(axes: int, dtype: types.Type = types.float64, order: Literal["A", "C"] = "C") -> types.Array:
     return types.Array(dtype, axes, order, readonly=True)
 
 
@@ -46,7 +46,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], arguments: tuple[types.Type, ...]) -> None:
         self.name, self.arguments, self.ready = function.__name__, arguments, False
-        self.dispatcher: Any = numba.njit(**OPTIONS, no_cfunc_wrapper=True, _nrt=False)(function)
+        self.dispatcher: Any = numba.njit(**OPTIONS)(function)
 
     def __call__(self, *arguments: Any) -> None:
         if not self.ready:
@@ -55,7 +55,7 @@ class Kernel:
 
     def _prepare(self) -> None:
         with global_compiler_lock:
-            if self.ready or numba.config.DISABLE_JIT:
+            if self.ready:
                 return
             folder = cache_folder()
             # Whatever goes wrong with the cache, such as another Numba's internals, costs only a compilation.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -22,7 +23,7 @@ class ChainStates:
         self.lagged = tuple(size for size, order in zip(sizes, orders, strict=True) for _ in range(order))
         self.count, self.values = math.prod(self.lagged), math.prod(sizes)
         self.has_memory = self.count > self.values
-        self.current = np.arange(self.count)  # (S,): the current values in each state
+        self.current: Array = np.arange(self.count)  # (S,): the current values in each state
         self.successor = self.current[None]  # (S or 1, K): the state after each state and new values
         if self.has_memory:
             histories = tuple(size**order for size, order in zip(sizes, orders, strict=True))
@@ -31,7 +32,7 @@ class ChainStates:
                 np.indices(sizes).reshape(len(sizes), -1),
             )
             shifted = (old * np.array(sizes)[:, None])[:, :, None] + new[:, None]
-            self.current = np.ravel_multi_index(tuple(old), sizes, mode="wrap")
+            self.current = np.asarray(np.ravel_multi_index(tuple(old), sizes, mode="wrap"))
             self.successor = np.ravel_multi_index(tuple(shifted), histories, mode="wrap")
 
     def embed(self, emission: Array, transition: Array, position: Array) -> tuple[Array, Array]:
@@ -108,15 +109,19 @@ class Chain:
         forward, _ = normalise_states(log_forward(self.emission, self.transition, self.position))
         return self.in_declared_axes(self.states.marginal(forward), self.states.sizes)
 
+    @functools.cached_property
+    def best_states(self) -> Array:
+        return most_probable_states(self.emission, self.transition, self.position)
+
     def path(self) -> Array:
         """The most probable path of each chain, (chains, *context, T)."""
-        values = self.states.current[most_probable_states(self.emission, self.transition, self.position)]
+        values = self.states.current[self.best_states]
         return np.array(np.unravel_index(values, self.states.sizes)).reshape(-1, *self.log_total.shape)
 
     def path_score(self) -> Array:
         """Each step's part of the log score of the most probable path, (*context, T)."""
-        path = most_probable_states(self.emission, self.transition, self.position)
-        problem, row = np.indices(path.shape, sparse=True)
+        path = self.best_states
+        problem, row = np.arange(len(path))[:, None], np.arange(len(self.position))
         move = self.transition[problem, np.roll(path, 1, -1), path, row if self.varying else 0]
         score = self.emission[problem, path, row] + np.where(self.position > 0, move, 0.0)
         return score.reshape(self.log_total.shape)
@@ -131,6 +136,7 @@ def forward_backward(
         an axis for each chain, and `context` holds independent problems.
     transition: broadcasts to (*lagged, *current, *context, T if varying else 1). `lagged` has each chain's
         lags, oldest first. A varying transition applies at first steps too. States before the start are 0.
-    position: (T,), each row's place in its sequence. The sequences lie end to end.
+    position: (T,), each row's place in its sequence. The sequences lie end to end. Work that depends on
+        this array alone is remembered, so it must not be changed afterwards.
     """
     return Chain(emission, transition, position, orders, varying)

@@ -26,7 +26,7 @@ def exponentiate(score: Array, axis: int) -> Array:
 
 def normalise(score: Array) -> tuple[Array, Array]:
     """Turn log scores (K, *batch), which may be overwritten, into probabilities and log totals (*batch)."""
-    score = np.require(score, float, "CW")
+    score = np.require(score, float, ["C", "W"])
     peak = exponentiate(score, 0)
     total = score.sum(0, keepdims=True, initial=NEGLIGIBLE)
     peak += np.log(total)
