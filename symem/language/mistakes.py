@@ -90,7 +90,7 @@ def _misplaced_sign(token: Token, before: list[Token], expected: Collection[str]
     if not before:
         return None
     opener, last = before[0], before[-1]
-    in_subscript = before.count("[") > before.count("]")
+    in_subscript = sum((word == "[") - (word == "]") for word in before) > 0
     if in_subscript and ":" in (token, last) and opener.type != "ROLE":
         return "a slice with bounds is not part of the language", "take a whole axis with :, or use a loop"
     if token in RESERVED and "NAME" in expected:

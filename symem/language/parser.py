@@ -40,8 +40,11 @@ def parse_spec(text: str, name: str = "<spec>") -> syntax.Spec:
 
 @cache
 def _grammar() -> Lark:
-    text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return Lark(text, parser="lalr", lexer="basic", propagate_positions=True)
+    folder = Path(__file__).parent
+    text = (folder / "grammar.lark").read_text(encoding="utf-8")
+    # Lark's cache is a pickle, so it lives beside the bytecode and not in a folder that others can write.
+    tables = folder / "__pycache__" / "grammar.tables"
+    return Lark(text, parser="lalr", lexer="basic", propagate_positions=True, cache=str(tables))
 
 
 def _tokens(source: Source) -> Iterator[Token]:

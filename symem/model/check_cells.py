@@ -65,7 +65,7 @@ def _owners(trial: Trial) -> Owners:
             if first.statement is step.statement:
                 remedy = "index it by every loop around it, or move the line out of the loop"
             else:
-                remedy = f"line {first.statement.span.line} gives it one too: keep one, or part them with if and else"
+                remedy = f"line {first.statement.span.line} gives it one too: keep one, or use if and else"
             raise SpecError(f"{target.span.text} is given two distributions", remedy, target.span)
     return owners
 
@@ -140,7 +140,8 @@ def _check_cycles(run: Run, drawn: Owners) -> None:
     }
     for _ in range(RERUNS):
         try:
-            return TopologicalSorter(parents).prepare()
+            TopologicalSorter(parents).prepare()
+            return
         except CycleError as error:
             cycle = error.args[1]
         idle = next((edge for edge in pairwise(cycle) if not _depends(run, drawn[edge[1]], edge[0])), None)
@@ -149,7 +150,7 @@ def _check_cycles(run: Run, drawn: Owners) -> None:
             chain = ", which depends on ".join(target.span.text for target in targets[1:][:LISTED_CELLS])
             raise SpecError(
                 f"the distributions form a cycle: {targets[0].span.text} depends on {chain}",
-                "a variable may depend only on those drawn before it; a factor line can tie variables both ways",
+                "let each variable depend only on those drawn before it",
                 targets[0].span,
             )
         del parents[idle[1]][idle[0]]
@@ -180,13 +181,14 @@ def _inputs(run: Run, like: Step) -> list[float]:
 
 def conditioned_cells(program: Program, trials: list[Trial]) -> tuple[str, ...]:
     """Sentences about the cells that no statement reaches, of data that has a distribution elsewhere."""
-    sentences = []
-    for name in program.having_role({law.variable.name for law in program.laws.values()}, "data"):
-        if any(trial.run.faults for trial in trials):
-            break
+    if any(trial.run.faults for trial in trials):
+        return ()
+    sentences, laws = [], program.laws.values()
+    for name in program.having_role({law.variable.name for law in laws}, "data"):
         mask = _unreached(trials, name)
         counts = {sum(step.places.size for step in trial.run.draws if step.name == name) for trial in trials}
-        if _is_guarded(program, name) and (len(counts) > 1 or mask.all()):
+        guards = {guard for law in laws if law.variable.name == name for guard in program.guards(law.draw)}
+        if program.having_role(guards, "data") and (len(counts) > 1 or mask.all()):
             sentences.append(f"{name} is conditioned on wherever no branch gives it a distribution")
         elif mask.any():
             cells = list(_describe(program, name, mask))

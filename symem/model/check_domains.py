@@ -119,14 +119,14 @@ def _check_latent_domain(run: Run, step: Drawn) -> None:
     ):
         return
     if domain.finite:
-        outside = [extent(domain.size or 1, run.sizes)]
+        outside = [float(extent(domain.size or 1, run.sizes))]
     else:
         ends = ((domain.low, -1), (domain.high, 1))
         outside = [end + side * 1e-6 * (abs(end) or 1) for end, side in ends if np.isfinite(end)]
     for value in outside:
         if density.log(np.full(density.shape, value, dtype=float)[()]) > -np.inf:
             raise SpecError(
-                f"{law.form.name.name} can give values outside the domain of {step.name}, which is {domain.kind}",
+                f"{law.form.name.name} can give values outside the {domain.kind} domain of {step.name}",
                 f"declare {step.name} as {law.form.value.domain.span.text}, or choose another distribution",
                 law.draw.target.span,
             )

@@ -13,12 +13,13 @@ from symem.language import syntax
 from symem.model.check_trials import WILD, Trial, run_trials
 from symem.model.interpret_densities import Density
 from symem.model.interpret_expressions import Value
-from symem.model.interpret_program import Law, Program, descendants
+from symem.model.interpret_program import Law, Program, comparisons, descendants
 from symem.model.interpret_statements import Drawn
 from symem.runtime.layout import Array, Domain
 
 TOLERANCE = 1e-5
 ARGUMENT_SETS = 4
+LANDMARKS = 40
 FINE, COARSE = (
     4000,
     300,
@@ -45,7 +46,8 @@ def check_normalisation(program: Program, trials: list[Trial]) -> None:
 
 
 def _misses_one(mass: float, error: float) -> bool:
-    return mass > 0 and abs(mass - 1) > error + TOLERANCE  # 0 may be a peak that fell between the nodes
+    is_resolved = mass > 4 * error or mass > 1  # a small total may be a peak that fell between the nodes
+    return is_resolved and abs(mass - 1) > error + TOLERANCE
 
 
 def _distinct_steps(law: Law, trials: list[Trial]) -> Iterator[Drawn]:
@@ -103,13 +105,19 @@ def total_mass(density: Density) -> Mass:
 
 
 def _landmarks(density: Density) -> set[float]:
-    """Where the density may peak, kink or jump: at its arguments and at the bounds in its conditions."""
+    """Where the density may peak, kink or jump: its arguments, its conditions' bounds, and the c of x - c."""
+    form = density.law.form
     marks = [0.0, *(value for value in density.arguments.values() if not value.ndim)]
-    for node in descendants(density.law.form):
-        for side in node.operands if isinstance(node, syntax.Comparison) else ():
-            with suppress(SpecError):  # the index of a sum has no value here
-                marks += list(np.ravel(density.evaluate(side, np.float64(np.nan))))
-    return {float(mark) for mark in marks if np.isfinite(mark)}
+    places = [(1, side) for node in comparisons(form) for side in node.operands]
+    for node in descendants(form):
+        if isinstance(node, syntax.Binary) and node.operator in ("+", "-"):
+            for one, other in ((node.left, node.right), (node.right, node.left)):
+                if one.span.text == form.value.name.name:
+                    places.append((1 if node.operator == "-" else -1, other))
+    for sign, place in places:
+        with suppress(SpecError):  # the index of a sum has no value here
+            marks += list(sign * np.ravel(density.evaluate(place, np.float64(np.nan))))
+    return {float(mark) for mark in marks[:LANDMARKS] if np.isfinite(mark)}
 
 
 def _cuts(density: Density, domain: Domain) -> list[float]:

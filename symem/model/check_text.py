@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from symem.errors import SpecError
 from symem.language import syntax
@@ -12,12 +12,33 @@ STALLS = "and EM cannot move a parameter that sets a support"
 
 
 def check_text(program: Program) -> None:
+    _check_names(program.declarations.spec.statements, set(program.declarations.spans))
     for statement in program.statements:
         _check_conditions(program, statement)
     for law in program.laws.values():
         _check_kind(law)
         _check_support(program, law)
     _check_use(program)
+
+
+def _check_names(block: Iterable[syntax.Statement], outer: Set[str]) -> None:
+    """A let ends with its block, so it could not update an outer name as an assignment in Python does."""
+    visible = set(outer)
+    for statement in block:
+        match statement:
+            case syntax.Let(name=name):
+                if name.name in outer:
+                    raise SpecError(
+                        f"{name.name} already has a meaning outside this block, and a let cannot change it",
+                        "choose another name; write a if c else b for a choice, and sum(...) for a total",
+                        name.span,
+                    )
+                visible.add(name.name)
+            case syntax.For(over=over, body=body):
+                _check_names(body, visible | {over.index.name})
+            case syntax.If(then=then, otherwise=otherwise):
+                _check_names(then, visible)
+                _check_names(otherwise, visible)
 
 
 def _check_conditions(program: Program, statement: syntax.Statement) -> None:
@@ -32,7 +53,7 @@ def _check_conditions(program: Program, statement: syntax.Statement) -> None:
         case syntax.If(condition=condition):
             if moving := program.having_role(program.mentions(condition).anywhere, "param"):
                 raise SpecError(
-                    f"this if depends on the parameter {moving[0]}, so the likelihood jumps and EM would stall",
+                    f"this if depends on the parameter {moving[0]}, so EM would stall at its jump",
                     "choose statements by data, by a loop index or by a discrete latent",
                     condition.span,
                 )

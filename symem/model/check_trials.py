@@ -63,7 +63,7 @@ def run_trials(program: Program, sizes: Mapping[str, int]) -> list[Trial]:
             work += (
                 run.evaluator.turns + len(run.draws) + sum(array.size for array in run.values.values()) // 100
             )
-            if work > 10 * WORK:
+            if work > 4 * WORK:
                 return trials
         if work > WORK:
             break

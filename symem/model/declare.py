@@ -75,7 +75,9 @@ def _distributions(spec: syntax.Spec) -> dict[str, Forms]:
     for form in spec.distributions:
         formals = (form.value, *form.arguments)
         sizes = {name.name: name for name in named_sizes(formals)}
-        _refuse_duplicates([*sizes.values(), *(item.name for item in (*formals, *form.lets))])
+        _refuse_duplicates(
+            [*sizes.values(), *(item.name for item in formals), *(let.name for let in form.lets)]
+        )
         signature(form, spec)
     return _by_name(builtin_distributions()) | _by_name(spec.distributions)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from symem.language import syntax
-from symem.model.interpret_expressions import Bound, Evaluator, Scope, Value
+from symem.model.interpret_expressions import Bound, Evaluator, Value
 from symem.model.interpret_program import Law
 from symem.runtime.layout import Domain
 
@@ -33,8 +33,8 @@ def lies_in(value: Value, domain: Domain) -> bool:
 class Density:
     """One distribution with one set of arguments, each in the shape that its signature declares."""
 
-    def __init__(self, law: Law, arguments: dict[str, Value], sizes: dict[str, int], outer: Scope) -> None:
-        self.law, self.arguments, self.sizes, self._outer = law, arguments, sizes, outer
+    def __init__(self, law: Law, arguments: dict[str, Value], sizes: dict[str, int]) -> None:
+        self.law, self.arguments, self.sizes = law, arguments, sizes
         self.shape = tuple(sizes.get(axis, 0) if isinstance(axis, str) else axis for axis in law.value.shape)
 
     @property
@@ -66,7 +66,7 @@ class Density:
         """An expression of the distribution's body, at a value."""
         evaluator = Evaluator({})
         local = self.arguments | {name: np.float64(size) for name, size in self.sizes.items()}
-        scope = self._outer | {name: Bound(item) for name, item in local.items()}
+        scope = {name: Bound(item) for name, item in {"PI": np.float64(np.pi), **local}.items()}
         scope[self.law.value.name] = Bound(value)
         for let in self.law.form.lets:
             scope[let.name.name] = evaluator.bind(let.value, scope)

@@ -9,11 +9,10 @@ from itertools import count
 import numpy as np
 
 from symem.errors import SpecError
-from symem.language import syntax
 from symem.model.declare import Declarations
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_expressions import TooLong
-from symem.model.interpret_program import Program, descendants
+from symem.model.interpret_program import Program, comparisons
 from symem.model.interpret_scores import claimed_by_points, score
 from symem.model.interpret_statements import Cell, Drawn, Run, Step, extent
 from symem.model.interpret_worlds import (
@@ -166,8 +165,8 @@ def _landmarks(run: Run, step: Step) -> tuple[list[float], list[float]]:
     equals: list[float] = []
     bounds: list[float] = []
     condition = step.density.law.form.support if isinstance(step, Drawn) else step.statement
-    for node in descendants(condition) if condition else ():
-        for side in node.operands if isinstance(node, syntax.Comparison) else ():
+    for node in comparisons(condition) if condition else ():
+        for side in node.operands:
             with suppress(SpecError):  # a side may be undefined here, or belong to a sum
                 if isinstance(step, Drawn):
                     value = step.density.evaluate(side, step.value)

@@ -147,10 +147,13 @@ class Evaluator:
         start, stop = self.value(over.start, scope) if over.start else 0, self.value(over.stop, scope)
         if not np.isfinite(stop - start):
             return []
-        self.turns += max(0, int(stop - start))
+        self.count_turns(max(0, int(stop - start)))
+        return [Bound(np.float64(step)) for step in range(int(start), int(stop))]
+
+    def count_turns(self, turns: int) -> None:
+        self.turns += turns
         if self.turns > MAX_UNROLLED:
             raise TooLong
-        return [Bound(np.float64(step)) for step in range(int(start), int(stop))]
 
     def index(self, node: syntax.Subscript, shape: tuple[int, ...], scope: Scope) -> Index:
         if len(node.indices) > len(shape):

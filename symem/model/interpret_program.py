@@ -1,4 +1,4 @@
-"""What can be known of a spec before it runs: which variables each expression mentions, and each draw's form."""
+"""What is known of a spec before it runs: the variables in each expression, and each draw's form."""
 
 from __future__ import annotations
 
@@ -26,6 +26,10 @@ def descendants(*nodes: syntax.Node) -> Iterator[syntax.Node]:
     while stack:
         yield (node := stack.pop())
         stack += children(node)
+
+
+def comparisons(*nodes: syntax.Node) -> list[syntax.Comparison]:
+    return [node for node in descendants(*nodes) if isinstance(node, syntax.Comparison)]
 
 
 def root_of(target: syntax.Expression) -> syntax.Expression:
@@ -114,15 +118,14 @@ class Program:
             self._guards[id(statement)] = guard.anywhere
             match statement:
                 case syntax.Let(name=name, value=value):
-                    scope[name.name] = self._read(value, scope) | guard
+                    scope[name.name] = self._read(value, scope)
                 case syntax.For(over=over, body=body):
                     bounds = self._read(over, scope).as_choice()
                     self._read_block(body, scope | {over.index.name: NOTHING}, guard | bounds)
                 case syntax.If(condition=condition, then=then, otherwise=otherwise):
-                    inner, other = guard | self._read(condition, scope).as_choice(), dict(scope)
-                    self._read_block(then, scope, inner)
-                    self._read_block(otherwise, other, inner)
-                    scope |= {name: found | scope.get(name, NOTHING) for name, found in other.items()}
+                    inner = guard | self._read(condition, scope).as_choice()
+                    self._read_block(then, dict(scope), inner)
+                    self._read_block(otherwise, dict(scope), inner)
                 case _:
                     self._read(statement, scope)
             if isinstance(statement, syntax.Draw):

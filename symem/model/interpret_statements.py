@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -65,8 +66,8 @@ class Run:
             name: np.arange(array.size).reshape(array.shape) for name, array in self.values.items()
         }
         constants = {"PI": np.pi, **self.sizes}
-        self._top: Scope = {name: Bound(np.float64(value)) for name, value in constants.items()} | self.values
-        self._block(self.program.declarations.spec.statements, self._top, [])
+        top: Scope = {name: Bound(np.float64(value)) for name, value in constants.items()} | self.values
+        self._block(self.program.declarations.spec.statements, top, [])
 
     def cells(self, reads: Iterable[Read]) -> list[Cell]:
         found = (
@@ -105,7 +106,7 @@ class Run:
                     self._block(body, scope | {over.index.name: step}, inner)
             case syntax.If(condition=condition, then=then, otherwise=otherwise):
                 branch = then if evaluator.value(condition, scope) else otherwise
-                self._block(branch, scope, guard + evaluator.reads)
+                self._block(branch, dict(scope), guard + evaluator.reads)
             case syntax.Let(name=name, value=value):
                 scope[name.name] = evaluator.bind(value, scope)
             case syntax.Observe(condition=condition):
@@ -135,8 +136,8 @@ class Run:
     def _draw(self, law: Law, scope: Scope, guard: list[Read]) -> Iterator[Drawn]:
         name = law.variable.name
         places = self._target(law.draw.target, scope)
-        guard, reads = guard + self.evaluator.reads, []
-        self.evaluator.reads = reads
+        guard = guard + self.evaluator.reads
+        reads = self.evaluator.reads = []
         arguments = {formal: self.evaluator.value(node, scope) for formal, node in law.arguments.items()}
         sizes = self._local_sizes(law, {law.value.name: places} | arguments)
         entries = places.shape[: places.ndim - len(law.value.shape)]
@@ -144,10 +145,9 @@ class Run:
             shape = entries + tuple(extent(axis, sizes) for axis in law.formals[formal].shape)
             if value.shape != shape:
                 arguments[formal] = np.broadcast_to(value, shape)
+        self.evaluator.count_turns(prod(entries) - 1)
         for entry in np.ndindex(entries) if entries else [()]:
-            density = Density(
-                law, {formal: value[entry] for formal, value in arguments.items()}, sizes, self._top
-            )
+            density = Density(law, {formal: value[entry] for formal, value in arguments.items()}, sizes)
             value = self.values[name].ravel()[places[entry]]
             yield Drawn(law.draw, scope, guard, reads, value, name, places[entry], density)
 

@@ -67,7 +67,7 @@ def random_array(
     if domain.finite:
         return rng.integers(categories, size=shape).astype(float)
     if domain.discrete:
-        return rng.integers(5 * spread, size=shape).astype(float)
+        return rng.integers(int(5 * spread), size=shape).astype(float)
     magnitude = (2 * spread) ** rng.uniform(-1, 1, shape)
     if domain.kind == "simplex":
         return magnitude / magnitude.sum(axis=-1, keepdims=True)
