@@ -16,7 +16,6 @@ from symem.runtime.layout import Array
 
 SLAB_CELLS = 40_000  # numbers that fit the processor's cache
 STEP_CELLS = 8_000  # numbers that NumPy works through in the time that one step of a Python loop takes
-KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
 
 
 class Lanes:
@@ -69,6 +68,9 @@ class Lanes:
     def join(self, steps: list[Array]) -> Array:
         """From an array for each step to the order of the rows."""
         return self.unpack(np.concatenate(steps, -1))
+
+
+KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
 
 
 def choose_span(rows: int, longest: int, cells: int, cells_if_cut: int) -> int:
