@@ -1,0 +1,1 @@
+"""What users call from Python: models, fits and what follows from them."""

@@ -1,0 +1,81 @@
+"""From a model, data and options to a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from symem.api.failures import running_module
+from symem.api.fit import Fit
+from symem.api.inputs import Inputs, check_mapping
+from symem.api.model import Model
+from symem.api.posteriors import Posteriors
+from symem.api.schema import Schema
+from symem.data.dataset import Dataset
+from symem.data.parameters import check_parameters, shapes_of
+from symem.errors import SymemError
+from symem.fitting.execution import preparer
+from symem.fitting.options import Options
+from symem.fitting.search import search
+from symem.fitting.structure import count_rows
+from symem.runtime.layout import Arrays
+
+BACKENDS = ("auto", "numpy", "numba")
+Values = Mapping[str, Any] | Fit | None
+
+
+def estimate(
+    model: Model,
+    inputs: Inputs,
+    sizes: Mapping[str, int] | None,
+    init: Values,
+    fixed: Values,
+    options: Options,
+    backend: str,
+) -> Fit:
+    if backend not in BACKENDS:
+        raise SymemError(f"there is no back end {backend!r}", f"use {', '.join(BACKENDS)}")
+    check_mapping("sizes", sizes, '{"K": 3}')
+    layout, notes = model.layout, list(model.module.NOTES)
+    if inputs.empty:
+        inputs = inputs.with_example(model.example)
+        notes += [f"Example data: {example.credit}" for example in [model.example] if example]
+    # An earlier fit's parameters mean something only under its coding of the categories.
+    labels = next((each.labels for each in (fixed, init) if isinstance(each, Fit) and each.labels), None)
+    init, fixed = (each.params if isinstance(each, Fit) else each for each in (init, fixed))
+    with running_module():
+        shapes = shapes_of(init) | {name: shape for name, shape in shapes_of(fixed).items() if shape}
+        dataset = inputs.bind(layout, sizes=sizes, shapes=shapes, labels=labels)
+        options = replace(
+            options,
+            init=check_parameters(layout, init, dataset.sizes, "--init", partial_elements=False),
+            fixed=check_parameters(layout, fixed, dataset.sizes, "--fix", partial_elements=True),
+        )
+        found = search(model.module, dataset, options, preparer(model.module, backend))
+    result = found.result
+    return Fit(
+        model=model,
+        arrays={name: result.params[name] for name in layout.of_role("param")},
+        loglik=float(result.loglik),
+        history=list(result.history),
+        n_passes=result.n_passes,
+        stop_reason=result.outcome,
+        n_params=int(found.n_params),
+        n_rows=count_rows(dataset),
+        weight=float(count_rows(dataset) if dataset.weights is None else dataset.weights.sum()),
+        starts=found.starts,
+        starts_at_best=found.reached,
+        warnings=[*dataset.notes, *found.warnings],
+        notes=notes,
+        fixed=options.fixed,
+        schema=Schema.of(layout, inputs, dataset),
+        unseen=_unseen_draws(model, dataset, result.params),
+        dataset=dataset,
+    )
+
+
+def _unseen_draws(model: Model, dataset: Dataset, params: Arrays) -> float | None:
+    if "given" not in model.text:  # spares a pass over the data where there can be no truncation
+        return None
+    return Posteriors(model, params, dataset).unseen

@@ -1,0 +1,190 @@
+"""The result of a fit, and what can be asked of it."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symem.api.files import PathLike, parse_json, read_text, write_text
+from symem.api.inputs import Inputs
+from symem.api.model import Model
+from symem.api.posteriors import Moments, Posteriors
+from symem.api.saving import fit_fields, to_json
+from symem.api.schema import Schema
+from symem.data.dataset import Dataset
+from symem.data.wording import numbered_row
+from symem.errors import DataError, SymemError
+from symem.runtime.layout import Array, Arrays
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from symem.api.forecast import Forecast
+
+
+def load_fit(path: PathLike) -> Fit:
+    """A fit from a file that `Fit.save` or `symem fit` wrote. The file holds no code."""
+    remedy = "give a file that `symem fit -o` or Fit.save wrote; if this was one, it is damaged"
+    return Fit(**fit_fields(parse_json(read_text(path), str(path), remedy), str(path)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Methods that take `data` read it as the fit read its own, and use the fit's own if it is left out.
+
+    Their `**reading` are the keywords columns, extra, weights, sequence, lengths and decimal of `Model.fit`.
+    """
+
+    model: Model
+    arrays: Arrays  # the parameters as a generated module takes them
+    loglik: float  # at the estimates, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_passes: int  # E-steps
+    stop_reason: str  # converged, cap, fell or interrupted
+    n_params: int  # free parameters
+    n_rows: int
+    weight: float  # of all the rows
+    starts: int
+    starts_at_best: int
+    warnings: list[str]
+    notes: list[str]
+    fixed: Arrays  # what the user held fixed, NaN where free
+    schema: Schema
+    unseen: float | None = None  # the estimated number of draws that truncation hid
+    stderr: dict[str, Any] | None = None
+    dataset: Dataset | None = None  # a saved fit has none
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """By name, an array in the declared shape, or a float."""
+        return {name: value if np.ndim(value) else float(value) for name, value in self.arrays.items()}
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason == "converged"
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return self.n_params * math.log(self.weight) - 2 * self.loglik
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return self.schema.sizes
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """By category variable, the labels in the order of their codes."""
+        return self.schema.labels
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        return self.schema.columns
+
+    def posterior(
+        self, name: str, data: Any = None, *, filtered: bool = False, **reading: Any
+    ) -> Array | Moments:
+        """Probabilities (*shape, K) of a finite latent; `.means` and `.variances` of any other.
+
+        With `filtered`, a step of a chain uses no later data.
+        """
+        return self._posteriors(data, reading).of(name, filtered)
+
+    def predict(self, data: Any = None, name: str | None = None, **reading: Any) -> Array:
+        """The Viterbi path of a chain, the most probable labels of a finite latent, or else posterior means.
+
+        `name` picks the variable. The default is the first that fits this list, and in a model with no
+        latent the observed variable, which is predicted from the others.
+        """
+        return self._posteriors(data, reading).best(name)
+
+    def score(self, data: Any = None, **reading: Any) -> float:
+        """The log-likelihood of all the data. For the fit's own data this is `loglik`."""
+        return self._posteriors(data, reading, optional=False).loglik
+
+    def score_samples(self, data: Any = None, **reading: Any) -> Array:
+        """(units,): the log-likelihood of each row, group or sequence, whichever are independent."""
+        return self._posteriors(data, reading, optional=False).smoothed["loglik"]
+
+    def annotate(self, data: Any = None, **reading: Any) -> pd.DataFrame:
+        """The data's rows with posteriors, labels, log-likelihoods and filled-in cells."""
+        from symem.api.annotation import annotate
+
+        return annotate(self._posteriors(data, reading))
+
+    def forecast(self, steps: int = 1, data: Any = None, *, future: Any = None, **reading: Any) -> Forecast:
+        """The distribution of the steps after the end of each sequence. `future` has their covariates."""
+        from symem.api.forecast import forecast
+
+        known = None if future is None else self._posteriors(future, {}).dataset
+        return forecast(self._posteriors(data, reading), steps, known)
+
+    def score_next(self, candidates: Any, data: Any = None, *, ahead: int = 1, **reading: Any) -> Array:
+        """The log predictive density of each row of `candidates`, `ahead` steps after the end of the data.
+
+        The shape is (candidates,), or (sequences, candidates) for data that is divided into sequences.
+        """
+        from symem.api.forecast import score_next
+
+        return score_next(self._posteriors(data, reading), self._posteriors(candidates, {}).dataset, ahead)
+
+    def table(self, name: str | None = None) -> pd.DataFrame:
+        """One parameter with labelled axes, or else every element of every parameter, one to a row."""
+        from symem.api.tables import element_frame, parameter_frame
+
+        return element_frame(self) if name is None else parameter_frame(self, name)
+
+    def summary(self) -> str:
+        from symem.api.summary import summary_text
+
+        return summary_text(self)
+
+    def to_json(self) -> str:
+        return to_json(self)
+
+    def save(self, path: PathLike) -> None:
+        """Writes JSON with the spec, the estimates and the labels, but none of the rows."""
+        write_text(path, self.to_json())
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from symem.api.summary import summary_html
+
+        return summary_html(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle keeps the arrays, but not the file or frame that they came from."""
+        dataset = self.dataset and replace(self.dataset, frame=None, place_in_input=numbered_row)
+        return vars(self) | {"dataset": dataset}
+
+    def posteriors(self, inputs: Inputs, optional: bool = True) -> Posteriors:
+        """Everything about one data set. Its `dataset.notes` say what was assumed in reading it."""
+        if not inputs.empty:
+            dataset = self.schema.bind(self.model.layout, self.arrays, inputs, optional)
+        elif any(value is not None for value in vars(inputs).values()):
+            raise SymemError("options for reading data are given, but no data", "pass the data too")
+        elif self.dataset is None:
+            raise DataError("a saved fit does not hold its data", "pass the data, as in data=frame")
+        else:
+            dataset = replace(self.dataset, notes=())
+        return Posteriors(self.model, self.arrays, dataset)
+
+    def _posteriors(self, data: Any, reading: dict[str, Any], optional: bool = True) -> Posteriors:
+        posteriors = self.posteriors(Inputs(data, **reading), optional)
+        for note in posteriors.dataset.notes:
+            warnings.warn(note, stacklevel=3)
+        return posteriors

@@ -1,0 +1,153 @@
+"""A spec, with its derivation and its generated module."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from symem.api.bundled import Example, bundled_specs, example_for
+from symem.api.cache import cached_source
+from symem.api.files import PathLike, as_path, read_text
+from symem.data.wording import choices
+from symem.errors import SymemError
+from symem.language.limits import MAX_CHARACTERS
+from symem.runtime.layout import Layout
+
+if TYPE_CHECKING:
+    from symem.api.fit import Fit
+    from symem.maximization.derivation import Derivation
+    from symem.render.document import DerivationDocument
+
+MOST_SPEC_BYTES = 4 * MAX_CHARACTERS
+
+
+def load(spec: PathLike) -> Model:
+    """The model in a spec file, or a bundled model by its name. A faulty spec raises SpecError."""
+    return read_model(spec).checked()
+
+
+def parse(text: str, name: str = "<spec>") -> Model:
+    """The model that a text describes. `name` is what messages call it."""
+    if not isinstance(text, str):
+        raise SymemError(f"a spec is text, not {type(text).__name__}", "for a file, call symem.load(path)")
+    return Model(text, name).checked()
+
+
+def read_model(spec: PathLike) -> Model:
+    """As `load`, but nothing is derived until it is needed."""
+    path, bundled = as_path(spec), bundled_specs()
+    if os.path.exists(path) and not (path.is_dir() and spec in bundled):
+        return Model(read_text(path, MOST_SPEC_BYTES), os.fspath(spec))
+    if spec in bundled:
+        return Model(read_text(bundled[str(spec)]), f"{spec}.em")
+    if "\n" in os.fspath(spec):
+        raise SymemError("this is the text of a spec, not its path", "call symem.parse(text)")
+    raise SymemError(
+        f"{spec} is neither a file nor the name of a bundled model",
+        choices(path.stem, bundled, "bundled models"),
+    )
+
+
+class Model:
+    """Made by `symem.load` or `symem.parse`. One model serves any number of fits, of any sizes."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<symem.Model {self.name}>\n{self.text}".rstrip()
+
+    def __reduce__(self) -> tuple[type[Model], tuple[str, str]]:
+        return Model, (self.text, self.name)
+
+    def checked(self) -> Model:
+        self.source()
+        return self
+
+    def derive(self) -> DerivationDocument:
+        """The E-step, Q and the updates, as SymPy expressions, text or LaTeX."""
+        from symem.render.document import DerivationDocument
+
+        return DerivationDocument(self._derivation)
+
+    def source(self) -> str:
+        """The generated module, which needs only NumPy and SciPy."""
+        return self._source
+
+    @cached_property
+    def module(self) -> ModuleType:
+        """The generated module, loaded."""
+        from symem.codegen.loading import load_module
+
+        return load_module(self._source)
+
+    @property
+    def layout(self) -> Layout:
+        return self.module.LAYOUT
+
+    @cached_property
+    def example(self) -> Example | None:
+        """The example data of a bundled model."""
+        return example_for(self.name, self.text)
+
+    def fit(
+        self,
+        data: Any = None,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        columns: Mapping[str, str | Sequence[Any]] | None = None,
+        extra: Mapping[str, Any] | None = None,
+        weights: Any = None,
+        sequence: Any = None,
+        lengths: Any = None,
+        decimal: str | None = None,
+        init: Mapping[str, Any] | Fit | None = None,
+        fixed: Mapping[str, Any] | Fit | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool = True,
+        restarts: int | None = None,
+        seed: int | None = None,
+        backend: str = "auto",
+        progress: bool = False,
+    ) -> Fit:
+        """Estimates the parameters by EM.
+
+        data: a mapping of arrays, a data frame, a path or one array. Left out, a bundled model's example.
+        sizes: those that the data does not fix, as in {"K": 3}.
+        columns: by variable, a list of column names or a pattern ("a,b,c", "item*", "first:last").
+        extra: by variable, an array or a path that is no part of the table.
+        weights, sequence: a column's name, or an array with an entry for each row.
+        lengths: of the sequences, if they lie end to end.
+        decimal: "." or ",", for a file whose numbers could be read either way.
+        init, fixed: values of all or some parameters, or an earlier fit. In `fixed`, NaN is a free element.
+        stop: what `tol` bounds: "loglik", "params" or "q". With tol=0, exactly `max_iter` iterations run.
+        accelerate: False gives textbook EM.
+        """
+        from symem.api.estimation import estimate
+        from symem.api.inputs import Inputs
+        from symem.fitting.options import Options
+
+        inputs = Inputs(data, columns, extra, weights, sequence, lengths, decimal)
+        options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
+        return estimate(self, inputs, sizes, init, fixed, options, backend)
+
+    @cached_property
+    def _derivation(self) -> Derivation:
+        from symem import pipeline
+
+        return pipeline.derive(self.text, self.name)
+
+    @cached_property
+    def _source(self) -> str:
+        return cached_source(self.text, self.name, self._generate)
+
+    def _generate(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate(self._derivation)

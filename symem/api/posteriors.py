@@ -1,0 +1,150 @@
+"""What fitted parameters say about each row of a data set, in the order of the input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symem.api.failures import running_module
+from symem.api.model import Model
+from symem.data.dataset import Dataset
+from symem.data.wording import choices, quoted
+from symem.errors import DataError, SymemError
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
+
+
+class Moments(NamedTuple):
+    """The posterior of a variable that is not finite. Each array has the variable's shape."""
+
+    means: Array
+    variances: Array
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    model: Model
+    params: Arrays
+    dataset: Dataset
+
+    def of(self, name: str, filtered: bool = False) -> Array | Moments:
+        """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
+        self._check_possible()
+        found = self.filtered if filtered else self.smoothed
+        if name in found["probabilities"]:
+            return found["probabilities"][name]
+        if name in found["means"]:
+            return Moments(found["means"][name], found["variances"][name])
+        known = [*found["probabilities"], *found["means"]]
+        raise SymemError(f"there is no posterior of {name!r}", choices(str(name), known, "unknowns"))
+
+    def best(self, name: str | None = None) -> Array:
+        """The most probable path or labels of a finite variable, and the means of any other."""
+        name = self._main_variable() if name is None else name
+        if name in self.model.layout.observed:
+            posterior = replace(self, dataset=self._hiding(name)).of(name)
+        elif name in self.paths:
+            self._check_possible()
+            return self.labelled(name, self.paths[name])
+        else:
+            posterior = self.of(name)
+        if isinstance(posterior, Moments):
+            return posterior.means
+        return self.labelled(name, posterior.argmax(-1))
+
+    def labelled(self, name: str, codes: Array) -> Array:
+        """Labels for codes. Labels that are all whole numbers come back as the numbers that they were."""
+        if name not in self.dataset.labels:
+            return codes
+        labels = np.array(self.dataset.labels[name], object)
+        whole = all(label.removeprefix("-").isdecimal() and len(label) < 19 for label in labels)
+        is_canonical = whole and all(str(int(label)) == label for label in labels)
+        return (labels.astype(np.int64) if is_canonical else labels)[codes]
+
+    @cached_property
+    def smoothed(self) -> dict[str, Any]:
+        return self._compute("smoothed")
+
+    @cached_property
+    def filtered(self) -> dict[str, Any]:
+        return self._compute("filtered") if self.model.layout.sequential else self.smoothed
+
+    @cached_property
+    def paths(self) -> Arrays:
+        """The codes of the jointly most probable states of each finite chain."""
+        layout = self.model.layout
+        if layout.sequential and any(latent.domain.finite for latent in layout.of_role("latent").values()):
+            return self._compute("path")["path"]
+        return {}
+
+    @property
+    def loglik(self) -> float:
+        with running_module():
+            return float(self.model.module.e_step(self._blocks, self.params)[1])
+
+    @property
+    def unseen(self) -> float | None:
+        unseen = self.smoothed.get("unseen")
+        return float(unseen) if unseen else None
+
+    def in_input_order(self, values: Array, axis: int = 0) -> Array:
+        order = self.dataset.order
+        return values if order is None else values.take(np.argsort(order), axis)
+
+    def unit_name(self, unit: int) -> str:
+        """What a message calls the row, group or sequence that has the log-likelihood at this index."""
+        dataset, units = self.dataset, self.smoothed["units"]
+        if units == "rows":
+            return dataset.place_in_input(unit)
+        by_groups = units == "groups"
+        labels = dataset.labels.get(self.model.layout.group or "") if by_groups else dataset.sequence_labels
+        return f"{units.removesuffix('s')} {quoted(labels[unit]) if labels else unit}"
+
+    @cached_property
+    def _blocks(self) -> Any:
+        data = self.dataset
+        return self.model.module.prepare(
+            data.arrays, self.params, sizes=data.sizes, weights=data.weights, lengths=data.lengths
+        )
+
+    def _compute(self, kind: str) -> dict[str, Any]:
+        with running_module():
+            found = dict(self.model.module.posteriors(self._blocks, self.params, kind))
+        layout = self.model.layout
+        for key in ("probabilities", "means", "variances", "path"):
+            found[key] = dict(found.get(key, {}))
+            for name, values in found[key].items():
+                if layout.rows in (shape := layout.variables[name].shape):
+                    found[key][name] = self.in_input_order(values, shape.index(layout.rows))
+        loglik = np.where(found["loglik"] < IMPOSSIBLE, -np.inf, found["loglik"])
+        return found | {"loglik": self.in_input_order(loglik) if found["units"] == "rows" else loglik}
+
+    def _check_possible(self) -> None:
+        impossible = ~(self.smoothed["loglik"] > -np.inf)
+        if impossible.any():
+            raise DataError(
+                f"{self.unit_name(int(impossible.argmax()))} is impossible under the fit, so it has no posterior",
+                "leave it out, or give the model a prior that keeps its probabilities above 0",
+            )
+
+    def _main_variable(self) -> str:
+        """A chain's state, or else a finite latent, any latent, or the data that the model explains."""
+        layout = self.model.layout
+        latents = layout.of_role("latent")
+        finite = [name for name, latent in latents.items() if latent.domain.finite]
+        return [*(name for name in finite if name in self.paths), *finite, *latents, *layout.observed][0]
+
+    def _hiding(self, name: str) -> Dataset:
+        """Data is predicted from everything but itself."""
+        if name not in self.model.layout.gaps:
+            raise SymemError(
+                f"{name} cannot be predicted, since this model cannot integrate it out",
+                "name a latent of the spec, or score candidate values",
+            )
+        return replace(self.dataset, arrays=self.dataset.arrays | {name: all_missing(self.dataset.arrays[name])})
+
+
+def all_missing(like: Array, shape: tuple[int, ...] | None = None) -> Array:
+    return np.full(shape or like.shape, np.nan if like.dtype.kind == "f" else -1)

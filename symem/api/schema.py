@@ -1,0 +1,138 @@
+"""How a fit read its data, so that new data is read the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symem.api.inputs import Inputs
+from symem.data.dataset import Dataset
+from symem.data.header import Hints, numbered_names
+from symem.data.parameters import shapes_of
+from symem.data.sequences import join_frames
+from symem.data.sources import MEMORY, is_path, load
+from symem.data.table import Table
+from symem.data.wording import listing, quoted
+from symem.errors import DataError
+from symem.runtime.layout import Arrays, Axis, Layout
+
+
+@dataclass(frozen=True)
+class Schema:
+    sizes: dict[str, int]
+    labels: dict[str, tuple[str, ...]]  # by category variable, in code order
+    columns: dict[str, tuple[str, ...]]  # that each variable took
+    constants: Arrays  # data that belongs to no row or group, such as a known matrix
+    weights: str | None = None  # the names of these columns
+    sequence: str | None = None
+
+    @classmethod
+    def of(cls, layout: Layout, inputs: Inputs, dataset: Dataset) -> Schema:
+        entries = {  # of a mapping, which the dataset does not count as columns
+            name: tuple(map(str, np.atleast_1d(entry))) for name, entry in (inputs.columns or {}).items()
+        }
+        varying = _varying_sizes(layout) | {layout.rows}
+        constants = {
+            name: dataset.arrays[name].copy()
+            for name, variable in layout.of_role("data").items()
+            if name not in (*layout.observed, *layout.per_sequence)
+            and variable.domain.kind != "category"
+            and varying.isdisjoint(variable.shape)
+        }
+        options = [each if isinstance(each, str) else None for each in (inputs.weights, inputs.sequence)]
+        return cls(dataset.sizes, dataset.labels, entries | dataset.columns, constants, *options)
+
+    def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
+        """New data. With `optional`, a variable that may have gaps may be left out altogether."""
+        inputs, table = self._open(inputs)
+        inputs, notes = self._recall(layout, inputs, table)
+        unsettled = _varying_sizes(layout) | _parameter_axes(layout)
+        dataset = inputs.bind(
+            layout,
+            sizes={name: size for name, size in self.sizes.items() if name not in unsettled},
+            shapes=shapes_of(params),
+            labels=self.labels,
+            optional=optional and len(layout.of_role("data")) - len(self.constants) > 1,
+        )
+        for name, columns in dataset.columns.items():
+            before = self.columns.get(name, columns)
+            if columns != before and sorted(columns) == sorted(before):
+                cause = f"the columns of {name} are in another order than in the fit"
+                raise DataError(cause, f"give them as {listing(before)}")
+        if absent := [name for name in layout.observed if _is_absent(name, dataset, inputs, table)]:
+            if len(absent) == len(layout.of_role("data")) - len(self.constants):
+                return self.bind(layout, params, inputs, optional=False)  # for its message
+            notes.append(f"No column was found for {' or '.join(absent)}, which counts as missing.")
+        return replace(dataset, notes=(*dataset.notes, *notes))
+
+    def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
+        """The data's named columns, of which an array has none. A file is read only once."""
+        wanted = [name for columns in self.columns.values() for name in columns]
+        wanted += filter(None, [self.weights, self.sequence])
+        for patterns in (inputs.columns or {}).values():
+            wanted += patterns.split(",") if isinstance(patterns, str) else map(str, np.atleast_1d(patterns))
+        table, _ = load(join_frames(inputs.data)[0], MEMORY, Hints(tuple(wanted), inputs.decimal))
+        if not isinstance(table, Table):
+            return inputs, Table(MEMORY, [], [], keyed=True)
+        return (replace(inputs, data=table) if is_path(inputs.data) and not table.keyed else inputs), table
+
+    def _recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
+        """The fit's options, wherever the new data has those columns and the user has not said otherwise."""
+        columns, extra, notes = dict(inputs.columns or {}), dict(inputs.extra or {}), []
+        for name, before in self.columns.items():
+            if name in columns or name in extra or (table.keyed and name in table.names):
+                continue
+            found = any(table.find(column) is not None for column in before)
+            if layout.variables[name].role == "latent":
+                if found:  # they may be the answers against which the predictions are to be judged
+                    notes.append(
+                        f"The known values of {name} in {listing(before)} were not used. "
+                        f"To condition on them, bind them to {name} again."
+                    )
+            elif found or (len(layout.of_role("data")) == 1 and _are_named(before, table.names)):
+                columns[name] = before
+        for name, value in self.constants.items():
+            if name not in columns and table.find(name) is None:
+                extra.setdefault(name, value)
+        weights, sequence = inputs.weights, inputs.sequence
+        if weights is None and self.weights and table.find(self.weights) is not None:
+            weights = self.weights
+        if sequence is None and inputs.lengths is None and self.sequence and _is_one_table(inputs.data):
+            if table.find(self.sequence) is not None:
+                sequence = self.sequence
+            elif not table.keyed:
+                notes.append(f"There is no column {quoted(self.sequence)}, so the rows are one sequence.")
+        return replace(inputs, columns=columns, extra=extra, weights=weights, sequence=sequence), notes
+
+
+def _is_one_table(data: Any) -> bool:
+    return join_frames(data)[1] is None
+
+
+def _are_named(before: Sequence[str], now: Sequence[str]) -> bool:
+    """Whether both sets of columns have names of their own, so that to match them by position is a guess."""
+    return all(len(names) > 1 and list(names) != list(numbered_names(len(names))) for names in (before, now))
+
+
+def _is_absent(name: str, dataset: Dataset, inputs: Inputs, table: Table) -> bool:
+    given = name in dataset.columns or name in {**(inputs.columns or {}), **(inputs.extra or {})}
+    if given or not table.names or table.find(name) is not None:
+        return False
+    values = dataset.arrays[name]
+    return bool(np.isnan(values).all() if values.dtype.kind == "f" else (values < 0).all())
+
+
+def _parameter_axes(layout: Layout) -> set[Axis]:
+    return {axis for variable in layout.of_role("param").values() for axis in variable.shape}
+
+
+def _varying_sizes(layout: Layout) -> set[Axis | None]:
+    """The sizes that each data set has for itself, such as the numbers of rows and of groups."""
+    axes: set[Axis | None] = set()
+    for name, variable in layout.of_role("data").items():
+        axes |= {*variable.shape, None if name in layout.numbered else variable.domain.size}
+    latent_states = {variable.domain.size for variable in layout.of_role("latent").values()}
+    return {axis for axis in axes if isinstance(axis, str)} - _parameter_axes(layout) - latent_states

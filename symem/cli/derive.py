@@ -1,0 +1,41 @@
+"""symem derive"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from symem.cli.output import emit, output_option, reserve
+
+FORMATS = {".txt": "text", ".tex": "latex", ".md": "markdown", ".html": "html", ".json": "json"}
+
+
+@click.command()
+@click.argument("spec")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(FORMATS.values())),
+    help="The default follows the ending of -o, and is otherwise text.",
+)
+@click.option("--steps", is_flag=True, help="Show the working, not only the results.")
+@click.option(
+    "--route",
+    type=click.Choice(["difference", "distribution"]),
+    default="difference",
+    help="How the working reaches Q: from L(θ) - L(θᵢ) (default), or from a distribution over the latents.",
+)
+@output_option
+def derive(spec: str, form: str | None, steps: bool, route: str, output: str | None) -> None:
+    """Print a model's E-step, Q function and updates.
+
+    SPEC is a file or the name of a bundled model. LaTeX is a fragment to paste, and with -o FILE.tex a whole
+    document.
+    """
+    from symem.api.model import read_model
+
+    reserve(output, spec)
+    by_ending = FORMATS.get(Path(output or "").suffix.lower(), "text")
+    document = read_model(spec).derive()
+    emit(document.render(form or by_ending, steps=steps, route=route, standalone=by_ending == "latex"), output)

@@ -1,0 +1,80 @@
+"""symem fit"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from symem.cli.options import parameter_values, reading_options, size_option
+from symem.cli.output import INTERRUPTED, emit, reserve, tell
+
+
+@click.command()
+@click.argument("spec")
+@click.argument("data", required=False)
+@size_option
+@reading_options
+@click.option("--init", metavar="JSON|FILE", help="Starting values of some or all parameters, or a saved fit.")
+@click.option("--fix", metavar="JSON|FILE", help="Values to hold fixed. null leaves an element free.")
+@click.option("--max-iter", type=int, metavar="N", help="The most iterations to run.")
+@click.option("--tol", type=float, metavar="T", help="Stop below this change; 0 runs all of --max-iter.")
+@click.option(
+    "--stop",
+    type=click.Choice(["loglik", "params", "q"]),
+    default="loglik",
+    help="What --tol bounds: the gain per observation (default), the parameters' change, or the gain of Q.",
+)
+@click.option("--plain", is_flag=True, help="Textbook EM, with no acceleration.")
+@click.option("--restarts", type=int, metavar="R", help="How many starts to try.")
+@click.option("--seed", type=int, metavar="S", help="The seed of the starts. The default is fixed.")
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "numpy", "numba"]),
+    default="auto",
+    help="What runs the innermost loops. All give the same numbers, to rounding.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
+@click.option("-o", "--output", metavar="FIT", help="Save the fit, for `symem predict` or --init.")
+def fit(
+    spec: str,
+    data: str | None,
+    init: str | None,
+    fix: str | None,
+    plain: bool,
+    as_json: bool,
+    output: str | None,
+    **keywords: Any,
+) -> int:
+    """Estimate a model's parameters from data.
+
+    SPEC is a file or the name of a bundled model. DATA is a file, or - for standard input. If it is left
+    out, a bundled model uses its example data.
+    """
+    from symem.api.model import load
+
+    if output == "-":
+        output, as_json = None, True
+    reserve(output, spec, data, init, fix, *keywords["extra"].values())
+    result = load(spec).fit(
+        data,
+        init=parameter_values(init, "--init"),
+        fixed=parameter_values(fix, "--fix"),
+        accelerate=not plain,
+        progress=sys.stderr.isatty(),
+        **keywords,
+    )
+    interrupted = result.stop_reason == "interrupted"
+    if output is not None:
+        if interrupted and os.path.isfile(output):
+            output = str(Path(output).with_suffix(".interrupted.json"))
+            tell(f"The unfinished fit goes to {output}, so that it replaces no finished one.")
+        result.save(output)
+    emit(result.to_json() if as_json else result.summary())
+    if as_json or not sys.stdout.isatty():  # otherwise the summary has just shown them
+        for warning in result.warnings:
+            tell(f"warning: {warning}")
+    return INTERRUPTED if interrupted else 0

@@ -1,0 +1,21 @@
+"""symem generate"""
+
+from __future__ import annotations
+
+import click
+
+from symem.cli.output import emit, output_option, reserve
+
+
+@click.command()
+@click.argument("spec")
+@output_option
+def generate(spec: str, output: str | None) -> None:
+    """Write a model's fitter as a Python module.
+
+    SPEC is a file or the name of a bundled model. The module needs only NumPy and SciPy.
+    """
+    from symem.api.model import load
+
+    reserve(output, spec)
+    emit(load(spec).source(), output)

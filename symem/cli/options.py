@@ -1,0 +1,87 @@
+"""Options that several commands share, and the reading of their values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from symem.api.files import parse_json, read_text
+from symem.errors import SymemError
+
+
+def assignments(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """The values of a repeatable option of the form NAME=VALUE."""
+    values: dict[str, str] = {}
+    for each in given:
+        name, _, value = each.partition("=")
+        if not name.strip() or not value:
+            raise click.BadParameter(f"{each!r} does not have the form {option.metavar}")
+        if values.setdefault(name.strip(), value) != value:
+            raise click.BadParameter(f"{name} is given twice")
+    return values
+
+
+def _sizes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
+    values = assignments(context, option, given)
+    return {name: click.INT.convert(value, option, context) for name, value in values.items()}
+
+
+size_option = click.option(
+    "--size", "sizes", metavar="K=3", multiple=True, callback=_sizes, help="A size of the spec. Repeatable."
+)
+
+# Their names are the fields of api.inputs.Inputs.
+_READING = [
+    click.option(
+        "--column",
+        "columns",
+        metavar="x=a,b,c",
+        multiple=True,
+        callback=assignments,
+        help="The columns of a variable; also x=item* and x=first:last. Repeatable.",
+    ),
+    click.option(
+        "--data",
+        "extra",
+        metavar="NAME=FILE",
+        multiple=True,
+        callback=assignments,
+        help="A variable that is not a column of the table. Repeatable.",
+    ),
+    click.option("--weights", metavar="COL", help="The column that says how often each row counts."),
+    click.option("--sequence", metavar="COL", help="The column that names each row's sequence."),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it in doubt."
+    ),
+]
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_READING):
+        command = option(command)
+    return command
+
+
+def parameter_values(given: str | None, option: str) -> Any:
+    """Values by name, or a saved fit, from JSON or from the file that holds it."""
+    from symem.api.fit import Fit
+    from symem.api.saving import fit_fields, is_saved_fit
+
+    if given is None:
+        return None
+    remedy = f"""write it as in {option} '{{"mu": [0, 1]}}', or give a file of JSON or a saved fit"""
+    if os.path.exists(os.path.expanduser(given)):
+        source, text = given, read_text(given)
+    elif given.lstrip(" '\n").startswith(("{", "[")):
+        source, text = option, given
+    else:
+        raise SymemError(f"{option} {given} is neither JSON nor a file", remedy)
+    document = parse_json(text, source, remedy)
+    if not isinstance(document, dict):
+        raise SymemError(f"{source} must map names to values", remedy)
+    if is_saved_fit(document):
+        return Fit(**fit_fields(document, source))
+    return document["params"] if isinstance(document.get("params"), dict) else document

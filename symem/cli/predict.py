@@ -1,0 +1,35 @@
+"""symem predict"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from symem.cli.options import reading_options
+from symem.cli.output import output_option, reserve, tell
+
+
+@click.command()
+@click.argument("saved", metavar="FIT")
+@click.argument("data", required=False)
+@reading_options
+@output_option
+def predict(saved: str, data: str | None, output: str | None, **reading: Any) -> None:
+    """Add a fit's posteriors and labels to the rows of a table.
+
+    FIT is a file from `symem fit -o`. DATA is read with the options of that fit, unless others are given. The
+    result is CSV, or what the ending of -o says: .tsv, .json, .jsonl or .parquet.
+    """
+    from symem.api.annotation import annotate
+    from symem.api.fit import load_fit
+    from symem.api.inputs import Inputs
+    from symem.cli.tables import emit_table, table_writer
+
+    reserve(output, saved, data, *reading["extra"].values())
+    writer = table_writer(output)
+    fit, inputs = load_fit(saved), Inputs(data, **reading)
+    posteriors = fit.posteriors(inputs.with_example(fit.model.example) if inputs.empty else inputs)
+    for note in posteriors.dataset.notes:
+        tell(f"note: {note}")
+    emit_table(annotate(posteriors), writer, output)
