@@ -205,7 +205,12 @@ def _describe(program: Program, name: str, mask: Array) -> Iterator[str]:
         words = [":" if axis in whole else str(place) for axis, place in enumerate(places)]
         for axis, place in enumerate(places):
             to_the_end = mask[(*places[:axis], slice(place, None), *places[axis + 1 :])]
-            if axis not in whole and isinstance(shape[axis], str) and to_the_end.all():
+            if (
+                axis not in whole
+                and isinstance(shape[axis], str)
+                and to_the_end.all()
+                and len(to_the_end) <= place
+            ):
                 words[axis] = f"{shape[axis]}-{len(to_the_end)}"
         while words and words[-1] == ":":
             words.pop()

@@ -90,7 +90,8 @@ def _witness(value: Value, domain: Domain) -> str:
     if domain.kind == "covariance":
         return "fail to be"
     if domain.kind == "simplex":
-        return f"sum to {value.sum():.10g}" if value.min() >= 0 else f"have the entry {value.min():.3g}"
+        digits = 3 if abs(value.sum() - 1) > 0.01 else 10
+        return f"sum to {value.sum():.{digits}g}" if value.min() >= 0 else f"have the entry {value.min():.3g}"
     return f"be {next(entry for entry in value.flat if not lies_in(entry, domain)):.3g}"
 
 

@@ -79,9 +79,9 @@ def total_mass(density: Density) -> Mass:
     if density.shape == (2,) and domain.kind == "simplex":
         shares, widths = _stretch(0, 1, COARSE)
         return _add_up(_each(density, np.stack([shares, 1 - shares], axis=-1)) * widths)
-    if density.shape == (2,):
+    if density.shape == (2,) and density.categories <= PLANE:
         return _plane_mass(density, domain)
-    if density.shape:
+    if density.shape or density.categories > FINE:
         return 1.0, np.inf
     if domain.finite:
         return float(_each(density, np.arange(density.categories, dtype=float)).sum()), 0.0
@@ -157,8 +157,6 @@ def _plane_mass(density: Density, domain: Domain) -> Mass:
     else:
         steps, step = np.linspace(-4, 4, PLANE, retstep=True)
         line, widths = np.sinh(steps), np.cosh(steps) * step
-    if len(line) > PLANE:
-        return 1.0, np.inf
     grid = np.stack(np.meshgrid(line, line), axis=-1)
     masses = _each(density, grid.reshape(-1, 2)).reshape(grid.shape[:2]) * np.outer(widths, widths)
     if domain.finite:

@@ -12,7 +12,7 @@ STALLS = "and EM cannot move a parameter that sets a support"
 
 
 def check_text(program: Program) -> None:
-    _check_names(program.declarations.spec.statements, set(program.declarations.spans))
+    _check_names(program.declarations.spec.statements, set())
     for statement in program.statements:
         _check_conditions(program, statement)
     for law in program.laws.values():
@@ -34,8 +34,8 @@ def _check_names(block: Iterable[syntax.Statement], outer: Set[str]) -> None:
                         name.span,
                     )
                 visible.add(name.name)
-            case syntax.For(over=over, body=body):
-                _check_names(body, visible | {over.index.name})
+            case syntax.For(body=body):
+                _check_names(body, visible)
             case syntax.If(then=then, otherwise=otherwise):
                 _check_names(then, visible)
                 _check_names(otherwise, visible)

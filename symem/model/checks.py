@@ -20,9 +20,8 @@ from symem.model.check_trials import Trial, run_trials
 from symem.model.declare import Declarations
 from symem.model.interpret_expressions import TooLong
 from symem.model.interpret_program import Program
-from symem.model.interpret_worlds import LONGEST_REACH, least_sizes
+from symem.model.interpret_worlds import LONGEST_REACH, SMALL, least_sizes
 
-SMALL = 3  # enough for a first, a middle and a last element
 FEW_STATES = 8
 
 

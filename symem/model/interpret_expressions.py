@@ -12,7 +12,7 @@ import numpy as np
 
 from symem.errors import SpecError
 from symem.language import syntax
-from symem.language.limits import MAX_UNROLLED
+from symem.language.limits import MAX_CELLS, MAX_UNROLLED
 from symem.language.mistakes import suggest
 from symem.runtime.layout import Array
 
@@ -52,7 +52,7 @@ class OutsideAxis(SpecError):
 
 
 class TooLong(Exception):
-    """The loops of a spec unroll to more than the limit."""
+    """A spec unrolls to more turns or more cells than the limits."""
 
 
 def _special(name: str) -> Callable[..., Value]:
@@ -75,6 +75,12 @@ def _multiply(left: Value, right: Value) -> Value:
 def _softmax(scores: Array) -> Array:
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def _eye(size: Value) -> Array:
+    if size**2 > MAX_CELLS:
+        raise TooLong
+    return np.eye(int(size))
 
 
 def _truth(flag: Value) -> Value:
@@ -112,7 +118,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sigmoid": lambda score: 1 / (1 + np.exp(-score)),
     "softmax": _softmax,
     "diag": np.diag,
-    "eye": lambda size: np.eye(int(size)),
+    "eye": _eye,
     "inv": np.linalg.inv,
     "logdet": lambda matrix: np.linalg.slogdet(matrix)[1],
     "trace": np.trace,

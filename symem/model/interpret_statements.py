@@ -10,8 +10,9 @@ import numpy as np
 
 from symem.errors import SpecError
 from symem.language import syntax
+from symem.language.limits import MAX_CELLS
 from symem.model.interpret_densities import Density
-from symem.model.interpret_expressions import Bound, Evaluator, OutsideAxis, Read, Scope, Value
+from symem.model.interpret_expressions import Bound, Evaluator, OutsideAxis, Read, Scope, TooLong, Value
 from symem.model.interpret_program import Law, Program, root_of
 from symem.runtime.layout import Array, Arrays, Axis
 
@@ -143,6 +144,8 @@ class Run:
         entries = places.shape[: places.ndim - len(law.value.shape)]
         for formal, value in arguments.items():
             shape = entries + tuple(extent(axis, sizes) for axis in law.formals[formal].shape)
+            if prod(shape) > MAX_CELLS:
+                raise TooLong
             if value.shape != shape:
                 arguments[formal] = np.broadcast_to(value, shape)
         self.evaluator.count_turns(prod(entries) - 1)

@@ -14,7 +14,9 @@ from symem.model.interpret_program import Program, descendants, root_of
 from symem.model.interpret_statements import Run, extent
 from symem.runtime.layout import Array, Arrays, Axis, Domain
 
-LONGEST_REACH = 400  # of a lag or a threshold that small sizes are stretched to meet
+LONGEST_REACH = 400  # of a lag or a literal index that small sizes are stretched to meet
+HIGHEST_THRESHOLD = 40  # likewise, of a number in a condition
+SMALL = 3  # enough for a first, a middle and a last element
 
 
 def least_sizes(program: Program, with_conditions: bool) -> dict[str, int]:
@@ -29,11 +31,15 @@ def least_sizes(program: Program, with_conditions: bool) -> dict[str, int]:
         name: [variable.domain.size] for name, variable in program.variables.items() if variable.domain.finite
     }
 
-    def reach(axes: Iterable[Axis | None], node: syntax.Node | None) -> None:
+    def stretch(axes: list[Axis | None], place: int, most: int = LONGEST_REACH) -> None:
+        for axis in least:
+            if axis in axes and place <= most:
+                least[axis] = max(least[axis], place + 2)
+
+    def reach(axes: list[Axis | None], node: syntax.Node | None, most: int = LONGEST_REACH) -> None:
         number = lets.get(node.name) if isinstance(node, syntax.Name) else node
-        if isinstance(number, syntax.Number) and number.value <= LONGEST_REACH:
-            for axis in least.keys() & set(axes):
-                least[str(axis)] = max(least[str(axis)], int(number.value) + 2)
+        if isinstance(number, syntax.Number):
+            stretch(axes, int(number.value), most)
 
     for node in nodes:
         if isinstance(node, syntax.Range):
@@ -42,13 +48,19 @@ def least_sizes(program: Program, with_conditions: bool) -> dict[str, int]:
             runs_over.setdefault(node.index.name, []).extend(axes)
             for bound in (node.start, *parts):
                 reach(axes, bound)
+            if node.start and (lag := node.start.span.text) in least and lag not in axes:
+                stretch(axes, max(program.declarations.sizes[lag] or 0, SMALL))
         elif isinstance(node, syntax.Subscript) and node.base.span.text in program.variables:
             for axis, index in zip(program.variables[node.base.span.text].shape, node.indices, strict=False):
                 counts_back = isinstance(index, syntax.Binary) and index.left.span.text == axis
                 reach([axis], index.right if isinstance(index, syntax.Binary) and counts_back else index)
     for sides in _compared(nodes) if with_conditions else ():
         for side in sides:
-            reach([axis for other in sides for axis in runs_over.get(root_of(other).span.text, ())], side)
+            reach(
+                [axis for other in sides for axis in runs_over.get(root_of(other).span.text, ())],
+                side,
+                HIGHEST_THRESHOLD,
+            )
     return least
 
 
