@@ -183,11 +183,14 @@ def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
     return visit(expr)
 
 
-def rewrite(expr: Expr, change: Callable[[Expr], Expr], within: Callable[[Expr], object]) -> Expr:
-    """Apply `change` to every node for which `within` holds, children first."""
+def rewrite(
+    expr: Expr, change: Callable[[Expr], Expr], within: Callable[[Expr], object], brings: Iterable[Index] = ()
+) -> Expr:
+    """Apply `change`, which may bring in indices, to every node for which `within` holds, children first."""
+    taken = [*free_indices(expr), *brings]
 
     def visit(node: Expr) -> Expr:
-        return change(rebuilt(node, visit)) if node.args and within(node) else node
+        return change(rebuilt(node, visit, taken)) if node.args and within(node) else node
 
     return visit(expr)
 

@@ -1,0 +1,137 @@
+"""Rewrites that change no value, and keep large offsets from cancelling.
+
+Covariates are taken about their centres: a + b x = level(a + b c) + b (x - c).
+Residuals are taken about an anchor θ⁰: r(θ) = r(θ⁰) + (what the parameters have moved since).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sympy import Add, Expr, S
+
+from symem.algebra.calculus import degree
+from symem.algebra.construct import apply, bind, canonical, rewrite, substitute, total
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    call,
+    free_indices,
+    has_params,
+    in_order,
+    is_condition,
+    is_local,
+    roles,
+    tensors,
+)
+from symem.algebra.terms import Term, expand, is_mixed, sum_of
+from symem.runtime.layout import Axis, Domain, Variable
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What `tensor[indices]` stands for."""
+
+    indices: tuple[Index, ...]
+    expr: Expr
+
+
+class Glossary:
+    """Tensors that stand for expressions: one for all that differ only in the names of their indices."""
+
+    def __init__(self) -> None:
+        self.definitions: dict[Tensor, Definition] = {}
+        self._tensors: dict[tuple[str, Expr], Tensor] = {}
+
+    def define(self, role: str, expr: Expr) -> Element:
+        form, indices = canonical(expr)
+        if (role, form) not in self._tensors:
+            shape = tuple(index.size for index in indices)
+            tensor = Tensor(Variable(f"#{role} {len(self._tensors)}", role, shape, Domain("real")))
+            self._tensors[role, form] = tensor
+            self.definitions[tensor] = Definition(indices, expr)
+        return self._tensors[role, form][indices]
+
+    def meaning(self, element: Element) -> Expr:
+        definition = self.definitions[element.tensor]
+        return substitute(definition.expr, dict(zip(definition.indices, element.indices, strict=True)))
+
+
+class Centring(Glossary):
+    """Defines two roles. A `centre` is `mean(feature)` over the rows.
+
+    An `anchor` is `anchor(at, cheap)`: a function `at` of the parameters, taken at θ⁰. Where rounding allows,
+    `cheap` takes its place: that is the same for all components, so that they share their features.
+    """
+
+    def __init__(self, split_axes: Sequence[Axis]) -> None:
+        super().__init__()
+        self.split_axes = split_axes
+
+    def centre(self, feature: Expr) -> Expr:
+        rows = [index for index in in_order(free_indices(feature)) if index.size in self.split_axes]
+        if len(rows) != 1 or "latent" in roles(feature) or not is_local(feature) or is_condition(feature):
+            return S.Zero
+        return self.define("centre", bind("mean", feature, rows))
+
+    def centred(self, expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: self._centred_sum(node) if node.is_Add else node, is_mixed)
+
+    def _centred_sum(self, affine: Add) -> Expr:
+        intercepts = [part for part in affine.args if _is_real_param(part)]
+        levels, rest = [], []
+        for part in affine.args:
+            terms = _linear_terms(part, affine) if intercepts and part not in intercepts else []
+            rest += [] if terms or part in intercepts else [part]
+            for term in terms:
+                feature, slope = term.split(is_local)
+                centre = self.centre(feature) if _is_real_param(slope) and not has_params(feature) else S.Zero
+                levels += [total(slope * centre, *term.indices)] if centre != 0 else []
+                rest.append(total(slope * apply("group", feature - centre), *term.indices))
+        if not levels:
+            return affine
+        number = intercepts[0].as_coeff_Mul()[0]
+        return Add(number * call("level", Add(*(part / number for part in intercepts + levels))), *rest)
+
+    def anchored(self, residual: Expr) -> Expr | None:
+        """The residual at the anchor, plus the moves since. None if parameters and rows do not come apart."""
+        terms = expand(residual, inside=is_mixed, avoid=free_indices(residual))
+        if any(is_mixed(factor) for term in terms for factor in term.factors):
+            return None
+        base = sum_of(term for term in terms if not has_params(term.body))
+        level = sum_of(term for term in terms if has_params(term.body) and not is_local(term.body))
+        at_anchor, moves = [base], []
+        for term in terms:
+            if is_mixed(term.body):
+                feature, coefficient = term.split(lambda factor: is_local(factor) or factor.is_number)
+                anchor = self.define("anchor", call("anchor", coefficient, S.Zero))
+                at_anchor.append(total(anchor * feature, *term.indices))
+                moves.append(total(call("group", coefficient - anchor) * feature, *term.indices))
+        if level != 0:
+            origin = self.define("anchor", call("anchor", -level, self.centre(base)))
+            at_anchor.append(-origin)
+            moves.append(call("group", level + origin))
+        return apply("group", Add(*at_anchor)) + Add(*moves)
+
+    def cheaply(self, expr: Expr) -> Expr:
+        """With every anchor at its cheap value."""
+
+        def change(node: Expr) -> Expr:
+            return self.meaning(node).operands[1] if isinstance(node, Element) and node.tensor.role == "anchor" else node
+
+        return rewrite(expr, change, lambda node: "anchor" in roles(node))
+
+
+def _is_real_param(expr: Expr) -> bool:
+    found = expr.as_coeff_Mul()[1]
+    real = isinstance(found, Element) and (found.tensor.role, found.tensor.domain.kind) == ("param", "real")
+    return real and not is_local(found)
+
+
+def _linear_terms(part: Expr, whole: Expr) -> list[Term]:
+    params = [tensor for tensor in tensors(part) if tensor.role == "param"]
+    if not is_mixed(part) or degree(part, params) != 1:
+        return []
+    return expand(part, inside=is_mixed, avoid=free_indices(whole))

@@ -1,0 +1,171 @@
+"""Everything about the E-step of a model: the terms of Q, and the plans that compute the posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import isfinite
+
+from sympy import Add, Expr, Mul, Rational, S
+
+from symem.algebra.calculus import apart_from, degree, generic
+from symem.algebra.construct import apply, total
+from symem.algebra.nodes import Element, Tensor, call, elements, is_call, roles, tensors
+from symem.algebra.terms import Term, is_mixed
+from symem.errors import SpecError
+from symem.expectation.complete import known, log_joint_terms, marked_guard, row_mark, seen
+from symem.expectation.latents import Plates, count_plates
+from symem.expectation.plan import Plan
+from symem.expectation.planner import plan
+from symem.expectation.statistics import Statistics
+from symem.expectation.truncation import UNSEEN, unseen_factors
+from symem.model.factors import Factor, Model
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """`terms` is the complete-data log-likelihood with the log prior. Q is its expectation.
+
+    `plan` serves complete data. `plan_with_gaps` also serves missing cells and known labels: a missing cell
+    either drops its factor (it is `masked`), or joins the latents (it is `promoted`).
+    """
+
+    model: Model
+    factors: tuple[Factor, ...]  # the model's, and those of unseen rows
+    terms: tuple[Term, ...]
+    masked: tuple[str, ...]
+    promoted: tuple[Tensor, ...]
+    plan: Plan
+    plan_with_gaps: Plan
+
+    def planned(self, terms: Sequence[Term], with_gaps: bool) -> Plan:
+        """The same plan for other terms with the same sum."""
+        return _planned(terms, self.factors, self.model, self.masked, self.promoted if with_gaps else None)
+
+
+def expect(model: Model) -> Expectation:
+    factors = (*model.factors, *unseen_factors(model))
+    observed = [model.tensors[name] for name in model.layout.observed]
+    leaves = [tensor for tensor in observed if _has_no_children(tensor, model)]
+    joint = [tensor for tensor in leaves if any(draw.joint for draw in model.draws_of(tensor))]
+    hopeful = [t for t in observed if (t not in leaves or t in joint) and _can_join_latents(t, model)]
+    while True:
+        masked = tuple(tensor.name for tensor in leaves if tensor not in hopeful)
+        terms = log_joint_terms(factors, model, _plates(factors, model, ()), masked)
+        complete = _planned(terms, factors, model, masked, None)
+        promoted, with_gaps = _most_promoted(hopeful, terms, factors, model, masked)
+        if all(tensor in promoted for tensor in hopeful if tensor in leaves):
+            break
+        hopeful = list(promoted)
+    gaps = {name: "vector" if model.tensors[name] in joint else "cell" for name in masked}
+    layout = replace(model.layout, gaps=gaps | {tensor.name: "cell" for tensor in promoted})
+    return Expectation(replace(model, layout=layout), factors, tuple(terms), masked, promoted, complete, with_gaps)
+
+
+def _has_no_children(tensor: Tensor, model: Model) -> bool:
+    """Whether each cell occurs in its own distribution alone, so that summing it out just drops that."""
+    for factor in model.factors:
+        found = [element for part in factor.parts for element in elements(part, tensor.__eq__)]
+        if not found:
+            continue
+        if factor.kind not in ("draw", "constraint") or factor.target is None or factor.target.tensor != tensor:
+            return False
+        axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0]
+        if not any(draw.joint for draw in model.draws_of(tensor)):
+            axes = list(range(len(tensor.shape)))
+        if any(element.indices[axis] != factor.target.indices[axis] for element in found for axis in axes):
+            return False
+    return True
+
+
+def _can_join_latents(tensor: Tensor, model: Model) -> bool:
+    if any(tensor in tensors(part) for factor in model.of_kind("given") for part in factor.parts):
+        return False
+    draws = model.draws_of(tensor)
+    if tensor.domain.finite:
+        return not any(draw.joint for draw in draws)
+    return tensor.domain.kind == "real" and all(degree(draw.value, [tensor]) == 2 for draw in draws)
+
+
+def _most_promoted(
+    hopeful: Sequence[Tensor], terms: Sequence[Term], factors: Sequence[Factor], model: Model, masked: Collection[str]
+) -> tuple[tuple[Tensor, ...], Plan]:
+    statistics = Statistics(model, {})
+    tangled = [
+        factor
+        for term in terms
+        if not tensors(term.body).isdisjoint(hopeful) and statistics.separated(term) is None
+        for factor in term.factors
+        if is_mixed(factor)
+    ]
+    promoted: tuple[Tensor, ...] = ()
+    for tensor in hopeful:
+        if not any(tensor in tensors(factor) for factor in tangled):
+            try:
+                with_gaps = _planned(terms, factors, model, masked, (*promoted, tensor))
+                promoted += (tensor,)
+            except SpecError:
+                continue  # a gap in it is refused when the data is bound
+    return promoted, with_gaps if promoted else _planned(terms, factors, model, masked, ())
+
+
+def _plates(factors: Sequence[Factor], model: Model, promoted: Sequence[Tensor]) -> Plates:
+    used = [found.tensor for factor in factors for part in factor.parts for found in elements(part, bool)]
+    latents = [tensor for tensor in dict.fromkeys([*model.tensors.values(), *used]) if tensor.role == "latent"]
+    return count_plates([*(tensor for tensor in latents if tensor in used), *promoted], factors, model.layout.rows)
+
+
+def _planned(
+    terms: Sequence[Term],
+    factors: Sequence[Factor],
+    model: Model,
+    masked: Collection[str],
+    promoted: Sequence[Tensor] | None,
+) -> Plan:
+    """With `promoted` None, the data is complete."""
+    plates = _plates(factors, model, promoted or ())
+    terms = [term for term in terms if any(is_call(factor, "row") for factor in term.factors)]
+    for factor in factors:
+        if factor.kind == "constraint":
+            guard = marked_guard(factor, model, masked)
+            terms += [Term(guard * apply("require", part), factor.plates) for part in Mul.make_args(factor.value)]
+    terms += [term for tensor in plates for term in _pins(tensor, factors, model, promoted is not None)]
+    if promoted is None:
+        terms = [without_gaps(term) for term in terms]
+    return plan([term for term in terms if term.body != 0], factors, model, plates)
+
+
+def without_gaps(term: Term) -> Term:
+    return Term(term.split(lambda factor: is_call(factor, "seen"))[1], term.indices)
+
+
+def _pins(tensor: Tensor, factors: Sequence[Factor], model: Model, with_gaps: bool) -> Iterator[Term]:
+    """Constraints that hold a hidden cell at its known value, or at a harmless one where it is absent."""
+    cell = generic(tensor)
+    mark = row_mark(cell.indices, model)
+    if with_gaps and tensor.domain.finite and not tensor.name.startswith("#"):
+        yield Term(mark * call("require", call("agrees", cell, known(cell))), cell.indices)
+    if tensor.role == "latent" and tensor.name.removeprefix(UNSEEN) not in model.sometimes_absent:
+        return
+    draws = [f for f in factors if f.kind == "draw" and f.target is not None and f.target.tensor == tensor]
+    absent = apply("eq", Add(*(_reaches(draw, cell) for draw in draws)), 0)
+    if tensor.role == "latent":
+        yield Term(mark * absent * apply("require", apply("eq", cell, harmless_value(tensor))), cell.indices)
+    elif all("latent" not in roles(draw.guard) and tensors(draw.guard).isdisjoint([tensor]) for draw in draws):
+        yield Term(mark * absent * call("require", seen(cell)), cell.indices)  # it is conditioned on
+
+
+def _reaches(draw: Factor, cell: Element) -> Expr:
+    """1 where the draw defines the cell."""
+    term = apart_from(Term(call("draw", draw.guard, draw.target), draw.plates), cell.indices)
+    guard, target = term.body.operands
+    places = [(a, b) for a, b in zip(target.indices, cell.indices, strict=True) if not (draw.joint and a == 0)]
+    guard = Term(guard).split(lambda factor: is_call(factor, "unseen"))[1]
+    return total(guard * Mul(*(apply("eq", a, b) for a, b in places)), *term.indices)
+
+
+def harmless_value(tensor: Tensor) -> Expr:
+    low, high = tensor.domain.low, tensor.domain.high
+    if tensor.domain.discrete or not isfinite(low):
+        return S.Zero
+    return Rational((low + high) / 2 if isfinite(high) else low + 1)

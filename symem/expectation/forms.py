@@ -1,0 +1,97 @@
+"""Recognising a posterior from the algebraic form of the log joint in its latent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sympy import Expr, S
+
+from symem.algebra.calculus import degree
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import Element, Index, Tensor, call, calls, elements, free_indices, is_call, tensors
+from symem.algebra.terms import Term
+from symem.expectation.plan import Limits
+from symem.model.factors import Factor
+
+
+def conjugate_features(u: Expr) -> dict[str, tuple[Expr, Expr]]:
+    """The two functions of u in which each conjugate form is linear."""
+    return {
+        "gamma": (u, apply("log", u)),
+        "inverse_gamma": (1 / u, apply("log", u)),
+        "beta": (apply("log", u), apply("log", 1 - u)),
+    }
+
+
+def is_constraint(term: Term) -> bool:
+    return any(is_call(factor, "require") for factor in term.factors)
+
+
+def has_degree(wanted: int, latents: Sequence[Tensor], terms: Sequence[Term], draws: Sequence[Factor]) -> bool:
+    """Whether the log joint is a polynomial of that degree in every branch."""
+    return (
+        not any("message" in calls(term.body) for term in terms)
+        and all(degree(term.body, latents) <= wanted for term in terms)
+        and all(degree(draw.value, latents) == wanted or draw.value == 0 for draw in draws)
+    )
+
+
+def scalar_form(u: Element, terms: Sequence[Term], draws: Sequence[Factor], limits: Limits) -> str | None:
+    domain = u.tensor.domain
+    if has_degree(2, [u.tensor], terms, draws):
+        return "bounded"
+    if has_degree(1, [u.tensor], terms, draws):
+        return "exponential"
+    if limits.lower or limits.upper:
+        return None
+    found = {term.split(lambda factor: u.tensor in tensors(factor))[0] for term in terms}
+    for kind, features in conjugate_features(u).items():
+        if found == set(features) or (found < set(features) and kind == "beta"):
+            if (domain.low, domain.high) == (0, 1 if kind == "beta" else float("inf")):
+                return kind
+    return None
+
+
+def limits_of(cell: Element, event: tuple[Index, ...], constraints: Sequence[Term]) -> tuple[Limits, list[Term]]:
+    """What the constraints on a latent say of its range, and those that say something else."""
+    found: dict[str, list[Expr]] = {"lower": [], "upper": [], "known": []}
+    others = []
+    for term in constraints:
+        required, guard = term.split(lambda factor: is_call(factor, "require"))
+        limit = _limit(required.operands[0], cell.tensor) if cell.tensor not in tensors(guard) else None
+        if limit is None:
+            is_a_gap_of_no_width = is_call(required.operands[0], "ne") and not cell.tensor.domain.discrete
+            others += [] if is_a_gap_of_no_width else [term]
+            continue
+        side, place, value = limit
+        guard = Term(guard).split(lambda factor: is_call(factor, "row", "unseen", "weight"))[1]
+        own = place.indices[len(place.indices) - len(event) :]
+        names = {mine: axis for mine, axis in zip(own, event, strict=True) if mine in term.indices}
+        for mine, axis in zip(own, event, strict=True):
+            guard *= apply("eq", mine, axis)
+        bound = substitute(call("only_if", guard, value), names)
+        if free_indices(bound) <= free_indices(cell):
+            found[side].append(bound)
+        else:
+            others.append(term)
+    return Limits(event, tuple(found["lower"]), tuple(found["upper"]), tuple(found["known"])), others
+
+
+def _limit(condition: Expr, tensor: Tensor) -> tuple[str, Element, Expr] | None:
+    """A comparison that is linear in one cell of the latent, solved for that cell."""
+    cells = elements(condition, tensor.__eq__)
+    if not is_call(condition, "eq", "lt", "le") or len(cells) != 1:
+        return None
+    gap = condition.operands[1] - condition.operands[0]
+    if degree(gap, [tensor]) != 1:
+        return None
+    rest = substitute(gap, {cells[0]: S.Zero})
+    slope = substitute(gap, {cells[0]: S.One}) - rest
+    if not slope.is_number or slope == 0:
+        return None
+    side, value = "known" if condition.name == "eq" else "lower" if slope > 0 else "upper", -rest / slope
+    if tensor.domain.discrete and side != "known":
+        sign = 1 if side == "lower" else -1
+        strict = sign * (apply("floor", sign * value) + 1)
+        value = strict if condition.name == "lt" else -sign * apply("floor", -sign * value)
+    return side, cells[0], value

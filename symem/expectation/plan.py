@@ -1,0 +1,57 @@
+"""The plan of the E-step: a tree of nodes, each of which integrates out some hidden variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from sympy import Expr
+
+from symem.algebra.nodes import Index, Tensor
+from symem.algebra.terms import Term
+from symem.expectation.latents import Occurrence, Plates
+
+ENUMERATED = ("table", "chain", "rejection", "quadrature", "counts")
+GAUSSIAN = ("gaussian", "gaussian_chain")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Where a continuous latent lies. Each expression is NaN wherever it says nothing."""
+
+    event: tuple[Index, ...]  # the latent's own axes
+    lower: tuple[Expr, ...] = ()
+    upper: tuple[Expr, ...] = ()
+    known: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Node:
+    """The posterior of `latents` at `plates`, given the latents in `context`.
+
+    | kind | the log joint, as a function of the latent u |
+    | --- | --- |
+    | table, chain | anything: u is finite. In a chain, it couples u to its earlier values |
+    | gaussian, gaussian_chain, bounded | quadratic; `bounded` is a scalar between limits |
+    | exponential | linear, between limits |
+    | gamma, inverse_gamma, beta | linear in (u, log u), (1/u, log u), (log u, log(1 - u)) |
+    | quadrature, counts | anything: u is real, or a count |
+    | rejection | that of the unseen rows of a truncated variable |
+
+    `terms` sum to that log joint. Among them, `message(number, *plates, *context)` is the log normaliser
+    of an earlier node, and `weight(j)` the weight of a row.
+    """
+
+    kind: str
+    latents: tuple[Tensor, ...]
+    plates: tuple[Index, ...]
+    terms: tuple[Term, ...]
+    context: tuple[Occurrence, ...]
+    lags: tuple[int, ...]  # the largest, for each latent
+    limits: dict[Tensor, Limits] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: tuple[Node, ...]  # leaves first; a message's number is a place in here
+    rest: tuple[Term, ...]  # these sum to the log-likelihood
+    plates: Plates

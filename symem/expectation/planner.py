@@ -1,0 +1,205 @@
+"""Variable elimination over the terms of the log joint, innermost latents first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sympy import Expr, Integer, Mul, S
+
+from symem.algebra.calculus import apart_from
+from symem.algebra.construct import apply, substitute, without_deltas
+from symem.algebra.nodes import STATE, Index, Tensor, call, find, free_indices, is_call, range_of, tensors
+from symem.algebra.terms import Term
+from symem.errors import SpecError
+from symem.expectation.complete import known, row_mark
+from symem.expectation.forms import has_degree, is_constraint, limits_of, scalar_form
+from symem.expectation.latents import Occurrence, Plates, occurrences
+from symem.expectation.plan import Node, Plan
+from symem.expectation.truncation import TRIAL, UNSEEN
+from symem.model.factors import Factor, Model
+from symem.runtime.layout import SEQUENCES, Axis
+
+MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
+
+
+def plan(terms: Sequence[Term], factors: Sequence[Factor], model: Model, plates: Plates) -> Plan:
+    planner = Planner(terms, factors, model, plates)
+    while planner.remaining:
+        node = next(planner.candidates(), None)
+        if node is None:
+            raise planner.refusal()
+        planner.eliminate(node)
+    rest = [Term(term.body * row_weights(term.body, (), model), term.indices) for term in planner.pending]
+    return Plan(tuple(planner.nodes), tuple(rest), plates)
+
+
+def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
+    """The weights that a term takes on its way up to a node whose plates are `within`."""
+    weighted: tuple[Axis | None, ...] = (model.layout.rows, *[SEQUENCES] * model.layout.sequential)
+    if any(range_of(place) in weighted for place in within):
+        return S.One
+    marks = find(body, lambda node: is_call(node, "row"))
+    return Mul(*(call("weight", index) for mark in marks for index in mark.operands if index.size in weighted))
+
+
+def own_indices(shape: Sequence[Axis], first: int) -> tuple[Index, ...]:
+    """Indices that no term has: a node's plates, and the axes of its latents."""
+    return tuple(Index(size, STATE - 1 - first - place) for place, size in enumerate(shape))
+
+
+class Planner:
+    def __init__(self, terms: Sequence[Term], factors: Sequence[Factor], model: Model, plates: Plates) -> None:
+        self.model, self.plates = model, plates
+        self.draws = [factor for factor in factors if factor.kind == "draw"]
+        self.pending = list(terms)
+        self.remaining = list(plates)
+        self.nodes: list[Node] = []
+
+    def candidates(self) -> Iterator[Node]:
+        """The nodes that could come next, best first: exact before numerical, continuous before finite."""
+        real = [tensor for tensor in self.remaining if tensor.domain.kind == "real"]
+        groups = [self.linked(tensor, real) for tensor in real]
+        for group in dict.fromkeys([*groups, *((tensor,) for tensor in real)]):
+            yield from self.gaussian(group)
+        unlisted = [t for t in self.remaining if not t.domain.finite and t.role == "latent"]
+        others = [node for tensor in unlisted for node in self.scalar_or_numerical(tensor)]
+        yield from sorted(others, key=lambda node: node.kind in ("quadrature", "counts"))
+        finite = [tensor for tensor in self.remaining if tensor.domain.finite]
+        tables = [node for tensor in finite for node in self.gathered((tensor,), "table") if not any(node.lags)]
+        yield from sorted(tables, key=lambda node: (node.latents[0].name == TRIAL, len(node.context)))
+        chains = [tensor for tensor in finite if self.lag(tensor)]
+        for tensor in chains:
+            yield from self.gathered(self.linked(tensor, chains), "chain")
+
+    def touching(self, group: Sequence[Tensor]) -> list[Term]:
+        return [term for term in self.pending if not tensors(term.body).isdisjoint(group)]
+
+    def lag(self, tensor: Tensor) -> int:
+        found = (o for term in self.touching([tensor]) for o in occurrences(term.body, self.plates))
+        return max((o.lag for o in found if o.tensor == tensor), default=0)
+
+    def level(self, tensor: Tensor) -> tuple[Axis, ...]:
+        return tensor.shape[: self.plates[tensor]]
+
+    def linked(self, first: Tensor, among: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The latents of one level that share terms with `first`, directly or through one another."""
+        group = [first]
+        for member in group:
+            near = frozenset().union(*(tensors(term.body) for term in self.touching([member])))
+            group += [t for t in among if t in near and t not in group and self.level(t) == self.level(first)]
+        return tuple(tensor for tensor in among if tensor in group)
+
+    def gathered(self, group: tuple[Tensor, ...], kind: str) -> Iterator[Node]:
+        """The node for a group, if every other latent of its terms has one value for each copy of it."""
+        plates = own_indices(self.level(group[0]), 0)
+        terms = [self.localised(term, group, plates) for term in self.touching(group)]
+        context: dict[tuple[Tensor, int], Occurrence] = {}
+        for term in terms:
+            if term is None:
+                return
+            for other in occurrences(term.body, self.plates):
+                outside = any(not free_indices(place) <= set(plates) for place in other.places)
+                if outside or context.setdefault((other.tensor, other.lag), other) != other:
+                    return
+        others = tuple(other for other in context.values() if other.tensor not in group)
+        lags = tuple(map(self.lag, group))
+        if any(lags) and any(self.level(other.tensor) not in ((), (SEQUENCES,)) for other in others):
+            return
+        kind = "rejection" if group[0].name == TRIAL else kind
+        yield Node(kind, group, plates, tuple(term for term in terms if term), others, lags)
+
+    def localised(self, term: Term, group: Sequence[Tensor], plates: tuple[Index, ...]) -> Term | None:
+        """The part of a term that belongs to the copy of the group at `plates`."""
+        term = apart_from(term, plates)
+        copies = {found.places for found in occurrences(term.body, self.plates) if found.tensor in group}
+        if len(copies) > 1:
+            return None
+        places = copies.pop()
+        weights = row_weights(term.body, places, self.model)
+        computed = {place: plate for place, plate in zip(places, plates, strict=True) if place not in term.indices}
+        selector = Mul(*(apply("eq", place, plate) for place, plate in zip(places, plates, strict=True)))
+        return Term(*without_deltas(selector * weights * substitute(term.body, computed), term.indices))
+
+    def with_limits(self, node: Node) -> tuple[Node, list[Term]]:
+        """The node with its constraints turned into limits, and the constraints that are none."""
+        limits, stray = {}, []
+        for tensor in node.latents:
+            event = own_indices(tensor.shape[len(node.plates) :], len(node.plates))
+            cell = tensor[(*node.plates, *event)]
+            own = [term for term in node.terms if is_constraint(term) and tensor in tensors(term.body)]
+            limits[tensor], others = limits_of(cell, event, own)
+            if tensor.role == "data":
+                limits[tensor] = replace(limits[tensor], known=(known(cell), *limits[tensor].known))
+            stray += others
+        return replace(node, terms=tuple(t for t in node.terms if not is_constraint(t)), limits=limits), stray
+
+    def draws_of(self, group: Sequence[Tensor]) -> list[Factor]:
+        return [draw for draw in self.draws if draw.target is not None and draw.target.tensor in group]
+
+    def gaussian(self, group: tuple[Tensor, ...]) -> Iterator[Node]:
+        for node in self.gathered(group, "gaussian"):
+            node, stray = self.with_limits(node)
+            limits = node.limits.values()
+            pinned = all(tensors(value).isdisjoint(group) for limit in limits for value in limit.known)
+            unbounded = not stray and not any(limit.lower or limit.upper for limit in limits)
+            if pinned and unbounded and has_degree(2, group, node.terms, self.draws_of(group)):
+                yield replace(node, kind="gaussian_chain") if any(node.lags) else node
+
+    def scalar_or_numerical(self, tensor: Tensor) -> Iterator[Node]:
+        for node in self.gathered((tensor,), "counts" if tensor.domain.discrete else "quadrature"):
+            node, stray = self.with_limits(node)
+            limits = node.limits[tensor]
+            if any(node.lags) or tensor.domain.trailing_axes or (stray and not tensor.domain.discrete):
+                continue
+            if not limits.event and not tensor.domain.discrete:
+                form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
+                node = replace(node, kind=form or node.kind)
+            if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not (limits.event and tensor.domain.discrete):
+                yield replace(node, terms=node.terms + tuple(stray))
+
+    def numerical_axes(self, node: Node) -> float:
+        """The most dimensions that are integrated numerically, one inside another, from this node down."""
+        messages = [found for term in node.terms for found in find(term.body, lambda n: is_call(n, "message"))]
+        below = max((self.numerical_axes(self.nodes[int(m.operands[0])]) for m in messages), default=0)
+        if node.kind not in ("quadrature", "counts"):
+            return below
+        sizes = [axis.size for axis in node.limits[node.latents[0]].event]
+        if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):
+            return float("inf")
+        return below + (sizes[0] if sizes and isinstance(sizes[0], int) else 1)
+
+    def eliminate(self, node: Node) -> None:
+        self.remaining = [tensor for tensor in self.remaining if tensor not in node.latents]
+        couples_rows = any(
+            size in self.model.split_axes for tensor in node.latents for size in tensor.shape[len(node.plates) :]
+        )
+        if (couples_rows and node.latents[0].domain.finite) or len(node.context) > MOST_JOINT_LATENTS:
+            self.remaining = [*node.latents, *(other.tensor for other in node.context)]
+            raise self.refusal()
+        self.pending = [term for term in self.pending if tensors(term.body).isdisjoint(node.latents)]
+        message = call("message", Integer(len(self.nodes)), *node.plates, *(o.element for o in node.context))
+        self.pending.append(Term(row_mark(node.plates, self.model) * message, node.plates))
+        self.nodes.append(node)
+
+    def refusal(self) -> SpecError:
+        stuck = [tensor for tensor in self.remaining if tensor.name != TRIAL]
+        names = list(dict.fromkeys(tensor.name.removeprefix(UNSEEN) for tensor in stuck))
+        why, remedy = self.obstacle(stuck)
+        cause = f"the posterior of {' and '.join(names)} cannot be computed: {why}"
+        return SpecError(cause, remedy, self.model.declarations.spans[names[0]])
+
+    def obstacle(self, stuck: Sequence[Tensor]) -> tuple[str, str]:
+        continuous = [tensor for tensor in stuck if not tensor.domain.finite]
+        if any(tensor.domain.trailing_axes for tensor in stuck):
+            return "a latent simplex or covariance has no exact posterior", "declare it as a param with a prior"
+        if any(map(self.lag, continuous)):
+            why = "a continuous chain is exact only where it is linear and Gaussian, with nothing that switches it"
+            return why, "make the state finite, or make all that depends on it linear and Gaussian"
+        for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
+            if self.with_limits(node)[1]:
+                return "a condition on it is not a simple bound", "compare the latent itself with data or a number"
+            why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
+            return why, "use fewer latent dimensions, or Gaussian observations"
+        why = "they are crossed or coupled, so every copy depends on all the others"
+        return why, "nest the groupings, or declare one as a param; give sequences as one long table"

@@ -1,0 +1,124 @@
+"""Sums over the rows, split into coefficients and expected sufficient statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from sympy import Add, Expr, Mul
+
+from symem.algebra.calculus import degree
+from symem.algebra.construct import apply, rewrite, substitute, total
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    call,
+    elements,
+    free_indices,
+    fresh_indices,
+    has_params,
+    is_call,
+    is_local,
+    roles,
+    tensors,
+)
+from symem.algebra.terms import Term, expand, is_mixed
+from symem.expectation.centring import Centring
+from symem.expectation.latents import Plates, occurrence
+from symem.expectation.planner import row_weights
+from symem.model.factors import Model
+
+DRAWS = "#draws "
+
+
+class Statistics(Centring):
+    """Adds two roles. A `statistic` is the expectation of a sum over the rows.
+
+    A term that does not separate keeps its rows, and the E-step `saved` what it needs of the posterior in each:
+    an expectation, or `draws(index, weight)` and `drawn(index, latent, *beside)`, a weighted set of values.
+    """
+
+    def __init__(self, model: Model, plates: Plates, promoted: Collection[Tensor] = ()) -> None:
+        super().__init__(model.split_axes)
+        self.model, self.plates, self.hidden = model, plates, {*plates, *promoted}
+
+    def separated(self, term: Term) -> list[Term] | None:
+        """The term as products whose every factor is free of parameters or free of rows, if it is such."""
+        anchored = {}
+        for base in (factor.as_base_exp()[0] for factor in term.factors if is_mixed(factor)):
+            anchored[base] = self.anchored(base.operands[0]) if is_call(base, "group") else None
+            if anchored[base] is None:
+                return None
+        factors = [anchored.get(base, base) ** power for base, power in (f.as_base_exp() for f in term.factors)]
+        outer = free_indices(term.body)
+        terms = expand([Term(Mul(*factors), term.indices)], inside=is_mixed, avoid=outer) if anchored else [term]
+        return None if any(is_mixed(factor) for part in terms for factor in part.factors) else terms
+
+    def express(self, terms: Iterable[Term]) -> list[Term]:
+        """The expectation of the terms. Those that keep their rows are still local."""
+        separate, by_row = [], []
+        for term in terms:
+            parts = self.separated(term) if is_local(term.body) else [term]
+            if parts is None:
+                by_row += self._apart_from_latents(term)
+            separate += map(self._on_statistic, parts or [])
+        return expand(separate, inside=_never, avoid=_outer(separate)) + list(self._on_saved_rows(by_row))
+
+    def _on_statistic(self, term: Term) -> Term:
+        summand, coefficient = term.split(is_local)
+        if summand == 1:
+            return term
+        shared = tuple(index for index in term.indices if index in free_indices(coefficient))
+        statistic = total(summand, *(index for index in term.indices if index not in shared))
+        number, statistic = statistic.as_coeff_Mul()
+        return Term(number * coefficient * self.define("statistic", statistic), shared)
+
+    def _apart_from_latents(self, term: Term) -> list[Term]:
+        """Multiplied out where it is a polynomial in the latents, so that their moments suffice."""
+
+        def is_polynomial(expr: Expr) -> bool:
+            return is_mixed(expr) and 0 < degree(expr, list(self.plates)) < float("inf")
+
+        return expand([term], inside=is_polynomial, avoid=free_indices(term.body))
+
+    def _on_saved_rows(self, terms: Sequence[Term]) -> Iterator[Term]:
+        """Terms that share their costly part become one, so that it is evaluated once."""
+        multipliers: dict[Term, list[Expr]] = {}
+        for term in map(self._with_saved, terms):
+            plain, costly = term.split(lambda factor: not has_params(factor) and not is_call(factor, "eq", "row"))
+            multipliers.setdefault(Term(costly, term.indices), []).append(plain)
+        for term, parts in multipliers.items():
+            shared = Mul(*(f for f in Mul.make_args(parts[0]) if all(f in Mul.make_args(p) for p in parts)))
+            multiplier = shared * apply("group", Add(*(part / shared for part in parts)))
+            yield Term(multiplier * term.body, term.indices)
+
+    def _with_saved(self, term: Term) -> Term:
+        mark = term.split(lambda factor: is_call(factor, "row"))[0]
+        hidden, rest = term.split(lambda f: not has_params(f) and not tensors(f).isdisjoint(self.hidden))
+        inside = elements(rest, self.plates.__contains__)
+        if not inside:
+            weight = row_weights(mark, (), self.model) if hidden == 1 else self.define("saved", mark * hidden)
+            return Term(weight * rest, term.indices)
+        names = sorted(tensor.name for tensor in tensors(term.body) if tensor in self.plates)
+        (draw,) = fresh_indices([DRAWS + " ".join(names)])
+        copies = {e.tensor: occurrence(e, self.plates).element for e in elements(term.body, self.plates.__contains__)}
+        beside = [call("beside", copy) for copy in copies.values()]
+
+        def drawn(node: Expr) -> Expr:
+            if not isinstance(node, Element) or node.tensor not in self.plates:
+                return node
+            event = fresh_indices(node.tensor.shape[self.plates[node.tensor] :], free_indices(term.body))
+            whole = node.tensor[(*node.indices[: self.plates[node.tensor]], *event)]
+            saved = self.define("saved", call("drawn", draw, whole, *beside))
+            return substitute(saved, dict(zip(event, node.indices[self.plates[node.tensor] :], strict=True)))
+
+        weight = self.define("saved", call("draws", draw, mark * hidden * Mul(*beside)))
+        return Term(weight * rewrite(rest, drawn, lambda node: "latent" in roles(node)), (*term.indices, draw))
+
+
+def _never(expr: Expr) -> bool:
+    return False
+
+
+def _outer(terms: Sequence[Term]) -> set[Index]:
+    return {index for term in terms for index in free_indices(term.body) if index not in term.indices}

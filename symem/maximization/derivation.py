@@ -1,0 +1,95 @@
+"""The M-step of a model, in the order that makes it the exact maximum of Q wherever one does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from symem.algebra.nodes import Tensor, tensors
+from symem.algebra.terms import Term
+from symem.errors import SpecError
+from symem.expectation.expectation import Expectation
+from symem.maximization.blocks import block_of, holding
+from symem.maximization.scalar import scalar_step
+from symem.maximization.shapes import covariance_step, is_quadratic, linear_step, simplex_step
+from symem.maximization.steps import LinearStep, NumericStep, Step
+from symem.model.factors import Model
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """The one record that is both printed and run."""
+
+    expectation: Expectation
+    steps: tuple[Step, ...]
+    cycles: tuple[tuple[Tensor, ...], ...]  # parameters that take turns, so that the step is conditional
+    notes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()  # what the machine check confirmed
+
+    @property
+    def model(self) -> Model:
+        return self.expectation.model
+
+    def step_of(self, param: Tensor) -> Step:
+        return next(step for step in self.steps if param in step.block.params)
+
+
+def maximize(expectation: Expectation) -> Derivation:
+    terms, model = expectation.terms, expectation.model
+    params = model.of_role("param")
+    if not params:
+        raise SpecError("the spec has no parameter to estimate", "declare one, as in `param mu: real`", None)
+    for param in params:
+        if not holding(terms, [param]):
+            cause = f"the likelihood does not depend on the parameter {param.name}"
+            raise SpecError(cause, "use it in a distribution, or remove it", model.declarations.spans[param.name])
+    steps, cycles = [], []
+    for cycle in _in_order(list(_separate_steps(terms, params))):
+        turns = _with_numeric_merged(cycle, terms)
+        steps += turns
+        cycles += [tuple(param for step in turns for param in step.block.params)] if len(turns) > 1 else []
+    return Derivation(expectation, tuple(steps), tuple(cycles))
+
+
+def _separate_steps(terms: Sequence[Term], params: Sequence[Tensor]) -> Iterator[Step]:
+    """A step for each parameter given all others, or for several in which Q is jointly quadratic."""
+    pending = list(params)
+    while pending:
+        group = [pending.pop(0)]
+        if not is_quadratic(terms, group):
+            block = block_of(terms, group)
+            shape = {"simplex": simplex_step, "covariance": covariance_step}.get(group[0].domain.kind, scalar_step)
+            yield shape(block) or NumericStep(block)
+            continue
+        for member in group:
+            for other in list(pending):
+                if holding(holding(terms, [member]), [other]) and is_quadratic(terms, [*group, other]):
+                    group.append(other)
+                    pending.remove(other)
+        yield linear_step(terms, [param for param in params if param in group])
+
+
+def _in_order(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    """The cycles of steps that need one another, each after all that it needs."""
+    used = [frozenset().union(*(tensors(term.body) for term in step.formulas)) for step in steps]
+    places = range(len(steps))
+    needs = [{place} | {o for o in places if not used[place].isdisjoint(steps[o].block.params)} for place in places]
+    for middle in places:
+        for reached in needs:
+            reached |= needs[middle] if middle in reached else set()
+    done: set[int] = set()
+    while len(done) < len(steps):
+        cycles = ([other for other in places if other in needs[p] and p in needs[other]] for p in places)
+        cycle = next(c for c in cycles if c[0] not in done and needs[c[0]] <= done.union(c))
+        done.update(cycle)
+        yield sorted((steps[place] for place in cycle), key=lambda step: not isinstance(step, LinearStep))
+
+
+def _with_numeric_merged(cycle: list[Step], terms: Sequence[Term]) -> list[Step]:
+    """Taking a numeric step and its partners in turn can need thousands of cycles, so they are one step."""
+    if len(cycle) == 1 or not any(isinstance(step, NumericStep) for step in cycle):
+        return cycle
+    apart = [s for s in cycle if not isinstance(s, NumericStep) and s.block.params[0].domain.trailing_axes]
+    merged = [step for step in cycle if step not in apart]
+    partners = tuple(step for step in merged if not isinstance(step, NumericStep))
+    return [NumericStep(block_of(terms, [param for step in merged for param in step.block.params]), partners), *apart]
