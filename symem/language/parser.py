@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -44,6 +45,8 @@ def _grammar() -> Lark:
     text = (folder / "grammar.lark").read_text(encoding="utf-8")
     # Lark's cache is a pickle, so it lives beside the bytecode and not in a folder that others can write.
     tables = folder / "__pycache__" / "grammar.tables"
+    with suppress(OSError):  # a read-only installation builds the tables each time
+        tables.parent.mkdir(exist_ok=True)
     return Lark(text, parser="lalr", lexer="basic", propagate_positions=True, cache=str(tables))
 
 
