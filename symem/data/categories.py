@@ -30,7 +30,9 @@ class Coding:
         if self.labels is None:
             codes = [_as_code(label, self.size) for label in found]
         else:
-            index = {label_of(label): code for code, label in enumerate(self.labels)}
+            index = dict(zip(self.labels, range(self.size), strict=True))
+            if not index.keys() >= set(found):  # the spec may list "1.0", which is found as "1"
+                index = {label_of(label): code for label, code in index.items()} | index
             codes = [index.get(label, UNKNOWN) for label in found]
         numeric = UNKNOWN in codes and (self.labels is None or _values(self.labels) is not None)
         for position in np.flatnonzero(np.equal(codes, UNKNOWN)).tolist():
@@ -79,11 +81,40 @@ class Categories:
             families.setdefault((variable.domain.size or 0, variable.domain.labels), []).append(variable)
         arrays: Arrays = {}
         for (axis, _), family in families.items():
-            arrays |= self._encode_family(axis, family, fields)
+            arrays |= self._as_they_are(axis, family, fields) or self._encode_family(axis, family, fields)
         return arrays
 
     def labels(self) -> dict[str, tuple[str, ...]]:
         return {name: coding.labels for name, coding in self.codings.items() if coding.labels is not None}
+
+    def _as_they_are(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
+        """A short cut, for a lone integer array that holds codes already: it needs no work for each label."""
+        names = [variable.name for variable in family if variable.name in fields]
+        if len(names) != 1 or self.saved is not None or family[0].domain.labels:
+            return {}
+        field, size = fields[names[0]], self.sizes.get(axis)
+        codes = field.parts[0]
+        if (
+            len(field.parts) > 1
+            or not isinstance(codes, np.ndarray)
+            or codes.dtype.kind != "i"
+            or codes.min() < 0
+        ):
+            return {}
+        top = int(codes.max())
+        if size is not None and top < size:
+            coding = Coding(size)
+        elif size is None and axis not in self.layout.defaults and names[0] not in self.layout.numbered:
+            if top >= codes.size or not np.bincount(codes.ravel()).all():
+                return {}
+            coding = Coding(top + 1, tuple(map(str, range(top + 1))))
+            self.sizes.settle(str(axis), coding.size, f"the labels of {names[0]}")
+        else:
+            return {}
+        self.codings |= dict.fromkeys(
+            [each.name for each in family] if isinstance(axis, str) else names, coding
+        )
+        return {names[0]: codes.astype(np.intp, copy=False).reshape(field.shape)}
 
     def _encode_family(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
         given = {
@@ -169,7 +200,7 @@ class Categories:
 
 
 def _look_alike(labels: list[str]) -> list[str]:
-    """Two words that differ only in letter case or a full stop. Short ones, such as Aa and aa, are symbols."""
+    """Two words that differ only in letter case or a full stop. Short ones, as Aa and aa, are symbols."""
     first: dict[str, str] = {}
     for label in labels:
         is_word = len(label) > 2 and not label[-1].isdigit()

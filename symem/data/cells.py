@@ -17,6 +17,7 @@ from symem.runtime.layout import Array
 
 TRUTH = dict.fromkeys(["true", "yes", "t", "y"], 1.0) | dict.fromkeys(["false", "no", "f", "n"], 0.0)
 NUMERIC_KINDS = "biuf"
+SMALL_RANGE = 10_000
 
 
 @dataclass(frozen=True)
@@ -132,10 +133,21 @@ def levels(cells: Cells) -> tuple[list[str], Array]:
         index = {value: code for code, value in enumerate(dict.fromkeys(values))}
         codes = np.fromiter(map(index.__getitem__, values), np.intp, len(values))
         return list(map(label_of, index)), codes.reshape(cells.shape)
-    if cells.dtype.kind in "iu" and cells.size and int(cells.max()) - int(low := cells.min()) <= cells.size:
-        offsets = np.subtract(cells, low, dtype=np.intp, casting="unsafe")  # counting is faster than sorting
-        occurs = np.bincount(offsets.ravel()) > 0
-        labels = [str(int(low) + offset) for offset in np.flatnonzero(occurs).tolist()]
-        return labels, (np.cumsum(occurs) - 1)[offsets]
+    if cells.dtype.kind in "iuf" and (counted := _counted_levels(cells)):
+        return counted
     distinct, codes = np.unique(cells + 0.0 if cells.dtype.kind == "f" else cells, return_inverse=True)
     return list(map(label_of, distinct)), codes.reshape(cells.shape)
+
+
+def _counted_levels(cells: Array) -> tuple[list[str], Array] | None:
+    """Whole numbers in a narrow range are counted, which is faster than sorting them."""
+    low, high = cells.min(initial=0).item(), cells.max(initial=0).item()
+    if not high - low <= cells.size + SMALL_RANGE:  # also if there is a NaN
+        return None
+    whole = cells.astype(np.intp, copy=False)
+    if cells.dtype.kind == "f" and not np.array_equal(whole, cells):
+        return None
+    offsets = whole - int(low) if low else whole
+    occurs = np.bincount(offsets.ravel()) > 0
+    labels = list(map(str, (np.flatnonzero(occurs) + int(low)).tolist()))
+    return labels, offsets if occurs.all() else (np.cumsum(occurs) - 1)[offsets]

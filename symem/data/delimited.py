@@ -27,6 +27,7 @@ from symem.errors import DataError
 
 SEPARATORS = "\t;,| "  # where a header has several, the first is taken: a name may well hold a comma
 NO_SEPARATOR = "\x1f"  # of a file with one column
+END = "\uffff"  # no character; read after the last line, it shows whether a quote is still open
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 BLOCK_BYTES = 1 << 22  # Arrow needs a whole row in each block
 
@@ -85,15 +86,18 @@ class DelimitedFile:
                 footnote = footnote or (line, row)
 
     def _split(self) -> Iterator[tuple[int, Row]]:
-        reader = _reader(io.TextIOWrapper(io.BytesIO(self.body), "utf-8", newline=""), self.separator, True)
+        reader = _reader(chain(_lines(self.body), [END]), self.separator)
         line = self.lines_above + 1
-        try:
+        with suppress(csv.Error):  # a cell past the size limit, as an open quote makes in a long file
             for row in reader:
+                if row == [END]:
+                    return
+                if row and row[-1].endswith(END):
+                    break
                 yield line, row
                 line = self.lines_above + reader.line_num + 1
-        except csv.Error as error:
-            cause = f"line {line} of {self.source} cannot be split into cells: {error}"
-            raise DataError(cause, 'close each quote, and write a quote inside quotes as ""') from None
+        cause = f"line {line} of {self.source} opens a quote that is not closed"
+        raise DataError(cause, 'close it, and write a quote inside quotes as ""')
 
     def _ragged(self, line: int, row: Row) -> DataError:
         return DataError(
@@ -124,7 +128,7 @@ def decode(source: str, content: bytes) -> str:
 
 def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
     try:
-        file, named, head = _open(source, decode(source, content), hints)
+        file, named, head = _open(source, decode(source, content).encode(), hints)
     except csv.Error as error:
         raise DataError(f"{source} cannot be read as a table: {error}", "save it as CSV") from None
     notation = Notation.of(chain.from_iterable(head), file.separator, hints.decimal)
@@ -133,12 +137,12 @@ def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
     )
 
 
-def _open(source: str, text: str, hints: Hints) -> tuple[DelimitedFile, bool, list[Row]]:
+def _open(source: str, content: bytes, hints: Hints) -> tuple[DelimitedFile, bool, list[Row]]:
     """The file, whether a row names its columns, and its first rows of data."""
-    content = text.encode()
-    lines = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), HEAD_ROWS))
+    lines = list(islice(_lines(content), HEAD_ROWS))
     # A title need not have the table's separator, so each line is split by its own until the header is known.
-    aligned = any(_has_spaced_numbers(line) for line in lines[-2:])
+    tail = [line for line in lines[1:] if line.strip()][-10:] or lines
+    aligned = 2 * sum(map(_has_spaced_numbers, tail)) > len(tail)
     separators = [_separator(line, aligned) for line in lines]
     rows: list[Row] = [
         next(_reader([line], separator), []) for line, separator in zip(lines, separators, strict=True)
@@ -151,17 +155,27 @@ def _open(source: str, text: str, hints: Hints) -> tuple[DelimitedFile, bool, li
     names = next(reader)
     if names[0] == "#" and separator == " ":  # NumPy writes its header as a comment
         del names[0]
-    names[0] = names[0].removeprefix("# ")
+    if names[0] not in hints.names:
+        names[0] = names[0].removeprefix("# ")
     above = header.row + (reader.line_num if header.named else 0)
     head = [row for row in _reader(lines[above:], separator) if extent(row)]
     if not header.named:
         names = numbered_names(len(names))
-    elif head and all(len(row) == extent(row) == len(names) + 1 for row in head[:-1] or head):
-        names = ["", *names] if len({row[0] for row in head}) == len(head) else names  # R's row names
+    elif head and _has_row_names(head, len(names), quoted=lines[above].startswith('"')):
+        names = ["", *names]
     elif head and len(head[0]) < len(names):
         names = names[: max(extent(names), len(head[0]))]
     body = content[len("".join(lines[:above]).encode()) :]
     return DelimitedFile(source, body, above, separator, names), header.named, head
+
+
+def _has_row_names(head: list[Row], width: int, quoted: bool) -> bool:
+    """R's write.table gives them no heading. A decimal comma, too, makes a cell too many."""
+    if not all(len(row) == extent(row) == width + 1 for row in head[:-1] or head):
+        return False
+    firsts = [row[0] for row in head]
+    counted = firsts == numbered_names(len(head) + 1)[1:]
+    return len(set(firsts)) == len(firsts) and (quoted or counted or not any(map(marks_that_fit, firsts)))
 
 
 def _separator(line: str, aligned: bool) -> str:
@@ -180,7 +194,11 @@ def _has_spaced_numbers(line: str) -> bool:
     return line.lstrip().startswith('"') and '" "' in line or any(map(marks_that_fit, words))
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+def _lines(content: bytes) -> Iterable[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
     if separator == " ":
         lines = (line.strip() for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)

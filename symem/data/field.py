@@ -58,7 +58,9 @@ class Field:
             try:
                 arrays.append(convert(part))
             except CellFault as fault:
-                raise self.error(fault.index * len(self.parts) + column, fault.reason, fault.remedy) from None
+                is_stray = len(self.parts) > 1 and fault.index == 0
+                remedy = fault.remedy + "; or leave this column out, with --column" * is_stray
+                raise self.error(fault.index * len(self.parts) + column, fault.reason, remedy) from None
         return (arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=1)).reshape(self.shape)
 
     def levels(self) -> tuple[list[str], Array]:

@@ -117,7 +117,7 @@ def _read_workbook(source: str, content: bytes, hints: Hints) -> Table:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except CalamineError as error:
         raise ValueError(error) from None
     heads = {name: _typed(sheet.to_python(False, HEAD_ROWS)) for name, sheet in sheets.items()}

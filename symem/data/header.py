@@ -11,7 +11,7 @@ from symem.data.cells import TextColumn
 from symem.data.numerals import Notation, marks_that_fit, means_missing
 from symem.data.table import Table, folded, is_blank, wildcard
 
-HEAD_ROWS = 200  # how far down the header is looked for
+HEAD_ROWS = 100  # how far down the header is looked for
 MOST_TITLE_ROWS = 12  # that are as wide as the header; more than that are data
 
 Row = list[str]
@@ -49,6 +49,8 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
     first = _first_full_row(rows)
     if not _is_data(rows[first], rows[first + 1 :]):
         return Header(first, True)
+    if first and is_comment(rows[first - 1]) and len(rows[first - 1]) == len(rows[first]) > 1:
+        return Header(first - 1, True)
     above = [number for number in range(first) if extent(rows[number]) and not is_comment(rows[number])]
     if above and len(rows[above[-1]]) == len(rows[first]) - 1 > 1:  # R gives its row names no heading
         return Header(above[-1], True)

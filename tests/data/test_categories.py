@@ -89,3 +89,11 @@ def test_an_accent_is_one_label_however_spelt_and_look_alikes_are_noted():
     data = bind(FREE, ["Oslo", "oslo"])
     assert data.sizes["V"] == 2
     assert "'Oslo', 'oslo'" in data.notes[0]
+
+
+@pytest.mark.parametrize("sizes", [{}, {"V": 3}, {"V": 9}])
+@pytest.mark.parametrize("values", [[2, 0, 1, 0], [0, 2, 2], [1, 2, 3], [-1, 0, 1]])
+def test_integers_are_coded_as_their_text_is(values, sizes):
+    integers, text = (bind(FREE, np.array(values, kind), sizes=sizes) for kind in (int, str))
+    assert (integers.labels, integers.sizes) == (text.labels, text.sizes)
+    assert integers.arrays["y"].tolist() == text.arrays["y"].tolist()

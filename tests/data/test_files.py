@@ -130,7 +130,7 @@ def test_a_doubtful_separator_is_settled_by_the_file_the_spec_or_the_user(file):
         ("x;y\n1,5;2\n2,5;2\n2.5;3\n", "line 4 .*decimal mark"),
         ("x,y\n1,2\n3\n4,5\n", "line 3 .*2 cells, but has 1"),
         ("x,y\n1,2\n3,4\n4,5,6\n", "line 4 .*has 3"),
-        ('x,y,z\n1,2,"a\n3,4,b\n', "line 2 .*cannot be split"),
+        ('x,y,z\n1,2,"a\n3,4,b\n', "line 2 .*quote that is not closed"),
         ("x,y\n", "no rows"),
         ("\n \n", "empty"),
         ("", "empty"),
@@ -231,3 +231,10 @@ def test_what_numpy_saves(tmp_path, delimiter, named):
 
 def test_a_column_with_no_values_is_noted(file):
     assert bind(PAIR, file("x,y\n1,\n2,NA\n")).notes == ("The column 'y' has no values.",)
+
+
+def test_spaces_in_labels_and_stray_commas_make_no_columns(file):
+    data = bind(layout("data x[n]: category(V)"), file("home town\nNew York\nArea 51\n"))
+    assert data.labels["x"] == ("Area 51", "New York")
+    with pytest.raises(DataError, match="line 2 .*has 3"):
+        bind(PAIR, file("x,y\n1,5,3\n4,25,6\n"))
