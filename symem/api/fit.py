@@ -128,7 +128,7 @@ class Fit:
         """The distribution of the steps after the end of each sequence. `future` has their covariates."""
         from symem.api.forecast import forecast
 
-        known = None if future is None else self._posteriors(future, {}).dataset
+        known = None if future is None else self.posteriors(Inputs(future)).dataset
         return forecast(self._posteriors(data, reading), steps, known)
 
     def score_next(self, candidates: Any, data: Any = None, *, ahead: int = 1, **reading: Any) -> Array:
@@ -138,7 +138,8 @@ class Fit:
         """
         from symem.api.forecast import score_next
 
-        return score_next(self._posteriors(data, reading), self._posteriors(candidates, {}).dataset, ahead)
+        rows = self.posteriors(Inputs(candidates), optional=False).dataset
+        return score_next(self._posteriors(data, reading), rows, ahead)
 
     def table(self, name: str | None = None) -> pd.DataFrame:
         """One parameter with labelled axes, or else every element of every parameter, one to a row."""

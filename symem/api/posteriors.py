@@ -31,7 +31,7 @@ class Posteriors:
 
     def of(self, name: str, filtered: bool = False) -> Array | Moments:
         """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
-        self._check_possible()
+        self.check_possible()
         found = self.filtered if filtered else self.smoothed
         if name in found["probabilities"]:
             return found["probabilities"][name]
@@ -46,7 +46,7 @@ class Posteriors:
         if name in self.model.layout.observed:
             posterior = replace(self, dataset=self._hiding(name)).of(name)
         elif name in self.paths:
-            self._check_possible()
+            self.check_possible()
             return self.labelled(name, self.paths[name])
         else:
             posterior = self.of(name)
@@ -121,11 +121,12 @@ class Posteriors:
         loglik = np.where(found["loglik"] < IMPOSSIBLE, -np.inf, found["loglik"])
         return found | {"loglik": self.in_input_order(loglik) if found["units"] == "rows" else loglik}
 
-    def _check_possible(self) -> None:
+    def check_possible(self) -> None:
         impossible = ~(self.smoothed["loglik"] > -np.inf)
         if impossible.any():
+            unit = self.unit_name(int(impossible.argmax()))
             raise DataError(
-                f"{self.unit_name(int(impossible.argmax()))} is impossible under the fit, so it has no posterior",
+                f"{unit} is impossible under the fit, so it has no posterior",
                 "leave it out, or give the model a prior that keeps its probabilities above 0",
             )
 
@@ -143,7 +144,9 @@ class Posteriors:
                 f"{name} cannot be predicted, since this model cannot integrate it out",
                 "name a latent of the spec, or score candidate values",
             )
-        return replace(self.dataset, arrays=self.dataset.arrays | {name: all_missing(self.dataset.arrays[name])})
+        return replace(
+            self.dataset, arrays=self.dataset.arrays | {name: all_missing(self.dataset.arrays[name])}
+        )
 
 
 def all_missing(like: Array, shape: tuple[int, ...] | None = None) -> Array:

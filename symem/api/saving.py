@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 FORMAT = "symem fit"
 VERSION = 1
+STOP_REASONS = {
+    "converged": "converged",
+    "cap": "did not converge: reached the cap on iterations",
+    "fell": "did not converge: an update lowered the objective",
+    "interrupted": "did not converge: interrupted",
+}
 
 # The fields of a Fit that are saved as they are. `[str]` is a list of strings.
 PLAIN_FIELDS: dict[str, Any] = {
@@ -83,6 +89,7 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
     fields = {key: _entry(document, key, kind) for key, kind in PLAIN_FIELDS.items()}
     _require(fields["weight"] > 0, "weight")
     _require(bool(fields["history"]), "history")
+    _require(fields["stop_reason"] in STOP_REASONS, "stop_reason")
     model = parse(_entry(document, "spec", str), _entry(document, "name", str))
     schema = _read_schema(document, model)
     layout, sizes = model.layout, schema.sizes
@@ -160,5 +167,5 @@ def _plain(value: Any) -> Any:
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         finite = np.isfinite(value)
-        return (value if finite.all() else np.where(finite, np.asarray(value, object), None)).tolist()
+        return (value if finite.all() else np.where(finite, value, np.array(None))).tolist()
     return None if isinstance(value, float) and not math.isfinite(value) else value

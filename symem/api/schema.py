@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.api.inputs import Inputs
 from symem.data.dataset import Dataset
+from symem.data.groups import is_missing
 from symem.data.header import Hints, numbered_names
 from symem.data.parameters import shapes_of
 from symem.data.sequences import join_frames
@@ -49,34 +50,36 @@ class Schema:
         """New data. With `optional`, a variable that may have gaps may be left out altogether."""
         inputs, table = self._open(inputs)
         inputs, notes = self._recall(layout, inputs, table)
+        needed = [name for name in layout.of_role("data") if name not in self.constants]
+        covariates = [name for name in needed if name not in layout.observed]
+        if optional and len(covariates) == 1 and isinstance(inputs.data, np.ndarray) and not inputs.columns:
+            inputs = replace(inputs, data={covariates[0]: inputs.data})  # as in predict(X)
         unsettled = _varying_sizes(layout) | _parameter_axes(layout)
         dataset = inputs.bind(
             layout,
             sizes={name: size for name, size in self.sizes.items() if name not in unsettled},
             shapes=shapes_of(params),
             labels=self.labels,
-            optional=optional and len(layout.of_role("data")) - len(self.constants) > 1,
+            optional=optional and len(needed) > 1,
         )
-        for name, columns in dataset.columns.items():
-            before = self.columns.get(name, columns)
-            if columns != before and sorted(columns) == sorted(before):
-                cause = f"the columns of {name} are in another order than in the fit"
-                raise DataError(cause, f"give them as {listing(before)}")
-        if absent := [name for name in layout.observed if _is_absent(name, dataset, inputs, table)]:
-            if len(absent) == len(layout.of_role("data")) - len(self.constants):
-                return self.bind(layout, params, inputs, optional=False)  # for its message
-            notes.append(f"No column was found for {' or '.join(absent)}, which counts as missing.")
+        self._check_order(dataset)
+        absent = [name for name in needed if name in layout.gaps and is_missing(dataset.arrays[name]).all()]
+        if optional and len(needed) > 1 and absent == needed:
+            return self.bind(layout, params, inputs, optional=False)  # which says what it could not find
+        if absent and layout.of_role("latent"):
+            notes.append(f"The data has no values of {' or '.join(absent)}, so the posteriors use none.")
         return replace(dataset, notes=(*dataset.notes, *notes))
 
     def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
-        """The data's named columns, of which an array has none. A file is read only once."""
+        """The data's columns. A file is read only once, since it may be standard input."""
         wanted = [name for columns in self.columns.values() for name in columns]
         wanted += filter(None, [self.weights, self.sequence])
         for patterns in (inputs.columns or {}).values():
             wanted += patterns.split(",") if isinstance(patterns, str) else map(str, np.atleast_1d(patterns))
         table, _ = load(join_frames(inputs.data)[0], MEMORY, Hints(tuple(wanted), inputs.decimal))
         if not isinstance(table, Table):
-            return inputs, Table(MEMORY, [], [], keyed=True)
+            width = table.shape[1] if isinstance(table, np.ndarray) and table.ndim == 2 else 0
+            return inputs, Table(MEMORY, numbered_names(width), [], keyed=True)
         return (replace(inputs, data=table) if is_path(inputs.data) and not table.keyed else inputs), table
 
     def _recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
@@ -107,6 +110,13 @@ class Schema:
                 notes.append(f"There is no column {quoted(self.sequence)}, so the rows are one sequence.")
         return replace(inputs, columns=columns, extra=extra, weights=weights, sequence=sequence), notes
 
+    def _check_order(self, dataset: Dataset) -> None:
+        for name, columns in dataset.columns.items():
+            before = self.columns.get(name, columns)
+            if columns != before and sorted(columns) == sorted(before):
+                cause = f"the columns of {name} are in another order than in the fit"
+                raise DataError(cause, f"give them as {listing(before)}")
+
 
 def _is_one_table(data: Any) -> bool:
     return join_frames(data)[1] is None
@@ -114,15 +124,7 @@ def _is_one_table(data: Any) -> bool:
 
 def _are_named(before: Sequence[str], now: Sequence[str]) -> bool:
     """Whether both sets of columns have names of their own, so that to match them by position is a guess."""
-    return all(len(names) > 1 and list(names) != list(numbered_names(len(names))) for names in (before, now))
-
-
-def _is_absent(name: str, dataset: Dataset, inputs: Inputs, table: Table) -> bool:
-    given = name in dataset.columns or name in {**(inputs.columns or {}), **(inputs.extra or {})}
-    if given or not table.names or table.find(name) is not None:
-        return False
-    values = dataset.arrays[name]
-    return bool(np.isnan(values).all() if values.dtype.kind == "f" else (values < 0).all())
+    return all(len(names) > 1 and list(names) != numbered_names(len(names)) for names in (before, now))
 
 
 def _parameter_axes(layout: Layout) -> set[Axis]:
@@ -135,4 +137,4 @@ def _varying_sizes(layout: Layout) -> set[Axis | None]:
     for name, variable in layout.of_role("data").items():
         axes |= {*variable.shape, None if name in layout.numbered else variable.domain.size}
     latent_states = {variable.domain.size for variable in layout.of_role("latent").values()}
-    return {axis for axis in axes if isinstance(axis, str)} - _parameter_axes(layout) - latent_states
+    return {axis for axis in axes - _parameter_axes(layout) - latent_states if isinstance(axis, str)}

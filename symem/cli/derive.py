@@ -38,4 +38,6 @@ def derive(spec: str, form: str | None, steps: bool, route: str, output: str | N
     reserve(output, spec)
     by_ending = FORMATS.get(Path(output or "").suffix.lower(), "text")
     document = read_model(spec).derive()
-    emit(document.render(form or by_ending, steps=steps, route=route, standalone=by_ending == "latex"), output)
+    emit(
+        document.render(form or by_ending, steps=steps, route=route, standalone=by_ending == "latex"), output
+    )

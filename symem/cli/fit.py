@@ -18,7 +18,9 @@ from symem.cli.output import INTERRUPTED, emit, reserve, tell
 @click.argument("data", required=False)
 @size_option
 @reading_options
-@click.option("--init", metavar="JSON|FILE", help="Starting values of some or all parameters, or a saved fit.")
+@click.option(
+    "--init", metavar="JSON|FILE", help="Starting values of some or all parameters, or a saved fit."
+)
 @click.option("--fix", metavar="JSON|FILE", help="Values to hold fixed. null leaves an element free.")
 @click.option("--max-iter", type=int, metavar="N", help="The most iterations to run.")
 @click.option("--tol", type=float, metavar="T", help="Stop below this change; 0 runs all of --max-iter.")

@@ -26,7 +26,10 @@ def assignments(context: click.Context, option: click.Parameter, given: tuple[st
 
 def _sizes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
     values = assignments(context, option, given)
-    return {name: click.INT.convert(value, option, context) for name, value in values.items()}
+    try:
+        return {name: int(value) for name, value in values.items()}
+    except ValueError:
+        raise click.BadParameter(f"a size is a whole number, as in K=3, not {' '.join(given)}") from None
 
 
 size_option = click.option(

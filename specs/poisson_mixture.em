@@ -1,0 +1,10 @@
+# Counts from a mixture of Poisson distributions.
+size   K = 2
+data   x[n]: count
+latent z[n]: category(K)
+param  w: simplex(K)
+param  rate[K]: positive
+
+for j in range(n):
+    z[j] ~ Categorical(w)
+    x[j] ~ Poisson(rate[z[j]])

@@ -1,0 +1,141 @@
+"""The rows of a data set, with what a fit says about each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symem.api.posteriors import Posteriors
+from symem.data.groups import is_missing
+from symem.data.selection import group_keys
+from symem.errors import DataError
+from symem.fitting.structure import count_rows
+from symem.runtime.layout import Array, Variable
+
+Columns = Iterator[tuple[str, Any]]
+
+
+def annotate(posteriors: Posteriors) -> pd.DataFrame:
+    if not posteriors.dataset.row_axes:
+        raise DataError("the data of this spec has no rows to add to", "use Fit.posterior in Python")
+    rows = Rows(posteriors)
+    table = posteriors.dataset.table
+    if table is None:
+        table = pd.DataFrame(dict(rows.given()))
+    added: dict[str, Any] = {}
+    taken = set(table.columns)
+    for name, column in rows.results():
+        while name in taken or name in added:  # no column of the input is ever replaced
+            name += "_fit"
+        added[name] = column
+    return pd.concat([table, pd.DataFrame(added, index=table.index)], axis=1)
+
+
+class Rows:
+    """Spreads values that belong to rows, groups or sequences over the rows, in the order of the input."""
+
+    def __init__(self, posteriors: Posteriors) -> None:
+        self.posteriors, self.dataset, self.layout = posteriors, posteriors.dataset, posteriors.model.layout
+        self.inputs = {
+            name: posteriors.in_input_order(self.dataset.arrays[name], axis)
+            for name, axis in self.dataset.row_axes.items()
+        }
+        lengths = [count_rows(self.dataset)] if self.dataset.lengths is None else self.dataset.lengths
+        self.sequences = posteriors.in_input_order(np.repeat(np.arange(len(lengths)), lengths))
+        self.loglik = self._unit_logliks()
+        self.impossible = ~(self.loglik > -np.inf)
+
+    def given(self) -> Columns:
+        """Data that came as arrays, not as a table."""
+        for name, values in self.inputs.items():
+            for title, cells in self._cells(self.layout.variables[name], values):
+                yield title, self._labels(name, cells) if cells.dtype.kind == "i" else cells
+
+    def results(self) -> Columns:
+        for variable in self.layout.of_role("latent").values():
+            yield from self._finite(variable) if variable.domain.finite else self._moments(variable)
+        for name in self.layout.observed:
+            if name in self.inputs and is_missing(self.inputs[name]).any():
+                yield from self._filled(self.layout.variables[name])
+        units = self.posteriors.smoothed["units"]
+        yield "loglik" if units == "rows" else f"{units.removesuffix('s')}_loglik", self.loglik
+
+    def _finite(self, variable: Variable) -> Columns:
+        name, probabilities = variable.name, self.posteriors.smoothed["probabilities"][variable.name]
+        for title, codes in self._cells(variable, self.posteriors.paths.get(name, probabilities.argmax(-1))):
+            yield title, self._labels(name, np.where(self.impossible, -1, codes))
+        labels = self.dataset.labels.get(name, range(probabilities.shape[-1]))
+        for prefix, found in self._kinds():
+            for title, cells in self._cells(variable, found["probabilities"][name], trailing=1):
+                for label, column in zip(labels, cells.T, strict=True):
+                    yield f"{title}_{prefix}prob_{label}", self._where_possible(column)
+
+    def _moments(self, variable: Variable) -> Columns:
+        for prefix, found in self._kinds():
+            for key, suffix in (("means", "mean"), ("variances", "var")):
+                if variable.name in found[key]:
+                    for title, column in self._cells(variable, found[key][variable.name]):
+                        yield f"{title}_{prefix}{suffix}", self._where_possible(column)
+
+    def _filled(self, variable: Variable) -> Columns:
+        """A gap gets its posterior mean, or its most probable label."""
+        name, found = variable.name, self.posteriors.smoothed
+        is_category = variable.domain.kind == "category"
+        if name in found["probabilities"]:
+            guesses = found["probabilities"][name].argmax(-1)
+        elif name in found["means"] and not is_category:
+            guesses = found["means"][name]
+        else:
+            return
+        pairs = zip(self._cells(variable, self.inputs[name]), self._cells(variable, guesses), strict=True)
+        for (title, cells), (_, guess) in pairs:
+            if (gaps := is_missing(cells)).any():
+                filled = np.where(gaps & ~self.impossible, guess, cells)
+                yield f"{title}_filled", self._labels(name, filled) if is_category else filled
+
+    def _kinds(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        yield "", self.posteriors.smoothed
+        if self.layout.sequential:
+            yield "filtered_", self.posteriors.filtered
+
+    def _cells(self, variable: Variable, values: Array, trailing: int = 0) -> Iterator[tuple[str, Array]]:
+        """A title and an array (rows, *trailing axes) for each cell that a row has of the variable."""
+        values = self._by_row(variable, values)
+        shape = values.shape[1 : values.ndim - trailing]
+        columns = self.dataset.columns.get(variable.name, ())
+        for position, index in enumerate(np.ndindex(shape)):
+            is_named = variable.role == "data" and len(columns) == np.prod(shape)
+            title = columns[position] if is_named else "_".join([variable.name, *map(str, index)])
+            yield title, values[:, *index]
+
+    def _by_row(self, variable: Variable, values: Array) -> Array:
+        if self.layout.rows in variable.shape:
+            return np.moveaxis(values, variable.shape.index(self.layout.rows), 0)
+        if variable.name in self.layout.per_sequence:
+            return self._by_group(variable, values, self.sequences)
+        return self._by_group(variable, values[None], np.zeros_like(self.sequences))
+
+    def _by_group(self, variable: Variable, values: Array, copies: Array) -> Array:
+        """`values` has a leading axis, and `copies` (rows,) is each row's place along it."""
+        for key in group_keys(self.layout, variable):
+            if key in self.inputs and self.inputs[key].ndim == 1:
+                return values[copies, self.inputs[key]]
+        return values[copies]
+
+    def _unit_logliks(self) -> Array:
+        loglik, units = self.posteriors.smoothed["loglik"], self.posteriors.smoothed["units"]
+        if units == "rows":
+            return loglik
+        return loglik[self.inputs[self.layout.group or ""] if units == "groups" else self.sequences]
+
+    def _labels(self, name: str, codes: Array) -> Any:
+        """Missing where the code is negative."""
+        column = pd.array(self.posteriors.labelled(name, np.maximum(codes, 0)))
+        column[codes < 0] = None
+        return column
+
+    def _where_possible(self, column: Array) -> Array:
+        return np.where(self.impossible, np.nan, column)

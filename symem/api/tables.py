@@ -1,0 +1,79 @@
+"""Parameters with the labels of their axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from symem.data.sizes import parameter
+from symem.runtime.layout import Axis, Variable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from symem.api.fit import Fit
+
+
+class LabelledAxis(NamedTuple):
+    title: str  # the name of its size, if it has one
+    labels: Sequence[str] | range
+
+
+def labelled_axes(fit: Fit, variable: Variable) -> list[LabelledAxis]:
+    return [
+        LabelledAxis(axis if isinstance(axis, str) else "", _labels(fit, axis) or range(length))
+        for axis, length in zip(variable.shape, np.shape(fit.arrays[variable.name]), strict=True)
+    ]
+
+
+def _labels(fit: Fit, axis: Axis) -> tuple[str, ...] | None:
+    """Those of a category of this size, or the columns along this axis, where there is only one choice."""
+    variables, rows = fit.model.layout.variables, fit.model.layout.rows
+    length = fit.sizes[axis] if isinstance(axis, str) else axis
+    choices = {labels for name, labels in fit.labels.items() if variables[name].domain.size == axis}
+    if not (choices and isinstance(axis, str)):
+        choices |= {
+            columns
+            for name, columns in fit.columns.items()
+            if variables[name].shape in ((rows, axis), (axis, rows)) and len(columns) == length
+        }
+    return choices.pop() if len(choices) == 1 else None
+
+
+def parameter_frame(fit: Fit, name: str) -> pd.DataFrame:
+    """The last of several axes gives the columns."""
+    import pandas as pd
+
+    axes, values = labelled_axes(fit, parameter(fit.model.layout, name)), fit.arrays[name]
+    indexes = [pd.Index(axis.labels, name=axis.title or None) for axis in axes]
+    if len(axes) < 2:
+        return pd.DataFrame({name: np.ravel(values)}, index=indexes[0] if axes else None)
+    rows = pd.MultiIndex.from_product(indexes[:-1]) if len(axes) > 2 else indexes[0]
+    return pd.DataFrame(values.reshape(len(rows), -1), rows, indexes[-1], copy=True)
+
+
+def element_frame(fit: Fit) -> pd.DataFrame:
+    """A row for each element, named as in "mu[0, waiting]"."""
+    import pandas as pd
+
+    names = [
+        element
+        for variable in fit.model.layout.of_role("param").values()
+        for element in _elements(fit, variable)
+    ]
+    columns = {"estimate": fit.params} | ({} if fit.stderr is None else {"stderr": fit.stderr})
+    flat = {
+        title: np.concatenate([np.ravel(values[name]) for name in fit.model.layout.of_role("param")])
+        for title, values in columns.items()
+    }
+    return pd.DataFrame(flat, pd.Index(names, name="parameter"))
+
+
+def _elements(fit: Fit, variable: Variable) -> list[str]:
+    if not variable.shape:
+        return [variable.name]
+    places = product(*(map(str, axis.labels) for axis in labelled_axes(fit, variable)))
+    return [f"{variable.name}[{', '.join(place)}]" for place in places]
