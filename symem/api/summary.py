@@ -46,7 +46,7 @@ def summary_html(fit: Fit) -> str:
     facts = tabulate(list(_facts(fit).items()), tablefmt="html", disable_numparse=True)
     parts = [facts]
     for grid in _grids(fit):
-        parts += [f"<p><b>{html.escape(grid.title)}</b></p>", _tabulated(grid, "html")]
+        parts += [f"<p><b>{html.escape(grid.title or 'Estimates')}</b></p>", _tabulated(grid, "html")]
     parts += [f"<p><b>{kind}:</b> {html.escape(text)}</p>" for kind, text in _remarks(fit)]
     # The classes keep a notebook from taking the dollars in a label for mathematics.
     return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
@@ -147,7 +147,8 @@ def _digits(values: Array) -> int:
 
 
 def _tabulated(grid: Grid, style: str) -> str:
-    alignment = ["left"] * grid.labels + ["right"] * (len(grid.header) - grid.labels)
+    numbers = "right" if style == "html" else "decimal"
+    alignment = ["left"] * grid.labels + [numbers] * (len(grid.header) - grid.labels)
     return tabulate(grid.rows, grid.header, style, colalign=alignment, disable_numparse=True)
 
 

@@ -53,7 +53,8 @@ def _write_delimited(table: Any, file: BinaryIO, separator: str) -> None:
         # Arrow quotes either all text or none, and numbers that were read as text look better bare.
         text = [column for column in columns if not _is_numeric(column)]
         quote = any(pc.any(pc.match_substring_regex(each, f'["\r\n{separator}]')).as_py() for each in text)
-        options = csv.WriteOptions(False, delimiter=separator, quoting_style="needed" if quote else "none")
+        style = "needed" if quote else "none"
+        options = csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
         csv.write_csv(pa.table(columns, table.column_names), file, options)
 
 
@@ -69,6 +70,8 @@ def _is_numeric(column: Any) -> bool:
 
 def _typed(table: Any) -> Any:
     """With numbers for the text columns that hold nothing else."""
+    if len(set(table.column_names)) < table.num_columns:
+        raise SymemError("this format cannot hold two columns of the same name", "rename one, or write CSV")
     columns = []
     for column in table.columns:
         is_text = column.type in (pa.string(), pa.large_string())
