@@ -105,7 +105,7 @@ class Race:
 
     def _has_hope(self, runner: Runner, best: float) -> bool:
         history = runner.result.history
-        if runner.result.outcome != "cap" or gain_to_come(history, 0) < self.margin / 10:
+        if runner.result.outcome != "cap" or gain_to_come(history, 0, horizon=100) < self.margin / 10:
             return False
         recent = history[-1] - history[-min(LAP - 1, len(history))]
         return runner.score + 30 * recent >= best - self.margin / 2 and recent > self.margin / 1000

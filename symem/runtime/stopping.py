@@ -10,8 +10,12 @@ NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because
 ROUNDING = 2.0**-52
 
 
-def gain_to_come(history: list[float], noise: float) -> float:
-    """Extrapolates the gains of the last two stretches of iterations as a geometric series."""
+def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
+    """Extrapolates the gains of the last two stretches of iterations as a geometric series.
+
+    A fast direction that is dying out can hide a slow one, so the estimate is never less than
+    `horizon` more iterations would gain at the present pace.
+    """
     stretch = max(2, len(history) // 10)
     if len(history) <= stretch:
         return np.inf
@@ -21,14 +25,14 @@ def gain_to_come(history: list[float], noise: float) -> float:
     earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
     if recent >= earlier:
         return np.inf
-    # A fast direction that is dying out can hide a slow one, so a small ratio is not believed.
-    return recent * max(recent / (earlier - recent), 100)
+    return recent * max(recent / (earlier - recent), horizon / stretch)
 
 
 def near_maximum(history: list[float], weight: float) -> bool:
     """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
     wanted = min(NEAR_ENOUGH, 1e-14 * weight**2 * 1.2 ** min(len(history), 500))
-    return gain_to_come(history, 4 * ROUNDING * (abs(history[-1]) + weight)) <= wanted
+    noise = 4 * ROUNDING * (abs(history[-1]) + weight)
+    return gain_to_come(history, noise, horizon=min(100 * len(history), 5000)) <= wanted
 
 
 def within_noise(fall: float, objective: float, weight: float) -> bool:
