@@ -1,20 +1,128 @@
-"""The derivation as a user holds it."""
+"""The derivation as a user holds it: printed in any format, or as SymPy objects."""
 
 from __future__ import annotations
 
 import json
+from functools import cached_property
+from typing import Any
 
+from sympy import Basic, Expr
+
+from symem.errors import SymemError
 from symem.maximization.derivation import Derivation
+from symem.render.argument import ROUTES
+from symem.render.formula import Formula
+from symem.render.html import html_body, html_document
+from symem.render.latex import latex_document, latex_formula
+from symem.render.markdown import aligned, markdown_document
+from symem.render.objects import Objects
+from symem.render.outline import Block, Display, show
+from symem.render.sections import Sections
+from symem.render.text import text_document, text_formula
+
+FORMATS = ("text", "latex", "markdown", "html", "json")
 
 
 class DerivationDocument:
+    """The model, the E-step, Q and the updates. With `steps`, a printed form gives the whole argument."""
+
     def __init__(self, derivation: Derivation) -> None:
         self.derivation = derivation
 
-    def render(self, format: str, steps: bool = False, route: str = "difference", standalone: bool = False) -> str:
-        updates = {}
-        for param in self.derivation.model.of_role("param"):
-            name = param.name.replace("_", r"\_")
-            kind = self.derivation.step_of(param).kind(param)
-            updates[param.name] = {"kind": kind, "latex": rf"\partial Q / \partial \mathit{{{name}}} = 0"}
-        return json.dumps({"updates": updates}, indent=2) + "\n"
+    def render(
+        self, format: str, steps: bool = False, route: str = "difference", standalone: bool = False
+    ) -> str:
+        """`route` is the way to the lower bound. With `standalone`, LaTeX is a whole document."""
+        if format not in FORMATS:
+            raise SymemError(f"there is no format {format!r}", f"choose one of {', '.join(FORMATS)}")
+        sections = Sections(self.derivation)
+        blocks = _document(sections, steps, route)
+        if format == "json":
+            return json.dumps(_summary(sections), indent=2) + "\n"
+        if format == "latex":
+            return latex_document(blocks, standalone)
+        if format == "html":
+            return html_document(blocks, sections.title)
+        return text_document(blocks) if format == "text" else markdown_document(blocks)
+
+    def text(self, steps: bool = False, route: str = "difference") -> str:
+        return self.render("text", steps, route)
+
+    def latex(self, steps: bool = False, route: str = "difference", standalone: bool = False) -> str:
+        return self.render("latex", steps, route, standalone)
+
+    def markdown(self, steps: bool = False, route: str = "difference") -> str:
+        return self.render("markdown", steps, route)
+
+    def html(self, steps: bool = False, route: str = "difference") -> str:
+        return self.render("html", steps, route)
+
+    def html_body(self, steps: bool = False, route: str = "difference") -> str:
+        """One element with its own style, to embed in another page."""
+        return html_body(_document(Sections(self.derivation), steps, route))
+
+    @cached_property
+    def _objects(self) -> Objects:
+        return Objects(self.derivation)
+
+    @property
+    def Q(self) -> Expr:
+        """Q as a function of the parameters, in the symbols that `posterior` defines."""
+        return self._objects.objective()
+
+    @property
+    def updates(self) -> dict[str, Basic]:
+        """The new value of an element of each parameter, or the equation that it solves."""
+        return self._objects.updates()
+
+    @property
+    def posterior(self) -> dict[Expr, Expr]:
+        """The quantities of the E-step, such as gamma[j, k], each with its value."""
+        return self._objects.posterior()
+
+    def __str__(self) -> str:
+        return self.text()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self.html_body()
+
+    def _repr_latex_(self) -> str:
+        return f"$${aligned(show(*_formulas(Sections(self.derivation).results)))}$$"
+
+
+def _document(sections: Sections, steps: bool, route: str) -> list[Block]:
+    if route not in ROUTES:
+        raise SymemError(f"there is no route {route!r}", f"choose {' or '.join(ROUTES)}")
+    return sections.document(steps, route)
+
+
+def _formulas(blocks: list[Block]) -> list[Formula]:
+    return [formula for block in blocks if isinstance(block, Display) for formula in block.formulas]
+
+
+def _printed(*formulas: Formula) -> dict[str, str]:
+    return {
+        "latex": r", \quad ".join(map(latex_formula, formulas)),
+        "text": ",  ".join(map(text_formula, formulas)),
+    }
+
+
+def _summary(sections: Sections) -> dict[str, Any]:
+    derivation, m_step = sections.derivation, sections.m_step
+    updates = {}
+    for number, step in enumerate(derivation.steps):
+        for update in m_step.updates[number]:
+            printed = _printed(m_step.equation(number, update), *m_step.definitions(number, update))
+            updates |= {param.name: {"kind": step.kind(param), **printed} for param in update.params}
+    return {
+        "model": sections.title,
+        "posterior": [_printed(formula) for formula in _formulas(sections.posterior)],
+        "Q": _printed(sections.objective),
+        "updates": updates,
+        "order": [[param.name for param in step.block.params] for step in derivation.steps],
+        "conditional": bool(derivation.cycles),
+        "notes": derivation.notes,
+        "checks": derivation.checks,
+    }

@@ -1,0 +1,66 @@
+"""Breaking displayed formulas into aligned lines that fit their medium."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import inf
+
+from symem.render.boxes import Gap, Glyph, Medium, Row
+from symem.render.formula import RELATIONS, Formula, Op, parts
+from symem.render.layout import Layout
+
+Line = tuple[Row, Row]  # left and right of the point of alignment
+INDENT = Gap("wide")
+WIDEST_LEFT = 0.3  # of a line
+LINE_COST, SLACK_COST, OVERFLOW_COST = 6, 4, 1000
+
+
+def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
+    layout = Layout(medium)
+    split = []
+    for formula in formulas:
+        row, main = layout.row(formula), parts(formula, "remark")[0]
+        left = layout.row(main.operands[0]) if isinstance(main, Op) and main.name in RELATIONS else ()
+        is_alone = len(formulas) == 1 and medium.length(row) <= medium.width
+        if medium.length(left) > WIDEST_LEFT * medium.width and not is_alone:
+            left = ()
+        split.append((left, row[len(left) :]))
+    room = medium.width - max(medium.length(left) for left, _ in split)
+    lines: list[Line] = []
+    for left, right in split:
+        first, *others = _broken(right, room, medium)
+        lines.append((left, first))
+        lines += [((), row if left and _opens_with_relation(row) else (INDENT, *row)) for row in others]
+    return lines
+
+
+def _opens_with_relation(row: Row) -> bool:
+    return isinstance(row[0], Glyph) and row[0].text in RELATIONS
+
+
+def _broken(row: Row, room: float, medium: Medium) -> list[Row]:
+    """The lines of least cost. Each break drops the gap at which it is made."""
+    row = row[1:] if isinstance(row[0], Gap) else row
+    ends = [0.0, *accumulate(map(medium.measure, row))]
+    if ends[-1] <= room:
+        return [row]
+    costs = {
+        place: box.cost for place, box in enumerate(row) if isinstance(box, Gap) and box.cost is not None
+    }
+    best: dict[int, tuple[float, int]] = {-1: (0.0, -1)}  # a break: the cost up to it, and the one before
+    for stop, cost in (costs | {len(row): 0}).items():
+        choice = (inf, -1)
+        for start in reversed(best):
+            length = ends[stop] - ends[start + 1] + (medium.measure(INDENT) if start >= 0 else 0)
+            if length > room and choice[0] < inf:
+                break
+            badness = OVERFLOW_COST if length > room else SLACK_COST * (1 - length / room) ** 2
+            choice = min(choice, (best[start][0] + cost + LINE_COST + badness, start))
+        best[stop] = choice
+    lines, stop = [], len(row)
+    while stop >= 0:
+        start = best[stop][1]
+        lines.append(row[start + 1 : stop])
+        stop = start
+    return [line for line in reversed(lines) if line]

@@ -1,0 +1,74 @@
+"""Q, the updates and the posterior as SymPy objects that a user can go on working with."""
+
+from __future__ import annotations
+
+import sympy
+from sympy import Basic, Expr, S
+
+from symem.algebra.construct import apply, rewrite, size_value, substitute
+from symem.algebra.nodes import Element, Index, call, tensors
+from symem.maximization.derivation import Derivation
+from symem.render.linear import Stack
+from symem.render.outline import Display
+from symem.render.sections import Sections
+from symem.render.symbolic import Symbolic
+from symem.render.updates import Update
+from symem.render.writer import Writer
+
+
+class Objects:
+    def __init__(self, derivation: Derivation) -> None:
+        self.sections = Sections(derivation, textbook=False)
+        self.symbolic = Symbolic(self.sections.notation)
+
+    def objective(self) -> Expr:
+        return self.symbolic(self.sections.objective)
+
+    def updates(self) -> dict[str, Basic]:
+        updates = (update for step in self.sections.m_step.updates for update in step)
+        return {
+            unknown.tensor.name: self._update(update, unknown)
+            for update in updates
+            for unknown in update.unknowns
+        }
+
+    def _update(self, update: Update, unknown: Element) -> Basic:
+        writer = Writer(self.sections.notation).binding(*unknown.indices)
+        right = substitute(update.right, dict(update.where))
+        if update.stack:
+            right = _unstacked(right, update.stack, unknown)
+        value = self.symbolic(writer.formula(right))
+        return (
+            value
+            if update.is_solved
+            else sympy.Eq(self.symbolic(writer.formula(update.left)), value, evaluate=False)
+        )
+
+    def posterior(self) -> dict[Expr, Expr]:
+        displays = [block for block in self.sections.posterior if isinstance(block, Display)]
+        return self.symbolic.definitions(formula for display in displays for formula in display.formulas)
+
+
+def _unstacked(solution: Expr, stack: Stack, unknown: Element) -> Expr:
+    """One unknown's part of a stacked solution, in the regressors themselves."""
+    starts: list[Expr] = [S.Zero]
+    for axis in stack.axes:
+        starts.append(starts[-1] + (1 if axis is None else size_value(axis.size)))
+
+    def change(node: Expr) -> Expr:
+        if not isinstance(node, Element) or node.tensor != stack.design.tensor:
+            return node
+        *places, along = node.indices
+        moved: dict[Expr, Expr] = dict(zip(stack.design.indices, places, strict=False))
+        pieces = [
+            substitute(regressor, moved | ({} if axis is None else {axis: along - start}))
+            for regressor, axis, start in zip(stack.regressors, stack.axes, starts, strict=False)
+        ]
+        value = pieces.pop()
+        for piece, end in reversed(list(zip(pieces, starts[1:], strict=False))):
+            value = call("if", call("lt", along, end), piece, value)
+        return value
+
+    place = stack.unknowns.index(unknown)
+    at = {stack.coefficients.indices[-1]: starts[place] + (stack.axes[place] or 0)}
+    return substitute(rewrite(solution, change, lambda node: stack.design.tensor in tensors(node)), at)

@@ -1,0 +1,39 @@
+"""The ratio of two sums, in lowest terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from sympy import Expr, Mul, S
+
+from symem.algebra.nodes import Index, free_indices, roles
+from symem.algebra.terms import Term
+from symem.maximization.blocks import scaled
+from symem.render.notation import Notation
+from symem.render.plain import plain, summed
+
+
+def common_scale(top: Sequence[Term], bottom: Sequence[Term], open_axes: Iterable[Index] = ()) -> Expr:
+    """What leaves the longest sum of `bottom` with the coefficient 1, and no factor shared by every term."""
+    if not bottom:
+        return S.One
+    leading = max(bottom, key=lambda term: (len(term.indices), len(term.factors)))
+    varying = {*open_axes, *(index for term in (*top, *bottom) for index in term.indices)}
+    number, body = leading.body.as_coeff_Mul()
+    shared = [
+        factor
+        for factor in Mul.make_args(body)
+        if "latent" not in roles(factor) and free_indices(factor).isdisjoint(varying)
+        if all(factor in term.factors for term in (*top, *bottom))
+    ]
+    return Mul(number, *shared)
+
+
+def quotient(top: Iterable[Term], bottom: Iterable[Term], notation: Notation) -> Expr:
+    top, bottom = plain(top, notation), plain(bottom, notation)
+    scale = common_scale(top, bottom)
+    numbers = {term.body.as_coeff_Mul()[0] / scale.as_coeff_Mul()[0] for term in top}
+    front = numbers.pop() if len(numbers) == 1 else S.One
+    return (
+        front * summed(scaled(top, 1 / scale / front), notation) / summed(scaled(bottom, 1 / scale), notation)
+    )

@@ -1,0 +1,177 @@
+"""A list of terms as a textbook nests it: Σⱼ Σₖ γⱼₖ [ … ], with common factors in front."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from sympy import Expr, Mul, S
+
+from symem.algebra.construct import rename
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    calls,
+    elements,
+    free_indices,
+    fresh_indices,
+    has_params,
+    in_order,
+    is_local,
+    node_count,
+    tensors,
+)
+from symem.algebra.terms import Term
+from symem.render.factors import write_product
+from symem.render.formula import Big, Formula, Number, is_op, plus
+from symem.render.matrices import Axes, Link, as_product
+from symem.render.notation import Notation
+from symem.render.plain import Range, range_within
+from symem.render.weights import enumerated, in_time_order, is_indicator, is_random
+
+if TYPE_CHECKING:
+    from symem.render.writer import Writer
+
+Order = Callable[[Term], tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Summand:
+    """`number`, times the sums and the event in `path`, outermost first, of `scalars` and `chains`."""
+
+    number: Expr
+    path: tuple[Range | Expr, ...]
+    scalars: tuple[Expr, ...]
+    chains: tuple[tuple[Link, ...], ...]
+
+    @property
+    def head(self) -> tuple[Range | Expr, ...]:
+        """Summands nest under one sign if they share this: all the sums before an event, or the first."""
+        event = next((place for place, step in enumerate(self.path) if not isinstance(step, Range)), 0)
+        return self.path[: max(event, 1)]
+
+
+def by_parameter(notation: Notation) -> Order:
+    """The terms of the data before those of a prior, in the order of the parameters, and constants last."""
+    places = {tensor.name: place for place, tensor in enumerate(notation.model.of_role("param"))}
+
+    def rank(term: Term) -> tuple[Any, ...]:
+        last = max((places.get(tensor.name, -1) for tensor in tensors(term.body)), default=-1)
+        lagged = any(index.is_Add for cell in elements(term.body, bool) for index in cell.indices)
+        return (
+            last < 0,
+            not is_local(term.body) and bool(term.indices),
+            last,
+            not term.indices,
+            lagged,
+            node_count(term.body),
+        )
+
+    return rank
+
+
+def as_residual(term: Term) -> tuple[Any, ...]:
+    """x − μ − Wz, b₀ + b₁x, 1 − p and ν + 1."""
+    is_pure = is_local(term.body) and not has_params(term.body)
+    return (
+        bool(term.body.as_coeff_Mul()[0] < 0),
+        term.body.is_number,
+        not is_pure,
+        node_count(term.body) + len(term.indices),
+    )
+
+
+def write_sum(writer: Writer, terms: Iterable[Term], axes: Axes, order: Order, has_events: bool) -> Formula:
+    """With `has_events`, indicators of latents are taken out of their terms and shared among them."""
+    taken = frozenset([*writer.letters, *axes])
+    if writer.expects:
+        terms = [case for term in terms for case in enumerated(term, taken)]
+    return _nested(writer, [_summand(writer, term, axes, has_events) for term in sorted(terms, key=order)])
+
+
+def _summand(writer: Writer, term: Term, axes: Axes, has_events: bool) -> Summand:
+    notation = writer.notation
+    indicators = in_time_order([f for f in term.factors if has_events and is_indicator(f)], notation)
+    product = as_product(term, axes, notation.is_coordinate)
+    assert product is not None, "the caller chose axes that can stay open"
+    rows = [
+        index
+        for size in notation.model.split_axes
+        for index in in_order(product.explicit)
+        if index.size == size
+    ]
+    in_event = [index for f in indicators for side in f.operands for index in in_order(free_indices(side))]
+    outer = [index for index in dict.fromkeys(rows + in_event) if index in product.explicit]
+    ordered = list(dict.fromkeys([*outer, *in_order(product.explicit), *term.indices]))
+    names = fresh_indices((index.size for index in ordered), [*writer.letters, *axes])
+    number, body = rename(term.body, dict(zip(ordered, names, strict=True))).as_coeff_Mul()
+    term = Term(body, names)
+    path: list[Range | Expr] = []
+    for place, index in enumerate(names[: len(product.explicit)]):
+        span, term = range_within(term, index, [*writer.letters, *names[:place]])
+        path.append(span)
+    hidden = names[len(product.explicit) :]
+    product = as_product(Term(term.body, hidden), axes, notation.is_coordinate)
+    assert product is not None
+    event = [factor for factor in product.scalars if has_events and is_indicator(factor)]
+    path[len(outer) : len(outer)] = [Mul(*event)] if event else []
+    return Summand(number, tuple(path), tuple(f for f in product.scalars if f not in event), product.chains)
+
+
+def _nested(writer: Writer, summands: Sequence[Summand]) -> Formula:
+    groups: dict[object, list[Summand]] = {}
+    for place, summand in enumerate(summands):
+        groups.setdefault(summand.head or place, []).append(summand)
+    terms = [_group(writer, members) for members in groups.values()]
+    first = next((term for term in terms if not _is_negative(term)), None)
+    if first is not None and len({len(summand.path) for summand in summands}) == 1:
+        terms.insert(0, terms.pop(terms.index(first)))
+    return plus(*terms)
+
+
+def _is_negative(formula: Formula) -> bool:
+    return is_op(formula, "minus") or (isinstance(formula, Number) and formula.value < 0)
+
+
+def _group(writer: Writer, members: Sequence[Summand]) -> Formula:
+    first = members[0]
+    if not first.path:
+        return write_product(writer, first.number, first.scalars, first.chains)
+    step = first.path[0]
+    if not isinstance(step, Range) and len(members) == len(first.path) == 1:
+        return write_product(writer.given_that(step), first.number, first.scalars, first.chains, event=step)
+    number = abs(first.number) if len({abs(member.number) for member in members}) == 1 else S.One
+    number *= -1 if all(member.number < 0 for member in members) else 1
+    common = [factor for factor in first.scalars if all(_can_precede(factor, member) for member in members)]
+    inside = [
+        replace(
+            m,
+            number=m.number / number,
+            path=m.path[1:],
+            scalars=tuple(f for f in m.scalars if f not in common),
+        )
+        for m in members
+    ]
+    if not isinstance(step, Range):
+        return write_product(writer, number, common, (), _nested(writer.given_that(step), inside), event=step)
+    within = writer.binding(step.index)
+    return write_product(writer, number, common, (), write_big(within, "sum", step, _nested(within, inside)))
+
+
+def _can_precede(factor: Expr, summand: Summand) -> bool:
+    summed = {step.index for step in summand.path if isinstance(step, Range)}
+    is_simple = not calls(factor) or (factor.is_Pow and factor.exp.is_negative)
+    is_of_event = not isinstance(summand.path[0], Range) and isinstance(factor.as_base_exp()[0], Element)
+    return (
+        factor in summand.scalars
+        and is_simple
+        and not (is_random(factor) or is_of_event or free_indices(factor) & summed)
+    )
+
+
+def write_big(writer: Writer, name: str, span: Range, body: Formula) -> Big:
+    """`writer` has a letter for the index."""
+    index: Index = span.index
+    low, high = (writer.subscript(limit, index.size) for limit in span.limits(writer.notation))
+    return Big(name, writer.letters[index], body, low, high, whole=span == Range(index))
