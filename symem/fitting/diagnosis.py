@@ -14,7 +14,7 @@ from symem.fitting.options import Options
 from symem.fitting.race import Runner
 from symem.fitting.sample import draw_sample
 from symem.fitting.starts import Starts
-from symem.fitting.structure import count_rows, groupings, plain_blocks, sequence_lengths
+from symem.fitting.structure import count_rows, groupings, plain_blocks, row_weights, sequence_lengths
 from symem.runtime.driver import Problem
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout, Variable
 from symem.runtime.stopping import singular_to_rounding
@@ -69,7 +69,8 @@ def _impossible_start(
     under = f"the spec and the values of {given}" if given else "the spec"
     found = module.posteriors(plain_blocks(module, dataset), params)
     loglik = np.atleast_1d(found["loglik"])
-    bad = np.flatnonzero(~(loglik > IMPOSSIBLE))
+    counted = row_weights(dataset) > 0 if found["units"] == "rows" and count_rows(dataset) else True
+    bad = np.flatnonzero(~(loglik > IMPOSSIBLE) & counted)
     if not len(bad) and not problem.log_prior(params) > IMPOSSIBLE:
         return SymemError(f"the prior rules out the start, under {under}", "give --init inside its support")
     if not len(bad) or not count_rows(dataset):

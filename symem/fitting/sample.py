@@ -35,7 +35,7 @@ def draw_sample(layout: Layout, dataset: Dataset, size: int, rng: np.random.Gene
         return dataset.take(_whole_units(sequence_units(dataset), keys, size, np.arange(len(keys))))
     order = np.argsort(keys)
     if grouping := groupings(layout, dataset).get(layout.group or ""):
-        return dataset.take(_whole_units(grouping, keys, size, order))
+        return _without_empty_groups(layout, dataset.take(_whole_units(grouping, keys, size, order)))
     weights = row_weights(dataset)[order]
     total = weights.sum()
     count = int(total) if total <= size and np.all(weights % 1 == 0) else size
@@ -66,6 +66,23 @@ def _row_keys(layout: Layout, dataset: Dataset, rng: np.random.Generator) -> Arr
             span = np.ptp(cells, axis=0).astype(float)
             keys += cells @ (rng.normal(size=len(span)) / np.where(span > 0, span, np.inf))
     return keys
+
+
+def _without_empty_groups(layout: Layout, sample: Dataset) -> Dataset:
+    """The latents of groups that were left out would cost time, and slow EM as missing data does."""
+    group = layout.variables[layout.group or ""]
+    size = group.domain.size
+    others = [variable for variable in layout.variables.values() if variable is not group]
+    tied = any(v.domain.size == size or (v.role == "param" and size in v.shape) for v in others)
+    if tied or not isinstance(size, str) or group.name in layout.numbered:
+        return sample
+    kept, codes = np.unique(sample.arrays[group.name], return_inverse=True)
+    arrays = sample.arrays | {group.name: codes}
+    for variable in others:
+        for axis, each in enumerate(variable.shape, start=-len(variable.shape)):
+            if each == size and variable.name in arrays:
+                arrays[variable.name] = arrays[variable.name].take(kept, axis)
+    return replace(sample, arrays=arrays, sizes=sample.sizes | {size: len(kept)})
 
 
 def _cut_sequences(dataset: Dataset, longest: int) -> Dataset:
