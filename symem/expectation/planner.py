@@ -43,6 +43,19 @@ def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
     return Mul(*(call("weight", index) for mark in marks for index in mark.operands if index.size in weighted))
 
 
+def localised(term: Term, group: Sequence[Tensor], at: tuple[Index, ...], plates: Plates, model: Model) -> Term | None:
+    """The part of a term that belongs to one copy of a group of latents; None if it holds several copies."""
+    term = apart_from(term, at)
+    copies = {found.places for found in occurrences(term.body, plates) if found.tensor in group}
+    if len(copies) > 1:
+        return None
+    places = copies.pop()
+    weights = row_weights(term.body, places, model)
+    computed = {place: plate for place, plate in zip(places, at, strict=True) if not isinstance(place, Index)}
+    selector = Mul(*(apply("eq", place, plate) for place, plate in zip(places, at, strict=True)))
+    return Term(*without_deltas(selector * weights * substitute(term.body, computed), term.indices))
+
+
 def own_indices(shape: Sequence[Axis], first: int) -> tuple[Index, ...]:
     """Indices that no term has: a node's plates, and the axes of its latents."""
     return tuple(Index(size, STATE - 1 - first - place) for place, size in enumerate(shape))
@@ -93,7 +106,7 @@ class Planner:
     def gathered(self, group: tuple[Tensor, ...], kind: str) -> Iterator[Node]:
         """The node for a group, if every other latent of its terms has one value for each copy of it."""
         plates = own_indices(self.level(group[0]), 0)
-        terms = [self.localised(term, group, plates) for term in self.touching(group)]
+        terms = [localised(term, group, plates, self.plates, self.model) for term in self.touching(group)]
         context: dict[tuple[Tensor, int], Occurrence] = {}
         for term in terms:
             if term is None:
@@ -108,18 +121,6 @@ class Planner:
             return
         kind = "rejection" if group[0].name == TRIAL else kind
         yield Node(kind, group, plates, tuple(term for term in terms if term), others, lags)
-
-    def localised(self, term: Term, group: Sequence[Tensor], plates: tuple[Index, ...]) -> Term | None:
-        """The part of a term that belongs to the copy of the group at `plates`."""
-        term = apart_from(term, plates)
-        copies = {found.places for found in occurrences(term.body, self.plates) if found.tensor in group}
-        if len(copies) > 1:
-            return None
-        places = copies.pop()
-        weights = row_weights(term.body, places, self.model)
-        computed = {place: plate for place, plate in zip(places, plates, strict=True) if place not in term.indices}
-        selector = Mul(*(apply("eq", place, plate) for place, plate in zip(places, plates, strict=True)))
-        return Term(*without_deltas(selector * weights * substitute(term.body, computed), term.indices))
 
     def with_limits(self, node: Node) -> tuple[Node, list[Term]]:
         """The node with its constraints turned into limits, and the constraints that are none."""

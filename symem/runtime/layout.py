@@ -61,6 +61,7 @@ class Layout:
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
+    size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

@@ -1,0 +1,98 @@
+"""Copies into a module the definitions of the runtime that it reaches, so that it needs no symem."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from functools import cache
+from graphlib import TopologicalSorter
+from importlib.resources import files
+from itertools import pairwise
+from sys import stdlib_module_names
+
+PACKAGE = "symem.runtime"
+
+
+@dataclass(frozen=True)
+class Definition:
+    source: str
+    uses: frozenset[str]
+    imported: tuple[str, str] | None = None  # for an import: the module, and the name taken from it, if any
+
+
+def names_used(tree: ast.AST) -> frozenset[str]:
+    """The names that code reads, less those that are local to the function that reads them."""
+    if isinstance(tree, ast.Name):
+        return frozenset([tree.id] if isinstance(tree.ctx, ast.Load) else [])
+    used = frozenset().union(*map(names_used, ast.iter_child_nodes(tree)))
+    if not isinstance(tree, ast.FunctionDef | ast.Lambda):
+        return used
+    inner = list(ast.walk(tree))
+    stored = {node.id for node in inner if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return used - stored - {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
+
+
+@cache
+def runtime_definitions() -> dict[str, Definition]:
+    """By name, each after those that it needs when the module is loaded."""
+    texts = {
+        f"{PACKAGE}.{file.name.removesuffix('.py')}": file.read_text(encoding="utf-8")
+        for file in sorted(files(PACKAGE).iterdir(), key=lambda file: file.name)
+        if file.name.endswith(".py")
+    }
+    trees = {module: ast.parse(text) for module, text in texts.items()}
+    needs = {
+        module: [node.module for node in tree.body if isinstance(node, ast.ImportFrom) and node.module in trees]
+        for module, tree in trees.items()
+    }
+    found: dict[str, Definition] = {}
+    for module in TopologicalSorter(needs).static_order():
+        lines = texts[module].splitlines()
+        for node in trees[module].body:
+            for name, definition in _defined_by(node, lines).items():
+                if found.setdefault(name, definition) != definition:
+                    raise RuntimeError(f"the runtime defines {name} twice")
+    return found
+
+
+def _defined_by(node: ast.stmt, lines: list[str]) -> dict[str, Definition]:
+    if isinstance(node, ast.Import):
+        return {a.asname or a.name: Definition(f"import {ast.unparse(a)}", frozenset(), (a.name, "")) for a in node.names}
+    if isinstance(node, ast.ImportFrom):
+        module = node.module or ""
+        outside = not module.startswith((PACKAGE, "__future__"))
+        return {a.name: Definition("", frozenset(), (module, a.name)) for a in node.names if outside}
+    first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", []))]) - 1
+    while first and lines[first - 1].startswith("#"):
+        first -= 1
+    definition = Definition("\n".join(lines[first : node.end_lineno]), names_used(node))
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name: definition}
+    targets = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    return dict.fromkeys(targets, definition)
+
+
+def bundle(code: str) -> tuple[str, str]:
+    """The imports and the helpers that `code` needs."""
+    definitions = runtime_definitions()
+    reached = [name for name in names_used(ast.parse(code)) if name in definitions]
+    for name in reached:
+        reached += [used for used in definitions[name].uses if used in definitions and used not in reached]
+    needed = list(dict.fromkeys(definition for name, definition in definitions.items() if name in reached))
+    helpers = ""
+    for before, definition in pairwise([None, *(d for d in needed if not d.imported)]):
+        is_plain = before is not None and all("\n" not in d.source for d in (before, definition))
+        helpers += ("" if before is None else "\n" if is_plain else "\n\n\n") + definition.source
+    return _imports([definition for definition in needed if definition.imported]), helpers
+
+
+def _imports(definitions: list[Definition]) -> str:
+    groups = []
+    for standard in (True, False):
+        own = [d for d in definitions if d.imported and (d.imported[0].split(".")[0] in stdlib_module_names) == standard]
+        taken: dict[str, list[str]] = {}
+        for module, name in sorted(d.imported for d in own if d.imported and d.imported[1]):
+            taken.setdefault(module, []).append(name)
+        lines = sorted(d.source for d in own if d.source)
+        groups.append("\n".join(lines + [f"from {module} import {', '.join(names)}" for module, names in taken.items()]))
+    return "\n\n".join(["from __future__ import annotations", *groups])

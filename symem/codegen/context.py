@@ -1,0 +1,71 @@
+"""What all the functions of one module share: the terms as they are computed, and the names of statistics."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from sympy import Expr, Mul
+
+from symem.algebra.nodes import CONDITIONS, Tensor, is_call, walk
+from symem.algebra.terms import Term
+from symem.codegen.compiler import Compiler
+from symem.codegen.names import Names
+from symem.codegen.program import Operand
+from symem.expectation.complete import log_joint_terms
+from symem.expectation.statistics import Statistics
+from symem.maximization.derivation import Derivation
+
+
+class Context:
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation, self.model, self.expectation = derivation, derivation.model, derivation.expectation
+        self.plates = self.expectation.plan.plates
+        self.statistics = Statistics(self.model, self.plates, self.expectation.promoted)
+        self.labels: dict[Tensor, str] = {}  # of each statistic, anchor and centre that some function reads
+        self._label_names = Names()
+        self.function_names = Names()
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The complete-data log-likelihood, with its covariates centred."""
+        known = self.expectation
+        return log_joint_terms(known.factors, self.model, self.plates, known.masked, self.statistics.centred)
+
+    def label(self, tensor: Tensor) -> str:
+        if tensor not in self.labels:
+            self.labels[tensor] = self._label_names.new(_described(tensor, self.statistics.definitions[tensor].expr))
+        return self.labels[tensor]
+
+    def labelled(self, role: str) -> list[Tensor]:
+        return [tensor for tensor in self.labels if tensor.role == role]
+
+    def compiler(self, data: str) -> Compiler:
+        """One that finds the data under that name."""
+        compiler = Compiler(self.model, data)
+        compiler.loaders["centre"] = lambda tensor: self.entry(compiler, tensor, f"{data}.centres", varies=False)
+        return compiler
+
+    def entry(self, compiler: Compiler, tensor: Tensor, mapping: str, varies: bool = True, depth: int = 0) -> Operand:
+        label = self.label(tensor)
+        return compiler.emit(label, f"{mapping}[{label!r}]", inline=False, varies=varies, depth=depth)
+
+    def stored(self, compiler: Compiler, tensor: Tensor, operand: Operand) -> Operand:
+        """An array over the indices of the tensor's definition, as readers of the tensor expect it."""
+        indices = self.statistics.definitions[tensor].indices
+        return compiler.full(operand, [indices[axis] for axis in compiler.storage(tensor)])
+
+
+def _described(tensor: Tensor, meaning: Expr) -> str:
+    """A name from what it stands for, such as count_z, or sum_z_x_x for a weighted sum of squares."""
+    if tensor.role == "anchor":
+        meaning = meaning.operands[0]
+    words, counts = [], True
+    for factor in Mul.make_args(meaning.body if is_call(meaning, "total", "mean") else meaning):
+        base, exponent = factor.as_base_exp()
+        names = [node.name for node in walk(base) if isinstance(node, Tensor) and not node.name.startswith("#")]
+        is_guard = is_call(base, *CONDITIONS, "row", "seen", "unseen")
+        counts &= is_guard
+        word = "_".join(([base.name] if is_call(base, "log", "exp", "sin", "cos") else []) + names[:1])
+        words += [word] * (2 if exponent == 2 else 1) if names and (not is_guard or is_call(base, "eq")) else []
+    kind = {"statistic": "count" if counts else "sum", "anchor": "origin"}.get(tensor.role, tensor.role)
+    return "_".join([kind, *words[:4]])

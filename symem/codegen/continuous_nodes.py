@@ -1,0 +1,199 @@
+"""The upward pass of nodes that integrate exactly, and the moments that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from sympy import Add, Expr, S
+from sympy.core.symbol import Str
+
+from symem.algebra.calculus import degree, differentiate
+from symem.algebra.construct import rewrite, total
+from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
+from symem.algebra.terms import Term
+from symem.codegen.compiler import MARKS
+from symem.codegen.finite_nodes import tightest
+from symem.codegen.posterior import Key, Posterior, Tree
+from symem.codegen.program import Operand
+from symem.expectation.forms import conjugate_features
+from symem.expectation.planner import own_indices
+
+# For each conjugate form, the runtime's function, and its two arguments from the coefficients of the features.
+CONJUGATE = {
+    "gamma": ("gamma_form", lambda linear, log: (log + 1, -linear)),
+    "inverse_gamma": ("inverse_gamma_form", lambda inverse, log: (-log - 1, -inverse)),
+    "beta": ("beta_form", lambda log, complement: (log + 1, complement + 1)),
+}
+
+
+def cell(tree: Tree, posterior: Posterior, key: Key, second: bool = False) -> tuple[Element, tuple[Index, ...]]:
+    """A generic cell of a latent, and its own indices. The `second` has other ones."""
+    (tensor, lag), plates = key, posterior.node.plates
+    event = own_indices(tree.event(tensor), len(plates) + 10 * second)
+    return tensor[(*(plate - lag * (place == 0) for place, plate in enumerate(plates)), *event)], event
+
+
+def _at_zero(terms: Sequence[Term], posterior: Posterior) -> list[Term]:
+    latents = posterior.node.latents
+
+    def change(node: Expr) -> Expr:
+        return S.Zero if isinstance(node, Element) and node.tensor in latents else node
+
+    return [Term(rewrite(t.body, change, lambda n: not tensors(n).isdisjoint(latents)), t.indices) for t in terms]
+
+
+def _negated(terms: Sequence[Term]) -> list[Term]:
+    return [Term(-term.body, term.indices) for term in terms]
+
+
+def _known(tree: Tree, posterior: Posterior, key: Key) -> Operand | None:
+    values = () if key[1] else posterior.node.limits[key[0]].known
+    return tree.array([Term(reduce(lambda a, b: call("fmax", a, b), values))]) if values else None
+
+
+def _finish_at_mean(tree: Tree, posterior: Posterior, correction: Operand) -> None:
+    """The log normaliser is the log joint at the mean, where residuals are small, plus a correction."""
+    compiler = tree.compiler
+    at_mean = compiler.named(tree.array(posterior.node.terms))
+    message = compiler.array(at_mean + compiler.named(replace(correction, axes=posterior.batch)))
+    posterior.message = compiler.named(compiler.held(f"log_total_{posterior.name}", message))
+
+
+def gaussian(tree: Tree, posterior: Posterior) -> None:
+    compiler, node, batch = tree.compiler, posterior.node, posterior.batch
+    lagged = [(tensor, lag) for tensor, most in zip(node.latents, node.lags, strict=True) for lag in range(1, most + 1)]
+    posterior.parts = parts = [(tensor, 0) for tensor in node.latents] + lagged
+
+    def stacked(operand: Operand | None, *events: tuple[Index, ...]) -> Operand:
+        if operand is None:
+            return Operand("None")
+        aligned = compiler.aligned(operand, (*sum(events, ()), *batch), exact=True)
+        if all(len(event) == 1 and event[0] in operand.axes for event in events):
+            return aligned
+        return compiler.call("part", "merge_axes", [aligned, *map(compiler.shape, events)])
+
+    precision, linear, known = [], [], []
+    for place, part in enumerate(parts):
+        element, event = cell(tree, posterior, part)
+        gradient = differentiate(node.terms, element)
+        linear.append(stacked(tree.array(_at_zero(gradient, posterior)), event))
+        known.append(stacked(_known(tree, posterior, part), event))
+        row = []
+        for other in parts[: place + 1]:
+            second, second_event = cell(tree, posterior, other, second=True)
+            curvature = _negated(differentiate(gradient, second))
+            row.append(stacked(tree.array(curvature) if curvature or other == part else None, event, second_event))
+        precision.append(compiler.literal(row, "[]"))
+    arguments = [compiler.literal(items, "[]") for items in (precision, linear, known)]
+    if all(item.code == "None" for item in known):
+        arguments[2:] = [Operand("None")] * bool(lagged)
+    if lagged:
+        sources = tuple((node.latents.index(tensor), lag) if lag else None for tensor, lag in parts)
+        arguments += [Operand(repr(sources)), Operand("block.position", depth=1)]
+    solver = compiler.call("posterior", node.kind, arguments)
+    posterior.solver = solver = compiler.held(f"posterior_{posterior.name}", replace(solver, depth=solver.depth or 1, varies=True))
+    for place, part in enumerate(parts):
+        event = cell(tree, posterior, part)[1]
+        mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
+        tree.bind(part, compiler.held(f"mean_{part[0].name}", mean), posterior, event)
+    _finish_at_mean(tree, posterior, unmerged(tree, posterior, f"{solver.code}.correction", batch))
+
+
+def unmerged(tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], *events: tuple[Index, ...]) -> Operand:
+    """An array of the solver, with an axis for each part, at its full shape."""
+    compiler, axes = tree.compiler, (*sum(events, ()), *batch)
+    array = replace(posterior.solver or Operand(""), code=code)
+    if all(len(event) == 1 for event in events):
+        return compiler.call("moment", "spread", [array, compiler.shape(axes)], axes)
+    return compiler.call("moment", "split_axes", [array, compiler.shape(batch), *map(compiler.shape, events)], axes)
+
+
+def between_limits(tree: Tree, posterior: Posterior) -> None:
+    """A scalar whose log joint is quadratic or linear."""
+    compiler, node, batch = tree.compiler, posterior.node, posterior.batch
+    posterior.parts = [key] = [(node.latents[0], 0)]
+    element = cell(tree, posterior, key)[0]
+    gradient = differentiate(node.terms, element)
+    coefficients = [_negated(gradient)]
+    if node.kind == "bounded":
+        coefficients = [_negated(differentiate(gradient, element)), _at_zero(gradient, posterior)]
+    limits = [[Term(bound)] for bound in tightest(node.limits[key[0]], key[0].domain)]
+    arguments = [compiler.full(tree.array(terms), batch) for terms in coefficients + limits]
+    function = "bounded_gaussian" if node.kind == "bounded" else "bounded_exponential"
+    mean, variance, last = _moments(tree, posterior, function, arguments, ("mean", "variance", "log_total"))
+    tree.bind(key, mean, posterior, ())
+    posterior.variance = compiler.named(variance)
+    if node.kind == "bounded":
+        _finish_at_mean(tree, posterior, last)
+    else:
+        posterior.message = compiler.named(last) + compiler.named(tree.array(_at_zero(node.terms, posterior)))
+
+
+def _moments(tree: Tree, posterior: Posterior, function: str, arguments: Sequence[Operand], words: Sequence[str]) -> list[Operand]:
+    hints = [f"{word}_{posterior.name}" for word in words]
+    code = f"{function}({', '.join(argument.code for argument in arguments)})"
+    results = tree.compiler.program.assign(hints, code, arguments, depth=1, varies=True)
+    return [replace(result, axes=posterior.batch) for result in results]
+
+
+def conjugate(tree: Tree, posterior: Posterior) -> None:
+    compiler, node = tree.compiler, posterior.node
+    key = (node.latents[0], 0)
+    features = conjugate_features(cell(tree, posterior, key)[0])[node.kind]
+    split = [(*term.split(lambda factor: key[0] in tensors(factor)), term.indices) for term in node.terms]
+    coefficients = [
+        compiler.named(tree.array([Term(rest, indices) for own, rest, indices in split if own == feature]))
+        for feature in features
+    ]
+    function, shapes = CONJUGATE[node.kind]
+    operands = [*map(compiler.array, shapes(*coefficients)), _known(tree, posterior, key)]
+    arguments = [compiler.full(operand, posterior.batch) for operand in operands if operand]
+    *means, log_total = _moments(tree, posterior, function, arguments, ("mean", "mean_log", "log_total"))
+    posterior.moments = dict(zip(features, map(compiler.named, means), strict=True))
+    posterior.solver, posterior.message = compiler.literal(arguments), compiler.named(log_total)
+
+
+def expected(tree: Tree, posterior: Posterior, term: Term) -> Expr:
+    """The expectation of a term of this node, summed over the node's copies and states."""
+    summed = (*term.indices, *posterior.own, *posterior.batch)
+    if posterior.node.kind in CONJUGATE:
+        own, rest = term.split(lambda factor: posterior.node.latents[0] in tensors(factor))
+        return total(posterior.joint * posterior.moments[own] * tree.concrete(rest), *summed)
+    parts = [total(posterior.joint * tree.concrete(term.body), *summed)]
+    if degree(term.body, posterior.node.latents) < 2 or not posterior.parts:
+        return parts[0]
+    for p, first in enumerate(posterior.parts):
+        element, event = cell(tree, posterior, first)
+        gradient = differentiate([term], element)
+        for q, second in enumerate(posterior.parts[: p + 1]):
+            other, other_event = cell(tree, posterior, second, second=True)
+            for curvature in differentiate(gradient, other):
+                weight = posterior.joint * tree.concrete(curvature.body) / (2 if p == q else 1)
+                parts.append(_with_covariance(tree, posterior, Term(weight, curvature.indices), p, q, event, other_event))
+    return Add(*parts)
+
+
+def _with_covariance(tree: Tree, posterior: Posterior, weight: Term, p: int, q: int, *events: tuple[Index, ...]) -> Expr:
+    compiler, batch = tree.compiler, posterior.batch
+    summed = (*weight.indices, *sum(events, ()))
+    if posterior.solver is None:
+        return total(weight.body * posterior.variance, *summed, *batch)
+    local, rest = Term(weight.split(lambda factor: is_call(factor, *MARKS))[1]).split(is_local)
+    plates, solver = posterior.node.plates, posterior.solver.code
+    split = [index for index in weight.indices if index.size in compiler.model.split_axes]
+    if plates and not split and free_indices(local) <= set(batch) and plates[-1] not in free_indices(rest):
+        weights = compiler.full(compiler.array(local), batch)
+        code = f"{solver}.weighted_covariance({p}, {q}, {weights.code})"
+        return total(rest * _remembered(tree, posterior, code, batch[:-1], events), *summed, *batch[:-1])
+    covariance = _remembered(tree, posterior, f"{solver}.covariance({p}, {q})", batch, events)
+    return total(weight.body * covariance, *summed, *batch)
+
+
+def _remembered(tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], events: Sequence[tuple[Index, ...]]) -> Expr:
+    key = Str(code)
+    if key not in posterior.moments:
+        covariance = tree.compiler.held(f"covariance_{posterior.name}", unmerged(tree, posterior, code, batch, *events))
+        posterior.moments[key] = tree.compiler.named(covariance)
+    return posterior.moments[key]

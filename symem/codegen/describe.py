@@ -1,0 +1,127 @@
+"""The function that reports posteriors: probabilities, means and variances, paths and each unit's likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sympy import Add, Expr, S
+
+from symem.algebra.construct import apply, total
+from symem.algebra.nodes import STATE, Index, Tensor, call, is_call
+from symem.algebra.terms import Term
+from symem.codegen.context import Context
+from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
+from symem.codegen.e_step import INTEGRATORS
+from symem.codegen.posterior import Posterior, Tree
+from symem.codegen.program import Operand
+from symem.expectation.plan import Plan
+from symem.runtime.layout import SEQUENCES
+
+
+def describe_function(context: Context, plan: Plan, name: str) -> str:
+    compiler = context.compiler("data")
+    compiler.program.keeps = False
+    tree = Tree(compiler, plan, INTEGRATORS)
+    topics: dict[str, dict[str, str]] = {"probabilities": {}, "means": {}, "variances": {}, "path": {}, "units": {}}
+    with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
+        tree.up(plan.rest)
+        topics["units"]["loglik"] = _by_unit(tree)
+        for posterior in tree.posteriors.values():
+            _filtered_on_request(tree, posterior)
+        tree.down(weighted=False)
+        for posterior in tree.posteriors.values():
+            _report(tree, posterior, topics)
+        inner = {topic: ", ".join(f"{key!r}: {code}" for key, code in found.items()) for topic, found in topics.items()}
+        entries = {topic: f"{{{items}}}" for topic, items in inner.items() if items}
+        if "path" in entries:
+            entries["path"] += " if kind == 'path' else {}"
+        scope.result = "{" + ", ".join(f"{topic!r}: {code}" for topic, code in entries.items()) + "}"
+    summary = "For each block, what the data says of the latents and of the missing cells."
+    result = f"list(data.each({visit}, data.fitting(width={compiler.width()})))"
+    return compiler.program.function(name, "data, params, kind", summary, result)
+
+
+def _by_unit(tree: Tree) -> str:
+    compiler, model = tree.compiler, tree.compiler.model
+    levels: dict[str, list[Expr]] = {}
+    units: dict[str, tuple[Index, ...]] = {}
+    for term in tree.plan.rest:
+        body = tree.concrete(term.split(lambda factor: is_call(factor, "weight"))[1])
+        own = [index for size in model.split_axes for index in term.indices if index.size == size][-1:]
+        level = {model.layout.rows: "rows", SEQUENCES: "sequences"}.get(own[0].size, "groups") if own else "rest"
+        units[level] = tuple(Index(index.size, STATE - 100) for index in own)
+        selector = apply("eq", own[0], units[level][0]) if own else S.One
+        levels.setdefault(level, []).append(total(selector * body, *term.indices))
+    parts = (f"{level}={compiler.array(Add(*sums)).code}" for level, sums in levels.items())
+    return f"by_unit({', '.join(['block', *parts])})"
+
+
+def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
+    compiler, node, solver = tree.compiler, posterior.node, posterior.solver
+    if any(other.lag for other in node.context) or (any(node.lags) and node.context):
+        compiler.program.open_with("refuse_filtering(kind)")
+    elif node.kind == "chain" and solver:
+        smoothed = compiler.array(posterior.conditional)
+        code = f"{solver.code}.filtered() if kind == 'filtered' else {smoothed.code}"
+        posterior.conditional = compiler.named(compiler.emit("gamma", code, [solver], smoothed.axes, inline=False))
+
+
+def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]]) -> None:
+    compiler, node = tree.compiler, posterior.node
+    states = (*posterior.own, *posterior.context)
+
+    def mean_of(value: Expr) -> Expr:
+        return total(posterior.joint * value, *states)
+
+    def reported(value: Expr, own: tuple[Index, ...]) -> str:
+        axes = (*node.plates, *own)
+        split = axes[:1] and axes[0].size in compiler.model.split_axes
+        return compiler.full(compiler.array(value), (*axes[1:], axes[0]) if split else axes).code
+
+    if node.kind == "rejection":
+        (trial,), (row,) = posterior.own, node.plates
+        topics["units"]["unseen"] = compiler.array(total(posterior.joint * call("weight", row), *states, row)).code
+    for place, tensor in enumerate(node.latents):
+        if tensor.name.startswith("#"):
+            continue
+        element, event = cell(tree, posterior, (tensor, 0))
+        if tensor.domain.finite:
+            label = Index(tensor.domain.size or 0, STATE - 101)
+            chance = mean_of(apply("eq", tree.concrete(element), label))
+            topics["probabilities"][tensor.name] = reported(chance, (*event, label))
+            if node.kind == "chain" and posterior.solver:
+                topics["path"][tensor.name] = _path(tree, posterior, place)
+            continue
+        mean, variance = _mean_and_variance(tree, posterior, place, tensor)
+        overall = compiler.named(compiler.array(mean_of(mean)))
+        topics["means"][tensor.name] = reported(overall, event)
+        spread = variance + (call("group", mean - overall) ** 2 if states else 0)
+        topics["variances"][tensor.name] = reported(mean_of(spread), event)
+
+
+def _path(tree: Tree, posterior: Posterior, place: int) -> str:
+    compiler, tensor = tree.compiler, posterior.node.latents[place]
+    context = compiler.full(compiler.array(posterior.weight), posterior.batch).code if posterior.context else "1"
+    path = f"likeliest_path({posterior.solver.code}.path(), {context})[{place}]"
+    if not tree.event(tensor):
+        return path
+    table = tree.concrete(cell(tree, posterior, (tensor, 0))[0]).tensor
+    return f"np.moveaxis({compiler.source(table).code}[{path}], 0, -1)"
+
+
+def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Tensor) -> tuple[Expr, Expr]:
+    """Given the states of the node and of its context."""
+    compiler, node, solver = tree.compiler, posterior.node, posterior.solver
+    element, event = cell(tree, posterior, (tensor, 0))
+    if solver is None:
+        return tree.concrete(element), S.Zero if posterior.variance is None else posterior.variance
+    if node.kind in CONJUGATE:
+        code = f"{node.kind}_mean_and_variance(*{solver.code})"
+        moments = compiler.program.assign(["mean", "variance"], code, [solver], depth=1)
+        mean, variance = (compiler.named(replace(moment, axes=posterior.batch)) for moment in moments)
+        return mean, variance
+    codes = [f"{solver.code}.mean[{place}]", f"{solver.code}.variance({place})"]
+    if node.kind == "gaussian_chain":
+        codes = [f"({solver.code}.filtered()[{m}][{place}] if kind == 'filtered' else {c})" for m, c in enumerate(codes)]
+    mean, variance = (compiler.named(unmerged(tree, posterior, code, posterior.batch, event)) for code in codes)
+    return mean, variance

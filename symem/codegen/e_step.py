@@ -1,0 +1,178 @@
+"""The functions that take expected statistics. They differ in their plan, and in what residuals are about."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from sympy import Add, Expr, Mul, S
+
+from symem.algebra.construct import opened, rewrite, substitute, total
+from symem.algebra.nodes import Element, Index, Tensor, call, calls, has_params, is_call, is_local, roles, tensors
+from symem.algebra.terms import Term
+from symem.codegen import continuous_nodes, finite_nodes
+from symem.codegen.compiler import Compiler
+from symem.codegen.context import Context
+from symem.codegen.posterior import Posterior, Tree, after_first_step
+from symem.codegen.program import Operand, tuple_of
+from symem.expectation.expectation import without_gaps
+from symem.expectation.plan import Plan
+from symem.expectation.planner import row_weights
+from symem.expectation.truncation import UNSEEN
+from symem.runtime.layout import Variable
+
+INTEGRATORS = {
+    **dict.fromkeys(["table", "rejection"], finite_nodes.table),
+    **dict.fromkeys(["quadrature", "counts"], finite_nodes.quadrature),
+    **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
+    **dict.fromkeys(["bounded", "exponential"], continuous_nodes.between_limits),
+    **dict.fromkeys(continuous_nodes.CONJUGATE, continuous_nodes.conjugate),
+    "chain": finite_nodes.chain,
+}
+NO_PLAN = Plan((), (), {})
+
+
+class StatisticsPass:
+    """With `NO_PLAN`, the latents are read from the data."""
+
+    def __init__(self, context: Context, plan: Plan, *, with_gaps: bool = False, cheap: bool = False) -> None:
+        self.context, self.with_gaps, self.cheap = context, with_gaps, cheap
+        self.compiler = compiler = context.compiler("data")
+        self.tree = Tree(compiler, plan, INTEGRATORS)
+        compiler.loaders["anchor"] = self.anchor
+        compiler.loaders["anchor value"] = lambda tensor: compiler.emit(
+            f"{tensor.name}_0", f"anchor[{tensor.name!r}]", varies=True
+        )
+
+    def anchor(self, tensor: Tensor) -> Operand:
+        def at_anchor(node: Expr) -> Expr:
+            if not isinstance(node, Element) or node.tensor.role != "param":
+                return node
+            return Tensor(Variable(node.tensor.name, "anchor value", node.tensor.shape, node.tensor.domain))[node.indices]
+
+        exact, cheap = self.context.statistics.definitions[tensor].expr.operands
+        value = self.compiler.array(cheap if self.cheap else rewrite(exact, at_anchor, has_params))
+        return self.compiler.held(self.context.label(tensor), self.context.stored(self.compiler, tensor, value))
+
+    def meaning(self, tensor: Tensor) -> Expr:
+        expr = self.context.statistics.definitions[tensor].expr
+        expr = self.context.statistics.cheaply(expr) if self.cheap else expr
+        if self.tree.plan is NO_PLAN:
+            expr = rewrite(expr, self._as_recorded, is_local)
+        return expr if self.with_gaps else rewrite(expr, lambda n: S.One if is_call(n, "seen") else n, is_local)
+
+    def _as_recorded(self, node: Expr) -> Expr:
+        if isinstance(node, Element) and node.tensor.name.startswith(UNSEEN):
+            return self.context.model.tensors[node.tensor.name.removeprefix(UNSEEN)][node.indices]
+        return S.Zero if is_call(node, "unseen") else node
+
+    def function(self, name: str, summary: str, constant: str | None = None) -> str:
+        """`constant` names the function that gives the part of the log-likelihood that never changes."""
+        compiler, context, tree = self.compiler, self.context, self.tree
+        statistics = {tensor: _as_term(self.meaning(tensor)) for tensor in context.labelled("statistic")}
+        rest = [term for term in tree.plan.rest if not is_constant(term)]
+        sums: dict[object, Operand] = {}
+        with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
+            tree.up(rest)
+            tree.down(weighted=True)
+            sums["loglik"] = tree.array(rest)
+            stacked = {tensor: found for tensor, term in statistics.items() if (found := self.stacked(term))}
+            for posterior, _ in stacked.values():
+                if id(posterior) not in sums:
+                    sums[id(posterior)] = self.totals(posterior)
+            for tensor, term in statistics.items():
+                if tensor not in stacked:
+                    sums[tensor] = context.stored(compiler, tensor, compiler.array(self.expectation(term)))
+            saved = ", ".join(f"{context.label(t)!r}: {self.saved(t).code}" for t in context.labelled("saved"))
+            scope.result = tuple_of([operand.code for operand in sums.values()] + [f"[(block, {{{saved}}})]"] * bool(saved))
+        hints = [context.label(key) if isinstance(key, Tensor) else key if key == "loglik" else "totals" for key in sums]
+        hints += ["rows"] * bool(saved)
+        code = f"data.total({visit}, width={compiler.width()})" + "[0]" * (len(hints) == 1)
+        results = compiler.program.assign(hints, code, [], varies=True)
+        totals = dict(zip(sums, results, strict=False))
+        for tensor, (posterior, term) in stacked.items():
+            if not posterior.stack.totals:
+                posterior.stack.unstack(totals[id(posterior)])
+            totals[tensor] = context.stored(compiler, tensor, compiler.array(posterior.stack.expectation(term)))
+        parts = [
+            _mapping({context.label(tensor): totals[tensor] for tensor in statistics}),
+            _mapping({context.label(tensor): compiler.source(tensor) for tensor in context.labelled("anchor")}),
+            *[results[-1].code] * bool(saved),
+        ]
+        loglik = totals["loglik"].code + (f" + data.once({constant})" if constant else "")
+        stats = compiler.emit("statistics", f"Statistics(data, {', '.join(parts)})", inline=False)
+        return compiler.program.function(name, "data, params, anchor", summary, f"{stats.code}, {loglik}")
+
+    def stacked(self, term: Term) -> tuple[Posterior, Term] | None:
+        """The node among whose features the statistic is, and the statistic in that node's indices."""
+        posterior = self.tree.first(term.body)
+        if posterior is None or posterior.stack is None or self.tree.is_lagged(term):
+            return None
+        local = self.tree.local(term, posterior)
+        local = Term(self.tree.concrete(local.body), local.indices)
+        is_summed = not any(is_call(factor, "eq") and posterior.stack.row in factor.operands for factor in local.factors)
+        return (posterior, local) if is_summed and posterior.stack.holds(local) else None
+
+    def totals(self, posterior: Posterior) -> Operand:
+        stack = posterior.stack
+        joint = self.compiler.full(self.compiler.array(posterior.joint), (*stack.states, stack.row))
+        return self.compiler.call("totals", "totals_of", [joint, stack.matrix])
+
+    def expectation(self, term: Term, kept: Sequence[Index] = ()) -> Expr:
+        tree, posterior = self.tree, self.tree.first(term.body)
+        if posterior is None:
+            return total(term.body * row_weights(term.body, (), self.context.model), *term.indices)
+        local = tree.local(term, posterior)
+        if posterior.node.kind == "chain" and tree.is_lagged(local):
+            (step,), states = posterior.node.plates, (*tree.lagged(posterior), *posterior.own, *posterior.context)
+            if posterior.varying:
+                return total(tree.pairs_by_step(posterior) * tree.concrete(local.body), *local.indices, *states, step)
+            steady = after_first_step(local, step)
+            return total(tree.pairs(posterior) * tree.concrete(steady.body), *local.indices, *states)
+        return continuous_nodes.expected(tree, posterior, local)
+
+    def saved(self, tensor: Tensor) -> Operand:
+        compiler, tree, expr = self.compiler, self.tree, self.meaning(tensor)
+        if not is_call(expr, "draws", "drawn"):
+            return self.context.stored(compiler, tensor, compiler.array(self.expectation(Term(expr))))
+        draw, body, *beside = expr.operands
+        posterior = tree.first(Mul(body, *beside))
+        states = (*posterior.own, *posterior.context) if posterior else ()
+        if expr.name == "drawn" or posterior is None:
+            value = tree.concrete(body) * (row_weights(body, (), self.context.model) if expr.name == "draws" else 1)
+        else:
+            local = tree.local(Term(body), posterior)
+            value = total(posterior.joint * tree.concrete(local.body), *posterior.node.plates)
+        indices = self.context.statistics.definitions[tensor].indices
+        rest = [indices[axis] for axis in compiler.storage(tensor) if indices[axis] != draw]
+        array = compiler.full(compiler.array(value), (*states, *rest))
+        return compiler.call("draws", "merge_axes", [array, compiler.shape(states)], (draw, *rest))
+
+
+def _as_term(expr: Expr) -> Term:
+    number, rest = expr.as_coeff_Mul()
+    if not is_call(rest, "total"):
+        return Term(expr)
+    body, indices = opened(rest)
+    return Term(number * body, indices)
+
+
+def _mapping(entries: dict[str, Operand]) -> str:
+    return "{" + ", ".join(f"{key!r}: {operand.code}" for key, operand in entries.items()) + "}"
+
+
+def is_constant(term: Term) -> bool:
+    return not has_params(term.body) and "message" not in calls(term.body)
+
+
+def constant_function(context: Context, plan: Plan, name: str) -> str | None:
+    terms = [term for term in plan.rest if is_constant(term)]
+    if not terms:
+        return None
+    compiler = context.compiler("data")
+    compiler.program.keeps = False
+    with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
+        scope.result = tuple_of([compiler.array(Add(*(term.expr for term in terms))).code])
+    summary = "The part of the log-likelihood that holds no parameter and no latent."
+    return compiler.program.function(name, "data", summary, f"data.total({visit}, width={compiler.width()})[0]")

@@ -1,0 +1,105 @@
+"""The upward pass of nodes that enumerate: tables, chains, truncation's trials and quadrature."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from math import isfinite
+
+from sympy import Expr, Rational, S
+
+from symem.algebra.nodes import Index, call, free_indices, is_local
+from symem.algebra.terms import Term
+from symem.codegen.posterior import Posterior, Tree, after_first_step
+from symem.codegen.program import Operand
+from symem.codegen.stacking import Stack
+from symem.expectation.plan import Limits
+from symem.runtime.layout import Domain
+
+
+def score_of(tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Sequence[Operand] = ()) -> Operand:
+    """A new array (states, plates) that holds the sum of the terms."""
+    compiler, node = tree.compiler, posterior.node
+    axes = (*posterior.own, *posterior.batch)
+    terms = [Term(tree.concrete(term.body), term.indices) for term in terms]
+    posterior.stack = None
+    if [plate.size for plate in node.plates] == [compiler.model.layout.rows] and node.kind in ("table", "chain"):
+        if not any(str(axis.size).startswith("#") for axis in posterior.context):
+            stack = Stack(compiler, axes[:-1], axes[-1])
+            terms = [term for term in terms if not stack.add(term)]
+            posterior.stack = stack if stack.features else None
+    if posterior.stack:
+        score = posterior.stack.scores()
+    else:
+        shape = compiler.shape(axes)
+        score = compiler.emit("score", f"np.zeros({shape.code})", [shape], axes, depth=1, varies=True)
+    parts = [*(compiler.array(term.expr) for term in terms), *extra]
+    if parts:
+        score = compiler.call("score", "added", [score, *(compiler.aligned(part, axes) for part in parts)], axes)
+    return compiler.held(f"score_{posterior.name}", replace(score, varies=True))
+
+
+def _normalised(tree: Tree, posterior: Posterior, score: Operand, function: str = "normalise") -> None:
+    compiler, hints = tree.compiler, [f"gamma_{posterior.name}", f"log_total_{posterior.name}"]
+    conditional, message = compiler.program.assign(hints, f"{function}({score.code})", [score])
+    posterior.conditional = compiler.named(replace(conditional, axes=score.axes))
+    posterior.message = compiler.named(replace(message, axes=score.axes[1:]))
+
+
+def table(tree: Tree, posterior: Posterior) -> None:
+    tree.up(posterior.node.terms)
+    function = "rejection" if posterior.node.kind == "rejection" else "normalise"
+    _normalised(tree, posterior, score_of(tree, posterior, posterior.node.terms), function)
+
+
+def chain(tree: Tree, posterior: Posterior) -> None:
+    compiler, node, (step,) = tree.compiler, posterior.node, posterior.node.plates
+    lagged = tree.lagged(posterior)
+    tree.up(node.terms)
+    moves = [term for term in node.terms if tree.is_lagged(term)]
+    emission = score_of(tree, posterior, [term for term in node.terms if term not in moves])
+    steady = [tree.concrete(after_first_step(term, step).body) for term in moves]
+    posterior.varying = max(node.lags) > 1 or any(is_local(body) or step in free_indices(body) for body in steady)
+    transition = tree.array(moves if posterior.varying else [after_first_step(term, step) for term in moves])
+    transition = compiler.aligned(transition, (*lagged, *posterior.own, *posterior.batch), exact=True)
+    options = f", orders={node.lags}" * (node.lags != (1,)) + ", varying=True" * posterior.varying
+    code = f"forward_backward({emission.code}, {transition.code}, block.position{options})"
+    posterior.solver = solver = compiler.emit(f"chain_{posterior.name}", code, [emission, transition], inline=False)
+    posterior.moments = {}
+    posterior.conditional = compiler.named(replace(solver, code=f"{solver.code}.posterior", axes=emission.axes))
+    posterior.message = compiler.named(replace(solver, code=f"{solver.code}.log_total", axes=posterior.batch))
+
+
+def tightest(limits: Limits, domain: Domain) -> tuple[Expr, Expr]:
+    """The lower and the upper bound. They are equal where the value is known."""
+    low, high = (Rational(repr(end)) if isfinite(end) else S(end) for end in (domain.low, domain.high))
+    return (
+        reduce(lambda so_far, bound: call("fmax", so_far, bound), limits.lower + limits.known, low),
+        reduce(lambda so_far, bound: call("fmin", so_far, bound), limits.upper + limits.known, high),
+    )
+
+
+def quadrature(tree: Tree, posterior: Posterior) -> None:
+    compiler, node = tree.compiler, posterior.node
+    (latent,), (state,) = node.latents, posterior.own
+    event = node.limits[latent].event
+    axes = (*(event or [Index(1, 0)]), *posterior.batch)
+    bounds = [compiler.full(compiler.array(tree.concrete(b)), axes) for b in tightest(node.limits[latent], latent.domain)]
+
+    def score_at(nodes: Operand, extra: Sequence[Operand]) -> Operand:
+        compiler.sizes[state.size] = replace(nodes, code=f"{nodes.code}.shape[1]")
+        values = replace(nodes, code=nodes.code + "[0]" * (not event), axes=(*event, state, *posterior.batch))
+        tree.bind((latent, 0), values, posterior, event)
+        tree.up(node.terms)
+        return score_of(tree, posterior, node.terms, extra)
+
+    function, argument = (compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial"))
+    depth = len(compiler.program.scopes)
+    with compiler.nested(function, argument) as scope:
+        scope.result = score_at(Operand(argument, depth=depth, varies=True), ()).code
+    placer = "place_counts" if node.kind == "counts" else "place_nodes"
+    code = f"{placer}({function}, {bounds[0].code}, {bounds[1].code})"
+    hints = [f"nodes_{latent.name}", f"log_weights_{latent.name}"]
+    nodes, log_weights = compiler.program.assign(hints, code, bounds, depth=depth - 1, varies=True)
+    _normalised(tree, posterior, score_at(nodes, [replace(log_weights, axes=(state, *posterior.batch))]))

@@ -1,0 +1,202 @@
+"""The E-step's tree as code. Each node sends its log normaliser up, takes its weight down, and gives moments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from sympy import Add, Expr, Mul, S
+
+from symem.algebra.construct import apply, rewrite, substitute, total
+from symem.algebra.nodes import STATE, Element, Index, Tensor, call, calls, find, fresh_indices, is_call, tensors
+from symem.algebra.terms import Term
+from symem.codegen.compiler import Compiler
+from symem.codegen.program import Operand
+from symem.codegen.routine import NODES
+from symem.codegen.stacking import Stack
+from symem.expectation.complete import row_mark
+from symem.expectation.latents import occurrence, occurrences
+from symem.expectation.plan import ENUMERATED, Node, Plan
+from symem.expectation.planner import localised, row_weights
+
+Key = tuple[Tensor, int]  # a hidden variable, and how many rows back
+Lookup = Callable[[tuple[Expr, ...], tuple[Expr, ...]], Expr]  # its plates and its own indices, to its value
+
+
+@dataclass
+class Posterior:
+    """What the code has for one node. Expressions are in the node's plates and in state indices."""
+
+    node: Node
+    own: tuple[Index, ...]  # the states that it enumerates
+    context: tuple[Index, ...]  # those that it is conditional on
+    message: Expr = S.Zero
+    conditional: Expr = S.One
+    weight: Expr = S.One  # of the context
+    joint: Expr = S.One
+    stack: Stack | None = None
+    solver: Operand | None = None  # the runtime's object, for a chain or a Gaussian
+    varying: bool = False
+    parts: list[Key] = field(default_factory=list)
+    moments: dict[Expr, Expr] = field(default_factory=dict)  # functions of a scalar latent, and their means
+    variance: Expr | None = None
+
+    @property
+    def batch(self) -> tuple[Index, ...]:
+        return (*self.context, *self.node.plates)
+
+    @property
+    def name(self) -> str:
+        return "_".join(tensor.name for tensor in self.node.latents)
+
+
+class Tree:
+    """`integrators` has, for each kind of node, the function that writes the code of its upward pass."""
+
+    def __init__(self, compiler: Compiler, plan: Plan, integrators: dict[str, Callable[[Tree, Posterior], None]]) -> None:
+        self.compiler, self.plan, self.integrators = compiler, plan, integrators
+        self.lookups: dict[Key, Lookup] = {}
+        self.states: dict[Key, Index] = {}
+        self.posteriors: dict[int, Posterior] = {}
+        for number, node in reversed(list(enumerate(plan.nodes))):
+            own = tuple(self.state(tensor, 0) for tensor in node.latents if node.kind in ENUMERATED)
+            context = [axis for other in node.context for axis in self.axes_of(other.tensor, other.lag)]
+            self.posteriors[number] = Posterior(node, own, compiler.ordered(context))
+
+    def home(self, tensor: Tensor) -> Posterior:
+        return next(p for p in self.posteriors.values() if tensor in p.node.latents)
+
+    def first(self, expr: Expr) -> Posterior | None:
+        """The innermost node that has a latent of `expr`."""
+        found = [number for number, p in self.posteriors.items() if not tensors(expr).isdisjoint(p.node.latents)]
+        return self.posteriors[min(found)] if found else None
+
+    def event(self, tensor: Tensor) -> tuple[str | int, ...]:
+        return tensor.shape[self.plan.plates[tensor] :]
+
+    def axes_of(self, tensor: Tensor, lag: int) -> tuple[Index, ...]:
+        """The state axes on which the value of an enumerated latent depends."""
+        return (self.state(tensor, lag), *(() if tensor.domain.finite else self.home(tensor).context))
+
+    def state(self, tensor: Tensor, lag: int) -> Index:
+        if (tensor, lag) not in self.states:
+            is_plain = tensor.domain.finite and not self.event(tensor)
+            size = tensor.domain.size if is_plain else NODES + tensor.name
+            self.states[tensor, lag] = state = Index(size or 0, STATE + len(self.states))
+            if tensor.domain.finite:
+                values = state if is_plain else self.joint_states(tensor, state)
+                self.lookups[tensor, lag] = lambda places, own: values.tensor[(state, *own)] if own else state
+        return self.states[tensor, lag]
+
+    def joint_states(self, tensor: Tensor, state: Index) -> Element:
+        compiler, event = self.compiler, fresh_indices(self.event(tensor))
+        arguments = [Operand(repr(tensor.name)), compiler.size(tensor.domain.size or 0), compiler.shape(event)]
+        table = compiler.held(f"{tensor.name}_values", compiler.call("values", "joint_states", arguments, (state, *event)))
+        compiler.sizes[state.size] = Operand(f"len({table.code})")
+        return compiler.named(table)
+
+    def concrete(self, expr: Expr) -> Expr:
+        """With arrays and state indices in place of hidden variables and messages."""
+
+        def is_hidden(node: Expr) -> bool:
+            return not tensors(node).isdisjoint(self.plan.plates) or "message" in calls(node)
+
+        def change(node: Expr) -> Expr:
+            if is_call(node, "message"):
+                child = self.posteriors[int(node.operands[0])]
+                return substitute(child.message, dict(zip(child.node.plates, node.operands[1:], strict=False)))
+            if not isinstance(node, Element) or node.tensor not in self.plan.plates:
+                return node
+            found = occurrence(node, self.plan.plates)
+            return self.lookups[node.tensor, found.lag](found.places, node.indices[len(found.places) :])
+
+        def without_context(node: Expr) -> Expr:
+            plates = len(self.plan.nodes[int(node.operands[0])].plates)
+            return call("message", *node.operands[: 1 + plates])
+
+        messages = {node: without_context(node) for node in find(expr, lambda node: is_call(node, "message"))}
+        return rewrite(expr.xreplace(messages), change, is_hidden)
+
+    def array(self, terms: Sequence[Term]) -> Operand:
+        return self.compiler.array(Add(*(total(self.concrete(term.body), *term.indices) for term in terms)))
+
+    def bind(self, key: Key, values: Operand, posterior: Posterior, own: Sequence[Index]) -> None:
+        """The latent takes `values`, whose axes are `own`, some states and the node's plates."""
+        element = self.compiler.named(values)
+
+        def lookup(places: tuple[Expr, ...], event: tuple[Expr, ...]) -> Expr:
+            return substitute(element, dict(zip((*posterior.node.plates, *own), (*places, *event), strict=True)))
+
+        self.lookups[key] = lookup
+
+    def children(self, terms: Sequence[Term]) -> list[Posterior]:
+        messages = [found for term in terms for found in find(term.body, lambda n: is_call(n, "message"))]
+        return [self.posteriors[int(message.operands[0])] for message in messages]
+
+    def up(self, terms: Sequence[Term]) -> None:
+        """Integrate out the nodes whose messages are among the terms."""
+        for child in self.children(terms):
+            self.integrators[child.node.kind](self, child)
+
+    def down(self, weighted: bool) -> None:
+        model = self.compiler.model
+        for posterior in self.posteriors.values():
+            node = posterior.node
+            parent, places, weight = self.first(Mul(*(other.element for other in node.context))), (), S.One
+            if parent is not None:
+                above = [other for other in node.context if other.tensor in parent.node.latents]
+                places = above[0].places
+                lagged = self.lagged(parent) if any(other.lag for other in above) else ()
+                joint = self.pairs_by_step(parent) if lagged else parent.joint
+                unused = [axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context]
+                weight = substitute(total(joint, *unused), dict(zip(parent.node.plates, places, strict=True)))
+            posterior.weight = weight * (row_weights(row_mark(node.plates, model), places, model) if weighted else 1)
+            posterior.joint = self.weighted(posterior)
+
+    def weighted(self, posterior: Posterior) -> Expr:
+        compiler, plates = self.compiler, posterior.node.plates
+        if not posterior.own or posterior.weight == 1:
+            return posterior.conditional * posterior.weight
+        if plates and plates[-1].size == compiler.model.layout.rows and posterior.weight == call("weight", plates[-1]):
+            conditional = compiler.array(posterior.conditional)
+            joint = compiler.call("weighted", "block.weighted", [conditional], conditional.axes)
+        else:
+            joint = compiler.array(posterior.conditional * posterior.weight)
+        return compiler.named(compiler.held(f"weight_{posterior.name}", joint))
+
+    def lagged(self, chain: Posterior) -> tuple[Index, ...]:
+        node = chain.node
+        return tuple(self.state(t, lag) for t, most in zip(node.latents, node.lags, strict=True) for lag in range(most, 0, -1))
+
+    def is_lagged(self, term: Term) -> bool:
+        return any(found.lag for found in occurrences(term.body, self.plan.plates))
+
+    def pairs_by_step(self, chain: Posterior) -> Expr:
+        if S.One not in chain.moments:
+            axes = (*self.lagged(chain), *chain.own, *chain.batch)
+            pairs = self.compiler.emit("xi", f"{chain.solver.code}.pairs_by_step()", [chain.solver], axes, inline=False)
+            chain.moments[S.One] = self.compiler.named(pairs)
+        return chain.moments[S.One] * chain.weight
+
+    def pairs(self, chain: Posterior) -> Expr:
+        if S.One not in chain.moments:
+            compiler, (step,) = self.compiler, chain.node.plates
+            weight = Operand("block.weights", depth=1)
+            if chain.weight != call("weight", step):
+                weight = compiler.aligned(compiler.array(chain.weight), chain.batch)
+            axes = (*self.lagged(chain), *chain.own, *chain.context)
+            pairs = compiler.emit("xi", f"{chain.solver.code}.pairs({weight.code})", [chain.solver], axes, inline=False)
+            chain.moments[S.One] = compiler.named(pairs)
+        return chain.moments[S.One]
+
+    def local(self, term: Term, posterior: Posterior) -> Term:
+        found = localised(term, posterior.node.latents, posterior.node.plates, self.plan.plates, self.compiler.model)
+        assert found is not None, "a statistic holds no more latents than the term that it comes from"
+        return found
+
+
+def after_first_step(term: Term, step: Index) -> Term:
+    """A term of a chain's transitions, without the marks and the guard that every one of them has."""
+    guard = apply("le", 1, call("position", step))
+    rest = term.split(lambda factor: factor == guard or is_call(factor, "row"))[1]
+    return Term(rest if guard in term.factors else term.body, term.indices)

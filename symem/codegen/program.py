@@ -1,0 +1,203 @@
+"""The text of one function, with each line in the outermost scope that has what it needs.
+
+Depth 0 runs once a call, depth 1 once a block of rows, and deeper scopes inside an integral. A line of depth 1
+that does not vary with the parameters goes to a function of the block alone, whose results are kept.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from textwrap import indent
+
+from symem.algebra.nodes import Index
+from symem.codegen.names import Names, identifier
+
+LONGEST_INLINED = 100
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Code that needs no brackets round it, and the index that each of its axes stands for."""
+
+    code: str
+    axes: tuple[Index, ...] = ()
+    depth: int = 0
+    varies: bool = False
+
+
+@dataclass
+class Line:
+    targets: tuple[str, ...]
+    value: ast.expr | None
+    text: str = ""  # in place of a value: a nested function, or a statement
+    reads: frozenset[str] = frozenset()  # by the text
+    inline: bool = False
+
+    def names(self) -> list[str]:
+        if self.value is None:
+            return [*self.reads, *self.reads]  # twice, so that nothing is written into the text
+        return [node.id for node in ast.walk(self.value) if isinstance(node, ast.Name)]
+
+
+@dataclass
+class Scope:
+    lines: list[Line] = field(default_factory=list)
+    result: str = ""
+
+
+def _parsed(code: str) -> ast.expr:
+    return ast.parse(code, mode="eval").body
+
+
+def _reads(text: str) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name))
+
+
+def tuple_of(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+class Program:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.scopes = [Scope()]
+        self.unvarying: list[Line] = []
+        self.hints: dict[str, str] = {}
+        self.keeps = True  # False for a function that runs once
+
+    def assign(
+        self,
+        hints: Sequence[str],
+        code: str,
+        inputs: Sequence[Operand],
+        *,
+        inline: bool = False,
+        depth: int = 0,
+        varies: bool = False,
+    ) -> list[Operand]:
+        """New names for the value of `code`: the whole of it, or one for each of its parts."""
+        depth = max([depth, *(operand.depth for operand in inputs)])
+        varies = varies or any(operand.varies for operand in inputs)
+        targets = tuple(map(self._placeholder, hints))
+        lines = self.unvarying if depth == 1 and not varies and self.keeps else self.scopes[depth].lines
+        lines.append(Line(targets, _parsed(code), inline=inline))
+        return [Operand(target, (), depth, varies) for target in targets]
+
+    def _placeholder(self, hint: str) -> str:
+        """Names are settled last, so that temporaries that vanish use up none."""
+        self.hints[name := f"{identifier(hint)}_{len(self.hints)}_"] = hint
+        return name
+
+    def _with_names(self, text: str) -> str:
+        names: dict[str, str] = {}
+
+        def settled(match: re.Match[str]) -> str:
+            if match[0] in self.hints and match[0] not in names:
+                hint = self.hints[match[0]]
+                names[match[0]] = self.names.reserved.pop(hint, None) or self.names.new(hint)
+            return names.get(match[0], match[0])
+
+        return re.sub(r'"[^"]*"|\w+', settled, text)
+
+    def open_with(self, statement: str) -> None:
+        self.scopes[0].lines.insert(0, Line((), None, statement.replace("'", '"')))
+
+    @contextmanager
+    def nested(self, name: str, arguments: str) -> Iterator[Scope]:
+        """An inner function. The caller sets the `result` of the scope."""
+        self.scopes.append(scope := Scope())
+        yield scope
+        self.scopes.pop()
+        if len(self.scopes) == 1:
+            self._keep_unvarying(scope)
+        self._define(name, arguments, scope)
+
+    def _define(self, name: str, arguments: str, scope: Scope) -> None:
+        text = f"def {name}({arguments}):\n{indent(body_of(scope), '    ')}"
+        self.scopes[-1].lines.append(Line((name,), None, f"\n{text}\n", _reads(text)))
+
+    def _keep_unvarying(self, scope: Scope) -> None:
+        lines, self.unvarying = self.unvarying, []
+        needed = {name for line in _alive(scope) for name in line.names()}
+        used = [target for line in lines for target in line.targets if target in needed]
+        if used:
+            name = self.names.new("from_data")
+            self._define(name, "block", Scope(lines, tuple_of(used)))
+            call = f"{tuple_of(used) if len(used) == 1 else ', '.join(used)} = block.keep({name})"
+            scope.lines.insert(0, Line((), None, call, frozenset([name])))
+
+    def function(self, name: str, arguments: str, summary: str, result: str) -> str:
+        self.scopes[0].result = result
+        body = self._with_names(body_of(self.scopes[0]))
+        docstring = f'"""{summary}\n"""' if "\n" in summary else f'"""{summary}"""'
+        return f"def {name}({arguments}):\n{indent(docstring, '    ')}\n{indent(body, '    ')}"
+
+
+def _alive(scope: Scope) -> list[Line]:
+    """The lines that the result needs, ending with the result."""
+    lines = [Line(("return",), _parsed(scope.result))]
+    needed = set(lines[0].names())
+    for line in reversed(scope.lines):
+        if not line.targets or needed.intersection(line.targets):
+            lines.append(line)
+            needed.update(line.names())
+    return lines[::-1]
+
+
+class _Inliner(ast.NodeTransformer):
+    def __init__(self, name: str, value: ast.expr) -> None:
+        self.name, self.value = name, value
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.value if node.id == self.name else node
+
+
+def body_of(scope: Scope) -> str:
+    """The lines, with each temporary that is used once written in place while the line stays short."""
+    lines = _alive(scope)
+    reads = [line.names() for line in lines]
+    uses = Counter(name for names in reads for name in names)
+    reader = {name: line for line, names in zip(lines, reads, strict=True) for name in names}
+    written = []
+    for line in lines:
+        if line.value is None:
+            written.append(line.text)
+            continue
+        code = ast.unparse(line.value)
+        if line.inline and uses[name := line.targets[0]] == 1 and (user := reader[name]).value is not None:
+            if isinstance(user.value, ast.Name) or len(code) <= len(name) or len(code) + len(ast.unparse(user.value)) - len(name) <= LONGEST_INLINED:
+                user.value = _Inliner(name, line.value).visit(user.value)
+                continue
+        targets = [target if uses[target] else "_" for target in line.targets]
+        lead = "return " if line.targets == ("return",) else f"{', '.join(targets)} = "
+        if lead == "return " and isinstance(line.value, ast.Tuple) and 1 < len(line.value.elts) and len(code) < LONGEST_INLINED:
+            code = code[1:-1]
+        written.append(lead + _laid_out(line.value, code).replace("'", '"'))
+    return "\n".join(written).replace("\n\n\n", "\n\n").strip("\n")
+
+
+def laid_out(code: str) -> str:
+    value = _parsed(code)
+    return _laid_out(value, ast.unparse(value))
+
+
+def _laid_out(value: ast.expr, code: str) -> str:
+    """A long call, tuple or dictionary gets a line for each item."""
+    if len(code) <= LONGEST_INLINED + 8:
+        return code
+    if isinstance(value, ast.Dict):
+        pairs = zip(value.keys, value.values, strict=True)
+        start, items, end = "{", [f"{ast.unparse(k)}: {_laid_out(v, ast.unparse(v))}" for k, v in pairs if k], "}"
+    elif isinstance(value, ast.Call | ast.Tuple | ast.List):
+        is_call = isinstance(value, ast.Call)
+        parts = [*value.args, *value.keywords] if isinstance(value, ast.Call) else value.elts
+        items = [_laid_out(p, ast.unparse(p)) if isinstance(p, ast.expr) else f"{p.arg}={laid_out(ast.unparse(p.value))}" for p in parts]
+        start, end = f"{ast.unparse(value.func)}(" if isinstance(value, ast.Call) else code[0], ")" if is_call else code[-1]
+    else:
+        return code
+    return "\n".join([start, *(indent(f"{item},", "    ") for item in items), end])

@@ -1,0 +1,124 @@
+"""Terms that are a coefficient times a feature of the data, as one matrix product over all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sympy import Add, Expr, Mul, S
+
+from symem.algebra.construct import canonical, rename, total
+from symem.algebra.nodes import Element, Index, calls, free_indices, has_params, is_call, is_local, roles
+from symem.algebra.terms import Term
+from symem.codegen.compiler import MARKS, Compiler
+from symem.codegen.program import Operand
+
+STACKED = 300  # serial numbers of the axes of features, which no term has
+
+
+@dataclass
+class Feature:
+    expr: Expr
+    axes: tuple[Index, ...]  # but for the row
+    vector: Expr | None  # where it is vector[a] * vector[b]; this is at axes[0]
+    coefficients: list[Expr] = field(default_factory=list)
+
+
+class Stack:
+    """The features of one node, whose score has the axes `states` and `row`."""
+
+    def __init__(self, compiler: Compiler, states: Sequence[Index], row: Index) -> None:
+        self.compiler, self.states, self.row = compiler, tuple(states), row
+        self.features: dict[Expr, Feature] = {}
+        self.matrix = Operand("")
+        self.totals: dict[Expr, Element] = {}
+
+    def split(self, term: Term) -> tuple[Expr, Term] | None:
+        """The feature, and the coefficient with the indices that the two share; None if it has no such form."""
+        feature, coefficient = term.split(is_local)
+        feature = Mul(*(factor for factor in Mul.make_args(feature) if not is_call(factor, *MARKS)))
+        others = free_indices(feature) - {self.row}
+        if (
+            has_params(feature)
+            or roles(feature) & {"saved", "work", "anchor", "anchor value"}
+            or "weight" in calls(feature)
+            or self.row in free_indices(coefficient)
+            or any(index in self.states or index.size in self.compiler.model.split_axes for index in others)
+            or any(index.size in self.compiler.model.split_axes and index != self.row for index in term.indices)
+            or any(is_call(f, "eq") and isinstance(f.operands[1], Index) for f in Mul.make_args(feature))
+        ):
+            return None
+        private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
+        number, feature = total(feature, *private).as_coeff_Mul()
+        return feature, Term(number * coefficient, tuple(i for i in term.indices if i not in private))
+
+    def _matched(self, feature: Expr) -> tuple[Expr, tuple[Index, ...]]:
+        form, indices = canonical(feature)
+        return form, tuple(index for index in indices if index != self.row)
+
+    def add(self, term: Term) -> bool:
+        parts = self.split(term)
+        if parts is None:
+            return False
+        feature, coefficient = parts
+        form, axes = self._matched(feature)
+        own = tuple(Index(axis.size, STACKED + place) for place, axis in enumerate(axes))
+        names = dict(zip(axes, own, strict=True))
+        if form not in self.features:
+            self.features[form] = Feature(rename(feature, names), own, _as_products(rename(feature, names), own))
+        summed = (index for index in coefficient.indices if index not in axes)
+        self.features[form].coefficients.append(total(rename(coefficient.body, names), *summed))
+        return True
+
+    def scores(self) -> Operand:
+        compiler, features, coefficients = self.compiler, [], []
+        for feature in self.features.values():
+            coefficient = compiler.array(Add(*feature.coefficients))
+            axes = (*self.states, *feature.axes)
+            if feature.axes:
+                coefficient = compiler.full(coefficient, axes)
+            coefficient = compiler.aligned(coefficient, axes)
+            if feature.vector is None:
+                features.append(compiler.aligned(compiler.array(feature.expr), (*feature.axes, self.row), exact=bool(feature.axes)))
+            else:
+                vector = compiler.aligned(compiler.array(feature.vector), (feature.axes[0], self.row))
+                features.append(compiler.call("products", "Products", [vector]))
+                coefficient = compiler.call("quadratic", "folded", [coefficient])
+            coefficients.append(coefficient)
+            compiler.widths.add(tuple(axis.size for axis in feature.axes))
+        rows = Operand("block.rows", depth=1)
+        self.matrix = compiler.held("features", compiler.call("features", "stack_features", [rows, *features]))
+        natural = compiler.call("natural", "stack_coefficients", [compiler.shape(self.states), *coefficients])
+        return compiler.call("score", "scores_of", [natural, self.matrix], (*self.states, self.row))
+
+    def holds(self, term: Term) -> bool:
+        parts = self.split(term)
+        return parts is not None and self._matched(parts[0])[0] in self.features
+
+    def unstack(self, totals: Operand) -> None:
+        """Name each feature's part of the totals, which have been added over the blocks."""
+        compiler, shapes = self.compiler, []
+        for feature in self.features.values():
+            size = compiler.size(feature.axes[0].size).code if feature.vector is not None else ""
+            shapes.append(Operand(f"({size} * ({size} + 1) // 2,)") if size else compiler.shape(feature.axes))
+        code = f"unstack({totals.code}, {compiler.literal(shapes, '[]').code})"
+        hints = [f"total_{place}" for place in range(len(shapes))]
+        parts = compiler.program.assign(hints, code + "[0]" * (len(hints) == 1), [totals])
+        for (form, feature), part in zip(self.features.items(), parts, strict=True):
+            if feature.vector is not None:
+                part = compiler.call("total", "unfolded", [part, compiler.size(feature.axes[0].size)])
+            self.totals[form] = compiler.named(Operand(part.code, (*self.states, *feature.axes), 0, True))
+
+    def expectation(self, term: Term) -> Expr:
+        """Of a term that is summed over the rows, once the totals are named."""
+        feature, coefficient = self.split(term) or (S.One, term)
+        form, axes = self._matched(feature)
+        summed = (index for index in (*coefficient.indices, *self.states) if index != self.row)
+        return total(self.totals[form].tensor[(*self.states, *axes)] * coefficient.body, *summed)
+
+
+def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:
+    if len(axes) != 2 or axes[0].size != axes[1].size:
+        return None
+    first = Term(feature).split(lambda factor: axes[0] in free_indices(factor))[0]
+    return first if axes[1] not in free_indices(first) and first * rename(first, {axes[0]: axes[1]}) == feature else None

@@ -1,0 +1,136 @@
+"""Sums of products, gathers and scatters. Rows lie on the last axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symem.runtime.layout import Array
+
+Shape = tuple[int, ...]
+SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
+MOST_JOINT_STATES = 1 << 16
+
+
+def contract(subscripts: str, *arrays: Array) -> Array:
+    """`np.einsum`, taken two arrays at a time and through matrix products."""
+    operands = list(arrays)
+    for places, operation in contraction_steps(subscripts, tuple([array.shape for array in arrays])):
+        operands.append(operation(*[operands.pop(place) for place in places]))
+    return operands[0]
+
+
+@lru_cache(maxsize=1024)
+def contraction_steps(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[Shape, Callable[..., Array]]]:
+    inputs, output = subscripts.split("->")
+    terms = inputs.split(",")
+    size = dict(zip("".join(terms), sum(shapes, ()), strict=True))
+    if math.prod(size.values()) <= SMALL_CONTRACTION:
+        return [((0,) * len(terms), partial(np.einsum, subscripts))]
+
+    def result_of(pair: tuple[int, int]) -> str:
+        needed = output + "".join(term for place, term in enumerate(terms) if place not in pair)
+        letters = [letter for letter in size if letter in needed and letter in terms[pair[0]] + terms[pair[1]]]
+        return output if len(terms) == 2 else "".join(sorted(letters, key=lambda letter: size[letter] > 255))
+
+    steps: list[tuple[Shape, Callable[..., Array]]] = []
+    while len(terms) > 1:
+        pair = min(combinations(range(len(terms)), 2), key=lambda p: math.prod(map(size.__getitem__, result_of(p))))
+        result = result_of(pair)
+        steps.append((pair[::-1], pair_product(terms.pop(pair[1]), terms.pop(pair[0]), result, size)))
+        terms.append(result)
+    return steps
+
+
+def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Callable[[Array, Array], Array]:
+    if result and result[-1] not in right:
+        swapped = pair_product(right, left, result, size)
+        return lambda first, second: swapped(second, first)
+    inner = [letter for letter in left if letter in right and letter not in result]
+    batch, rows, columns = (
+        [letter for letter in result if (letter in left, letter in right) == where]
+        for where in ((True, True), (True, False), (False, True))
+    )
+    count, height, depth, width = (math.prod(size[letter] for letter in part) for part in (batch, rows, inner, columns))
+    is_matrix_product = len(left + right) == len(rows + columns) + 2 * len(batch + inner)
+    if not is_matrix_product or depth == 1 or count > height * depth * width or (height * width == 1 and batch):
+        return partial(np.einsum, f"{left},{right}->{result}")
+    first_order, second_order = [*map(left.index, batch + rows + inner)], [*map(right.index, batch + inner + columns)]
+    letters = batch + rows + columns
+    shape, order = [size[letter] for letter in letters], [*map(letters.index, result)]
+
+    def multiply(first: Array, second: Array) -> Array:
+        first = first.transpose(first_order).reshape(count, height, depth)
+        second = second.transpose(second_order).reshape(count, depth, width)
+        return (first @ second).reshape(shape).transpose(order)
+
+    return multiply
+
+
+def take(array: Array, index: ArrayLike, axis: int) -> Array:
+    """An index can leave its axis only where a guard discards the result, so it is clipped."""
+    return array.take(np.asarray(index, np.intp), axis, mode="clip")
+
+
+def gather(array: Array, *indices: ArrayLike) -> Array:
+    """`array[indices]`, clipped as in `take`."""
+    return take(array.ravel(), flat_places(indices, array.shape), 0)
+
+
+def pick(place: ArrayLike, *options: ArrayLike) -> Array:
+    return np.select([np.equal(place, number) for number in range(len(options))], options)
+
+
+def flat_places(indices: Sequence[ArrayLike], shape: Shape) -> Array:
+    places = np.zeros((), np.intp)
+    for index, size in zip(indices, shape, strict=True):
+        places = places * size + np.clip(np.asarray(index, np.intp), 0, size - 1)
+    return places
+
+
+def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Array:
+    """Sum `values` (*lead, *cells) into (*lead, *shape), each cell at the place that `indices` give it."""
+    places, size = flat_places(indices, shape), math.prod(shape)
+    lead = np.shape(values)[: max(np.ndim(values) - places.ndim, 0)]
+    places = np.add.outer(size * np.arange(math.prod(lead)).reshape(lead), places)
+    sums = np.bincount(places.ravel(), np.broadcast_to(values, places.shape).ravel(), math.prod(lead) * size)
+    return sums.reshape(*lead, *shape)
+
+
+def spread(array: ArrayLike, shape: Shape) -> Array:
+    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+
+
+def added(score: Array, *parts: ArrayLike) -> Array:
+    """Adds in place."""
+    for part in parts:
+        score += part
+    return score
+
+
+def merge_axes(array: ArrayLike, *shapes: Shape) -> Array:
+    """Each run of leading axes, whose full sizes `shapes` give, as one axis."""
+    full = sum(shapes, ())
+    rest = np.shape(array)[len(full) :]
+    return spread(array, full + rest).reshape(*map(math.prod, shapes), *rest)
+
+
+def split_axes(array: Array, batch: Shape, *shapes: Shape) -> Array:
+    """The inverse of `merge_axes`, at the full size of the batch."""
+    return spread(array, (*map(math.prod, shapes), *batch)).reshape(sum(shapes, ()) + batch)
+
+
+def joint_states(name: str, size: int, shape: Shape) -> Array:
+    """Every value of an array of categories: (states, *shape)."""
+    cells = math.prod(shape)
+    if cells * math.log(size) > math.log(MOST_JOINT_STATES) + 1e-9:
+        raise ValueError(
+            f"The latent {name} has {size}**{cells} joint states, past the limit of {MOST_JOINT_STATES:,}. "
+            "Use fewer or smaller latents."
+        )
+    return (np.arange(size**cells)[:, None] // size ** np.arange(cells)[::-1] % size).reshape(-1, *shape)

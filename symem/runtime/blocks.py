@@ -1,0 +1,200 @@
+"""The data as blocks of rows that fit the cache. Sums over the rows are one map-reduce over the blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symem.runtime.intake import checked_lengths, checked_weights, find_sizes, split_gaps, with_sequence_axes
+from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout
+
+BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
+HEAD_ROWS = 4096
+KEPT_BYTES = 48 << 20  # of what does not change between iterations; the rest is computed again
+MOST_BLOCK_ELEMENTS = 1 << 29
+
+
+class Blocks:
+    """Data for one model, checked once and used by every iteration."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        data: Mapping[str, ArrayLike],
+        params: Mapping[str, ArrayLike] | None = None,
+        sizes: Mapping[str, int] | None = None,
+        weights: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+    ) -> None:
+        self.layout = layout
+        self.sizes = find_sizes(layout, {**(params or {}), **data}, sizes or {})
+        self.rows = self.sizes[layout.rows] if isinstance(layout.rows, str) else layout.rows or 1
+        self.lengths = checked_lengths(lengths, self.rows)
+        self.sizes[SEQUENCES] = len(self.lengths)
+        self.weights = checked_weights(weights, self.rows, self.lengths if layout.sequential else None)
+        self.weight = float(self.rows if self.weights is None else self.weights.sum())
+        given = with_sequence_axes(layout, data, len(self.lengths))
+        self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
+        self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
+        self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
+        self.order = None
+        if layout.group and not layout.whole:
+            self.sort_by(self.arrays[layout.group])
+        self.map: Callable[..., Iterable[Any]] = map
+        self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.centres: Arrays = {}
+        self.room = KEPT_BYTES
+        self.cuts: dict[int, list[Block]] = {}
+        self.results: dict[Callable[[Blocks], Any], Any] = {}
+
+    def leading_axis(self, name: str) -> Axis | None:
+        shape = self.layout.variables[name].shape
+        return SEQUENCES if name in self.layout.per_sequence else shape[0] if shape else None
+
+    def sort_by(self, groups: Array) -> None:
+        self.order = order = np.argsort(groups, kind="stable")
+        for arrays in (self.arrays, self.gaps):
+            arrays.update({n: a[order] for n, a in arrays.items() if self.leading_axis(n) == self.layout.rows})
+        self.weights = None if self.weights is None else self.weights[order]
+
+    @cached_property
+    def units(self) -> tuple[Axis | None, Array] | None:
+        """The axis of what must stay in one block, and the row at which each of those starts."""
+        if self.layout.group and not self.layout.whole:
+            count = self.sizes[self.group_axis] if isinstance(self.group_axis, str) else self.group_axis
+            return self.group_axis, np.searchsorted(self.arrays[self.layout.group], np.arange((count or 0) + 1))
+        if self.layout.sequential or self.layout.per_sequence:
+            return SEQUENCES, np.concatenate([[0], np.cumsum(self.lengths)])
+        return None
+
+    def blocks_of(self, rows: int) -> Iterator[Block]:
+        """Blocks of about that many rows, and of about one length."""
+        count = 1 if self.layout.whole else -(-self.rows // rows)
+        stops = np.arange(count + 1) * self.rows // count
+        axis, starts = self.units or (None, stops)
+        inner = np.unique(np.searchsorted(starts, stops[1:-1]))
+        for first, last in pairwise([0, *inner[starts[inner] < self.rows].tolist(), len(starts) - 1]):
+            rows_of_units = slice(int(starts[first]), int(starts[last]))
+            yield Block(self, {**({axis: slice(first, last)} if axis else {}), self.layout.rows: rows_of_units})
+
+    def head(self) -> Block:
+        """The first rows, enough for typical values."""
+        return next(self.blocks_of(HEAD_ROWS))
+
+    def fitting(self, width: int) -> list[Block]:
+        """The blocks for a pass whose widest array has `width` elements to a row."""
+        rows = min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
+        if rows not in self.cuts:
+            self.cuts[rows] = list(self.blocks_of(rows))
+        blocks = self.cuts[rows]
+        if width * max([block.rows for block in blocks]) > MOST_BLOCK_ELEMENTS:
+            raise ValueError(
+                f"The E-step needs {width:,} numbers for each row of a block, which is past the limit of "
+                f"{MOST_BLOCK_ELEMENTS:,} in all. Use smaller sizes, or shorter sequences or groups."
+            )
+        return blocks
+
+    def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
+        return self.map(np.errstate(all="ignore")(visit), *arguments)  # a thread has an error state of its own
+
+    def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
+        """Each of the values that `visit` returns, added over the blocks."""
+        blocks = self.fitting(width)
+        return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
+
+    def once(self, compute: Callable[[Blocks], Any]) -> Any:
+        if compute not in self.results:
+            self.results[compute] = compute(self)
+        return self.results[compute]
+
+
+def add_up(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Place by place, and in order, so that threads do not change the rounding."""
+    total: tuple[Any, ...] = ()
+    for result in results:
+        total = tuple([a + b for a, b in zip(total, result, strict=True)]) if total else result
+    return total
+
+
+class Block:
+    """Some rows, with their groups or sequences. Each array has its first axis moved to the end."""
+
+    def __init__(self, data: Blocks, parts: dict[Axis | None, slice]) -> None:
+        self.data, self.parts = data, parts
+        self.span = parts[data.layout.rows]
+        self.rows = self.span.stop - self.span.start
+        self.sizes: dict[Any, int] = data.sizes | {axis: part.stop - part.start for axis, part in parts.items()}
+        self.weights = None if data.weights is None else data.weights[self.span]
+        self.kept: dict[str, Any] = {}
+
+    def part_of(self, name: str, array: Array) -> Array:
+        if not array.ndim:
+            return array
+        array = array[self.parts.get(self.data.leading_axis(name) or 0, slice(None))]
+        return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
+
+    def __getitem__(self, name: str) -> Array:
+        """A missing cell holds a harmless value."""
+        array = self.part_of(name, self.data.arrays[name])
+        if name == self.data.layout.group and self.data.group_axis in self.parts:
+            return array - self.parts[self.data.group_axis].start
+        return array
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        layout = self.data.layout
+        axes = (SEQUENCES,) * (name in layout.per_sequence) + layout.variables[name].shape
+        return tuple(self.sizes.get(axis, axis) for axis in axes[1:] + axes[:1])
+
+    def seen(self, name: str) -> Array:
+        if name in self.data.gaps:
+            return 1.0 - self.part_of(name, self.data.gaps[name])
+        return np.full(self.shape_of(name), float(name in self.data.arrays))
+
+    def known(self, name: str) -> Array:
+        """NaN where no value is given."""
+        return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
+
+    def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """What `compute` makes of this block's data: remembered, for as long as there is room."""
+        values = self.kept.get(compute.__qualname__)
+        if values is None:
+            values = compute(self)
+            size = sum(np.asarray(value).nbytes for value in values)
+            if size <= self.data.room or self.data.layout.sequential:
+                self.data.room -= size
+                self.kept[compute.__qualname__] = values
+        return values
+
+    def weighted(self, posterior: Array) -> Array:
+        return posterior if self.weights is None else posterior * self.weights
+
+    @property
+    def weight(self) -> Array:
+        return np.ones(self.rows) if self.weights is None else self.weights
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.data.lengths[self.parts.get(SEQUENCES, slice(None))]
+
+    @cached_property
+    def sequence(self) -> Array:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def position(self) -> Array:
+        return np.arange(self.rows) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+
+    @property
+    def length(self) -> Array:
+        return self.lengths[self.sequence]
+
+    @property
+    def sequence_weight(self) -> Array:
+        return self.weight[self.position == 0]

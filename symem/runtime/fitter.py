@@ -1,0 +1,184 @@
+"""The interface of a generated module, on top of the routines that were derived for its model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symem.runtime.blocks import Block, Blocks, add_up
+from symem.runtime.driver import Problem, Result, run_em
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
+from symem.runtime.reports import joined_posteriors
+
+Given = Mapping[str, ArrayLike]
+MOST_RETAKES = 2
+# Sums of squares about one centre lose about this factor of the machine's precision, and no more.
+LARGEST_CANCELLATION = 1e5
+
+
+@dataclass
+class Statistics:
+    """What the E-step hands to the M-step.
+
+    `sums` add over any split of the data, given the same centres. Residuals in them are taken about `anchors`.
+    `rows` holds, for each block, what terms that do not separate need of the posterior.
+    """
+
+    data: Blocks
+    sums: Arrays
+    anchors: Arrays = field(default_factory=dict)
+    rows: list[tuple[Block, Arrays]] = field(default_factory=list)
+    retake: Callable[[Arrays], Statistics] | None = None  # the same posterior, about other parameters
+
+    def over_rows(self, visit: Callable[[Block, Arrays], tuple[Any, ...]]) -> tuple[Any, ...]:
+        if len(self.rows) == 1:
+            return visit(*self.rows[0])
+        return add_up(self.data.each(visit, *zip(*self.rows, strict=True)))
+
+
+def as_arrays(params: Given) -> Arrays:
+    return {name: np.asarray(value, float) for name, value in params.items()}
+
+
+def largest_size(values: Array) -> float:
+    return float(np.abs(values).max())
+
+
+def has_cancelled(result: Array, start: Array) -> bool:
+    """Whether a sum of squares has shrunk so far from its value at the anchor that rounding shows in it."""
+    return bool((result * (10 * LARGEST_CANCELLATION) < start).any())
+
+
+Expect = Callable[[Blocks, Arrays, Arrays], tuple[Statistics, float]]  # data, parameters, anchor
+
+
+@dataclass(frozen=True)
+class Fitter:
+    layout: Layout
+    expect: Expect
+    expect_with_gaps: Expect
+    count: Expect  # with every latent given
+    describe: Callable[[Blocks, Arrays, str], Any]
+    maximise: Callable[[Statistics, Arrays, Arrays], Arrays]
+    value: Callable[[Statistics, Arrays], float]
+    gradient: Callable[[Statistics, Arrays], Arrays]
+    expect_centred: Expect | None = None  # the fast one, which serves while `cancellation` is small
+    cancellation: Callable[[Blocks, Arrays], float] | None = None
+    moved_far: Callable[[Statistics, Arrays], bool] | None = None
+    find_centres: Callable[[Blocks], Arrays] | None = None
+    prior: Callable[[Blocks, Arrays], float] | None = None
+    fixes: Callable[[Blocks], Arrays] | None = None
+
+    @np.errstate(all="ignore")
+    def prepare(self, data: Given | Blocks, params: Given | None = None, **options: Any) -> Blocks:
+        """Checks the data once, for many steps. The options are `sizes`, `weights` and `lengths`."""
+        if not isinstance(data, Mapping):
+            return data
+        blocks = Blocks(self.layout, data, params, **options)
+        blocks.centres = self.find_centres(blocks) if self.find_centres else {}
+        return blocks
+
+    @np.errstate(all="ignore")
+    def e_step(self, data: Given | Blocks, params: Given, **options: Any) -> tuple[Statistics, float]:
+        return self.statistics(self.prepare(data, params, **options), self.complete(params))
+
+    def complete(self, params: Given) -> Arrays:
+        if absent := [name for name in self.layout.of_role("param") if name not in params]:
+            raise ValueError(f"No value is given for {', '.join(absent)}.")
+        return as_arrays(params)
+
+    def statistics(self, data: Blocks, params: Arrays) -> tuple[Statistics, float]:
+        careful = self.expect_with_gaps if data.has_gaps else self.expect
+        is_safe = self.cancellation and not data.has_gaps and self.cancellation(data, params) < LARGEST_CANCELLATION
+        stats, loglik = (self.expect_centred if is_safe and self.expect_centred else careful)(data, params, params)
+        stats.retake = lambda anchor: careful(data, params, anchor)[0]
+        return stats, -np.inf if loglik < IMPOSSIBLE else float(loglik)
+
+    @np.errstate(all="ignore")
+    def complete_statistics(self, data: Blocks, params: Given) -> Statistics:
+        """The statistics of data that gives a value for every latent."""
+        stats = self.count(data, values := self.complete(params), values)[0]
+        stats.retake = lambda anchor: self.count(data, values, anchor)[0]
+        return stats
+
+    @np.errstate(all="ignore")
+    def m_step(self, stats: Statistics, params: Given, free: Arrays | None = None) -> Arrays:
+        values, masks = self.complete(params), dict(free or {})
+        for name, held in self.held(stats.data).items():
+            values[name] = np.where(np.isnan(held), values[name], held)
+            masks[name] = np.isnan(held) & masks.get(name, True)
+        return self.updated(stats, values, masks)
+
+    def updated(self, stats: Statistics, params: Arrays, free: Arrays) -> Arrays:
+        new, retake = self.maximise(stats, params, free), stats.retake
+        for _ in range(MOST_RETAKES):
+            if not (retake and self.moved_far and self.moved_far(stats, new)):
+                break
+            stats = retake(new)
+            new = self.maximise(stats, params, free)
+        return new
+
+    @np.errstate(all="ignore")
+    def q_value(self, stats: Statistics, params: Given) -> float:
+        """Q and the log prior, less a constant that depends on `stats` alone."""
+        return float(self.value(stats, as_arrays(params)))
+
+    @np.errstate(all="ignore")
+    def q_gradient(self, stats: Statistics, params: Given) -> Arrays:
+        """By each element, as if all were free. At the E-step's parameters it is the score."""
+        return self.gradient(stats, as_arrays(params))
+
+    @np.errstate(all="ignore")
+    def log_prior(self, data: Blocks, params: Given) -> float:
+        return float(self.prior(data, as_arrays(params))) if self.prior else 0.0
+
+    @np.errstate(all="ignore")
+    def held(self, data: Blocks) -> Arrays:
+        """What the spec's `fix` lines say, with NaN for each free element."""
+        return data.once(self.fixes) if self.fixes else {}
+
+    @np.errstate(all="ignore")
+    def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
+        """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
+        return joined_posteriors(data, self.describe(data, self.complete(params), kind))
+
+    def em_problem(self, data: Blocks, fixed: Given | None = None) -> Problem:
+        held = as_arrays(fixed or {})
+        for name, values in self.held(data).items():
+            if (np.abs(held.get(name, values) - values) > 0).any():
+                raise ValueError(f"The spec fixes {name} at other values. Change its fix line, or leave those free.")
+            held[name] = np.where(np.isnan(values), held.get(name, np.nan), values)
+        held = {name: values for name, values in held.items() if not np.isnan(values).all()}
+        return Problem(
+            partial(self.statistics, data),
+            partial(self.updated, free={name: np.isnan(values) for name, values in held.items()}),
+            self.q_value,
+            partial(self.log_prior, data) if self.prior else lambda params: 0.0,
+            {name: variable.domain for name, variable in self.layout.of_role("param").items()},
+            held,
+            data.weight,
+        )
+
+    def fit(
+        self,
+        data: Given | Blocks,
+        init: Given,
+        *,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool | None = None,
+        fixed: Given | None = None,
+        **options: Any,
+    ) -> Result:
+        problem = self.em_problem(self.prepare(data, init, **options), fixed)
+        accelerate = tol != 0 if accelerate is None else accelerate
+        result = run_em(problem, self.complete(init), max_iter=max_iter, tol=tol, stop=stop, accelerate=accelerate)
+        if result.outcome == "invalid":
+            raise ValueError("The data has no likelihood at the start. Check that all values are in their domains.")
+        return result

@@ -1,0 +1,97 @@
+"""Functions of the spec language that NumPy and SciPy lack, or treat otherwise at the edges."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from symem.runtime.layout import LOG_ZERO, Array, Domain
+
+
+def safe_log(value: ArrayLike) -> Array:
+    return np.maximum(np.log(value), LOG_ZERO)
+
+
+def safe_log1p(value: ArrayLike) -> Array:
+    return np.maximum(np.log1p(value), LOG_ZERO)
+
+
+def softplus(value: Array) -> Array:
+    return np.maximum(value, 0) + np.log1p(np.exp(-np.abs(value)))
+
+
+def sigmoid(value: Array) -> Array:
+    return 1 / (1 + np.exp(-value))
+
+
+def log_sum_exp(values: Array) -> Array:
+    """Along the first axis."""
+    peak = values.max(0)
+    return peak + np.log(np.exp(values - peak).sum(0))
+
+
+def log_besseli(order: ArrayLike, value: Array) -> Array:
+    return np.log(special.ive(order, value)) + np.abs(value)
+
+
+def bessel_ratio(order: Array, value: Array) -> Array:
+    return special.ive(order + 1, value) / special.ive(order, value)
+
+
+def mills_ratio(value: Array) -> Array:
+    """The normal density over the normal distribution function."""
+    return math.sqrt(2 / math.pi) / special.erfcx(-value / math.sqrt(2))
+
+
+def inverse_and_logdet(matrices: Array) -> tuple[Array, Array]:
+    """Of symmetric matrices (..., d, d); NaN for any that is not positive definite."""
+    try:
+        root = np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 2:
+            return np.full(matrices.shape, np.nan), np.array(np.nan)
+        inverses, logdets = zip(*map(inverse_and_logdet, matrices), strict=True)
+        return np.array(inverses), np.array(logdets)
+    diagonal = root.diagonal(0, -2, -1)
+    # With rows of one scale, the pivoting of a general inverse does not depend on the units.
+    whitening = np.linalg.inv(root / diagonal[..., None]) / diagonal[..., None, :]
+    return whitening.swapaxes(-1, -2) @ whitening, 2 * np.log(diagonal).sum(-1)
+
+
+def typical(feature: Array) -> Array:
+    """The mean over the rows of the values that are numbers, or 0."""
+    usable = np.abs(feature) < -LOG_ZERO
+    return np.where(usable, feature, 0.0).sum(-1) / np.maximum(usable.sum(-1), 1)
+
+
+def nearest_angle(sine: Array, cosine: Array, old: Array, domain: Domain) -> Array:
+    """The maximum of sine * sin θ + cosine * cos θ that is nearest to `old`, within the domain."""
+    angle = old + (np.arctan2(sine, cosine) - old + math.pi) % math.tau - math.pi
+    angle = angle + math.tau * (angle < domain.low) - math.tau * (angle > domain.high)
+    return np.where((sine == 0) & (cosine == 0), old, angle)
+
+
+def log_of_root(root: Array, rate: float, old: Array) -> Array:
+    """θ from root = exp(rate θ). A root of 0 lies at -∞, which θ nears by a finite step."""
+    return np.where(root <= 0, np.maximum(old - 10 / rate, -700 / rate), np.log(root) / rate)
+
+
+def rejection(score: Array) -> tuple[Array, Array]:
+    """From the log masses (2, *batch) of all draws and of those that are kept: their weights, and -log P."""
+    surprise = score[0] - score[1]
+    surprise = np.where(score[1] > LOG_ZERO / 2, surprise, 0.0)  # then the recorded row is impossible too
+    return np.stack([np.exp(surprise), np.full(surprise.shape, -1.0)]), surprise
+
+
+def fixed_values(name: str, sums: Array, counts: Array, domain: Domain) -> Array:
+    """The values that `fix` lines give a parameter, NaN where none does. `counts` lines reach each element."""
+    values = np.divide(sums, counts)
+    if domain.kind == "covariance":
+        values = np.where(np.isnan(values), values.swapaxes(-1, -2), values)
+    over = domain.kind == "simplex" and (np.nansum(values, -1) > 1 + 1e-12).any()
+    if over or ((values < domain.low) | (values > domain.high) | ((values == 0) & (domain.kind == "positive"))).any():
+        raise ValueError(f"The spec fixes {name} outside its domain, {domain.kind}. Change the fix line.")
+    return values

@@ -1,0 +1,112 @@
+"""What a generated module checks of the arrays that it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symem.runtime.layout import Array, Arrays, Layout, Variable
+
+
+def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[str, int]) -> dict[str, int]:
+    """From `given`, then the shapes, then the spec's defaults, then the largest codes."""
+    sizes = dict(given)
+    for name, array in arrays.items():
+        if name not in layout.variables:
+            raise ValueError(f"The model has no variable {name}. It has {', '.join(layout.variables)}.")
+        declared, shape = layout.variables[name].shape, np.shape(array)
+        if name in layout.per_sequence and len(shape) > len(declared):
+            shape = shape[1:]
+        found = [sizes.setdefault(a, n) if isinstance(a, str) else a for a, n in zip(declared, shape, strict=False)]
+        if len(shape) != len(declared) or tuple(found) != shape or 0 in shape:
+            wanted = ", ".join(f"{a}={sizes[a]}" if a in sizes else str(a) for a in declared)
+            raise ValueError(f"{name} has the shape {shape}, but it must be ({wanted}) and not empty.")
+    sizes = layout.defaults | sizes
+    for variable in layout.variables.values():
+        if variable.role == "data" and variable.name not in arrays:
+            raise ValueError(f"The data has no entry for {variable.name}.")
+        size = variable.domain.size
+        if variable.role == "data" and isinstance(size, str) and size not in sizes:
+            sharing = [v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays]
+            sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
+    for variable in layout.variables.values():
+        for axis in (*variable.shape, variable.domain.size):
+            if isinstance(axis, str) and axis not in sizes:
+                raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    for axis, (least, most) in layout.size_limits.items():
+        if not least <= sizes.get(axis, least) <= (most or np.inf):
+            limit = f"at least {least}" if sizes[axis] < least else f"at most {most}"
+            raise ValueError(f"The spec needs {axis} to be {limit}, but it is {sizes[axis]}.")
+    return sizes
+
+
+def checked_lengths(lengths: ArrayLike | None, rows: int) -> Array:
+    counts = np.array([rows] if lengths is None else lengths)
+    if lengths is not None and (counts.ndim != 1 or counts.sum() != rows or (counts < 1).any() or (counts % 1).any()):
+        raise ValueError(f"The lengths must be positive whole numbers that add up to the {rows} rows.")
+    return counts.astype(np.intp)
+
+
+def checked_weights(weights: ArrayLike | None, rows: int, lengths: Array | None) -> Array | None:
+    """With `lengths`, a weight belongs to a sequence, and may be given once for each."""
+    if weights is None:
+        return None
+    values = np.asarray(weights, float)
+    if lengths is not None and values.shape == lengths.shape:
+        values = np.repeat(values, lengths)
+    if values.shape != (rows,) or not (values.min() >= 0 and 0 < values.max() < np.inf):
+        raise ValueError(f"The weights must be {rows} finite numbers, none negative and not all 0.")
+    if lengths is not None and (values != np.repeat(values[np.cumsum(lengths) - 1], lengths)).any():
+        raise ValueError("A weight belongs to a whole sequence here, so its rows must all have the same one.")
+    return values
+
+
+def with_sequence_axes(layout: Layout, data: Mapping[str, ArrayLike], sequences: int) -> Arrays:
+    arrays = {name: np.asarray(value) for name, value in data.items()}
+    for name in arrays.keys() & layout.per_sequence:
+        own = arrays[name].shape[arrays[name].ndim - len(layout.variables[name].shape) :]
+        arrays[name] = np.broadcast_to(arrays[name], (sequences, *own))
+    return arrays
+
+
+def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arrays, Arrays]:
+    """The arrays with a harmless value in each missing cell, and a mask for each that has one."""
+    arrays, gaps = {}, {}
+    for name, array in data.items():
+        variable = layout.variables[name]
+        are_codes = variable.domain.finite and array.dtype.kind in "iu"
+        array = array if are_codes else array.astype(float, copy=False)
+        if not array.min() >= (0 if are_codes else -np.inf):
+            gaps[name] = missing = array == -1 if are_codes else np.isnan(array)
+            check_gaps(layout, variable, missing)
+            array = filled(array, missing, variable)
+        size = variable.domain.size
+        if variable.domain.finite:
+            count = sizes[size] if isinstance(size, str) else size or 0
+            if array.min() < 0 or array.max() >= count or not (are_codes or (np.floor(array) == array).all()):
+                raise ValueError(f"{name} must hold the codes 0 to {count - 1}.")
+            array = array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+        arrays[name] = array
+    return arrays, gaps
+
+
+def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
+    allowed = "cell" if variable.role == "latent" else layout.gaps.get(variable.name)
+    refused = missing & ~missing.all(-1, keepdims=True) if allowed == "vector" else missing
+    if allowed != "cell" and refused.any():
+        place = ", ".join(map(str, np.argwhere(refused)[0]))
+        raise ValueError(f"{variable.name}[{place}] is missing, and cannot be summed out. Fill it in, or drop its row.")
+
+
+def filled(array: Array, missing: Array, variable: Variable) -> Array:
+    """A real cell gets its column's mean, and any other a value that was seen."""
+    if missing.all():
+        simplex = variable.domain.kind == "simplex"
+        return np.full(array.shape, 1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high))
+    value = array.flat[missing.argmin()]
+    if variable.domain.kind == "real":
+        count = (~missing).sum(0)
+        value = np.where(count > 0, np.where(missing, 0, array).sum(0) / np.maximum(count, 1), value)
+    return np.where(missing, value, array)

@@ -1,0 +1,83 @@
+"""Posteriors block by block, joined into arrays in the caller's order of rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symem.runtime.blocks import Block, Blocks
+from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis
+
+# By topic and name, each array of one block, with the axis that blocks divide last.
+Report = dict[str, Arrays]
+
+
+def joined_posteriors(data: Blocks, reports: list[Report]) -> dict[str, Any]:
+    def joined(topic: str, name: str, axis: Axis | None) -> Array:
+        parts = [np.asarray(report[topic][name]) for report in reports]
+        if axis is None:
+            return parts[0]
+        array = np.moveaxis(np.concatenate(parts, -1), -1, 0)
+        return array[np.argsort(data.order)] if data.order is not None and axis == data.layout.rows else array
+
+    axis = unit_axis(data)
+    found: dict[str, Any] = {
+        topic: {name: joined(topic, name, data.leading_axis(name)) for name in reports[0].get(topic, {})}
+        for topic in ("probabilities", "means", "variances", "path")
+    }
+    found["loglik"] = joined("units", "loglik", axis or 1)
+    found["units"] = "rows" if axis == data.layout.rows else "sequences" if axis == SEQUENCES else "groups"
+    found["unseen"] = float(sum(report["units"].get("unseen", 0.0) for report in reports))
+    return found
+
+
+def unit_axis(data: Blocks) -> Axis | None:
+    """The axis of the parts of the data that are independent."""
+    if data.group_axis is not None:
+        return data.group_axis
+    return SEQUENCES if data.layout.sequential or data.layout.per_sequence else data.layout.rows
+
+
+def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0.0, rest: Any = 0.0) -> Array:
+    """Each unit's log-likelihood, from its parts. What belongs to no unit is shared among them."""
+    layout, axis = block.data.layout, unit_axis(block.data)
+    units = np.zeros(block.rows) + rows
+    if layout.group:
+        units = np.bincount(block[layout.group], units * block.weight, block.sizes.get(axis, axis)) + groups
+    elif axis == SEQUENCES:
+        units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
+    return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)
+
+
+def likeliest_path(paths: Array, context: Any) -> Array:
+    """Of paths (chains, *states, T), those under the likeliest state; `context` is (*states, T) or 1."""
+    paths = paths.reshape(len(paths), -1, paths.shape[-1])
+    if paths.shape[1] == 1:
+        return paths[:, 0]
+    return paths[:, np.reshape(context, paths.shape[1:]).argmax(0), np.arange(paths.shape[-1])]
+
+
+def refuse_filtering(kind: str) -> None:
+    if kind == "filtered":
+        raise ValueError(
+            "Filtered posteriors are not available where a latent belongs to a whole sequence, or to two steps. "
+            "Take the smoothed posterior of the data up to the step that you want."
+        )
+
+
+def where_unknown(mean: Array, variance: Array, known: Any) -> tuple[Array, Array]:
+    return np.where(np.isnan(known), mean, known), np.where(np.isnan(known), variance, 0.0)
+
+
+def gamma_mean_and_variance(shape: Array, rate: Array, known: Any = np.nan) -> tuple[Array, Array]:
+    return where_unknown(shape / rate, shape / rate**2, known)
+
+
+def inverse_gamma_mean_and_variance(shape: Array, scale: Array, known: Any = np.nan) -> tuple[Array, Array]:
+    mean = scale / np.maximum(shape - 1, 0.0)
+    return where_unknown(mean, mean**2 / np.maximum(shape - 2, 0.0), known)
+
+
+def beta_mean_and_variance(a: Array, b: Array, known: Any = np.nan) -> tuple[Array, Array]:
+    return where_unknown(a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1)), known)
