@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ class Rows:
         self.sequences = posteriors.in_input_order(np.repeat(np.arange(len(lengths)), lengths))
         self.loglik = self._unit_logliks()
         self.impossible = ~(self.loglik > -np.inf)
+        self.filtered: dict[str, Any] = {}
+        if self.layout.sequential:
+            with suppress(DataError):  # not every chain can be filtered, and the rest is still of use
+                self.filtered = posteriors.filtered
 
     def given(self) -> Columns:
         """Data that came as arrays, not as a table."""
@@ -98,8 +103,8 @@ class Rows:
 
     def _kinds(self) -> Iterator[tuple[str, dict[str, Any]]]:
         yield "", self.posteriors.smoothed
-        if self.layout.sequential:
-            yield "filtered_", self.posteriors.filtered
+        if self.filtered:
+            yield "filtered_", self.filtered
 
     def _cells(self, variable: Variable, values: Array, trailing: int = 0) -> Iterator[tuple[str, Array]]:
         """A title and an array (rows, *trailing axes) for each cell that a row has of the variable."""

@@ -35,13 +35,13 @@ class Schema:
         entries = {  # of a mapping, which the dataset does not count as columns
             name: tuple(map(str, np.atleast_1d(entry))) for name, entry in (inputs.columns or {}).items()
         }
-        varying = _varying_sizes(layout) | {layout.rows}
+        units = _unit_axes(layout)
         constants = {
             name: dataset.arrays[name].copy()
             for name, variable in layout.of_role("data").items()
             if name not in (*layout.observed, *layout.per_sequence)
             and variable.domain.kind != "category"
-            and varying.isdisjoint(variable.shape)
+            and units.isdisjoint(variable.shape)
         }
         options = [each if isinstance(each, str) else None for each in (inputs.weights, inputs.sequence)]
         return cls(dataset.sizes, dataset.labels, entries | dataset.columns, constants, *options)
@@ -129,6 +129,14 @@ def _are_named(before: Sequence[str], now: Sequence[str]) -> bool:
 
 def _parameter_axes(layout: Layout) -> set[Axis]:
     return {axis for variable in layout.of_role("param").values() for axis in variable.shape}
+
+
+def _unit_axes(layout: Layout) -> set[Axis | None]:
+    """Those of the rows, of groups and of further samples."""
+    data = layout.of_role("data")
+    axes = {variable.domain.size for variable in data.values()}
+    axes |= {axis for name in data if name in layout.observed for axis in data[name].shape[:1]}
+    return (axes & _varying_sizes(layout)) | {layout.rows}
 
 
 def _varying_sizes(layout: Layout) -> set[Axis | None]:

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import symem
+from symem.api.bundled import FOLDER, bundled_specs, description, examples
+
+
+def test_each_model_has_a_description_and_credited_data():
+    assert examples().keys() == bundled_specs().keys()
+    assert {example.path for example in examples().values()} == set((FOLDER / "data").iterdir())
+    assert all(example.credit for example in examples().values())
+    for path in bundled_specs().values():
+        assert path.read_text(encoding="utf-8").startswith(f"# {description(path)}\n")
+
+
+@pytest.mark.parametrize("name", bundled_specs())
+def test_each_model_fits_its_example_and_describes_every_row(name, example_fit):
+    fit = example_fit(name)
+    assert fit.converged
+    assert np.diff(fit.history).min(initial=0) >= -1e-9 * abs(fit.loglik)
+    assert fit.score(fit.model.example.path) == pytest.approx(fit.loglik, rel=1e-9)
+    assert len(fit.annotate()) == fit.n_rows
+    assert all(parameter in fit.summary() for parameter in fit.params)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "published"),
+    [
+        ("genetic_linkage", "theta", 0.6268),
+        ("abo_alleles", "freq", [0.2136, 0.0501, 0.7363]),
+        ("zero_inflated_poisson", "pi", 0.615),
+        ("censored_exponential", "lambda", 165 / 69593),
+    ],
+)
+def test_published_estimates_are_reproduced(name, parameter, published):
+    assert symem.load(name).fit(tol=1e-13).params[parameter] == pytest.approx(published, rel=1e-3)
+
+
+def test_a_spec_that_only_shares_the_name_has_no_example(tmp_path):
+    path = tmp_path / "normal.em"
+    path.write_text(bundled_specs()["normal"].read_text().replace("sigma2", "v"))
+    with pytest.raises(symem.DataError, match="no data is given"):
+        symem.load(path).fit()
