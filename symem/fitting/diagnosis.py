@@ -52,7 +52,11 @@ def explain_failure(
     if culprit:
         param, index, shrinks = culprit
         causes.insert(0, _describe(param, index, shrinks))
-        prior = _prior_lines(layout, param, typical[param.name], shrinks)
+        outcomes = [
+            np.abs(numeric_cells(dataset, name)) for name in layout.observed if name in dataset.row_axes
+        ]
+        magnitude = max((np.nanmax(cells, initial=0) for cells in outcomes), default=0) or 1
+        prior = _prior_lines(layout, param, typical[param.name], shrinks, magnitude)
         remedies.append("add a prior to the spec:\n" + "\n".join(prior))
     else:
         remedies.append("put a prior on the parameters")
@@ -177,17 +181,22 @@ def _degenerate_columns(layout: Layout, dataset: Dataset) -> list[str]:
     return causes
 
 
-def _prior_lines(layout: Layout, param: Variable, typical: Array, shrinks: bool) -> list[str]:
+def _prior_lines(
+    layout: Layout, param: Variable, typical: Array, shrinks: bool, magnitude: float
+) -> list[str]:
     """Spec lines for a weak prior that keeps every element of `param` off the edge that one ran to."""
     axes = param.shape[: len(param.shape) - param.domain.trailing_axes]
-    if param.domain.kind == "covariance":
-        variances = np.diagonal(typical, axis1=-2, axis2=-1).reshape(-1, typical.shape[-1]).mean(axis=0)
-        scales = ", ".join(f"{PRIOR_SHARE * variance:.2g}" for variance in variances)
-        law = f"InverseWishart({len(variances) + 2}, diag([{scales}]))"
+    is_matrix = param.domain.kind == "covariance"
+    scales = np.diagonal(typical, axis1=-2, axis2=-1) if is_matrix else np.asarray(typical)
+    # The pooled variance of a constant column is rounding, and no guide.
+    real = scales[scales > (1e-12 * magnitude) ** 2]
+    least = PRIOR_SHARE * (real.min() if real.size else magnitude**2)
+    if is_matrix:
+        law = f"InverseWishart({scales.shape[-1] + 2}, {least:.2g} * eye({param.shape[-1]}))"
     elif shrinks:
-        law = f"InverseGamma(1, scale={PRIOR_SHARE * typical.min():.2g})"
+        law = f"InverseGamma(1, scale={least:.2g})"
     else:
-        law = f"Gamma(2, scale={typical.max() / PRIOR_SHARE:.2g})"
+        law = f"Gamma(2, scale={scales.max() / PRIOR_SHARE:.2g})"
     taken = {axis for variable in layout.variables.values() for axis in (variable.name, *variable.shape)}
     letters = (f"{letter}{suffix}" for suffix in ("", *range(10)) for letter in "kmilabc")
     indices = [index for index in letters if index not in taken][: len(axes)]

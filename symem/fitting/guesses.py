@@ -6,12 +6,11 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.clustering import kmeans, slices, voronoi
-from symem.fitting.features import Features, centred, numeric_cells, principal_scores, standardised
+from symem.fitting.continuous import guess_values
+from symem.fitting.features import Features, standardised
 from symem.fitting.structure import (
-    Units,
     as_columns,
     groupings,
-    mean_by,
     sequence_lengths,
     sequence_units,
     shape_of,
@@ -39,7 +38,7 @@ class Guesser:
         )
         self.finite = [latent for latent in self.latents if latent.domain.finite]
 
-    def shapeless(self, number: int) -> Arrays:
+    def shapeless(self, manner: str) -> Arrays:
         """A guess that tells no components apart, so that each is fitted to all the data."""
         guess = {}
         for latent in self.latents:
@@ -48,12 +47,15 @@ class Guesser:
                 count = size_of(latent.domain.size, self.sample)
                 table = self.rng.permutation(np.arange(rows * cells) % count).reshape(rows, cells)
             else:
-                table = self._continuous(latent, number)
+                table = self._continuous(latent, manner)
             guess[latent.name] = self._in_declared_shape(latent, table, keep_known=not latent.domain.finite)
         return guess
 
-    def guess(self, number: int, soft: bool, outermost: Array | None = None) -> Arrays:
-        """A value for every latent cell. `outermost` gives the labels of the first finite latent."""
+    def guess(self, number: int, manner: str, soft: bool, outermost: Array | None = None) -> Arrays:
+        """A value for every latent cell, the continuous ones in `manner`.
+
+        `outermost` gives the labels of the first finite latent.
+        """
         guess: Arrays = {}
         parents: dict[str, Array] = {}  # by kind of unit, the labels guessed so far
         for latent in self.latents:
@@ -69,7 +71,7 @@ class Guesser:
                     moved = self.rng.random(table.shape) < RELABELLED
                     table = np.where(moved, self.rng.integers(count, size=table.shape), table)
             else:
-                table = self._continuous(latent, number)
+                table = self._continuous(latent, manner)
             guess[latent.name] = self._in_declared_shape(latent, table)
         return guess
 
@@ -89,7 +91,7 @@ class Guesser:
         strain[freed] = -np.inf
         members = np.flatnonzero(labels == np.argmax(strain + 0.7 * self.rng.gumbel(size=len(sizes))))
         if len(members):
-            points = self._for_units(self.units[self.finite[0].name], self.features.view("joint"))
+            points = self.units[self.finite[0].name].means(self.features.view("joint"))
             labels[members[kmeans(points[members], 2, self.rng) == 1]] = freed
         return np.asarray(labels)
 
@@ -106,7 +108,7 @@ class Guesser:
             if number % 3 == 0 or parent is not None
             else views[(number - number // 3) % len(views)]
         )
-        points = self._for_units(units, self.features.view(view))
+        points = units.means(self.features.view(view))
         if cells > 1:
             mixing = (
                 np.eye(cells) if points.shape[1] == cells else self.rng.normal(size=(points.shape[1], cells))
@@ -148,7 +150,7 @@ class Guesser:
                 codes = as_columns(self.sample.arrays[name], self.sample.row_axes[name]).astype(np.intp)
                 votes = np.zeros((len(codes), count + 1))
                 np.add.at(votes, (np.arange(len(codes))[:, None], codes), 1)
-                return np.asarray(np.argmax(self._for_units(units, votes[:, :count]), axis=1))
+                return np.asarray(np.argmax(units.means(votes[:, :count]), axis=1))
         if units.kind != "rows":
             return None
         if layout.sequential and number % 12 == 3:
@@ -160,70 +162,13 @@ class Guesser:
         if groups and number % 3 != 2:
             # The rows of one group tend to agree.
             group = groups[number % len(groups)]
-            means = self._for_units(group, points)[group.owners]
+            means = group.means(points)[group.owners]
             return self._partition(means, count, number)
         return None
 
-    def _continuous(self, latent: Variable, number: int) -> Array:
-        """(units, cells) values in the latent's domain, either near 1 in size or in the data's units."""
-        units, domain = self.units[latent.name], latent.domain
+    def _continuous(self, latent: Variable, manner: str) -> Array:
         noise = self.rng.normal(size=self._table_shape(latent))
-        positive = domain.kind in ("positive", "nonnegative", "count")
-        if (
-            number % 2 == 0
-            and self.features.numeric
-            and units.kind != "none"
-            and (positive or domain.kind == "real")
-        ):
-            means, spread = self._in_data_units(units, noise.shape[1], number // 2)
-            if positive:
-                values = np.maximum(np.abs(means), 0.1 * spread) * np.exp(0.3 * noise)
-                return np.round(values) if domain.kind == "count" else values
-            return (means if number % 4 == 0 else centred(means)) + 0.3 * spread * noise
-        scores = noise
-        if units.kind != "none" and number % 6 != 5 and self.features.response.size:
-            found = principal_scores(self._for_units(units, self.features.response))[:, : noise.shape[1]]
-            found = found * (-1 if number % 4 == 3 else 1)
-            scores[:, : found.shape[1]] = 0.9 * found + 0.45 * noise[:, : found.shape[1]]
-        if positive:
-            return (
-                np.round(np.exp(scores)) if domain.kind == "count" else np.exp(0.5 * np.tanh(scores / 2) * 2)
-            )
-        if domain.kind == "simplex":
-            odds = np.exp(scores).reshape(len(scores), -1, size_of(domain.size, self.sample))
-            return as_columns(odds / odds.sum(axis=-1, keepdims=True))
-        if domain.kind == "real":
-            return scores
-        low, high = (0, 1) if domain.kind == "probability" else (domain.low, domain.high)
-        return np.asarray(low + (high - low) / (1 + np.exp(-scores)))
-
-    def _in_data_units(self, units: Units, cells: int, turn: int) -> tuple[Array, Array]:
-        """(units, cells) means of some data, or its slopes on covariates, and the (cells,) spread of each."""
-        features = self.features
-        outcomes = [name for name in features.numeric if name in features.outcomes] or features.numeric
-        outcomes = sorted(outcomes, key=lambda name: self._spread_rank(name))
-        data = numeric_cells(self.sample, outcomes[turn // 2 % len(outcomes)])
-        deviations = centred(data)
-        data = deviations + np.nan_to_num(np.nanmax(data - deviations, axis=0, initial=-np.inf), neginf=0)
-        covariates = [numeric_cells(self.sample, name) for name in features.numeric if name not in outcomes]
-        if covariates and data.shape[1] < cells:
-            inputs = centred(np.hstack(covariates))
-            data = np.hstack([data, deviations[:, :1] * inputs / (np.mean(inputs**2, axis=0) + 1e-300)])
-        data = data[:, np.arange(cells) % data.shape[1]]
-        spread = data.std(axis=0)
-        return self._for_units(units, data), np.where(spread > 0, spread, 1)
-
-    def _spread_rank(self, name: str) -> tuple[bool, int]:
-        """Single measurements come before flags and before tables of covariates."""
-        variable = self.layout.variables[name]
-        return variable.domain.finite, len(variable.shape)
-
-    def _for_units(self, units: Units, columns: Array) -> Array:
-        """The mean of each unit's rows. A unit with no rows gets the mean of all."""
-        if units.owners is None:
-            return columns
-        middle = columns.mean(axis=0)
-        return np.asarray(middle + mean_by(units.owners, columns - middle, units.count))
+        return guess_values(self.features, latent.domain, self.units[latent.name], manner, noise)
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
         leading = (len(sequence_lengths(self.sample)),) if latent.name in self.layout.per_sequence else ()

@@ -44,6 +44,7 @@ class Race:
     margin: float = SAME_VALUE  # scores that differ by less are one value
     longest: int = LONGEST_RACE
     runners: list[Runner] = field(default_factory=list)
+    handicaps: dict[float, float] = field(default_factory=dict)  # by objective
 
     def enter(self, start: Arrays) -> Runner:
         options = self.options
@@ -56,19 +57,19 @@ class Race:
         if runner.result.outcome == "interrupted":
             raise KeyboardInterrupt
 
-    def run(self, field: list[Runner]) -> None:
+    def run(self, running: list[Runner]) -> None:
         """Runs these until each has arrived, collapsed or fallen hopelessly behind."""
         limit, laps = min(self.longest, self.options.cap), 0
-        while field and laps < limit:
+        while running and laps < limit:
             laps = min(laps + max(LAP, laps // 3), limit)
-            for runner in field:
+            for runner in running:
                 self.advance(runner, laps)
-            for runner in sorted(field, key=lambda runner: -runner.result.objective):
+            for runner in sorted(running, key=lambda runner: -runner.result.objective):
                 if runner.alive and (
                     runner.handicap or runner.result.objective >= self.best_score - self.margin
                 ):
-                    runner.handicap = self.handicap(runner.result.params)
-            field = [runner for runner in field if self._has_hope(runner, self.best_score)]
+                    self._assess(runner)
+            running = [runner for runner in running if self._has_hope(runner, self.best_score)]
 
     def finish(self) -> Runner | None:
         """Takes the leader to its maximum, or the next if that one collapses on the way."""
@@ -76,7 +77,7 @@ class Race:
         while (leader := self.leader) and leader not in finished:
             self.advance(leader, self.options.cap)
             if leader.alive and len(self.runners) > 1:
-                leader.handicap = self.handicap(leader.result.params)
+                self._assess(leader)
             finished.add(leader)
         return leader
 
@@ -103,9 +104,22 @@ class Race:
         best = self.best_score - self.margin
         return sum(runner.alive and runner.score >= best for runner in self.runners)
 
+    def _assess(self, runner: Runner) -> None:
+        """Sets the handicap. That costs a pass, which runners on one hill share."""
+        objective = runner.result.objective
+        known = next(
+            (value for value in self.handicaps if abs(value - objective) < 5 * self.margin), objective
+        )
+        if known not in self.handicaps:
+            self.handicaps[known] = self.handicap(runner.result.params)
+        runner.handicap = self.handicaps[known]
+
     def _has_hope(self, runner: Runner, best: float) -> bool:
         history = runner.result.history
-        if runner.result.outcome != "cap" or gain_to_come(history, 0, horizon=100) < self.margin / 10:
+        to_come = gain_to_come(history, 0, horizon=100)
+        if runner.result.outcome != "cap" or to_come < self.margin / 10:
             return False
+        if to_come == np.inf and len(history) < 4 * LAP:
+            return True  # it is gathering speed
         recent = history[-1] - history[-min(LAP - 1, len(history))]
         return runner.score + 30 * recent >= best - self.margin / 2 and recent > self.margin / 1000

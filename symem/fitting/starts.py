@@ -8,13 +8,14 @@ from types import ModuleType
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.continuous import manners_for
 from symem.fitting.features import centred, numeric_cells
 from symem.fitting.guesses import Guesser
 from symem.fitting.options import Options
 from symem.fitting.structure import plain_blocks, shape_of, size_of
 from symem.runtime.chart import Chart, impose_fixed
 from symem.runtime.driver import run_em
-from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
 from symem.runtime.stopping import singular_to_rounding
 
 SHARES = ("simplex", "probability")
@@ -52,11 +53,13 @@ def repaired(domain: Domain, value: Array, typical: Array, smallest: float) -> A
     return np.where(sound, value, typical)
 
 
-def softened(domains: dict[str, Domain], params: Arrays, typical: Arrays, share: float) -> Arrays:
+def softened(
+    domains: dict[str, Domain], params: Arrays, typical: Arrays, share: float, smallest: float = 1e-24
+) -> Arrays:
     """Moves `params` off the boundaries, which EM could never leave, by a step towards `typical`."""
     result = {}
     for name, domain in domains.items():
-        value = repaired(domain, np.asarray(params[name]), typical[name], 1e-24)
+        value = repaired(domain, np.asarray(params[name]), typical[name], smallest)
         result[name] = (1 - share) * value + share * typical[name] if domain.kind in SHARES else value
     return result
 
@@ -97,33 +100,45 @@ class Starts:
             number -= bool(self.given)
             outermost = self._regrouped(leader) if leader and number % 2 else None
             soft = number % 2 == 1 and outermost is None
-            fitted = self._fit_to(self.guesser.guess(number, soft, outermost), self.pooled, rounds=2)
-            start = softened(self.domains, fitted, self.pooled, 0.1)
+            # The manner that did best serves most often.
+            turn = number % 4 == 3 if self.guesser.finite else number % 2
+            manner, pooled = self.pooled_fits[turn * (1 + number // 4) % len(self.pooled_fits)]
+            fitted = self._fit_to(self.guesser.guess(number, manner, soft, outermost), pooled, rounds=2)
+            start = softened(self.domains, fitted, pooled, 0.1)
         start = impose_fixed(self.domains, start, self.held.fixed)
         if self.given:
             settled = run_em(self.held, start, max_iter=2, tol=0, accelerate=False).params
             return impose_fixed(self.domains, softened(self.domains, settled, start, 0.02), self.held.fixed)
         return start
 
-    @cached_property
+    @property
     def pooled(self) -> Arrays:
         """Parameters in the data's units, inside their domains, with all components much alike."""
-        for number in range(3):
-            neutral = self._neutral(in_data_units=number == 1)
-            try:
-                with np.errstate(all="ignore"):
-                    fitted = self._fit_to(self.guesser.shapeless(number), neutral, rounds=3)
-                    sound = {
-                        name: repaired(self.domains[name], fitted[name], neutral[name], 0) for name in neutral
-                    }
-                    pooled = impose_fixed(
-                        self.domains, softened(self.domains, sound, neutral, 0.01), self.held.fixed
-                    )
-                    if np.isfinite(self.held.e_step(pooled)[1]):
-                        return pooled
-            except ArithmeticError:
-                continue
-        return self._neutral(in_data_units=False)
+        return self.pooled_fits[0][1]
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def pooled_fits(self) -> list[tuple[str, Arrays]]:
+        """Such parameters for each manner of guessing the continuous latents, the likeliest first."""
+        manners = manners_for(self.guesser.features)
+        for in_data_units in (False, True):
+            neutral = self._neutral(in_data_units)
+            fits = [(manner, *self._pool(manner, neutral)) for manner in manners]
+            if valid := sorted((fit for fit in fits if fit[2] > IMPOSSIBLE), key=lambda fit: -fit[2]):
+                return [(manner, params) for manner, params, _ in valid]
+        return [(manners[0], self._neutral(in_data_units=False))]
+
+    def _pool(self, manner: str, neutral: Arrays) -> tuple[Arrays, float]:
+        try:
+            fitted = self._fit_to(self.guesser.shapeless(manner), neutral, rounds=3)
+        except ArithmeticError:
+            return neutral, -np.inf
+        pooled = softened(self.domains, fitted, neutral, 0.01, smallest=0)
+        pooled = impose_fixed(self.domains, pooled, self.held.fixed)
+        if len(self.guesser.finite) == len(self.guesser.latents):
+            return pooled, self.held.e_step(pooled)[1]
+        # A guess's noise weighs more in some manners than in others, and a few steps take it out.
+        return pooled, run_em(self.held, pooled, max_iter=2, tol=0, accelerate=False).objective
 
     def _without_latents(self, number: int) -> Arrays:
         """Q is the objective here, but a numeric step can still stop at a saddle or a lesser peak."""
@@ -152,12 +167,13 @@ class Starts:
         blocks = plain_blocks(self.module, self.sample, latents)
         for _ in range(rounds):
             fitted = self.held.m_step(self.module.complete_statistics(blocks, params), params)
-            mended = {
-                name: repaired(self.domains[name], np.asarray(fitted[name]), params[name], 0)
-                for name in params
-            }
-            params = impose_fixed(self.domains, mended, self.held.fixed)
+            params = self._mended(fitted, params)
         return fitted
+
+    def _mended(self, params: Arrays, valid: Arrays) -> Arrays:
+        return impose_fixed(
+            self.domains, softened(self.domains, params, valid, 0, smallest=0), self.held.fixed
+        )
 
     def _regrouped(self, leader: Arrays) -> Array | None:
         outermost = next(iter(self.guesser.finite), None)

@@ -21,6 +21,13 @@ class Units:
     owners: Array | None = None  # (rows,), the unit of each row, unless the units are rows
     axis: int | None = 0  # of the latent's array; None if it has none for the units
 
+    def means(self, columns: Array) -> Array:
+        """(units, columns): the mean of each unit's rows. A unit with no rows gets the mean of all."""
+        if self.owners is None:
+            return columns
+        middle = columns.mean(axis=0)
+        return np.asarray(middle + mean_by(self.owners, columns - middle, self.count))
+
 
 def size_of(axis: Axis | None, dataset: Dataset) -> int:
     return dataset.sizes[axis] if isinstance(axis, str) else int(axis or 0)
