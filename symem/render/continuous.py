@@ -182,9 +182,7 @@ def _when(writer: Writer, symbol: Element, value: Expr, guard: Expr) -> Formula:
 
 def integral(body: Formula, cell: Element, writer: Writer, bounds: Bounds | None = None) -> Formula:
     """`body` with a latent summed or integrated out."""
-    variable = writer.subscript(
-        cell, cell.tensor.domain.size if len(cell.indices) == len(cell.tensor.shape) else None
-    )
+    variable = writer.variable(cell)
     assert isinstance(variable, Symbol)
     ends: list[Formula] = []
     if bounds and (bounds.low, bounds.high) != (None, None) and not variable.bold:
@@ -226,7 +224,9 @@ def in_general(stage: Stage, is_needed: bool) -> Posterior:
     scope = "" if not any(stage.node.lags) else " at one step (the posterior is their product over the steps)"
     upward = [*bounds.blocks, say(f"Multiply the factors of the model that hold {{}}{scope}:", latents)]
     if any(stage.node.lags):
-        return Posterior([*upward, show(*formulas[::2])], [say(method)], S.One)
+        whole = stage.symbol("H h g", ())
+        told = say("Let {} be the integral of that product over the whole sequence.", stage.written(whole))
+        return Posterior([*upward, show(*formulas[::2]), *[told] * is_needed], [say(method)], whole)
     return Posterior(
         [*upward, show(*formulas)],
         [say(f"The posterior is {{}}. {method}", op("=", density, ratio))],
@@ -273,11 +273,11 @@ def linear_between_limits(stage: Stage, is_needed: bool) -> Posterior:
 
 def normal_between_limits(stage: Stage, is_needed: bool) -> Posterior:
     (u,), bounds, notation = stage.cells, bounds_of(stage), stage.notation
-    mean, variance = stage.symbol("m M c", stage.plates), stage.symbol("v V w", stage.plates)
+    mean, variance = stage.symbol("m μ M", stage.plates), stage.symbol("v V w", stage.plates)
     mass, spread = stage.symbol("w W C", stage.plates), variance**S.Half
     ends = [
         (sign, end, stage.symbol(wishes, stage.plates))
-        for sign, end, wishes in ((1, bounds.low, "a A α"), (-1, bounds.high, "b B β"))
+        for sign, end, wishes in ((1, bounds.low, "α a A"), (-1, bounds.high, "β b B"))
         if end is not None
     ]
     first = sum(sign * call("phi", score) for sign, _, score in ends)

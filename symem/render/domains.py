@@ -9,6 +9,7 @@ from math import isfinite
 from symem.algebra.construct import size_value
 from symem.algebra.nodes import Tensor, fresh_indices
 from symem.render.formula import (
+    label,
     DOTS,
     INFINITY,
     ZERO,
@@ -38,7 +39,7 @@ def membership(variable: Variable, notation: Notation) -> Formula:
     if is_vector and kept and notation.is_coordinate(kept[-1]):
         kept = kept[:-1]
     writer = Writer(notation).binding(*kept)
-    cell = parts(writer.formula(tensor[kept]), "plus")[0]
+    cell = writer.variable(tensor[kept])
     sizes = [writer.formula(size_value(index.size)) for index in indices[len(kept) :]]
     if domain.kind == "covariance":
         return op("phrase", cell, "(positive definite)")
@@ -58,7 +59,7 @@ def _values(domain: Domain, writer: Writer) -> Formula:
     if domain.kind == "count":
         return COUNTS
     if domain.labels:
-        return op("set", *domain.labels)
+        return op("set", *map(label, domain.labels))
     if isinstance(domain.size, int) and domain.size <= MOST_LISTED:
         return op("set", *map(number, range(domain.size)))
     if domain.size is not None:

@@ -8,7 +8,7 @@ from sympy import Expr, Mul, S
 
 from symem.algebra.calculus import apart_from
 from symem.algebra.construct import apply, rename, rewrite, substitute
-from symem.algebra.nodes import Element, Index, call, calls, is_call
+from symem.algebra.nodes import Element, Index, call, calls, has_params, is_call
 from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
 from symem.render import continuous, finite, gaussian
@@ -67,7 +67,8 @@ class EStep:
         taken = []
         for term in list(self.rest):
             rows = [index for index in term.indices if index.size == plate.size]
-            if len(rows) == 1 and "position" not in calls(term.body):
+            belongs = len(self.expectation.plan.nodes) == 1 or not has_params(term.body)
+            if belongs and len(rows) == 1 and "position" not in calls(term.body):
                 self.rest.remove(term)
                 taken.append(
                     Term(rename(term.body, {rows[0]: plate}), tuple(i for i in term.indices if i not in rows))
@@ -88,7 +89,9 @@ class EStep:
             }
             for cell, other in zip(stage.context, actual[len(stage.node.plates) :], strict=True):
                 values[cell] = other.tensor[other.indices[: len(cell.indices)]]
-            return S.Zero if normaliser == 1 else call("log", substitute(normaliser, values))
+            # The plan shares a chain's normaliser among its steps. In print it is one factor.
+            once = apply("eq", values[stage.plates[0]], 0) if any(stage.node.lags) else S.One
+            return S.Zero if normaliser == 1 else once * call("log", substitute(normaliser, values))
 
         return Term(rewrite(term.body, change, lambda node: "message" in calls(node)), term.indices)
 
@@ -99,10 +102,7 @@ class EStep:
     def blocks(self) -> list[Block]:
         """Call this after Q has been written, which tells the notation what probabilities are needed."""
         for cell in (cell for stage in self.seen_stages for cell in stage.cells if is_switch(cell)):
-            if not any(
-                weight.cells[0].tensor == cell.tensor and len(weight.cells) == 1
-                for weight in self.notation.weights.values()
-            ):
+            if not any(other.tensor == cell.tensor for cells in self.notation.weights for other in cells):
                 weight_of(
                     apply("eq", cell, 1 if cell.tensor.domain.kind == "binary" else states_of([cell])[cell]),
                     self.notation,
@@ -119,6 +119,10 @@ class EStep:
                 show(*map(formulas.__getitem__, seen)),
             ]
         blocks += [block for posterior in reversed(self.posteriors) for block in posterior.downward]
+        if any(stage.switches and not is_switch(stage.cells[0]) for stage in self.seen_stages):
+            blocks.append(
+                say("An expectation with no condition averages these with the posterior probabilities.")
+            )
         return [
             *blocks,
             *self._truncation([formula for weight, formula in formulas.items() if weight not in seen]),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sympy import Add, Expr, S
@@ -15,6 +16,7 @@ from symem.render.formula import (
     ONE,
     Formula,
     has_big,
+    is_op,
     is_ratio,
     minus,
     number,
@@ -26,13 +28,14 @@ from symem.render.formula import (
 )
 from symem.render.functions import antilog
 from symem.render.matrices import Link
+from symem.render.notation import Notation
 from symem.render.weights import is_random
 
 if TYPE_CHECKING:
     from symem.render.writer import Writer
 
 # The order of the factors. Up to PARAMETER they can be the numerator of a leading fraction.
-NUMBER, SIZE, WEIGHT, CONDITION, PARAMETER, SYMBOL, EXPECTATION, BRACKET, FUNCTION, MATRIX, BIG = range(11)
+NUMBER, SIZE, WEIGHT, CONDITION, PARAMETER, EXPECTATION, SYMBOL, BRACKET, FUNCTION, MATRIX, BIG = range(11)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def write_product(
             if random
             else []
         )
-    top += [] if tail is None else [Piece(BIG, tail)]
+    top += [] if tail is None else [Piece(BRACKET if is_op(tail, "plus") else BIG, tail)]
     formula = _fraction(abs(coefficient), top, bottom)
     return minus(formula) if coefficient < 0 else formula
 
@@ -82,17 +85,23 @@ def _with_softmax_apart(factor: Expr) -> Iterator[Expr]:
 def _pieces(writer: Writer, factors: Iterable[Expr]) -> tuple[list[Piece], list[Piece]]:
     top: list[Piece] = []
     bottom: list[Piece] = []
-    for factor in sorted(
-        factors, key=lambda factor: factor.tensor.name if isinstance(factor, Element) else ""
-    ):
+    for factor in sorted(factors, key=partial(_seniority, notation=writer.notation)):
         base, exponent = factor.args if factor.is_Pow else (factor, S.One)
         is_below = exponent.is_number and exponent.is_negative
         formula = power(writer.atom(base), writer.formula(-exponent if is_below else exponent))
-        (bottom if is_below else top).append(Piece(_rank(base), formula))
+        (bottom if is_below else top).append(Piece(_rank(base, formula), formula))
     return top, bottom
 
 
-def _rank(base: Expr) -> int:
+def _seniority(factor: Expr, notation: Notation) -> tuple[int, str]:
+    """Among equals: the number of rows before other sizes, and variables in the order of their declaration."""
+    if isinstance(factor, Element):
+        names = [*notation.model.tensors, factor.tensor.name]
+        return names.index(factor.tensor.name), factor.tensor.name
+    return -1 if isinstance(factor, Size) and factor.name in notation.model.split_axes else 0, ""
+
+
+def _rank(base: Expr, formula: Formula) -> int:
     if base.is_number and not base.args:
         return NUMBER
     if isinstance(base, Size) or (is_call(base, "group") and base.has(Size) and not base.has(Element)):
@@ -102,7 +111,7 @@ def _rank(base: Expr) -> int:
     if is_call(base, *CONDITIONS):
         return CONDITION
     if is_call(base, "sum", "total"):
-        return BIG
+        return BIG if has_big(formula) and not is_op(formula, "plus") else BRACKET
     if base.is_Add or base.is_Mul or is_call(base, "group") or not base.args:
         return SYMBOL if base.is_Add and is_local(base) and not calls(base) else BRACKET
     return EXPECTATION if is_call(base, "expect") else FUNCTION
@@ -122,11 +131,11 @@ def _fraction(coefficient: Expr, top: list[Piece], bottom: list[Piece]) -> Formu
             [Piece(NUMBER, number(coefficient.p)), *top],
             times(number(coefficient.q), _in_order(bottom)),
         )
-    if (
-        below == ONE
-        or has_big(below)
-        or all(piece.rank < (MATRIX if bottom else EXPECTATION) for piece in top)
-    ):
+    is_short = all(
+        piece.rank < (MATRIX if bottom else BRACKET) and piece.rank != EXPECTATION for piece in top
+    )
+    is_ratio_of_sums = has_big(below) or (is_op(below, "plus") and any(is_op(p.formula, "plus") for p in top))
+    if below == ONE or is_ratio_of_sums or (is_short and not any(has_big(piece.formula) for piece in top)):
         return over(_in_order(top), below)
     front = [piece for piece in top if piece.rank <= SIZE or (piece.rank == PARAMETER and not bottom)]
     return times(over(_in_order(front), below), _in_order(piece for piece in top if piece not in front))

@@ -15,7 +15,7 @@ from symem.render.outline import Block, say, show
 from symem.render.stages import Posterior, Stage, codes, exponential, states_of
 from symem.render.writer import Writer
 
-MOST_INLINED = 60  # nodes in the terms of a binary latent whose posterior is one fraction
+MOST_INLINED = 100  # nodes in the terms of a binary latent whose posterior is one fraction
 SUMMED_STATES = 40  # where the serial numbers of summed states begin
 
 
@@ -117,7 +117,6 @@ class Chain:
     def _line(self, left: Expr, right: Expr, at: Expr | None = None, steps: Sequence[Expr] = ()) -> Formula:
         cells = [cell for cell in (*self.stage.switches, *self.window) if left.has(cell)]
         states = states_of(cells)
-        # Letters go to the states in the order of time, so that a move is from k to l in every line.
         writer = Writer(self.stage.notation).binding(self.step)
         sides = [
             substitute(substitute(side, states), {self.step: self.step if at is None else at})

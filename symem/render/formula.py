@@ -19,7 +19,7 @@ Vectors are columns, and `times` is the matrix product. The names of `Op`:
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 
@@ -38,6 +38,7 @@ class Letter:
 @dataclass(frozen=True)
 class Number:
     value: Fraction
+    as_written: bool = field(default=False, compare=False)  # with a decimal point, never as a ratio
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,10 @@ def number(value: int | Fraction) -> Number:
     return Number(Fraction(value))
 
 
+def label(text: str) -> Words:
+    return Words(text if text.isalnum() else f'"{text}"')
+
+
 def op(name: str, *operands: Formula | str) -> Op:
     return Op(name, tuple(Words(part) if isinstance(part, str) else part for part in operands))
 
@@ -111,17 +116,21 @@ def has_big(formula: Formula) -> bool:
     return any(isinstance(part, Big) for part in descend(formula))
 
 
+def is_negative(formula: Formula) -> bool:
+    return is_op(formula, "minus") or (isinstance(formula, Number) and formula.value < 0)
+
+
 def is_ratio(formula: Formula) -> bool:
     """Whether a number is printed as a fraction, as 1/4 and 2/3 are and 0.15 is not."""
-    if not isinstance(formula, Number):
+    if not isinstance(formula, Number) or formula.as_written:
         return False
     bottom = formula.value.denominator
-    return bottom in (2, 4) or (10**20 % bottom != 0 and bottom < 10**6)
+    return bottom in (2, 4, 8) or (10**20 % bottom != 0 and bottom < 10**6)
 
 
 def minus(formula: Formula) -> Formula:
     if isinstance(formula, Number):
-        return Number(-formula.value)
+        return Number(-formula.value, formula.as_written)
     if is_op(formula, "minus"):
         return parts(formula, "minus")[0]
     terms = parts(formula, "plus")

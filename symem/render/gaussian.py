@@ -42,7 +42,7 @@ def normal(stage: Stage, is_needed: bool) -> Posterior:
     (u,), notation, (rows, columns) = stage.cells, stage.notation, _coordinates(stage)
     first, second = _at(u, *rows), _at(u, *columns)
     used = free_indices(sum_of(stage.at({}, curvature(stage.terms, first, second))))
-    mean = _array(stage, "m M c", stage.plates, rows)
+    mean = _array(stage, "m μ M", stage.plates, rows)
     covariance = _array(
         stage, "V C S" if rows else "v V w", [p for p in stage.plates if p in used], rows + columns
     )
@@ -127,7 +127,7 @@ def _smoother(
 ) -> list[Block]:
     writer = Writer(stage.notation).binding(*stage.plates)
     matrices = [_array(stage, wishes, stage.plates, [*rows, *columns]) for wishes in ("F J", "G K", "V W")]
-    vectors = [_array(stage, wishes, stage.plates, rows) for wishes in ("g c", "m M s")]
+    vectors = [_array(stage, wishes, stage.plates, rows) for wishes in ("g c", "m μ M")]
     diagonal, below, slope, pivot, gain, covariance, partial, mean, u = map(
         writer.formula, [*blocks, *matrices, *vectors, *stage.cells]
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
 from symem.algebra.calculus import apart_from, differentiate
 from symem.algebra.construct import apply, bind, rewrite, size_value, substitute, total
@@ -63,15 +63,18 @@ def _regressor(residual: Expr, by: Element) -> Expr:
     return -sum_of(differentiate([Term(residual)], by))
 
 
+def _bracketed(expr: Expr) -> Expr:
+    sign = -1 if all(part.as_coeff_Mul()[0] < 0 for part in Add.make_args(expr)) else 1
+    return sign * apply("group", sign * expr)
+
+
 def slope_at_zero(terms: Iterable[Term], by: Element, of: Collection[Tensor]) -> list[Term]:
     found = []
     for term in holding(terms, [by.tensor]):
         term = apart_from(term, free_indices(by))
         if square := _square(term, of):
-            regressor = apply("group", _regressor(square[0], by))
-            found.append(
-                Term(-2 * square[1] * regressor * apply("group", at_zero(square[0], of)), term.indices)
-            )
+            regressor = _bracketed(_regressor(square[0], by))
+            found.append(Term(-2 * square[1] * regressor * _bracketed(at_zero(square[0], of)), term.indices))
         else:
             found += [Term(at_zero(part.body, of), part.indices) for part in differentiate([term], by)]
     return found
@@ -83,7 +86,7 @@ def curvature(terms: Iterable[Term], first: Element, second: Element) -> list[Te
     for term in holding(holding(terms, [first.tensor]), [second.tensor]):
         term = apart_from(term, free_indices(first) | free_indices(second))
         if square := _square(term, [first.tensor, second.tensor]):
-            left, right = (apply("group", _regressor(square[0], by)) for by in (first, second))
+            left, right = (_bracketed(_regressor(square[0], by)) for by in (first, second))
             found.append(Term(-2 * square[1] * left * right, term.indices))
         else:
             once = [apart_from(part, free_indices(second)) for part in differentiate([term], first)]
@@ -105,7 +108,7 @@ def linear_solution(block: Block, notation: Notation) -> tuple[list[Sides], Stac
     if not axes:
         return [(element, quotient(right, matrix, notation))], stack
     (row,), (column,) = axes, (index for index in other.indices if index not in block.batch)
-    scale = common_scale(right, matrix, [row, column])
+    scale = common_scale(right, matrix, notation, [row, column])
     inverse = call(
         "inv", bind("matrix", summed(scaled(matrix, 1 / scale), notation), [row, column]), row, column
     )
@@ -157,6 +160,7 @@ def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
 
 def _design_letter(regressors: Sequence[Expr], notation: Notation) -> Letter:
     names = {cell.tensor.name for regressor in regressors for cell in elements(regressor, bool)}
-    letter = notation.letter(names.pop()) if len(names) == 1 else Letter("x")
+    letter = notation.letter(names.pop()) if len(names) == 1 else Letter("")
     is_short = len(letter.text) == 1 and not letter.tilde and not notation.model.of_kind("given")
-    return notation.claim_like(Letter(letter.text if is_short else "u", tilde=True))
+    spare = next((name for name in "xvh" if name not in notation.model.tensors), "φ")
+    return notation.claim_like(Letter(letter.text if is_short else spare, tilde=True))

@@ -20,8 +20,11 @@ def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
     layout = Layout(medium)
     split = []
     for formula in formulas:
-        row, main = layout.row(formula), parts(formula, "remark")[0]
-        left = layout.row(main.operands[0]) if isinstance(main, Op) and main.name in RELATIONS else ()
+        row, side = layout.row(formula), parts(formula, "remark")[0]
+        left: Row = ()
+        while isinstance(side, Op) and side.name in RELATIONS:
+            side = side.operands[0]
+            left = layout.row(side)
         is_alone = len(formulas) == 1 and medium.length(row) <= medium.width
         if medium.length(left) > WIDEST_LEFT * medium.width and not is_alone:
             left = ()

@@ -69,6 +69,9 @@ class MStep:
                     ]
                     run = []
                     yield self._to_solve(number, told)
+                if told and update.is_solved and run:
+                    yield from (show(*run), say("and"))
+                    run = []
                 run.append(self.equation(number, update))
                 if where := self.definitions(number, update):
                     yield from (show(*run), say("where"), show(*where))
@@ -180,7 +183,7 @@ def _how_solved(step: Step, updates: Sequence[Update]) -> str:
         return "Setting it to zero, and multiplying by the covariance on both sides, gives"
     if isinstance(step, ScalarStep) and len(step.coefficients) == 3:
         return "Setting it to zero gives a quadratic equation. The maximum is at the root where the derivative falls:"
-    return "It crosses zero downward at"
+    return "Setting it to zero gives the maximum,"
 
 
 def _stacks(stack: Stack, notation: Notation) -> list[Formula]:

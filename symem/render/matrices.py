@@ -52,7 +52,14 @@ def is_array(expr: Expr, axes: Axes, is_coordinate: Test) -> bool:
     if is_call(expr, "group", "sum", "expect"):
         return is_array(expr.operands[0], axes, is_coordinate)
     if is_call(expr, "inv", "diagonal"):
-        return len(axes) == 2 and set(expr.operands[1:]) == set(axes)
+        matrix, *places = expr.operands
+        is_a_column = expr.name == "inv" and len(axes) == 1 and places.count(axes[0]) == 1
+        is_whole = len(axes) == 2 and set(places) == set(axes)
+        return (
+            is_whole
+            if expr.name == "diagonal"
+            else (is_whole or is_a_column) and free_indices(matrix).isdisjoint(axes)
+        )
     if is_call(expr, "eq"):
         return set(expr.operands) == set(axes) or (
             expr.operands[:1] == axes and bool(expr.operands[1].is_Integer)

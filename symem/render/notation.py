@@ -21,7 +21,7 @@ from symem.runtime.layout import Axis, Domain, Variable
 
 # What the general argument needs, each with the letters that it would like.
 STANDARD = {
-    "iteration": "i τ s",
+    "iteration": "i s r",
     "parameters": "θ Θ ϑ",
     "Q": "Q 𝒬",
     "likelihood": "L ℓ",
@@ -62,6 +62,11 @@ class Notation:
         self._indices: dict[Axis, list[Letter]] = {}
         statements = list(_statements(declarations.spec.statements))
         lets = [statement.name.name for statement in statements if isinstance(statement, syntax.Let)]
+        lists = [s for s in statements if isinstance(s, syntax.Let) and isinstance(s.value, syntax.List)]
+        self.tables = {let.name.name for let in lists if lets.count(let.name.name) == 1}  # printed by name
+        self.supported = [
+            factor for factor in expectation.factors if factor.kind == "draw" and factor.support != 1
+        ]
         names = list(dict.fromkeys([*declarations.variables, *declarations.sizes, *lets]))
         for name in sorted(names, key=lambda name: len(name) > 1):
             self._letters[name] = self._claim([self._drawn(name, names), Letter(name)])
@@ -85,8 +90,11 @@ class Notation:
                 and self.is_free(own)
             ):
                 self._indices[axis] = [self._claim([own])]
-        for axis in [*self.model.split_axes[-1:], *(d.size for d in domains if d.kind == "category")]:
-            self.index_letter(axis or 0, ())
+        latents = [
+            tensor.domain for tensor in self.model.of_role("latent") if tensor.domain.kind == "category"
+        ]
+        for axis in [*self.model.split_axes[-1:], *(domain.size or 0 for domain in latents)]:
+            self.index_letter(axis, ())
 
     def _drawn(self, name: str, names: Sequence[str]) -> Letter:
         """`mu` is μ, `sigma2` is σ², and `b0` and `mu_x` have subscripts."""
@@ -140,7 +148,7 @@ class Notation:
         letter = next((letter for letter in own if letter not in in_use), None)
         if letter is None:
             pool = STATE_LETTERS if axis in self.state_axes or axis == 2 else OTHER_LETTERS
-            if axis == self.model.layout.rows:
+            if axis in self.model.split_axes:
                 pool = ("t " if self.model.layout.sequential else "") + ROW_LETTERS
             initial = [axis.lower()] if isinstance(axis, str) and len(axis) == 1 and axis.isascii() else []
             letter = self._claim([*own[:1], *map(Letter, initial + pool.split() + OTHER_LETTERS.split())])

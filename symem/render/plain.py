@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from sympy import Add, Expr, Mul, S, expand_mul
 
-from symem.algebra.construct import apply, rename, rewrite, size_value, substitute, without_deltas
+from symem.algebra.bounds import is_nonnegative
+from symem.algebra.construct import canonical, apply, rename, rewrite, size_value, substitute, without_deltas
 from symem.algebra.nodes import (
     Element,
     Index,
@@ -23,6 +24,7 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, expand, sum_of
+from symem.render.merging import merged
 from symem.render.notation import Notation
 from symem.runtime.layout import SEQUENCES, Variable
 
@@ -78,8 +80,11 @@ def plain(terms: Iterable[Term], notation: Notation, by_latents: bool = False) -
     bare = (
         Term(unmarked(t.body, notation), tuple(i for i in t.indices if i.size != SEQUENCES)) for t in terms
     )
-    like = expand((_carried_out(term, notation, by_latents) for term in bare), inside=lambda expr: False)
-    return _with_complete_cases_merged(_with_data_merged(map(_standard, like)), notation)
+    like = expand(
+        (_carried_out(_without_support(term, notation), notation, by_latents) for term in bare),
+        inside=lambda expr: False,
+    )
+    return merged(map(_standard, like))
 
 
 def summed(terms: Iterable[Term], notation: Notation) -> Expr:
@@ -112,6 +117,19 @@ def _stays_on_axis(limit: Expr, side: int, index: Index, known: Iterable[Index])
     return (start == size_value(index.size) and bool(offset < 0)) or (start in ends and bool(offset <= 0))
 
 
+def _without_support(term: Term, notation: Notation) -> Term:
+    """A draw lies in its support, so the terms of its density need not say so."""
+
+    def forms(expr: Expr) -> set[Expr]:
+        return {canonical(unmarked(factor, notation))[0] for factor in Mul.make_args(expr)} - {S.One}
+
+    for draw in notation.supported:
+        if "require" not in calls(term.body) and forms(draw.guard) <= forms(term.body):
+            support = forms(draw.support)
+            term = Term(term.split(lambda factor: canonical(factor)[0] in support)[1], term.indices)  # noqa: B023
+    return term
+
+
 def _carried_out(term: Term, notation: Notation, by_latents: bool) -> Term:
     """Sums that pick one element, as Σᵥ [x = v] f(v) = f(x), or that only count."""
     term = Term(*without_deltas(term.body, term.indices))
@@ -140,37 +158,9 @@ def _carried_out(term: Term, notation: Notation, by_latents: bool) -> Term:
 
 
 def _standard(term: Term) -> Term:
-    """The term under names of its indices that its like terms share."""
+    """The term under names of its indices that its like terms share, with 1 − y and not y − 1."""
     own = in_order(term.indices)
     names = fresh_indices((index.size for index in own), free_indices(term.body).difference(own))
-    return Term(rename(term.body, dict(zip(own, names, strict=True))), names)
-
-
-def _with_data_merged(terms: Iterable[Term]) -> list[Term]:
-    """Σ γ y + Σ γ (1 − y) = Σ γ."""
-    families: dict[Term, list[Expr]] = {}
-    for term in terms:
-        unknown, data = term.split(lambda factor: roles(factor) & {"param", "latent"})
-        families.setdefault(Term(unknown, term.indices), []).append(data)
-    merged = []
-    for family, members in families.items():
-        if len(members) > 1:
-            opened = Add.make_args(Add(*(expand_mul(member, deep=False) for member in members)))
-            members = list(opened) if len(opened) < len(members) else members
-        merged += [Term(*without_deltas(family.body * data, family.indices)) for data in members if data != 0]
-    return merged
-
-
-def _with_complete_cases_merged(terms: list[Term], notation: Notation) -> list[Term]:
-    """Σ [z = 0] f + Σ [z = 1] f = Σ f."""
-    cases: dict[tuple[Expr, Term], list[Term]] = {}
-    for term in terms:
-        for factor in term.factors:
-            if is_call(factor, "eq") and factor.operands[1].is_Integer:
-                cases.setdefault((factor.operands[0], Term(term.body / factor, term.indices)), []).append(
-                    term
-                )
-    for (cell, rest), members in cases.items():
-        if len(members) == range_of(cell):
-            return plain([rest, *(term for term in terms if term not in members)], notation)
-    return terms
+    negative = [factor for factor in term.factors if factor.is_Add and is_nonnegative(-factor)]
+    kept = (-factor if factor in negative else factor for factor in term.factors)
+    return Term(rename(Mul((-1) ** len(negative), *kept), dict(zip(own, names, strict=True))), names)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from sympy import Expr, Mul, S
 
+from symem.algebra.construct import size_value
 from symem.algebra.nodes import Index, free_indices, roles
 from symem.algebra.terms import Term
 from symem.maximization.blocks import scaled
@@ -13,11 +14,14 @@ from symem.render.notation import Notation
 from symem.render.plain import plain, summed
 
 
-def common_scale(top: Sequence[Term], bottom: Sequence[Term], open_axes: Iterable[Index] = ()) -> Expr:
-    """What leaves the longest sum of `bottom` with the coefficient 1, and no factor shared by every term."""
+def common_scale(
+    top: Sequence[Term], bottom: Sequence[Term], notation: Notation, open_axes: Iterable[Index] = ()
+) -> Expr:
+    """What leaves the sum over rows in `bottom` with the coefficient 1, and no factor shared by every term."""
     if not bottom:
         return S.One
-    leading = max(bottom, key=lambda term: (len(term.indices), len(term.factors)))
+    rows = [size_value(axis) for axis in notation.model.split_axes]
+    leading = max(bottom, key=lambda term: (len(term.indices), term.body.has(*rows)))
     varying = {*open_axes, *(index for term in (*top, *bottom) for index in term.indices)}
     number, body = leading.body.as_coeff_Mul()
     shared = [
@@ -31,7 +35,7 @@ def common_scale(top: Sequence[Term], bottom: Sequence[Term], open_axes: Iterabl
 
 def quotient(top: Iterable[Term], bottom: Iterable[Term], notation: Notation) -> Expr:
     top, bottom = plain(top, notation), plain(bottom, notation)
-    scale = common_scale(top, bottom)
+    scale = common_scale(top, bottom, notation)
     numbers = {term.body.as_coeff_Mul()[0] / scale.as_coeff_Mul()[0] for term in top}
     front = numbers.pop() if len(numbers) == 1 else S.One
     return (

@@ -97,7 +97,8 @@ class Sections:
         if self.model.layout.sequential or self.model.layout.per_sequence:
             sentences.append(
                 say(
-                    "The formulas are for one sequence. With several, each sum of the M-step runs over them all, and each count grows to match. "
+                    "The formulas are for one sequence. With several, the terms of {} add up over them all, and so do the numerator and the denominator of each update. ",
+                    notation.named("Q"),
                 )
             )
         *parts, last = (part for sentence in sentences for part in sentence.parts)

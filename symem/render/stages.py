@@ -116,7 +116,7 @@ class Stage:
 
     def written(self, expr: Expr) -> Formula:
         writer, _ = Writer(self.notation).binding(*self.plates).opening(S.One, expr)
-        return writer.formula(expr)
+        return writer.variable(expr)
 
     def owns(self, tensor: Tensor) -> bool:
         return any(cell.tensor == tensor for cell in self.cells)

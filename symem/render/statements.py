@@ -18,7 +18,8 @@ from symem.render.formula import (
     Big,
     Formula,
     Symbol,
-    Words,
+    Number,
+    label,
     minus,
     number,
     op,
@@ -36,6 +37,7 @@ from symem.render.notation import Notation
 from symem.render.writer import Writer
 
 COMPARISONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
+STATUS = {syntax.Fix: ["held fixed"], syntax.Observe: ["observed"]}
 FUNCTIONS = {"inv": "inverse", "trace": "tr"}
 
 
@@ -47,16 +49,14 @@ class Scope:
     lowering: StatementLowering
     values: dict[str, Value]
     loops: dict[str, Index]
-    asides: tuple[Formula, ...] = ()  # the conditions and the loops round it, innermost first
+    conditions: tuple[Formula, ...] = ()
+    ranges: tuple[Formula, ...] = ()
 
     def value(self, node: syntax.Expression) -> Value:
         return self.lowering.value(node, self.values)
 
     def rank(self, node: syntax.Expression) -> int:
         return len(self.value(node).axes)
-
-    def under(self, aside: Formula) -> Scope:
-        return replace(self, asides=(aside, *self.asides))
 
     def looping(self, over: syntax.Range) -> tuple[Scope, Symbol, Formula, Formula]:
         """The scope inside a loop, its letter, and its first and last value."""
@@ -104,10 +104,10 @@ class Scope:
         return op("=", left, ZERO) if is_bare else op(opposites[name], left, right)
 
     def _number(self, node: syntax.Number) -> Formula:
-        return number(Fraction(node.value))
+        return Number(node.value, as_written=True)
 
     def _label(self, node: syntax.Label) -> Formula:
-        return Words(node.value)
+        return label(node.value)
 
     def _name(self, node: syntax.Name) -> Formula:
         if node.name in self.loops:
@@ -192,22 +192,28 @@ class Scope:
         for statement in statements:
             if isinstance(statement, syntax.For):
                 inside, letter, first, last = scope.looping(statement.over)
-                yield from inside.under(op("=", letter, op("list", first, DOTS, last))).statements(
-                    statement.body
-                )
+                ranges = (*scope.ranges, op("=", letter, op("list", first, DOTS, last)))
+                yield from replace(inside, ranges=ranges).statements(statement.body)
             elif isinstance(statement, syntax.If):
                 for branch, holds in (
                     (statement.then, scope.condition),
                     (statement.otherwise, scope.negation),
                 ):
-                    yield from scope.under(op("phrase", "if", holds(statement.condition))).statements(branch)
+                    conditions = (*scope.conditions, holds(statement.condition))
+                    yield from replace(scope, conditions=conditions).statements(branch)
             else:
-                formula = scope._simple(statement)
-                yield op("remark", formula, op("list", *scope.asides)) if scope.asides else formula
+                formula, asides = scope._simple(statement), scope._asides(statement)
+                yield op("remark", formula, op("list", *asides)) if asides else formula
             if isinstance(statement, syntax.Let):
                 values = scope.values | {statement.name.name: scope.value(statement.value)}
                 loops = {name: index for name, index in scope.loops.items() if name != statement.name.name}
                 scope = replace(scope, values=values, loops=loops)
+
+    def _asides(self, statement: syntax.Statement) -> list[Formula]:
+        words: list[Formula | str] = [*STATUS.get(type(statement), ())]
+        if self.conditions:
+            words += ["if", op("and", *self.conditions) if len(self.conditions) > 1 else self.conditions[0]]
+        return [*([op("phrase", *words)] if words else []), *self.ranges]
 
     def _simple(self, statement: syntax.Statement) -> Formula:
         if isinstance(statement, syntax.Let):
@@ -219,10 +225,10 @@ class Scope:
             return op(
                 "=",
                 self.formula(statement.target),
-                op("phrase", self.formula(statement.value), "(held fixed)"),
+                self.formula(statement.value),
             )
         if isinstance(statement, syntax.Observe):
-            return op("phrase", "observed:", self.condition(statement.condition))
+            return self.condition(statement.condition)
         if isinstance(statement, syntax.Factor):
             return op("phrase", "added to the log joint:", self.formula(statement.value))
         assert isinstance(statement, syntax.Draw)

@@ -24,7 +24,7 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.render.factors import write_product
-from symem.render.formula import Big, Formula, Number, is_op, plus
+from symem.render.formula import Big, Formula, is_negative, plus
 from symem.render.matrices import Axes, Link, as_product
 from symem.render.notation import Notation
 from symem.render.plain import Range, range_within
@@ -71,15 +71,23 @@ def by_parameter(notation: Notation) -> Order:
     return rank
 
 
-def as_residual(term: Term) -> tuple[Any, ...]:
+def as_residual(terms: Sequence[Term]) -> Order:
     """x − μ − Wz, b₀ + b₁x, 1 − p and ν + 1."""
-    is_pure = is_local(term.body) and not has_params(term.body)
-    return (
-        bool(term.body.as_coeff_Mul()[0] < 0),
-        term.body.is_number,
-        not is_pure,
-        node_count(term.body) + len(term.indices),
-    )
+    is_difference = any(term.body.as_coeff_Mul()[0] < 0 for term in terms)
+
+    def rank(term: Term) -> tuple[Any, ...]:
+        body = term.body
+        is_observed = is_difference and is_local(body) and not has_params(body) and not is_random(body)
+        is_heads = isinstance(body, Element) and body.tensor.role == "scalar" and 1 in body.indices
+        return (
+            bool(body.as_coeff_Mul()[0] < 0),
+            body.is_number,
+            not is_observed,
+            node_count(term.expr),
+            not is_heads,
+        )
+
+    return rank
 
 
 def write_sum(writer: Writer, terms: Iterable[Term], axes: Axes, order: Order, has_events: bool) -> Formula:
@@ -124,14 +132,37 @@ def _nested(writer: Writer, summands: Sequence[Summand]) -> Formula:
     for place, summand in enumerate(summands):
         groups.setdefault(summand.head or place, []).append(summand)
     terms = [_group(writer, members) for members in groups.values()]
-    first = next((term for term in terms if not _is_negative(term)), None)
-    if first is not None and len({len(summand.path) for summand in summands}) == 1:
-        terms.insert(0, terms.pop(terms.index(first)))
-    return plus(*terms)
+    depths = [len(members[0].path) for members in groups.values()]
+    positive = (
+        place for place, term in enumerate(terms) if not is_negative(term) and depths[place] >= depths[0]
+    )
+    first = next(positive, 0)
+    return plus(*terms[first : first + 1], *terms[:first], *terms[first + 1 :])
 
 
-def _is_negative(formula: Formula) -> bool:
-    return is_op(formula, "minus") or (isinstance(formula, Number) and formula.value < 0)
+def _factored(writer: Writer, summands: Sequence[Summand]) -> Formula:
+    """The body of a sum, with what all its parts share outside a bracket: Σ (y − p) x."""
+    first = summands[0]
+    if len(summands) == 1 or any(isinstance(step, Range) for summand in summands for step in summand.path):
+        return _nested(writer, summands)
+    scalars = [f for f in first.scalars if not is_random(f) and all(f in other.scalars for other in summands)]
+    is_shared = all(other.chains[-1:] == first.chains[-1:] for other in summands)
+    chains = (
+        first.chains[-1:]
+        if is_shared and not any(is_random(k.factor) for c in first.chains for k in c)
+        else ()
+    )
+    if not scalars and not chains:
+        return _nested(writer, summands)
+    inside = [
+        replace(
+            s,
+            scalars=tuple(f for f in s.scalars if f not in scalars),
+            chains=s.chains[: len(s.chains) - len(chains)],
+        )
+        for s in summands
+    ]
+    return write_product(writer, S.One, scalars, chains, _nested(writer, inside))
 
 
 def _group(writer: Writer, members: Sequence[Summand]) -> Formula:
@@ -154,9 +185,13 @@ def _group(writer: Writer, members: Sequence[Summand]) -> Formula:
         for m in members
     ]
     if not isinstance(step, Range):
-        return write_product(writer, number, common, (), _nested(writer.given_that(step), inside), event=step)
+        return write_product(
+            writer, number, common, (), _factored(writer.given_that(step), inside), event=step
+        )
     within = writer.binding(step.index)
-    return write_product(writer, number, common, (), write_big(within, "sum", step, _nested(within, inside)))
+    return write_product(
+        writer, number, common, (), write_big(within, "sum", step, _factored(within, inside))
+    )
 
 
 def _can_precede(factor: Expr, summand: Summand) -> bool:

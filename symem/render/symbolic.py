@@ -19,9 +19,16 @@ def _chained(relation: Callable[[Expr, Expr], Basic]) -> Callable[..., Basic]:
 
 
 def _entry(array: Any, *places: Expr) -> Expr:
-    if isinstance(array, sympy.Tuple):
-        return sympy.Piecewise(*((item, sympy.Eq(places[0], code)) for code, item in enumerate(array)))
-    return sympy.matrices.expressions.matexpr.MatrixElement(array, *places)
+    if not isinstance(array, sympy.Tuple):
+        return sympy.matrices.expressions.matexpr.MatrixElement(array, *places)
+    cases = [(item, sympy.Eq(places[0], code)) for code, item in enumerate(array[:-1])]
+    return sympy.Piecewise(*cases, (array[-1], True))
+
+
+def _indicator(holds: Basic) -> Expr:
+    if isinstance(holds, sympy.Eq):
+        return sympy.KroneckerDelta(*holds.args)
+    return sympy.Piecewise((1, holds), (0, True))
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -36,7 +43,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "det": sympy.Determinant,
     "entry": _entry,
     "tuple": sympy.Tuple,
-    "indicator": lambda holds: sympy.Piecewise((1, holds), (0, True)),
+    "indicator": _indicator,
     "if": lambda then, holds, otherwise: sympy.Piecewise((then, holds), (otherwise, True)),
     "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
     "expect": sympy.Function("E"),
@@ -161,8 +168,7 @@ def _spelled(letter: Letter) -> str:
 
 
 def _looked_up(values: Any, places: tuple[Expr, ...]) -> Expr:
-    return (
-        _entry(sympy.Tuple(*(_looked_up(entry, places[1:]) for entry in values)), places[0])
-        if places
-        else values
-    )
+    if not places:
+        return values
+    entries = (_looked_up(entry, places[1:]) for entry in values)
+    return sympy.Add(*(sympy.KroneckerDelta(places[0], code) * entry for code, entry in enumerate(entries)))

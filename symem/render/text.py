@@ -39,19 +39,21 @@ def _drawn(box: Box) -> str:
     if isinstance(box, Tilde):
         return _drawn(box.base) + "\N{COMBINING TILDE}"
     if isinstance(box, Scripts):
-        return _drawn(box.base) + _script(box.below, BELOW, "[{}]") + _script(box.above, ABOVE, "^({})")
+        return _drawn(box.base) + _script(box.below, BELOW) + _script(box.above, ABOVE)
     assert isinstance(box, Fence), "a flat medium stacks nothing"
     return box.text
 
 
-def _script(row: Row, small: dict[str, str], otherwise: str) -> str:
-    text = "".join(
-        box.text if isinstance(box, Glyph) and box.kind == "binary" else _drawn(box) for box in row
-    )
-    compact = text.replace(" ", "")
+def _script(row: Row, small: dict[str, str]) -> str:
+    """Unicode's small letters where it has them all. Otherwise x_g, x[a,b], x^y or x^(a+b)."""
+    pieces = [box.text if isinstance(box, Glyph) and box.kind == "binary" else _drawn(box) for box in row]
+    compact = "".join(pieces).replace(" ", "")
     if all(letter in small for letter in compact):
         return "".join(small[letter] for letter in compact)
-    return f"^{text}" if len(row) == 1 and small is ABOVE else otherwise.format(text)
+    if small is ABOVE:
+        return f"^{compact}" if len(row) == 1 else f"^({''.join(pieces)})"
+    are_letters = all(isinstance(box, Glyph) and box.text.isalnum() for box in row)
+    return f"_{compact}" if len(compact) == 1 else f"[{(',' if are_letters else '').join(pieces)}]"
 
 
 def _columns(text: str) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from typing import Any
 
 from sympy import Expr, Mul, S, pi
 
@@ -33,10 +34,11 @@ from symem.render.formula import (
     Letter,
     Op,
     Symbol,
-    Words,
+    label,
     minus,
     number,
     op,
+    parts,
     plus,
     relation,
     shifted,
@@ -82,7 +84,8 @@ class Writer:
         wanted = tuple(i for i in own if isinstance(i, Index) and self.notation.is_coordinate(i))[-2:]
         choices = (wanted[first:] for first in range(len(wanted)))
         axes = next(
-            (a for a in choices if all(is_array(e, a, self.notation.is_coordinate) for e in exprs)), ()
+            (a for a in choices if all(e == 0 or is_array(e, a, self.notation.is_coordinate) for e in exprs)),
+            (),
         )
         return self.binding(*(index for index in indices if index not in axes)), axes
 
@@ -96,7 +99,7 @@ class Writer:
         if not (expr.is_Add or expr.is_Mul or expr.is_Pow or is_call(expr, "total")):
             return self.atom(expr, axes)
         terms = terms_of(expr, [*self.letters, *axes])
-        return write_sum(replace(self, expects=False), terms, axes, as_residual, has_events=False)
+        return write_sum(replace(self, expects=False), terms, axes, as_residual(terms), has_events=False)
 
     def terms(self, terms: Iterable[Term], axes: Axes = ()) -> Formula:
         return write_sum(self, terms, axes, by_parameter(self.notation), has_events=True)
@@ -121,12 +124,20 @@ class Writer:
         if not is_call(expr, *COMPARISONS):
             return op("≠", self.formula(expr), number(0))
         (left, right), name = expr.operands, COMPARISONS[expr.name]
-        if left.is_number:
+        if left.is_number or (name in MIRRORED and self._is_drawn(right) and not self._is_drawn(left)):
             left, right, name = right, left, MIRRORED.get(name, name)
         labels = left.tensor.domain.labels if isinstance(left, Element) else ()
         if right.is_Integer and 0 <= right < len(labels) and self.notation.textbook:
-            return op(name, self.formula(left), Words(labels[right]))
+            return op(name, self.formula(left), label(labels[right]))
         return relation(name, self.formula(left), self.formula(right))
+
+    def _is_drawn(self, expr: Expr) -> bool:
+        return isinstance(expr, Element) and bool(self.notation.model.draws_of(expr.tensor))
+
+    def variable(self, cell: Expr) -> Formula:
+        """The symbol of a cell. As a number, a category that counts from 1 would be that symbol less 1."""
+        formula = self.formula(cell)
+        return parts(formula, "plus")[0] if isinstance(cell, Element) else formula
 
     def atom(self, expr: Expr, axes: Axes = ()) -> Formula:
         """One factor, as the array that leaves `axes` open."""
@@ -163,6 +174,14 @@ class Writer:
         subscripts = [OPEN if place in axes else self.subscript(place, size) for place, size in pairs]
         while subscripts and subscripts[-1] == OPEN:
             subscripts.pop()
+        if tensor.values is not None and self.notation.textbook and tensor.name not in self.notation.tables:
+            table = _tabulated(tensor.values)
+            table = op("entry", table, *subscripts) if subscripts else table
+            return (
+                table
+                if tuple(place for place in element.indices if place in axes) == axes
+                else transposed(table)
+            )
         is_bold = bool(axes) or len(pairs) < len(tensor.shape)
         letter = self.notation.letter(tensor.name)
         symbol = Symbol(letter, tensor, tuple(subscripts), is_bold, self.iterations.get(tensor.name))
@@ -194,7 +213,10 @@ class Writer:
             return write_exponential(self, terms_of(first, list(self.letters)))
         if name in ("inv", "det"):
             matrix = op("inverse" if name == "inv" else name, self._matrix(first))
-            places = [self.subscript(place, first.indices[0].size) for place in others if not axes]
+            size = first.indices[0].size
+            places = [OPEN] * (len(axes) == 1) + [
+                self.subscript(place, size) for place in others if place not in axes
+            ]
             return op("entry", matrix, *places) if places else matrix
         if name == "diagonal":
             return op("diag", self.atom(first, (others[0],)))
@@ -202,6 +224,8 @@ class Writer:
             return self._indicator(expr, axes)
         if name in SPELLED_OUT:
             return self.formula(SPELLED_OUT[name](*expr.operands))
+        if name == "floor" and isinstance(-first, Element) and (-first).tensor.domain.discrete:
+            return self.formula(first)
         if name == "polygamma" and first == 0:
             return self._call(call("digamma", *others), axes)
         if name == "if":
@@ -221,3 +245,10 @@ class Writer:
         if isinstance(value, Element) and value.tensor.domain.kind == "binary" and state in (0, 1):
             return self.atom(value) if state == 1 else plus(ONE, minus(self.atom(value)))
         return op("indicator", self.condition(expr))
+
+
+def _tabulated(values: Any) -> Formula:
+    """A table that the spec gave no name."""
+    if isinstance(values, tuple):
+        return op("tuple", *map(_tabulated, values))
+    return number(Fraction(values.p, values.q) if values.is_Rational else Fraction(str(values.evalf())))
