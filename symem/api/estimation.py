@@ -53,7 +53,7 @@ def estimate(
             fixed=check_parameters(layout, fixed, dataset.sizes, "--fix", partial_elements=True),
         )
         found = search(model.module, dataset, options, preparer(model.module, backend))
-    result = found.result
+    result, rows = found.result, max(count_rows(dataset), 1)  # data with no axis of rows is one row
     return Fit(
         model=model,
         arrays={name: result.params[name] for name in layout.of_role("param")},
@@ -62,8 +62,8 @@ def estimate(
         n_passes=result.n_passes,
         stop_reason=result.outcome,
         n_params=int(found.n_params),
-        n_rows=count_rows(dataset),
-        weight=float(count_rows(dataset) if dataset.weights is None else dataset.weights.sum()),
+        n_rows=rows,
+        weight=float(rows if dataset.weights is None else dataset.weights.sum()),
         starts=found.starts,
         starts_at_best=found.reached,
         warnings=[*dataset.notes, *found.warnings],

@@ -56,12 +56,15 @@ def _facts(fit: Fit) -> dict[str, str]:
     weighted = f", of total weight {fit.weight:,.10g}" if fit.weight != fit.n_rows else ""
     options = {"weights": fit.schema.weights, "sequence": fit.schema.sequence}
     taken = fit.columns | {f"({option})": (column,) for option, column in options.items() if column}
+    sharing: dict[tuple[str, ...], list[str]] = {}
+    for name, labels in fit.labels.items():
+        sharing.setdefault(labels, []).append(name)
     passes = f", {_counted(fit.n_passes, 'E-step')}" if fit.n_passes != fit.n_iter + 1 else ""
     facts = {
         "Model": _printable(fit.model.name),
         "Data": _counted(fit.n_rows, "row") + weighted,
         "Columns": "; ".join(f"{name} = {_some(columns)}" for name, columns in taken.items()),
-        "Labels": "; ".join(f"{name}: {_some(labels)}" for name, labels in fit.labels.items()),
+        "Labels": "; ".join(f"{' and '.join(names)}: {_some(labels)}" for labels, names in sharing.items()),
         "Sizes": ", ".join(f"{name} = {size}" for name, size in fit.sizes.items()),
         "Stop": f"{STOP_REASONS[fit.stop_reason]} ({_counted(fit.n_iter, 'iteration')}{passes})",
         "Starts": f"{fit.starts_at_best} of {fit.starts} reached the best value" if fit.starts > 1 else "1",

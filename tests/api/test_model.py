@@ -85,3 +85,8 @@ def test_a_model_can_be_pickled():
 def test_a_mistake_is_a_symem_error(call, words):
     with pytest.raises(symem.SymemError, match=words):
         call()
+
+
+def test_data_with_no_rows_counts_as_one():
+    fit = symem.parse("data k: count\nparam p: probability\nk ~ Binomial(10, p)").fit({"k": 3})
+    assert (fit.params["p"], fit.bic) == pytest.approx((0.3, -2 * stats.binom.logpmf(3, 10, 0.3)))
