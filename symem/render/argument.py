@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from symem.render.formula import Formula, minus, op, over, plus, times
 from symem.render.notation import Notation

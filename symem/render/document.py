@@ -16,7 +16,7 @@ from symem.render.html import html_body, html_document
 from symem.render.latex import latex_document, latex_formula
 from symem.render.markdown import aligned, markdown_document
 from symem.render.objects import Objects
-from symem.render.outline import Block, Display, show
+from symem.render.outline import Block, formulas_in, show
 from symem.render.sections import Sections
 from symem.render.text import text_document, text_formula
 
@@ -89,17 +89,13 @@ class DerivationDocument:
         return self.html_body()
 
     def _repr_latex_(self) -> str:
-        return f"$${aligned(show(*_formulas(Sections(self.derivation).results)))}$$"
+        return f"$${aligned(show(*formulas_in(Sections(self.derivation).results)))}$$"
 
 
 def _document(sections: Sections, steps: bool, route: str) -> list[Block]:
     if route not in ROUTES:
         raise SymemError(f"there is no route {route!r}", f"choose {' or '.join(ROUTES)}")
     return sections.document(steps, route)
-
-
-def _formulas(blocks: list[Block]) -> list[Formula]:
-    return [formula for block in blocks if isinstance(block, Display) for formula in block.formulas]
 
 
 def _printed(*formulas: Formula) -> dict[str, str]:
@@ -118,7 +114,7 @@ def _summary(sections: Sections) -> dict[str, Any]:
             updates |= {param.name: {"kind": step.kind(param), **printed} for param in update.params}
     return {
         "model": sections.title,
-        "posterior": [_printed(formula) for formula in _formulas(sections.posterior)],
+        "posterior": [_printed(formula) for formula in formulas_in(sections.posterior)],
         "Q": _printed(sections.objective),
         "updates": updates,
         "order": [[param.name for param in step.block.params] for step in derivation.steps],

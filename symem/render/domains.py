@@ -9,7 +9,6 @@ from math import isfinite
 from symem.algebra.construct import size_value
 from symem.algebra.nodes import Tensor, fresh_indices
 from symem.render.formula import (
-    label,
     DOTS,
     INFINITY,
     ZERO,
@@ -17,13 +16,15 @@ from symem.render.formula import (
     Formula,
     Letter,
     Symbol,
+    label,
     minus,
     number,
     op,
-    parts,
     power,
+    transposed,
 )
 from symem.render.notation import Notation
+from symem.render.outline import Paragraph, run_on, say
 from symem.render.writer import Writer
 from symem.runtime.layout import Domain, Variable
 
@@ -76,3 +77,42 @@ def _values(domain: Domain, writer: Writer) -> Formula:
 def whole(variable: Variable | Tensor, notation: Notation) -> Symbol:
     """The variable with no subscript."""
     return replace(Symbol(notation.letter(variable.name), variable.name), bold=bool(variable.shape))
+
+
+def declarations(notation: Notation) -> Paragraph:
+    sentences = []
+    for role, word in (("data", "data"), ("latent", "latents"), ("param", "parameters")):
+        if variables := notation.model.layout.of_role(role):
+            members = [membership(variable, notation) for variable in variables.values()]
+            sentences.append(say(f"The {word} {{}} are {{}}.", notation.named(word), members))
+    return run_on(sentences)
+
+
+def conventions(notation: Notation) -> list[Paragraph]:
+    layout, sentences = notation.model.layout, []
+    variables = layout.variables.values()
+    axes = [
+        *(axis for v in variables for axis in v.shape),
+        *(v.domain.size for v in variables if v.domain.kind == "category"),
+    ]
+    if any(isinstance(axis, str) for axis in axes):
+        numbered = ", except along a size that is a number" * any(isinstance(axis, int) for axis in axes)
+        sentences.append(say(f"Indices count from 1{numbered}; the spec and the code count from 0."))
+    for variable in layout.of_role("param").values():
+        indices = fresh_indices(variable.shape)
+        if (
+            variable.domain.kind == "real"
+            and len(indices) > 1
+            and all(map(notation.is_coordinate, indices[-2:]))
+        ):
+            writer = Writer(notation).binding(*indices[:-1])
+            row, matrix = (writer.formula(Tensor(variable)[indices[:end]]) for end in (-1, -2))
+            sentences.append(say("Vectors are columns, so {} is a row of {}.", transposed(row), matrix))
+            break
+    if layout.sequential or layout.per_sequence:
+        sentence = (
+            "The formulas are for one sequence. With several, the terms of {} add up over them all, and so do "
+            "the numerator and the denominator of each update."
+        )
+        sentences.append(say(sentence, notation.named("Q")))
+    return [run_on(sentences)] if sentences else []

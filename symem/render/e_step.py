@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 
 from sympy import Expr, Mul, S
 
-from symem.algebra.calculus import apart_from
 from symem.algebra.construct import apply, rename, rewrite, substitute
-from symem.algebra.nodes import Element, Index, call, calls, has_params, is_call
+from symem.algebra.nodes import Index, call, calls, has_params, is_call
 from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
 from symem.render import continuous, finite, gaussian
 from symem.render.formula import ONE, Formula, minus, op, over, plus
 from symem.render.notation import Notation, Weight
 from symem.render.outline import Block, say, show
-from symem.render.plain import plain, rejected, summed, unmarked
+from symem.render.plain import plain, rejected, unmarked
 from symem.render.stages import (
     Posterior,
     Stage,

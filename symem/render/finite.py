@@ -132,14 +132,18 @@ class Chain:
         before_the_start = Mul(*(apply("eq", cell, 0) for cell in self.state if cell not in self.stage.cells))
         arrival = self.emit * sum_over(self._before(self.forward) * self.move, self.oldest)
         onward = sum_over(self.move * self.emit * self.backward, self.stage.cells)
-        latents = [self.stage.written(cell) for cell in self.stage.cells]
-        blocks: list[Block] = [say("Each step of the chain brings these factors:"), show(*self.defined)]
+        states = states_of([*self.stage.switches, *self.state])
+        forward, backward = (
+            self.stage.written(substitute(symbol, states)) for symbol in (self.forward, self.backward)
+        )
+        blocks: list[Block] = [say("The chain is made of these factors:"), show(*self.defined)]
         return [
             *(blocks if self.defined else []),
             say(
-                "The forward sums join the state of {} with the data up to that step, and the backward sums give "
-                "the data after it:",
-                latents,
+                "The forward variable {} is the joint probability of a state and the data up to its step. The "
+                "backward variable {} is the probability of the later data, given that state:",
+                forward,
+                backward,
             ),
             show(
                 self._line(self.forward, self.start * self.emit * before_the_start, at=S.Zero),

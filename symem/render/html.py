@@ -16,10 +16,10 @@ SCREEN = Medium(37, ems)
 STYLE = """\
 .symem-derivation { max-width: 46em; line-height: 1.5; }
 .symem-derivation math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.08em; }
-.symem-derivation .display { display: grid; grid-template-columns: auto auto; justify-content: safe center;
+.symem-derivation .display { display: grid; grid-template-columns: auto auto auto; justify-content: safe center;
   align-items: baseline; row-gap: .6em; margin: .8em 0; padding: .3em 0; overflow: auto hidden; }
-.symem-derivation .display > :nth-child(odd) { justify-self: end; }
-.symem-derivation .display > :nth-child(even) { justify-self: start; }
+.symem-derivation .display > :nth-child(3n + 1) { justify-self: end; }
+.symem-derivation .display > :nth-child(3n):not(:empty) { margin-left: 2em; }
 .symem-derivation .algorithm { border: 1px solid; padding: .3em 1em .3em 2.5em; }
 """
 PAGE = """\
@@ -103,10 +103,14 @@ def _inline(parts: Iterable[Inline]) -> str:
     return "".join(escape(p) if isinstance(p, str) else f"<math>{_row(layout.row(p))}</math>" for p in parts)
 
 
+def _cell(row: Row) -> str:
+    return f'<span><math displaystyle="true">{_row(row)}</math></span>' if row else "<span></span>"
+
+
 def _block(block: Block, medium: Medium) -> str:
     if isinstance(block, Display):
         rows = (row for line in set_lines(block.formulas, medium) for row in line)
-        cells = "\n".join(f'<span><math displaystyle="true">{_row(row)}</math></span>' for row in rows)
+        cells = "\n".join(map(_cell, rows))
         return f'<div class="display">\n{cells}\n</div>'
     if isinstance(block, Algorithm):
         narrow = replace(medium, width=medium.width - 3)

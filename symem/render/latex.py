@@ -125,7 +125,10 @@ def latex_lines(display: Display, medium: Medium = PAGE) -> list[str]:
     lines = set_lines(display.formulas, medium)
     if len(lines) == 1:
         return [_row(lines[0][0] + lines[0][1])]
-    return [f"{_row(left)} &{_row(right)}".strip() for left, right in lines]
+    return [
+        f"{_row(left)} &{_row(right)}{f' && {_row(aside)}' * bool(aside)}".strip()
+        for left, right, aside in lines
+    ]
 
 
 def _prose(text: str) -> str:
@@ -150,9 +153,9 @@ def _block(block: Block, medium: Medium) -> str:
         name = "align*" if len(lines) > 1 else "equation*"
         return "\n".join([rf"\begin{{{name}}}", " \\\\\n".join(lines), rf"\end{{{name}}}"])
     if isinstance(block, Algorithm):
-        items = [r"\item " + _blocks(step, replace(medium, width=medium.width - 4)) for step in block.steps]
-        opening = r"\noindent\fbox{\parbox{\dimexpr\linewidth-2\fboxsep-2\fboxrule}{\begin{enumerate}"
-        return "\n".join([opening, *items, r"\end{enumerate}}}"])
+        items = [r"\item " + _blocks(step, replace(medium, width=medium.width - 5)) for step in block.steps]
+        opening = r"\noindent{\setlength{\fboxsep}{1em}\fbox{\parbox{\dimexpr\linewidth-2\fboxsep-2\fboxrule}{\begin{enumerate}"
+        return "\n".join([opening, *items, r"\end{enumerate}}}}"])
     return _inline(block.parts)
 
 

@@ -277,4 +277,6 @@ def _is_long_sum(formula: Formula) -> bool:
     """Square brackets suit a sum of products and functions, and round ones a residual."""
     terms = [parts(term, "minus")[0] for term in parts(formula, "plus")]
     factors = [factor for term in terms for factor in parts(term, "times")]
-    return len(terms) > 1 and any(isinstance(f, Big) or is_op(f, "log", "over", "expect") for f in factors)
+    is_long = any(isinstance(f, Big) or is_op(f, "log", "over", "expect") for f in factors)
+    holds_one = any(is_op(factor, "plus") and _is_long_sum(factor) for factor in factors)
+    return len(terms) > 1 and not isinstance(terms[0], Number) and (is_long or holds_one)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from symem.algebra.calculus import apart_from
-from symem.algebra.construct import rename
-from symem.algebra.nodes import calls
 from symem.algebra.terms import Term
 from symem.render.continuous import integral
 from symem.render.e_step import EStep

@@ -10,32 +10,57 @@ from symem.render.boxes import Gap, Glyph, Medium, Row
 from symem.render.formula import RELATIONS, Formula, Op, parts
 from symem.render.layout import Layout
 
-Line = tuple[Row, Row]  # left and right of the point of alignment
-INDENT = Gap("wide")
+Line = tuple[Row, Row, Row]  # left and right of the point of alignment, and an aside
+INDENT, TIMES = Gap("wide"), Glyph("×", "binary")
 WIDEST_LEFT = 0.3  # of a line
-LINE_COST, SLACK_COST, OVERFLOW_COST = 6, 4, 1000
+LINE_COST, SLACK_COST, OVERFLOW_COST = 4, 4, 1000
 
 
 def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
+    """Asides have a column of their own where there is room for one."""
     layout = Layout(medium)
+    pieces = [parts(formula, "remark") for formula in formulas]
+    if len(formulas) > 1 and any(len(piece) > 1 for piece in pieces):
+        table = [
+            (*_at_relation(main, layout), layout.row(aside[0]) if aside else ()) for main, *aside in pieces
+        ]
+        if (
+            sum(max(map(medium.length, column)) for column in zip(*table, strict=True))
+            + medium.measure(INDENT)
+            <= medium.width
+        ):
+            return table
     split = []
-    for formula in formulas:
-        row, side = layout.row(formula), parts(formula, "remark")[0]
-        left: Row = ()
-        while isinstance(side, Op) and side.name in RELATIONS:
-            side = side.operands[0]
-            left = layout.row(side)
-        is_alone = len(formulas) == 1 and medium.length(row) <= medium.width
-        if medium.length(left) > WIDEST_LEFT * medium.width and not is_alone:
-            left = ()
-        split.append((left, row[len(left) :]))
+    for left, right in (_at_relation(formula, layout) for formula in formulas):
+        is_alone = len(formulas) == 1 and medium.length(left + right) <= medium.width
+        is_aligned = is_alone or medium.length(left) <= WIDEST_LEFT * medium.width
+        split.append((left, right) if is_aligned else ((), left + right))
     room = medium.width - max(medium.length(left) for left, _ in split)
     lines: list[Line] = []
     for left, right in split:
         first, *others = _broken(right, room, medium)
-        lines.append((left, first))
-        lines += [((), row if left and _opens_with_relation(row) else (INDENT, *row)) for row in others]
+        lines.append((left, first, ()))
+        lines += [((), row if left and _opens_with_relation(row) else (INDENT, *row), ()) for row in others]
     return lines
+
+
+def _at_relation(formula: Formula, layout: Layout) -> tuple[Row, Row]:
+    side = main = parts(formula, "remark")[0]
+    while isinstance(side, Op) and side.name in RELATIONS:
+        side = side.operands[0]
+    left = () if side is main else layout.row(side)
+    return left, layout.row(formula)[len(left) :]
+
+
+def _splits_a_product(row: Row, place: int) -> bool:
+    before, gap, after = row[place - 1 : place + 2]
+    has_sign = isinstance(after, Glyph) and after.kind in ("binary", "tight", "relation")
+    return (
+        isinstance(gap, Gap)
+        and gap.kind not in ("word", "wide")
+        and not has_sign
+        and before != Glyph(",", "sign")
+    )
 
 
 def _opens_with_relation(row: Row) -> bool:
@@ -51,11 +76,12 @@ def _broken(row: Row, room: float, medium: Medium) -> list[Row]:
     costs = {
         place: box.cost for place, box in enumerate(row) if isinstance(box, Gap) and box.cost is not None
     }
+    indent = medium.length((INDENT, TIMES))
     best: dict[int, tuple[float, int]] = {-1: (0.0, -1)}  # a break: the cost up to it, and the one before
     for stop, cost in (costs | {len(row): 0}).items():
         choice = (inf, -1)
         for start in reversed(best):
-            length = ends[stop] - ends[start + 1] + (medium.measure(INDENT) if start >= 0 else 0)
+            length = ends[stop] - ends[start + 1] + (indent if start >= 0 else 0)
             if length > room and choice[0] < inf:
                 break
             badness = OVERFLOW_COST if length > room else SLACK_COST * (1 - length / room) ** 2
@@ -64,6 +90,6 @@ def _broken(row: Row, room: float, medium: Medium) -> list[Row]:
     lines, stop = [], len(row)
     while stop >= 0:
         start = best[stop][1]
-        lines.append(row[start + 1 : stop])
+        lines.append((*[TIMES] * (start > 0 and _splits_a_product(row, start)), *row[start + 1 : stop]))
         stop = start
     return [line for line in reversed(lines) if line]

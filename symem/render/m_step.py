@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-
-from sympy import Expr, S
 
 from symem.algebra.nodes import Element, Tensor, fresh_indices
 from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
-from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
+from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
 from symem.render.domains import whole
-from symem.render.formula import ONE, ZERO, Formula, Symbol, minus, op, plus, shifted, times, transposed
+from symem.render.formula import ONE, ZERO, Formula, minus, op, plus, shifted, times, transposed
 from symem.render.linear import Stack
 from symem.render.matrices import is_array
 from symem.render.notation import Notation
@@ -53,10 +50,10 @@ class MStep:
         formulas: list[Formula] = [writer.equation(symbol, value) for symbol, value in update.where]
         return formulas + (_stacks(update.stack, self.notation) if update.stack else [])
 
-    def results(self, numbers: Sequence[int] | None = None) -> Iterator[Block]:
+    def results(self, numbers: Sequence[int]) -> Iterator[Block]:
         """Formulas run on in one display until one needs a sentence."""
         run: list[Formula] = []
-        for number in range(len(self.updates)) if numbers is None else numbers:
+        for number in numbers:
             told: list[Tensor] = []
             for update in self.updates[number]:
                 if not update.is_solved and update.params[0] not in told:
@@ -75,6 +72,7 @@ class MStep:
                 run.append(self.equation(number, update))
                 if where := self.definitions(number, update):
                     yield from (show(*run), say("where"), show(*where))
+                    yield from [say("Then")] * (number != numbers[-1])
                     run = []
             remarks = list(self._remarks(self.derivation.steps[number]))
             if remarks or told:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sympy
 from sympy import Basic, Expr, S
 
-from symem.algebra.construct import apply, rewrite, size_value, substitute
-from symem.algebra.nodes import Element, Index, call, tensors
+from symem.algebra.construct import rewrite, size_value, substitute
+from symem.algebra.nodes import Element, call, tensors
 from symem.maximization.derivation import Derivation
 from symem.render.linear import Stack
-from symem.render.outline import Display
+from symem.render.outline import formulas_in
 from symem.render.sections import Sections
 from symem.render.symbolic import Symbolic
 from symem.render.updates import Update
@@ -45,8 +45,7 @@ class Objects:
         )
 
     def posterior(self) -> dict[Expr, Expr]:
-        displays = [block for block in self.sections.posterior if isinstance(block, Display)]
-        return self.symbolic.definitions(formula for display in displays for formula in display.formulas)
+        return self.symbolic.definitions(formulas_in(self.sections.posterior))
 
 
 def _unstacked(solution: Expr, stack: Stack, unknown: Element) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from symem.render.formula import Formula
@@ -56,3 +56,11 @@ def heading(level: int, template: str, *fillers: Inline | Sequence[Inline]) -> H
 
 def show(*formulas: Formula) -> Display:
     return Display(formulas)
+
+
+def run_on(sentences: Iterable[Paragraph]) -> Paragraph:
+    return Paragraph(tuple(part for sentence in sentences for part in (" ", *sentence.parts))[1:])
+
+
+def formulas_in(blocks: Iterable[Block]) -> list[Formula]:
+    return [formula for block in blocks if isinstance(block, Display) for formula in block.formulas]

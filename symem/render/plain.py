@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sympy import Add, Expr, Mul, S, expand_mul
+from sympy import Expr, Mul, S
 
-from symem.algebra.bounds import is_nonnegative
-from symem.algebra.construct import canonical, apply, rename, rewrite, size_value, substitute, without_deltas
+from symem.algebra.construct import apply, canonical, rename, rewrite, size_value, substitute, without_deltas
 from symem.algebra.nodes import (
     Element,
     Index,
@@ -158,9 +157,7 @@ def _carried_out(term: Term, notation: Notation, by_latents: bool) -> Term:
 
 
 def _standard(term: Term) -> Term:
-    """The term under names of its indices that its like terms share, with 1 − y and not y − 1."""
+    """The term under names of its indices that its like terms share."""
     own = in_order(term.indices)
     names = fresh_indices((index.size for index in own), free_indices(term.body).difference(own))
-    negative = [factor for factor in term.factors if factor.is_Add and is_nonnegative(-factor)]
-    kept = (-factor if factor in negative else factor for factor in term.factors)
-    return Term(rename(Mul((-1) ** len(negative), *kept), dict(zip(own, names, strict=True))), names)
+    return Term(rename(term.body, dict(zip(own, names, strict=True))), names)

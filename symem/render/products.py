@@ -11,11 +11,11 @@ from symem.algebra.construct import apply, rename, total
 from symem.algebra.nodes import (
     Element,
     call,
-    is_condition,
     free_indices,
     fresh_indices,
     in_order,
     is_call,
+    is_condition,
     is_local,
     node_count,
 )
@@ -46,8 +46,15 @@ def write_exponential(writer: Writer, terms: Iterable[Term]) -> Formula:
         return ZERO
     top, bottom = _powers(writer, products.pop(()))
     exponential = op("exp", writer.terms(rest)) if rest else ONE
-    repeated = [_repeated(writer, spans, powers) for spans, powers in products.items()]
+    repeated = [
+        _repeated(writer, spans, powers) for spans, powers in sorted(products.items(), key=_outermost)
+    ]
     return times(over(top, bottom), exponential, *repeated)
+
+
+def _outermost(product: tuple[tuple[Range, ...], Powers]) -> tuple[int, bool]:
+    spans, _ = product
+    return len(spans), spans[0].low is None
 
 
 def _as_power(writer: Writer, term: Term, logarithm: Expr) -> tuple[tuple[Range, ...], Expr, Expr]:

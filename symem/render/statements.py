@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
-from symem.algebra.nodes import Element, Index, Size, find, fresh_indices, range_of
+from symem.algebra.nodes import Element, Index, fresh_indices
 from symem.language import syntax
 from symem.model.lowering import StatementLowering
 from symem.model.values import Value
@@ -17,11 +16,10 @@ from symem.render.formula import (
     ZERO,
     Big,
     Formula,
-    Symbol,
     Number,
+    Symbol,
     label,
     minus,
-    number,
     op,
     over,
     parts,

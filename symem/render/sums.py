@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sympy import Expr, Mul, S
 
+from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import rename
 from symem.algebra.nodes import (
     Element,
@@ -114,7 +115,9 @@ def _summand(writer: Writer, term: Term, axes: Axes, has_events: bool) -> Summan
     ordered = list(dict.fromkeys([*outer, *in_order(product.explicit), *term.indices]))
     names = fresh_indices((index.size for index in ordered), [*writer.letters, *axes])
     number, body = rename(term.body, dict(zip(ordered, names, strict=True))).as_coeff_Mul()
-    term = Term(body, names)
+    backward = [factor for factor in Mul.make_args(body) if factor.is_Add and is_nonnegative(-factor)]
+    number *= (-1) ** len(backward)  # 1 − y, and not y − 1
+    term = Term(Mul(*(-factor if factor in backward else factor for factor in Mul.make_args(body))), names)
     path: list[Range | Expr] = []
     for place, index in enumerate(names[: len(product.explicit)]):
         span, term = range_within(term, index, [*writer.letters, *names[:place]])

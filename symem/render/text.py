@@ -6,6 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from symem.render.boxes import Box, Fence, Gap, Glyph, Medium, Row, Scripts, Tilde
 from symem.render.formula import Formula
@@ -56,6 +57,7 @@ def _script(row: Row, small: dict[str, str]) -> str:
     return f"_{compact}" if len(compact) == 1 else f"[{(',' if are_letters else '').join(pieces)}]"
 
 
+@lru_cache(maxsize=4096)
 def _columns(text: str) -> int:
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
@@ -84,9 +86,10 @@ def _wrapped(parts: Iterable[Inline], width: int) -> list[str]:
 def _display(display: Display, width: int) -> Iterator[str]:
     lines = set_lines(display.formulas, replace(TERMINAL, width=width - len(MARGIN)))
     drawn = [["".join(map(_drawn, row)) for row in line] for line in lines]
-    widest = max(_columns(left) for left, _ in drawn)
-    for left, right in drawn:
-        yield (MARGIN + " " * (widest - _columns(left)) + left + right).rstrip()
+    lefts, rights = (max(_columns(line[side]) for line in drawn) for side in (0, 1))
+    for left, right, aside in drawn:
+        padded = " " * (lefts - _columns(left)) + left + right + " " * (rights - _columns(right))
+        yield f"{MARGIN}{padded}{GAPS['wide']}{aside}".rstrip()
 
 
 def _algorithm(algorithm: Algorithm, width: int) -> Iterator[str]:

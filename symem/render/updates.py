@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from sympy import Expr, Mul, S
+from sympy import Expr, S
 
 from symem.algebra.calculus import apart_from, differentiate
 from symem.algebra.construct import apply
-from symem.algebra.nodes import Element, Tensor, call, free_indices, fresh_indices, is_local, roles
+from symem.algebra.nodes import Element, Tensor, call
 from symem.algebra.terms import Term
 from symem.maximization.blocks import holding, scaled
 from symem.maximization.derivation import Derivation

@@ -20,10 +20,12 @@ from symem.algebra.nodes import (
     Index,
     Size,
     call,
+    calls,
     free_indices,
     in_order,
     is_call,
     is_condition,
+    is_local,
     range_of,
 )
 from symem.algebra.terms import Term
@@ -31,13 +33,13 @@ from symem.render.formula import (
     ONE,
     OPEN,
     Formula,
-    Letter,
     Op,
     Symbol,
     label,
     minus,
     number,
     op,
+    over,
     parts,
     plus,
     relation,
@@ -98,6 +100,13 @@ class Writer:
             return number(Fraction(expr.p, expr.q))
         if not (expr.is_Add or expr.is_Mul or expr.is_Pow or is_call(expr, "total")):
             return self.atom(expr, axes)
+        if (
+            expr.is_Add
+            and not calls(expr)
+            and {part.as_coeff_Mul()[0].q for part in expr.args} == {2}
+            and not any(map(is_local, expr.args))
+        ):
+            return over(self.formula(2 * expr, axes), number(2))
         terms = terms_of(expr, [*self.letters, *axes])
         return write_sum(replace(self, expects=False), terms, axes, as_residual(terms), has_events=False)
 
@@ -237,10 +246,17 @@ class Writer:
 
     def _indicator(self, expr: Call, axes: Axes) -> Formula:
         if len(axes) == 2:
-            return replace(self.notation.named("identity", "I Id"), bold=True)
+            return replace(
+                self.notation.named("identity", "I Id"), meaning=("identity", axes[0].size), bold=True
+            )
         if axes:
             place = self.subscript(expr.operands[1], axes[0].size)
-            return replace(self.notation.named("unit", "e δ"), bold=True, subscripts=(place,))
+            return replace(
+                self.notation.named("unit", "e δ"),
+                meaning=("unit", axes[0].size),
+                bold=True,
+                subscripts=(place,),
+            )
         value, state = expr.operands if expr.name == "eq" else (expr, expr)
         if isinstance(value, Element) and value.tensor.domain.kind == "binary" and state in (0, 1):
             return self.atom(value) if state == 1 else plus(ONE, minus(self.atom(value)))
