@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from symem.codegen import module
+from symem.codegen.module import generate_predictor
+from symem.codegen.verification import verify
 from symem.expectation.expectation import expect
 from symem.language.parser import parse_spec
 from symem.maximization.derivation import Derivation, maximize
@@ -12,13 +14,15 @@ from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
 
+__all__ = ["derive", "generate", "generate_predictor"]
+
 
 def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     declarations = declare(parse_spec(text, name))
     model = lower(declarations)
     findings = check_spec(declarations)
-    derivation = replace(maximize(expect(model)), notes=findings.conditioned)
-    return derivation
+    derivation = maximize(expect(model.with_sizes_at_most(findings.pinned)))
+    return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
 
 
 def generate(derivation: Derivation) -> str:

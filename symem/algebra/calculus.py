@@ -35,7 +35,8 @@ SLOPES: dict[str, Callable[..., Expr]] = {
     "besseli": lambda order, x: (call("besseli", order - 1, x) + call("besseli", order + 1, x)) / 2,
     "log_besseli": lambda order, x: call("bessel_ratio", order, x) + order / x,
     "bessel_ratio": lambda order, x: call(
-        "group", 1 - call("bessel_ratio", order, x) ** 2 - (2 * order + 1) * call("bessel_ratio", order, x) / x
+        "group",
+        1 - call("bessel_ratio", order, x) ** 2 - (2 * order + 1) * call("bessel_ratio", order, x) / x,
     ),
     "Phi": lambda x: call("exp", -(x**2) / 2) / sqrt(2 * pi),
     "log_Phi": lambda x: call("mills", x),
@@ -81,7 +82,9 @@ def _products(expr: Expr, by: Element) -> list[Expr]:
     if isinstance(expr, Element):
         if expr.tensor != by.tensor:
             return []
-        return [Mul(*(apply("eq", mine, other) for mine, other in zip(expr.indices, by.indices, strict=True)))]
+        return [
+            Mul(*(apply("eq", mine, other) for mine, other in zip(expr.indices, by.indices, strict=True)))
+        ]
     if expr.is_Add:
         return [product for part in expr.args for product in _products(part, by)]
     if expr.is_Mul:
@@ -114,14 +117,18 @@ def _through_call(expr: Call, by: Element) -> list[Expr]:
         if expr.name == "logdet":
             outer = apply("inv", matrix, row, column)
         else:
-            outer = -apply("inv", matrix, expr.operands[1], row) * apply("inv", matrix, column, expr.operands[2])
+            outer = -apply("inv", matrix, expr.operands[1], row) * apply(
+                "inv", matrix, column, expr.operands[2]
+            )
         return [total(outer * product, row, column) for product in _products(body, by)]
     if expr.name in ("if", "pick"):
         selector, *options = expr.operands
         holds = [apply("eq", selector, place) for place in range(len(options))]
         if expr.name == "if":
             holds = [selector, apply("not", selector)]
-        return [h * product for h, option in zip(holds, options, strict=True) for product in _products(option, by)]
+        return [
+            h * product for h, option in zip(holds, options, strict=True) for product in _products(option, by)
+        ]
     slope = SLOPES[expr.name](*expr.operands)
     return [slope * product for product in _products(expr.operands[-1], by)]
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby, permutations, product
 from functools import cmp_to_key
+from itertools import groupby, permutations, product
 
 from sympy import Basic, Expr, Integer, Mul
 from sympy.core.symbol import Str

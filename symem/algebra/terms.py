@@ -124,7 +124,9 @@ def _unrolled(term: Term) -> list[Term] | None:
             cases = [(selector, S.One), (apply("not", selector), S.Zero)]
         else:
             cases = [(apply("eq", selector, m), S(m)) for m in range(len(choice.operands) - 1)]
-        return [Term(holds * substitute(term.body, {selector: value}), term.indices) for holds, value in cases]
+        return [
+            Term(holds * substitute(term.body, {selector: value}), term.indices) for holds, value in cases
+        ]
     return None
 
 
@@ -146,7 +148,9 @@ def _separated(factor: Expr) -> Expr | None:
     still = base.operands[0] - moving
     if base.name == "exp":
         # With data in the exponent, either half could overflow where the whole does not.
-        return (apply("exp", moving) * apply("exp", still)) ** exponent if "data" not in roles(still) else None
+        return (
+            (apply("exp", moving) * apply("exp", still)) ** exponent if "data" not in roles(still) else None
+        )
     if exponent != 1:
         return None
     sign = -1 if moving.as_coeff_Mul()[0] < 0 else 1

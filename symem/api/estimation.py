@@ -15,7 +15,7 @@ from symem.api.schema import Schema
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters, shapes_of
 from symem.errors import SymemError
-from symem.fitting.execution import preparer
+from symem.fitting.execution import Execution
 from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.structure import count_rows
@@ -52,7 +52,8 @@ def estimate(
             init=check_parameters(layout, init, dataset.sizes, "--init", partial_elements=False),
             fixed=check_parameters(layout, fixed, dataset.sizes, "--fix", partial_elements=True),
         )
-        found = search(model.module, dataset, options, preparer(model.module, backend))
+        execution = Execution(model.module, model.source(), dataset, backend)
+        found = search(execution.module, dataset, options, execution.prepare)
     result, rows = found.result, max(count_rows(dataset), 1)  # data with no axis of rows is one row
     return Fit(
         model=model,

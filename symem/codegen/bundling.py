@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib.resources import files
@@ -18,6 +18,7 @@ class Definition:
     source: str
     uses: frozenset[str]
     imported: tuple[str, str] | None = None  # for an import: the module, and the name taken from it, if any
+    home: str = field(default="", compare=False)  # a module of the runtime that has it
 
 
 def names_used(tree: ast.AST) -> frozenset[str]:
@@ -42,7 +43,9 @@ def runtime_definitions() -> dict[str, Definition]:
     }
     trees = {module: ast.parse(text) for module, text in texts.items()}
     needs = {
-        module: [node.module for node in tree.body if isinstance(node, ast.ImportFrom) and node.module in trees]
+        module: [
+            node.module for node in tree.body if isinstance(node, ast.ImportFrom) and node.module in trees
+        ]
         for module, tree in trees.items()
     }
     found: dict[str, Definition] = {}
@@ -50,14 +53,17 @@ def runtime_definitions() -> dict[str, Definition]:
         lines = texts[module].splitlines()
         for node in trees[module].body:
             for name, definition in _defined_by(node, lines).items():
-                if found.setdefault(name, definition) != definition:
+                if found.setdefault(name, replace(definition, home=module)) != definition:
                     raise RuntimeError(f"the runtime defines {name} twice")
     return found
 
 
 def _defined_by(node: ast.stmt, lines: list[str]) -> dict[str, Definition]:
     if isinstance(node, ast.Import):
-        return {a.asname or a.name: Definition(f"import {ast.unparse(a)}", frozenset(), (a.name, "")) for a in node.names}
+        return {
+            a.asname or a.name: Definition(f"import {ast.unparse(a)}", frozenset(), (a.name, ""))
+            for a in node.names
+        }
     if isinstance(node, ast.ImportFrom):
         module = node.module or ""
         outside = not module.startswith((PACKAGE, "__future__"))
@@ -89,10 +95,16 @@ def bundle(code: str) -> tuple[str, str]:
 def _imports(definitions: list[Definition]) -> str:
     groups = []
     for standard in (True, False):
-        own = [d for d in definitions if d.imported and (d.imported[0].split(".")[0] in stdlib_module_names) == standard]
+        own = [
+            d
+            for d in definitions
+            if d.imported and (d.imported[0].split(".")[0] in stdlib_module_names) == standard
+        ]
         taken: dict[str, list[str]] = {}
         for module, name in sorted(d.imported for d in own if d.imported and d.imported[1]):
             taken.setdefault(module, []).append(name)
         lines = sorted(d.source for d in own if d.source)
-        groups.append("\n".join(lines + [f"from {module} import {', '.join(names)}" for module, names in taken.items()]))
+        groups.append(
+            "\n".join(lines + [f"from {module} import {', '.join(names)}" for module, names in taken.items()])
+        )
     return "\n\n".join(["from __future__ import annotations", *groups])

@@ -111,7 +111,9 @@ class Compiler(Routine):
 
     def condition(self, expr: Expr) -> Operand:
         if expr.is_Mul:
-            return self.broadcast("holds", " & ".join(["{}"] * len(expr.args)), [*map(self.condition, expr.args)])
+            return self.broadcast(
+                "holds", " & ".join(["{}"] * len(expr.args)), [*map(self.condition, expr.args)]
+            )
         if not is_call(expr, *TESTS):
             return self.broadcast("holds", "{} != 0", [self.array(expr)])
         compile_operand = self.condition if expr.name in ("not", "or") else self.array
@@ -175,7 +177,9 @@ class Compiler(Routine):
         if not computed:
             return replace(array, axes=tuple(places))
         hint, axis = _hint("at", element), computed[0]
-        if all(isinstance(place, Index) and place.size == size for place, size in zip(places, sizes, strict=True)):
+        if all(
+            isinstance(place, Index) and place.size == size for place, size in zip(places, sizes, strict=True)
+        ):
             axes, letters = self.ordered(places), _letters(self.ordered(places), self.model.layout.rows)
             diagonal = "->".join("".join(letters[index] for index in side) for side in (places, axes))
             return self.call(_hint("diagonal", element), "np.einsum", [Operand(repr(diagonal)), array], axes)
@@ -194,7 +198,9 @@ class Compiler(Routine):
             return self.array(self.named(self.array(Add(*early))) + expr - Add(*early))
         signed.sort(key=lambda item: (item[0], -len(item[1].axes)))
         template = " ".join(("- {}" if negative else "+ {}") for negative, _ in signed).removeprefix("+ ")
-        return self.broadcast(_hint("gap" if signed[-1][0] else "sum", expr), template, [operand for _, operand in signed])
+        return self.broadcast(
+            _hint("gap" if signed[-1][0] else "sum", expr), template, [operand for _, operand in signed]
+        )
 
     def _product(self, expr: Expr) -> Operand:
         factors = _guarded([factor for factor in Mul.make_args(expr) if not is_call(factor, *MARKS)])
@@ -237,7 +243,9 @@ class Compiler(Routine):
             place, index = selector.operands
             if index in indices:
                 rest = self._at(index, place, [factor for factor in factors if factor != selector])
-                return self.array(total(rest * self._anchor(place, indices), *(i for i in indices if i != index)))
+                return self.array(
+                    total(rest * self._anchor(place, indices), *(i for i in indices if i != index))
+                )
         scatters = [s for s in selectors if not free_indices(s.operands[0]).isdisjoint(indices)]
         if scatters:
             return self._scattered(factors, scatters, indices)
@@ -245,7 +253,14 @@ class Compiler(Routine):
 
     def _anchor(self, place: Expr, indices: Sequence[Index]) -> Expr:
         """A mark that keeps the rows in a sum, even if no factor is left that has them."""
-        return call("row", *(index for index in indices if index.size in self.model.split_axes and index in free_indices(place)))
+        return call(
+            "row",
+            *(
+                index
+                for index in indices
+                if index.size in self.model.split_axes and index in free_indices(place)
+            ),
+        )
 
     def _at(self, index: Index, place: Expr, factors: Sequence[Expr]) -> Expr:
         """The product at `index = place`. What is free of the rows is tabulated once, and looked up."""
@@ -258,9 +273,13 @@ class Compiler(Routine):
             product *= inside * apply("eq", apply("floor", place), place)
         return substitute(product, {index: place})
 
-    def _scattered(self, factors: Sequence[Expr], selectors: Sequence[Call], summed: Sequence[Index]) -> Operand:
+    def _scattered(
+        self, factors: Sequence[Expr], selectors: Sequence[Call], summed: Sequence[Index]
+    ) -> Operand:
         places = dict(selector.operands[::-1] for selector in selectors)
-        rest = Mul(*(f for f in factors if not is_call(f, "eq") or places.get(f.operands[1]) != f.operands[0]))
+        rest = Mul(
+            *(f for f in factors if not is_call(f, "eq") or places.get(f.operands[1]) != f.operands[0])
+        )
         for index, place in places.items():
             rest = self._at(index, place, Mul.make_args(rest))
         cells = self.ordered(axis for place in places.values() for axis in free_indices(place))
@@ -285,7 +304,9 @@ class Compiler(Routine):
             early[0] += moved
             outer = [item for item in outer if item not in moved]
         operands = [self._multiplied(group, "factor") for group in groups]
-        return self._multiplied([(self._einsum(operands, summed, hint), False)] * bool(operands) + outer, hint)
+        return self._multiplied(
+            [(self._einsum(operands, summed, hint), False)] * bool(operands) + outer, hint
+        )
 
     def _einsum(self, operands: Sequence[Operand], summed: Sequence[Index], hint: str) -> Operand:
         every = self.ordered(axis for operand in operands for axis in operand.axes)
@@ -303,13 +324,20 @@ class Compiler(Routine):
                 right = self.aligned(right, shared + [axis for axis in axes if axis in right.axes])
                 return self.emit(hint, f"{left.code} @ {right.code}", operands, axes)
         letters = _letters(every, self.model.layout.rows)
-        spelt = ["".join(letters[axis] for axis in own) for own in (*(operand.axes for operand in operands), axes)]
-        return self.call(hint, "contract", [Operand(repr(f"{','.join(spelt[:-1])}->{spelt[-1]}")), *operands], axes)
+        spelt = [
+            "".join(letters[axis] for axis in own) for own in (*(operand.axes for operand in operands), axes)
+        ]
+        return self.call(
+            hint, "contract", [Operand(repr(f"{','.join(spelt[:-1])}->{spelt[-1]}")), *operands], axes
+        )
 
 
 def _joins(operand: Operand, other: Operand) -> bool:
     """Whether to multiply the two before they are contracted: it costs less, or is done less often."""
-    same_stage = (operand.depth, operand.varies) == (other.depth, other.varies) or operand.depth == other.depth == 0
+    same_stage = (operand.depth, operand.varies) == (
+        other.depth,
+        other.varies,
+    ) or operand.depth == other.depth == 0
     smaller = set(operand.axes) <= set(other.axes)
     return same_stage and smaller and not (operand.depth and operand.varies)
 
@@ -334,7 +362,9 @@ def _guarded(factors: Sequence[Expr]) -> list[Expr]:
     if not conditions or not risky:
         return list(factors)
     reach = frozenset().union(*map(free_indices, risky))
-    near = [c for c in conditions if free_indices(c) <= reach and (is_local(c) or any(map(has_params, risky)))]
+    near = [
+        c for c in conditions if free_indices(c) <= reach and (is_local(c) or any(map(has_params, risky)))
+    ]
     if not near:
         return list(factors)
     rest = [factor for factor in factors if factor not in near and factor not in risky]
@@ -344,9 +374,13 @@ def _guarded(factors: Sequence[Expr]) -> list[Expr]:
 def _may_fail(factor: Expr) -> bool:
     def is_partial(node: Expr) -> bool:
         whole_power = node.is_Pow and node.exp.is_Integer and node.exp > 0
-        return is_call(node, "log", "lgamma", "exp", "inv", "logdet", "polygamma") or (node.is_Pow and not whole_power)
+        return is_call(node, "log", "lgamma", "exp", "inv", "logdet", "polygamma") or (
+            node.is_Pow and not whole_power
+        )
 
-    return not is_call(factor, "require") and any(is_partial(n) and (is_local(n) or free_indices(n)) for n in walk(factor))
+    return not is_call(factor, "require") and any(
+        is_partial(n) and (is_local(n) or free_indices(n)) for n in walk(factor)
+    )
 
 
 def _number(value: Expr) -> str:

@@ -22,6 +22,7 @@ class Context:
         self.plates = self.expectation.plan.plates
         self.statistics = Statistics(self.model, self.plates, self.expectation.promoted)
         self.labels: dict[Tensor, str] = {}  # of each statistic, anchor and centre that some function reads
+        self.keeps_rows = False  # whether some function passes over the rows after the E-step
         self._label_names = Names()
         self.function_names = Names()
 
@@ -33,7 +34,9 @@ class Context:
 
     def label(self, tensor: Tensor) -> str:
         if tensor not in self.labels:
-            self.labels[tensor] = self._label_names.new(_described(tensor, self.statistics.definitions[tensor].expr))
+            self.labels[tensor] = self._label_names.new(
+                _described(tensor, self.statistics.definitions[tensor].expr)
+            )
         return self.labels[tensor]
 
     def labelled(self, role: str) -> list[Tensor]:
@@ -42,10 +45,14 @@ class Context:
     def compiler(self, data: str) -> Compiler:
         """One that finds the data under that name."""
         compiler = Compiler(self.model, data)
-        compiler.loaders["centre"] = lambda tensor: self.entry(compiler, tensor, f"{data}.centres", varies=False)
+        compiler.loaders["centre"] = lambda tensor: self.entry(
+            compiler, tensor, f"{data}.centres", varies=False
+        )
         return compiler
 
-    def entry(self, compiler: Compiler, tensor: Tensor, mapping: str, varies: bool = True, depth: int = 0) -> Operand:
+    def entry(
+        self, compiler: Compiler, tensor: Tensor, mapping: str, varies: bool = True, depth: int = 0
+    ) -> Operand:
         label = self.label(tensor)
         return compiler.emit(label, f"{mapping}[{label!r}]", inline=False, varies=varies, depth=depth)
 
@@ -62,10 +69,14 @@ def _described(tensor: Tensor, meaning: Expr) -> str:
     words, counts = [], True
     for factor in Mul.make_args(meaning.body if is_call(meaning, "total", "mean") else meaning):
         base, exponent = factor.as_base_exp()
-        names = [node.name for node in walk(base) if isinstance(node, Tensor) and not node.name.startswith("#")]
+        names = [
+            node.name for node in walk(base) if isinstance(node, Tensor) and not node.name.startswith("#")
+        ]
         is_guard = is_call(base, *CONDITIONS, "row", "seen", "unseen")
         counts &= is_guard
         word = "_".join(([base.name] if is_call(base, "log", "exp", "sin", "cos") else []) + names[:1])
-        words += [word] * (2 if exponent == 2 else 1) if names and (not is_guard or is_call(base, "eq")) else []
+        words += (
+            [word] * (2 if exponent == 2 else 1) if names and (not is_guard or is_call(base, "eq")) else []
+        )
     kind = {"statistic": "count" if counts else "sum", "anchor": "origin"}.get(tensor.role, tensor.role)
     return "_".join([kind, *words[:4]])

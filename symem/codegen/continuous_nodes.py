@@ -28,7 +28,9 @@ CONJUGATE = {
 }
 
 
-def cell(tree: Tree, posterior: Posterior, key: Key, second: bool = False) -> tuple[Element, tuple[Index, ...]]:
+def cell(
+    tree: Tree, posterior: Posterior, key: Key, second: bool = False
+) -> tuple[Element, tuple[Index, ...]]:
     """A generic cell of a latent, and its own indices. The `second` has other ones."""
     (tensor, lag), plates = key, posterior.node.plates
     event = own_indices(tree.event(tensor), len(plates) + 10 * second)
@@ -41,7 +43,9 @@ def _at_zero(terms: Sequence[Term], posterior: Posterior) -> list[Term]:
     def change(node: Expr) -> Expr:
         return S.Zero if isinstance(node, Element) and node.tensor in latents else node
 
-    return [Term(rewrite(t.body, change, lambda n: not tensors(n).isdisjoint(latents)), t.indices) for t in terms]
+    return [
+        Term(rewrite(t.body, change, lambda n: not tensors(n).isdisjoint(latents)), t.indices) for t in terms
+    ]
 
 
 def _negated(terms: Sequence[Term]) -> list[Term]:
@@ -63,7 +67,11 @@ def _finish_at_mean(tree: Tree, posterior: Posterior, correction: Operand) -> No
 
 def gaussian(tree: Tree, posterior: Posterior) -> None:
     compiler, node, batch = tree.compiler, posterior.node, posterior.batch
-    lagged = [(tensor, lag) for tensor, most in zip(node.latents, node.lags, strict=True) for lag in range(1, most + 1)]
+    lagged = [
+        (tensor, lag)
+        for tensor, most in zip(node.latents, node.lags, strict=True)
+        for lag in range(1, most + 1)
+    ]
     posterior.parts = parts = [(tensor, 0) for tensor in node.latents] + lagged
 
     def stacked(operand: Operand | None, *events: tuple[Index, ...]) -> Operand:
@@ -84,7 +92,9 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
         for other in parts[: place + 1]:
             second, second_event = cell(tree, posterior, other, second=True)
             curvature = _negated(differentiate(gradient, second))
-            row.append(stacked(tree.array(curvature) if curvature or other == part else None, event, second_event))
+            row.append(
+                stacked(tree.array(curvature) if curvature or other == part else None, event, second_event)
+            )
         precision.append(compiler.literal(row, "[]"))
     arguments = [compiler.literal(items, "[]") for items in (precision, linear, known)]
     if all(item.code == "None" for item in known):
@@ -93,7 +103,9 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
         sources = tuple((node.latents.index(tensor), lag) if lag else None for tensor, lag in parts)
         arguments += [Operand(repr(sources)), Operand("block.position", depth=1)]
     solver = compiler.call("posterior", node.kind, arguments)
-    posterior.solver = solver = compiler.held(f"posterior_{posterior.name}", replace(solver, depth=solver.depth or 1, varies=True))
+    posterior.solver = solver = compiler.held(
+        f"posterior_{posterior.name}", replace(solver, depth=solver.depth or 1, varies=True)
+    )
     for place, part in enumerate(parts):
         event = cell(tree, posterior, part)[1]
         mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
@@ -101,13 +113,17 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
     _finish_at_mean(tree, posterior, unmerged(tree, posterior, f"{solver.code}.correction", batch))
 
 
-def unmerged(tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], *events: tuple[Index, ...]) -> Operand:
+def unmerged(
+    tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], *events: tuple[Index, ...]
+) -> Operand:
     """An array of the solver, with an axis for each part, at its full shape."""
     compiler, axes = tree.compiler, (*sum(events, ()), *batch)
     array = replace(posterior.solver or Operand(""), code=code)
     if all(len(event) == 1 for event in events):
         return compiler.call("moment", "spread", [array, compiler.shape(axes)], axes)
-    return compiler.call("moment", "split_axes", [array, compiler.shape(batch), *map(compiler.shape, events)], axes)
+    return compiler.call(
+        "moment", "split_axes", [array, compiler.shape(batch), *map(compiler.shape, events)], axes
+    )
 
 
 def between_limits(tree: Tree, posterior: Posterior) -> None:
@@ -131,7 +147,9 @@ def between_limits(tree: Tree, posterior: Posterior) -> None:
         posterior.message = compiler.named(last) + compiler.named(tree.array(_at_zero(node.terms, posterior)))
 
 
-def _moments(tree: Tree, posterior: Posterior, function: str, arguments: Sequence[Operand], words: Sequence[str]) -> list[Operand]:
+def _moments(
+    tree: Tree, posterior: Posterior, function: str, arguments: Sequence[Operand], words: Sequence[str]
+) -> list[Operand]:
     hints = [f"{word}_{posterior.name}" for word in words]
     code = f"{function}({', '.join(argument.code for argument in arguments)})"
     results = tree.compiler.program.assign(hints, code, arguments, depth=1, varies=True)
@@ -171,11 +189,17 @@ def expected(tree: Tree, posterior: Posterior, term: Term) -> Expr:
             other, other_event = cell(tree, posterior, second, second=True)
             for curvature in differentiate(gradient, other):
                 weight = posterior.joint * tree.concrete(curvature.body) / (2 if p == q else 1)
-                parts.append(_with_covariance(tree, posterior, Term(weight, curvature.indices), p, q, event, other_event))
+                parts.append(
+                    _with_covariance(
+                        tree, posterior, Term(weight, curvature.indices), p, q, event, other_event
+                    )
+                )
     return Add(*parts)
 
 
-def _with_covariance(tree: Tree, posterior: Posterior, weight: Term, p: int, q: int, *events: tuple[Index, ...]) -> Expr:
+def _with_covariance(
+    tree: Tree, posterior: Posterior, weight: Term, p: int, q: int, *events: tuple[Index, ...]
+) -> Expr:
     compiler, batch = tree.compiler, posterior.batch
     summed = (*weight.indices, *sum(events, ()))
     if posterior.solver is None:
@@ -191,9 +215,13 @@ def _with_covariance(tree: Tree, posterior: Posterior, weight: Term, p: int, q: 
     return total(weight.body * covariance, *summed, *batch)
 
 
-def _remembered(tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], events: Sequence[tuple[Index, ...]]) -> Expr:
+def _remembered(
+    tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], events: Sequence[tuple[Index, ...]]
+) -> Expr:
     key = Str(code)
     if key not in posterior.moments:
-        covariance = tree.compiler.held(f"covariance_{posterior.name}", unmerged(tree, posterior, code, batch, *events))
+        covariance = tree.compiler.held(
+            f"covariance_{posterior.name}", unmerged(tree, posterior, code, batch, *events)
+        )
         posterior.moments[key] = tree.compiler.named(covariance)
     return posterior.moments[key]

@@ -8,12 +8,10 @@ from sympy import Add, Expr, S
 
 from symem.algebra.construct import apply, total
 from symem.algebra.nodes import STATE, Index, Tensor, call, is_call
-from symem.algebra.terms import Term
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
 from symem.codegen.posterior import Posterior, Tree
-from symem.codegen.program import Operand
 from symem.expectation.plan import Plan
 from symem.runtime.layout import SEQUENCES
 
@@ -22,7 +20,13 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
     tree = Tree(compiler, plan, INTEGRATORS)
-    topics: dict[str, dict[str, str]] = {"probabilities": {}, "means": {}, "variances": {}, "path": {}, "units": {}}
+    topics: dict[str, dict[str, str]] = {
+        "probabilities": {},
+        "means": {},
+        "variances": {},
+        "path": {},
+        "units": {},
+    }
     with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
         tree.up(plan.rest)
         topics["units"]["loglik"] = _by_unit(tree)
@@ -31,7 +35,10 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
         tree.down(weighted=False)
         for posterior in tree.posteriors.values():
             _report(tree, posterior, topics)
-        inner = {topic: ", ".join(f"{key!r}: {code}" for key, code in found.items()) for topic, found in topics.items()}
+        inner = {
+            topic: ", ".join(f"{key!r}: {code}" for key, code in found.items())
+            for topic, found in topics.items()
+        }
         entries = {topic: f"{{{items}}}" for topic, items in inner.items() if items}
         if "path" in entries:
             entries["path"] += " if kind == 'path' else {}"
@@ -48,7 +55,9 @@ def _by_unit(tree: Tree) -> str:
     for term in tree.plan.rest:
         body = tree.concrete(term.split(lambda factor: is_call(factor, "weight"))[1])
         own = [index for size in model.split_axes for index in term.indices if index.size == size][-1:]
-        level = {model.layout.rows: "rows", SEQUENCES: "sequences"}.get(own[0].size, "groups") if own else "rest"
+        level = (
+            {model.layout.rows: "rows", SEQUENCES: "sequences"}.get(own[0].size, "groups") if own else "rest"
+        )
         units[level] = tuple(Index(index.size, STATE - 100) for index in own)
         selector = apply("eq", own[0], units[level][0]) if own else S.One
         levels.setdefault(level, []).append(total(selector * body, *term.indices))
@@ -63,7 +72,9 @@ def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
     elif node.kind == "chain" and solver:
         smoothed = compiler.array(posterior.conditional)
         code = f"{solver.code}.filtered() if kind == 'filtered' else {smoothed.code}"
-        posterior.conditional = compiler.named(compiler.emit("gamma", code, [solver], smoothed.axes, inline=False))
+        posterior.conditional = compiler.named(
+            compiler.emit("gamma", code, [solver], smoothed.axes, inline=False)
+        )
 
 
 def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]]) -> None:
@@ -80,7 +91,9 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
 
     if node.kind == "rejection":
         (trial,), (row,) = posterior.own, node.plates
-        topics["units"]["unseen"] = compiler.array(total(posterior.joint * call("weight", row), *states, row)).code
+        topics["units"]["unseen"] = compiler.array(
+            total(posterior.joint * call("weight", row), *states, row)
+        ).code
     for place, tensor in enumerate(node.latents):
         if tensor.name.startswith("#"):
             continue
@@ -101,7 +114,9 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
 
 def _path(tree: Tree, posterior: Posterior, place: int) -> str:
     compiler, tensor = tree.compiler, posterior.node.latents[place]
-    context = compiler.full(compiler.array(posterior.weight), posterior.batch).code if posterior.context else "1"
+    context = (
+        compiler.full(compiler.array(posterior.weight), posterior.batch).code if posterior.context else "1"
+    )
     path = f"likeliest_path({posterior.solver.code}.path(), {context})[{place}]"
     if not tree.event(tensor):
         return path
@@ -122,6 +137,11 @@ def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Ten
         return mean, variance
     codes = [f"{solver.code}.mean[{place}]", f"{solver.code}.variance({place})"]
     if node.kind == "gaussian_chain":
-        codes = [f"({solver.code}.filtered()[{m}][{place}] if kind == 'filtered' else {c})" for m, c in enumerate(codes)]
-    mean, variance = (compiler.named(unmerged(tree, posterior, code, posterior.batch, event)) for code in codes)
+        codes = [
+            f"({solver.code}.filtered()[{m}][{place}] if kind == 'filtered' else {c})"
+            for m, c in enumerate(codes)
+        ]
+    mean, variance = (
+        compiler.named(unmerged(tree, posterior, code, posterior.batch, event)) for code in codes
+    )
     return mean, variance

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
-from symem.algebra.construct import opened, rewrite, substitute, total
-from symem.algebra.nodes import Element, Index, Tensor, call, calls, has_params, is_call, is_local, roles, tensors
+from symem.algebra.construct import opened, rewrite, total
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    calls,
+    has_params,
+    is_call,
+    is_local,
+)
 from symem.algebra.terms import Term
 from symem.codegen import continuous_nodes, finite_nodes
-from symem.codegen.compiler import Compiler
 from symem.codegen.context import Context
 from symem.codegen.posterior import Posterior, Tree, after_first_step
 from symem.codegen.program import Operand, tuple_of
-from symem.expectation.expectation import without_gaps
 from symem.expectation.plan import Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import UNSEEN
@@ -49,18 +53,24 @@ class StatisticsPass:
         def at_anchor(node: Expr) -> Expr:
             if not isinstance(node, Element) or node.tensor.role != "param":
                 return node
-            return Tensor(Variable(node.tensor.name, "anchor value", node.tensor.shape, node.tensor.domain))[node.indices]
+            return Tensor(Variable(node.tensor.name, "anchor value", node.tensor.shape, node.tensor.domain))[
+                node.indices
+            ]
 
         exact, cheap = self.context.statistics.definitions[tensor].expr.operands
         value = self.compiler.array(cheap if self.cheap else rewrite(exact, at_anchor, has_params))
-        return self.compiler.held(self.context.label(tensor), self.context.stored(self.compiler, tensor, value))
+        return self.compiler.held(
+            self.context.label(tensor), self.context.stored(self.compiler, tensor, value)
+        )
 
     def meaning(self, tensor: Tensor) -> Expr:
         expr = self.context.statistics.definitions[tensor].expr
         expr = self.context.statistics.cheaply(expr) if self.cheap else expr
         if self.tree.plan is NO_PLAN:
             expr = rewrite(expr, self._as_recorded, is_local)
-        return expr if self.with_gaps else rewrite(expr, lambda n: S.One if is_call(n, "seen") else n, is_local)
+        return (
+            expr if self.with_gaps else rewrite(expr, lambda n: S.One if is_call(n, "seen") else n, is_local)
+        )
 
     def _as_recorded(self, node: Expr) -> Expr:
         if isinstance(node, Element) and node.tensor.name.startswith(UNSEEN):
@@ -84,21 +94,32 @@ class StatisticsPass:
             for tensor, term in statistics.items():
                 if tensor not in stacked:
                     sums[tensor] = context.stored(compiler, tensor, compiler.array(self.expectation(term)))
-            saved = ", ".join(f"{context.label(t)!r}: {self.saved(t).code}" for t in context.labelled("saved"))
-            scope.result = tuple_of([operand.code for operand in sums.values()] + [f"[(block, {{{saved}}})]"] * bool(saved))
-        hints = [context.label(key) if isinstance(key, Tensor) else key if key == "loglik" else "totals" for key in sums]
-        hints += ["rows"] * bool(saved)
+            saved = ", ".join(
+                f"{context.label(t)!r}: {self.saved(t).code}" for t in context.labelled("saved")
+            )
+            scope.result = tuple_of(
+                [operand.code for operand in sums.values()] + [f"[(block, {{{saved}}})]"] * context.keeps_rows
+            )
+        hints = [
+            context.label(key) if isinstance(key, Tensor) else key if key == "loglik" else "totals"
+            for key in sums
+        ]
+        hints += ["rows"] * context.keeps_rows
         code = f"data.total({visit}, width={compiler.width()})" + "[0]" * (len(hints) == 1)
         results = compiler.program.assign(hints, code, [], varies=True)
         totals = dict(zip(sums, results, strict=False))
         for tensor, (posterior, term) in stacked.items():
             if not posterior.stack.totals:
                 posterior.stack.unstack(totals[id(posterior)])
-            totals[tensor] = context.stored(compiler, tensor, compiler.array(posterior.stack.expectation(term)))
+            totals[tensor] = context.stored(
+                compiler, tensor, compiler.array(posterior.stack.expectation(term))
+            )
         parts = [
             _mapping({context.label(tensor): totals[tensor] for tensor in statistics}),
-            _mapping({context.label(tensor): compiler.source(tensor) for tensor in context.labelled("anchor")}),
-            *[results[-1].code] * bool(saved),
+            _mapping(
+                {context.label(tensor): compiler.source(tensor) for tensor in context.labelled("anchor")}
+            ),
+            *[results[-1].code] * context.keeps_rows,
         ]
         loglik = totals["loglik"].code + (f" + data.once({constant})" if constant else "")
         stats = compiler.emit("statistics", f"Statistics(data, {', '.join(parts)})", inline=False)
@@ -111,7 +132,9 @@ class StatisticsPass:
             return None
         local = self.tree.local(term, posterior)
         local = Term(self.tree.concrete(local.body), local.indices)
-        is_summed = not any(is_call(factor, "eq") and posterior.stack.row in factor.operands for factor in local.factors)
+        is_summed = not any(
+            is_call(factor, "eq") and posterior.stack.row in factor.operands for factor in local.factors
+        )
         return (posterior, local) if is_summed and posterior.stack.holds(local) else None
 
     def totals(self, posterior: Posterior) -> Operand:
@@ -125,9 +148,14 @@ class StatisticsPass:
             return total(term.body * row_weights(term.body, (), self.context.model), *term.indices)
         local = tree.local(term, posterior)
         if posterior.node.kind == "chain" and tree.is_lagged(local):
-            (step,), states = posterior.node.plates, (*tree.lagged(posterior), *posterior.own, *posterior.context)
+            (step,), states = (
+                posterior.node.plates,
+                (*tree.lagged(posterior), *posterior.own, *posterior.context),
+            )
             if posterior.varying:
-                return total(tree.pairs_by_step(posterior) * tree.concrete(local.body), *local.indices, *states, step)
+                return total(
+                    tree.pairs_by_step(posterior) * tree.concrete(local.body), *local.indices, *states, step
+                )
             steady = after_first_step(local, step)
             return total(tree.pairs(posterior) * tree.concrete(steady.body), *local.indices, *states)
         return continuous_nodes.expected(tree, posterior, local)
@@ -140,7 +168,9 @@ class StatisticsPass:
         posterior = tree.first(Mul(body, *beside))
         states = (*posterior.own, *posterior.context) if posterior else ()
         if expr.name == "drawn" or posterior is None:
-            value = tree.concrete(body) * (row_weights(body, (), self.context.model) if expr.name == "draws" else 1)
+            value = tree.concrete(body) * (
+                row_weights(body, (), self.context.model) if expr.name == "draws" else 1
+            )
         else:
             local = tree.local(Term(body), posterior)
             value = total(posterior.joint * tree.concrete(local.body), *posterior.node.plates)
@@ -175,4 +205,6 @@ def constant_function(context: Context, plan: Plan, name: str) -> str | None:
     with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
         scope.result = tuple_of([compiler.array(Add(*(term.expr for term in terms))).code])
     summary = "The part of the log-likelihood that holds no parameter and no latent."
-    return compiler.program.function(name, "data", summary, f"data.total({visit}, width={compiler.width()})[0]")
+    return compiler.program.function(
+        name, "data", summary, f"data.total({visit}, width={compiler.width()})[0]"
+    )

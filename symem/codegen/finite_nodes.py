@@ -18,13 +18,18 @@ from symem.expectation.plan import Limits
 from symem.runtime.layout import Domain
 
 
-def score_of(tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Sequence[Operand] = ()) -> Operand:
+def score_of(
+    tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Sequence[Operand] = ()
+) -> Operand:
     """A new array (states, plates) that holds the sum of the terms."""
     compiler, node = tree.compiler, posterior.node
     axes = (*posterior.own, *posterior.batch)
     terms = [Term(tree.concrete(term.body), term.indices) for term in terms]
     posterior.stack = None
-    if [plate.size for plate in node.plates] == [compiler.model.layout.rows] and node.kind in ("table", "chain"):
+    if [plate.size for plate in node.plates] == [compiler.model.layout.rows] and node.kind in (
+        "table",
+        "chain",
+    ):
         if not any(str(axis.size).startswith("#") for axis in posterior.context):
             stack = Stack(compiler, axes[:-1], axes[-1])
             terms = [term for term in terms if not stack.add(term)]
@@ -36,7 +41,9 @@ def score_of(tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Seq
         score = compiler.emit("score", f"np.zeros({shape.code})", [shape], axes, depth=1, varies=True)
     parts = [*(compiler.array(term.expr) for term in terms), *extra]
     if parts:
-        score = compiler.call("score", "added", [score, *(compiler.aligned(part, axes) for part in parts)], axes)
+        score = compiler.call(
+            "score", "added", [score, *(compiler.aligned(part, axes) for part in parts)], axes
+        )
     return compiler.held(f"score_{posterior.name}", replace(score, varies=True))
 
 
@@ -60,14 +67,20 @@ def chain(tree: Tree, posterior: Posterior) -> None:
     moves = [term for term in node.terms if tree.is_lagged(term)]
     emission = score_of(tree, posterior, [term for term in node.terms if term not in moves])
     steady = [tree.concrete(after_first_step(term, step).body) for term in moves]
-    posterior.varying = max(node.lags) > 1 or any(is_local(body) or step in free_indices(body) for body in steady)
+    posterior.varying = max(node.lags) > 1 or any(
+        is_local(body) or step in free_indices(body) for body in steady
+    )
     transition = tree.array(moves if posterior.varying else [after_first_step(term, step) for term in moves])
     transition = compiler.aligned(transition, (*lagged, *posterior.own, *posterior.batch), exact=True)
     options = f", orders={node.lags}" * (node.lags != (1,)) + ", varying=True" * posterior.varying
     code = f"forward_backward({emission.code}, {transition.code}, block.position{options})"
-    posterior.solver = solver = compiler.emit(f"chain_{posterior.name}", code, [emission, transition], inline=False)
+    posterior.solver = solver = compiler.emit(
+        f"chain_{posterior.name}", code, [emission, transition], inline=False
+    )
     posterior.moments = {}
-    posterior.conditional = compiler.named(replace(solver, code=f"{solver.code}.posterior", axes=emission.axes))
+    posterior.conditional = compiler.named(
+        replace(solver, code=f"{solver.code}.posterior", axes=emission.axes)
+    )
     posterior.message = compiler.named(replace(solver, code=f"{solver.code}.log_total", axes=posterior.batch))
 
 
@@ -85,7 +98,10 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
     (latent,), (state,) = node.latents, posterior.own
     event = node.limits[latent].event
     axes = (*(event or [Index(1, 0)]), *posterior.batch)
-    bounds = [compiler.full(compiler.array(tree.concrete(b)), axes) for b in tightest(node.limits[latent], latent.domain)]
+    bounds = [
+        compiler.full(compiler.array(tree.concrete(b)), axes)
+        for b in tightest(node.limits[latent], latent.domain)
+    ]
 
     def score_at(nodes: Operand, extra: Sequence[Operand]) -> Operand:
         compiler.sizes[state.size] = replace(nodes, code=f"{nodes.code}.shape[1]")
@@ -94,7 +110,9 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         tree.up(node.terms)
         return score_of(tree, posterior, node.terms, extra)
 
-    function, argument = (compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial"))
+    function, argument = (
+        compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial")
+    )
     depth = len(compiler.program.scopes)
     with compiler.nested(function, argument) as scope:
         scope.result = score_at(Operand(argument, depth=depth, varies=True), ()).code

@@ -33,11 +33,16 @@ def expressed(context: Context, terms: Iterable[Term]) -> list[Term]:
     return statistics.express(Term(statistics.centred(term.body), term.indices) for term in terms)
 
 
-def evaluated(compiler: Compiler, wanted: Sequence[Wanted]) -> list[Operand]:
+def evaluated(context: Context, compiler: Compiler, wanted: Sequence[Wanted]) -> list[Operand]:
     """The sums. All their terms that need the rows share one pass over them."""
-    by_row = {place: local for place, (terms, _) in enumerate(wanted) if (local := sum_of(t for t in terms if is_local(t.body))) != 0}
+    by_row = {
+        place: local
+        for place, (terms, _) in enumerate(wanted)
+        if (local := sum_of(t for t in terms if is_local(t.body))) != 0
+    }
     row_sums: dict[int, Expr] = {}
     if by_row:
+        context.keeps_rows = True
         with compiler.nested(visit := compiler.program.names.new("visit"), "block, saved") as scope:
             parts = [compiler.array(expr) for expr in by_row.values()]
             scope.result = tuple_of([part.code for part in parts])
@@ -45,8 +50,14 @@ def evaluated(compiler: Compiler, wanted: Sequence[Wanted]) -> list[Operand]:
         totals = compiler.program.assign(["over_rows"] * len(parts), code, [], varies=True)
         for place, part, summed in zip(by_row, parts, totals, strict=True):
             row_sums[place] = compiler.named(Operand(summed.code, part.axes, 0, True))
-    sums = [sum_of(t for t in terms if not is_local(t.body)) + row_sums.get(p, 0) for p, (terms, _) in enumerate(wanted)]
-    return [compiler.aligned(compiler.array(expr), axes, exact=True) for expr, (_, axes) in zip(sums, wanted, strict=True)]
+    sums = [
+        sum_of(t for t in terms if not is_local(t.body)) + row_sums.get(p, 0)
+        for p, (terms, _) in enumerate(wanted)
+    ]
+    return [
+        compiler.aligned(compiler.array(expr), axes, exact=True)
+        for expr, (_, axes) in zip(sums, wanted, strict=True)
+    ]
 
 
 def q_terms(context: Context) -> list[Term]:
@@ -56,15 +67,24 @@ def q_terms(context: Context) -> list[Term]:
 
 def value_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler = reader(context)
-    (value,) = evaluated(compiler, [(terms, ())])
-    return compiler.program.function(name, "stats, params", "Q, without its terms that hold no parameter.", value.code)
+    (value,) = evaluated(context, compiler, [(terms, ())])
+    return compiler.program.function(
+        name, "stats, params", "Q, without its terms that hold no parameter.", value.code
+    )
 
 
 def gradient_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler, cells = reader(context), [generic(param) for param in context.model.of_role("param")]
-    slopes = evaluated(compiler, [(differentiate(holding(terms, [c.tensor]), c), c.indices) for c in cells])
-    entries = (f"{c.tensor.name!r}: spread({s.code}, {compiler.shape(c.indices).code})" for c, s in zip(cells, slopes, strict=True))
-    return compiler.program.function(name, "stats, params", "The gradient of Q.", "{" + ", ".join(entries) + "}")
+    slopes = evaluated(
+        context, compiler, [(differentiate(holding(terms, [c.tensor]), c), c.indices) for c in cells]
+    )
+    entries = (
+        f"{c.tensor.name!r}: spread({s.code}, {compiler.shape(c.indices).code})"
+        for c, s in zip(cells, slopes, strict=True)
+    )
+    return compiler.program.function(
+        name, "stats, params", "The gradient of Q.", "{" + ", ".join(entries) + "}"
+    )
 
 
 def prior_function(context: Context, name: str) -> str | None:
@@ -80,13 +100,23 @@ def fixes_function(context: Context, name: str) -> str | None:
         cell, counts, values = generic(param), [], []
         for fix in context.model.of_kind("fix"):
             if fix.target is not None and fix.target.tensor == param:
-                term = apart_from(Term(call("fix", fix.guard, fix.value, fix.target), fix.plates), cell.indices)
+                term = apart_from(
+                    Term(call("fix", fix.guard, fix.value, fix.target), fix.plates), cell.indices
+                )
                 guard, value, target = term.body.operands
-                here = guard * Mul(*(apply("eq", a, b) for a, b in zip(target.indices, cell.indices, strict=True)))
+                here = guard * Mul(
+                    *(apply("eq", a, b) for a, b in zip(target.indices, cell.indices, strict=True))
+                )
                 counts.append(total(here, *term.indices))
                 values.append(total(here * value, *term.indices))
         if counts:
-            parts = [compiler.full(compiler.array(Add(*sums)), cell.indices).code for sums in (values, counts)]
-            entries.append(f"{param.name!r}: fixed_values({param.name!r}, {', '.join(parts)}, DOMAINS[{param.name!r}])")
+            parts = [
+                compiler.full(compiler.array(Add(*sums)), cell.indices).code for sums in (values, counts)
+            ]
+            entries.append(
+                f"{param.name!r}: fixed_values({param.name!r}, {', '.join(parts)}, DOMAINS[{param.name!r}])"
+            )
     summary = "The elements that the spec fixes, with NaN for the others."
-    return compiler.program.function(name, "data", summary, "{" + ", ".join(entries) + "}") if entries else None
+    return (
+        compiler.program.function(name, "data", summary, "{" + ", ".join(entries) + "}") if entries else None
+    )

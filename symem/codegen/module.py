@@ -24,10 +24,13 @@ from symem.runtime.layout import Variable
 
 def generate(derivation: Derivation, formulas: Mapping[str, str]) -> str:
     """`formulas` has each parameter's update as plain text, to stand above its code."""
-    code = Routines(derivation, formulas)
-    imports, helpers = bundle(code.steps + "\n\n" + code.wiring)
+    code = Routines(derivation)
+    code.write_fitter(formulas)
+    imports, helpers = bundle(f"{code.steps}\n{code.wiring}")
     spec = derivation.model.declarations.spec
-    return Template(files("symem.codegen").joinpath("module.template").read_text(encoding="utf-8")).substitute(
+    return Template(
+        files("symem.codegen").joinpath("module.template").read_text(encoding="utf-8")
+    ).substitute(
         spec=indent(_as_text(spec.source.text.strip()), "    "),
         shapes=indent("\n".join(map(_shape_line, derivation.model.layout.variables.values())), "    "),
         imports=imports,
@@ -37,12 +40,35 @@ def generate(derivation: Derivation, formulas: Mapping[str, str]) -> str:
     )
 
 
+def generate_predictor(derivation: Derivation) -> str:
+    """A module with just `prepare` and `posteriors`, which also describes the cells that a fit leaves out."""
+    code = Routines(derivation)
+    plan = derivation.expectation.predictive_plan()
+    code.finish(
+        [code.named("describe", "describe", lambda name: describe_function(code.context, plan, name))]
+    )
+    imports, helpers = bundle(f"{code.steps}\n{code.wiring}")
+    return "\n\n".join(
+        [
+            imports,
+            code.steps,
+            helpers,
+            code.wiring,
+            "prepare, posteriors = FITTER.prepare, FITTER.posteriors\n",
+        ]
+    )
+
+
 class Routines:
     """The functions of a module in the order of its text, and what the runtime's `Fitter` calls them."""
 
-    def __init__(self, derivation: Derivation, formulas: Mapping[str, str]) -> None:
-        self.context = context = Context(derivation)
+    def __init__(self, derivation: Derivation) -> None:
+        self.context = Context(derivation)
         self.roles: dict[str, str] = {}
+        self.steps = ""
+
+    def write_fitter(self, formulas: Mapping[str, str], complete_data_only: bool = False) -> None:
+        context = self.context
         # The readers of statistics come first: the E-step then takes just those that are read.
         updates = self.updates(formulas)
         terms = m_step.q_terms(context)
@@ -53,9 +79,14 @@ class Routines:
             self.named("fixes", "fixed_by_spec", lambda name: m_step.fixes_function(context, name)),
             self.named("moved_far", "moved_far", lambda name: rounding.moved_far_function(context, name)),
         ]
-        main, *variants = self.expectations()
-        last = self.named("find_centres", "find_centres", lambda name: rounding.centres_function(context, name))
-        self.steps = "\n\n\n".join(filter(None, [main, *updates, *variants, *others, last]))
+        main, *variants = self.expectations(complete_data_only)
+        self.finish([main, *updates, *variants, *others])
+
+    def finish(self, functions: list[str | None]) -> None:
+        centres = self.named(
+            "find_centres", "find_centres", lambda name: rounding.centres_function(self.context, name)
+        )
+        self.steps = "\n\n\n".join(filter(None, [*functions, centres]))
 
     def named(self, role: str, name: str, write: Callable[[str], str | None]) -> str | None:
         text = write(name := self.context.function_names.new(name))
@@ -69,7 +100,9 @@ class Routines:
 
         lines, functions = [], []
         for step in (own for merged in self.context.derivation.steps for own in steps_of(merged)):
-            summary = "\n".join(dict.fromkeys(_as_text(formulas.get(p.name, p.name)) for p in step.block.params))
+            summary = "\n".join(
+                dict.fromkeys(_as_text(formulas.get(p.name, p.name)) for p in step.block.params)
+            )
             name, texts = update_functions(self.context, step, summary)
             lines.append(f"    params = params | {name}({ARGUMENTS})\n")
             functions += texts
@@ -77,10 +110,10 @@ class Routines:
         summary = '    """Each update sees the new values of those before it."""\n'
         return [f"def {name}({ARGUMENTS}):\n{summary}{''.join(lines)}    return params", *functions]
 
-    def expectations(self) -> list[str | None]:
+    def expectations(self, complete_data_only: bool) -> list[str | None]:
         context, expectation = self.context, self.context.expectation
         cheap = rounding.cheap_plan(context)
-        complete, with_gaps = (expectation.planned(context.terms, with_gaps) for with_gaps in (False, True))
+        complete = expectation.planned(context.terms, with_gaps=False)
         texts, constants = [], {}
 
         def statistics_pass(role: str, plan: Plan, summary: str, **options: bool) -> None:
@@ -93,22 +126,44 @@ class Routines:
             texts.append(self.named(role, role, lambda name: write(name, summary, constants[key][0])))
 
         if cheap:
-            summary = "The E-step as two matrix products on each block: scores from features, then their totals."
+            summary = (
+                "The E-step as two matrix products on each block: scores from features, then their totals."
+            )
             statistics_pass("expect_centred", cheap, summary, cheap=True)
         summary = "The E-step from each row's own residuals, for where sums about one centre would cancel."
-        statistics_pass("expect", complete, summary if cheap else "The E-step: the expected statistics, and the log-likelihood.")
-        statistics_pass("expect_with_gaps", with_gaps, "The E-step with missing cells or known labels.", with_gaps=True)
-        statistics_pass("count", NO_PLAN, "The statistics of data that gives every latent a value.", with_gaps=True)
-        texts.append(self.named("describe", "describe", lambda name: describe_function(context, with_gaps, name)))
+        statistics_pass(
+            "expect",
+            complete,
+            summary if cheap else "The E-step: the expected statistics, and the log-likelihood.",
+        )
+        statistics_pass(
+            "count", NO_PLAN, "The statistics of data that gives every latent a value.", with_gaps=True
+        )
+        if not complete_data_only:
+            gaps = expectation.planned(context.terms, with_gaps=True)
+            statistics_pass(
+                "expect_with_gaps", gaps, "The E-step with missing cells or known labels.", with_gaps=True
+            )
+            texts.append(
+                self.named("describe", "describe", lambda name: describe_function(context, gaps, name))
+            )
         if cheap:
-            texts.append(self.named("cancellation", "cancellation", lambda name: rounding.cancellation_function(context, name)))
+            texts.append(
+                self.named(
+                    "cancellation", "cancellation", lambda name: rounding.cancellation_function(context, name)
+                )
+            )
         return texts + [text for _, text in constants.values()]
 
     @property
     def wiring(self) -> str:
         derivation = self.context.derivation
         roles = ", ".join(f"{role}={name}" for role, name in sorted(self.roles.items()))
-        values = {"NOTES": _code_of(derivation.notes), "LAYOUT": _code_of(derivation.model.layout), "FITTER": f"Fitter(LAYOUT, {roles})"}
+        values = {
+            "NOTES": _code_of(derivation.notes),
+            "LAYOUT": _code_of(derivation.model.layout),
+            "FITTER": f"Fitter(LAYOUT, {roles})",
+        }
         return "\n".join(f"{name} = {laid_out(code)}" for name, code in values.items())
 
 

@@ -14,7 +14,9 @@ PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "NOTES", "e_step", "m_step", "fit", "pr
 
 
 def identifier(name: str) -> str:
-    letters = (letter if f"a{letter}".isidentifier() else "_" for letter in unicodedata.normalize("NFKC", name))
+    letters = (
+        letter if f"a{letter}".isidentifier() else "_" for letter in unicodedata.normalize("NFKC", name)
+    )
     plain = "".join(letters).strip("_")
     return plain if plain.isidentifier() else f"v{plain}"
 

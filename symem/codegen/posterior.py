@@ -8,7 +8,18 @@ from dataclasses import dataclass, field
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, rewrite, substitute, total
-from symem.algebra.nodes import STATE, Element, Index, Tensor, call, calls, find, fresh_indices, is_call, tensors
+from symem.algebra.nodes import (
+    STATE,
+    Element,
+    Index,
+    Tensor,
+    call,
+    calls,
+    find,
+    fresh_indices,
+    is_call,
+    tensors,
+)
 from symem.algebra.terms import Term
 from symem.codegen.compiler import Compiler
 from symem.codegen.program import Operand
@@ -53,7 +64,9 @@ class Posterior:
 class Tree:
     """`integrators` has, for each kind of node, the function that writes the code of its upward pass."""
 
-    def __init__(self, compiler: Compiler, plan: Plan, integrators: dict[str, Callable[[Tree, Posterior], None]]) -> None:
+    def __init__(
+        self, compiler: Compiler, plan: Plan, integrators: dict[str, Callable[[Tree, Posterior], None]]
+    ) -> None:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}
@@ -68,7 +81,9 @@ class Tree:
 
     def first(self, expr: Expr) -> Posterior | None:
         """The innermost node that has a latent of `expr`."""
-        found = [number for number, p in self.posteriors.items() if not tensors(expr).isdisjoint(p.node.latents)]
+        found = [
+            number for number, p in self.posteriors.items() if not tensors(expr).isdisjoint(p.node.latents)
+        ]
         return self.posteriors[min(found)] if found else None
 
     def event(self, tensor: Tensor) -> tuple[str | int, ...]:
@@ -90,8 +105,14 @@ class Tree:
 
     def joint_states(self, tensor: Tensor, state: Index) -> Element:
         compiler, event = self.compiler, fresh_indices(self.event(tensor))
-        arguments = [Operand(repr(tensor.name)), compiler.size(tensor.domain.size or 0), compiler.shape(event)]
-        table = compiler.held(f"{tensor.name}_values", compiler.call("values", "joint_states", arguments, (state, *event)))
+        arguments = [
+            Operand(repr(tensor.name)),
+            compiler.size(tensor.domain.size or 0),
+            compiler.shape(event),
+        ]
+        table = compiler.held(
+            f"{tensor.name}_values", compiler.call("values", "joint_states", arguments, (state, *event))
+        )
         compiler.sizes[state.size] = Operand(f"len({table.code})")
         return compiler.named(table)
 
@@ -104,7 +125,9 @@ class Tree:
         def change(node: Expr) -> Expr:
             if is_call(node, "message"):
                 child = self.posteriors[int(node.operands[0])]
-                return substitute(child.message, dict(zip(child.node.plates, node.operands[1:], strict=False)))
+                return substitute(
+                    child.message, dict(zip(child.node.plates, node.operands[1:], strict=False))
+                )
             if not isinstance(node, Element) or node.tensor not in self.plan.plates:
                 return node
             found = occurrence(node, self.plan.plates)
@@ -125,7 +148,9 @@ class Tree:
         element = self.compiler.named(values)
 
         def lookup(places: tuple[Expr, ...], event: tuple[Expr, ...]) -> Expr:
-            return substitute(element, dict(zip((*posterior.node.plates, *own), (*places, *event), strict=True)))
+            return substitute(
+                element, dict(zip((*posterior.node.plates, *own), (*places, *event), strict=True))
+            )
 
         self.lookups[key] = lookup
 
@@ -148,16 +173,24 @@ class Tree:
                 places = above[0].places
                 lagged = self.lagged(parent) if any(other.lag for other in above) else ()
                 joint = self.pairs_by_step(parent) if lagged else parent.joint
-                unused = [axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context]
+                unused = [
+                    axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context
+                ]
                 weight = substitute(total(joint, *unused), dict(zip(parent.node.plates, places, strict=True)))
-            posterior.weight = weight * (row_weights(row_mark(node.plates, model), places, model) if weighted else 1)
+            posterior.weight = weight * (
+                row_weights(row_mark(node.plates, model), places, model) if weighted else 1
+            )
             posterior.joint = self.weighted(posterior)
 
     def weighted(self, posterior: Posterior) -> Expr:
         compiler, plates = self.compiler, posterior.node.plates
         if not posterior.own or posterior.weight == 1:
             return posterior.conditional * posterior.weight
-        if plates and plates[-1].size == compiler.model.layout.rows and posterior.weight == call("weight", plates[-1]):
+        if (
+            plates
+            and plates[-1].size == compiler.model.layout.rows
+            and posterior.weight == call("weight", plates[-1])
+        ):
             conditional = compiler.array(posterior.conditional)
             joint = compiler.call("weighted", "block.weighted", [conditional], conditional.axes)
         else:
@@ -166,7 +199,11 @@ class Tree:
 
     def lagged(self, chain: Posterior) -> tuple[Index, ...]:
         node = chain.node
-        return tuple(self.state(t, lag) for t, most in zip(node.latents, node.lags, strict=True) for lag in range(most, 0, -1))
+        return tuple(
+            self.state(t, lag)
+            for t, most in zip(node.latents, node.lags, strict=True)
+            for lag in range(most, 0, -1)
+        )
 
     def is_lagged(self, term: Term) -> bool:
         return any(found.lag for found in occurrences(term.body, self.plan.plates))
@@ -174,7 +211,9 @@ class Tree:
     def pairs_by_step(self, chain: Posterior) -> Expr:
         if S.One not in chain.moments:
             axes = (*self.lagged(chain), *chain.own, *chain.batch)
-            pairs = self.compiler.emit("xi", f"{chain.solver.code}.pairs_by_step()", [chain.solver], axes, inline=False)
+            pairs = self.compiler.emit(
+                "xi", f"{chain.solver.code}.pairs_by_step()", [chain.solver], axes, inline=False
+            )
             chain.moments[S.One] = self.compiler.named(pairs)
         return chain.moments[S.One] * chain.weight
 
@@ -185,12 +224,16 @@ class Tree:
             if chain.weight != call("weight", step):
                 weight = compiler.aligned(compiler.array(chain.weight), chain.batch)
             axes = (*self.lagged(chain), *chain.own, *chain.context)
-            pairs = compiler.emit("xi", f"{chain.solver.code}.pairs({weight.code})", [chain.solver], axes, inline=False)
+            pairs = compiler.emit(
+                "xi", f"{chain.solver.code}.pairs({weight.code})", [chain.solver], axes, inline=False
+            )
             chain.moments[S.One] = compiler.named(pairs)
         return chain.moments[S.One]
 
     def local(self, term: Term, posterior: Posterior) -> Term:
-        found = localised(term, posterior.node.latents, posterior.node.plates, self.plan.plates, self.compiler.model)
+        found = localised(
+            term, posterior.node.latents, posterior.node.plates, self.plan.plates, self.compiler.model
+        )
         assert found is not None, "a statistic holds no more latents than the term that it comes from"
         return found
 

@@ -170,12 +170,21 @@ def body_of(scope: Scope) -> str:
             continue
         code = ast.unparse(line.value)
         if line.inline and uses[name := line.targets[0]] == 1 and (user := reader[name]).value is not None:
-            if isinstance(user.value, ast.Name) or len(code) <= len(name) or len(code) + len(ast.unparse(user.value)) - len(name) <= LONGEST_INLINED:
+            if (
+                isinstance(user.value, ast.Name)
+                or len(code) <= len(name)
+                or len(code) + len(ast.unparse(user.value)) - len(name) <= LONGEST_INLINED
+            ):
                 user.value = _Inliner(name, line.value).visit(user.value)
                 continue
         targets = [target if uses[target] else "_" for target in line.targets]
         lead = "return " if line.targets == ("return",) else f"{', '.join(targets)} = "
-        if lead == "return " and isinstance(line.value, ast.Tuple) and 1 < len(line.value.elts) and len(code) < LONGEST_INLINED:
+        if (
+            lead == "return "
+            and isinstance(line.value, ast.Tuple)
+            and len(line.value.elts) > 1
+            and len(code) < LONGEST_INLINED
+        ):
             code = code[1:-1]
         written.append(lead + _laid_out(line.value, code).replace("'", '"'))
     return "\n".join(written).replace("\n\n\n", "\n\n").strip("\n")
@@ -192,12 +201,24 @@ def _laid_out(value: ast.expr, code: str) -> str:
         return code
     if isinstance(value, ast.Dict):
         pairs = zip(value.keys, value.values, strict=True)
-        start, items, end = "{", [f"{ast.unparse(k)}: {_laid_out(v, ast.unparse(v))}" for k, v in pairs if k], "}"
+        start, items, end = (
+            "{",
+            [f"{ast.unparse(k)}: {_laid_out(v, ast.unparse(v))}" for k, v in pairs if k],
+            "}",
+        )
     elif isinstance(value, ast.Call | ast.Tuple | ast.List):
         is_call = isinstance(value, ast.Call)
         parts = [*value.args, *value.keywords] if isinstance(value, ast.Call) else value.elts
-        items = [_laid_out(p, ast.unparse(p)) if isinstance(p, ast.expr) else f"{p.arg}={laid_out(ast.unparse(p.value))}" for p in parts]
-        start, end = f"{ast.unparse(value.func)}(" if isinstance(value, ast.Call) else code[0], ")" if is_call else code[-1]
+        items = [
+            _laid_out(p, ast.unparse(p))
+            if isinstance(p, ast.expr)
+            else f"{p.arg}={laid_out(ast.unparse(p.value))}"
+            for p in parts
+        ]
+        start, end = (
+            f"{ast.unparse(value.func)}(" if isinstance(value, ast.Call) else code[0],
+            ")" if is_call else code[-1],
+        )
     else:
         return code
     return "\n".join([start, *(indent(f"{item},", "    ") for item in items), end])

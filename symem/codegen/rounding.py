@@ -7,7 +7,16 @@ from collections.abc import Iterator
 from sympy import Add, Expr, Mul
 
 from symem.algebra.construct import substitute
-from symem.algebra.nodes import CONDITIONS, Tensor, free_indices, has_params, in_order, is_call, is_local, roles
+from symem.algebra.nodes import (
+    CONDITIONS,
+    Tensor,
+    free_indices,
+    has_params,
+    in_order,
+    is_call,
+    is_local,
+    roles,
+)
 from symem.algebra.terms import Term, is_mixed, sum_of
 from symem.codegen.context import Context
 from symem.codegen.m_step import reader
@@ -36,7 +45,9 @@ def cheap_plan(context: Context) -> Plan | None:
     if any(node.kind not in ("table", "chain") for node in context.expectation.plan.nodes):
         return None
     for term, first, second in squares:
-        others = term.split(lambda factor: is_call(factor, *CONDITIONS, "row", "seen") or not is_local(factor))[1]
+        others = term.split(
+            lambda factor: is_call(factor, *CONDITIONS, "row", "seen") or not is_local(factor)
+        )[1]
         if others != first * second or "latent" in roles(first * second):
             return None
     terms = [part for term in context.terms for part in statistics.separated(term) or [term]]
@@ -75,7 +86,11 @@ def moved_far_function(context: Context, name: str) -> str | None:
         diagonal = _diagonal(first, second)
         if substitute(second, diagonal) != first:
             continue
-        rows = [i for i in term.indices if i.size in context.model.split_axes or i not in free_indices(coefficient)]
+        rows = [
+            i
+            for i in term.indices
+            if i.size in context.model.split_axes or i not in free_indices(coefficient)
+        ]
         parts = context.statistics.express([Term(summand, tuple(rows))])
         now, before = sum_of(parts), sum_of(part for part in parts if not has_params(part.body))
         arrays = [compiler.array(substitute(expr, diagonal)) for expr in (now, before)]
@@ -97,6 +112,8 @@ def centres_function(context: Context, name: str) -> str | None:
 
     compiler.loaders["centre"] = computed
     with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
-        scope.result = "{" + ", ".join(f"{context.label(t)!r}: {compiler.source(t).code}" for t in centres) + "}"
+        scope.result = (
+            "{" + ", ".join(f"{context.label(t)!r}: {compiler.source(t).code}" for t in centres) + "}"
+        )
     summary = "Typical values of the data, from its first rows. Any values would give the same fit but for rounding."
     return compiler.program.function(name, "data", summary, f"{visit}(data.head())")

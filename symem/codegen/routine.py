@@ -31,7 +31,10 @@ class Routine:
         self._serials = count()
         states = [t.domain.size for t in model.of_role("latent") if t.domain.finite]
         declared = [size for tensor in model.tensors.values() for size in tensor.shape]
-        self._order = [*dict.fromkeys(s for s in states + declared if s not in model.split_axes), *model.split_axes]
+        self._order = [
+            *dict.fromkeys(s for s in states + declared if s not in model.split_axes),
+            *model.split_axes,
+        ]
 
     def ordered(self, axes: Iterable[Index]) -> tuple[Index, ...]:
         """States first and rows last."""
@@ -58,7 +61,9 @@ class Routine:
             self.widths.add(own)
         return Operand(name.code, tuple(axes), name.depth, name.varies)
 
-    def call(self, hint: str, function: str, inputs: Sequence[Operand], axes: Sequence[Index] = ()) -> Operand:
+    def call(
+        self, hint: str, function: str, inputs: Sequence[Operand], axes: Sequence[Index] = ()
+    ) -> Operand:
         return self.emit(hint, f"{function}({', '.join(operand.code for operand in inputs)})", inputs, axes)
 
     def held(self, hint: str, operand: Operand) -> Operand:
@@ -75,7 +80,9 @@ class Routine:
             return Operand(str(axis))
         if axis not in self.sizes:
             owner = "block" if axis in self.model.split_axes and len(self.program.scopes) > 1 else self.data
-            self.sizes[axis] = self.emit(axis, f"{owner}.sizes[{axis!r}]", inline=False, depth=owner == "block")
+            self.sizes[axis] = self.emit(
+                axis, f"{owner}.sizes[{axis!r}]", inline=False, depth=owner == "block"
+            )
         return self.sizes[axis]
 
     def shape(self, axes: Iterable[Index]) -> Operand:
@@ -136,7 +143,9 @@ class Routine:
             return self.emit(name, f"np.array({_numbers(tensor.values)})", inline=False)
         for prefix in (SEEN, KNOWN):
             if name.startswith(prefix):
-                return self.emit(name, f"block.{prefix[1:-1]}({name.removeprefix(prefix)!r})", inline=False, depth=1)
+                return self.emit(
+                    name, f"block.{prefix[1:-1]}({name.removeprefix(prefix)!r})", inline=False, depth=1
+                )
         if name.startswith("#"):
             return self.emit(name, f"block.{'sequence' if name == SEQUENCES else name[1:]}", depth=1)
         return self.emit(name, f"block[{name!r}]", inline=False, depth=1)
@@ -158,7 +167,9 @@ class Routine:
 
     def width(self) -> str:
         """Code for the most elements that an array of this function has for each row."""
-        widest = [w for w in self.widths if w and not any(Counter(w) < Counter(other) for other in self.widths)]
+        widest = [
+            w for w in self.widths if w and not any(Counter(w) < Counter(other) for other in self.widths)
+        ]
         products = sorted({" * ".join(map(self._guess, sizes)) for sizes in widest})
         return f"max({', '.join(products)})" if len(products) > 1 else "".join(products) or "1"
 

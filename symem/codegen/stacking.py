@@ -44,7 +44,9 @@ class Stack:
             or "weight" in calls(feature)
             or self.row in free_indices(coefficient)
             or any(index in self.states or index.size in self.compiler.model.split_axes for index in others)
-            or any(index.size in self.compiler.model.split_axes and index != self.row for index in term.indices)
+            or any(
+                index.size in self.compiler.model.split_axes and index != self.row for index in term.indices
+            )
             or any(is_call(f, "eq") and isinstance(f.operands[1], Index) for f in Mul.make_args(feature))
         ):
             return None
@@ -65,7 +67,9 @@ class Stack:
         own = tuple(Index(axis.size, STACKED + place) for place, axis in enumerate(axes))
         names = dict(zip(axes, own, strict=True))
         if form not in self.features:
-            self.features[form] = Feature(rename(feature, names), own, _as_products(rename(feature, names), own))
+            self.features[form] = Feature(
+                rename(feature, names), own, _as_products(rename(feature, names), own)
+            )
         summed = (index for index in coefficient.indices if index not in axes)
         self.features[form].coefficients.append(total(rename(coefficient.body, names), *summed))
         return True
@@ -79,7 +83,11 @@ class Stack:
                 coefficient = compiler.full(coefficient, axes)
             coefficient = compiler.aligned(coefficient, axes)
             if feature.vector is None:
-                features.append(compiler.aligned(compiler.array(feature.expr), (*feature.axes, self.row), exact=bool(feature.axes)))
+                features.append(
+                    compiler.aligned(
+                        compiler.array(feature.expr), (*feature.axes, self.row), exact=bool(feature.axes)
+                    )
+                )
             else:
                 vector = compiler.aligned(compiler.array(feature.vector), (feature.axes[0], self.row))
                 features.append(compiler.call("products", "Products", [vector]))
@@ -87,7 +95,9 @@ class Stack:
             coefficients.append(coefficient)
             compiler.widths.add(tuple(axis.size for axis in feature.axes))
         rows = Operand("block.rows", depth=1)
-        self.matrix = compiler.held("features", compiler.call("features", "stack_features", [rows, *features]))
+        self.matrix = compiler.held(
+            "features", compiler.call("features", "stack_features", [rows, *features])
+        )
         natural = compiler.call("natural", "stack_coefficients", [compiler.shape(self.states), *coefficients])
         return compiler.call("score", "scores_of", [natural, self.matrix], (*self.states, self.row))
 
@@ -121,4 +131,8 @@ def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:
     if len(axes) != 2 or axes[0].size != axes[1].size:
         return None
     first = Term(feature).split(lambda factor: axes[0] in free_indices(factor))[0]
-    return first if axes[1] not in free_indices(first) and first * rename(first, {axes[0]: axes[1]}) == feature else None
+    return (
+        first
+        if axes[1] not in free_indices(first) and first * rename(first, {axes[0]: axes[1]}) == feature
+        else None
+    )

@@ -119,7 +119,11 @@ class Centring(Glossary):
         """With every anchor at its cheap value."""
 
         def change(node: Expr) -> Expr:
-            return self.meaning(node).operands[1] if isinstance(node, Element) and node.tensor.role == "anchor" else node
+            return (
+                self.meaning(node).operands[1]
+                if isinstance(node, Element) and node.tensor.role == "anchor"
+                else node
+            )
 
         return rewrite(expr, change, lambda node: "anchor" in roles(node))
 

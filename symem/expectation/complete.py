@@ -72,7 +72,9 @@ def log_joint_terms(
         if factor.kind not in ("draw", "term", "prior"):
             continue
         guard = marked_guard(factor, model, masked)
-        if factor.target is not None and (factor.target.tensor.role == "data" or factor.target.tensor.domain.discrete):
+        if factor.target is not None and (
+            factor.target.tensor.role == "data" or factor.target.tensor.domain.discrete
+        ):
             guard *= factor.support
         try:
             for case in _by_latent_state(replace(factor, guard=guard), plates):
@@ -102,13 +104,17 @@ def _by_latent_state(factor: Factor, plates: Plates) -> Iterator[Factor]:
         cases = added = fresh_indices([state.tensor.domain.size or 0], factor.plates)
     for case in cases:
         guard = substitute(factor.guard, {state: case}) * apply("eq", state, case)
-        chosen = replace(factor, plates=factor.plates + added, guard=guard, value=substitute(value, {state: case}))
+        chosen = replace(
+            factor, plates=factor.plates + added, guard=guard, value=substitute(value, {state: case})
+        )
         yield from _by_latent_state(chosen, plates)
 
 
 def _is_state(expr: Expr, plates: Plates) -> bool:
     return (
-        isinstance(expr, Element) and expr.tensor.domain.finite and plates.get(expr.tensor) == len(expr.indices)
+        isinstance(expr, Element)
+        and expr.tensor.domain.finite
+        and plates.get(expr.tensor) == len(expr.indices)
     )
 
 

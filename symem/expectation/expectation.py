@@ -42,6 +42,19 @@ class Expectation:
         """The same plan for other terms with the same sum."""
         return _planned(terms, self.factors, self.model, self.masked, self.promoted if with_gaps else None)
 
+    def predictive_plan(self) -> Plan:
+        """One that has a posterior for masked cells too, for as many variables as that is possible."""
+        best, hidden = self.plan_with_gaps, self.promoted
+        for tensor in (self.model.tensors[name] for name in self.masked):
+            masked = [name for name in self.masked if self.model.tensors[name] not in (*hidden, tensor)]
+            terms = log_joint_terms(self.factors, self.model, self.plan.plates, masked)
+            try:
+                best = _planned(terms, self.factors, self.model, masked, (*hidden, tensor), by_any_means=True)
+                hidden += (tensor,)
+            except SpecError:
+                continue  # its missing cells stay empty
+        return best
+
 
 def expect(model: Model) -> Expectation:
     factors = (*model.factors, *unseen_factors(model))
@@ -59,7 +72,9 @@ def expect(model: Model) -> Expectation:
         hopeful = list(promoted)
     gaps = {name: "vector" if model.tensors[name] in joint else "cell" for name in masked}
     layout = replace(model.layout, gaps=gaps | {tensor.name: "cell" for tensor in promoted})
-    return Expectation(replace(model, layout=layout), factors, tuple(terms), masked, promoted, complete, with_gaps)
+    return Expectation(
+        replace(model, layout=layout), factors, tuple(terms), masked, promoted, complete, with_gaps
+    )
 
 
 def _has_no_children(tensor: Tensor, model: Model) -> bool:
@@ -68,7 +83,11 @@ def _has_no_children(tensor: Tensor, model: Model) -> bool:
         found = [element for part in factor.parts for element in elements(part, tensor.__eq__)]
         if not found:
             continue
-        if factor.kind not in ("draw", "constraint") or factor.target is None or factor.target.tensor != tensor:
+        if (
+            factor.kind not in ("draw", "constraint")
+            or factor.target is None
+            or factor.target.tensor != tensor
+        ):
             return False
         axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0]
         if not any(draw.joint for draw in model.draws_of(tensor)):
@@ -88,7 +107,11 @@ def _can_join_latents(tensor: Tensor, model: Model) -> bool:
 
 
 def _most_promoted(
-    hopeful: Sequence[Tensor], terms: Sequence[Term], factors: Sequence[Factor], model: Model, masked: Collection[str]
+    hopeful: Sequence[Tensor],
+    terms: Sequence[Term],
+    factors: Sequence[Factor],
+    model: Model,
+    masked: Collection[str],
 ) -> tuple[tuple[Tensor, ...], Plan]:
     statistics = Statistics(model, {})
     tangled = [
@@ -111,8 +134,12 @@ def _most_promoted(
 
 def _plates(factors: Sequence[Factor], model: Model, promoted: Sequence[Tensor]) -> Plates:
     used = [found.tensor for factor in factors for part in factor.parts for found in elements(part, bool)]
-    latents = [tensor for tensor in dict.fromkeys([*model.tensors.values(), *used]) if tensor.role == "latent"]
-    return count_plates([*(tensor for tensor in latents if tensor in used), *promoted], factors, model.layout.rows)
+    latents = [
+        tensor for tensor in dict.fromkeys([*model.tensors.values(), *used]) if tensor.role == "latent"
+    ]
+    return count_plates(
+        [*(tensor for tensor in latents if tensor in used), *promoted], factors, model.layout.rows
+    )
 
 
 def _planned(
@@ -121,6 +148,7 @@ def _planned(
     model: Model,
     masked: Collection[str],
     promoted: Sequence[Tensor] | None,
+    by_any_means: bool = False,
 ) -> Plan:
     """With `promoted` None, the data is complete."""
     plates = _plates(factors, model, promoted or ())
@@ -128,11 +156,13 @@ def _planned(
     for factor in factors:
         if factor.kind == "constraint":
             guard = marked_guard(factor, model, masked)
-            terms += [Term(guard * apply("require", part), factor.plates) for part in Mul.make_args(factor.value)]
+            terms += [
+                Term(guard * apply("require", part), factor.plates) for part in Mul.make_args(factor.value)
+            ]
     terms += [term for tensor in plates for term in _pins(tensor, factors, model, promoted is not None)]
     if promoted is None:
         terms = [without_gaps(term) for term in terms]
-    return plan([term for term in terms if term.body != 0], factors, model, plates)
+    return plan([term for term in terms if term.body != 0], factors, model, plates, by_any_means)
 
 
 def without_gaps(term: Term) -> Term:
@@ -151,7 +181,9 @@ def _pins(tensor: Tensor, factors: Sequence[Factor], model: Model, with_gaps: bo
     absent = apply("eq", Add(*(_reaches(draw, cell) for draw in draws)), 0)
     if tensor.role == "latent":
         yield Term(mark * absent * apply("require", apply("eq", cell, harmless_value(tensor))), cell.indices)
-    elif all("latent" not in roles(draw.guard) and tensors(draw.guard).isdisjoint([tensor]) for draw in draws):
+    elif all(
+        "latent" not in roles(draw.guard) and tensors(draw.guard).isdisjoint([tensor]) for draw in draws
+    ):
         yield Term(mark * absent * call("require", seen(cell)), cell.indices)  # it is conditioned on
 
 
@@ -159,7 +191,9 @@ def _reaches(draw: Factor, cell: Element) -> Expr:
     """1 where the draw defines the cell."""
     term = apart_from(Term(call("draw", draw.guard, draw.target), draw.plates), cell.indices)
     guard, target = term.body.operands
-    places = [(a, b) for a, b in zip(target.indices, cell.indices, strict=True) if not (draw.joint and a == 0)]
+    places = [
+        (a, b) for a, b in zip(target.indices, cell.indices, strict=True) if not (draw.joint and a == 0)
+    ]
     guard = Term(guard).split(lambda factor: is_call(factor, "unseen"))[1]
     return total(guard * Mul(*(apply("eq", a, b) for a, b in places)), *term.indices)
 

@@ -27,7 +27,9 @@ def is_constraint(term: Term) -> bool:
     return any(is_call(factor, "require") for factor in term.factors)
 
 
-def has_degree(wanted: int, latents: Sequence[Tensor], terms: Sequence[Term], draws: Sequence[Factor]) -> bool:
+def has_degree(
+    wanted: int, latents: Sequence[Tensor], terms: Sequence[Term], draws: Sequence[Factor]
+) -> bool:
     """Whether the log joint is a polynomial of that degree in every branch."""
     return (
         not any("message" in calls(term.body) for term in terms)
@@ -52,7 +54,9 @@ def scalar_form(u: Element, terms: Sequence[Term], draws: Sequence[Factor], limi
     return None
 
 
-def limits_of(cell: Element, event: tuple[Index, ...], constraints: Sequence[Term]) -> tuple[Limits, list[Term]]:
+def limits_of(
+    cell: Element, event: tuple[Index, ...], constraints: Sequence[Term]
+) -> tuple[Limits, list[Term]]:
     """What the constraints on a latent say of its range, and those that say something else."""
     found: dict[str, list[Expr]] = {"lower": [], "upper": [], "known": []}
     others = []

@@ -23,8 +23,11 @@ from symem.runtime.layout import SEQUENCES, Axis
 MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
 
 
-def plan(terms: Sequence[Term], factors: Sequence[Factor], model: Model, plates: Plates) -> Plan:
-    planner = Planner(terms, factors, model, plates)
+def plan(
+    terms: Sequence[Term], factors: Sequence[Factor], model: Model, plates: Plates, by_any_means: bool = False
+) -> Plan:
+    """Missing data is integrated exactly or not at all, unless `by_any_means`."""
+    planner = Planner(terms, factors, model, plates, by_any_means)
     while planner.remaining:
         node = next(planner.candidates(), None)
         if node is None:
@@ -40,10 +43,14 @@ def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
     if any(range_of(place) in weighted for place in within):
         return S.One
     marks = find(body, lambda node: is_call(node, "row"))
-    return Mul(*(call("weight", index) for mark in marks for index in mark.operands if index.size in weighted))
+    return Mul(
+        *(call("weight", index) for mark in marks for index in mark.operands if index.size in weighted)
+    )
 
 
-def localised(term: Term, group: Sequence[Tensor], at: tuple[Index, ...], plates: Plates, model: Model) -> Term | None:
+def localised(
+    term: Term, group: Sequence[Tensor], at: tuple[Index, ...], plates: Plates, model: Model
+) -> Term | None:
     """The part of a term that belongs to one copy of a group of latents; None if it holds several copies."""
     term = apart_from(term, at)
     copies = {found.places for found in occurrences(term.body, plates) if found.tensor in group}
@@ -62,8 +69,15 @@ def own_indices(shape: Sequence[Axis], first: int) -> tuple[Index, ...]:
 
 
 class Planner:
-    def __init__(self, terms: Sequence[Term], factors: Sequence[Factor], model: Model, plates: Plates) -> None:
-        self.model, self.plates = model, plates
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        factors: Sequence[Factor],
+        model: Model,
+        plates: Plates,
+        by_any_means: bool,
+    ) -> None:
+        self.model, self.plates, self.by_any_means = model, plates, by_any_means
         self.draws = [factor for factor in factors if factor.kind == "draw"]
         self.pending = list(terms)
         self.remaining = list(plates)
@@ -75,11 +89,15 @@ class Planner:
         groups = [self.linked(tensor, real) for tensor in real]
         for group in dict.fromkeys([*groups, *((tensor,) for tensor in real)]):
             yield from self.gaussian(group)
-        unlisted = [t for t in self.remaining if not t.domain.finite and t.role == "latent"]
+        unlisted = [
+            t for t in self.remaining if not t.domain.finite and (t.role == "latent" or self.by_any_means)
+        ]
         others = [node for tensor in unlisted for node in self.scalar_or_numerical(tensor)]
         yield from sorted(others, key=lambda node: node.kind in ("quadrature", "counts"))
         finite = [tensor for tensor in self.remaining if tensor.domain.finite]
-        tables = [node for tensor in finite for node in self.gathered((tensor,), "table") if not any(node.lags)]
+        tables = [
+            node for tensor in finite for node in self.gathered((tensor,), "table") if not any(node.lags)
+        ]
         yield from sorted(tables, key=lambda node: (node.latents[0].name == TRIAL, len(node.context)))
         chains = [tensor for tensor in finite if self.lag(tensor)]
         for tensor in chains:
@@ -156,12 +174,16 @@ class Planner:
             if not limits.event and not tensor.domain.discrete:
                 form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
                 node = replace(node, kind=form or node.kind)
-            if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not (limits.event and tensor.domain.discrete):
+            if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not (
+                limits.event and tensor.domain.discrete
+            ):
                 yield replace(node, terms=node.terms + tuple(stray))
 
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
-        messages = [found for term in node.terms for found in find(term.body, lambda n: is_call(n, "message"))]
+        messages = [
+            found for term in node.terms for found in find(term.body, lambda n: is_call(n, "message"))
+        ]
         below = max((self.numerical_axes(self.nodes[int(m.operands[0])]) for m in messages), default=0)
         if node.kind not in ("quadrature", "counts"):
             return below
@@ -173,7 +195,9 @@ class Planner:
     def eliminate(self, node: Node) -> None:
         self.remaining = [tensor for tensor in self.remaining if tensor not in node.latents]
         couples_rows = any(
-            size in self.model.split_axes for tensor in node.latents for size in tensor.shape[len(node.plates) :]
+            size in self.model.split_axes
+            for tensor in node.latents
+            for size in tensor.shape[len(node.plates) :]
         )
         if (couples_rows and node.latents[0].domain.finite) or len(node.context) > MOST_JOINT_LATENTS:
             self.remaining = [*node.latents, *(other.tensor for other in node.context)]
@@ -193,13 +217,19 @@ class Planner:
     def obstacle(self, stuck: Sequence[Tensor]) -> tuple[str, str]:
         continuous = [tensor for tensor in stuck if not tensor.domain.finite]
         if any(tensor.domain.trailing_axes for tensor in stuck):
-            return "a latent simplex or covariance has no exact posterior", "declare it as a param with a prior"
+            return (
+                "a latent simplex or covariance has no exact posterior",
+                "declare it as a param with a prior",
+            )
         if any(map(self.lag, continuous)):
             why = "a continuous chain is exact only where it is linear and Gaussian, with nothing that switches it"
             return why, "make the state finite, or make all that depends on it linear and Gaussian"
         for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
             if self.with_limits(node)[1]:
-                return "a condition on it is not a simple bound", "compare the latent itself with data or a number"
+                return (
+                    "a condition on it is not a simple bound",
+                    "compare the latent itself with data or a number",
+                )
             why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
             return why, "use fewer latent dimensions, or Gaussian observations"
         why = "they are crossed or coupled, so every copy depends on all the others"

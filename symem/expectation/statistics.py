@@ -49,9 +49,13 @@ class Statistics(Centring):
             anchored[base] = self.anchored(base.operands[0]) if is_call(base, "group") else None
             if anchored[base] is None:
                 return None
-        factors = [anchored.get(base, base) ** power for base, power in (f.as_base_exp() for f in term.factors)]
+        factors = [
+            anchored.get(base, base) ** power for base, power in (f.as_base_exp() for f in term.factors)
+        ]
         outer = free_indices(term.body)
-        terms = expand([Term(Mul(*factors), term.indices)], inside=is_mixed, avoid=outer) if anchored else [term]
+        terms = (
+            expand([Term(Mul(*factors), term.indices)], inside=is_mixed, avoid=outer) if anchored else [term]
+        )
         return None if any(is_mixed(factor) for part in terms for factor in part.factors) else terms
 
     def express(self, terms: Iterable[Term]) -> list[Term]:
@@ -85,7 +89,9 @@ class Statistics(Centring):
         """Terms that share their costly part become one, so that it is evaluated once."""
         multipliers: dict[Term, list[Expr]] = {}
         for term in map(self._with_saved, terms):
-            plain, costly = term.split(lambda factor: not has_params(factor) and not is_call(factor, "eq", "row"))
+            plain, costly = term.split(
+                lambda factor: not has_params(factor) and not is_call(factor, "eq", "row")
+            )
             multipliers.setdefault(Term(costly, term.indices), []).append(plain)
         for term, parts in multipliers.items():
             shared = Mul(*(f for f in Mul.make_args(parts[0]) if all(f in Mul.make_args(p) for p in parts)))
@@ -101,7 +107,10 @@ class Statistics(Centring):
             return Term(weight * rest, term.indices)
         names = sorted(tensor.name for tensor in tensors(term.body) if tensor in self.plates)
         (draw,) = fresh_indices([DRAWS + " ".join(names)])
-        copies = {e.tensor: occurrence(e, self.plates).element for e in elements(term.body, self.plates.__contains__)}
+        copies = {
+            e.tensor: occurrence(e, self.plates).element
+            for e in elements(term.body, self.plates.__contains__)
+        }
         beside = [call("beside", copy) for copy in copies.values()]
 
         def drawn(node: Expr) -> Expr:
@@ -113,7 +122,9 @@ class Statistics(Centring):
             return substitute(saved, dict(zip(event, node.indices[self.plates[node.tensor] :], strict=True)))
 
         weight = self.define("saved", call("draws", draw, mark * hidden * Mul(*beside)))
-        return Term(weight * rewrite(rest, drawn, lambda node: "latent" in roles(node)), (*term.indices, draw))
+        return Term(
+            weight * rewrite(rest, drawn, lambda node: "latent" in roles(node)), (*term.indices, draw)
+        )
 
 
 def _never(expr: Expr) -> bool:

@@ -89,7 +89,9 @@ def _at_batch(term: Term, shared: Sequence[Axes], batch: Sequence[Index]) -> Ter
         own = {choice[node.tensor]: index for choice, index in zip(shared, batch, strict=True)}
         return node.tensor[tuple(own.get(axis, place) for axis, place in enumerate(node.indices))]
 
-    selector = Mul(*(apply("eq", _place(term, choice), index) for choice, index in zip(shared, batch, strict=True)))
+    selector = Mul(
+        *(apply("eq", _place(term, choice), index) for choice, index in zip(shared, batch, strict=True))
+    )
     return Term(*without_deltas(selector * rewrite(term.body, change, has_params, batch), term.indices))
 
 

@@ -42,7 +42,9 @@ def maximize(expectation: Expectation) -> Derivation:
     for param in params:
         if not holding(terms, [param]):
             cause = f"the likelihood does not depend on the parameter {param.name}"
-            raise SpecError(cause, "use it in a distribution, or remove it", model.declarations.spans[param.name])
+            raise SpecError(
+                cause, "use it in a distribution, or remove it", model.declarations.spans[param.name]
+            )
     steps, cycles = [], []
     for cycle in _in_order(list(_separate_steps(terms, params))):
         turns = _with_numeric_merged(cycle, terms)
@@ -58,7 +60,9 @@ def _separate_steps(terms: Sequence[Term], params: Sequence[Tensor]) -> Iterator
         group = [pending.pop(0)]
         if not is_quadratic(terms, group):
             block = block_of(terms, group)
-            shape = {"simplex": simplex_step, "covariance": covariance_step}.get(group[0].domain.kind, scalar_step)
+            shape = {"simplex": simplex_step, "covariance": covariance_step}.get(
+                group[0].domain.kind, scalar_step
+            )
             yield shape(block) or NumericStep(block)
             continue
         for member in group:
@@ -73,7 +77,9 @@ def _in_order(steps: Sequence[Step]) -> Iterator[list[Step]]:
     """The cycles of steps that need one another, each after all that it needs."""
     used = [frozenset().union(*(tensors(term.body) for term in step.formulas)) for step in steps]
     places = range(len(steps))
-    needs = [{place} | {o for o in places if not used[place].isdisjoint(steps[o].block.params)} for place in places]
+    needs = [
+        {place} | {o for o in places if not used[place].isdisjoint(steps[o].block.params)} for place in places
+    ]
     for middle in places:
         for reached in needs:
             reached |= needs[middle] if middle in reached else set()
@@ -92,4 +98,7 @@ def _with_numeric_merged(cycle: list[Step], terms: Sequence[Term]) -> list[Step]
     apart = [s for s in cycle if not isinstance(s, NumericStep) and s.block.params[0].domain.trailing_axes]
     merged = [step for step in cycle if step not in apart]
     partners = tuple(step for step in merged if not isinstance(step, NumericStep))
-    return [NumericStep(block_of(terms, [param for step in merged for param in step.block.params]), partners), *apart]
+    return [
+        NumericStep(block_of(terms, [param for step in merged for param in step.block.params]), partners),
+        *apart,
+    ]

@@ -35,7 +35,9 @@ def scalar_step(block: Block) -> ScalarStep | None:
     if set(by_monomial) == {(0, 0, 0, 1, 0), (0, 0, 0, 0, 1)} and domain.high - domain.low > tau - 1e-9:
         sine, cosine = by_monomial[0, 0, 0, 0, 1], scaled(by_monomial[0, 0, 0, 1, 0], -1)
         return ScalarStep(block, "angle", S.One, (tuple(sine), cosine))
-    varying = [place for place in range(len(KERNELS)) if len({monomial[place] for monomial in by_monomial}) > 1]
+    varying = [
+        place for place in range(len(KERNELS)) if len({monomial[place] for monomial in by_monomial}) > 1
+    ]
     if len(varying) != 1 or KERNELS[varying[0]] in ("sin", "cos"):
         return None
     kernel, exponents = KERNELS[varying[0]], {monomial[varying[0]]: t for monomial, t in by_monomial.items()}
@@ -58,7 +60,9 @@ def _numerator(gradient: Sequence[Term], block: Block) -> list[Term] | None:
 
     terms = expand(gradient, inside=holds, avoid=block.batch)
     powers: dict[Expr, Expr] = {}
-    for base, exponent in (factor.as_base_exp() for term in terms for factor in term.factors if holds(factor)):
+    for base, exponent in (
+        factor.as_base_exp() for term in terms for factor in term.factors if holds(factor)
+    ):
         if (base.is_Add or is_call(base, "group")) and exponent.is_Integer and exponent < 0:
             if is_local(base) or not free_indices(base) <= set(block.batch) or not is_nonnegative(base):
                 return None

@@ -44,7 +44,11 @@ def _without_precision(block: Block, terms: Sequence[Term]) -> Block | None:
         plain.append(Term(apply("eq", *inverse.operands[1:]) * rest, term.indices))
     reduced = block_of(expand(plain, inside=lambda expr: False), block.params)
     first, before = reduced.elements[0], block.elements[0]
-    added = [a for a, b in zip(first.indices, before.indices, strict=True) if a in reduced.batch and b not in block.batch]
+    added = [
+        a
+        for a, b in zip(first.indices, before.indices, strict=True)
+        if a in reduced.batch and b not in block.batch
+    ]
     if len(added) != 1 or added[0].size != matrix.indices[0].size:
         return None
     gradients = [differentiate(reduced.terms, element) for element in reduced.elements]
@@ -61,7 +65,9 @@ def other_element(element: Element, block: Block) -> Element:
     """A second generic element in the same problem of the batch: the other index of a Hessian."""
     taken = [index for known in block.elements for index in known.indices]
     others = iter(fresh_indices([index.size for index in element.indices], taken))
-    return element.tensor[tuple(i if i in block.batch else o for i, o in zip(element.indices, others, strict=True))]
+    return element.tensor[
+        tuple(i if i in block.batch else o for i, o in zip(element.indices, others, strict=True))
+    ]
 
 
 def _stand_in(name: str, shape: tuple[str | int, ...]) -> Tensor:
@@ -78,7 +84,11 @@ def simplex_step(block: Block) -> SimplexStep | None:
 
     def change(node: Expr) -> Expr:
         inner = node.operands[0] if is_call(node, "log") else None
-        return logarithm[inner.indices] if isinstance(inner, Element) and inner.tensor == element.tensor else node
+        return (
+            logarithm[inner.indices]
+            if isinstance(inner, Element) and inner.tensor == element.tensor
+            else node
+        )
 
     terms = [Term(rewrite(term.body, change, has_params), term.indices) for term in block.terms]
     if not _is_linear_in(terms, [logarithm], element.tensor):
@@ -101,5 +111,7 @@ def covariance_step(block: Block) -> CovarianceStep | None:
     terms = [Term(rewrite(term.body, change, has_params), term.indices) for term in block.terms]
     if not _is_linear_in(terms, [inverse, logdet], element.tensor):
         return None
-    scatter, count = (differentiate(terms, by) for by in (inverse[element.indices], logdet[element.indices[:-2]]))
+    scatter, count = (
+        differentiate(terms, by) for by in (inverse[element.indices], logdet[element.indices[:-2]])
+    )
     return CovarianceStep(block, scaled(scatter, -2), scaled(count, -2)) if scatter and count else None

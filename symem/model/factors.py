@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from sympy import Expr, S
@@ -61,4 +61,11 @@ class Model:
         return [tensor for tensor in self.tensors.values() if tensor.role == role]
 
     def draws_of(self, tensor: Tensor) -> list[Factor]:
-        return [f for f in self.of_kind("draw") if f.target is not None and f.target.tensor.name == tensor.name]
+        return [
+            f for f in self.of_kind("draw") if f.target is not None and f.target.tensor.name == tensor.name
+        ]
+
+    def with_sizes_at_most(self, most: Mapping[str, int]) -> Model:
+        limits = self.layout.size_limits
+        capped = {size: (limits.get(size, (1, None))[0], count) for size, count in most.items()}
+        return replace(self, layout=replace(self.layout, size_limits={**limits, **capped}))

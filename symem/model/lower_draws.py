@@ -41,7 +41,9 @@ def lower_draw(
     drawn, *formals = signature(form, declarations.spec).values()
     name, leading = form.name.name, len(target.axes) - len(drawn.shape)
     if leading < 0:
-        cause = f"{name} draws {described(drawn.shape)}, but {draw.target.span.text} is {described(target.shape)}"
+        cause = (
+            f"{name} draws {described(drawn.shape)}, but {draw.target.span.text} is {described(target.shape)}"
+        )
         raise SpecError(cause, "drop an index, or declare the missing axis", draw.target.span)
     plates = new_plates(target.shape[:leading])
     value = lowering.build(target.shape[leading:], lambda *at: target.at(*plates, *at))
@@ -55,17 +57,25 @@ def lower_draw(
     for formal in formals:
         node = written[formal.name]
         given[formal.name] = actual = lowering.value(node, scope, value.expr)
-        if leading and actual.shape[:leading] == target.shape[:leading] and len(actual.axes) > len(formal.shape):
+        if (
+            leading
+            and actual.shape[:leading] == target.shape[:leading]
+            and len(actual.axes) > len(formal.shape)
+        ):
             inner = actual.axes[leading:]
             given[formal.name] = actual = Value(actual.at(*plates, *inner), inner)
         if actual.axes or len(formal.shape) != 1:
             wanted = described([sizes.get(str(size), size) for size in formal.shape])
-            cause = f"the argument {formal.name} of {name} must be {wanted} here, not {described(actual.shape)}"
+            cause = (
+                f"the argument {formal.name} of {name} must be {wanted} here, not {described(actual.shape)}"
+            )
             _unify(formal.shape, actual.shape, sizes, cause, node.span)
 
     inside = {size: Value(size_value(axis)) for size, axis in sizes.items()} | {drawn.name: value}
     for formal in formals:
-        inside[formal.name] = _at_full_shape(lowering, given[formal.name], formal, sizes, written[formal.name].span)
+        inside[formal.name] = _at_full_shape(
+            lowering, given[formal.name], formal, sizes, written[formal.name].span
+        )
     for let in form.lets:
         inside[let.name.name] = lowering.value(let.value, inside)
     density = lowering.scalar(form.density, inside, "a density")

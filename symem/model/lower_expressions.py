@@ -10,11 +10,29 @@ from sympy import Add, Expr, Integer, Mul, Rational, S, pi
 
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, size_value, substitute, total
-from symem.algebra.nodes import CONDITIONS, Element, Index, Size, Tensor, find, is_call, is_local, node_count, range_of
+from symem.algebra.nodes import (
+    CONDITIONS,
+    Element,
+    Index,
+    Size,
+    Tensor,
+    find,
+    is_call,
+    is_local,
+    node_count,
+    range_of,
+)
 from symem.errors import SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
-from symem.model.lower_functions import FUNCTIONS, LARGEST_NUMBER, call_function, power, product_over, too_large
+from symem.model.lower_functions import (
+    FUNCTIONS,
+    LARGEST_NUMBER,
+    call_function,
+    power,
+    product_over,
+    too_large,
+)
 from symem.model.values import Arithmetic, Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -52,8 +70,12 @@ class ExpressionLowering(Arithmetic):
             return Value(self._code(node, beside))
         value: Value = getattr(self, f"_{type(node).__name__.lower()}")(node, scope)
         if node_count(value.expr) > MOST_NODES:
-            cause = f"this expression is past the limit of {MOST_NODES:,} operations, with its lets written out"
-            raise SpecError(cause, "use loops, sums and matrix products in place of repeated terms", node.span)
+            cause = (
+                f"this expression is past the limit of {MOST_NODES:,} operations, with its lets written out"
+            )
+            raise SpecError(
+                cause, "use loops, sums and matrix products in place of repeated terms", node.span
+            )
         number = value.expr if value.expr.is_number else value.expr.as_coeff_Mul()[0]
         if not number.is_real or value.expr.has(S.ComplexInfinity, S.NaN, S.ImaginaryUnit):
             raise SpecError("this is not a real number", "look for a division by 0 or a root", node.span)
@@ -153,11 +175,15 @@ class ExpressionLowering(Arithmetic):
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
         base = self.value(node.base, scope)
         if len(node.indices) > len(base.axes):
-            cause = f"{node.base.span.text} is {described(base.shape)}, which has too few axes for these indices"
+            cause = (
+                f"{node.base.span.text} is {described(base.shape)}, which has too few axes for these indices"
+            )
             raise SpecError(cause, "remove an index, or declare the missing axis", node.span)
         written = [*node.indices, *[None] * (len(base.axes) - len(node.indices))]
         own = self.axes(base.shape)
-        places = [a if i is None else self._place(i, a.size, scope) for i, a in zip(written, own, strict=True)]
+        places = [
+            a if i is None else self._place(i, a.size, scope) for i, a in zip(written, own, strict=True)
+        ]
         return Value(base.at(*places), tuple(a for i, a in zip(written, own, strict=True) if i is None))
 
     def _place(self, node: syntax.Expression, size: Axis, scope: Scope) -> Expr:
@@ -168,8 +194,12 @@ class ExpressionLowering(Arithmetic):
         runs_over = range_of(place)
         codes_meet_list = isinstance(size, int) and isinstance(place, Element) and place.tensor.role == "data"
         numbered_loop = isinstance(place, Index) and isinstance(runs_over, int)
-        if runs_over not in (None, size) and not (numbered_loop or (codes_meet_list and isinstance(runs_over, str))):
-            raise mismatch(f"{node.span.text} runs over {runs_over}, but this axis has size {size}", node.span)
+        if runs_over not in (None, size) and not (
+            numbered_loop or (codes_meet_list and isinstance(runs_over, str))
+        ):
+            raise mismatch(
+                f"{node.span.text} runs over {runs_over}, but this axis has size {size}", node.span
+            )
         if place.is_Integer and (place < 0 or (isinstance(size, int) and place >= size)):
             cause = f"the index {node.span.text} leaves its axis, of size {size}"
             raise SpecError(cause, "indices start at 0, and nothing wraps round", node.span)
@@ -199,14 +229,18 @@ class ExpressionLowering(Arithmetic):
         def summed(part: Expr) -> Expr:
             return total(within * part, index)
 
-        return Value(summed(body.expr) if node.operator == "sum" else product_over(body.expr, summed), body.axes)
+        return Value(
+            summed(body.expr) if node.operator == "sum" else product_over(body.expr, summed), body.axes
+        )
 
 
 def _axis_of(stop: Expr) -> Axis | None:
     """The axis within which a range that ends at `stop` lies."""
     if stop.is_Integer:
         return max(int(stop), 1)
-    leaves = find(stop, lambda node: isinstance(node, Element)) or find(stop, lambda n: isinstance(n, Size | Index))
+    leaves = find(stop, lambda node: isinstance(node, Element)) or find(
+        stop, lambda n: isinstance(n, Size | Index)
+    )
     if len(leaves) != 1:
         return None
     (leaf,) = leaves
@@ -240,4 +274,6 @@ def _entries(value: Value) -> Any:
 
 
 def _flat(entries: Any) -> list[Expr]:
-    return [number for entry in entries for number in _flat(entry)] if isinstance(entries, tuple) else [entries]
+    return (
+        [number for entry in entries for number in _flat(entry)] if isinstance(entries, tuple) else [entries]
+    )

@@ -12,7 +12,10 @@ from symem.errors import Span, SpecError
 from symem.model.values import Arithmetic, Value, described
 
 LARGEST_NUMBER, LARGEST_EXPONENT = 1e300, 1000
-ELEMENTWISE = {**dict.fromkeys(["exp", "log", "abs", "sin", "cos", "lgamma", "Phi", "sigmoid"], 1), "besseli": 2}
+ELEMENTWISE = {
+    **dict.fromkeys(["exp", "log", "abs", "sin", "cos", "lgamma", "Phi", "sigmoid"], 1),
+    "besseli": 2,
+}
 # The number of axes that the one argument may have.
 OF_ARRAYS = {
     **dict.fromkeys(["softmax", "sum", "prod", "len"], (1,)),

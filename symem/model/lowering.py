@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sympy import Add, Expr, Integer, Mul, S
+from sympy import Add, Expr, Integer, S
 
 from symem.algebra.conditions import truth
-from symem.algebra.construct import apply, substitute
+from symem.algebra.construct import apply, substitute, total
 from symem.algebra.nodes import (
     CONDITIONS,
     Element,
@@ -19,6 +19,7 @@ from symem.algebra.nodes import (
     find,
     fresh_indices,
     has_params,
+    has_unknowns,
     is_call,
     roles,
     tensors,
@@ -55,7 +56,9 @@ class Place:
 def lower(declarations: Declarations) -> Model:
     lowering = StatementLowering(declarations)
     factors = [f for f in lowering.block(declarations.spec.statements, lowering.top()) if f.guard != 0]
-    return arrange(declarations, [*factors, *lowering.points_beside_densities(factors)], frozenset(lowering.absent))
+    return arrange(
+        declarations, [*factors, *lowering.points_beside_densities(factors)], frozenset(lowering.absent)
+    )
 
 
 class StatementLowering(ExpressionLowering):
@@ -99,7 +102,9 @@ class StatementLowering(ExpressionLowering):
             return factors
         if index.size > MOST_UNROLLED:
             cause = f"a loop over part of an axis is past the limit of {MOST_UNROLLED} steps"
-            raise SpecError(cause, f"loop over the whole axis, and put `if {name} < ...:` inside", loop.over.span)
+            raise SpecError(
+                cause, f"loop over the whole axis, and put `if {name} < ...:` inside", loop.over.span
+            )
         return [
             replace(factor, plates=tuple(plate for plate in factor.plates if plate != index)).mapped(
                 lambda expr, step=step: substitute(expr, {index: Integer(step)})  # type: ignore[misc]
@@ -127,7 +132,12 @@ class StatementLowering(ExpressionLowering):
     def _draw(self, draw: syntax.Draw, place: Place) -> Iterator[Factor]:
         target = self._target(draw.target, place, ("data", "latent", "param"), "have a distribution")
         density = lower_draw(
-            self, self.declarations, draw, target, place.scope, lambda shape: fresh_indices(shape, place.plates)
+            self,
+            self.declarations,
+            draw,
+            target,
+            place.scope,
+            lambda shape: fresh_indices(shape, place.plates),
         )
         inside, cell = replace(place, plates=place.plates + density.plates), density.cell
         _refuse_jumps(density.log_density, draw.distribution.span)
@@ -160,7 +170,10 @@ class StatementLowering(ExpressionLowering):
         return [place.factor(kind, value, statement.span)]
 
     def _fix(self, fix: syntax.Fix, place: Place) -> list[Factor]:
-        target, value = self._target(fix.target, place, ["param"], "be fixed"), self.value(fix.value, place.scope)
+        target, value = (
+            self._target(fix.target, place, ["param"], "be fixed"),
+            self.value(fix.value, place.scope),
+        )
         if value.axes and value.shape != target.shape:
             cause = f"{fix.target.span.text} is {described(target.shape)}, but the value is {described(value.shape)}"
             raise mismatch(cause, fix.value.span)
@@ -174,13 +187,16 @@ class StatementLowering(ExpressionLowering):
         """A value that equals a point mass belongs to it alone, and not to a density in another branch."""
         for factor in factors:
             point = _point(factor.support, factor.target) if factor.target is not None else None
-            if point is None or "latent" in roles(point) or factor.target.tensor.role != "data":
+            if point is None or has_unknowns(point) or factor.target.tensor.role != "data":
                 continue
-            possible = Mul(*(part for part in Mul.make_args(factor.guard) if "latent" not in roles(part)))
+            claimed = factor.guard * apply("eq", factor.target, point)
+            latents = elements(claimed, lambda tensor: tensor.role == "latent" and tensor.domain.finite)
+            states = fresh_indices([latent.tensor.domain.size or 0 for latent in latents], factor.plates)
+            claims = total(substitute(claimed, dict(zip(latents, states, strict=True))), *states)
+            elsewhere = apply("not", truth(claims))
             for other in self.densities:
                 if other.target == factor.target and other.plates == factor.plates:
-                    elsewhere = apply("ne", factor.target, point)
-                    yield Factor("constraint", other.plates, other.guard * possible, elsewhere, other.span, other.target)
+                    yield Factor("constraint", other.plates, other.guard, elsewhere, other.span, other.target)
 
 
 def _point(support: Expr, cell: Element) -> Expr | None:
@@ -231,5 +247,7 @@ def _refuse_jumps(expr: Expr, span: Span) -> None:
         smooth = [t for t in tensors(node) if t.role in ("param", "latent") and not t.domain.discrete]
         if smooth and "besseli" not in node.name:
             name = min(tensor.name for tensor in smooth)
-            remedy = "branch on data or on a discrete latent; say with `observe` where a continuous latent lies"
+            remedy = (
+                "branch on data or on a discrete latent; say with `observe` where a continuous latent lies"
+            )
             raise SpecError(f"this jumps as {name} changes, so it has no derivative", remedy, span)

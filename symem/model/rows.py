@@ -55,7 +55,9 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     if own or sequential:
         own += [v.name for v in variables.values() if v.role == "data" and not v.shape and v.name not in own]
 
-    known = {name: _tensor(v, name in own, v.shape[:1] in plated or v in random) for name, v in variables.items()}
+    known = {
+        name: _tensor(v, name in own, v.shape[:1] in plated or v in random) for name, v in variables.items()
+    }
     factors = [_finished(factor, known, rows, sequential) for factor in factors]
     split = [SEQUENCES] * bool(own) + [v.domain.size for v in groupings[:1]] + [rows] * (rows is not None)
     whole = (
@@ -74,7 +76,10 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         sequential=sequential,
         per_sequence=tuple(own),
         whole=whole,
-        numbered=tuple(dict.fromkeys(name for f in factors for part in f.parts[:2] for name in _numbered(part))),
+        size_limits=_least_sizes(factors),
+        numbered=tuple(
+            dict.fromkeys(name for f in factors for part in f.parts[:2] for name in _numbered(part))
+        ),
     )
     return Model(declarations, layout, known, tuple(factors), tuple(split), absent)
 
@@ -110,7 +115,7 @@ def _anchored(factor: Factor, rows: Axis | None) -> Factor:
         ahead = max((place - step for place in places if (place - step).is_Integer), default=S.Zero)
         moved = factor.mapped(lambda expr: substitute(expr, {step: step - ahead})) if ahead > 0 else factor
         return replace(moved, guard=moved.guard * apply("le", ahead, step))
-    if any(free_indices(e.indices[0]) or tensors(e.indices[0]) for e in found):
+    if not all(substitute(e.indices[0], {size_value(rows): S.Zero}).is_number for e in found):
         return factor
     latest = max(places, key=lambda place: substitute(place, {size_value(rows): Integer(10**9)}))
     (step,) = fresh_indices([rows], factor.plates)
@@ -171,7 +176,9 @@ def _finished(factor: Factor, known: dict[str, Tensor], rows: Axis | None, seque
     sequence: Expr = Index(SEQUENCES, 0)
     if step is not None:
         factor = factor.mapped(lambda expr: _with_positions(expr, step, sequential))
-        sequence = Tensor(Variable(SEQUENCES, "data", (step.size,), Domain("category", 0, size=SEQUENCES)))[step]
+        sequence = Tensor(Variable(SEQUENCES, "data", (step.size,), Domain("category", 0, size=SEQUENCES)))[
+            step
+        ]
 
     def final(node: Expr) -> Expr:
         if not isinstance(node, Element) or node.tensor.role == "table":
@@ -191,6 +198,15 @@ def _finished(factor: Factor, known: dict[str, Tensor], rows: Axis | None, seque
     return factor
 
 
+def _least_sizes(factors: Sequence[Factor]) -> dict[str, tuple[int, int | None]]:
+    least: dict[str, int] = {}
+    for found in (found for factor in factors for part in factor.parts for found in elements(part, bool)):
+        for place, size in zip(found.indices, found.tensor.shape, strict=True):
+            if isinstance(size, str) and place.is_Integer and place > 0:
+                least[size] = max(least.get(size, 0), int(place) + 1)
+    return {size: (count, None) for size, count in least.items()}
+
+
 def _has_inner_axis(variable: Variable, split: Sequence[Axis | None]) -> bool:
     return any(size in split for size in variable.shape[0 if variable.role == "param" else 1 :])
 
@@ -200,7 +216,9 @@ def _needs_all_rows(factor: Factor, split: Sequence[Axis | None]) -> bool:
         return False
     plates = [plate for plate in factor.plates if plate.size in split]
     nodes = [node for part in factor.parts for node in walk(part)]
-    grouped = [n for n in nodes if isinstance(n, Element) and n.tensor.shape[:1] and n.tensor.shape[0] in split]
+    grouped = [
+        n for n in nodes if isinstance(n, Element) and n.tensor.shape[:1] and n.tensor.shape[0] in split
+    ]
     return (
         len(plates) != 1
         or any(isinstance(node, Size) and node.name in split for node in nodes)
@@ -233,6 +251,8 @@ def _numbered(expr: Expr) -> Iterator[str]:
                 continue
             indexes = isinstance(node, Element) and node.tensor.role != "table"
             indexes = indexes and node.tensor.shape[place - 1] == domain.size
-            matches = is_call(node, "eq", "ne") and all(range_of(side) == domain.size for side in node.operands)
+            matches = is_call(node, "eq", "ne") and all(
+                range_of(side) == domain.size for side in node.operands
+            )
             if not (indexes or matches):
                 yield child.tensor.name

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, PastLimit
 
 Shape = tuple[int, ...]
 SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
@@ -35,12 +35,16 @@ def contraction_steps(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[
 
     def result_of(pair: tuple[int, int]) -> str:
         needed = output + "".join(term for place, term in enumerate(terms) if place not in pair)
-        letters = [letter for letter in size if letter in needed and letter in terms[pair[0]] + terms[pair[1]]]
+        letters = [
+            letter for letter in size if letter in needed and letter in terms[pair[0]] + terms[pair[1]]
+        ]
         return output if len(terms) == 2 else "".join(sorted(letters, key=lambda letter: size[letter] > 255))
 
     steps: list[tuple[Shape, Callable[..., Array]]] = []
     while len(terms) > 1:
-        pair = min(combinations(range(len(terms)), 2), key=lambda p: math.prod(map(size.__getitem__, result_of(p))))
+        pair = min(
+            combinations(range(len(terms)), 2), key=lambda p: math.prod(map(size.__getitem__, result_of(p)))
+        )
         result = result_of(pair)
         steps.append((pair[::-1], pair_product(terms.pop(pair[1]), terms.pop(pair[0]), result, size)))
         terms.append(result)
@@ -56,11 +60,21 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         [letter for letter in result if (letter in left, letter in right) == where]
         for where in ((True, True), (True, False), (False, True))
     )
-    count, height, depth, width = (math.prod(size[letter] for letter in part) for part in (batch, rows, inner, columns))
+    count, height, depth, width = (
+        math.prod(size[letter] for letter in part) for part in (batch, rows, inner, columns)
+    )
     is_matrix_product = len(left + right) == len(rows + columns) + 2 * len(batch + inner)
-    if not is_matrix_product or depth == 1 or count > height * depth * width or (height * width == 1 and batch):
+    if (
+        not is_matrix_product
+        or depth == 1
+        or count > height * depth * width
+        or (height * width == 1 and batch)
+    ):
         return partial(np.einsum, f"{left},{right}->{result}")
-    first_order, second_order = [*map(left.index, batch + rows + inner)], [*map(right.index, batch + inner + columns)]
+    first_order, second_order = (
+        [*map(left.index, batch + rows + inner)],
+        [*map(right.index, batch + inner + columns)],
+    )
     letters = batch + rows + columns
     shape, order = [size[letter] for letter in letters], [*map(letters.index, result)]
 
@@ -129,7 +143,7 @@ def joint_states(name: str, size: int, shape: Shape) -> Array:
     """Every value of an array of categories: (states, *shape)."""
     cells = math.prod(shape)
     if cells * math.log(size) > math.log(MOST_JOINT_STATES) + 1e-9:
-        raise ValueError(
+        raise PastLimit(
             f"The latent {name} has {size}**{cells} joint states, past the limit of {MOST_JOINT_STATES:,}. "
             "Use fewer or smaller latents."
         )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symem.runtime.intake import checked_lengths, checked_weights, find_sizes, split_gaps, with_sequence_axes
-from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout
+from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout, PastLimit
 
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
@@ -60,7 +60,9 @@ class Blocks:
     def sort_by(self, groups: Array) -> None:
         self.order = order = np.argsort(groups, kind="stable")
         for arrays in (self.arrays, self.gaps):
-            arrays.update({n: a[order] for n, a in arrays.items() if self.leading_axis(n) == self.layout.rows})
+            arrays.update(
+                {n: a[order] for n, a in arrays.items() if self.leading_axis(n) == self.layout.rows}
+            )
         self.weights = None if self.weights is None else self.weights[order]
 
     @cached_property
@@ -68,7 +70,9 @@ class Blocks:
         """The axis of what must stay in one block, and the row at which each of those starts."""
         if self.layout.group and not self.layout.whole:
             count = self.sizes[self.group_axis] if isinstance(self.group_axis, str) else self.group_axis
-            return self.group_axis, np.searchsorted(self.arrays[self.layout.group], np.arange((count or 0) + 1))
+            return self.group_axis, np.searchsorted(
+                self.arrays[self.layout.group], np.arange((count or 0) + 1)
+            )
         if self.layout.sequential or self.layout.per_sequence:
             return SEQUENCES, np.concatenate([[0], np.cumsum(self.lengths)])
         return None
@@ -81,7 +85,9 @@ class Blocks:
         inner = np.unique(np.searchsorted(starts, stops[1:-1]))
         for first, last in pairwise([0, *inner[starts[inner] < self.rows].tolist(), len(starts) - 1]):
             rows_of_units = slice(int(starts[first]), int(starts[last]))
-            yield Block(self, {**({axis: slice(first, last)} if axis else {}), self.layout.rows: rows_of_units})
+            yield Block(
+                self, {**({axis: slice(first, last)} if axis else {}), self.layout.rows: rows_of_units}
+            )
 
     def head(self) -> Block:
         """The first rows, enough for typical values."""
@@ -95,14 +101,16 @@ class Blocks:
             self.cuts[rows] = list(self.blocks_of(rows))
         blocks = self.cuts[rows]
         if width * max([block.rows for block in blocks]) > MOST_BLOCK_ELEMENTS:
-            raise ValueError(
+            raise PastLimit(
                 f"The E-step needs {width:,} numbers for each row of a block, which is past the limit of "
                 f"{MOST_BLOCK_ELEMENTS:,} in all. Use smaller sizes, or shorter sequences or groups."
             )
         return blocks
 
     def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
-        return self.map(np.errstate(all="ignore")(visit), *arguments)  # a thread has an error state of its own
+        return self.map(
+            np.errstate(all="ignore")(visit), *arguments
+        )  # a thread has an error state of its own
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
@@ -130,7 +138,9 @@ class Block:
         self.data, self.parts = data, parts
         self.span = parts[data.layout.rows]
         self.rows = self.span.stop - self.span.start
-        self.sizes: dict[Any, int] = data.sizes | {axis: part.stop - part.start for axis, part in parts.items()}
+        self.sizes: dict[Any, int] = data.sizes | {
+            axis: part.stop - part.start for axis, part in parts.items()
+        }
         self.weights = None if data.weights is None else data.weights[self.span]
         self.kept: dict[str, Any] = {}
 

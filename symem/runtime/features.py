@@ -31,7 +31,9 @@ def upper_triangle(size: int) -> tuple[Array, Array, Array, Array]:
 def stack_features(rows: int, *features: Array | Products | float) -> Array:
     """(features, rows), from arrays (..., rows)."""
     counts = [
-        math.comb(len(feature.vector) + 1, 2) if isinstance(feature, Products) else math.prod(np.shape(feature)[:-1])
+        math.comb(len(feature.vector) + 1, 2)
+        if isinstance(feature, Products)
+        else math.prod(np.shape(feature)[:-1])
         for feature in features
     ]
     stack, start = np.empty((sum(counts), rows)), 0

@@ -54,19 +54,23 @@ def has_cancelled(result: Array, start: Array) -> bool:
     return bool((result * (10 * LARGEST_CANCELLATION) < start).any())
 
 
+def not_derived(*arguments: Any) -> Any:
+    raise NotImplementedError("This module was written without that routine.")
+
+
 Expect = Callable[[Blocks, Arrays, Arrays], tuple[Statistics, float]]  # data, parameters, anchor
 
 
 @dataclass(frozen=True)
 class Fitter:
     layout: Layout
-    expect: Expect
-    expect_with_gaps: Expect
-    count: Expect  # with every latent given
-    describe: Callable[[Blocks, Arrays, str], Any]
-    maximise: Callable[[Statistics, Arrays, Arrays], Arrays]
-    value: Callable[[Statistics, Arrays], float]
-    gradient: Callable[[Statistics, Arrays], Arrays]
+    expect: Expect = not_derived
+    expect_with_gaps: Expect = not_derived
+    count: Expect = not_derived  # with every latent given
+    describe: Callable[[Blocks, Arrays, str], Any] = not_derived
+    maximise: Callable[[Statistics, Arrays, Arrays], Arrays] = not_derived
+    value: Callable[[Statistics, Arrays], float] = not_derived
+    gradient: Callable[[Statistics, Arrays], Arrays] = not_derived
     expect_centred: Expect | None = None  # the fast one, which serves while `cancellation` is small
     cancellation: Callable[[Blocks, Arrays], float] | None = None
     moved_far: Callable[[Statistics, Arrays], bool] | None = None
@@ -94,8 +98,12 @@ class Fitter:
 
     def statistics(self, data: Blocks, params: Arrays) -> tuple[Statistics, float]:
         careful = self.expect_with_gaps if data.has_gaps else self.expect
-        is_safe = self.cancellation and not data.has_gaps and self.cancellation(data, params) < LARGEST_CANCELLATION
-        stats, loglik = (self.expect_centred if is_safe and self.expect_centred else careful)(data, params, params)
+        is_safe = (
+            self.cancellation and not data.has_gaps and self.cancellation(data, params) < LARGEST_CANCELLATION
+        )
+        stats, loglik = (self.expect_centred if is_safe and self.expect_centred else careful)(
+            data, params, params
+        )
         stats.retake = lambda anchor: careful(data, params, anchor)[0]
         return stats, -np.inf if loglik < IMPOSSIBLE else float(loglik)
 
@@ -151,7 +159,9 @@ class Fitter:
         held = as_arrays(fixed or {})
         for name, values in self.held(data).items():
             if (np.abs(held.get(name, values) - values) > 0).any():
-                raise ValueError(f"The spec fixes {name} at other values. Change its fix line, or leave those free.")
+                raise ValueError(
+                    f"The spec fixes {name} at other values. Change its fix line, or leave those free."
+                )
             held[name] = np.where(np.isnan(values), held.get(name, np.nan), values)
         held = {name: values for name, values in held.items() if not np.isnan(values).all()}
         return Problem(
@@ -178,7 +188,11 @@ class Fitter:
     ) -> Result:
         problem = self.em_problem(self.prepare(data, init, **options), fixed)
         accelerate = tol != 0 if accelerate is None else accelerate
-        result = run_em(problem, self.complete(init), max_iter=max_iter, tol=tol, stop=stop, accelerate=accelerate)
+        result = run_em(
+            problem, self.complete(init), max_iter=max_iter, tol=tol, stop=stop, accelerate=accelerate
+        )
         if result.outcome == "invalid":
-            raise ValueError("The data has no likelihood at the start. Check that all values are in their domains.")
+            raise ValueError(
+                "The data has no likelihood at the start. Check that all values are in their domains."
+            )
         return result

@@ -19,7 +19,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
         declared, shape = layout.variables[name].shape, np.shape(array)
         if name in layout.per_sequence and len(shape) > len(declared):
             shape = shape[1:]
-        found = [sizes.setdefault(a, n) if isinstance(a, str) else a for a, n in zip(declared, shape, strict=False)]
+        found = [
+            sizes.setdefault(a, n) if isinstance(a, str) else a for a, n in zip(declared, shape, strict=False)
+        ]
         if len(shape) != len(declared) or tuple(found) != shape or 0 in shape:
             wanted = ", ".join(f"{a}={sizes[a]}" if a in sizes else str(a) for a in declared)
             raise ValueError(f"{name} has the shape {shape}, but it must be ({wanted}) and not empty.")
@@ -29,7 +31,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
             raise ValueError(f"The data has no entry for {variable.name}.")
         size = variable.domain.size
         if variable.role == "data" and isinstance(size, str) and size not in sizes:
-            sharing = [v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays]
+            sharing = [
+                v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
+            ]
             sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
     for variable in layout.variables.values():
         for axis in (*variable.shape, variable.domain.size):
@@ -44,7 +48,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
 
 def checked_lengths(lengths: ArrayLike | None, rows: int) -> Array:
     counts = np.array([rows] if lengths is None else lengths)
-    if lengths is not None and (counts.ndim != 1 or counts.sum() != rows or (counts < 1).any() or (counts % 1).any()):
+    if lengths is not None and (
+        counts.ndim != 1 or counts.sum() != rows or (counts < 1).any() or (counts % 1).any()
+    ):
         raise ValueError(f"The lengths must be positive whole numbers that add up to the {rows} rows.")
     return counts.astype(np.intp)
 
@@ -97,14 +103,19 @@ def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
     refused = missing & ~missing.all(-1, keepdims=True) if allowed == "vector" else missing
     if allowed != "cell" and refused.any():
         place = ", ".join(map(str, np.argwhere(refused)[0]))
-        raise ValueError(f"{variable.name}[{place}] is missing, and cannot be summed out. Fill it in, or drop its row.")
+        raise ValueError(
+            f"{variable.name}[{place}] is missing, and cannot be summed out. Fill it in, or drop its row."
+        )
 
 
 def filled(array: Array, missing: Array, variable: Variable) -> Array:
     """A real cell gets its column's mean, and any other a value that was seen."""
     if missing.all():
         simplex = variable.domain.kind == "simplex"
-        return np.full(array.shape, 1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high))
+        return np.full(
+            array.shape,
+            1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high),
+        )
     value = array.flat[missing.argmin()]
     if variable.domain.kind == "real":
         count = (~missing).sum(0)

@@ -18,6 +18,10 @@ IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
 
 
+class PastLimit(ValueError):
+    """The sizes ask for more than the runtime can hold."""
+
+
 @dataclass(frozen=True)
 class Domain:
     """Where each element lies. `size` belongs to a category, a simplex or a covariance."""

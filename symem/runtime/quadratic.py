@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, PastLimit
 
 FLAT_CURVATURE = 1e-13  # beside the largest eigenvalue, one this small is rounding
 MOST_JOINT_UNKNOWNS = 6000
@@ -19,7 +19,7 @@ MOST_SYSTEM_CELLS = 200_000_000
 
 def check_system_size(batch: int, size: int, what: str) -> None:
     if size > MOST_JOINT_UNKNOWNS or batch * size * size > MOST_SYSTEM_CELLS:
-        raise ValueError(
+        raise PastLimit(
             f"Updating {what} takes {batch:,} system(s) of {size:,} coupled unknowns. The limit is "
             f"{MOST_JOINT_UNKNOWNS:,} unknowns in a system, and {MOST_SYSTEM_CELLS:,} coefficients in all. "
             "Use fewer parameters, or a model in which they do not all depend on one another."

@@ -14,7 +14,7 @@ import numpy as np
 from symem.runtime.conjugate import point_of_bounds
 from symem.runtime.grids import PeakedIntegrand, WeightedNodes, refine_grid, span_of, worth_keeping
 from symem.runtime.integrand import Integrand, LogDensity, flat_log_joint
-from symem.runtime.layout import LOG_ZERO, Array
+from symem.runtime.layout import LOG_ZERO, Array, PastLimit
 from symem.runtime.panels import PANEL_POINTS, integral_rule, refine_panels, sum_rule
 
 NodePlacer = Callable[[LogDensity, Array, Array], WeightedNodes]
@@ -25,7 +25,7 @@ LISTED_COUNTS = 160  # a range of at most this many integers is summed term by t
 def place_nodes(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
     """For a continuous latent of one or two dimensions. The nodes lie strictly inside the bounds."""
     if len(lower) > 2:
-        raise ValueError(
+        raise PastLimit(
             f"Quadrature covers a latent of one or two dimensions, and this one has {len(lower)}."
         )
     return place_with(nodes_on_line if len(lower) == 1 else nodes_on_plane, log_joint, lower, upper)

@@ -1,0 +1,166 @@
+"""The machine check: a derivation's code is run on tiny random data, against the brute-force interpreter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from symem.codegen.bundling import runtime_definitions
+from symem.codegen.module import Routines
+from symem.errors import SpecError
+from symem.maximization.derivation import Derivation
+from symem.model.interpreter import example, log_joint, log_likelihood
+from symem.runtime.fitter import Fitter, Statistics
+from symem.runtime.layout import Array, Arrays, Domain, PastLimit
+
+TOLERANCE = 1e-6
+NUDGE = 1e-5
+MOST_ENUMERATED = 128  # joint values of the latents; the interpreter takes a millisecond for each
+LARGEST_SOUND_GAIN = 200.0  # on a handful of rows, more means that a variance has collapsed
+
+
+def verify(derivation: Derivation) -> tuple[str, ...]:
+    """A sentence for each property that held. One that fails is an error: no wrong derivation is shown or run."""
+    rng = np.random.default_rng(0)
+    found = example(derivation.model.declarations, rng)
+    if found is None:
+        return ()
+    with np.errstate(all="ignore"):
+        try:
+            return tuple(Trial(derivation, *found, rng).checks())
+        except PastLimit:
+            return ()  # the sizes of a fit may be within it
+
+
+def _fitter_of(derivation: Derivation) -> Fitter:
+    """The module's own routines, on the package's runtime in place of their copy of it."""
+    code = Routines(derivation)
+    code.write_fitter({}, complete_data_only=True)
+    source = f"{code.steps}\n{code.wiring}"
+    names: dict[str, Any] = {"DOMAINS": {n: v.domain for n, v in derivation.model.layout.variables.items()}}
+    for name, definition in runtime_definitions().items():
+        if name in source:
+            names[name] = getattr(import_module(definition.home), name)
+    exec(compile(source, "<machine check>", "exec"), names)
+    return names["FITTER"]
+
+
+def _elsewhere(value: Array, domain: Domain, rng: np.random.Generator) -> Array:
+    """Another point of the domain, not far away."""
+    noise = rng.uniform(-0.2, 0.2, np.shape(value))
+    if domain.kind == "covariance":
+        return value + np.mean(np.abs(value)) * noise @ noise.swapaxes(-1, -2)
+    if domain.kind == "simplex":
+        return value * (1 + noise) / (value * (1 + noise)).sum(-1, keepdims=True)
+    return value + noise * np.minimum(np.minimum(value - domain.low, domain.high - value), 1.0)
+
+
+def _between(start: Arrays, end: Arrays, share: float) -> Arrays:
+    return {name: start[name] + share * (end[name] - start[name]) for name in start}
+
+
+class Trial:
+    def __init__(
+        self, derivation: Derivation, values: Arrays, sizes: dict[str, int], rng: np.random.Generator
+    ) -> None:
+        self.derivation, self.values, self.sizes = derivation, values, sizes
+        self.layout = layout = derivation.model.layout
+        self.fitter = _fitter_of(derivation)
+        self.data = self.fitter.prepare({name: values[name] for name in layout.of_role("data")}, sizes=sizes)
+        self.here = {name: np.asarray(values[name], float) for name in layout.of_role("param")}
+        self.there = {
+            name: _elsewhere(value, layout.variables[name].domain, rng) for name, value in self.here.items()
+        }
+
+    def agree(self, what: str, derived: float, expected: float, tolerance: float = TOLERANCE) -> None:
+        if not abs(derived - expected) <= tolerance * (1 + abs(expected)):
+            cause = f"the machine check of this derivation failed: {what} ({derived:.9g}, not {expected:.9g})"
+            raise SpecError(
+                cause, "this is a fault of symem, not of the spec; please report it with the spec", None
+            )
+
+    def checks(self) -> Iterator[str]:
+        yield from self.complete_data()
+        stats, loglik = self.fitter.statistics(self.data, self.here)
+        if math.isfinite(loglik):
+            yield from self.likelihood(loglik)
+            yield from self.score(stats)
+            yield from self.maximum(stats)
+
+    def complete_data(self) -> Iterator[str]:
+        declarations, fitter = self.derivation.model.declarations, self.fitter
+        given = {name: value for name, value in self.values.items() if name not in self.here}
+        stats = fitter.complete_statistics(fitter.prepare(given, sizes=self.sizes), self.here)
+        before, after = (
+            sum(log_joint(declarations, given | point, self.sizes)) for point in (self.here, self.there)
+        )
+        if math.isfinite(after):
+            change = fitter.q_value(stats, self.there) - fitter.q_value(stats, self.here)
+            self.agree("Q differs from the log density", change, after - before)
+            yield "With the latents given, Q agrees with the log density as the spec writes it."
+
+    def likelihood(self, loglik: float) -> Iterator[str]:
+        latents = self.layout.of_role("latent").values()
+        if not all(latent.domain.finite for latent in latents) or self.derivation.model.of_kind("given"):
+            return
+        counts = [
+            (self.data.sizes.get(str(v.domain.size), v.domain.size), np.size(self.values[v.name]))
+            for v in latents
+        ]
+        if sum(cells * math.log(states or 1) for states, cells in counts) <= math.log(MOST_ENUMERATED):
+            expected = log_likelihood(self.derivation.model.declarations, self.values, self.sizes)
+            self.agree("the likelihood differs from the sum over all latents", loglik, expected)
+            yield "The log-likelihood agrees with a sum over every value of the latents."
+
+    def slope(self, stats: Statistics, at: Arrays, towards: Arrays) -> float:
+        gradient = self.fitter.q_gradient(stats, at)
+        return float(sum(np.sum(gradient[name] * (towards[name] - at[name])) for name in at))
+
+    def score(self, stats: Statistics) -> Iterator[str]:
+        points = [_between(self.here, self.there, share) for share in (10 * NUDGE, -10 * NUDGE)]
+        up, down = (
+            self.fitter.statistics(self.data, p)[1] + self.fitter.log_prior(self.data, p) for p in points
+        )
+        slope = self.slope(stats, self.here, self.there)
+        if math.isfinite(up - down + slope):
+            self.agree("Q and the likelihood have different slopes", slope, (up - down) / (20 * NUDGE), 1e-3)
+            yield "At the old parameters, Q has the gradient of the log-likelihood (Fisher's identity)."
+
+    def maximum(self, stats: Statistics) -> Iterator[str]:
+        try:
+            new = self.fitter.updated(stats, self.here, {})
+        except ArithmeticError:
+            return  # these few rows have no maximum
+        before, best = (self.fitter.q_value(stats, point) for point in (self.here, new))
+        if not abs(best - before) < LARGEST_SOUND_GAIN or _is_degenerate(
+            new, self.here, self.layout.variables
+        ):
+            return
+        self.agree("the update lowers Q", min(best, before), before)
+        yield "The update raises Q."
+        params = self.derivation.model.of_role("param")
+        if self.derivation.cycles or any(self.derivation.step_of(p).kind(p) != "closed" for p in params):
+            return
+        for towards in (self.here, self.there):
+            nearby = self.fitter.q_value(stats, _between(new, towards, 100 * NUDGE))
+            self.agree("a point near the update is higher", max(best, nearby), best)
+        is_flat = all(abs(self.slope(stats, new, towards)) < TOLERANCE for towards in (self.here, self.there))
+        yield (
+            "The gradient of Q is zero at the update, and nearby points are lower."
+            if is_flat
+            else "Points near the update are lower."
+        )
+
+
+def _is_degenerate(new: Arrays, old: Arrays, variables: dict[str, Any]) -> bool:
+    """Whether a scale has shrunk to rounding, where Q is no longer a number to trust."""
+    for name, value in new.items():
+        kind = variables[name].domain.kind
+        scales = np.linalg.eigvalsh(value) if kind == "covariance" else value
+        if kind in ("covariance", "positive") and np.min(scales) < 1e-6 * np.max(old[name]):
+            return True
+    return False

@@ -1,0 +1,50 @@
+"""Equal rows as one row with a weight. Counts and categories often have far fewer patterns than rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.fitting.structure import as_columns, count_rows
+from symem.runtime.layout import Array, Layout
+
+FEWEST_ROWS = 2000
+MOST_CODES = 1 << 62
+TRIAL_ROWS = 8192
+
+
+def collapsed(layout: Layout, dataset: Dataset) -> Dataset:
+    """The same likelihood from fewer rows, where that pays; otherwise the dataset itself."""
+    rows = count_rows(dataset)
+    if rows < FEWEST_ROWS or layout.sequential or layout.whole or dataset.lengths is not None:
+        return dataset
+    if not all(layout.variables[name].domain.discrete for name in dataset.row_axes):
+        return dataset
+    tables = [as_columns(dataset.arrays[name], axis) for name, axis in dataset.row_axes.items()]
+    trial = _pattern_codes([table[:: max(rows // TRIAL_ROWS, 1)] for table in tables])
+    if trial is None or len(np.unique(trial)) > 0.8 * len(trial) or (codes := _pattern_codes(tables)) is None:
+        return dataset
+    if codes.max() >= rows:
+        codes = np.unique(codes, return_inverse=True)[1]
+    totals = np.bincount(codes, dataset.weights).astype(float)
+    example = np.empty(len(totals), np.intp)
+    example[codes] = np.arange(rows)
+    return replace(dataset.take(example[totals > 0]), weights=totals[totals > 0])
+
+
+def _pattern_codes(tables: list[Array]) -> Array | None:
+    """A number for each row that only equal rows share, if 62 bits can hold one."""
+    codes, span = np.zeros(len(tables[0]), np.int64), 1
+    for table in tables:
+        if np.isnan(lowest := table.min()):
+            table, lowest = np.nan_to_num(table, nan=-1), -1
+        base = int(table.max() - lowest) + 1
+        if span * base ** min(table.shape[1], 64) > MOST_CODES:
+            return None
+        places = span * base ** np.arange(table.shape[1])
+        digits = (table - lowest if lowest else table).astype(np.int64, copy=False)
+        codes += digits[:, 0] * span if len(places) == 1 else digits @ places
+        span *= base ** table.shape[1]
+    return codes
