@@ -39,18 +39,55 @@ def nearest_centre(centres: Array, points: Array) -> Array:
     return np.asarray(np.argmin(squared_distances(centres, points), axis=0))
 
 
-def kmeans(points: Array, count: int, rng: np.random.Generator, known: Array | None = None) -> Array:
-    """A label for each point. `known` holds labels that are given, and -1 elsewhere."""
-    centres = seed_centres(points, count, rng, known, tries=2 + int(2 * np.log(count)))
+def lloyd(centres: Array, points: Array) -> Array:
     labels = nearest_centre(centres, points)
     for _ in range(LLOYD_STEPS):
-        members = (labels == np.arange(count)[:, None]).astype(float)
+        members = (labels == np.arange(len(centres))[:, None]).astype(float)
         sizes = members.sum(axis=1, keepdims=True)
         centres = np.where(sizes > 0, members @ points / np.maximum(sizes, 1), centres)
         labels, before = nearest_centre(centres, points), labels
         if np.mean(labels != before) < 0.003:
             break
-    return labels
+    return centres
+
+
+def kmeans(points: Array, count: int, rng: np.random.Generator, known: Array | None = None) -> Array:
+    """A label for each point. `known` holds labels that are given, and -1 elsewhere."""
+    centres = seed_centres(points, count, rng, known, tries=2 + int(2 * np.log(count)))
+    return nearest_centre(lloyd(centres, points), points)
+
+
+def thorough_kmeans(points: Array, count: int, rng: np.random.Generator) -> Array:
+    """k-means that then moves the least needed centre into the cluster best split, while that pays."""
+    centres = lloyd(seed_centres(points, count, rng, None, tries=2 + int(2 * np.log(count))), points)
+    for _ in range(count - 2):
+        distances = squared_distances(centres, points)
+        labels, (first, second) = distances.argmin(axis=0), np.partition(distances, 1, axis=0)[:2]
+        members = (labels == np.arange(count)[:, None]).astype(float)
+        halves, gains = _splits(points - centres[labels], labels, members, rng)
+        losses = members @ (second - first)
+        freed = np.argmin(losses)
+        split = np.argmax(np.where(np.arange(count) == freed, -1, gains))
+        # The loss is overstated: the neighbours of the freed centre will move in.
+        if gains[split] <= losses[freed] / 2:
+            break
+        moved = centres.copy()
+        moved[[freed, split]] = centres[split] + halves[split], centres[split] - halves[split]
+        moved = lloyd(moved, points)
+        if squared_distances(moved, points).min(axis=0).sum() >= first.sum():
+            break
+        centres = moved
+    return nearest_centre(centres, points)
+
+
+def _splits(offsets: Array, labels: Array, members: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """For each cluster, the step from its centre to one of its halves, and what halving it would gain."""
+    sizes = members.sum(axis=1)
+    halves = rng.normal(size=(len(members), offsets.shape[1]))
+    for _ in range(4):
+        sides = np.sign(np.einsum("ij,ij->i", offsets, halves[labels]))
+        halves = members * sides @ offsets / np.maximum(sizes, 1)[:, None]
+    return halves, sizes * np.sum(halves**2, axis=1)
 
 
 def voronoi(points: Array, count: int, rng: np.random.Generator, known: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.fitting.clustering import kmeans, slices, voronoi
+from symem.fitting.clustering import kmeans, slices, thorough_kmeans, voronoi
 from symem.fitting.continuous import guess_values
 from symem.fitting.features import Features, standardised
 from symem.fitting.structure import (
@@ -130,6 +130,8 @@ class Guesser:
         return (voronoi if number % 2 else kmeans)(points, count, self.rng, codes)[:, None]
 
     def _partition(self, points: Array, count: int, number: int) -> Array:
+        if number < 2:
+            return thorough_kmeans(points, count, self.rng)
         method = 0 if number < 4 else self.rng.integers(5)
         if method < 2:
             return kmeans(points, count, self.rng)

@@ -43,6 +43,7 @@ class Race:
     observer: Observer | None
     margin: float = SAME_VALUE  # scores that differ by less are one value
     longest: int = LONGEST_RACE
+    optimism: float = 30  # the laps for which a straggler is believed to keep its pace
     runners: list[Runner] = field(default_factory=list)
     handicaps: dict[float, float] = field(default_factory=dict)  # by objective
 
@@ -122,4 +123,4 @@ class Race:
         if to_come == np.inf and len(history) < 4 * LAP:
             return True  # it is gathering speed
         recent = history[-1] - history[-min(LAP - 1, len(history))]
-        return runner.score + 30 * recent >= best - self.margin / 2 and recent > self.margin / 1000
+        return runner.score + self.optimism * recent >= best - self.margin / 2 and recent > self.margin / 1000

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.fitting.capacity import check_capacity, count_elements
+from symem.fitting.capacity import check_capacity
 from symem.fitting.diagnosis import explain_failure
+from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, sample_size
 from symem.fitting.occupancy import occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_order
@@ -24,8 +25,6 @@ from symem.runtime.chart import count_free
 from symem.runtime.driver import Problem, Result
 from symem.runtime.layout import Arrays
 
-SAMPLE_ROWS = 4000
-CELLS_FOR_A_PARAMETER = 20  # of data, in a sample
 FINALISTS = 3
 
 
@@ -37,16 +36,6 @@ class Search:
     starts: int
     reached: int  # starts that reached the best value
     dropped: int  # starts that collapsed
-
-
-@dataclass(frozen=True)
-class Effort:
-    """Starts come in waves, until enough of them agree."""
-
-    wave: int
-    least: int
-    most: int
-    agreeing: int
 
 
 def search(
@@ -99,31 +88,18 @@ class Searcher:
         return given if complete else None
 
     def explore(self) -> None:
-        layout, rows = self.module.LAYOUT, count_rows(self.dataset)
-        rng = np.random.default_rng(self.options.seed or 0)
-        cells = sum(self.dataset.arrays[name].size for name in self.dataset.row_axes) / max(rows, 1)
-        size = int(
-            max(SAMPLE_ROWS, CELLS_FOR_A_PARAMETER * count_elements(layout, self.dataset) / max(cells, 1))
-        )
-        sample = draw_sample(layout, self.dataset, size, rng)
-        self.starts = Starts(self.module, sample, self.options, rng)
-        sampled = 3 * count_rows(sample) <= rows
-        if sampled:
-            problem = self.module.em_problem(self.prepare(sample), self.options.fixed)
-            quick = replace(self.options, tol=None, accelerate=True, max_iter=None)
-            self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60)
-        self.run_heats(self.starts, self.effort(large=sampled or rows * cells > 200_000))
-        if sampled:
-            self.choose_finalists()
-
-    def effort(self, large: bool) -> Effort:
-        if self.options.restarts is not None:
-            count = max(1, int(self.options.restarts))
-            return Effort(min(count, 10), count, count, 0)
-        latents = self.module.LAYOUT.of_role("latent").values()
-        if not any(latent.domain.finite for latent in latents):
-            return Effort(2, 2, 6, 2) if large else Effort(4, 4, 12, 2)
-        return Effort(4, 4, 16, 3) if large else Effort(8, 16, 64, 5)
+        layout, dataset, options = self.module.LAYOUT, self.dataset, self.options
+        rng = np.random.default_rng(options.seed or 0)
+        sample = draw_sample(layout, dataset, sample_size(layout, dataset), rng)
+        self.starts = Starts(self.module, sample, options, rng)
+        if 3 * count_rows(sample) >= count_rows(dataset):
+            self.run_heats(self.starts, choose_effort(layout, dataset, dataset, options.restarts))
+            return
+        problem = self.module.em_problem(self.prepare(sample), options.fixed)
+        quick = replace(options, tol=None, accelerate=True, max_iter=None)
+        self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
+        self.run_heats(self.starts, choose_effort(layout, dataset, sample, options.restarts))
+        self.choose_finalists()
 
     def run_heats(self, starts: Starts, effort: Effort) -> None:
         heats, tried = self.heats, 0

@@ -76,7 +76,9 @@ class AndersonMixer:
         self.length = float(share * length)
         leap = np.where(self.real, share * leap, np.clip(share * leap, -LONGEST_LOG_LEAP, LONGEST_LOG_LEAP))
         # EM needs ages to bring a probability back from 1e-100, so lift it to where the objective feels it.
-        lift = np.maximum(depth / 2, depth - BOUNDARY_LOG_ODDS)
+        lift = np.maximum(
+            np.minimum(depth / 2, 3 * self.reach * np.abs(moves[-1])), depth - BOUNDARY_LOG_ODDS
+        )
         leap = np.where(leaving, inward * np.maximum(np.abs(leap), lift), leap)
         return self.chart.restore(self.points[-1, 1] + leap)
 

@@ -16,23 +16,23 @@ def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
     A fast direction that is dying out can hide a slow one, so the estimate is never less than
     `horizon` more iterations would gain at the present pace.
     """
-    stretch = max(2, len(history) // 10)
+    stretch = min(max(2, len(history) // 10), 8)
     if len(history) <= stretch:
         return np.inf
     recent = history[-1] - history[-1 - stretch]
     if recent <= noise:
         return 0.0
     earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
-    if recent >= earlier:
+    if recent >= earlier or history[-1] - history[-2] > history[-2] - history[-3] + noise:
         return np.inf
     return recent * max(recent / (earlier - recent), horizon / stretch)
 
 
 def near_maximum(history: list[float], weight: float) -> bool:
     """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
-    wanted = min(NEAR_ENOUGH, 1e-14 * weight**2 * 1.2 ** min(len(history), 500))
+    wanted = min(NEAR_ENOUGH, 1e-16 * min(weight, 1e9) ** 3 * 1.2 ** min(len(history), 500))
     noise = 4 * ROUNDING * (abs(history[-1]) + weight)
-    return gain_to_come(history, noise, horizon=min(100 * len(history), 5000)) <= wanted
+    return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
 
 
 def within_noise(fall: float, objective: float, weight: float) -> bool:
