@@ -7,7 +7,6 @@ from functools import cmp_to_key
 from itertools import groupby, permutations, product
 
 from sympy import Basic, Expr, Integer, Mul
-from sympy.core.symbol import Str
 
 from symem.algebra.nodes import (
     BOUND,
@@ -22,6 +21,7 @@ from symem.algebra.nodes import (
     in_order,
     is_call,
     is_condition,
+    label,
     range_of,
     remembered,
 )
@@ -85,18 +85,30 @@ def _next_serial(expr: Expr) -> int:
 def _closed(name: str, body: Expr, indices: Sequence[Index]) -> Binder:
     first = _next_serial(body)
     bound = [Index(index.size, first + place) for place, index in enumerate(indices)]
-    return Binder(Str(name), rename(body, dict(zip(indices, bound, strict=True))), *bound)
+    return Binder(label(name), rename(body, dict(zip(indices, bound, strict=True))), *bound)
 
 
 def bind(name: str, body: Expr, indices: Sequence[Index]) -> Expr:
     return total(body, *indices) if name == "total" else _closed(name, body, indices)
 
 
-def orderings(indices: Iterable[Index]) -> Iterable[tuple[Index, ...]]:
-    """The indices sorted by size, in every order of those that share a size."""
-    runs = [tuple(run) for _, run in groupby(in_order(indices), key=lambda index: index.size)]
+def orderings(indices: Iterable[Index], expr: Expr) -> Iterable[tuple[Index, ...]]:
+    """The indices sorted by their size and their uses in `expr`, in every order of those that this leaves tied."""
+
+    def rank(index: Index) -> tuple[str, list[tuple[str, int]]]:
+        return str(index.size), sorted((name, axis) for used, name, axis in _uses(expr) if used == index)
+
+    runs = [tuple(run) for _, run in groupby(sorted(in_order(indices), key=rank), key=rank)]
     choices = [permutations(run) if len(run) <= MOST_PERMUTED else [run] for run in runs]
     return (sum(choice, ()) for choice in product(*choices))
+
+
+@remembered
+def _uses(expr: Expr) -> tuple[tuple[Index, str, int], ...]:
+    """Each index that stands directly on an axis of a tensor, with the tensor's name and that axis."""
+    own = enumerate(expr.indices) if isinstance(expr, Element) else ()
+    direct = tuple((index, expr.tensor.name, axis) for axis, index in own if isinstance(index, Index))
+    return direct + sum(map(_uses, expr.args), ())
 
 
 def least(candidates: Iterable[Expr]) -> Expr:
@@ -110,7 +122,7 @@ def total(body: Expr, *indices: Index) -> Expr:
     number, body = body.as_coeff_Mul()
     if not indices or number == 0:
         return number * body
-    return number * least(_closed("total", body, order) for order in orderings(indices))
+    return number * least(_closed("total", body, order) for order in orderings(indices, body))
 
 
 def without_deltas(body: Expr, indices: Sequence[Index]) -> tuple[Expr, tuple[Index, ...]]:
@@ -198,7 +210,7 @@ def rewrite(
 def canonical(expr: Expr) -> tuple[Expr, tuple[Index, ...]]:
     """A form shared by all that differ only in the names of free indices; and those indices, in its order."""
     forms: dict[Expr, tuple[Index, ...]] = {}
-    for order in orderings(free_indices(expr)):
+    for order in orderings(free_indices(expr), expr):
         standard = fresh_indices(index.size for index in order)
         forms.setdefault(rename(expr, dict(zip(order, standard, strict=True))), order)
     form = least(forms)

@@ -30,6 +30,11 @@ class Leaf(AtomicExpr):
     def _hashable_content(self) -> tuple[Any, ...]:
         return self.key
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is type(self) and self.key == other.key)  # type: ignore[attr-defined]
+
+    __hash__ = AtomicExpr.__hash__
+
 
 class Index(Leaf):
     """Runs over `range(size)`."""
@@ -92,6 +97,11 @@ class Compound(Expr):
     is_commutative = True
     is_number = False
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is type(self) and self._args == other._args)  # type: ignore[attr-defined]
+
+    __hash__ = Expr.__hash__
+
 
 class Element(Compound):
     """`tensor[indices]`: always a scalar."""
@@ -142,9 +152,15 @@ class Binder(Compound):
         return f"{self.name}{list(self.indices)}({self.body})"
 
 
+@remembered
+def label(name: str) -> Str:
+    """One object for each name, so that comparing two is quick."""
+    return Str(name)
+
+
 def call(name: str, *operands: Expr) -> Call:
     """The call as it stands; `construct.apply` simplifies."""
-    return Call(Str(name), *operands)
+    return Call(label(name), *operands)
 
 
 def is_call(expr: Expr, *names: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from importlib.resources import files
 from itertools import pairwise
@@ -16,9 +16,12 @@ PACKAGE = "symem.runtime"
 @dataclass(frozen=True)
 class Definition:
     source: str
-    uses: frozenset[str]
     imported: tuple[str, str] | None = None  # for an import: the module, and the name taken from it, if any
     home: str = field(default="", compare=False)  # a module of the runtime that has it
+
+    @cached_property
+    def uses(self) -> frozenset[str]:
+        return names_used(ast.parse(self.source))
 
 
 def names_used(tree: ast.AST) -> frozenset[str]:
@@ -61,17 +64,17 @@ def runtime_definitions() -> dict[str, Definition]:
 def _defined_by(node: ast.stmt, lines: list[str]) -> dict[str, Definition]:
     if isinstance(node, ast.Import):
         return {
-            a.asname or a.name: Definition(f"import {ast.unparse(a)}", frozenset(), (a.name, ""))
+            a.asname or a.name: Definition(f"import {ast.unparse(a)}", (a.name, ""))
             for a in node.names
         }
     if isinstance(node, ast.ImportFrom):
         module = node.module or ""
         outside = not module.startswith((PACKAGE, "__future__"))
-        return {a.name: Definition("", frozenset(), (module, a.name)) for a in node.names if outside}
+        return {a.name: Definition("", (module, a.name)) for a in node.names if outside}
     first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", []))]) - 1
     while first and lines[first - 1].startswith("#"):
         first -= 1
-    definition = Definition("\n".join(lines[first : node.end_lineno]), names_used(node))
+    definition = Definition("\n".join(lines[first : node.end_lineno]))
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name: definition}
     targets = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

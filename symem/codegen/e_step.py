@@ -196,10 +196,7 @@ def is_constant(term: Term) -> bool:
     return not has_params(term.body) and "message" not in calls(term.body)
 
 
-def constant_function(context: Context, plan: Plan, name: str) -> str | None:
-    terms = [term for term in plan.rest if is_constant(term)]
-    if not terms:
-        return None
+def constant_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
     with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:

@@ -17,7 +17,7 @@ def identifier(name: str) -> str:
     letters = (
         letter if f"a{letter}".isidentifier() else "_" for letter in unicodedata.normalize("NFKC", name)
     )
-    plain = "".join(letters).strip("_")
+    plain = "_".join(filter(None, "".join(letters).split("_")))
     return plain if plain.isidentifier() else f"v{plain}"
 
 

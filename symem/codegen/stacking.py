@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sympy import Add, Expr, Mul, S
 
@@ -99,7 +99,9 @@ class Stack:
             "features", compiler.call("features", "stack_features", [rows, *features])
         )
         natural = compiler.call("natural", "stack_coefficients", [compiler.shape(self.states), *coefficients])
-        return compiler.call("score", "scores_of", [natural, self.matrix], (*self.states, self.row))
+        # The scores are overwritten, so they are never among the values that a block keeps.
+        arguments = [replace(natural, varies=True), self.matrix]
+        return compiler.call("score", "scores_of", arguments, (*self.states, self.row))
 
     def holds(self, term: Term) -> bool:
         parts = self.split(term)

@@ -36,7 +36,7 @@ ARGUMENTS = "stats, params, free"
 SOFTNESS = Tensor(Variable("softness", "softness", (), Domain("positive", 0)))[()]
 
 
-def update_functions(context: Context, step: Step, summary: str) -> tuple[str, list[str]]:
+def update_functions(context: Context, step: Step, summary: str, may_be_held: bool) -> tuple[str, list[str]]:
     """The name of the function that returns the step's new values by name, and all the functions it takes."""
     name = context.function_names.new("_".join(["update", *(param.name for param in step.block.params)]))
     compiler = reader(context)
@@ -45,7 +45,7 @@ def update_functions(context: Context, step: Step, summary: str) -> tuple[str, l
         result = _one(step.block, _formula(context, compiler, step))
     elif isinstance(step, LinearStep):
         result = _linear(context, compiler, step.reduced)
-        if step.reduced.batch != step.block.batch:
+        if may_be_held and step.reduced.batch != step.block.batch:
             full, whole = reader(context), context.function_names.new(f"{name}_partly_held")
             reason = "The same where elements are held, so that the precision matrix no longer cancels."
             helpers.append(

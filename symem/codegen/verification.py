@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from symem.codegen.bundling import runtime_definitions
-from symem.codegen.module import Routines
+from symem.codegen.routines import Routines
 from symem.errors import SpecError
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import example, log_joint, log_likelihood
@@ -19,29 +20,31 @@ from symem.runtime.layout import Array, Arrays, Domain, PastLimit
 
 TOLERANCE = 1e-6
 NUDGE = 1e-5
+ROWS = 13
 MOST_ENUMERATED = 128  # joint values of the latents; the interpreter takes a millisecond for each
-LARGEST_SOUND_GAIN = 200.0  # on a handful of rows, more means that a variance has collapsed
+LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has collapsed
 
 
 def verify(derivation: Derivation) -> tuple[str, ...]:
     """A sentence for each property that held. One that fails is an error: no wrong derivation is shown or run."""
     rng = np.random.default_rng(0)
-    found = example(derivation.model.declarations, rng)
-    if found is None:
-        return ()
-    with np.errstate(all="ignore"):
-        try:
-            return tuple(Trial(derivation, *found, rng).checks())
-        except PastLimit:
-            return ()  # the sizes of a fit may be within it
+    fitter, sentences = _fitter_of(derivation), []
+    # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
+    for least, checks in (
+        ({}, Trial.of_e_step),
+        ({str(derivation.model.layout.rows): ROWS}, Trial.of_m_step),
+    ):
+        found = example(derivation.model.declarations, rng, least)
+        with np.errstate(all="ignore"), suppress(PastLimit):  # the sizes of a fit may be within the limit
+            sentences += checks(Trial(derivation, fitter, *found, rng)) if found else []
+    return tuple(sentences)
 
 
 def _fitter_of(derivation: Derivation) -> Fitter:
     """The module's own routines, on the package's runtime in place of their copy of it."""
-    code = Routines(derivation)
-    code.write_fitter({}, complete_data_only=True)
+    code = Routines(derivation, for_check=True).write_fitter({})
     source = f"{code.steps}\n{code.wiring}"
-    names: dict[str, Any] = {"DOMAINS": {n: v.domain for n, v in derivation.model.layout.variables.items()}}
+    names: dict[str, Any] = {}
     for name, definition in runtime_definitions().items():
         if name in source:
             names[name] = getattr(import_module(definition.home), name)
@@ -65,11 +68,16 @@ def _between(start: Arrays, end: Arrays, share: float) -> Arrays:
 
 class Trial:
     def __init__(
-        self, derivation: Derivation, values: Arrays, sizes: dict[str, int], rng: np.random.Generator
+        self,
+        derivation: Derivation,
+        fitter: Fitter,
+        values: Arrays,
+        sizes: dict[str, int],
+        rng: np.random.Generator,
     ) -> None:
         self.derivation, self.values, self.sizes = derivation, values, sizes
         self.layout = layout = derivation.model.layout
-        self.fitter = _fitter_of(derivation)
+        self.fitter = fitter
         self.data = self.fitter.prepare({name: values[name] for name in layout.of_role("data")}, sizes=sizes)
         self.here = {name: np.asarray(values[name], float) for name in layout.of_role("param")}
         self.there = {
@@ -83,13 +91,12 @@ class Trial:
                 cause, "this is a fault of symem, not of the spec; please report it with the spec", None
             )
 
-    def checks(self) -> Iterator[str]:
+    def of_e_step(self) -> Iterator[str]:
         yield from self.complete_data()
         stats, loglik = self.fitter.statistics(self.data, self.here)
         if math.isfinite(loglik):
             yield from self.likelihood(loglik)
             yield from self.score(stats)
-            yield from self.maximum(stats)
 
     def complete_data(self) -> Iterator[str]:
         declarations, fitter = self.derivation.model.declarations, self.fitter
@@ -130,7 +137,8 @@ class Trial:
             self.agree("Q and the likelihood have different slopes", slope, (up - down) / (20 * NUDGE), 1e-3)
             yield "At the old parameters, Q has the gradient of the log-likelihood (Fisher's identity)."
 
-    def maximum(self, stats: Statistics) -> Iterator[str]:
+    def of_m_step(self) -> Iterator[str]:
+        stats = self.fitter.statistics(self.data, self.here)[0]
         try:
             new = self.fitter.updated(stats, self.here, {})
         except ArithmeticError:

@@ -58,7 +58,7 @@ def localised(
         return None
     places = copies.pop()
     weights = row_weights(term.body, places, model)
-    computed = {place: plate for place, plate in zip(places, at, strict=True) if not isinstance(place, Index)}
+    computed = {place: plate for place, plate in zip(places, at, strict=True) if place not in term.indices}
     selector = Mul(*(apply("eq", place, plate) for place, plate in zip(places, at, strict=True)))
     return Term(*without_deltas(selector * weights * substitute(term.body, computed), term.indices))
 

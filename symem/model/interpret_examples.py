@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 
@@ -30,14 +30,16 @@ REPAIR_WORK = 20_000  # loop turns in each attempt
 
 
 @np.errstate(all="ignore")
-def example(declarations: Declarations, rng: np.random.Generator) -> tuple[Arrays, dict[str, int]] | None:
+def example(
+    declarations: Declarations, rng: np.random.Generator, at_least: Mapping[str, int] | None = None
+) -> tuple[Arrays, dict[str, int]] | None:
     """Values of every variable at which the log joint is finite and each `given` holds, and their sizes.
 
     The sizes are tiny, and pairwise different where the spec allows. None means that the search failed.
     """
     program = Program(declarations)
     try:
-        for sizes in _size_choices(program):
+        for sizes in _size_choices(program, at_least or {}):
             for _ in range(ATTEMPTS):
                 run = _start(program, sizes, rng)
                 if _outgrows_a_table(run):
@@ -50,9 +52,12 @@ def example(declarations: Declarations, rng: np.random.Generator) -> tuple[Array
     return None
 
 
-def _size_choices(program: Program) -> Iterator[dict[str, int]]:
+def _size_choices(program: Program, at_least: Mapping[str, int]) -> Iterator[dict[str, int]]:
     """The smallest sizes go to the latents, whose joint values an oracle enumerates."""
-    least = least_sizes(program, with_conditions=False)
+    least = {
+        name: max(size, at_least.get(name, 0))
+        for name, size in least_sizes(program, with_conditions=False).items()
+    }
     latents = [variable for variable in program.variables.values() if variable.role == "latent"]
     states = [variable.domain.size for variable in latents if variable.domain.finite]
     axes = [axis for variable in latents for axis in variable.shape]

@@ -67,12 +67,13 @@ class Fitter:
     expect: Expect = not_derived
     expect_with_gaps: Expect = not_derived
     count: Expect = not_derived  # with every latent given
-    describe: Callable[[Blocks, Arrays, str], Any] = not_derived
+    describe_with_gaps: Callable[[Blocks, Arrays, str], Any] = not_derived
     maximise: Callable[[Statistics, Arrays, Arrays], Arrays] = not_derived
     value: Callable[[Statistics, Arrays], float] = not_derived
     gradient: Callable[[Statistics, Arrays], Arrays] = not_derived
     expect_centred: Expect | None = None  # the fast one, which serves while `cancellation` is small
     cancellation: Callable[[Blocks, Arrays], float] | None = None
+    describe: Callable[[Blocks, Arrays, str], Any] | None = None
     moved_far: Callable[[Statistics, Arrays], bool] | None = None
     find_centres: Callable[[Blocks], Arrays] | None = None
     prior: Callable[[Blocks, Arrays], float] | None = None
@@ -153,7 +154,8 @@ class Fitter:
     @np.errstate(all="ignore")
     def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
         """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
-        return joined_posteriors(data, self.describe(data, self.complete(params), kind))
+        describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
+        return joined_posteriors(data, describe(data, self.complete(params), kind))
 
     def em_problem(self, data: Blocks, fixed: Given | None = None) -> Problem:
         held = as_arrays(fixed or {})

@@ -1,0 +1,130 @@
+"""The functions of a module, and the roles under which the runtime's `Fitter` calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from functools import partial
+from typing import Any
+
+from symem.algebra.terms import Term
+from symem.codegen import m_step, rounding
+from symem.codegen.context import Context
+from symem.codegen.describe import describe_function
+from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
+from symem.codegen.program import laid_out
+from symem.codegen.updates import ARGUMENTS, update_functions
+from symem.expectation.plan import Plan
+from symem.maximization.derivation import Derivation
+from symem.maximization.steps import NumericStep
+
+SUMMARIES = {
+    "expect_centred": "The E-step as two matrix products on each block: scores from features, then their totals.",
+    "expect": "The E-step: the expected statistics, with residuals about `anchor`, and the log-likelihood.",
+    "expect_with_gaps": "The E-step with missing cells or known labels.",
+    "count": "The statistics of data that gives every latent a value.",
+}
+
+
+class Routines:
+    """With `for_check`, it leaves out what the machine check does not run."""
+
+    def __init__(self, derivation: Derivation, for_check: bool = False) -> None:
+        self.context, self.for_check = Context(derivation), for_check
+        self.functions: dict[str, str] = {}  # by role
+        self.names: dict[str, str] = {}
+        self.constants: dict[tuple[Term, ...], str | None] = {}
+        self.helpers: list[str] = []
+
+    def add(self, role: str, write: Callable[..., str | None], name: str = "") -> None:
+        name = self.context.function_names.new(name or role)
+        if text := write(self.context, name=name):
+            self.functions[role], self.names[role] = text, name
+
+    def write_fitter(self, formulas: Mapping[str, str]) -> Routines:
+        context, expectation = self.context, self.context.expectation
+        # The readers of statistics come first: the E-step then takes just those that are read.
+        self.add("maximise", partial(self._updates, formulas=formulas))
+        terms = m_step.q_terms(context)
+        self.add("value", partial(m_step.value_function, terms=terms), "q_terms")
+        self.add("gradient", partial(m_step.gradient_function, terms=terms), "q_slopes")
+        self.add("prior", m_step.prior_function, "prior_terms")
+        self.add("fixes", m_step.fixes_function, "fixed_by_spec")
+        self.add("moved_far", rounding.moved_far_function)
+
+        if cheap := rounding.cheap_plan(context):
+            self._statistics("expect_centred", cheap, cheap=True)
+            self.add("cancellation", rounding.cancellation_function)
+        self._statistics("expect", complete := expectation.planned(context.terms, with_gaps=False))
+        self._statistics("count", NO_PLAN, with_gaps=True)
+        if not self.for_check:
+            with_gaps = expectation.planned(context.terms, with_gaps=True)
+            self._statistics("expect_with_gaps", with_gaps, with_gaps=True)
+            self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))
+            if expectation.promoted:  # which can make the posterior far dearer
+                self.add("describe", partial(describe_function, plan=complete))
+        self.add("find_centres", rounding.centres_function)
+        return self
+
+    def write_predictor(self) -> Routines:
+        self.add(
+            "describe_with_gaps", partial(describe_function, plan=self.context.expectation.predictive_plan())
+        )
+        self.add("find_centres", rounding.centres_function)
+        return self
+
+    def _updates(self, context: Context, name: str, formulas: Mapping[str, str]) -> str:
+        lines, functions = [], []
+        for merged in context.derivation.steps:
+            for step in (merged, *merged.partners) if isinstance(merged, NumericStep) else (merged,):
+                summary = "\n".join(
+                    dict.fromkeys(formulas.get(param.name, "") for param in step.block.params)
+                )
+                update, texts = update_functions(context, step, summary, may_be_held=not self.for_check)
+                lines.append(f"    params = params | {update}({ARGUMENTS})\n")
+                functions += texts
+        summary = '    """The M-step. Each update sees the new values of those before it."""\n'
+        return "\n\n\n".join(
+            [f"def {name}({ARGUMENTS}):\n{summary}{''.join(lines)}    return params", *functions]
+        )
+
+    def _statistics(self, role: str, plan: Plan, **options: bool) -> None:
+        terms = tuple(term for term in plan.rest if is_constant(term))
+        if terms and terms not in self.constants:
+            self.constants[terms] = name = self.context.function_names.new("constant_terms")
+            self.helpers.append(constant_function(self.context, terms, name))
+        write = StatisticsPass(self.context, plan, **options).function
+        self.add(role, lambda context, name: write(name, SUMMARIES[role], self.constants.get(terms)))
+
+    @property
+    def steps(self) -> str:
+        """The usual E-step and the M-step lead."""
+        leading = ["expect_centred" if "expect_centred" in self.functions else "expect", "maximise"]
+        order = dict.fromkeys(role for role in [*leading, *self.functions] if role in self.functions)
+        return "\n\n\n".join([*(self.functions[role] for role in order), *self.helpers])
+
+    @property
+    def wiring(self) -> str:
+        derivation = self.context.derivation
+        roles = ", ".join(f"{role}={name}" for role, name in sorted(self.names.items()))
+        values = {
+            "NOTES": repr(derivation.notes),
+            "LAYOUT": _code_of(derivation.model.layout),
+            "DOMAINS": "{name: variable.domain for name, variable in LAYOUT.variables.items()}",
+            "FITTER": f"Fitter(LAYOUT, {roles})",
+        }
+        return "\n".join(f"{name} = {laid_out(code)}" for name, code in values.items())
+
+
+def _code_of(value: Any) -> str:
+    """Like repr, without the fields that are at their defaults."""
+    if is_dataclass(value):
+        parts = []
+        for field in fields(value):
+            own = getattr(value, field.name)
+            default = field.default if field.default_factory is MISSING else field.default_factory()
+            parts += [] if own == default else [f"{field.name}=" * (default is not MISSING) + _code_of(own)]
+        return f"{type(value).__name__}({', '.join(parts)})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_code_of(item)}" for key, item in value.items()) + "}"
+    return repr(value)
