@@ -14,13 +14,13 @@ from tabulate import tabulate
 
 from symem.api.saving import STOP_REASONS
 from symem.api.tables import LabelledAxis, labelled_axes
-from symem.data.wording import declared
+from symem.data.wording import declared, printable, short_label
 from symem.runtime.layout import Array, Axis, Variable
 
 if TYPE_CHECKING:
     from symem.api.fit import Fit
 
-MOST_ROWS, MOST_COLUMNS, LONGEST_LABEL, WIDTH = 40, 12, 30, 100
+MOST_ROWS, MOST_COLUMNS, WIDTH = 40, 12, 100
 DIGITS, MOST_DIGITS = 5, 15
 
 
@@ -61,7 +61,7 @@ def _facts(fit: Fit) -> dict[str, str]:
         sharing.setdefault(labels, []).append(name)
     passes = f", {_counted(fit.n_passes, 'E-step')}" if fit.n_passes != fit.n_iter + 1 else ""
     facts = {
-        "Model": _printable(fit.model.name),
+        "Model": printable(fit.model.name),
         "Data": _counted(fit.n_rows, "row") + weighted,
         "Columns": "; ".join(f"{name} = {_some(columns)}" for name, columns in taken.items()),
         "Labels": "; ".join(f"{' and '.join(names)}: {_some(labels)}" for labels, names in sharing.items()),
@@ -83,7 +83,7 @@ def _facts(fit: Fit) -> dict[str, str]:
 
 def _remarks(fit: Fit) -> list[tuple[str, str]]:
     remarks = [*(("note", text) for text in fit.notes), *(("warning", text) for text in fit.warnings)]
-    return [(kind, _printable(text)) for kind, text in remarks]
+    return [(kind, printable(text)) for kind, text in remarks]
 
 
 def _grids(fit: Fit) -> list[Grid]:
@@ -110,7 +110,7 @@ def _array_grid(fit: Fit, variable: Variable) -> Grid:
     *axes, last = labelled_axes(fit, variable)
     width = len(last.labels)
     title = declared(variable) + (f", the first {MOST_COLUMNS} of {width:,} columns" * (width > MOST_COLUMNS))
-    header = [_label(label) for label in last.labels[:MOST_COLUMNS]]
+    header = [short_label(label) for label in last.labels[:MOST_COLUMNS]]
     return _labelled_grid(title, axes, header, _cells(fit, variable.name, width))
 
 
@@ -119,7 +119,7 @@ def _labelled_grid(title: str, axes: list[LabelledAxis], header: list[str], cell
     if count > len(cells):
         title = f"{title or ', '.join(header)}, the first {len(cells)} of {count:,} rows"
     places = islice(product(*(axis.labels[:MOST_ROWS] for axis in axes)), len(cells))
-    rows = [[*map(_label, place), *row] for place, row in zip(places, cells, strict=True)]
+    rows = [[*map(short_label, place), *row] for place, row in zip(places, cells, strict=True)]
     return Grid(title, [*(axis.title for axis in axes), *header], rows, len(axes))
 
 
@@ -167,14 +167,4 @@ def _counted(count: int, noun: str) -> str:
 
 def _some(labels: Sequence[str]) -> str:
     rest = len(labels) - MOST_COLUMNS
-    return ", ".join(map(_label, labels[:MOST_COLUMNS])) + f" and {rest:,} more" * (rest > 0)
-
-
-def _label(label: object) -> str:
-    text = _printable(str(label))
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
-
-
-def _printable(text: str) -> str:
-    """A control character in a label must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return ", ".join(map(short_label, labels[:MOST_COLUMNS])) + f" and {rest:,} more" * (rest > 0)

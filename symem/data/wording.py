@@ -9,10 +9,21 @@ from symem.runtime.layout import Variable
 
 MOST_LISTED = 30
 LONGEST_QUOTE = 60
+LONGEST_LABEL = 30
 
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "...")
+
+
+def printable(text: str) -> str:
+    """A control character in a label must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def short_label(label: object) -> str:
+    text = printable(str(label))
+    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
 
 
 def listing(names: Iterable[str]) -> str:
