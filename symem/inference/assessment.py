@@ -1,0 +1,78 @@
+"""The analysis of the information for a fit: on request, or by default where it is cheap."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.fitting.execution import Execution
+from symem.fitting.sample import glance
+from symem.fitting.search import SAMPLE_ROWS
+from symem.fitting.structure import count_rows
+from symem.inference.information import Findings, examine
+from symem.inference.surface import Objective, OutOfPasses
+from symem.runtime.driver import run_em
+from symem.runtime.layout import Arrays
+
+MOST_PARAMETERS = 2000
+MOST_ITERATIONS = 2000  # to reach the maximum from a fit that stopped short of it
+ALWAYS_CHECKED, MOST_CHECKED = 12, 200  # free parameters
+SHARE_OF_PASSES = 0.4  # the fit's passes have M-steps too, and take about twice as long
+PASSES_FOR_A_PARAMETER = 12  # the most that a check may take once it has a doubt
+SAMPLE_ITERATIONS = 30
+SHARED_CODE = "# What follows is the same for every model."
+
+
+def has_kinks(source: str) -> bool:
+    """Whether the score that a generated module derives has jumps."""
+    return "np.sign(" in source.partition(SHARED_CODE)[0]
+
+
+class Assessor:
+    def __init__(self, execution: Execution, source: str, params: Arrays, fixed: Arrays) -> None:
+        self.execution, self.params, self.fixed, self.has_kinks = execution, params, fixed, has_kinks(source)
+
+    def in_full(self, is_at_maximum: bool) -> Findings:
+        objective = self._objective(self.execution.dataset)
+        if is_at_maximum:
+            return examine(objective, self.params)
+        params, rise = self._climbed(objective, MOST_ITERATIONS)
+        found = examine(objective, params)
+        return replace(found, rise=found.rise + rise)
+
+    def if_cheap(self, n_params: int, passes: int) -> Findings | None:
+        """None if the check would cost too much beside a search of that many passes, or a sample clears it."""
+        if n_params > min(MOST_CHECKED, max(ALWAYS_CHECKED, SHARE_OF_PASSES * passes)):
+            return None
+        allowance = PASSES_FOR_A_PARAMETER * n_params + 100
+        try:
+            if self._is_cleared_by_sample(allowance):
+                return None
+            return examine(
+                replace(self._objective(self.execution.dataset), passes_left=allowance), self.params
+            )
+        except OutOfPasses:
+            return None
+
+    def _is_cleared_by_sample(self, allowance: int) -> bool:
+        """What some of the rows identify, all of them do."""
+        if count_rows(self.execution.rows) <= 3 * SAMPLE_ROWS or self.execution.module.LAYOUT.whole:
+            return False
+        sample = glance(self.execution.module.LAYOUT, self.execution.dataset, SAMPLE_ROWS)
+        objective = replace(self._objective(sample), passes_left=allowance)
+        found = examine(objective, self._climbed(objective, SAMPLE_ITERATIONS)[0])
+        return not (found.n_flat or any(marks.any() for marks in found.running_off.values()))
+
+    def _objective(self, dataset: Dataset) -> Objective:
+        module = self.execution.module
+        problem = module.em_problem(self.execution.prepare(dataset), self.fixed)
+        counted = count_rows(dataset) if dataset.weights is None else np.count_nonzero(dataset.weights)
+        return Objective(problem, module.q_gradient, max(1.0, counted / problem.weight), self.has_kinks)
+
+    def _climbed(self, objective: Objective, iterations: int) -> tuple[Arrays, float]:
+        result = run_em(objective.problem, self.params, max_iter=iterations)
+        if result.outcome in ("collapsed", "invalid"):
+            return self.params, 0.0
+        return result.params, result.objective - result.history[0]

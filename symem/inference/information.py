@@ -1,0 +1,118 @@
+"""Standard errors from the observed information, and the reasons why some elements have none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symem.inference.directions import Directions, Moved
+from symem.inference.runaway import find_runaway
+from symem.inference.surface import Objective, Surface
+from symem.inference.tangent import Elements, Tangent
+from symem.runtime.layout import Array, Arrays
+
+MOST_MOVES = 8  # towards the maximum; those onto a boundary do not count
+INVOLVED = 1e-4  # the least share of an element in a flat direction
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The dicts are shaped like the parameters, and all but the first hold booleans."""
+
+    stderr: Arrays  # NaN where there is none
+    on_boundary: Arrays
+    at_kink: Arrays
+    running_off: Arrays  # to infinity
+    unidentified: Arrays
+    n_flat: int  # directions that the data does not determine
+    n_examined: int  # free directions, less those on a boundary, at a kink or running off
+    rise: float  # from the estimate to the maximum, where the errors were taken
+    is_saddle: bool
+
+
+def examine(objective: Objective, params: Arrays) -> Findings:
+    elements = Elements(objective.problem.domains, params)
+    values, fixed = elements.join(params), elements.held_by(objective.problem.fixed)
+    edge, moves, start = np.zeros(elements.size, bool), 0, None
+    while True:
+        study = Study(Surface(objective, Tangent(elements, values, fixed | edge)))
+        start = study.surface.height if start is None else start
+        edge |= study.edge
+        try:
+            return study.findings(edge & ~fixed, study.surface.height - start, may_move=moves < MOST_MOVES)
+        except Moved as move:
+            values = values + study.tangent.lift(move.step)
+            moves += move.edge is None
+            if move.edge is not None:
+                edge[move.edge] = True
+
+
+class Study:
+    """The information at one point, from a step along each coordinate."""
+
+    def __init__(self, surface: Surface) -> None:
+        self.surface, self.tangent = surface, surface.tangent
+        probes = [surface.probe(index) for index in range(self.tangent.size)]
+        self.kinds = np.array([probe.kind for probe in probes], str)
+        self.edge = self.tangent.edge | self._owned_by(self.kinds == "edge")
+        self.kinds[self.edge[self.tangent.leading]] = "edge"
+        self.curved = self.kinds == "curved"
+        self.units = np.where(self.curved, [probe.unit for probe in probes], np.inf)
+        self.finite_units = np.where(self.curved, self.units, 0.0)
+        columns = np.reshape([probe.column for probe in probes], (len(probes), len(probes)))
+        both = np.outer(self.curved, self.curved)
+        self.information = np.where(both, columns * self.finite_units * self.finite_units[:, None], 0.0)
+
+    def _owned_by(self, chosen: Array) -> Array:
+        marked = np.zeros(self.tangent.elements.size, bool)
+        for index in np.flatnonzero(chosen):
+            marked[self.tangent.coordinates[index].owned] = True
+        return marked
+
+    def findings(self, edge: Array, risen: float, may_move: bool) -> Findings:
+        tangent, scale = self.tangent, self.surface.objective.scale
+        real = tangent.elements.kinds[tangent.leading] == "real"
+        symmetric = (self.information + self.information.T) / 2
+        runaway = find_runaway(self.surface, self.units, symmetric, real & (self.kinds != "kink"))
+        running = np.zeros(tangent.size, bool) if runaway is None else runaway != 0
+        kept = self.curved.copy()
+        if runaway is not None:
+            kept &= ~self._saturated(running, symmetric)
+        basis = np.diag(self.finite_units)[:, kept]
+        found = Directions(self.surface, basis, self.information[np.ix_(kept, kept)], self.units, may_move)
+
+        spread, silent = tangent.spread(self.finite_units), (self.kinds == "flat") & ~running
+        unidentified = tangent.spread(silent.astype(float)) > 0
+        for direction in found.flat.T:
+            unidentified |= np.abs(tangent.lift(direction)) > INVOLVED * spread
+        stderr = np.zeros(tangent.elements.size)
+        for direction in found.known.T:
+            stderr = np.hypot(stderr, tangent.lift(direction))
+        at_kink, running_off = self._owned_by(self.kinds == "kink"), self._owned_by(running)
+        none = edge | at_kink | running_off | unidentified | (stderr == 0) | found.is_saddle
+        n_flat = found.flat.shape[1] + int(silent.sum())
+        vectors = (np.where(none, np.nan, stderr * np.sqrt(scale)), edge, at_kink, running_off, unidentified)
+        errors, *marks = map(tangent.elements.split, vectors)
+        return Findings(
+            errors,
+            marks[0],
+            marks[1],
+            marks[2],
+            marks[3],
+            n_flat,
+            n_flat + found.known.shape[1],
+            (risen + found.rise) / scale,
+            bool(found.is_saddle),
+        )
+
+    def _saturated(self, running: Array, information: Array) -> Array:
+        """Coordinates to hold so that nothing runs off, but what the data does say of the rest still counts."""
+        sizes = np.abs(self.tangent.values[self.tangent.leading]) / self.units
+        saturated = running & (sizes < 1)
+        while len(rest := np.flatnonzero(running & ~saturated)):
+            curvatures, directions = np.linalg.eigh(information[np.ix_(rest, rest)])
+            if curvatures[0] > 1e-3:
+                break
+            saturated[rest[np.abs(directions[:, 0]).argmax()]] = True
+        return saturated
