@@ -88,6 +88,7 @@ def _distribution(
         clauses["density"],
         is_log,
         clauses.get("period"),
+        clauses.get("draw"),
     )
 
 

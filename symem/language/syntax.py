@@ -191,6 +191,7 @@ class Distribution(Node):
     density: Expression
     is_log: bool
     period: Expression | None = None  # the density repeats, and integrates to 1 over this length
+    draw: Expression | None = None  # a random value, for simulation
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ OPENING_WORDS = {
     "factor": "_FACTOR",
     "support": "CLAUSE",
     "period": "CLAUSE",
+    "draw": "CLAUSE",
     "density": "CLAUSE",
     "logdensity": "CLAUSE",
 }

@@ -140,7 +140,7 @@ class Run:
         guard = guard + self.evaluator.reads
         reads = self.evaluator.reads = []
         arguments = {formal: self.evaluator.value(node, scope) for formal, node in law.arguments.items()}
-        sizes = self._local_sizes(law, {law.value.name: places} | arguments)
+        sizes = local_sizes(law, {law.value.name: places} | arguments, self.sizes)
         entries = places.shape[: places.ndim - len(law.value.shape)]
         for formal, value in arguments.items():
             shape = entries + tuple(extent(axis, sizes) for axis in law.formals[formal].shape)
@@ -154,16 +154,18 @@ class Run:
             value = self.values[name].ravel()[places[entry]]
             yield Drawn(law.draw, scope, guard, reads, value, name, places[entry], density)
 
-    def _local_sizes(self, law: Law, actuals: Mapping[str, Value]) -> dict[str, int]:
-        sizes: dict[str, int] = {}
-        for formal, actual in actuals.items():
-            for axis, length in zip(law.formals[formal].shape[::-1], actual.shape[::-1], strict=False):
-                if isinstance(axis, str):
-                    sizes.setdefault(axis, length)
-        categories = law.value.domain.size
-        if isinstance(categories, str):
-            sizes.setdefault(categories, extent(law.variable.domain.size or 1, self.sizes))
-        for axis in (axis for formal in law.formals.values() for axis in formal.shape):
+
+def local_sizes(law: Law, actuals: Mapping[str, Value], outer: Mapping[str, int]) -> dict[str, int]:
+    """The sizes in a distribution's signature, from the shapes of its value and its arguments."""
+    sizes: dict[str, int] = {}
+    for formal, actual in actuals.items():
+        for axis, length in zip(law.formals[formal].shape[::-1], actual.shape[::-1], strict=False):
             if isinstance(axis, str):
-                sizes.setdefault(axis, 1)
-        return sizes
+                sizes.setdefault(axis, length)
+    categories = law.value.domain.size
+    if isinstance(categories, str):
+        sizes.setdefault(categories, extent(law.variable.domain.size or 1, outer))
+    for axis in (axis for formal in law.formals.values() for axis in formal.shape):
+        if isinstance(axis, str):
+            sizes.setdefault(axis, 1)
+    return sizes
