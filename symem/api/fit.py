@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symem.api.files import PathLike, parse_json, read_text, write_text
+from symem.api.files import PathLike, check_output, parse_json, read_text, write_text
 from symem.api.inputs import Inputs
 from symem.api.model import Model
 from symem.api.posteriors import Moments, Posteriors
@@ -23,8 +24,10 @@ from symem.runtime.layout import Array, Arrays
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
     from symem.api.forecast import Forecast
+    from symem.simulation.result import Simulation
 
 
 def load_fit(path: PathLike) -> Fit:
@@ -141,6 +144,21 @@ class Fit:
         rows = self.posteriors(Inputs(candidates), optional=False).dataset
         return score_next(self._posteriors(data, reading), rows, ahead)
 
+    def simulate(
+        self,
+        n: int | None = None,
+        seed: Any = None,
+        data: Any = None,
+        *,
+        sizes: dict[str, int] | None = None,
+        lengths: Any = None,
+        **reading: Any,
+    ) -> Simulation:
+        """As `Model.simulate`, at the estimates. By default it has the fitted rows, covariates and lengths."""
+        from symem.api.simulation import Request, simulate_with_warnings
+
+        return simulate_with_warnings(self, Request(None, n, sizes, lengths, seed), data, reading)
+
     def table(self, name: str | None = None) -> pd.DataFrame:
         """One parameter with labelled axes, or else every element of every parameter, one to a row."""
         from symem.api.tables import element_frame, parameter_frame
@@ -151,6 +169,31 @@ class Fit:
         from symem.api.summary import summary_text
 
         return summary_text(self)
+
+    def plot(
+        self, kind: str | None = None, data: Any = None, *, figure: Figure | None = None, **options: Any
+    ) -> Figure:
+        """A picture: states, regression, pairs, density, latents, bounds or history; or the first that applies.
+
+        `figure` is one of your own to draw on. The `options` are `show`, the names of some columns; `start`
+        and `steps`, for states; `element`, as in "mu[0]", for bounds; and those for reading `data`.
+        """
+        from symem.api.plotting import plot
+
+        reading = {name: options.pop(name) for name in options.keys() & vars(Inputs())}
+        return plot(self, kind, self._rows_to_draw(data, reading), figure, options)
+
+    def report(self, path: PathLike, data: Any = None, **reading: Any) -> None:
+        """Writes one HTML page with the estimates, the warnings, the pictures and the derivation."""
+        from symem.api.report import report_html
+
+        check_output(path, [data if isinstance(data, str | os.PathLike) else None])
+        write_text(path, report_html(self, self._rows_to_draw(data, reading)))
+
+    def _rows_to_draw(self, data: Any, reading: dict[str, Any]) -> Dataset | None:
+        if data is None and not reading:
+            return self.dataset
+        return self._posteriors(data, reading, optional=False).dataset
 
     def to_json(self) -> str:
         return to_json(self)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from symem.api.fit import Fit
     from symem.maximization.derivation import Derivation
     from symem.render.document import DerivationDocument
+    from symem.simulation.result import Simulation
+    from symem.simulation.simulator import Simulator
 
 MOST_SPEC_BYTES = 4 * MAX_CHARACTERS
 
@@ -85,6 +87,13 @@ class Model:
 
         return load_module(self._source)
 
+    @cached_property
+    def predictor(self) -> ModuleType:
+        """A second generated module, whose posteriors also describe missing cells."""
+        from symem.codegen.loading import load_module
+
+        return load_module(cached_source(self.text, f"{self.name}\0predictor", self._generate_predictor))
+
     @property
     def layout(self) -> Layout:
         return self.module.LAYOUT
@@ -137,6 +146,36 @@ class Model:
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
         return estimate(self, inputs, sizes, init, fixed, options, backend)
 
+    def simulate(
+        self,
+        params: Mapping[str, Any] | Fit | None = None,
+        *,
+        n: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+        data: Any = None,
+        lengths: Any = None,
+        seed: Any = None,
+        **reading: Any,
+    ) -> Simulation:
+        """Random values of the data and the latents, by name.
+
+        n: the number of rows, whatever the spec calls it. `sizes` has any others that nothing else fixes.
+        data: the covariates, read as by `fit`. If `n` differs from their number, they are resampled.
+        lengths: of the sequences to draw.
+        seed: a whole number or a NumPy generator. The default is 0.
+        """
+        from symem.api.simulation import Request, simulate_with_warnings
+
+        return simulate_with_warnings(self, Request(params, n, sizes, lengths, seed), data, reading)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        from symem.language.parser import parse_spec
+        from symem.model.declare import declare
+        from symem.simulation.simulator import Simulator
+
+        return Simulator(declare(parse_spec(self.text, self.name)), self.layout)
+
     @cached_property
     def _derivation(self) -> Derivation:
         from symem import pipeline
@@ -151,3 +190,8 @@ class Model:
         from symem import pipeline
 
         return pipeline.generate(self._derivation)
+
+    def _generate_predictor(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate_predictor(self._derivation)

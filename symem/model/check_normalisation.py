@@ -104,17 +104,20 @@ def total_mass(density: Density) -> Mass:
     return mass, 0.0 if mass > 1e6 else error
 
 
-def _landmarks(density: Density) -> set[float]:
-    """Where the density may peak, kink or jump: its arguments, its conditions' bounds, and the c of x - c."""
-    form = density.law.form
-    marks = [0.0, *(value for value in density.arguments.values() if not value.ndim)]
+def landmark_nodes(form: syntax.Distribution) -> list[tuple[int, syntax.Expression]]:
+    """Where a density may peak, kink or jump, with a sign: its conditions' bounds, and the c of x - c."""
     places = [(1, side) for node in comparisons(form) for side in node.operands]
     for node in descendants(form):
         if isinstance(node, syntax.Binary) and node.operator in ("+", "-"):
             for one, other in ((node.left, node.right), (node.right, node.left)):
                 if one.span.text == form.value.name.name:
                     places.append((1 if node.operator == "-" else -1, other))
-    for sign, place in places:
+    return places
+
+
+def _landmarks(density: Density) -> set[float]:
+    marks = [0.0, *(value for value in density.arguments.values() if not value.ndim)]
+    for sign, place in landmark_nodes(density.law.form):
         with suppress(SpecError):  # the index of a sum has no value here
             marks += list(sign * np.ravel(density.evaluate(place, np.float64(np.nan))))
     return {float(mark) for mark in marks[:LANDMARKS] if np.isfinite(mark)}

@@ -39,11 +39,15 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
         for axis in (*variable.shape, variable.domain.size):
             if isinstance(axis, str) and axis not in sizes:
                 raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    check_size_limits(layout, sizes)
+    return sizes
+
+
+def check_size_limits(layout: Layout, sizes: Mapping[str, int]) -> None:
     for axis, (least, most) in layout.size_limits.items():
         if not least <= sizes.get(axis, least) <= (most or np.inf):
             limit = f"at least {least}" if sizes[axis] < least else f"at most {most}"
             raise ValueError(f"The spec needs {axis} to be {limit}, but it is {sizes[axis]}.")
-    return sizes
 
 
 def checked_lengths(lengths: ArrayLike | None, rows: int) -> Array:

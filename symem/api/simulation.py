@@ -1,0 +1,183 @@
+"""From what a user asks of `simulate` to the parameters and the rows to draw."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symem.api.failures import running_module
+from symem.api.fit import Fit
+from symem.api.inputs import Inputs, check_mapping
+from symem.api.model import Model
+from symem.data.cells import numbers
+from symem.data.dataset import Dataset
+from symem.data.field import Field
+from symem.data.parameters import check_parameters, shapes_of
+from symem.data.sequences import sequences_by_length
+from symem.data.sizes import Sizes
+from symem.data.wording import declared
+from symem.errors import DataError, SymemError
+from symem.fitting.options import Options
+from symem.runtime.intake import check_size_limits
+from symem.runtime.layout import Array, Layout
+from symem.simulation.design import has_sequences, resampled, row_count, without_weights
+from symem.simulation.result import Simulation
+
+
+@dataclass(frozen=True)
+class Request:
+    params: Mapping[str, Any] | Fit | None = None
+    n: int | None = None
+    sizes: Mapping[str, int] | None = None
+    lengths: Any = None
+    seed: int | np.random.Generator | np.random.SeedSequence | None = None
+
+
+def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulation:
+    """From a fit, `request.params` replace some of the estimates."""
+    model, fit = (source.model, source) if isinstance(source, Fit) else (source, None)
+    layout, simulator, rng = model.layout, model.simulator, _generator(request.seed)
+    given, labels = request.params, fit.labels if fit else None
+    if isinstance(given, Fit):
+        given, labels = given.params, labels or given.labels or None
+    check_mapping("params", given, '{"mu": [0, 1]}')
+    values = {**(fit.params if fit else {}), **(given or {})}
+    with running_module():
+        sizes, lengths = _asked_sizes(layout, request)
+        rows = sizes.get(str(layout.rows))
+        if not inputs.empty:
+            design = _read(_with_optional(layout, simulator.needed), fit, inputs, sizes, values, labels)
+        elif fit and fit.dataset and (simulator.needed or not _differing(layout, sizes, fit.dataset)):
+            design = fit.dataset
+        else:
+            design = _blank(layout, fit, simulator.needed, sizes, values, labels)
+        design = _with_rows(layout, design, rows, lengths, rng)
+        _check_sizes(layout, sizes, design)
+        params = check_parameters(layout, values, design.sizes, "--params", partial_elements=True)
+        return Simulation(layout, design, *simulator.run(params, design, rng))
+
+
+def simulate_with_warnings(
+    source: Model | Fit, request: Request, data: Any, reading: dict[str, Any]
+) -> Simulation:
+    simulation = simulate(source, request, Inputs(data, **reading))
+    for note in simulation.notes:
+        warnings.warn(note, stacklevel=3)
+    return simulation
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    if isinstance(seed, np.random.Generator | np.random.SeedSequence):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(Options(seed=seed).seed or 0)
+
+
+def _asked_sizes(layout: Layout, request: Request) -> tuple[dict[str, int], Array | None]:
+    check_mapping("sizes", request.sizes, '{"n": 1000}')
+    sizes, lengths, rows = Sizes(layout, request.sizes or {}), None, layout.rows
+    if not isinstance(rows, str):
+        if request.n is not None or request.lengths is not None:
+            raise SymemError("this spec has no size that counts rows", "leave out n and lengths")
+        return sizes.values, None
+    if request.n is not None:
+        sizes.settle(rows, Sizes(layout, {rows: request.n}).values[rows], "n")
+    if request.lengths is not None:
+        total = Field.of_array(request.lengths, "lengths").read(numbers).sum()
+        lengths = sequences_by_length(request.lengths, total).lengths
+        sizes.settle(rows, int(lengths.sum()), "the sum of the lengths")
+    return sizes.values, lengths
+
+
+def _with_optional(layout: Layout, needed: list[str]) -> Layout:
+    optional = {name: "cell" for name in layout.of_role("data") if name not in needed}
+    return replace(
+        layout, gaps={name: kind for name, kind in layout.gaps.items() if name not in needed} | optional
+    )
+
+
+def _read(
+    layout: Layout,
+    fit: Fit | None,
+    inputs: Inputs,
+    sizes: dict[str, int],
+    values: dict[str, Any],
+    labels: Any,
+) -> Dataset:
+    covariates = [
+        name for name in layout.of_role("data") if name not in (*layout.gaps, *(inputs.extra or ()))
+    ]
+    if len(covariates) == 1 and isinstance(inputs.data, np.ndarray) and not inputs.columns:
+        inputs = replace(inputs, data={covariates[0]: inputs.data})
+    if not any(layout.rows in layout.variables[name].shape for name in _given(layout, inputs)):
+        known = (fit.sizes if fit else {}) | sizes
+        extra = {**(fit.schema.constants if fit else {}), **(inputs.extra or {})}
+        return replace(inputs, extra=extra).bind(
+            layout, sizes=known, shapes=shapes_of(values), labels=labels, optional=True
+        )
+    if fit:
+        return fit.schema.bind(layout, fit.arrays, inputs, optional=True)
+    known = {name: size for name, size in sizes.items() if name != layout.rows}
+    return inputs.bind(layout, sizes=known, shapes=shapes_of(values), labels=labels, optional=True)
+
+
+def _given(layout: Layout, inputs: Inputs) -> list[str]:
+    """The data variables that the inputs may hold."""
+    if inputs.data is not None and (inputs.columns or not isinstance(inputs.data, Mapping)):
+        return list(layout.of_role("data"))
+    names = {str(name).strip().casefold() for name in (*(inputs.data or ()), *(inputs.extra or ()))}
+    return [name for name in layout.of_role("data") if name.casefold() in names]
+
+
+def _blank(
+    layout: Layout,
+    fit: Fit | None,
+    needed: list[str],
+    sizes: dict[str, int],
+    values: dict[str, Any],
+    labels: Any,
+) -> Dataset:
+    """No data, but for the constants that a saved fit holds."""
+    constants = fit.schema.constants if fit else {}
+    if absent := [declared(layout.variables[name]) for name in needed if name not in constants]:
+        raise DataError(
+            f"to simulate needs data for {', '.join(absent)}, which the spec takes as given"
+            + ", and which a saved fit does not hold" * bool(fit),
+            "name a table that has it, as in `symem simulate SPEC covariates.csv`, or pass data= in Python",
+        )
+    if fit:
+        is_counted = fit.weight.is_integer() and isinstance(layout.rows, str)
+        sizes = fit.sizes | ({str(layout.rows): int(fit.weight)} if is_counted else {}) | sizes
+    known = Sizes(layout, sizes)
+    known.match_parameters(shapes_of(values))
+    for name, value in constants.items():
+        known.match(layout.variables[name], value.shape, f"the fit's {name}")
+    return Dataset(constants, known.complete(), labels=labels or {})
+
+
+def _with_rows(
+    layout: Layout, design: Dataset, rows: int | None, lengths: Array | None, rng: np.random.Generator
+) -> Dataset:
+    if rows is None:
+        return without_weights(layout, design)
+    is_same = rows == row_count(layout, design) and design.weights is None
+    if is_same and (lengths is None or np.array_equal(lengths, design.lengths)):
+        return design
+    if is_same and design.lengths is None and not design.per_sequence:
+        return replace(design, lengths=lengths)
+    taken = resampled(layout, design, rows, lengths, rng)
+    return taken if has_sequences(layout) else replace(taken, lengths=lengths)
+
+
+def _differing(layout: Layout, sizes: dict[str, int], design: Dataset) -> list[str]:
+    return [name for name, size in sizes.items() if name != layout.rows and size != design.sizes[name]]
+
+
+def _check_sizes(layout: Layout, sizes: dict[str, int], design: Dataset) -> None:
+    for name in _differing(layout, sizes, design):
+        cause = f"{name} cannot be {sizes[name]}: it is {design.sizes[name]} in the fit or in its covariates"
+        raise DataError(cause, "leave it out, or give data of that size")
+    check_size_limits(layout, design.sizes)

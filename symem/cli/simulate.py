@@ -1,0 +1,77 @@
+"""symem simulate"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from symem.cli.options import parameter_values, reading_options, size_option
+from symem.cli.output import output_option, reserve, tell
+from symem.errors import SymemError
+
+if TYPE_CHECKING:
+    from symem.api.fit import Fit
+    from symem.api.model import Model
+
+
+@click.command()
+@click.argument("source", metavar="SPEC|FIT")
+@click.argument("data", required=False)
+@click.option("--params", metavar="JSON|FILE", help="The parameters. With a FIT, they replace its estimates.")
+@size_option
+@click.option("--sequences", type=click.IntRange(1, 10**9), metavar="N", help="How many sequences to draw.")
+@click.option("--seed", type=int, metavar="S", help="The same seed gives the same data. The default is 0.")
+@reading_options
+@output_option
+def simulate(
+    source: str,
+    data: str | None,
+    params: str | None,
+    sizes: dict[str, int],
+    sequences: int | None,
+    seed: int | None,
+    output: str | None,
+    **reading: Any,
+) -> None:
+    """Draw random data, and its latents, from a spec with parameters or from a fit.
+
+    --size gives the number of rows, or the length of each sequence. DATA has the covariates, if the spec has
+    any. The result is CSV, or what the ending of -o says: .tsv, .json, .jsonl or .parquet.
+    """
+    import numpy as np
+
+    from symem.api import simulation
+    from symem.api.inputs import Inputs
+    from symem.cli.tables import emit_table, table_writer
+
+    reserve(output, source, data, params, *reading["extra"].values())
+    writer, (model, fit), lengths = table_writer(output), _open(source), None
+    if sequences:
+        if (rows := str(model.layout.rows)) not in sizes:
+            raise SymemError("--sequences needs the length of a sequence", f"give --size {rows}=100")
+        lengths = np.full(sequences, sizes.pop(rows))
+    request = simulation.Request(parameter_values(params, "--params"), None, sizes, lengths, seed)
+    drawn = simulation.simulate(fit or model, request, Inputs(data, **reading))
+    for note in drawn.notes:
+        tell(f"note: {note}")
+    for name in drawn.left_out:
+        tell(f"note: {name} has no place in the table. To fit it, give --data {name}=FILE.")
+    emit_table(drawn.table(), writer, output)
+
+
+def _open(source: str) -> tuple[Model, Fit | None]:
+    """A spec never starts with a brace, and a saved fit always does."""
+    from symem.api.bundled import bundled_specs
+    from symem.api.files import as_path, read_text
+    from symem.api.fit import load_fit
+    from symem.api.model import load
+
+    if (
+        source not in bundled_specs()
+        and as_path(source).is_file()
+        and read_text(source).lstrip().startswith("{")
+    ):
+        fit = load_fit(source)
+        return fit.model, fit
+    return load(source), None

@@ -1,0 +1,1 @@
+"""Random data from a spec, by ancestral sampling."""

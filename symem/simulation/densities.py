@@ -1,0 +1,120 @@
+"""Drawing from a distribution that has no `draw` line, by its density alone."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from symem.errors import SpecError
+from symem.language import syntax
+from symem.model.check_normalisation import landmark_nodes
+from symem.model.interpret_expressions import OPERATORS
+from symem.model.interpret_program import Law
+from symem.runtime.layout import Array
+from symem.simulation.inversion import LostMass, Problem, draw_continuous, draw_discrete
+from symem.simulation.terms import Frame, Term, Value, apply, as_real, constant, either, elementwise, entry
+from symem.simulation.translation import Translator
+from symem.simulation.world import Scope, World
+
+SETS_AT_ONCE = 1024  # of distinct arguments
+ADD_A_DRAW = "add a draw line to the distribution, as in draw scale*exponential()"
+
+
+class _DensityTranslator(Translator):
+    def combine(self, node: syntax.Binary, scope: Scope) -> Term:
+        if node.operator != "*":
+            return super().combine(node, scope)
+        sides = (as_real(self.term(side, scope)) for side in (node.left, node.right))
+        return elementwise(_times, *sides)
+
+
+def _times(left: Value, right: Value) -> Value:
+    """0 * log(0) is 0."""
+    product = left * right
+    return OPERATORS["*"](left, right) if np.isnan(product).any() else product
+
+
+def from_density(law: Law, world: World, scope: Scope) -> Term:
+    """`scope` has the distribution's sizes and arguments."""
+    if law.value.shape:
+        cause = f"{law.form.name.name} has several values at once, which cannot be drawn from a density alone"
+        raise SpecError(cause, ADD_A_DRAW, law.form.name.span)
+    varying = {name: scope[name] for name in law.arguments if scope[name].value is None}
+    density = _Density(law, world, scope | {name: entry(name, term.shape) for name, term in varying.items()})
+
+    def run(frame: Frame) -> Value:
+        columns = [term.each(frame).reshape(frame.turns, prod(term.shape)) for term in varying.values()]
+        order, sets = _equal_rows(np.column_stack([np.zeros(frame.turns), *columns]))
+        firsts, values = order[np.flatnonzero(np.diff(sets, prepend=-1))], np.empty(frame.turns)
+        for start in range(0, len(firsts), SETS_AT_ONCE):
+            rows, part = (
+                firsts[start : start + SETS_AT_ONCE],
+                slice(*sets.searchsorted([start, start + SETS_AT_ONCE])),
+            )
+            arguments = {
+                name: column[rows].reshape(-1, *term.shape).astype(float)
+                for (name, term), column in zip(varying.items(), columns, strict=True)
+            }
+            values[order[part]] = density.draw(Frame({**arguments}, rows.shape), sets[part] - start)
+        return values.reshape(frame.shape)[()]
+
+    return Term(run, (), False, max([1, *(term.width for term in varying.values())]))
+
+
+def _equal_rows(rows: Array) -> tuple[Array, Array]:
+    """An order that brings equal rows together, and in that order the number of each row's set."""
+    order = np.lexsort(rows.T)
+    ordered = rows[order]
+    return order, np.concatenate([[0], (ordered[1:] != ordered[:-1]).any(axis=1).cumsum()])
+
+
+class _Density:
+    def __init__(self, law: Law, world: World, scope: Scope) -> None:
+        self.law, self.rng = law, world.rng
+        form, translator = law.form, _DensityTranslator(world)
+        domain, self.name = law.value.domain, law.value.name
+        scope = scope | {self.name: entry(self.name)}
+        for let in form.lets:
+            scope[let.name.name] = translator.reference(let.value, scope)
+        self.log = as_real(translator.term(form.density, scope))
+        self.log = self.log if form.is_log else apply(np.log, self.log)
+        if form.support:
+            self.log = either(translator.term(form.support, scope), self.log, constant(-np.inf))
+        self.period = translator.term(form.period, scope) if form.period else None
+        self.categories = int(scope[domain.size].value) if isinstance(domain.size, str) else domain.size
+        self.marks = [constant(0.0), *(scope[name] for name in law.arguments if not scope[name].shape)]
+        for sign, node in landmark_nodes(form):
+            with suppress(SpecError):  # the index of a sum has no value here
+                self.marks.append(elementwise(np.multiply, translator.term(node, scope), constant(sign)))
+
+    def draw(self, arguments: Frame, sets: Array) -> Array:
+        """A value for each entry of `sets`, which names a turn of `arguments`."""
+        law, domain, count = self.law, self.law.value.domain, arguments.turns
+
+        def log_density(turns: Array, values: Array) -> Array:
+            frame = arguments.take(turns.repeat(values.shape[1]))
+            frame[self.name] = values.ravel()
+            logs = np.concatenate([self.log.each(batch) for batch in frame.batches(self.log.width)])
+            return np.where(logs < np.inf, logs, -np.inf).reshape(values.shape)  # a tail may overflow
+
+        nowhere = Frame(arguments | {self.name: np.full(count, np.nan)}, arguments.shape)
+        marks = np.column_stack([mark.each(nowhere).reshape(count, -1) for mark in self.marks])
+        low, high = np.full(count, domain.low), np.full(count, domain.high)
+        if self.period:
+            low = np.maximum(low, 0) if np.isinf(domain.high) else low
+            high = low + self.period.each(nowhere)
+        problem = Problem(log_density, marks, low, high, np.ones(count))
+        try:
+            if domain.discrete:
+                return draw_discrete(problem, sets, self.categories, self.rng)
+            return draw_continuous(problem, sets, self.rng)
+        except LostMass as lost:
+            at = ", ".join(f"{name}={values[lost.place].tolist()}" for name, values in arguments.items())
+            raise SpecError(
+                f"{law.form.name.name} cannot be drawn from its density{f' at {at}' * bool(at)}: "
+                f"the mass that could be found is {lost.mass:.6g}, not 1",
+                f"check that it is normalised for these arguments, or {ADD_A_DRAW}",
+                law.form.density.span,
+            ) from None

@@ -1,0 +1,88 @@
+"""The rows to simulate: how many, in which sequences, and with which covariates."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+import psutil
+
+from symem.data.dataset import Dataset
+from symem.errors import SymemError
+from symem.model.interpret_statements import extent
+from symem.runtime.layout import Array, Layout
+
+BYTES_PER_CELL = 32  # the cell, and the indices of the loops that draw it
+
+
+def check_memory(layout: Layout, sizes: dict[str, int]) -> None:
+    cells = sum(
+        prod(extent(axis, sizes) for axis in variable.shape) for variable in layout.variables.values()
+    )
+    if cells * BYTES_PER_CELL > psutil.virtual_memory().total:
+        raise SymemError(
+            f"a simulation of {cells:,} values does not fit in this machine's memory",
+            "ask for fewer rows at a time, with a different seed for each part",
+        )
+
+
+def has_sequences(layout: Layout) -> bool:
+    return layout.sequential or bool(layout.per_sequence)
+
+
+def row_count(layout: Layout, dataset: Dataset) -> int:
+    return extent(layout.rows or 1, dataset.sizes)
+
+
+def without_weights(layout: Layout, source: Dataset) -> Dataset:
+    """With each row or sequence as often as its weight says. Weights that are not whole stay as they are."""
+    weights = source.weights
+    if weights is None or (weights % 1).any() or not _can_resize(layout):
+        return source
+    check_memory(layout, source.sizes | {str(layout.rows): int(weights.sum())})
+    if layout.sequential:
+        lengths = _lengths(layout, source)
+        sequences = np.arange(len(lengths)).repeat(weights[lengths.cumsum() - 1].astype(int))
+        return _repeating(layout, source, sequences, lengths[sequences])
+    return replace(source.take(np.arange(len(weights)).repeat(weights.astype(int))), weights=None, order=None)
+
+
+def resampled(
+    layout: Layout, source: Dataset, rows: int, lengths: Array | None, rng: np.random.Generator
+) -> Dataset:
+    """Rows drawn with replacement. A sequence repeats the steps of a drawn one, from its start."""
+    if not _can_resize(layout):
+        raise SymemError(
+            f"the number of rows cannot be {rows:,}: the spec or its parameters fix it at {row_count(layout, source):,}",
+            "leave it out",
+        )
+    check_memory(layout, source.sizes | {str(layout.rows): rows})
+    own = _lengths(layout, source) if has_sequences(layout) else np.ones(row_count(layout, source), int)
+    weights = None if source.weights is None else source.weights[own.cumsum() - 1]
+    count = rows if not has_sequences(layout) else 1 if lengths is None else len(lengths)
+    chosen = rng.choice(len(own), count, p=None if weights is None else weights / weights.sum())
+    if not has_sequences(layout):
+        taken = replace(source, lengths=None, sequence_labels=None).take(chosen)
+        return replace(taken, weights=None, order=None)
+    taken = _repeating(layout, source, chosen, np.array([rows]) if lengths is None else lengths)
+    return replace(taken, lengths=lengths)
+
+
+def _can_resize(layout: Layout) -> bool:
+    return isinstance(layout.rows, str) and not any(
+        layout.rows in each.shape for each in layout.of_role("param").values()
+    )
+
+
+def _lengths(layout: Layout, dataset: Dataset) -> Array:
+    return np.array([row_count(layout, dataset)]) if dataset.lengths is None else dataset.lengths
+
+
+def _repeating(layout: Layout, source: Dataset, sequences: Array, lengths: Array) -> Dataset:
+    own = _lengths(layout, source)
+    steps = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
+    rows = (own.cumsum() - own)[sequences].repeat(lengths) + steps % own[sequences].repeat(lengths)
+    taken = replace(source, lengths=None, weights=None, sequence_labels=None).take(rows)
+    copies = {name: source.arrays[name][sequences] for name in source.per_sequence}
+    return replace(taken, arrays=taken.arrays | copies, lengths=lengths, order=None)

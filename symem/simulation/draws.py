@@ -1,0 +1,157 @@
+"""One `~` statement, ready to run on any of its turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from symem.errors import DataError, SpecError
+from symem.language import syntax
+from symem.model.interpret_densities import lies_in
+from symem.model.interpret_program import Law, descendants
+from symem.model.interpret_statements import local_sizes
+from symem.runtime.layout import Array
+from symem.simulation.densities import from_density
+from symem.simulation.functions import FUNCTIONS
+from symem.simulation.primitives import random_functions
+from symem.simulation.sites import Context
+from symem.simulation.terms import Frame, Term, Value, apply, constant, entry, spread
+from symem.simulation.translation import Translator
+from symem.simulation.world import Scope, World, absent
+
+
+def keeps_part_of_value(law: Law) -> bool:
+    """Whether the draw line reads the value that it replaces, as a multinomial's does for the total."""
+    nodes = descendants(law.form.draw) if law.form.draw else ()
+    return any(isinstance(node, syntax.Name) and node.name == law.value.name for node in nodes)
+
+
+class Draw:
+    """A job whose tasks are the statement's turns."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.world = context, context.world
+        self.law = law = self.world.program.laws[id(context.site.statement)]
+        target = context.term(law.draw.target)
+        assert target.view is not None
+        self.view, self.cells, self.locate = target.view, target.view.table, target.view.locator()
+        self.arguments = {name: context.term(node) for name, node in law.arguments.items()}
+        given = {law.value.name: target} | self.arguments
+        self.value = _for_each_entry(law, self.world, given)
+        self.width = max(prod(target.shape), self.value.width, *(term.width for term in given.values()))
+
+    @property
+    def count(self) -> int:
+        return self.context.turns.turns
+
+    @property
+    def draws(self) -> list[Draw]:
+        return [self]
+
+    def owners(self) -> list[Array]:
+        return [np.arange(self.count)]
+
+    def run(self, tasks: Array | None = None) -> None:
+        for batch in self.context.reached(self._turns(tasks)).batches(self.width):
+            self._check_arguments(batch)
+            self._assign(batch, self.value.run(batch))
+
+    def stepper(self) -> Callable[[int], None]:
+        cells, locate, value = self.cells, self.locate, self.value.run
+        guards = [guard.run for _, guard in self.context.guards]
+        columns = [(key, column.data) for key, column in self.context.turns.items()]
+        frame = Frame({}, ())
+
+        def step(task: int) -> None:
+            for key, column in columns:
+                frame[key] = column[task]
+            for guard in guards:
+                if not guard(frame):
+                    return
+            cells[locate(frame)] = value(frame)
+
+        return step
+
+    def check(self, tasks: Array) -> None:
+        for batch in self.context.reached(self._turns(tasks)).batches(self.width):
+            self._check_arguments(batch)
+
+    def clear(self, tasks: Array) -> None:
+        """Makes a latent absent, since its next draw may take a branch that leaves it out."""
+        if self.law.variable.role == "latent" and self.context.guards and len(tasks):
+            self._assign(self._turns(tasks), absent(self.law.variable))
+
+    def cross_out(self, marks: Array) -> None:
+        """Unmarks the cells that it may draw, in an array of the variable's shape."""
+        if self.count:
+            replace(self.view, array=marks).table[self.locate(self.context.turns)] = False
+
+    def _turns(self, tasks: Array | None) -> Frame:
+        return self.context.turns if tasks is None else self.context.turns.take(tasks)
+
+    def _assign(self, frame: Frame, values: Value) -> None:
+        index = self.locate(frame)
+        is_one_place = frame.turns == 1 and np.ndim(self.cells[index]) < np.ndim(values)
+        self.cells[index] = values[0] if is_one_place else values
+
+    def _check_arguments(self, frame: Frame) -> None:
+        for name, argument in self.arguments.items():
+            domain = self.law.formals[name].domain
+            # A faulty covariance shows when it is factorised, and to look first would double the work.
+            if domain.kind != "covariance" and not lies_in(np.asarray(argument.run(frame)), domain):
+                raise DataError(
+                    f"the argument {name} of {self.law.form.name.name} must be finite and {domain.kind}, "
+                    "and here it is not",
+                    "check the parameters and the data; a chain may have grown without bound",
+                    self.law.arguments[name].span,
+                )
+
+
+def _for_each_entry(law: Law, world: World, given: Scope) -> Term:
+    """A draw for each entry of the target. `given` has the target and the arguments, by their formal names."""
+    sizes = local_sizes(law, given, world.sizes)
+    shapes = {
+        name: tuple(sizes[axis] if isinstance(axis, str) else axis for axis in law.formals[name].shape)
+        for name in given
+    }
+    shape = given[law.value.name].shape
+    entries = shape[: len(shape) - len(law.value.shape)]
+    scope = {name: constant(value) for name, value in {"PI": np.pi, **sizes}.items()}
+    if not entries:
+        return _single(law, world, scope | {name: spread(term, shapes[name]) for name, term in given.items()})
+
+    varying = {name: spread(term, entries + shapes[name]) for name, term in given.items()}
+    scope |= {name: entry(name, shapes[name], term.whole) for name, term in varying.items()}
+    single = _single(law, world, scope)
+
+    def run(frame: Frame) -> Value:
+        columns = {name: term.each(frame).reshape(-1, *shapes[name]) for name, term in varying.items()}
+        flat = Frame({**columns}, (frame.turns * prod(entries),))
+        return np.concatenate([single.each(batch) for batch in flat.batches(single.width)]).reshape(
+            frame.shape + shape
+        )
+
+    return Term(run, shape, single.whole, prod(entries) * single.width)
+
+
+def _single(law: Law, world: World, scope: Scope) -> Term:
+    form, domain = law.form, law.value.domain
+    translator = Translator(world, FUNCTIONS | random_functions(world.rng))
+    inner = dict(scope)
+    for let in form.lets:
+        inner[let.name.name] = translator.reference(let.value, inner)
+    value = translator.term(form.draw, inner) if form.draw else from_density(law, world, scope)
+    if form.draw and value.shape != scope[law.value.name].shape:
+        remedy = "draw a vector of d standard values as normal(d), uniform(d) or exponential(d)"
+        raise SpecError(f"this draw does not have the shape of {law.value.name}", remedy, form.draw.span)
+    if form.period:
+        period = translator.term(form.period, inner)
+        low = max(law.variable.domain.low, domain.low)
+        start = apply(lambda length: -length / 2, period) if np.isinf(low) else constant(low)
+        return apply(lambda angle, first, length: first + (angle - first) % length, value, start, period)
+    if domain.kind == "positive":  # a draw may underflow
+        return apply(np.maximum, value, constant(np.finfo(float).tiny))
+    return value

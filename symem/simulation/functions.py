@@ -1,0 +1,86 @@
+"""The operators and functions of the language, on terms."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from symem.model import interpret_expressions as plain
+from symem.runtime.layout import Array
+from symem.simulation.terms import Term, Value, apply, as_real, constant, either, elementwise, with_rank
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+ELEMENTWISE = ("exp", "log", "sqrt", "abs", "sin", "cos", "lgamma", "besseli", "Phi", "sigmoid")
+
+
+def operate(sign: str, left: Term, right: Term) -> Term:
+    function = operator.mul if sign == "*" else plain.OPERATORS[sign]
+    if sign == "@":
+        return _product(as_real(left), as_real(right))
+    if sign in ("and", "or"):
+        if left.shape or right.shape:
+            return elementwise(function, left, right)
+        second = operate("!=", right, constant(0))
+        return either(left, second, constant(0)) if sign == "and" else either(left, constant(1), second)
+    if sign in COMPARISONS:
+        return elementwise(lambda one, other: np.intp(function(one, other)), left, right)
+    if sign in ("+", "-"):  # these keep an index whole, and cannot overflow
+        return elementwise(function, left, right)
+    return elementwise(function, as_real(left), as_real(right))
+
+
+def _product(left: Term, right: Term) -> Term:
+    match len(left.shape), len(right.shape):
+        case 1, 1:
+            return apply(
+                lambda one, other: one @ other if other.ndim == 1 else np.vecdot(one, other), left, right
+            )
+        case 2, 1:
+            return apply(_matrix_times_vector, left, right)
+        case 1, _:
+            return _product(transposed(right), left)
+        case rank, 1:
+            return apply(np.vecdot, left, with_rank(right, rank))
+    return elementwise(operator.matmul, left, right)
+
+
+def _matrix_times_vector(matrix: Array, vector: Array) -> Array:
+    return vector.dot(matrix.T) if matrix.ndim == 2 else np.einsum("...ij,...j->...i", matrix, vector)
+
+
+def transposed(term: Term) -> Term:
+    return apply(np.matrix_transpose, term) if len(term.shape) > 1 else term
+
+
+def stacked(*items: Term) -> Term:
+    rank = max(len(item.shape) for item in items)
+    return elementwise(lambda *values: np.stack(np.broadcast_arrays(*values), -1 - rank), *items)
+
+
+def _diagonal(term: Term) -> Term:
+    if len(term.shape) == 1:
+        return apply(lambda vector: vector[..., None] * np.eye(term.shape[0]), term)
+    return apply(np.linalg.diagonal, term)
+
+
+def _over_all_axes(reduction: Callable[..., Value], term: Term) -> Term:
+    return apply(partial(reduction, axis=tuple(range(-len(term.shape), 0))), as_real(term))
+
+
+def _of_reals(function: Callable[..., Value]) -> Callable[..., Term]:
+    return lambda *operands: elementwise(function, *map(as_real, operands))
+
+
+FUNCTIONS: dict[str, Callable[..., Term]] = {
+    **{name: _of_reals(plain.FUNCTIONS[name]) for name in (*ELEMENTWISE, "softmax", "inv", "logdet")},
+    "cholesky": _of_reals(np.linalg.cholesky),
+    "trace": _of_reals(np.linalg.trace),
+    "diag": _diagonal,
+    "eye": lambda size: constant(np.eye(int(size.value))),
+    "len": lambda vector: constant(vector.shape[0]),
+    "sum": partial(_over_all_axes, np.sum),
+    "prod": partial(_over_all_axes, np.prod),
+}

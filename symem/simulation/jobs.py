@@ -1,0 +1,169 @@
+"""Draws in the order of their dependence. Those that read each other's variables, as in a chain, take turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from graphlib import TopologicalSorter
+from typing import Protocol
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from symem.errors import DataError
+from symem.runtime.layout import Array
+from symem.simulation.draws import Draw
+from symem.simulation.sites import indices_of
+from symem.simulation.tracing import cell_numbers, trace
+
+FEW = 8  # tasks that are quicker one by one than as a batch
+
+
+class Job(Protocol):
+    """Numbered tasks, each made of turns of draws."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def draws(self) -> list[Draw]: ...
+
+    def owners(self) -> list[Array]:
+        """For each draw, the task that each of its turns belongs to."""
+
+    def run(self, tasks: Array | None = None) -> None:
+        """None means all of them."""
+
+    def stepper(self) -> Callable[[int], None]:
+        """Runs one task, and may leave its checks to `check`."""
+
+    def check(self, tasks: Array) -> None: ...
+
+
+def in_order(jobs: Sequence[Job]) -> list[Job | Chain]:
+    writes = [{draw.law.variable.name for draw in job.draws} for job in jobs]
+    reads = [
+        {name for draw in job.draws for name in draw.context.site.reads(draw.world.program)} for job in jobs
+    ]
+    needs = np.array([[bool(read & written) for written in writes] for read in reads], bool, ndmin=2)
+    if not jobs:
+        return []
+    _, cycles = csgraph.connected_components(needs, connection="strong")
+    earlier = {cycle: set(cycles[needs[cycles == cycle].any(axis=0)]) - {cycle} for cycle in cycles}
+    ordered: list[Job | Chain] = []
+    for cycle in TopologicalSorter(earlier).static_order():
+        first, *others = members = np.flatnonzero(cycles == cycle)
+        ordered.append(Chain([jobs[at] for at in members]) if others or needs[first, first] else jobs[first])
+    return ordered
+
+
+class Chain:
+    """The tasks of several jobs, numbered one job after another. Each runs after those whose cells it reads."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs = jobs
+        self.draws = [draw for job in jobs for draw in job.draws]
+        self.firsts = np.cumsum([0, *(job.count for job in jobs)])
+        self.count = int(self.firsts[-1])
+        self.depths = depths(self.count, *self._links())
+        self.steppers = [job.stepper() for job in jobs]
+        if (self.depths < 0).any():
+            remedy = "check the data that its indices are read from"
+            raise DataError("this draw depends on itself", remedy, self.draws[0].law.draw.span)
+
+    def owners(self) -> list[Array]:
+        return [
+            first + own for first, job in zip(self.firsts, self.jobs, strict=False) for own in job.owners()
+        ]
+
+    def run(self, tasks: Array | None = None) -> None:
+        tasks = np.arange(self.count) if tasks is None else tasks
+        jobs = self.firsts.searchsorted(tasks, "right") - 1
+        waves = self.depths[tasks] * len(self.jobs) + jobs
+        order = waves.argsort(kind="stable")
+        jobs, tasks = jobs[order], (tasks - self.firsts[jobs])[order]
+        edges = np.flatnonzero(np.diff(waves[order], prepend=-1, append=-1))
+        wide, done = np.diff(edges) > FEW, 0
+        for start, stop in zip(edges[:-1][wide], edges[1:][wide], strict=True):
+            self._one_by_one(jobs[done:start], tasks[done:start])
+            self.jobs[jobs[start]].run(tasks[start:stop])
+            done = stop
+        self._one_by_one(jobs[done:], tasks[done:])
+
+    def _one_by_one(self, jobs: Array, tasks: Array) -> None:
+        steppers, done = self.steppers, 0
+        try:
+            for job, task in zip(jobs.data, tasks.data, strict=True):
+                done += 1
+                steppers[job](task)
+        finally:  # the checks also name the cause of a failed step
+            for job in np.unique(jobs[:done]) if done else ():
+                self.jobs[job].check(tasks[:done][jobs[:done] == job])
+
+    def _links(self) -> tuple[Array, Array]:
+        """Pairs of a task that writes a cell and another that reads it."""
+        world, owners = self.draws[0].world, self.owners()
+        unknown = frozenset(draw.law.variable.name for draw in self.draws)
+        writers: dict[str, list[Array]] = {name: [] for name in unknown}
+        for draw, owner in zip(self.draws, owners, strict=True):
+            writer = np.full(draw.view.array.size, -1)
+            if draw.count:
+                writer[cell_numbers(draw.view).each(draw.context.turns).reshape(draw.count, -1)] = owner[
+                    :, None
+                ]
+            writers[draw.law.variable.name].append(writer)
+
+        def links() -> Iterator[Array]:
+            for draw, owner in zip(self.draws, owners, strict=True):
+                law = draw.law
+                nodes = [
+                    *law.arguments.values(),
+                    *indices_of(law.draw.target),
+                    *filter(None, [law.draw.given]),
+                ]
+                for name, turns, cells in trace(draw.context.site, nodes, world, unknown):
+                    for writer in writers[name]:
+                        sources, readers = writer[cells], owner[turns]
+                        is_new = np.diff(sources, prepend=-1) != 0
+                        read, cell = np.nonzero(is_new & (sources >= 0) & (sources != readers[:, None]))
+                        yield np.stack([sources[read, cell], readers[read]])
+
+        sources, readers = np.concatenate([np.empty((2, 0), int), *links()], axis=1)
+        return sources, readers
+
+
+class Members:
+    """The items that belong to each of `count` sets."""
+
+    def __init__(self, sets: Array, count: int) -> None:
+        self.items = sets.argsort(kind="stable")
+        self.starts = np.concatenate([[0], np.bincount(sets, minlength=count).cumsum()])
+
+    def of(self, sets: Array) -> Array:
+        starts, stops = self.starts[sets], self.starts[sets + 1]
+        counts = stops - starts
+        return self.items[np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts)]
+
+
+def depths(count: int, sources: Array, readers: Array) -> Array:
+    """The length of the longest path of links to each task, or -1 behind a cycle."""
+    links, waiting = Members(sources, count), np.bincount(readers, minlength=count)
+    found, depth = np.full(count, -1), 0
+    # Plain numbers are many times quicker than arrays along a single chain.
+    starts, following, left, known = links.starts.data, readers[links.items].data, waiting.data, found.data
+    ready: list[int] | Array = np.flatnonzero(waiting == 0)
+    while len(ready):
+        if len(ready) > 4 * FEW:
+            found[ready] = depth
+            reached, times = np.unique(readers[links.of(np.asarray(ready))], return_counts=True)
+            waiting[reached] -= times
+            ready = reached[waiting[reached] == 0]
+        else:
+            tasks, ready = ready, []
+            for task in tasks:
+                known[task] = depth
+                for reader in following[starts[task] : starts[task + 1]]:
+                    left[reader] -= 1
+                    if not left[reader]:
+                        ready.append(reader)
+        depth += 1
+    return found

@@ -1,0 +1,174 @@
+"""From parameters and covariates to values of all the other variables."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.data.groups import is_missing
+from symem.data.wording import declared
+from symem.errors import DataError, SpecError, SymemError
+from symem.language import syntax
+from symem.model.declare import Declarations
+from symem.model.interpret_densities import lies_in
+from symem.model.interpret_program import Names, Program
+from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.simulation.design import check_memory, has_sequences
+from symem.simulation.draws import Draw, keeps_part_of_value
+from symem.simulation.jobs import in_order
+from symem.simulation.outcomes import Facts, determine
+from symem.simulation.rejection import Condition, Repeated, independent_units, with_truncation
+from symem.simulation.sites import Context, sites
+from symem.simulation.terms import spread
+from symem.simulation.tracing import cell_numbers
+from symem.simulation.translation import Translator
+from symem.simulation.world import World, absent, stored_shape
+
+
+class Simulator:
+    """Of one spec. A spec that can never be simulated is refused at once."""
+
+    def __init__(self, declarations: Declarations, layout: Layout) -> None:
+        self.layout = layout
+        self.program = program = Program(declarations)
+        self.sites = list(sites(declarations.spec.statements))
+        laws = [law for law in program.laws.values() if law.variable.role != "param"]
+        self.drawn = frozenset(law.variable.name for law in laws)
+        self._draws = [site for site in self.sites if any(site.statement is law.draw for law in laws)]
+        facts = Facts(program, self.sites)
+        for names, site in facts.open:
+            if not facts.is_discrete(site):
+                raise facts.refusal(names, site)
+        for site in self.sites:
+            if isinstance(site.statement, syntax.Factor) and site.reads(program) & self.drawn:
+                raise SpecError(
+                    "this cannot be simulated: a factor changes the distribution of what it mentions",
+                    "write it as a distribution, or simulate a copy of the spec without it",
+                    site.statement.span,
+                )
+        produced = self.drawn - {law.variable.name for law in laws if keeps_part_of_value(law)}
+        used = {name for site in self.sites for name in site.reads(program)} | self.drawn
+        self.needed = program.having_role(used - produced - facts.outcomes.keys(), "data")  # the covariates
+
+    @np.errstate(all="ignore")
+    def run(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> tuple[Arrays, list[str]]:
+        """The data and the latents, as a generated module takes them, and notes on what was assumed.
+
+        `params` may leave out, or have NaN for, what the spec fixes.
+        """
+        try:
+            return self._run(params, design, rng, frozenset())
+        except (ValueError, ArithmeticError) as error:  # NumPy's word on an argument
+            raise DataError(f"the simulation failed: {error}", "check the parameters and the data") from error
+
+    def _run(
+        self, params: Arrays, design: Dataset, rng: np.random.Generator, kept: Names
+    ) -> tuple[Arrays, list[str]]:
+        world, facts = self._world(params, design, rng), Facts(self.program, self.sites, kept)
+        translator = Translator(world)
+        self._apply_fixes(translator)
+        draws = [Draw(Context(site, translator)) for site in self._draws]
+        notes = list(filter(None, (_start_unreached(world, name, draws) for name in self.layout.observed)))
+        undetermined = facts.open
+        if not undetermined:
+            self._draw(draws, facts, translator)
+            undetermined = [
+                ([name], own[0]) for name, own in facts.outcomes.items() if not determine(world, name, own)
+            ]
+        for names, site in undetermined:
+            if not facts.is_discrete(site) or any(_is_unknown(design, name) for name in names):
+                raise facts.refusal(names, site)
+            return self._run(params, design, rng, kept.union(names))
+        if kept:
+            notes.append(f"The latents were drawn to agree with the given {' and '.join(sorted(kept))}.")
+        for name in self.layout.observed:
+            variable = self.layout.variables[name]
+            if variable.domain.kind != "covariance" and not lies_in(world.arrays[name], variable.domain):
+                notes.append(f"{name} is declared {variable.domain.kind}, but some of its draws are not.")
+        present = self.drawn | facts.outcomes.keys() | design.arrays.keys()
+        return {name: array for name, array in world.arrays.items() if name in present}, notes
+
+    def _draw(self, draws: list[Draw], facts: Facts, translator: Translator) -> None:
+        jobs = in_order(with_truncation(draws))
+        conditions = [
+            Condition(Context(site, translator), site.statement.condition)
+            for site in facts.conditions
+            if isinstance(site.statement, syntax.Observe)
+        ]
+        if conditions:
+            units = independent_units(translator.world, [each.context for each in (*draws, *conditions)])
+            jobs = [Repeated(jobs, conditions, units)]
+        for job in jobs:
+            job.run()
+
+    def _world(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> World:
+        layout, sizes = self.layout, design.sizes
+        lengths = design.lengths
+        if lengths is None or not has_sequences(layout):
+            lengths = np.array([sizes.get(str(layout.rows), 1)])
+        check_memory(layout, sizes)
+        arrays = {}
+        for name, variable in layout.variables.items():
+            given = None if variable.role == "latent" else (design.arrays | params).get(name)
+            if given is None:
+                arrays[name] = np.full(stored_shape(variable, layout, sizes, len(lengths)), absent(variable))
+            elif variable.domain.finite:
+                arrays[name] = np.array(np.where(is_missing(given), -1, given), np.intp, order="C")
+            else:
+                arrays[name] = np.array(given, float, order="C")
+        return World(self.program, layout, sizes, lengths, arrays, self.drawn, rng)
+
+    def _apply_fixes(self, translator: Translator) -> None:
+        world, parameters = translator.world, self.layout.of_role("param")
+        changing = replace(world, drawn=frozenset(parameters))
+        for site in self.sites:
+            if isinstance(fix := site.statement, syntax.Fix):
+                context = Context(site, Translator(changing))
+                _apply_fix(context, fix)
+        if unset := [variable for name, variable in parameters.items() if np.isnan(world.arrays[name]).any()]:
+            example = ", ".join(f'"{variable.name}": ...' for variable in unset)
+            raise SymemError(
+                f"to simulate needs values of {', '.join(map(declared, unset))}",
+                f"give them as in --params '{{{example}}}', or simulate from a fit",
+            )
+
+
+def _apply_fix(context: Context, fix: syntax.Fix) -> None:
+    target, turns = context.term(fix.target), context.turns
+    if target.view is None or not turns.turns:
+        return
+    array, cells = target.view.array, cell_numbers(target.view).each(turns)
+    values = spread(context.term(fix.value), target.shape).each(turns)
+    given = array.flat[cells.ravel()].reshape(cells.shape)
+    if not (np.isnan(given) | np.isclose(given, values, atol=0)).all():
+        remedy = "give the value that the spec fixes, or null"
+        raise SpecError(f"the value given for {target.view.drawn} contradicts this line", remedy, fix.span)
+    array.flat[cells.ravel()] = values.ravel()
+
+
+def _is_unknown(design: Dataset, name: str) -> bool:
+    return name not in design.arrays or bool(is_missing(design.arrays[name]).any())
+
+
+def _start_unreached(world: World, name: str, draws: list[Draw]) -> str | None:
+    """Gives a value to the cells that no statement draws and that the data leaves empty, as x[0] of an autoregression."""
+    variable, array = world.layout.variables[name], world.arrays[name]
+    empty = np.array(is_missing(array))
+    start = _plainest(variable, array)
+    np.copyto(array, start, where=empty)
+    for draw in draws:
+        if draw.law.variable.name == name:
+            draw.cross_out(empty)
+    if not empty.any():
+        return None
+    return f"Cells of {name} that the spec does not draw are set to {start.flat[0]:g}. To choose them, give {name} as data."
+
+
+def _plainest(variable: Variable, array: Array) -> Array:
+    domain = variable.domain
+    if domain.trailing_axes:
+        size = array.shape[-1]
+        return np.full(size, 1 / size) if domain.kind == "simplex" else np.eye(size)
+    return np.array(1 if domain.kind == "positive" else np.clip(0, domain.low, domain.high), array.dtype)

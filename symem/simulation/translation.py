@@ -1,0 +1,171 @@
+"""From the syntax of an expression to a term."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from symem.errors import DataError, SpecError
+from symem.language import syntax
+from symem.language.mistakes import suggest
+from symem.simulation.functions import FUNCTIONS, operate, stacked, transposed
+from symem.simulation.terms import (
+    Frame,
+    Term,
+    Value,
+    View,
+    apply,
+    as_whole,
+    constant,
+    either,
+    entry,
+    looked_up,
+)
+from symem.simulation.world import Scope, World
+
+LARGEST_WHOLE = 2**40  # so that sums of whole numbers stay exact
+
+
+class Translator:
+    def __init__(self, world: World, functions: dict[str, Callable[..., Term]] = FUNCTIONS) -> None:
+        self.world, self.functions = world, functions
+
+    def term(self, node: syntax.Expression, scope: Scope) -> Term:
+        """The term of an expression whose value is about to be used."""
+        term = self.reference(node, scope)
+        if term.view and term.view.steps in term.view.open_axes:
+            raise SpecError(
+                "a whole column of steps cannot be simulated for several sequences at once",
+                "write this with a for over the steps, or simulate one sequence at a time",
+                node.span,
+            )
+        return term
+
+    def reference(self, node: syntax.Expression, scope: Scope) -> Term:
+        """As `term`, for an expression that may yet be indexed."""
+        match node:
+            case syntax.Number(value=value):
+                is_whole = value.denominator == 1 and value < LARGEST_WHOLE
+                return constant(int(value) if is_whole else float(value))
+            case syntax.Label():
+                return constant(self.world.program.label_codes[id(node)])
+            case syntax.Name(name=name):
+                if name not in scope:
+                    raise SpecError(f"the name {name} is not declared", suggest(name, scope), node.span)
+                return scope[name]
+            case syntax.Unary(operator=sign, operand=operand):
+                inner = self.term(operand, scope)
+                if sign == "not":
+                    return operate("==", inner, constant(0))
+                return apply(operator.neg, inner) if sign == "-" else inner
+            case syntax.Binary():
+                return self.combine(node, scope)
+            case syntax.Comparison(operands=operands, operators=signs):
+                sides = [self.term(operand, scope) for operand in operands]
+                return reduce(lambda *both: operate("*", *both), map(operate, signs, sides, sides[1:]))
+            case syntax.Conditional():
+                return self.choose(node, scope)
+            case syntax.List(items=items):
+                return stacked(*(self.term(item, scope) for item in items))
+            case syntax.Subscript():
+                return self._subscript(node, scope)
+            case syntax.Transpose(operand=operand):
+                return transposed(self.term(operand, scope))
+            case syntax.Call():
+                return self._call(node, scope)
+            case syntax.Reduction():
+                return self._reduction(node, scope)
+
+    def combine(self, node: syntax.Binary, scope: Scope) -> Term:
+        return operate(node.operator, self.term(node.left, scope), self.term(node.right, scope))
+
+    def choose(self, node: syntax.Conditional, scope: Scope) -> Term:
+        return either(*(self.term(part, scope) for part in (node.condition, node.then, node.otherwise)))
+
+    def bounds(self, over: syntax.Range, scope: Scope) -> tuple[Term, Term]:
+        start = self.term(over.start, scope) if over.start else constant(0)
+        return as_whole(start), as_whole(self.term(over.stop, scope))
+
+    def place(self, node: syntax.Expression, scope: Scope, length: Term) -> Term:
+        """An index that is checked, except on a single turn: a chain is checked once it is drawn."""
+        index = self.term(node, scope)
+        if index.value is not None and length.value is not None and index.value in range(length.value):
+            return as_whole(index)
+        find, is_whole = index.run, index.whole
+
+        def run(frame: Frame) -> Value:
+            found = find(frame)
+            place = found if is_whole else np.intp(found)
+            if frame.shape and np.any((place < 0) | (place >= length.run(frame)) | (place != found)):
+                remedy = "check the sizes and the data: an index runs from 0, and nothing wraps round"
+                raise DataError(f"the index {node.span.text} leaves its axis", remedy, node.span)
+            return place
+
+        return Term(run, (), True, index.width)
+
+    def _subscript(self, node: syntax.Subscript, scope: Scope) -> Term:
+        base = self.reference(node.base, scope)
+        view = base.view or View(np.broadcast_to(0, base.shape), (None,) * len(base.shape))
+        places = list(view.places)
+        for axis, index in zip(view.open_axes, node.indices, strict=False):
+            if index is not None and axis == view.steps:
+                lengths = self.world.lengths
+                step = self.place(index, scope, self.world.of_sequence(lengths))
+                places[axis] = operate("+", self.world.of_sequence(lengths.cumsum() - lengths), step)
+            elif index is not None:
+                places[axis] = self.place(index, scope, constant(view.array.shape[axis]))
+        part = looked_up(replace(view, places=tuple(places)))
+        if base.view is None:
+            return _part_of(base, places, part)
+        is_constant = part.table is not None and all(
+            place is None or place.value is not None for place in places
+        )
+        return constant(part.run(Frame({}, ()))) if is_constant else part
+
+    def _call(self, node: syntax.Call, scope: Scope) -> Term:
+        name = node.function.name
+        if name not in self.functions:
+            raise SpecError(f"there is no function {name}", suggest(name, self.functions), node.function.span)
+        arguments = [self.term(argument.value, scope) for argument in node.arguments]
+        try:
+            return self.functions[name](*arguments)
+        except (TypeError, IndexError):
+            raise SpecError(
+                f"{name} cannot take these arguments", "check their number and shapes", node.span
+            ) from None
+
+    def _reduction(self, node: syntax.Reduction, scope: Scope) -> Term:
+        key, (start, stop) = id(node.over), self.bounds(node.over, scope)
+        body = self.term(node.body, scope | {node.over.index.name: entry(key, whole=True)})
+        combine = np.add if node.operator == "sum" else np.multiply
+
+        def run(frame: Frame) -> Value:
+            inner, counts = frame.looped(key, start.run(frame), stop.run(frame))
+            totals, filled = np.full((len(counts), *body.shape), combine.identity, float), counts > 0
+            if inner.turns:
+                totals[filled] = combine.reduceat(
+                    body.each(inner), (counts.cumsum() - counts)[filled], dtype=float
+                )
+            return totals if frame.shape else totals[0]
+
+        longest = max(self.world.sizes.values(), default=1) if stop.value is None else max(int(stop.value), 1)
+        return Term(run, body.shape, False, max(body.width, prod(body.shape)) * longest)
+
+
+def _part_of(base: Term, places: list[Term | None], part: Term) -> Term:
+    """Elements of a value that is computed anew at each turn."""
+    indexed = [axis - len(places) for axis, place in enumerate(places) if place is not None]
+    indices = [place.run for place in places if place is not None]
+
+    def run(frame: Frame) -> Value:
+        values = base.run(frame)
+        turns = [np.arange(frame.turns)] * (values.ndim - len(places))
+        values = np.moveaxis(values, indexed, range(len(turns), len(turns) + len(indexed)))
+        return values[(*turns, *(index(frame) for index in indices))]
+
+    return Term(run, part.shape, base.whole, max(base.width, part.width))

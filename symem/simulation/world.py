@@ -1,0 +1,71 @@
+"""The arrays that a simulation reads and fills in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symem.model.interpret_program import Names, Program
+from symem.model.interpret_statements import extent
+from symem.runtime.layout import SEQUENCES, Array, Arrays, Layout, Variable
+from symem.simulation.terms import Frame, Term, View, constant, entry, looked_up
+
+Scope = dict[str, Term]
+
+
+def absent(variable: Variable) -> float:
+    """What a cell holds while it has no value."""
+    return -1 if variable.domain.finite else np.nan
+
+
+def stored_shape(
+    variable: Variable, layout: Layout, sizes: dict[str, int], sequences: int
+) -> tuple[int, ...]:
+    has_copies = variable.name in layout.per_sequence and layout.rows not in variable.shape
+    return (sequences,) * has_copies + tuple(extent(axis, sizes) for axis in variable.shape)
+
+
+@dataclass(frozen=True)
+class World:
+    program: Program
+    layout: Layout
+    sizes: dict[str, int]
+    lengths: Array  # (sequences,), which lie end to end along the rows
+    arrays: Arrays  # of every variable; one in `layout.per_sequence` has a first axis over the sequences
+    drawn: Names  # the variables whose arrays change
+    rng: np.random.Generator
+
+    @property
+    def is_divided(self) -> bool:
+        return len(self.lengths) > 1
+
+    def belongs_to_sequences(self, variable: Variable) -> bool:
+        return self.layout.rows in variable.shape or variable.name in self.layout.per_sequence
+
+    def outermost(self, for_each_sequence: bool) -> Frame:
+        if not self.is_divided:
+            return Frame({}, (1,))
+        count = len(self.lengths) if for_each_sequence else 1
+        return Frame({SEQUENCES: np.arange(count)}, (count,))
+
+    def of_sequence(self, values: Array) -> Term:
+        """The current sequence's entry."""
+        if not self.is_divided:
+            return constant(values[0])
+        return looked_up(View(values, (entry(SEQUENCES, whole=True),)))
+
+    def scope(self) -> Scope:
+        scope = {name: constant(value) for name, value in {"PI": np.pi, **self.sizes}.items()}
+        if self.is_divided and isinstance(self.layout.rows, str):
+            scope[self.layout.rows] = self.of_sequence(self.lengths)
+        return scope | {name: self._whole(variable) for name, variable in self.program.variables.items()}
+
+    def _whole(self, variable: Variable) -> Term:
+        name, rows = variable.name, self.layout.rows
+        array, places = self.arrays[name], (None,) * len(variable.shape)
+        drawn = name if name in self.drawn else None
+        if array.ndim > len(variable.shape):
+            return looked_up(View(array, (self.of_sequence(np.arange(len(array))), *places), drawn))
+        has_steps = self.is_divided and variable.role != "param" and rows in variable.shape
+        return looked_up(View(array, places, drawn, variable.shape.index(rows) if has_steps else None))
