@@ -15,6 +15,7 @@ from symem.data.sequences import (
     Sequences,
     join_frames,
     join_pieces,
+    no_weight,
     read_weights,
     sequences_by_label,
     sequences_by_length,
@@ -40,6 +41,7 @@ def bind(
     sizes: Mapping[str, int] | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     labels: Mapping[str, Sequence[str]] | None = None,
+    all_labels: Mapping[str, Sequence[str]] | None = None,
     optional: bool = False,
     decimal: str | None = None,
 ) -> Dataset:
@@ -51,10 +53,11 @@ def bind(
     weights, sequence: a column's name, or an array.
     shapes: of the values given for parameters, from which sizes follow.
     labels: those of a saved fit, to code new data by.
+    all_labels: where the data is a piece, those that each category variable has in any piece.
     optional: whether observed data that may have gaps may be left out altogether.
     decimal: "." or ",", for a file whose numbers could be read either way.
     """
-    request = Request(_patterns(columns or {}), extra or {}, weights, sequence, optional, decimal)
+    request = Request(columns or {}, extra or {}, weights, sequence, optional, decimal)
     request.check(layout)
     known = Sizes(layout, sizes or {})
     known.match_parameters(shapes or {})
@@ -73,13 +76,15 @@ def bind(
         sequences = sequences_by_label(option_field(table, sequence, "--sequence"), rows)
     else:
         sequences = Sequences(np.array([rows])) if lengths is None else sequences_by_length(lengths, rows)
-    categories = Categories(layout, known, labels)
+    categories = Categories(layout, known, labels, all_labels or {})
     arrays = variables.read(categories, sequences)
     settled = known.complete()
     if optional:
         arrays |= _absent(layout, arrays, settled, len(sequences.lengths))
     if weights is not None:
         weights = read_weights(option_field(table, weights, "--weights"), rows, sequences, layout.sequential)
+        if not (weights.any() or table.is_piece):
+            raise no_weight()
 
     shapes_declared = {name: layout.variables[name].shape for name in arrays}
     row_axes = {
@@ -107,10 +112,6 @@ def bind(
     )
 
 
-def _patterns(columns: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: [value] if isinstance(value, int) else value for name, value in columns.items()}
-
-
 def _open(
     layout: Layout, data: Any, request: Request
 ) -> tuple[Table, dict[str, list[int]], list[int] | None]:
@@ -119,6 +120,8 @@ def _open(
     loaded, source = load(data, MEMORY, request.hints(layout) if is_path(data) else Hints())
     table = as_table(layout, loaded, source, request)
     chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)
+    if table.is_piece:
+        return table, chosen, None
     if table.keyed:
         if layout.sequential or layout.per_sequence:
             table, lengths = join_pieces(layout, table, chosen)

@@ -19,6 +19,8 @@ from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 MISSING, UNKNOWN = -1, -2
 MOST_UNSEEN = 10**6  # categories with no label in the data
 
+Labels = Mapping[str, Sequence[str]]  # by variable
+
 
 @dataclass(frozen=True)
 class Coding:
@@ -68,8 +70,9 @@ def distinct_labels(found: Iterable[str]) -> list[str]:
 class Categories:
     """Codes the category variables that are given. Those that share a size share a coding."""
 
-    def __init__(self, layout: Layout, sizes: Sizes, saved: Mapping[str, Sequence[str]] | None) -> None:
-        self.layout, self.sizes, self.saved = layout, sizes, saved
+    def __init__(self, layout: Layout, sizes: Sizes, saved: Labels | None, elsewhere: Labels) -> None:
+        """`saved` are the labels of a fit, and `elsewhere` those in other pieces of the same data."""
+        self.layout, self.sizes, self.saved, self.elsewhere = layout, sizes, saved, elsewhere
         self.variables = {n: v for n, v in layout.variables.items() if v.domain.kind == "category"}
         self.codings: dict[str, Coding] = {}
         self.notes: list[str] = []
@@ -90,7 +93,7 @@ class Categories:
     def _as_they_are(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
         """A short cut, for a lone integer array that holds codes already: it needs no work for each label."""
         names = [variable.name for variable in family if variable.name in fields]
-        if len(names) != 1 or self.saved is not None or family[0].domain.labels:
+        if len(names) != 1 or self.saved is not None or family[0].domain.labels or names[0] in self.elsewhere:
             return {}
         field, size = fields[names[0]], self.sizes.get(axis)
         codes = field.parts[0]
@@ -118,13 +121,17 @@ class Categories:
 
     def _encode_family(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
         given = {
-            variable.name: _levels(variable, fields[variable.name])
+            variable.name: levels_of(variable, fields[variable.name])
             for variable in family
             if variable.name in fields
         }
         known = {variable.name: self._known_coding(axis, variable, family) for variable in family}
         self.codings |= {name: coding for name, coding in known.items() if coding}
-        fresh = {name: found for name, (found, _) in given.items() if not known[name]}
+        fresh = {
+            name: [*found, *self.elsewhere.get(name, ())]
+            for name, (found, _) in given.items()
+            if not known[name]
+        }
         if fresh:
             labels = distinct_labels(label for found in fresh.values() for label in found)
             if isinstance(axis, int) and len(labels) > axis:  # the same number, but not the same categories
@@ -209,7 +216,7 @@ def _look_alike(labels: list[str]) -> list[str]:
     return []
 
 
-def _levels(variable: Variable, field: Field) -> tuple[list[str], Array]:
+def levels_of(variable: Variable, field: Field) -> tuple[list[str], Array]:
     found, indices = field.levels()
     is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
     if variable.role == "latent" and is_integer and found[0] == "-1" and found != ["-1", "1"]:

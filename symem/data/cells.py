@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,8 +32,25 @@ class TextColumn:
     def shape(self) -> tuple[int, ...]:
         return (len(self.text),)
 
+    def __len__(self) -> int:
+        return len(self.text)
+
     def __getitem__(self, rows: slice) -> TextColumn:
         return TextColumn(self.text[rows], self.notation)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A column that is put together only if a variable takes it."""
+
+    length: int
+    build: Callable[[], Array]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.build()
 
 
 Cells = Array | TextColumn

@@ -63,6 +63,10 @@ class DelimitedFile:
         columns = zip(positions, *(row for _, row in self.records()), strict=True)
         return pa.table({position: arrow.to_text(cells) for position, *cells in columns})
 
+    def table(self, named: bool, notation: Notation) -> Table:
+        names = self.names if named else None
+        return text_table(self.source, names, self.read().columns, notation, self.place, self.frame)
+
     def _suits_arrow(self) -> bool:
         """Arrow knows no padding with spaces, and lets an unclosed quote swallow the rest of the file."""
         if self.separator == " ":
@@ -113,11 +117,14 @@ class DelimitedFile:
         return self.read().to_pandas().set_axis(self.names, axis=1)
 
 
-def decode(source: str, content: bytes) -> str:
+def encoding_of(content: bytes) -> str | None:
     import chardet
 
-    encoding = chardet.detect(content, max_bytes=len(content), include_encodings=ENCODINGS)["encoding"]
-    if encoding:
+    return chardet.detect(content, max_bytes=len(content), include_encodings=ENCODINGS)["encoding"]
+
+
+def decode(source: str, content: bytes) -> str:
+    if encoding := encoding_of(content):
         with suppress(UnicodeError):
             return content.decode(encoding)
     raise DataError(
@@ -127,14 +134,17 @@ def decode(source: str, content: bytes) -> str:
 
 
 def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
+    file, named, notation = open_delimited(source, content, hints)
+    return file.table(named, notation)
+
+
+def open_delimited(source: str, content: bytes, hints: Hints) -> tuple[DelimitedFile, bool, Notation]:
+    """The file, whether a row names its columns, and how it writes numbers. Its first lines are enough."""
     try:
         file, named, head = _open(source, decode(source, content).encode(), hints)
     except csv.Error as error:
         raise DataError(f"{source} cannot be read as a table: {error}", "save it as CSV") from None
-    notation = Notation.of(chain.from_iterable(head), file.separator, hints.decimal)
-    return text_table(
-        source, file.names if named else None, file.read().columns, notation, file.place, file.frame
-    )
+    return file, named, Notation.of(chain.from_iterable(head), file.separator, hints.decimal)
 
 
 def _open(source: str, content: bytes, hints: Hints) -> tuple[DelimitedFile, bool, list[Row]]:

@@ -6,6 +6,8 @@ import io
 import json
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,16 +33,26 @@ from symem.data.wording import numbered_row
 from symem.errors import DataError
 
 COMPRESSED = (".gz", ".bz2", ".zst")
+PARQUET = (".parquet", ".pq")
 
 
 def source_name(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
+@contextmanager
+def reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot read {source}: {reason}", "give the path of a data file") from None
+
+
 def read_file(path: Path, hints: Hints) -> Any:
     """A Table; or an array, a list or a dict, from a format that holds one."""
     source, suffix = source_name(path), path.suffix.lower()
-    try:
+    with reading(source):
         content = sys.stdin.buffer.read() if str(path) == "-" else path.expanduser().read_bytes()
         if suffix in COMPRESSED:
             import pyarrow as pa
@@ -50,9 +62,6 @@ def read_file(path: Path, hints: Hints) -> Any:
                 pa.input_stream(pa.py_buffer(content), codec).read(),
                 Path(path.stem).suffix.lower(),
             )
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise DataError(f"cannot read {source}: {reason}", "give the path of a data file") from None
     if not content:
         raise DataError(f"{source} is empty", "give a file with rows of data")
     if suffix not in READERS:
@@ -162,6 +171,6 @@ def _sheet_frame(values: list[list[Any]], names: Row) -> Any:
 READERS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], _read_json),
     **dict.fromkeys([".npy", ".npz"], _read_numpy),
-    **dict.fromkeys([".parquet", ".pq"], _read_parquet),
+    **dict.fromkeys(PARQUET, _read_parquet),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _read_workbook),
 }

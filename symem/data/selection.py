@@ -31,6 +31,11 @@ class Request:
     optional: bool
     decimal: str | None
 
+    def __post_init__(self) -> None:
+        self.columns = {
+            name: [each] if isinstance(each, int) else each for name, each in self.columns.items()
+        }
+
     def column_options(self) -> dict[str, str]:
         options = {"--weights": self.weights, "--sequence": self.sequence}
         return {option: value for option, value in options.items() if isinstance(value, str)}

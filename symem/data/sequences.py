@@ -122,8 +122,6 @@ def read_weights(field: Field, rows: int, sequences: Sequences, shared: bool) ->
             raise CellFault(np.isnan(weights).argmax(), "so its weight is missing", "give each row a weight")
     except CellFault as fault:
         raise field.error(fault.index, fault.reason, fault.remedy) from None
-    if not weights.any():
-        raise DataError("every weight is 0, so there is no data", "give at least one row a positive weight")
     if by_sequence:
         return weights[sequences.owners]
     if shared:
@@ -134,6 +132,10 @@ def read_weights(field: Field, rows: int, sequences: Sequences, shared: bool) ->
                 error.cause, "a weight belongs to a whole sequence: give all its rows the same"
             ) from None
     return weights
+
+
+def no_weight() -> DataError:
+    return DataError("every weight is 0, so there is no data", "give at least one row a positive weight")
 
 
 def _check_length(field: Field, rows: int, option: str) -> None:

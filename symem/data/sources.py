@@ -23,10 +23,18 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def is_dask(value: Any) -> bool:
+    return is_instance(value, "dask.array", "Array") or is_instance(
+        value, "dask.dataframe", "DataFrame", "Series"
+    )
+
+
 def load(value: Any, source: str, hints: Hints) -> tuple[Any, str]:
     """A Table if the value has named columns or entries, or else the value; and what to call it."""
     if type(value) is np.ndarray and not value.dtype.names:
         return value, source
+    if is_dask(value):
+        value = value.compute()
     if is_path(value):
         value, source = read_file(Path(value), hints), source_name(Path(value))
     if isinstance(value, list | tuple) and value and all(isinstance(each, Mapping) for each in value):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symem.data import arrow
-from symem.data.cells import TextColumn
+from symem.data.cells import Deferred, TextColumn, as_cells
 from symem.data.wording import choices, listing, numbered_row, quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array
@@ -42,12 +42,12 @@ class Table:
     index: Any = None  # row names that are kept apart from the columns
     keyed: bool = False  # a mapping, whose entries have shapes of their own
     notes: tuple[str, ...] = ()
+    is_piece: bool = False  # of a longer table, and already rid of its empty rows and its totals
 
     @property
     def length(self) -> int:
-        """The number of rows, of a table that has columns and is not a mapping."""
-        first = self.columns[0]
-        return len(first.text if isinstance(first, TextColumn) else first)
+        """The number of rows, of a table that has columns of one length."""
+        return len(self.columns[0])
 
     @property
     def is_typed(self) -> bool:
@@ -122,11 +122,11 @@ class Table:
         note = f"Empty rows, the first being {first}, were read as missing steps of the sequence."
         return replace(self.subset(np.arange(rows[-1] + 1)), notes=(*self.notes, note))
 
-    def subset(self, rows: Array) -> Table:
-        """Some rows of a typed table, which keep their places."""
+    def subset(self, rows: Array | range) -> Table:
+        """Some rows, which keep their places."""
         return replace(
             self,
-            columns=[replace(column, text=arrow.take(column.text, rows)) for column in self.columns],
+            columns=[_cells_among(column, rows) for column in self.columns],
             place=partial(_place_among, self.place, rows),
             frame=self.frame and partial(_frame_among, self.frame, rows),
         )
@@ -138,9 +138,19 @@ def is_blank(column: TextColumn) -> Array:
     return arrow.to_numpy(pc.binary_length(pc.utf8_trim_whitespace(column.text))) == 0
 
 
-def _place_among(place: Callable[[int], str], rows: Array, row: int) -> str:
+def _cells_among(column: Any, rows: Array | range) -> Any:
+    if isinstance(column, TextColumn):
+        return replace(column, text=arrow.take(column.text, _indices(rows)))
+    return Deferred(len(rows), lambda: np.asarray(as_cells(column, "a column"))[_indices(rows)])
+
+
+def _indices(rows: Array | range) -> Array:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def _place_among(place: Callable[[int], str], rows: Array | range, row: int) -> str:
     return place(int(rows[row]))
 
 
-def _frame_among(frame: Callable[[], Any], rows: Array) -> Any:
-    return frame().iloc[rows].reset_index(drop=True)
+def _frame_among(frame: Callable[[], Any], rows: Array | range) -> Any:
+    return frame().iloc[_indices(rows)].reset_index(drop=True)
