@@ -117,6 +117,12 @@ class Blocks:
         blocks = self.fitting(width)
         return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
 
+    def revisit(
+        self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
+    ) -> tuple[Any, ...]:
+        """Like `total`, over the blocks of an earlier pass and what that pass saved for each."""
+        return visit(*rows[0]) if len(rows) == 1 else add_up(self.each(visit, *zip(*rows, strict=True)))
+
     def once(self, compute: Callable[[Blocks], Any]) -> Any:
         if compute not in self.results:
             self.results[compute] = compute(self)

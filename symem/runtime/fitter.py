@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symem.runtime.blocks import Block, Blocks, add_up
+from symem.runtime.blocks import Block, Blocks
 from symem.runtime.driver import Problem, Result, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.reports import joined_posteriors
@@ -36,9 +36,7 @@ class Statistics:
     retake: Callable[[Arrays], Statistics] | None = None  # the same posterior, about other parameters
 
     def over_rows(self, visit: Callable[[Block, Arrays], tuple[Any, ...]]) -> tuple[Any, ...]:
-        if len(self.rows) == 1:
-            return visit(*self.rows[0])
-        return add_up(self.data.each(visit, *zip(*self.rows, strict=True)))
+        return self.data.revisit(visit, self.rows)
 
 
 def as_arrays(params: Given) -> Arrays:
