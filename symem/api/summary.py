@@ -43,13 +43,26 @@ def summary_text(fit: Fit) -> str:
 
 
 def summary_html(fit: Fit) -> str:
-    facts = tabulate(list(_facts(fit).items()), tablefmt="html", disable_numparse=True)
-    parts = [facts]
-    for grid in _grids(fit):
-        parts += [f"<p><b>{html.escape(grid.title or 'Estimates')}</b></p>", _tabulated(grid, "html")]
-    parts += [f"<p><b>{kind}:</b> {html.escape(text)}</p>" for kind, text in _remarks(fit)]
+    parts = "\n".join([facts_html(fit), estimates_html(fit), remarks_html(fit)])
     # The classes keep a notebook from taking the dollars in a label for mathematics.
-    return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">\n{parts}\n</div>'
+
+
+def facts_html(fit: Fit) -> str:
+    return tabulate(list(_facts(fit).items()), tablefmt="html", disable_numparse=True)
+
+
+def estimates_html(fit: Fit) -> str:
+    return "\n".join(
+        f"<p><b>{html.escape(grid.title)}</b></p>\n" * bool(grid.title) + _tabulated(grid, "html")
+        for grid in _grids(fit)
+    )
+
+
+def remarks_html(fit: Fit) -> str:
+    return "\n".join(
+        f'<p class="{kind}"><b>{kind}:</b> {html.escape(text)}</p>' for kind, text in _remarks(fit)
+    )
 
 
 def _facts(fit: Fit) -> dict[str, str]:

@@ -11,6 +11,7 @@ import click
 
 from symem.cli.options import parameter_values, reading_options, size_option
 from symem.cli.output import INTERRUPTED, emit, reserve, tell
+from symem.errors import SymemError
 
 
 @click.command()
@@ -41,6 +42,9 @@ from symem.cli.output import INTERRUPTED, emit, reserve, tell
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 @click.option("-o", "--output", metavar="FIT", help="Save the fit, for `symem predict` or --init.")
+@click.option(
+    "--report", metavar="FILE.html", help="Write a page with the estimates, pictures and derivation."
+)
 def fit(
     spec: str,
     data: str | None,
@@ -49,6 +53,7 @@ def fit(
     plain: bool,
     as_json: bool,
     output: str | None,
+    report: str | None,
     **keywords: Any,
 ) -> int:
     """Estimate a model's parameters from data.
@@ -61,6 +66,8 @@ def fit(
     if output == "-":
         output, as_json = None, True
     reserve(output, spec, data, init, fix, *keywords["extra"].values())
+    if report is not None:
+        _reserve_report(report, output, spec, data, init, fix, *keywords["extra"].values())
     result = load(spec).fit(
         data,
         init=parameter_values(init, "--init"),
@@ -79,4 +86,15 @@ def fit(
     if as_json or not sys.stdout.isatty():  # otherwise the summary has just shown them
         for warning in result.warnings:
             tell(f"warning: {warning}")
+    if report is not None and not interrupted:
+        result.report(report)
     return INTERRUPTED if interrupted else 0
+
+
+def _reserve_report(report: str, output: str | None, *inputs: str | None) -> None:
+    from symem.api.plotting import require_matplotlib
+
+    if report == "-" or (output is not None and os.path.realpath(output) == os.path.realpath(report)):
+        raise SymemError(f"the report cannot go to {report}, where the fit goes", "give it a file of its own")
+    reserve(report, *inputs)
+    require_matplotlib()

@@ -1,0 +1,92 @@
+"""From a fit to a picture. matplotlib is optional, so it is imported late."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from symem.api.failures import running_module
+from symem.data.dataset import Dataset
+from symem.data.wording import choices, listing
+from symem.errors import SymemError
+from symem.pictures.subject import NotDrawable, Subject
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from symem.api.fit import Fit
+
+
+def require_matplotlib() -> None:
+    if find_spec("matplotlib") is None:
+        raise SymemError("pictures need matplotlib, which is not installed", "run: pip install matplotlib")
+
+
+def blank_figure(figure: Figure | None = None) -> Figure:
+    """The user's own figure, emptied, or else a new one."""
+    require_matplotlib()
+    from matplotlib.figure import Figure
+
+    from symem.pictures.canvas import Picture
+
+    if figure is None:
+        return Picture()
+    if not isinstance(figure, Figure):
+        cause = f"figure must be a matplotlib Figure, not {type(figure).__name__}"
+        raise SymemError(cause, "pass figure=plt.figure(), or leave it out")
+    figure.clear()
+    return figure
+
+
+def plot(
+    fit: Fit, kind: str | None, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
+) -> Figure:
+    require_matplotlib()
+    from symem.pictures.catalogue import PICTURES, options_of
+
+    kinds = [*PICTURES, "history"]
+    if kind is not None and kind not in kinds:
+        raise SymemError(f"there is no picture {kind!r:.60}", choices(str(kind), kinds, "kinds"))
+    asked = kinds if kind is None else [kind]
+    able = [each for each in asked if options.keys() <= set(options_of(each))]
+    if not able:
+        known = dict.fromkeys(option for each in asked for option in options_of(each))
+        raise SymemError(
+            f"this picture does not take {listing(options)}", f"its options are: {listing(known)}"
+        )
+    for each in able[:-1]:
+        with suppress(NotDrawable):
+            return _draw(fit, each, dataset, figure, options)
+    return _draw(fit, able[-1], dataset, figure, options)
+
+
+def pictures_that_apply(fit: Fit, dataset: Dataset | None) -> Iterator[tuple[str, Figure]]:
+    """Each with its kind, the most telling first."""
+    require_matplotlib()
+    from symem.pictures.catalogue import PICTURES
+
+    for kind in (*PICTURES, "history"):
+        with suppress(NotDrawable):
+            yield kind, _draw(fit, kind, dataset, None, {})
+
+
+def _draw(
+    fit: Fit, kind: str, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
+) -> Figure:
+    from symem.pictures.catalogue import PICTURES
+    from symem.pictures.progress import draw_history
+
+    figure, model = blank_figure(figure), fit.model
+    if kind == "history":
+        draw_history(
+            figure, fit.history, "log-likelihood" if fit.history[-1] == fit.loglik else "log posterior"
+        )
+    elif dataset is None:
+        raise NotDrawable("this fit does not hold its data", "pass the data, as in data=frame")
+    else:
+        subject = Subject(model.module, lambda: model.predictor, fit.arrays, fit.fixed, dataset)
+        with running_module():
+            PICTURES[kind](figure, subject, **options)
+    return figure
