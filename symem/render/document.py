@@ -10,15 +10,15 @@ from sympy import Basic, Expr
 
 from symem.errors import SymemError
 from symem.maximization.derivation import Derivation
-from symem.render.argument import ROUTES
+from symem.render.chapters.argument import ROUTES
+from symem.render.chapters.sections import Sections
+from symem.render.formats.html import html_body, html_document
+from symem.render.formats.latex import latex_document, latex_formula
+from symem.render.formats.markdown import aligned, markdown_document
+from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Formula
-from symem.render.html import html_body, html_document
-from symem.render.latex import latex_document, latex_formula
-from symem.render.markdown import aligned, markdown_document
 from symem.render.objects import Objects
 from symem.render.outline import Block, formulas_in, show
-from symem.render.sections import Sections
-from symem.render.text import text_document, text_formula
 
 FORMATS = ("text", "latex", "markdown", "html", "json")
 
@@ -105,20 +105,30 @@ def _printed(*formulas: Formula) -> dict[str, str]:
     }
 
 
-def _summary(sections: Sections) -> dict[str, Any]:
+def _printed_updates(sections: Sections) -> dict[str, dict[str, str]]:
     derivation, m_step = sections.derivation, sections.m_step
-    updates = {}
+    updates: dict[str, Any] = {}
     for number, step in enumerate(derivation.steps):
         for update in m_step.updates[number]:
             printed = _printed(m_step.equation(number, update), *m_step.definitions(number, update))
             updates |= {param.name: {"kind": step.kind(param), **printed} for param in update.params}
+    return updates
+
+
+def _summary(sections: Sections) -> dict[str, Any]:
+    derivation = sections.derivation
     return {
         "model": sections.title,
         "posterior": [_printed(formula) for formula in formulas_in(sections.posterior)],
         "Q": _printed(sections.objective),
-        "updates": updates,
+        "updates": _printed_updates(sections),
         "order": [[param.name for param in step.block.params] for step in derivation.steps],
         "conditional": bool(derivation.cycles),
         "notes": derivation.notes,
         "checks": derivation.checks,
     }
+
+
+def update_texts(derivation: Derivation) -> dict[str, str]:
+    """Each parameter's update on one line, to stand above its code."""
+    return {name: update["text"] for name, update in _printed_updates(Sections(derivation)).items()}

@@ -143,7 +143,7 @@ def plus(*terms: Formula) -> Formula:
     flat = [part for term in terms for part in parts(term, "plus")]
     places = [place for place, part in enumerate(flat) if isinstance(part, Number)]
     constant = sum(part.value for part in flat if isinstance(part, Number))
-    kept = [part for part in flat if not isinstance(part, Number)]
+    kept: list[Formula] = [part for part in flat if not isinstance(part, Number)]
     if constant or not kept:
         kept.insert(places[0] if places else 0, number(constant))
     return kept[0] if len(kept) == 1 else Op("plus", tuple(kept))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import sympy
-from sympy import Basic, Expr, S
+from sympy import Add, Basic, Expr, S
 
-from symem.algebra.construct import rewrite, size_value, substitute
-from symem.algebra.nodes import Element, call, tensors
+from symem.algebra.construct import rewrite, size_value, substitute, total
+from symem.algebra.nodes import Element, call, free_indices, fresh_indices, tensors
 from symem.maximization.derivation import Derivation
-from symem.render.linear import Stack
+from symem.render.chapters.sections import Sections
+from symem.render.chapters.updates import Update
+from symem.render.formats.symbolic import Symbolic
 from symem.render.outline import formulas_in
-from symem.render.sections import Sections
-from symem.render.symbolic import Symbolic
-from symem.render.updates import Update
-from symem.render.writer import Writer
+from symem.render.writing.linear import Stack
+from symem.render.writing.writer import Writer
 
 
 class Objects:
@@ -59,14 +59,12 @@ def _unstacked(solution: Expr, stack: Stack, unknown: Element) -> Expr:
             return node
         *places, along = node.indices
         moved: dict[Expr, Expr] = dict(zip(stack.design.indices, places, strict=False))
-        pieces = [
-            substitute(regressor, moved | ({} if axis is None else {axis: along - start}))
-            for regressor, axis, start in zip(stack.regressors, stack.axes, starts, strict=False)
-        ]
-        value = pieces.pop()
-        for piece, end in reversed(list(zip(pieces, starts[1:], strict=False))):
-            value = call("if", call("lt", along, end), piece, value)
-        return value
+        pieces = []
+        for regressor, axis, start in zip(stack.regressors, stack.axes, starts, strict=False):
+            own = fresh_indices([axis.size] if axis else [], free_indices(node))
+            at = substitute(regressor, moved | dict(zip([axis], own, strict=False)))
+            pieces.append(total(call("eq", along, start + sum(own)) * at, *own))
+        return Add(*pieces)
 
     place = stack.unknowns.index(unknown)
     at = {stack.coefficients.indices[-1]: starts[place] + (stack.axes[place] or 0)}

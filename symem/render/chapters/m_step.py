@@ -1,0 +1,203 @@
+"""The M-step in print: each update, and the working that leads to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from symem.algebra.nodes import Element, Tensor, fresh_indices
+from symem.maximization.blocks import holding
+from symem.maximization.derivation import Derivation
+from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
+from symem.render.chapters.domains import whole
+from symem.render.chapters.updates import Update, gradient, multiplier, total_count, updates_of
+from symem.render.formula import ONE, ZERO, Formula, minus, op, plus, shifted, times, transposed
+from symem.render.outline import Block, Paragraph, heading, say, show
+from symem.render.writing.linear import Stack
+from symem.render.writing.matrices import is_array
+from symem.render.writing.notation import Notation
+from symem.render.writing.plain import Range, plain, summed
+from symem.render.writing.sums import write_big
+from symem.render.writing.writer import Writer
+
+
+class MStep:
+    def __init__(self, derivation: Derivation, notation: Notation) -> None:
+        self.derivation, self.notation = derivation, notation
+        self.updates = [updates_of(step, derivation, notation) for step in derivation.steps]
+        self.iterates = bool(
+            derivation.expectation.plan.nodes or derivation.cycles or derivation.expectation.promoted
+        )
+
+    def writer(self, number: int, update: Update) -> Writer:
+        """Earlier steps have their new values. The unknowns of an equation have no superscript."""
+        if not self.iterates:
+            return Writer(self.notation)
+        old = self.notation.named("iteration")
+        iterations: dict[str, Formula] = {}
+        for place, step in enumerate(self.derivation.steps):
+            if place != number or update.is_solved:
+                iterations |= {param.name: shifted(old, place <= number) for param in step.block.params}
+        if update.stack:
+            iterations[update.stack.coefficients.tensor.name] = shifted(old, 1)
+        return Writer(self.notation, iterations=iterations)
+
+    def equation(self, number: int, update: Update) -> Formula:
+        shape = update.left if update.is_solved else update.unknowns[0]
+        return self.writer(number, update).equation(update.left, update.right, shape=shape)
+
+    def definitions(self, number: int, update: Update) -> list[Formula]:
+        writer = self.writer(number, update)
+        formulas: list[Formula] = [writer.equation(symbol, value) for symbol, value in update.where]
+        return formulas + (_stacks(update.stack, self.notation) if update.stack else [])
+
+    def results(self, numbers: Sequence[int]) -> Iterator[Block]:
+        """Formulas run on in one display until one needs a sentence."""
+        run: list[Formula] = []
+        for number in numbers:
+            told: list[Tensor] = []
+            for update in self.updates[number]:
+                if not update.is_solved and update.params[0] not in told:
+                    yield from [show(*run)] * bool(run)
+                    told = [
+                        param
+                        for other in self.updates[number]
+                        if not other.is_solved
+                        for param in other.params
+                    ]
+                    run = []
+                    yield self._to_solve(number, told)
+                if told and update.is_solved and run:
+                    yield from (show(*run), say("and"))
+                    run = []
+                run.append(self.equation(number, update))
+                if where := self.definitions(number, update):
+                    yield from (show(*run), say("where"), show(*where))
+                    yield from [say("Then")] * (number != numbers[-1])
+                    run = []
+            remarks = list(self._remarks(self.derivation.steps[number]))
+            if remarks or told:
+                yield from [show(*run)] * bool(run) + remarks
+                run = []
+        yield from [show(*run)] * bool(run)
+
+    def _to_solve(self, number: int, params: Sequence[Tensor]) -> Paragraph:
+        names = self.names(params)
+        if isinstance(self.derivation.steps[number], LinearStep):
+            return say("For {}, solve the linear system", names)
+        closed = [param for update in self.updates[number] if update.is_solved for param in update.params]
+        if closed:
+            sentence = "There is no closed form for {}. Newton's method solves for it together with {}:"
+            return say(sentence, names, self.names(closed))
+        return say("There is no closed form for {}, so solve numerically", names)
+
+    def _remarks(self, step: Step) -> Iterator[Paragraph]:
+        params = step.block.params
+        bounded = [param for param in params if param.domain.kind != "real"]
+        if isinstance(step, LinearStep) and bounded:
+            how = (
+                "the nearest value in it"
+                if step.reduced.is_scalar
+                else "the maximum within the bounds, found numerically"
+            )
+            yield say(f"If this leaves the domain of {{}}, the update is {how}.", self.names(bounded))
+        elif isinstance(step, ScalarStep) and step.kernel != "angle" and params[0].domain.kind == "interval":
+            yield say(
+                "If this leaves the domain of {}, the update is the better of its ends.", self.names(params)
+            )
+        fixed = {
+            factor.target.tensor
+            for factor in self.derivation.model.of_kind("fix")
+            if factor.target is not None
+        }
+        if held := [param for param in params if param in fixed]:
+            rest = (
+                "share the remaining mass in these proportions"
+                if isinstance(step, SimplexStep)
+                else "maximise {} given them"
+            )
+            fillers = [] if isinstance(step, SimplexStep) else [self.notation.named("Q")]
+            yield say(
+                f"The fixed elements of {{}} keep their values, and the others {rest}.",
+                self.names(held),
+                *fillers,
+            )
+
+    def names(self, params: Sequence[Tensor]) -> list[Formula]:
+        return [whole(param, self.notation) for param in params]
+
+    def working(self, number: int) -> Iterator[Block]:
+        step, notation = self.derivation.steps[number], self.notation
+        names, objective = self.names(step.block.params), notation.named("Q")
+        own = plain(holding(self.derivation.expectation.terms, step.block.params), notation)
+        yield heading(3, "The update of {}", names)
+        yield say("The terms of {} that hold {} are", objective, names)
+        yield show(Writer(notation, expects=True).terms(own))
+        if isinstance(step, SimplexStep):
+            yield from self._lagrange(step)
+        else:
+            yield say("The derivative is" if len(names) == 1 else "The derivatives are")
+            yield show(*(self.derivative(element) for element in step.block.elements))
+            yield from [say(sentence)] if (sentence := _how_solved(step, self.updates[number])) else []
+        yield from self.results([number])
+
+    def derivative(self, element: Element) -> Formula:
+        slope = summed(gradient(element, self.derivation), self.notation)
+        by, value = Writer(self.notation).equation(element, slope).operands
+        return op("=", op("derivative", self.notation.named("Q"), by), value)
+
+    def _lagrange(self, step: SimplexStep) -> Iterator[Block]:
+        (element,), notation = step.block.elements, self.notation
+        other = _beside(element)
+        writer = Writer(notation).binding(*element.indices)
+        within = writer.binding(other.indices[-1])
+        total = write_big(within, "sum", Range(other.indices[-1]), within.formula(other))
+        cell, factor = writer.formula(element), writer.formula(multiplier(element, notation))
+        slope = writer.formula(summed(gradient(element, self.derivation), notation))
+        lagrangian = plus(notation.named("Q"), times(factor, plus(ONE, minus(total))))
+        yield say("A Lagrange multiplier {} keeps {}:", factor, op("=", total, ONE))
+        yield show(op("=", op("derivative", lagrangian, cell), plus(slope, minus(factor)), ZERO))
+        count = op("=", factor, writer.formula(summed(total_count(step), notation)))
+        yield say(
+            "Multiplying by {} and summing over {} gives {}. So",
+            cell,
+            writer.letters[element.indices[-1]],
+            count,
+        )
+
+
+def _beside(element: Element) -> Element:
+    return element.tensor[
+        (*element.indices[:-1], *fresh_indices([element.indices[-1].size], element.indices))
+    ]
+
+
+def _how_solved(step: Step, updates: Sequence[Update]) -> str:
+    if not all(update.is_solved for update in updates):
+        return ""
+    if isinstance(step, LinearStep):
+        subject = "it" if len(step.block.params) == 1 else "them"
+        shape = "equation" if step.reduced.is_scalar else "system"
+        cancels = ", from which the precision cancels" * (step.reduced.batch != step.block.batch)
+        return f"Setting {subject} to zero gives a linear {shape}{cancels}. Its solution is"
+    if isinstance(step, CovarianceStep):
+        return "Setting it to zero, and multiplying by the covariance on both sides, gives"
+    if isinstance(step, ScalarStep) and len(step.coefficients) == 3:
+        return "Setting it to zero gives a quadratic. The maximum is at the root where the derivative falls:"
+    return "Setting it to zero gives the maximum,"
+
+
+def _stacks(stack: Stack, notation: Notation) -> list[Formula]:
+    formulas: list[Formula] = []
+    for symbol, pieces in ((stack.coefficients, stack.unknowns), (stack.design, stack.regressors)):
+        writer = Writer(notation).binding(*symbol.indices[:-1])
+        lying = []
+        for piece, axis in zip(pieces, stack.axes, strict=True):
+            if axis is None:
+                lying.append(writer.formula(piece))
+            elif notation.is_coordinate(axis) and is_array(piece, (axis,), notation.is_coordinate):
+                lying.append(transposed(writer.formula(piece, (axis,))))
+            else:
+                within = writer.binding(axis)
+                lying.append(op("entry", within.formula(piece), within.letters[axis]))
+        formulas.append(op("=", writer.formula(symbol.tensor[symbol.indices[:-1]]), op("stack", *lying)))
+    return formulas

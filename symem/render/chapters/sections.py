@@ -1,0 +1,157 @@
+"""The derivation from its first line to its last, as a tree that any format can print."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import PurePath
+
+from symem.algebra.nodes import is_local
+from symem.maximization.derivation import Derivation
+from symem.render.chapters.algorithm import algorithm
+from symem.render.chapters.argument import Argument
+from symem.render.chapters.domains import conventions, declarations, whole
+from symem.render.chapters.m_step import MStep
+from symem.render.chapters.statements import model_statements
+from symem.render.formula import Formula, Symbol, descend, op
+from symem.render.outline import Block, Display, Paragraph, heading, say, show
+from symem.render.posterior.e_step import EStep
+from symem.render.posterior.likelihood import log_likelihood, marginalised
+from symem.render.writing.functions import SPECIAL
+from symem.render.writing.notation import Notation
+from symem.render.writing.plain import plain
+from symem.render.writing.writer import Writer
+
+
+class Sections:
+    """Letters are handed out in the order of first need, so the parts that matter most are made first."""
+
+    def __init__(self, derivation: Derivation, textbook: bool = True) -> None:
+        self.derivation, self.model = derivation, derivation.model
+        self.notation = notation = Notation(derivation.expectation, textbook)
+        self.objective = Writer(notation, expects=True).terms(plain(derivation.expectation.terms, notation))
+        self.m_step = MStep(derivation, notation)
+        self.results = list(self.m_step.results(range(len(derivation.steps))))
+        self.e_step = EStep(derivation.expectation, notation)
+        self.posterior = self.e_step.blocks()
+        self.argument = Argument(notation, partial(marginalised, e_step=self.e_step))
+        self.has_latents = bool(self.e_step.stages)
+        self.has_prior = bool(self.model.of_kind("prior"))
+        name = self.model.declarations.spec.source.name
+        self.title = "the model" if name.startswith("<") else PurePath(name).name.removesuffix(".em")
+
+    def document(self, steps: bool, route: str) -> list[Block]:
+        derivation = self.derivation
+        title = heading(1, "EM for {}" if self.m_step.iterates else "Estimates for {}", self.title)
+        body: list[Block] = [title, *self._model()]
+        if steps:
+            body += self._likelihood()
+        if steps and self.has_latents:
+            body += [heading(2, "A lower bound"), *self.argument.lower_bound(route), *self._complete()]
+        body += [*self._e_step(), *self._q(), heading(2, "M-step"), self._order()]
+        if not steps:
+            return list(_with_functions_named(body + self.results))
+        body += [block for number in range(len(derivation.steps)) for block in self.m_step.working(number)]
+        body += [
+            heading(2, "The algorithm"),
+            algorithm(self.m_step, self.argument, self.posterior, self.results),
+        ]
+        if derivation.checks:
+            body += [
+                heading(2, "What the machine check confirmed"),
+                *(say("{}", c) for c in derivation.checks),
+            ]
+        return list(_with_functions_named(body))
+
+    def _model(self) -> Iterator[Block]:
+        if description := " ".join(self.model.declarations.spec.description.split()):
+            yield say("{}", description)
+        yield from (heading(2, "Model"), declarations(self.notation), show(*model_statements(self.notation)))
+        yield from conventions(self.notation)
+        yield from (say("{}", note) for note in self.derivation.notes)
+
+    def _likelihood(self) -> Iterator[Block]:
+        argument, stages = self.argument, self.e_step.seen_stages
+        evidence = op("log", argument.evidence(argument.theta))
+        yield heading(2, "The likelihood")
+        yield say("The log-likelihood of the data is")
+        yield show(op("=", argument.likelihood(argument.theta), evidence, log_likelihood(self.e_step)))
+        limits = [limit for stage in stages for limit in stage.node.limits.values()]
+        if any(limit.lower or limit.upper or limit.known for limit in limits):
+            yield say("A latent runs only over the values that the observations allow.")
+        if stages:
+            what = (
+                "A sum"
+                if all(cell.tensor.domain.discrete for s in stages for cell in s.cells)
+                else "An integral"
+            )
+            yield say(f"{what} lies inside the logarithm, which makes it hard to maximise directly.")
+        if self.has_prior:
+            yield say(
+                "The fit maximises this plus the log prior, which holds no latent and passes into {} unchanged.",
+                self.notation.named("Q"),
+            )
+
+    def complete_data(self) -> Formula:
+        terms = [term for term in self.derivation.expectation.terms if is_local(term.body)]
+        return Writer(self.notation).terms(plain(terms, self.notation))
+
+    def _complete(self) -> Iterator[Block]:
+        yield heading(2, "The complete-data log-likelihood")
+        yield say("With the latents known, the logarithm splits into a sum of simple terms:")
+        yield show(op("=", op("log", self.argument.joint), self.complete_data()))
+        if self.model.of_kind("given"):
+            yield say(
+                "A tilde marks a draw that truncation threw away. A term that has their number for a factor "
+                "stands for a sum over them."
+            )
+
+    def _e_step(self) -> Iterator[Block]:
+        promoted = [whole(tensor, self.notation) for tensor in self.derivation.expectation.promoted]
+        if self.has_latents or promoted:
+            yield heading(2, "E-step")
+            yield say("Every parameter in this step is at its current value {}.", self.argument.old)
+            yield from self.posterior
+        if promoted:
+            yield say(
+                "Any cells of {} that are missing join the latents. Their posterior is the model's distribution "
+                "given the cells that are seen, and every sum below is replaced by its expectation.",
+                promoted,
+            )
+
+    def _q(self) -> Iterator[Block]:
+        argument, name = self.argument, self.notation.named("Q")
+        prior = ", plus the log prior" * self.has_prior
+        yield heading(2, "The {} function", name)
+        if self.has_latents:
+            yield say(f"{{}} is the posterior expectation of the complete-data log-likelihood{prior}:", name)
+        else:
+            yield say(f"With nothing hidden, {{}} is the log-likelihood itself{prior}:", name)
+        left = argument.objective if self.has_latents else op("apply", name, argument.theta)
+        yield show(op("=", left, self.objective))
+
+    def _order(self) -> Paragraph:
+        derivation, name = self.derivation, self.notation.named("Q")
+        if turns := self.m_step.names([param for cycle in derivation.cycles for param in cycle]):
+            return say(
+                "The updates of {} depend on one another. Each maximises {} given the latest values of the "
+                "others (conditional maximisation), which still raises it.",
+                turns,
+                name,
+            )
+        opening = "In this order, the updates give" if len(derivation.steps) > 1 else "One update gives"
+        if any(step.kind(param) == "numeric" for step in derivation.steps for param in step.block.params):
+            return say(f"{opening} the maximum of {{}}, which needs a numeric step.", name)
+        return say(f"{opening} the exact maximum of {{}}.", name)
+
+
+def _with_functions_named(blocks: Iterable[Block]) -> Iterator[Block]:
+    """After its first display, a special symbol is said to be what it is."""
+    told: set[str] = set()
+    for block in blocks:
+        yield block
+        formulas = block.formulas if isinstance(block, Display) else ()
+        symbols = (part for formula in formulas for part in descend(formula) if isinstance(part, Symbol))
+        if new := {str(s.meaning): s for s in symbols if s.meaning in SPECIAL and s.meaning not in told}:
+            told.update(new)
+            yield say(f"Here {' and '.join(f'{{}} is {SPECIAL[name][2]}' for name in new)}.", *new.values())

@@ -1,0 +1,99 @@
+"""Breaking displayed formulas into aligned lines that fit their medium."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import inf
+
+from symem.render.formats.boxes import Fence, Gap, Glyph, Medium, Row
+from symem.render.formats.layout import Layout
+from symem.render.formula import RELATIONS, Formula, Op, parts
+
+Line = tuple[Row, Row, Row]  # left and right of the point of alignment, and an aside
+INDENT, TIMES = Gap("wide"), Glyph("×", "binary")
+WIDEST_LEFT = 0.3  # of a line
+LINE_COST, SLACK_COST, OVERFLOW_COST = 4, 4, 1000
+
+
+def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
+    """Asides have a column of their own where there is room for one."""
+    layout = Layout(medium)
+    pieces = [parts(formula, "remark") for formula in formulas]
+    if len(formulas) > 1 and any(len(piece) > 1 for piece in pieces):
+        table = [
+            (*_at_relation(main, layout), layout.row(aside[0]) if aside else ()) for main, *aside in pieces
+        ]
+        if (
+            sum(max(map(medium.length, column)) for column in zip(*table, strict=True))
+            + medium.measure(INDENT)
+            <= medium.width
+        ):
+            return table
+    split = []
+    for left, right in (_at_relation(formula, layout) for formula in formulas):
+        is_alone = len(formulas) == 1 and medium.length(left + right) <= medium.width
+        is_aligned = is_alone or medium.length(left) <= WIDEST_LEFT * medium.width
+        split.append((left, right) if is_aligned else ((), left + right))
+    room = medium.width - max(medium.length(left) for left, _ in split)
+    lines: list[Line] = []
+    for left, right in split:
+        first, *others = _broken(right, room, medium)
+        lines.append((left, first, ()))
+        lines += [((), row if left and _opens_with_relation(row) else (INDENT, *row), ()) for row in others]
+    return lines
+
+
+def _at_relation(formula: Formula, layout: Layout) -> tuple[Row, Row]:
+    side = main = parts(formula, "remark")[0]
+    while isinstance(side, Op) and side.name in RELATIONS:
+        side = side.operands[0]
+    left = () if side is main else layout.row(side)
+    return left, layout.row(formula)[len(left) :]
+
+
+def _splits_a_product(row: Row, place: int) -> bool:
+    before, gap, after = row[place - 1 : place + 2]
+    is_at_a_bracket = (isinstance(before, Fence) and before.opens) or (
+        isinstance(after, Fence) and not after.opens
+    )
+    has_sign = isinstance(after, Glyph) and after.kind in ("binary", "tight", "relation")
+    return (
+        isinstance(gap, Gap)
+        and gap.kind not in ("word", "wide")
+        and not has_sign
+        and before != Glyph(",", "sign")
+        and not is_at_a_bracket
+    )
+
+
+def _opens_with_relation(row: Row) -> bool:
+    return isinstance(row[0], Glyph) and row[0].text in RELATIONS
+
+
+def _broken(row: Row, room: float, medium: Medium) -> list[Row]:
+    """The lines of least cost. Each break drops the gap at which it is made."""
+    row = row[1:] if isinstance(row[0], Gap) else row
+    ends = [0.0, *accumulate(map(medium.measure, row))]
+    if ends[-1] <= room:
+        return [row]
+    costs = {
+        place: box.cost for place, box in enumerate(row) if isinstance(box, Gap) and box.cost is not None
+    }
+    indent = medium.length((INDENT, TIMES))
+    best: dict[int, tuple[float, int]] = {-1: (0.0, -1)}  # a break: the cost up to it, and the one before
+    for stop, cost in (costs | {len(row): 0}).items():
+        choice = (inf, -1)
+        for start in reversed(best):
+            length = ends[stop] - ends[start + 1] + (indent if start >= 0 else 0)
+            if length > room and choice[0] < inf:
+                break
+            badness = OVERFLOW_COST if length > room else SLACK_COST * (1 - length / room) ** 2
+            choice = min(choice, (best[start][0] + cost + LINE_COST + badness, start))
+        best[stop] = choice
+    lines, stop = [], len(row)
+    while stop >= 0:
+        start = best[stop][1]
+        lines.append((*[TIMES] * (start > 0 and _splits_a_product(row, start)), *row[start + 1 : stop]))
+        stop = start
+    return [line for line in reversed(lines) if line]

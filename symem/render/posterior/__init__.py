@@ -1,0 +1,1 @@
+"""The E-step in print, with one module for each family of posteriors."""

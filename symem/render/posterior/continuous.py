@@ -1,0 +1,171 @@
+"""Latents that cannot be listed: their limits, and the posterior as a ratio to an integral."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import isfinite
+
+from sympy import Expr, Rational
+
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import Element, roles, tensors
+from symem.algebra.terms import Term
+from symem.expectation.expectation import harmless_value
+from symem.maximization.blocks import holding
+from symem.render.formula import INFINITY, Big, Formula, Symbol, minus, op, over
+from symem.render.outline import Block, say, show
+from symem.render.posterior.stages import (
+    Posterior,
+    Stage,
+    States,
+    exponential,
+    given_data,
+    probability,
+    states_of,
+)
+from symem.render.writing.plain import summed, unmarked
+from symem.render.writing.writer import Writer
+
+METHODS = {
+    "quadrature": "It has no conjugate form, so its moments come from adaptive quadrature.",
+    "counts": "Its moments are sums over the counts that hold its mass.",
+    "gaussian": "Its logarithm is quadratic, so it is normal. Completing the square gives its moments.",
+    "gaussian_chain": "The posterior is normal, and the Kalman smoother gives its moments.",
+}
+
+
+def live_cases(stage: Stage) -> Iterator[tuple[States, list[Term]]]:
+    """The states of the switches in which the latent exists, with the log joint there."""
+    for states in stage.cases(stage.switches):
+        if holding(terms := stage.at(states), [cell.tensor for cell in stage.cells]):
+            yield states, terms
+
+
+def distributed_as(stage: Stage, name: str, *arguments: tuple[str, Expr]) -> Formula:
+    states = states_of(stage.switches)
+    writer = Writer(stage.notation).binding(*stage.plates, *states.values())
+    events = [writer.condition(apply("eq", cell, state)) for cell, state in states.items()]
+    events += [writer.formula(cell) for cell in stage.context if cell not in states]
+    values = [(keyword, writer.formula(substitute(value, states))) for keyword, value in arguments]
+    written = [op("=", keyword, value) if keyword else value for keyword, value in values]
+    return op(
+        "∼", given_data(writer.formula(stage.cells[0]), stage.notation, *events), op("apply", name, *written)
+    )
+
+
+def coefficient(terms: Sequence[Term], feature: Expr, latent: Element) -> list[Term]:
+    split = ((term, *term.split(lambda factor: latent.tensor in tensors(factor))) for term in terms)
+    return [Term(rest, term.indices) for term, own, rest in split if own == feature]
+
+
+def outside_expectation(terms: Sequence[Term], stage: Stage) -> Expr:
+    value = summed(terms, stage.notation)
+    return apply("group", value.operands[0]) if "latent" in roles(value) else value
+
+
+def where_absent(stage: Stage, normaliser: Element) -> list[Formula]:
+    live = [states for states, _ in live_cases(stage)]
+    absent = (states for states in stage.cases(stage.switches) if states not in live)
+    return [stage.equation(states, normaliser, exponential(stage.at(states))) for states in absent]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The limits of a scalar latent, None where it has none, and what a reader is told of them."""
+
+    low: Expr | None
+    high: Expr | None
+    blocks: list[Block]
+
+
+def bounds_of(stage: Stage) -> Bounds:
+    u = stage.cells[0]
+    limits = stage.node.limits.get(stage.node.latents[0])
+    if limits is None:
+        return Bounds(None, None, [])
+    whole = u.tensor[(*u.indices, *limits.event)]
+    writer = Writer(stage.notation).binding(*whole.indices)
+    ends, formulas = [], []
+    for found, edge, wishes in (
+        (limits.lower, u.tensor.domain.low, "l lo"),
+        (limits.upper, u.tensor.domain.high, "u hi"),
+    ):
+        cases = [unmarked(limit, stage.notation).operands for limit in found]
+        default = Rational(repr(edge)) if isfinite(edge) else None
+        if not cases or (len(cases) == 1 and cases[0][0] == 1):
+            ends.append(cases[0][1] if cases else default)
+            continue
+        symbol = stage.notation.invent((u, wishes), whole.tensor.shape, wishes)[whole.indices]
+        ends.append(symbol)
+        formulas += [_when(writer, symbol, value, guard) for guard, value in cases]
+        otherwise = (
+            writer.formula(default) if default is not None else INFINITY if edge > 0 else minus(INFINITY)
+        )
+        formulas.append(op("remark", op("=", writer.formula(symbol), otherwise), "otherwise"))
+    blocks: list[Block] = [
+        say("What is observed of {} sets its limits:", writer.formula(whole)),
+        show(*formulas),
+    ]
+    blocks *= bool(formulas)
+    for guard, value in (unmarked(limit, stage.notation).operands for limit in limits.known):
+        if not ("latent" in roles(guard) and value == harmless_value(u.tensor)):
+            sentence = "Where {}, nothing is hidden: {} stands for its own moments, and no integral is taken."
+            blocks.append(say(sentence, writer.condition(guard), writer.equation(whole, value)))
+    return Bounds(ends[0], ends[1], blocks)
+
+
+def _when(writer: Writer, symbol: Element, value: Expr, guard: Expr) -> Formula:
+    equation = op("=", writer.formula(symbol), writer.formula(value))
+    return equation if guard == 1 else op("remark", equation, op("phrase", "if", writer.condition(guard)))
+
+
+def integral(body: Formula, cell: Element, writer: Writer, bounds: Bounds | None = None) -> Formula:
+    """`body` with a latent summed or integrated out."""
+    variable = writer.variable(cell)
+    assert isinstance(variable, Symbol)
+    ends: list[Formula] = []
+    if bounds and (bounds.low, bounds.high) != (None, None) and not variable.bold:
+        ends.append(minus(INFINITY) if bounds.low is None else writer.formula(bounds.low))
+        ends.append(INFINITY if bounds.high is None else writer.formula(bounds.high))
+    if cell.tensor.domain.discrete:
+        return (
+            Big("sum", variable, body, ends[0], ends[1], whole=False) if ends else Big("sum", variable, body)
+        )
+    return op("integral", body, variable, *ends)
+
+
+def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[Formula]]:
+    """The joint as a function of the latents, its integral, and the equations that define them."""
+    joint, normaliser = stage.symbol("f g F", stage.plates, stage.cells), stage.symbol("h g H", stage.plates)
+    formulas = []
+    for states, terms in live_cases(stage):
+        writer, _ = Writer(stage.notation).binding(*stage.plates).opening(substitute(joint, states))
+        left = body = writer.formula(substitute(joint, states))
+        for cell in stage.cells:
+            body = integral(body, cell, writer, bounds if len(stage.cells) == 1 else None)
+        formulas.append(op("=", left, writer.formula(exponential(terms))))
+        formulas.append(op("=", writer.formula(substitute(normaliser, states)), body))
+    return joint, normaliser, formulas + where_absent(stage, normaliser)
+
+
+def in_general(stage: Stage, is_needed: bool) -> Posterior:
+    bounds = bounds_of(stage)
+    joint, normaliser, formulas = integrated(stage, bounds)
+    latents = list(map(stage.written, stage.cells))
+    ratio = over(stage.written(joint), stage.written(normaliser))
+    density = probability(
+        given_data(op("list", *latents), stage.notation, *map(stage.written, stage.context)), stage.notation
+    )
+    method = METHODS.get(stage.node.kind, "Its expectations are sums over the joint values.")
+    scope = "" if not any(stage.node.lags) else " at one step (the posterior is their product over the steps)"
+    upward = [*bounds.blocks, say(f"Multiply the factors of the model that hold {{}}{scope}:", latents)]
+    if any(stage.node.lags):
+        whole = stage.symbol("H h g", ())
+        told = say("Let {} be the integral of that product over the whole sequence.", stage.written(whole))
+        return Posterior([*upward, show(*formulas[::2]), *[told] * is_needed], [say(method)], whole)
+    return Posterior(
+        [*upward, show(*formulas)],
+        [say(f"The posterior is {{}}. {method}", op("=", density, ratio))],
+        normaliser,
+    )

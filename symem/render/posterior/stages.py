@@ -1,0 +1,161 @@
+"""A node of the E-step's plan, made ready to print: what all kinds of posterior share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from sympy import Expr, Integer, Mul, S
+
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import Element, Index, Tensor, call, find, is_call, range_of
+from symem.algebra.terms import Term, sum_of
+from symem.expectation.latents import Occurrence
+from symem.expectation.plan import Node
+from symem.render.formula import Formula, Op, op
+from symem.render.outline import Block
+from symem.render.writing.notation import Notation
+from symem.render.writing.plain import in_one_sequence, plain, unmarked
+from symem.render.writing.writer import Writer
+from symem.runtime.layout import SEQUENCES
+
+MOST_CASES = 12  # that are written out one by one
+FIRST_STATE = 400  # the serial numbers of states, which no term's own indices reach
+States = Mapping[Expr, Expr]  # a number or an index for each of some cells
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """How some latents are integrated out. In `normaliser`, those of later stages stand as themselves."""
+
+    upward: Sequence[Block]  # what later stages need
+    downward: Sequence[Block]
+    normaliser: Expr
+
+
+@dataclass(frozen=True)
+class Stage:
+    node: Node
+    notation: Notation
+    own_terms: tuple[Term, ...] = ()
+    messages: tuple[Term, ...] = ()  # the log normalisers of earlier stages
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The log joint at `plates`."""
+        return self.own_terms + self.messages
+
+    @property
+    def plates(self) -> tuple[Index, ...]:
+        return tuple(plate for plate in self.node.plates if plate.size != SEQUENCES)
+
+    @property
+    def cells(self) -> list[Element]:
+        """The node's own latents. One that is a vector has fewer indices than axes."""
+        return [in_one_sequence(tensor)[self.plates] for tensor in self.node.latents]
+
+    @property
+    def context(self) -> list[Element]:
+        return [self.copy(other) for other in self.node.context]
+
+    @property
+    def switches(self) -> list[Element]:
+        """The finite latents of the context, which are subscripts. The others are arguments."""
+        return [cell for cell in self.context if is_switch(cell)]
+
+    @property
+    def is_thrown_away(self) -> bool:
+        return self.node.latents[0].name.startswith("#")
+
+    def copy(self, occurrence: Occurrence) -> Element:
+        whole = unmarked(occurrence.element, self.notation)
+        open_axes = len(occurrence.tensor.shape) - len(occurrence.places)
+        return whole.tensor[whole.indices[: len(whole.indices) - open_axes]]
+
+    def symbol(
+        self, wishes: str, places: Sequence[Expr], own: Sequence[Expr] = (), role: str = "scalar"
+    ) -> Element:
+        """A quantity of this stage: its subscripts are `places`, the switches, and then `own`."""
+        subscripts = [*places, *self.switches, *(index for index in own if is_switch(index))]
+        arguments = [cell for cell in (*own, *self.context) if not is_switch(cell)]
+        shape = [range_of(subscript) or 0 for subscript in subscripts]
+        tensor = self.notation.invent((self.node.latents, wishes), shape, wishes, role)
+        return tensor[(*subscripts, *arguments)]
+
+    def at(self, states: States, terms: Iterable[Term] | None = None) -> list[Term]:
+        chosen = (
+            Term(substitute(t.body, states), t.indices) for t in (self.terms if terms is None else terms)
+        )
+        return plain(chosen, self.notation)
+
+    def cases(self, cells: Sequence[Element], terms: Iterable[Term] | None = None) -> list[States]:
+        """An index for each cell, but each value in turn for those that the terms compare with numbers."""
+        bodies = [term.body for term in (self.terms if terms is None else terms)]
+        compared = {eq.operands[0] for body in bodies for eq in find(body, _is_comparison_with_number)}
+        listed = {
+            cell: size for cell in cells if cell in compared and isinstance(size := range_of(cell), int)
+        }
+        listed = listed if prod(listed.values()) <= MOST_CASES else {}
+        choices = [codes(cell) if cell in listed else [state] for cell, state in states_of(cells).items()]
+        return [dict(zip(cells, choice, strict=True)) for choice in product(*choices)]
+
+    def equation(self, states: States, *sides: Expr, shape: Expr | None = None) -> Op:
+        """An equation in which expectations are given the states of the switches."""
+        event = Mul(*(apply("eq", cell, states[cell]) for cell in self.switches if cell in states))
+        event *= Mul(*(call("known", cell) for cell in self.context if not is_switch(cell)))
+        known = [*self.plates, *(state for state in states.values() if isinstance(state, Index))]
+        writer = replace(Writer(self.notation).binding(*known), given=event)
+        at = [substitute(side, states) for side in sides]
+        return writer.equation(*at, shape=None if shape is None else substitute(shape, states))
+
+    def definitions(self, symbol: Element, cells: Sequence[Element], terms: Sequence[Term]) -> list[Formula]:
+        """`symbol` as the exponential of some terms."""
+        cases = self.cases([*self.switches, *cells], terms)
+        return [self.equation(states, symbol, exponential(self.at(states, terms))) for states in cases]
+
+    def written(self, expr: Expr) -> Formula:
+        writer, _ = Writer(self.notation).binding(*self.plates).opening(S.One, expr)
+        return writer.variable(expr)
+
+    def owns(self, tensor: Tensor) -> bool:
+        return any(cell.tensor == tensor for cell in self.cells)
+
+
+def is_switch(expr: Expr) -> bool:
+    if isinstance(expr, Element):
+        return expr.tensor.domain.finite and len(expr.indices) == len(expr.tensor.shape)
+    return isinstance(expr, Index)
+
+
+def _is_comparison_with_number(node: Expr) -> bool:
+    return is_call(node, "eq", "ne") and bool(node.operands[1].is_Integer)
+
+
+def codes(cell: Element) -> list[Expr]:
+    return (
+        [S.One, S.Zero]
+        if cell.tensor.domain.kind == "binary"
+        else list(map(Integer, range(int(range_of(cell) or 0))))
+    )
+
+
+def states_of(cells: Iterable[Element], first: int = 0) -> dict[Expr, Expr]:
+    return {cell: Index(range_of(cell) or 0, FIRST_STATE + place) for place, cell in enumerate(cells, first)}
+
+
+def exponential(terms: Iterable[Term]) -> Expr:
+    return call("exponential", sum_of(terms))
+
+
+def old_parameters(notation: Notation) -> Formula:
+    return replace(notation.named("parameters"), iteration=notation.named("iteration"))
+
+
+def given_data(event: Formula, notation: Notation, *also: Formula) -> Formula:
+    return op("given", event, op("list", *also, notation.named("data"), old_parameters(notation)))
+
+
+def probability(argument: Formula, notation: Notation) -> Formula:
+    return op("apply", notation.named("probability"), argument)

@@ -1,0 +1,1 @@
+"""From expressions of the algebra to formulas in a textbook's notation."""

@@ -1,0 +1,177 @@
+"""Which letter stands for what. The spec's names come first, and no letter has two meanings."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from sympy import Expr
+
+from symem.algebra.construct import size_value
+from symem.algebra.nodes import Element, Index, Tensor, find, is_call
+from symem.expectation.expectation import Expectation
+from symem.expectation.truncation import UNSEEN
+from symem.language import syntax
+from symem.render.formula import Letter, Symbol
+from symem.render.greek import GREEK
+from symem.runtime.layout import Axis, Domain, Variable
+
+# What the general argument needs, each with the letters that it would like.
+STANDARD = {
+    "iteration": "i s r",
+    "parameters": "θ Θ ϑ",
+    "Q": "Q 𝒬",
+    "likelihood": "L ℓ",
+    "probability": "P Pr",
+    "data": "Y D",
+    "latents": "Z H",
+}
+SCALARS = ("weight", "scalar")  # a weight leads its product
+# Unicode has subscripts for all of these.
+ROW_LETTERS, STATE_LETTERS, OTHER_LETTERS = "j t s u r", "k l m h s v", "r s u v e o p x"
+
+
+@dataclass(frozen=True)
+class Weight:
+    """`tensor[*places, *states]` is the posterior probability that the `cells` are in those states."""
+
+    tensor: Tensor
+    places: tuple[Index, ...]
+    cells: tuple[Element, ...]
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is the probability that one binary cell is 1, which needs no subscript for the state."""
+        return len(self.tensor.shape) == len(self.places)
+
+
+class Notation:
+    """With `textbook` false there are no matrices, and every index counts from 0."""
+
+    def __init__(self, expectation: Expectation, textbook: bool = True) -> None:
+        self.model, self.textbook = expectation.model, textbook
+        declarations = self.model.declarations
+        self.weights: dict[tuple[Element, ...], Weight] = {}
+        self.sizes: dict[Axis, Expr] = {}  # of axes that the spec does not have
+        self._taken: set[Letter] = set()
+        self._letters: dict[str, Letter] = {}
+        self._invented: dict[Hashable, Tensor] = {}
+        self._indices: dict[Axis, list[Letter]] = {}
+        statements = list(_statements(declarations.spec.statements))
+        lets = [statement.name.name for statement in statements if isinstance(statement, syntax.Let)]
+        lists = [s for s in statements if isinstance(s, syntax.Let) and isinstance(s.value, syntax.List)]
+        self.tables = {let.name.name for let in lists if lets.count(let.name.name) == 1}  # printed by name
+        self.supported = [
+            factor for factor in expectation.factors if factor.kind == "draw" and factor.support != 1
+        ]
+        names = list(dict.fromkeys([*declarations.variables, *declarations.sizes, *lets]))
+        for name in sorted(names, key=lambda name: len(name) > 1):
+            self._letters[name] = self._claim([self._drawn(name, names), Letter(name)])
+        for role, wishes in STANDARD.items():
+            self.named(role, wishes)
+        domains = [variable.domain for variable in declarations.variables.values()]
+        self.state_axes = {domain.size for domain in domains if domain.kind in ("category", "simplex")}
+        # A latent that meets a symbolic state has a subscript for its state, even where it is binary.
+        self.indexed_latents = {
+            found.operands[0].tensor.name
+            for term in expectation.terms
+            for found in find(term.body, lambda node: is_call(node, "eq"))
+            if isinstance(found.operands[0], Element) and isinstance(found.operands[1], Index)
+        }
+        for loop in (statement.over for statement in statements if isinstance(statement, syntax.For)):
+            own, size = Letter(loop.index.name), loop.stop.span.text
+            if (
+                size in declarations.sizes
+                and size not in self._indices
+                and len(own.text) == 1
+                and self.is_free(own)
+            ):
+                self._indices[size] = [self._claim([own])]
+        latents = [
+            tensor.domain for tensor in self.model.of_role("latent") if tensor.domain.kind == "category"
+        ]
+        for axis in [*self.model.split_axes[-1:], *(domain.size or 0 for domain in latents)]:
+            self.index_letter(axis, ())
+
+    def _drawn(self, name: str, names: Sequence[str]) -> Letter:
+        """`mu` is μ, `sigma2` is σ², and `b0` and `mu_x` have subscripts."""
+        name = unicodedata.normalize("NFKC", name)
+        found = re.fullmatch(r"([^\W\d_]+?)(?:_?([0-9]+)|_([A-Za-z]+))?", name)
+        if not found or not (found[1] in GREEK or len(found[1]) == 1):
+            return Letter(name)
+        stem, suffix = GREEK.get(found[1], found[1]), found[2] or found[3] or ""
+        if name == f"{found[1]}2" and stem in "στs" and not {found[1], stem, f"{found[1]}1"} & set(names):
+            return Letter(stem, squared=True)
+        array = self.model.declarations.variables.get(found[1])
+        looks_like_an_element = array and array.shape and (suffix != "0" or not self.origin(array.shape[0]))
+        return Letter(name) if suffix and looks_like_an_element else Letter(stem, suffix)
+
+    def is_free(self, letter: Letter) -> bool:
+        return letter not in self._taken
+
+    def _claim(self, wishes: Sequence[Letter]) -> Letter:
+        primed = (replace(wishes[0], primes=primes) for primes in count(1))
+        letter = next(filter(self.is_free, wishes), None) or next(filter(self.is_free, primed))
+        self._taken.add(letter)
+        return letter
+
+    def named(self, role: str, wishes: str = "") -> Symbol:
+        """The symbol that plays a role: the first free one among `wishes`, such as "a b c"."""
+        key = f"#{role}"
+        if key not in self._letters:
+            self._letters[key] = self._claim(list(map(Letter, wishes.split())))
+        return Symbol(self._letters[key], key)
+
+    def letter(self, name: str) -> Letter:
+        if name.startswith(UNSEEN):
+            return replace(self._letters[name.removeprefix(UNSEEN)], tilde=True)
+        return self._letters.get(name) or Letter(name)
+
+    def invent(
+        self, key: Hashable, shape: Iterable[Axis], wishes: str | Letter, role: str = "scalar"
+    ) -> Tensor:
+        """A tensor of the derivation's own. With a role of SCALARS it is never printed as a vector."""
+        if key not in self._invented:
+            name = f"#{len(self._invented):03}"
+            self._letters[name] = wishes if isinstance(wishes, Letter) else self.named(name, wishes).letter
+            self._invented[key] = Tensor(Variable(name, role, tuple(shape), Domain("real")))
+        return self._invented[key]
+
+    def claim_like(self, letter: Letter) -> Letter:
+        return self._claim([letter])
+
+    def index_letter(self, axis: Axis, in_use: Iterable[Letter]) -> Letter:
+        own = self._indices.setdefault(axis, [])
+        letter = next((letter for letter in own if letter not in in_use), None)
+        if letter is None:
+            pool = STATE_LETTERS if axis in self.state_axes or axis == 2 else OTHER_LETTERS
+            if axis in self.model.split_axes:
+                pool = ("t " if self.model.layout.sequential else "") + ROW_LETTERS
+            initial = [axis.lower()] if isinstance(axis, str) and len(axis) == 1 and axis.isascii() else []
+            letter = self._claim([*own[:1], *map(Letter, initial + pool.split() + OTHER_LETTERS.split())])
+            own.append(letter)
+        return letter
+
+    def origin(self, axis: Axis | None) -> int:
+        """Named sizes count from 1. Along a numeric size the spec's codes matter, so they are kept."""
+        return int(self.textbook and isinstance(axis, str))
+
+    def size(self, axis: Axis) -> Expr:
+        return self.sizes.get(axis, size_value(axis))
+
+    def is_coordinate(self, index: Index) -> bool:
+        """Whether the index may vanish into a vector or a matrix."""
+        is_state = isinstance(index.size, str) and index.size in self.state_axes
+        return self.textbook and not is_state and index.size not in self.model.split_axes
+
+
+def _statements(statements: Iterable[syntax.Statement]) -> Iterator[syntax.Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, syntax.For):
+            yield from _statements(statement.body)
+        elif isinstance(statement, syntax.If):
+            yield from _statements(statement.then + statement.otherwise)

@@ -1,0 +1,177 @@
+"""Terms as a reader thinks of them: one sequence, no missing cell, and sums that have been merged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sympy import Add, Expr, Mul, S
+
+from symem.algebra.construct import apply, canonical, rename, rewrite, size_value, substitute, without_deltas
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    call,
+    calls,
+    free_indices,
+    fresh_indices,
+    in_order,
+    is_call,
+    is_local,
+    range_of,
+    roles,
+    tensors,
+)
+from symem.algebra.terms import Term, expand, sum_of
+from symem.render.writing.merging import merged
+from symem.render.writing.notation import Notation
+from symem.runtime.layout import SEQUENCES, Variable
+
+MARKS = ("row", "seen", "weight")
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values of a summed index. Both limits are included, and None is the end of the axis."""
+
+    index: Index
+    low: Expr | None = None
+    high: Expr | None = None
+
+    def limits(self, notation: Notation) -> tuple[Expr, Expr]:
+        return self.low or S.Zero, notation.size(self.index.size) - 1 if self.high is None else self.high
+
+
+def in_one_sequence(tensor: Tensor) -> Tensor:
+    if tensor.shape[:1] != (SEQUENCES,):
+        return tensor
+    return Tensor(Variable(tensor.name, tensor.role, tensor.shape[1:], tensor.domain))
+
+
+def rejected(notation: Notation) -> Tensor:
+    """The expected number of draws that truncation threw away before each row."""
+    return notation.invent("rejected", [notation.model.layout.rows or 0], "m ν r", "weight")
+
+
+def unmarked(expr: Expr, notation: Notation) -> Expr:
+    def change(node: Expr) -> Expr:
+        if is_call(node, *MARKS) or (is_call(node, "eq") and range_of(node.operands[0]) == SEQUENCES):
+            return S.One
+        if is_call(node, "position", "length"):
+            return (
+                node.operands[0] if node.name == "position" else size_value(notation.model.layout.rows or 0)
+            )
+        if (
+            node.is_Pow
+            and node.exp == 2
+            and is_call(node.base, "group")
+            and _is_backward(node.base.operands[0])
+        ):
+            return call("group", -node.base.operands[0]) ** 2
+        if is_call(node, "unseen"):
+            return rejected(notation)[node.operands[0].indices]
+        if isinstance(node, Element) and node.tensor.shape[:1] == (SEQUENCES,):
+            return in_one_sequence(node.tensor)[node.indices[1:]]
+        return node
+
+    def is_marked(node: Expr) -> bool:
+        in_sequences = any(SEQUENCES in (tensor.name, *tensor.shape) for tensor in tensors(node))
+        return in_sequences or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen"])
+
+    return rewrite(expr, change, is_marked)
+
+
+def _is_backward(residual: Expr) -> bool:
+    """Whether a residual is written μ − x."""
+    parts = (part.as_coeff_Mul() for part in Add.make_args(residual))
+    return {sign for sign, body in parts if isinstance(body, Element) and is_local(body)} == {-1}
+
+
+def plain(terms: Iterable[Term], notation: Notation, by_latents: bool = False) -> list[Term]:
+    """With `by_latents`, a latent is a subscript, and not an indicator that a sum runs over."""
+    bare = (
+        Term(unmarked(t.body, notation), tuple(i for i in t.indices if i.size != SEQUENCES)) for t in terms
+    )
+    like = expand(
+        (_carried_out(_without_support(term, notation), notation, by_latents) for term in bare),
+        inside=lambda expr: False,
+    )
+    return merged(map(_standard, like))
+
+
+def summed(terms: Iterable[Term], notation: Notation) -> Expr:
+    """The terms as one factor, in which every function of the latents means its expectation."""
+    expr = sum_of(plain(terms, notation))
+    return call("sum", expr) if "latent" in roles(expr) or "total" in calls(expr) else apply("group", expr)
+
+
+def range_within(term: Term, index: Index, known: Iterable[Index]) -> tuple[Range, Term]:
+    """The limits that a term's guards put on an index, and the term without those guards."""
+    limits: dict[int, Expr] = {}
+    kept = []
+    for factor in term.factors:
+        gap = factor.operands[1] - factor.operands[0] if is_call(factor, "le") else S.Zero
+        gap = index - S.One if factor == call("ne", index, S.Zero) else gap
+        side = gap.coeff(index)
+        limit = index - gap / side if side in (1, -1) else None
+        if limit is not None and side not in limits and _stays_on_axis(limit, side, index, known):
+            limits[side] = limit
+        else:
+            kept.append(factor)
+    return Range(index, limits.get(1), limits.get(-1)), Term(Mul(*kept), term.indices)
+
+
+def _stays_on_axis(limit: Expr, side: int, index: Index, known: Iterable[Index]) -> bool:
+    offset, start = limit.as_coeff_Add()
+    ends = [other for other in known if other.size == index.size]
+    if side == 1:
+        return bool(offset >= 0) and start in (0, *ends)
+    return (start == size_value(index.size) and bool(offset < 0)) or (start in ends and bool(offset <= 0))
+
+
+def _without_support(term: Term, notation: Notation) -> Term:
+    """A draw lies in its support, so the terms of its density need not say so."""
+
+    def forms(expr: Expr) -> set[Expr]:
+        return {canonical(unmarked(factor, notation))[0] for factor in Mul.make_args(expr)} - {S.One}
+
+    for draw in notation.supported:
+        if "require" not in calls(term.body) and forms(draw.guard) <= forms(term.body):
+            support = forms(draw.support)
+            term = Term(term.split(lambda factor: canonical(factor)[0] in support)[1], term.indices)  # noqa: B023
+    return term
+
+
+def _carried_out(term: Term, notation: Notation, by_latents: bool) -> Term:
+    """Sums that pick one element, as Σᵥ [x = v] f(v) = f(x), or that only count."""
+    term = Term(*without_deltas(term.body, term.indices))
+    for factor in (factor for factor in term.factors if is_call(factor, "eq")):
+        for index, value in (factor.operands, factor.operands[::-1]):
+            if (
+                index not in term.indices
+                or index in free_indices(value)
+                or ("latent" in roles(value) and not by_latents)
+            ):
+                continue
+            if range_of(value) == index.size or value == size_value(index.size) - 1:
+                others = tuple(other for other in term.indices if other != index)
+                return _carried_out(
+                    Term(substitute(term.body / factor, {index: value}), others), notation, by_latents
+                )
+    for index in term.indices:
+        span, rest = range_within(term, index, ())
+        if index not in free_indices(rest.body):
+            low, high = span.limits(notation)
+            others = tuple(other for other in term.indices if other != index)
+            return _carried_out(
+                Term(rest.body * apply("group", high - low + 1), others), notation, by_latents
+            )
+    return term
+
+
+def _standard(term: Term) -> Term:
+    """The term under names of its indices that its like terms share."""
+    own = in_order(term.indices)
+    names = fresh_indices((index.size for index in own), free_indices(term.body).difference(own))
+    return Term(rename(term.body, dict(zip(own, names, strict=True))), names)

@@ -1,0 +1,111 @@
+"""The exponential of a sum of terms, as the product that a density is: π pʸ (1−p)¹⁻ʸ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from sympy import Expr, Mul, S
+
+from symem.algebra.construct import apply, rename, total
+from symem.algebra.nodes import (
+    Element,
+    call,
+    free_indices,
+    fresh_indices,
+    in_order,
+    is_call,
+    is_condition,
+    is_local,
+    node_count,
+)
+from symem.algebra.terms import Term
+from symem.render.formula import ONE, ZERO, Formula, op, over, power, times
+from symem.render.writing.functions import LOGARITHMS, antilog
+from symem.render.writing.plain import Range, range_within
+from symem.render.writing.sums import write_big
+
+if TYPE_CHECKING:
+    from symem.render.writing.writer import Writer
+
+Powers = dict[Expr, Expr]  # the exponent of each base
+
+
+def write_exponential(writer: Writer, terms: Iterable[Term]) -> Formula:
+    products: dict[tuple[Range, ...], Powers] = {(): {}}
+    rest = []
+    for term in terms:
+        logarithm = next((f for f in term.factors if is_call(f, *LOGARITHMS, "require")), None)
+        if logarithm is None:
+            rest += [term] * (term.body != 0)
+            continue
+        spans, base, exponent = _as_power(writer, term, logarithm)
+        powers = products.setdefault(spans, {})
+        powers[base] = powers.get(base, S.Zero) + exponent
+    if 0 in products[()]:
+        return ZERO
+    top, bottom = _powers(writer, products.pop(()))
+    exponential = op("exp", writer.terms(rest)) if rest else ONE
+    repeated = [
+        _repeated(writer, spans, powers) for spans, powers in sorted(products.items(), key=_outermost)
+    ]
+    return times(over(top, bottom), exponential, *repeated)
+
+
+def _outermost(product: tuple[tuple[Range, ...], Powers]) -> tuple[int, bool]:
+    spans, _ = product
+    return len(spans), spans[0].low is None
+
+
+def _as_power(writer: Writer, term: Term, logarithm: Expr) -> tuple[tuple[Range, ...], Expr, Expr]:
+    """The ranges of the product that the term is the logarithm of, its base and its exponent."""
+    if logarithm.name == "require":
+        guard = Term(term.body / logarithm).split(is_condition)[0]
+        term = Term(call("log", apply("or", apply("not", guard), logarithm.operands[0])), term.indices)
+        logarithm = term.body
+    outer = in_order(index for index in term.indices if index in free_indices(logarithm))
+    outer = tuple(sorted(outer, key=lambda index: index.size not in writer.notation.model.split_axes))
+    inner = tuple(index for index in term.indices if index not in outer)
+    names = fresh_indices((index.size for index in outer), writer.letters)
+    renaming = dict(zip(outer, names, strict=True))
+    exponent = Term(rename(total(term.body / logarithm, *inner), renaming))
+    spans = []
+    for index in names:
+        span, exponent = range_within(exponent, index, writer.letters)
+        spans.append(span)
+    return tuple(spans), rename(antilog(logarithm), renaming), exponent.body
+
+
+def _repeated(writer: Writer, spans: tuple[Range, ...], powers: Powers) -> Formula:
+    within = writer.binding(*(span.index for span in spans))
+    formula = over(*_powers(within, powers))
+    for span in reversed(spans):
+        formula = write_big(within, "product", span, formula)
+    return formula
+
+
+def _powers(writer: Writer, powers: Powers) -> tuple[Formula, Formula]:
+    """The numerator and the denominator. Bases with one exponent share it, as in √(2πσ²)."""
+    shared: dict[Expr, Expr] = {}
+    for base, exponent in sorted(powers.items(), key=_rank):
+        if exponent != 0:
+            shared[exponent] = shared.get(exponent, S.One) * base
+    top, bottom = [], []
+    for exponent, base in shared.items():
+        if exponent == 1:
+            number, base = base.as_coeff_Mul()
+            top += [
+                writer.formula(f)
+                for f in (number, *sorted(Mul.make_args(base), key=lambda f: _rank((f, S.One))))
+            ]
+        elif exponent.could_extract_minus_sign() and not exponent.is_Add:
+            bottom.append(power(writer.formula(base), writer.formula(-exponent)))
+        else:
+            top.append(power(writer.formula(base), writer.formula(exponent)))
+    return times(*top), times(*bottom)
+
+
+def _rank(power: tuple[Expr, Expr]) -> tuple[bool, bool, bool, int]:
+    base, exponent = power
+    is_message = isinstance(base, Element) and base.tensor.role == "scalar"
+    return exponent != 1, is_message, is_local(base), node_count(exponent) + node_count(base)
