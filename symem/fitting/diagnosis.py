@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from types import ModuleType
 
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.data.wording import element
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.features import numeric_cells, standardised
 from symem.fitting.options import Options
+from symem.fitting.priors import Collapse, WeakPrior
 from symem.fitting.race import Runner
 from symem.fitting.sample import draw_sample
 from symem.fitting.starts import Starts
@@ -21,7 +22,6 @@ from symem.runtime.stopping import singular_to_rounding
 
 SCALES = ("positive", "nonnegative", "covariance")
 SAMPLE_ROWS = 10_000
-PRIOR_SHARE = 0.01  # of the pooled variance, in the suggested prior
 
 
 def explain_failure(
@@ -41,10 +41,13 @@ def explain_failure(
             "use a prior that has a mode: one whose shape or concentration is at least 1",
         )
     rng = np.random.default_rng(0)
-    typical = Starts(module, draw_sample(layout, dataset, SAMPLE_ROWS, rng), Options(), rng).pooled
-    culprit = _runaway(layout, last, typical)
-    causes = [*_degenerate_columns(layout, dataset), *filter(None, [result.reason])]
-    remedies = ["leave such columns out"] if len(causes) > bool(result.reason) else []
+    sample = draw_sample(layout, dataset, SAMPLE_ROWS, rng)
+    typical = Starts(module, sample, Options(), rng).pooled
+    culprit, prior = _runaway(layout, last, typical), None
+    causes = _degenerate_columns(layout, dataset)
+    if result.reason and not causes:
+        return NoFitError(f"{subject} collapsed. {result.reason}")
+    remedies = ["leave such columns out"] if causes else []
     if options.init and not remedies:
         remedies.append("start elsewhere (or leave out --init)")
     if any(latent.domain.finite for latent in layout.of_role("latent").values()):
@@ -52,18 +55,16 @@ def explain_failure(
     if culprit:
         param, index, shrinks = culprit
         causes.insert(0, _describe(param, index, shrinks))
-        outcomes = [
-            np.abs(numeric_cells(dataset, name)) for name in layout.observed if name in dataset.row_axes
-        ]
-        magnitude = max((np.nanmax(cells, initial=0) for cells in outcomes), default=0) or 1
-        prior = _prior_lines(layout, param, typical[param.name], shrinks, magnitude)
-        remedies.append("add a prior to the spec:\n" + "\n".join(prior))
+        prior = WeakPrior.of(layout, sample, param, typical[param.name], shrinks)
+        remedies.append("add a prior to the spec:\n" + "\n".join(prior.lines()))
     else:
         remedies.append("put a prior on the parameters")
-    return NoFitError(
+    error = Collapse(
         f"{subject} collapsed, and the objective is unbounded" + "".join(f"; {cause}" for cause in causes),
         ", or ".join(remedies),
     )
+    error.prior = prior
+    return error
 
 
 def _impossible_start(
@@ -110,16 +111,12 @@ def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, 
     return f"the sequence up to {dataset.place(first + impossible - 1)}"
 
 
-def _element(name: str, index: Sequence[object]) -> str:
-    return f"{name}[{', '.join(map(str, index))}]" if index else name
-
-
 def _on_an_edge(layout: Layout, params: Arrays) -> str | None:
     for name, param in layout.of_role("param").items():
         value, kind = np.asarray(params[name]), param.domain.kind
         edge = (np.abs(value) < 1e-100) | ((value == 1) & (kind == "probability"))
         if kind not in ("real", "covariance") and edge.any():
-            return _element(name, tuple(np.argwhere(edge)[0]))
+            return element(name, tuple(np.argwhere(edge)[0]))
     return None
 
 
@@ -145,7 +142,7 @@ def _runaway(
 
 def _describe(param: Variable, index: tuple[int, ...], shrinks: bool) -> str:
     fate = "becomes singular" if param.domain.kind == "covariance" else "shrinks to 0"
-    return f"{_element(param.name, index)} {fate if shrinks else 'grows without limit'}"
+    return f"{element(param.name, index)} {fate if shrinks else 'grows without limit'}"
 
 
 def _degenerate_columns(layout: Layout, dataset: Dataset) -> list[str]:
@@ -179,27 +176,3 @@ def _degenerate_columns(layout: Layout, dataset: Dataset) -> list[str]:
             sources = ", ".join(names[column] for column in varying[:place][np.abs(weights) > 1e-6])
             return [*causes, f"column {names[varying[place]]} is an exact linear function of {sources}"]
     return causes
-
-
-def _prior_lines(
-    layout: Layout, param: Variable, typical: Array, shrinks: bool, magnitude: float
-) -> list[str]:
-    """Spec lines for a weak prior that keeps every element of `param` off the edge that one ran to."""
-    axes = param.shape[: len(param.shape) - param.domain.trailing_axes]
-    is_matrix = param.domain.kind == "covariance"
-    scales = np.diagonal(typical, axis1=-2, axis2=-1) if is_matrix else np.asarray(typical)
-    # The pooled variance of a constant column is rounding, and no guide.
-    real = scales[scales > (1e-12 * magnitude) ** 2]
-    least = PRIOR_SHARE * (real.min() if real.size else magnitude**2)
-    if is_matrix:
-        law = f"InverseWishart({scales.shape[-1] + 2}, {least:.2g} * eye({param.shape[-1]}))"
-    elif shrinks:
-        law = f"InverseGamma(1, scale={least:.2g})"
-    else:
-        law = f"Gamma(2, scale={scales.max() / PRIOR_SHARE:.2g})"
-    taken = {axis for variable in layout.variables.values() for axis in (variable.name, *variable.shape)}
-    letters = (f"{letter}{suffix}" for suffix in ("", *range(10)) for letter in "kmilabc")
-    indices = [index for index in letters if index not in taken][: len(axes)]
-    lines = [f"for {index} in range({axis}):" for index, axis in zip(indices, axes, strict=True)]
-    lines.append(f"{_element(param.name, indices)} ~ {law}")
-    return ["    " * depth + line for depth, line in enumerate(lines)]

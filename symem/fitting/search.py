@@ -17,7 +17,7 @@ from symem.fitting.occupancy import occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_order
 from symem.fitting.progress import Progress
-from symem.fitting.race import Race, Runner
+from symem.fitting.race import LAP, Race, Runner
 from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import count_rows, plain_blocks
@@ -109,6 +109,8 @@ class Searcher:
             made = (starts.make(number, leader.result.params if leader else None) for number in numbers)
             heats.run([heats.enter(start) for start in made if start is not None])
             tried = numbers.stop
+            if tried >= effort.least and heats.options.cap < 2 * LAP:
+                break  # so few iterations cannot agree
         if not heats.runners:
             heats.enter(starts.pooled)
 

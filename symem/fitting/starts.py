@@ -84,14 +84,14 @@ class Starts:
         self.shapes = {name: shape_of(module.LAYOUT.variables[name], sample) for name in self.domains}
 
     def make(self, number: int, leader: Arrays | None = None) -> Arrays | None:
-        """A start, or None if its guess has no fit. Some rearrange `leader`, the best fit so far."""
+        """A start, or None if there is none of this kind. Some rearrange `leader`, the best fit so far."""
         try:
             with np.errstate(all="ignore"):
                 return self._make(number, leader)
         except ArithmeticError:
             return None
 
-    def _make(self, number: int, leader: Arrays | None) -> Arrays:
+    def _make(self, number: int, leader: Arrays | None) -> Arrays | None:
         if not self.guesser.latents:
             return self._without_latents(number)
         if self.given and number == 0:
@@ -140,14 +140,20 @@ class Starts:
         # A guess's noise weighs more in some manners than in others, and a few steps take it out.
         return pooled, run_em(self.held, pooled, max_iter=2, tol=0, accelerate=False).objective
 
-    def _without_latents(self, number: int) -> Arrays:
-        """Q is the objective here, but a numeric step can still stop at a saddle or a lesser peak."""
+    def _without_latents(self, number: int) -> Arrays | None:
+        """Q is the objective here, so only a numeric step can go astray: most often onto a saddle,
+        which shows as parameters that are equal, or still 0. Later starts shake those apart.
+        """
         if number < 2:
             return self._neutral(in_data_units=True) if number else self.pooled
         chart = Chart(self.domains, self.pooled, self.held.fixed)
         point = chart.flatten(self.pooled)
-        reach = np.where(chart.of_kind("real") & (point != 0), np.abs(point), 1)
-        return chart.restore(point + reach * self.rng.normal(size=chart.size))
+        _, which, counts = np.unique(point.astype(np.float32), return_inverse=True, return_counts=True)
+        stuck = (counts[which] > 1) | (point == 0)
+        reach = np.where(chart.of_kind("real") & (point != 0), np.abs(point) / 2, 1)
+        return (
+            chart.restore(point + stuck * reach * self.rng.normal(size=chart.size)) if stuck.any() else None
+        )
 
     def _neutral(self, in_data_units: bool) -> Arrays:
         centre, scale = 0.0, 1.0

@@ -12,7 +12,7 @@ import numpy as np
 from symem.runtime.acceleration import AndersonMixer
 from symem.runtime.chart import impose_fixed
 from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain
-from symem.runtime.stopping import ROUNDING, near_maximum, singular_to_rounding, within_noise
+from symem.runtime.stopping import near_maximum, nudge, widen_singular, within_noise
 
 DEFAULT_MAX_ITER = 10_000
 STOPPING_RULES = ("loglik", "params", "q")
@@ -166,22 +166,16 @@ class Climb:
     def held_by_rounding(self) -> bool:
         """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
         problem, (params, stats, loglik, _) = self.problem, self.point
-        shifted, widened = dict(params), {}
-        for place, (name, domain) in enumerate(problem.domains.items()):
-            value = params[name]
-            if domain.kind in ("real", "positive", "nonnegative"):
-                # By unequal amounts, so that two parameters cannot make up for one another.
-                shifted[name] = value * (1 + (48 + 16 * (place % 5)) * ROUNDING)
-            elif domain.kind == "covariance" and (singular := singular_to_rounding(value)).any():
-                widened[name] = value * (1 + 1e-10 * singular[..., None, None] * np.eye(value.shape[-1]))
+        widened = widen_singular(problem.domains, params)
         if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
             return True
-        slack = 10 + problem.weight / 100
-        # Q spares a pass. It cannot convict: it is as sharp where only a latent's variance vanishes.
+        slack = 0.01 + problem.weight / 1000
+        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
+        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
         sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
-        if sparing and abs(problem.q_value(stats, shifted) - problem.q_value(stats, params)) <= slack:
+        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
             return False
-        return not abs(problem.e_step(shifted)[1] - loglik) <= slack
+        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
 
 
 def run_em(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, Arrays, Domain
 
 NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
 ROUNDING = 2.0**-52
@@ -46,3 +46,22 @@ def singular_to_rounding(matrices: Array) -> Array:
     sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
     correlations = np.nan_to_num(matrices / sd[..., None] / sd[..., None, :], posinf=0, neginf=0)
     return np.linalg.eigvalsh(correlations)[..., 0] < 256 * ROUNDING * matrices.shape[-1]
+
+
+def widen_singular(domains: dict[str, Domain], params: Arrays) -> Arrays:
+    """The covariances that are singular to rounding, with their variances a hair larger."""
+    widened = {}
+    for name, value in params.items():
+        if domains[name].kind == "covariance" and (singular := singular_to_rounding(value)).any():
+            widened[name] = value * (1 + 1e-10 * singular[..., None, None] * np.eye(value.shape[-1]))
+    return widened
+
+
+def nudge(domains: dict[str, Domain], params: Arrays, ulps: int) -> Arrays:
+    """Changes the last digits, by unequal amounts so that two parameters cannot make up for one another."""
+    return {
+        name: value * (1 + ulps * (1 + place % 4 / 2) * ROUNDING)
+        if domains[name].kind in ("real", "positive", "nonnegative")
+        else value
+        for place, (name, value) in enumerate(params.items())
+    }
