@@ -13,6 +13,7 @@ from symem.maximization.derivation import Derivation, maximize
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
+from symem.render.document import update_texts
 
 __all__ = ["derive", "generate", "generate_predictor"]
 
@@ -26,4 +27,4 @@ def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
 
 
 def generate(derivation: Derivation) -> str:
-    return module.generate(derivation, {})
+    return module.generate(derivation, update_texts(derivation))

@@ -31,6 +31,7 @@ SLOPES: dict[str, Callable[..., Expr]] = {
     "sin": lambda x: call("cos", x),
     "cos": lambda x: -call("sin", x),
     "lgamma": lambda x: apply("polygamma", 0, x),
+    "log_rising": lambda step, x: call("group", apply("polygamma", 0, x + step) - apply("polygamma", 0, x)),
     "polygamma": lambda order, x: call("polygamma", order + 1, x),
     "besseli": lambda order, x: (call("besseli", order - 1, x) + call("besseli", order + 1, x)) / 2,
     "log_besseli": lambda order, x: call("bessel_ratio", order, x) + order / x,

@@ -93,7 +93,7 @@ def bind(name: str, body: Expr, indices: Sequence[Index]) -> Expr:
 
 
 def orderings(indices: Iterable[Index], expr: Expr) -> Iterable[tuple[Index, ...]]:
-    """The indices sorted by their size and their uses in `expr`, in every order of those that this leaves tied."""
+    """The indices sorted by size and by their uses in `expr`, in every order of those that are tied."""
 
     def rank(index: Index) -> tuple[str, list[tuple[str, int]]]:
         return str(index.size), sorted((name, axis) for used, name, axis in _uses(expr) if used == index)

@@ -31,7 +31,7 @@ class Leaf(AtomicExpr):
         return self.key
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (type(other) is type(self) and self.key == other.key)  # type: ignore[attr-defined]
+        return self is other or (type(other) is type(self) and self.key == other.key)
 
     __hash__ = AtomicExpr.__hash__
 
@@ -98,7 +98,7 @@ class Compound(Expr):
     is_number = False
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (type(other) is type(self) and self._args == other._args)  # type: ignore[attr-defined]
+        return self is other or (type(other) is type(self) and self._args == other._args)
 
     __hash__ = Expr.__hash__
 

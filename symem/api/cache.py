@@ -13,7 +13,7 @@ from symem.errors import SymemError
 from symem.kernels.folder import cache_folder
 
 PACKAGE = Path(__file__).parent.parent
-PACKAGE_SUFFIXES = (".py", ".lark", ".em")
+PACKAGE_SUFFIXES = (".py", ".lark", ".em", ".template")
 MOST_ENTRIES = 500
 
 

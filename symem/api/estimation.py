@@ -12,6 +12,7 @@ from symem.api.inputs import Inputs, check_mapping
 from symem.api.model import Model
 from symem.api.posteriors import Posteriors
 from symem.api.schema import Schema
+from symem.api.uncertainty import assessed
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters, shapes_of
 from symem.errors import SymemError
@@ -33,6 +34,7 @@ def estimate(
     fixed: Values,
     options: Options,
     backend: str,
+    se: bool = False,
 ) -> Fit:
     if backend not in BACKENDS:
         raise SymemError(f"there is no back end {backend!r}", f"use {', '.join(BACKENDS)}")
@@ -55,7 +57,7 @@ def estimate(
         execution = Execution(model.module, model.source(), dataset, backend)
         found = search(execution.module, dataset, options, execution.prepare)
     result, rows = found.result, max(count_rows(dataset), 1)  # data with no axis of rows is one row
-    return Fit(
+    fit = Fit(
         model=model,
         arrays={name: result.params[name] for name in layout.of_role("param")},
         loglik=float(result.loglik),
@@ -74,9 +76,10 @@ def estimate(
         unseen=_unseen_draws(model, dataset, result.params),
         dataset=dataset,
     )
+    return assessed(fit, execution, options, se)
 
 
 def _unseen_draws(model: Model, dataset: Dataset, params: Arrays) -> float | None:
-    if "given" not in model.text:  # spares a pass over the data where there can be no truncation
+    if not model.layout.truncated:
         return None
     return Posteriors(model, params, dataset).unseen

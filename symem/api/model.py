@@ -123,6 +123,7 @@ class Model:
         restarts: int | None = None,
         seed: int | None = None,
         backend: str = "auto",
+        se: bool = False,
         progress: bool = False,
     ) -> Fit:
         """Estimates the parameters by EM.
@@ -137,6 +138,7 @@ class Model:
         init, fixed: values of all or some parameters, or an earlier fit. In `fixed`, NaN is a free element.
         stop: what `tol` bounds: "loglik", "params" or "q". With tol=0, exactly `max_iter` iterations run.
         accelerate: False gives textbook EM.
+        se: compute `stderr` now, so that the summary and the warnings cover it.
         """
         from symem.api.estimation import estimate
         from symem.api.inputs import Inputs
@@ -144,7 +146,7 @@ class Model:
 
         inputs = Inputs(data, columns, extra, weights, sequence, lengths, decimal)
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
-        return estimate(self, inputs, sizes, init, fixed, options, backend)
+        return estimate(self, inputs, sizes, init, fixed, options, backend, se)
 
     def simulate(
         self,

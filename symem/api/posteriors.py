@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from symem.api.model import Model
 from symem.data.dataset import Dataset
 from symem.data.wording import choices, quoted
 from symem.errors import DataError, SymemError
+from symem.fitting.structure import plain_blocks
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
 
@@ -104,14 +106,19 @@ class Posteriors:
 
     @cached_property
     def _blocks(self) -> Any:
-        data = self.dataset
-        return self.model.module.prepare(
-            data.arrays, self.params, sizes=data.sizes, weights=data.weights, lengths=data.lengths
-        )
+        return plain_blocks(self.model.module, self.dataset)
+
+    @cached_property
+    def _describer(self) -> tuple[ModuleType, Any]:
+        """The module that has a posterior for everything that is missing here, and its blocks."""
+        if self._blocks.gaps.keys().isdisjoint(self.model.layout.observed):
+            return self.model.module, self._blocks
+        return self.model.predictor, plain_blocks(self.model.predictor, self.dataset)
 
     def _compute(self, kind: str) -> dict[str, Any]:
         with running_module():
-            found = dict(self.model.module.posteriors(self._blocks, self.params, kind))
+            module, blocks = self._describer
+            found = dict(module.posteriors(blocks, self.params, kind))
         layout = self.model.layout
         for key in ("probabilities", "means", "variances", "path"):
             found[key] = dict(found.get(key, {}))

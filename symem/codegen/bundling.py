@@ -63,10 +63,7 @@ def runtime_definitions() -> dict[str, Definition]:
 
 def _defined_by(node: ast.stmt, lines: list[str]) -> dict[str, Definition]:
     if isinstance(node, ast.Import):
-        return {
-            a.asname or a.name: Definition(f"import {ast.unparse(a)}", (a.name, ""))
-            for a in node.names
-        }
+        return {a.asname or a.name: Definition(f"import {ast.unparse(a)}", (a.name, "")) for a in node.names}
     if isinstance(node, ast.ImportFrom):
         module = node.module or ""
         outside = not module.startswith((PACKAGE, "__future__"))
@@ -88,10 +85,10 @@ def bundle(code: str) -> tuple[str, str]:
     for name in reached:
         reached += [used for used in definitions[name].uses if used in definitions and used not in reached]
     needed = list(dict.fromkeys(definition for name, definition in definitions.items() if name in reached))
-    helpers = ""
-    for before, definition in pairwise([None, *(d for d in needed if not d.imported)]):
-        is_plain = before is not None and all("\n" not in d.source for d in (before, definition))
-        helpers += ("" if before is None else "\n" if is_plain else "\n\n\n") + definition.source
+    sources = [definition.source for definition in needed if not definition.imported]
+    helpers = sources[0]
+    for before, source in pairwise(sources):
+        helpers += ("\n\n\n" if "\n" in before + source else "\n") + source
     return _imports([definition for definition in needed if definition.imported]), helpers
 
 

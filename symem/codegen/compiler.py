@@ -1,4 +1,4 @@
-"""Indexed expressions to NumPy: functions broadcast, sums contract, and indicators of data gather or scatter."""
+"""Indexed expressions to NumPy: functions broadcast, sums contract, indicators gather or scatter."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from symem.algebra.nodes import (
     Tensor,
     call,
     free_indices,
+    fresh_indices,
     has_params,
     is_call,
     is_local,
@@ -33,7 +34,7 @@ from symem.runtime.layout import SEQUENCES, Domain, Variable
 TEMPLATES = {
     **{name: f"np.{name}({{}})" for name in ("exp", "abs", "sin", "cos", "sign", "floor")},
     **{name: f"{name}({{}})" for name in ("softplus", "sigmoid")},
-    **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio")},
+    **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio", "log_rising")},
     **{name: f"np.{name}({{}}, {{}})" for name in ("mod", "fmax", "fmin")},
     "log": "safe_log({})",
     "log1p": "safe_log1p({})",
@@ -66,8 +67,10 @@ class Compiler(Routine):
     def __init__(self, model: Model, data: str = "data") -> None:
         super().__init__(model, data)
         self.values: dict[Expr, Operand] = {}
+        self.templates = dict(TEMPLATES)
         self.factorised: dict[Expr, Operand] = {}
-        self.remembered += [self.values, self.factorised]
+        self.written: dict[str, Operand] = {}
+        self.remembered += [self.values, self.factorised, self.written]
 
     def array(self, expr: Expr) -> Operand:
         """The value, with an axis for each free index on which it depends."""
@@ -79,10 +82,8 @@ class Compiler(Routine):
             return Operand("1")
         form, indices = canonical(expr)
         if form not in self.values:
-            operand = self._compiled(expr)
-            self.values[form] = replace(operand, axes=tuple(map(indices.index, operand.axes)))  # type: ignore
-        known = self.values[form]
-        return replace(known, axes=tuple(indices[place] for place in known.axes))  # type: ignore
+            self.values[form] = _relabelled(self._compiled(expr), indices, _standard(indices))
+        return _relabelled(self.values[form], _standard(indices), indices)
 
     def _compiled(self, expr: Expr) -> Operand:
         if isinstance(expr, Index):
@@ -106,8 +107,10 @@ class Compiler(Routine):
 
     def broadcast(self, hint: str, template: str, operands: Sequence[Operand]) -> Operand:
         axes = self.ordered(axis for operand in operands for axis in operand.axes)
-        codes = [self.aligned(operand, axes).code for operand in operands]
-        return self.emit(hint, template.format(*codes), operands, axes)
+        code = template.format(*(self.aligned(operand, axes).code for operand in operands))
+        if code not in self.written:
+            self.written[code] = self.emit(hint, code, operands, axes)
+        return replace(self.written[code], axes=axes)
 
     def condition(self, expr: Expr) -> Operand:
         if expr.is_Mul:
@@ -140,7 +143,7 @@ class Compiler(Routine):
             name, operands = "digamma", operands[1:]
         first = self.condition if name in ("if", "only_if", "require") else self.array
         arrays = [first(operands[0]), *map(self.array, operands[1:])]
-        return self.broadcast(_hint(name, expr), TEMPLATES[name], arrays)
+        return self.broadcast(_hint(name, expr), self.templates[name], arrays)
 
     def _of_matrix(self, expr: Call) -> Operand:
         matrix = expr.operands[0]
@@ -151,11 +154,10 @@ class Compiler(Routine):
             full = self.full(self.array(body), (*batch, *axes))
             hints = [_hint("inv", matrix), _hint("logdet", matrix)]
             inverse, logdet = self.program.assign(hints, f"inverse_and_logdet({full.code})", [full])
-            places = tuple(map(indices.index, batch))
-            self.factorised[form] = replace(inverse, axes=places)  # type: ignore
-            self.factorised[call("logdet", form)] = replace(logdet, axes=places)  # type: ignore
+            for key, result in ((form, inverse), (call("logdet", form), logdet)):
+                self.factorised[key] = _relabelled(replace(result, axes=batch), indices, _standard(indices))
         known = self.factorised[form if expr.name == "inv" else call("logdet", form)]
-        batch = tuple(indices[place] for place in known.axes)  # type: ignore
+        batch = _relabelled(known, _standard(indices), indices).axes
         if expr.name == "logdet":
             return replace(known, axes=batch)
         return self.array(self.named(replace(known, axes=batch + axes)).tensor[(*batch, *expr.operands[1:])])
@@ -296,8 +298,10 @@ class Compiler(Routine):
         outer += [(self.size(i.size), False) for i in summed if not any(i in item[0].axes for item in inner)]
         groups: list[list[tuple[Operand, bool]]] = []
         for item in sorted(inner, key=lambda item: -len(item[0].axes)):
-            homes = [g for g in groups if _joins(item[0], g[0][0])]
-            (homes[0] if homes else groups).append(item if homes else [item])  # type: ignore
+            if home := next((group for group in groups if _joins(item[0], group[0][0])), None):
+                home.append(item)
+            else:
+                groups.append([item])
         early = [group for group in groups if group[0][0].depth == 0]
         if early and any(group[0][0].depth for group in groups):
             moved = [i for i in outer if i[0].depth == 0 and set(i[0].axes) <= set(early[0][0][0].axes)]
@@ -330,6 +334,15 @@ class Compiler(Routine):
         return self.call(
             hint, "contract", [Operand(repr(f"{','.join(spelt[:-1])}->{spelt[-1]}")), *operands], axes
         )
+
+
+def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
+    """The names that a canonical form has for the indices."""
+    return fresh_indices(index.size for index in indices)
+
+
+def _relabelled(operand: Operand, old: Sequence[Index], new: Sequence[Index]) -> Operand:
+    return replace(operand, axes=tuple(new[old.index(axis)] for axis in operand.axes))
 
 
 def _joins(operand: Operand, other: Operand) -> bool:

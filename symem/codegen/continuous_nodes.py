@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import reduce
 
 from sympy import Add, Expr, S
-from sympy.core.symbol import Str
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
@@ -20,7 +19,7 @@ from symem.codegen.program import Operand
 from symem.expectation.forms import conjugate_features
 from symem.expectation.planner import own_indices
 
-# For each conjugate form, the runtime's function, and its two arguments from the coefficients of the features.
+# For each form, the runtime's function, and its two arguments from the coefficients of the features.
 CONJUGATE = {
     "gamma": ("gamma_form", lambda linear, log: (log + 1, -linear)),
     "inverse_gamma": ("inverse_gamma_form", lambda inverse, log: (-log - 1, -inverse)),
@@ -118,7 +117,7 @@ def unmerged(
 ) -> Operand:
     """An array of the solver, with an axis for each part, at its full shape."""
     compiler, axes = tree.compiler, (*sum(events, ()), *batch)
-    array = replace(posterior.solver or Operand(""), code=code)
+    array = replace(posterior.solver, code=code)
     if all(len(event) == 1 for event in events):
         return compiler.call("moment", "spread", [array, compiler.shape(axes)], axes)
     return compiler.call(
@@ -202,7 +201,7 @@ def _with_covariance(
 ) -> Expr:
     compiler, batch = tree.compiler, posterior.batch
     summed = (*weight.indices, *sum(events, ()))
-    if posterior.solver is None:
+    if posterior.variance is not None:
         return total(weight.body * posterior.variance, *summed, *batch)
     local, rest = Term(weight.split(lambda factor: is_call(factor, *MARKS))[1]).split(is_local)
     plates, solver = posterior.node.plates, posterior.solver.code
@@ -218,10 +217,9 @@ def _with_covariance(
 def _remembered(
     tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], events: Sequence[tuple[Index, ...]]
 ) -> Expr:
-    key = Str(code)
-    if key not in posterior.moments:
+    if code not in posterior.asked:
         covariance = tree.compiler.held(
             f"covariance_{posterior.name}", unmerged(tree, posterior, code, batch, *events)
         )
-        posterior.moments[key] = tree.compiler.named(covariance)
-    return posterior.moments[key]
+        posterior.asked[code] = tree.compiler.named(covariance)
+    return posterior.asked[code]

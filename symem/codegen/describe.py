@@ -1,4 +1,4 @@
-"""The function that reports posteriors: probabilities, means and variances, paths and each unit's likelihood."""
+"""The function that reports probabilities, means and variances, paths and each unit's likelihood."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
 from symem.codegen.posterior import Posterior, Tree
-from symem.expectation.plan import Plan
+from symem.expectation.plan import GAUSSIAN, Plan
 from symem.runtime.layout import SEQUENCES
 
 
@@ -69,7 +69,7 @@ def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
     compiler, node, solver = tree.compiler, posterior.node, posterior.solver
     if any(other.lag for other in node.context) or (any(node.lags) and node.context):
         compiler.program.open_with("refuse_filtering(kind)")
-    elif node.kind == "chain" and solver:
+    elif node.kind == "chain":
         smoothed = compiler.array(posterior.conditional)
         code = f"{solver.code}.filtered() if kind == 'filtered' else {smoothed.code}"
         posterior.conditional = compiler.named(
@@ -90,7 +90,7 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
         return compiler.full(compiler.array(value), (*axes[1:], axes[0]) if split else axes).code
 
     if node.kind == "rejection":
-        (trial,), (row,) = posterior.own, node.plates
+        (row,) = node.plates
         topics["units"]["unseen"] = compiler.array(
             total(posterior.joint * call("weight", row), *states, row)
         ).code
@@ -102,7 +102,7 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
             label = Index(tensor.domain.size or 0, STATE - 101)
             chance = mean_of(apply("eq", tree.concrete(element), label))
             topics["probabilities"][tensor.name] = reported(chance, (*event, label))
-            if node.kind == "chain" and posterior.solver:
+            if node.kind == "chain":
                 topics["path"][tensor.name] = _path(tree, posterior, place)
             continue
         mean, variance = _mean_and_variance(tree, posterior, place, tensor)
@@ -128,7 +128,7 @@ def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Ten
     """Given the states of the node and of its context."""
     compiler, node, solver = tree.compiler, posterior.node, posterior.solver
     element, event = cell(tree, posterior, (tensor, 0))
-    if solver is None:
+    if node.kind not in (*CONJUGATE, *GAUSSIAN):
         return tree.concrete(element), S.Zero if posterior.variance is None else posterior.variance
     if node.kind in CONJUGATE:
         code = f"{node.kind}_mean_and_variance(*{solver.code})"

@@ -9,7 +9,6 @@ from sympy import Add, Expr, Mul, S
 from symem.algebra.construct import opened, rewrite, total
 from symem.algebra.nodes import (
     Element,
-    Index,
     Tensor,
     calls,
     has_params,
@@ -142,7 +141,7 @@ class StatisticsPass:
         joint = self.compiler.full(self.compiler.array(posterior.joint), (*stack.states, stack.row))
         return self.compiler.call("totals", "totals_of", [joint, stack.matrix])
 
-    def expectation(self, term: Term, kept: Sequence[Index] = ()) -> Expr:
+    def expectation(self, term: Term) -> Expr:
         tree, posterior = self.tree, self.tree.first(term.body)
         if posterior is None:
             return total(term.body * row_weights(term.body, (), self.context.model), *term.indices)

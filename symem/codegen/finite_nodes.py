@@ -13,6 +13,7 @@ from symem.algebra.nodes import Index, call, free_indices, is_local
 from symem.algebra.terms import Term
 from symem.codegen.posterior import Posterior, Tree, after_first_step
 from symem.codegen.program import Operand
+from symem.codegen.routine import NODES
 from symem.codegen.stacking import Stack
 from symem.expectation.plan import Limits
 from symem.runtime.layout import Domain
@@ -26,14 +27,12 @@ def score_of(
     axes = (*posterior.own, *posterior.batch)
     terms = [Term(tree.concrete(term.body), term.indices) for term in terms]
     posterior.stack = None
-    if [plate.size for plate in node.plates] == [compiler.model.layout.rows] and node.kind in (
-        "table",
-        "chain",
-    ):
-        if not any(str(axis.size).startswith("#") for axis in posterior.context):
-            stack = Stack(compiler, axes[:-1], axes[-1])
-            terms = [term for term in terms if not stack.add(term)]
-            posterior.stack = stack if stack.features else None
+    by_row = [plate.size for plate in node.plates] == [compiler.model.layout.rows]
+    is_plain = not any(str(axis.size).startswith(NODES) for axis in posterior.context)
+    if by_row and is_plain and node.kind in ("table", "chain"):
+        stack = Stack(compiler, axes[:-1], axes[-1])
+        terms = [term for term in terms if not stack.add(term)]
+        posterior.stack = stack if stack.features else None
     if posterior.stack:
         score = posterior.stack.scores()
     else:
@@ -77,7 +76,6 @@ def chain(tree: Tree, posterior: Posterior) -> None:
     posterior.solver = solver = compiler.emit(
         f"chain_{posterior.name}", code, [emission, transition], inline=False
     )
-    posterior.moments = {}
     posterior.conditional = compiler.named(
         replace(solver, code=f"{solver.code}.posterior", axes=emission.axes)
     )

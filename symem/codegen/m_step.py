@@ -67,6 +67,7 @@ def q_terms(context: Context) -> list[Term]:
 
 def value_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler = reader(context)
+    compiler.templates |= {"log": "floored(np.log({}))", "log1p": "floored(np.log1p({}))"}
     (value,) = evaluated(context, compiler, [(terms, ())])
     return compiler.program.function(
         name, "stats, params", "Q, without its terms that hold no parameter.", value.code

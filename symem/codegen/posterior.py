@@ -1,8 +1,8 @@
-"""The E-step's tree as code. Each node sends its log normaliser up, takes its weight down, and gives moments."""
+"""The E-step's tree as code. A node sends its log normaliser up, and takes its weight down."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sympy import Add, Expr, Mul, S
@@ -46,7 +46,8 @@ class Posterior:
     weight: Expr = S.One  # of the context
     joint: Expr = S.One
     stack: Stack | None = None
-    solver: Operand | None = None  # the runtime's object, for a chain or a Gaussian
+    solver: Operand = Operand("")  # the runtime's object; for a conjugate form, its arguments
+    asked: dict[str, Expr] = field(default_factory=dict)  # by code, what the solver has given
     varying: bool = False
     parts: list[Key] = field(default_factory=list)
     moments: dict[Expr, Expr] = field(default_factory=dict)  # functions of a scalar latent, and their means
@@ -65,7 +66,7 @@ class Tree:
     """`integrators` has, for each kind of node, the function that writes the code of its upward pass."""
 
     def __init__(
-        self, compiler: Compiler, plan: Plan, integrators: dict[str, Callable[[Tree, Posterior], None]]
+        self, compiler: Compiler, plan: Plan, integrators: Mapping[str, Callable[[Tree, Posterior], None]]
     ) -> None:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
         self.lookups: dict[Key, Lookup] = {}
@@ -209,26 +210,23 @@ class Tree:
         return any(found.lag for found in occurrences(term.body, self.plan.plates))
 
     def pairs_by_step(self, chain: Posterior) -> Expr:
-        if S.One not in chain.moments:
-            axes = (*self.lagged(chain), *chain.own, *chain.batch)
-            pairs = self.compiler.emit(
-                "xi", f"{chain.solver.code}.pairs_by_step()", [chain.solver], axes, inline=False
-            )
-            chain.moments[S.One] = self.compiler.named(pairs)
-        return chain.moments[S.One] * chain.weight
+        return self._pairs(chain, "pairs_by_step()", chain.batch) * chain.weight
 
     def pairs(self, chain: Posterior) -> Expr:
-        if S.One not in chain.moments:
-            compiler, (step,) = self.compiler, chain.node.plates
-            weight = Operand("block.weights", depth=1)
-            if chain.weight != call("weight", step):
-                weight = compiler.aligned(compiler.array(chain.weight), chain.batch)
-            axes = (*self.lagged(chain), *chain.own, *chain.context)
-            pairs = compiler.emit(
-                "xi", f"{chain.solver.code}.pairs({weight.code})", [chain.solver], axes, inline=False
+        """Weighted, and summed over the steps."""
+        weight = "block.weights"
+        if chain.weight != call("weight", *chain.node.plates):
+            weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch).code
+        return self._pairs(chain, f"pairs({weight})", chain.context)
+
+    def _pairs(self, chain: Posterior, method: str, batch: Sequence[Index]) -> Expr:
+        if method not in chain.asked:
+            axes = (*self.lagged(chain), *chain.own, *batch)
+            pairs = self.compiler.emit(
+                "xi", f"{chain.solver.code}.{method}", [chain.solver], axes, inline=False
             )
-            chain.moments[S.One] = compiler.named(pairs)
-        return chain.moments[S.One]
+            chain.asked[method] = self.compiler.named(pairs)
+        return chain.asked[method]
 
     def local(self, term: Term, posterior: Posterior) -> Term:
         found = localised(

@@ -1,7 +1,7 @@
 """The text of one function, with each line in the outermost scope that has what it needs.
 
-Depth 0 runs once a call, depth 1 once a block of rows, and deeper scopes inside an integral. A line of depth 1
-that does not vary with the parameters goes to a function of the block alone, whose results are kept.
+Depth 0 runs once a call, depth 1 once a block of rows, and deeper scopes inside an integral. A line of
+depth 1 that does not vary with the parameters goes to a function of the block alone, whose results are kept.
 """
 
 from __future__ import annotations
@@ -99,7 +99,7 @@ class Program:
         def settled(match: re.Match[str]) -> str:
             if match[0] in self.hints and match[0] not in names:
                 hint = self.hints[match[0]]
-                names[match[0]] = self.names.reserved.pop(hint, None) or self.names.new(hint)
+                names[match[0]] = self.names.reserved.pop(hint, "") or self.names.new(hint)
             return names.get(match[0], match[0])
 
         return re.sub(r'"[^"]*"|\w+', settled, text)
@@ -157,6 +157,18 @@ class _Inliner(ast.NodeTransformer):
         return self.value if node.id == self.name else node
 
 
+def _written_into(line: Line, name: str, value: ast.expr) -> bool:
+    if line.value is None:
+        return False
+    growth = len(ast.unparse(value)) - len(name)
+    fits = isinstance(line.value, ast.Name) or growth <= max(
+        LONGEST_INLINED - len(ast.unparse(line.value)), 0
+    )
+    if fits:
+        line.value = _Inliner(name, value).visit(line.value)
+    return fits
+
+
 def body_of(scope: Scope) -> str:
     """The lines, with each temporary that is used once written in place while the line stays short."""
     lines = _alive(scope)
@@ -168,57 +180,36 @@ def body_of(scope: Scope) -> str:
         if line.value is None:
             written.append(line.text)
             continue
-        code = ast.unparse(line.value)
-        if line.inline and uses[name := line.targets[0]] == 1 and (user := reader[name]).value is not None:
-            if (
-                isinstance(user.value, ast.Name)
-                or len(code) <= len(name)
-                or len(code) + len(ast.unparse(user.value)) - len(name) <= LONGEST_INLINED
-            ):
-                user.value = _Inliner(name, line.value).visit(user.value)
-                continue
+        if (
+            line.inline
+            and uses[name := line.targets[0]] == 1
+            and _written_into(reader[name], name, line.value)
+        ):
+            continue
         targets = [target if uses[target] else "_" for target in line.targets]
         lead = "return " if line.targets == ("return",) else f"{', '.join(targets)} = "
-        if (
-            lead == "return "
-            and isinstance(line.value, ast.Tuple)
-            and len(line.value.elts) > 1
-            and len(code) < LONGEST_INLINED
-        ):
-            code = code[1:-1]
-        written.append(lead + _laid_out(line.value, code).replace("'", '"'))
+        code = _laid_out(line.value).replace("'", '"')
+        is_short_tuple = isinstance(line.value, ast.Tuple) and len(line.value.elts) > 1 and "\n" not in code
+        written.append(lead + (code[1:-1] if is_short_tuple and lead == "return " else code))
     return "\n".join(written).replace("\n\n\n", "\n\n").strip("\n")
 
 
 def laid_out(code: str) -> str:
-    value = _parsed(code)
-    return _laid_out(value, ast.unparse(value))
+    return _laid_out(_parsed(code))
 
 
-def _laid_out(value: ast.expr, code: str) -> str:
-    """A long call, tuple or dictionary gets a line for each item."""
-    if len(code) <= LONGEST_INLINED + 8:
+def _laid_out(value: ast.expr) -> str:
+    """A long call, list, tuple or dictionary gets a line for each item."""
+    code = ast.unparse(value)
+    if len(code) <= LONGEST_INLINED or not isinstance(value, ast.Dict | ast.Call | ast.Tuple | ast.List):
         return code
+    start = code[0]
     if isinstance(value, ast.Dict):
         pairs = zip(value.keys, value.values, strict=True)
-        start, items, end = (
-            "{",
-            [f"{ast.unparse(k)}: {_laid_out(v, ast.unparse(v))}" for k, v in pairs if k],
-            "}",
-        )
-    elif isinstance(value, ast.Call | ast.Tuple | ast.List):
-        is_call = isinstance(value, ast.Call)
-        parts = [*value.args, *value.keywords] if isinstance(value, ast.Call) else value.elts
-        items = [
-            _laid_out(p, ast.unparse(p))
-            if isinstance(p, ast.expr)
-            else f"{p.arg}={laid_out(ast.unparse(p.value))}"
-            for p in parts
-        ]
-        start, end = (
-            f"{ast.unparse(value.func)}(" if isinstance(value, ast.Call) else code[0],
-            ")" if is_call else code[-1],
-        )
+        items = [f"{ast.unparse(key)}: {_laid_out(item)}" for key, item in pairs if key]
+    elif isinstance(value, ast.Call):
+        start = f"{ast.unparse(value.func)}("
+        items = [*map(_laid_out, value.args), *(f"{k.arg}={_laid_out(k.value)}" for k in value.keywords)]
     else:
-        return code
-    return "\n".join([start, *(indent(f"{item},", "    ") for item in items), end])
+        items = [*map(_laid_out, value.elts)]
+    return "\n".join([start, *(indent(f"{item},", "    ") for item in items), code[-1]])

@@ -38,7 +38,7 @@ def _squares(context: Context) -> Iterator[tuple[Term, Expr, Expr]]:
 
 
 def cheap_plan(context: Context) -> Plan | None:
-    """The plan with residuals multiplied out about one centre, where that turns scores into a matrix product."""
+    """The plan with residuals multiplied out about one centre, if scores are then a matrix product."""
     statistics, squares = context.statistics, list(_squares(context))
     if not any("latent" in roles(term.body) for term, _, _ in squares):
         return None
@@ -115,5 +115,5 @@ def centres_function(context: Context, name: str) -> str | None:
         scope.result = (
             "{" + ", ".join(f"{context.label(t)!r}: {compiler.source(t).code}" for t in centres) + "}"
         )
-    summary = "Typical values of the data, from its first rows. Any values would give the same fit but for rounding."
+    summary = "Typical values of the data, from its first rows. They affect nothing but rounding."
     return compiler.program.function(name, "data", summary, f"{visit}(data.head())")

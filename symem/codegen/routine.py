@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from typing import Any
 
 from symem.algebra.nodes import Element, Index, Tensor
 from symem.codegen.names import Names
@@ -39,7 +40,7 @@ class Routine:
     def ordered(self, axes: Iterable[Index]) -> tuple[Index, ...]:
         """States first and rows last."""
 
-        def rank(axis: Index) -> tuple[int, str, int]:
+        def rank(axis: Index) -> tuple[Any, ...]:
             return self._order.index(axis.size) if axis.size in self._order else -1, *axis.key
 
         return tuple(sorted(set(axes), key=rank))
@@ -89,7 +90,7 @@ class Routine:
         return self.literal([self.size(axis.size) for axis in axes])
 
     def aligned(self, operand: Operand, axes: Sequence[Index], *, exact: bool = False) -> Operand:
-        """With its axes in that order, and length 1 on those it lacks. Leading ones are added only if `exact`."""
+        """In that order, with length 1 on the axes that it lacks; on leading ones only if `exact`."""
         own = [axis for axis in axes if axis in operand.axes]
         order = [operand.axes.index(axis) for axis in own]
         assert len(order) == len(operand.axes), f"{operand} has an axis outside {axes}"
@@ -178,7 +179,7 @@ class Routine:
         return str(NODES_GUESS) if numerical else self.size(size).code
 
 
-def _numbers(entries: object) -> object:
+def _numbers(entries: Any) -> Any:
     if isinstance(entries, tuple):
         return [_numbers(entry) for entry in entries]
-    return int(entries) if entries.is_Integer and abs(entries) < 2**53 else float(entries)  # type: ignore
+    return int(entries) if entries.is_Integer and abs(entries) < 2**53 else float(entries)

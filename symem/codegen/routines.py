@@ -19,7 +19,7 @@ from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 
 SUMMARIES = {
-    "expect_centred": "The E-step as two matrix products on each block: scores from features, then their totals.",
+    "expect_centred": "The E-step as two matrix products a block: scores from features, then their totals.",
     "expect": "The E-step: the expected statistics, with residuals about `anchor`, and the log-likelihood.",
     "expect_with_gaps": "The E-step with missing cells or known labels.",
     "count": "The statistics of data that gives every latent a value.",

@@ -30,11 +30,12 @@ class Stack:
     def __init__(self, compiler: Compiler, states: Sequence[Index], row: Index) -> None:
         self.compiler, self.states, self.row = compiler, tuple(states), row
         self.features: dict[Expr, Feature] = {}
-        self.matrix = Operand("")
+        self.matrix = self.natural = Operand("")
+        self.is_whole_score = False
         self.totals: dict[Expr, Element] = {}
 
     def split(self, term: Term) -> tuple[Expr, Term] | None:
-        """The feature, and the coefficient with the indices that the two share; None if it has no such form."""
+        """The feature, and the coefficient with the indices that they share; None for another form."""
         feature, coefficient = term.split(is_local)
         feature = Mul(*(factor for factor in Mul.make_args(feature) if not is_call(factor, *MARKS)))
         others = free_indices(feature) - {self.row}
@@ -83,11 +84,10 @@ class Stack:
                 coefficient = compiler.full(coefficient, axes)
             coefficient = compiler.aligned(coefficient, axes)
             if feature.vector is None:
-                features.append(
-                    compiler.aligned(
-                        compiler.array(feature.expr), (*feature.axes, self.row), exact=bool(feature.axes)
-                    )
-                )
+                base, power = feature.expr.as_base_exp()
+                array = compiler.array(base if power == 2 else feature.expr)
+                array = compiler.aligned(array, (*feature.axes, self.row), exact=bool(feature.axes))
+                features.append(compiler.call("squares", "Squares", [array]) if power == 2 else array)
             else:
                 vector = compiler.aligned(compiler.array(feature.vector), (feature.axes[0], self.row))
                 features.append(compiler.call("products", "Products", [vector]))
@@ -100,8 +100,13 @@ class Stack:
         )
         natural = compiler.call("natural", "stack_coefficients", [compiler.shape(self.states), *coefficients])
         # The scores are overwritten, so they are never among the values that a block keeps.
-        arguments = [replace(natural, varies=True), self.matrix]
-        return compiler.call("score", "scores_of", arguments, (*self.states, self.row))
+        self.natural = replace(natural, varies=True)
+        return compiler.call("score", "scores_of", [self.natural, self.matrix], (*self.states, self.row))
+
+    def softmax_totals(self) -> list[Operand]:
+        """The log-likelihood and the totals in one call, for a node that needs nothing else."""
+        code = f"softmax_totals({self.natural.code}, {self.matrix.code}, block.weights)"
+        return self.compiler.program.assign(["loglik", "totals"], code, [self.natural, self.matrix])
 
     def holds(self, term: Term) -> bool:
         parts = self.split(term)

@@ -227,22 +227,22 @@ def _derivatives(
 
 
 def _sheared(compiler: Compiler, block: Block, terms: Sequence[Term]) -> tuple[list[Term], str]:
-    """Makes the level at the centre an unknown in place of its intercept, so that no offset spoils the system.
+    """Solves for the level at the centre in place of an intercept, so that no offset spoils the system.
 
     Gives the terms with the slopes frozen inside each such level, and the argument that tells the solver.
     """
     entries, result = [], list(terms)
     for place, cell in enumerate(block.elements):
         level = _level_of(cell, result, block)
-        slopes = [c for c in block.elements if level is not None and c != cell and c.tensor in tensors(level)]
-        slopes = [c for c in slopes if _is_slope(c.tensor, level)]
+        if level is None:
+            continue
+        slopes = [c for c in block.elements if c.tensor in tensors(level) and _is_slope(c.tensor, level)]
         for slope in slopes:
             other = other_element(slope, block)
             shear = sum_of(differentiate([Term(level.operands[0])], other))
             axes = (*block.batch, *_rest(cell, block), *_rest(other, block))
-            entries.append(
-                f"({place}, {block.elements.index(slope)}): {compiler.aligned(compiler.array(shear), axes, exact=True).code}"
-            )
+            array = compiler.aligned(compiler.array(shear), axes, exact=True)
+            entries.append(f"({place}, {block.elements.index(slope)}): {array.code}")
         if slopes:
             freeze = partial(_frozen, intercept=cell.tensor, slopes=[slope.tensor for slope in slopes])
             result = [Term(rewrite(term.body, freeze, has_params), term.indices) for term in result]

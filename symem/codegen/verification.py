@@ -26,9 +26,10 @@ LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has
 
 
 def verify(derivation: Derivation) -> tuple[str, ...]:
-    """A sentence for each property that held. One that fails is an error: no wrong derivation is shown or run."""
+    """A sentence for each property that held. One that fails is an error, so nothing wrong is run."""
     rng = np.random.default_rng(0)
-    fitter, sentences = _fitter_of(derivation), []
+    fitter = _fitter_of(derivation)
+    sentences: list[str] = []
     # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
     for least, checks in (
         ({}, Trial.of_e_step),
@@ -114,11 +115,8 @@ class Trial:
         latents = self.layout.of_role("latent").values()
         if not all(latent.domain.finite for latent in latents) or self.derivation.model.of_kind("given"):
             return
-        counts = [
-            (self.data.sizes.get(str(v.domain.size), v.domain.size), np.size(self.values[v.name]))
-            for v in latents
-        ]
-        if sum(cells * math.log(states or 1) for states, cells in counts) <= math.log(MOST_ENUMERATED):
+        states = (self.data.size_of(v.domain.size) ** np.size(self.values[v.name]) for v in latents)
+        if math.prod(states) <= MOST_ENUMERATED:
             expected = log_likelihood(self.derivation.model.declarations, self.values, self.sizes)
             self.agree("the likelihood differs from the sum over all latents", loglik, expected)
             yield "The log-likelihood agrees with a sum over every value of the latents."

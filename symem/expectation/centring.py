@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from sympy import Add, Expr, S
 
@@ -21,6 +22,7 @@ from symem.algebra.nodes import (
     free_indices,
     has_params,
     in_order,
+    is_call,
     is_condition,
     is_local,
     roles,
@@ -77,12 +79,14 @@ class Centring(Glossary):
         return self.define("centre", bind("mean", feature, rows))
 
     def centred(self, expr: Expr) -> Expr:
-        return rewrite(expr, lambda node: self._centred_sum(node) if node.is_Add else node, is_mixed)
+        return rewrite(
+            expr, lambda node: self._centred_sum(_with_gamma_ratio(node)) if node.is_Add else node, is_mixed
+        )
 
-    def _centred_sum(self, affine: Add) -> Expr:
-        intercepts = [part for part in affine.args if _is_real_param(part)]
+    def _centred_sum(self, affine: Expr) -> Expr:
+        intercepts = [part for part in Add.make_args(affine) if _is_real_param(part)]
         levels, rest = [], []
-        for part in affine.args:
+        for part in Add.make_args(affine):
             terms = _linear_terms(part, affine) if intercepts and part not in intercepts else []
             rest += [] if terms or part in intercepts else [part]
             for term in terms:
@@ -126,6 +130,16 @@ class Centring(Glossary):
             )
 
         return rewrite(expr, change, lambda node: "anchor" in roles(node))
+
+
+def _with_gamma_ratio(parts: Add) -> Expr:
+    """lgamma(a + b) - lgamma(a) as one function of a: apart, they cancel where a parameter is large."""
+    gammas = [part for part in parts.args if is_call(part, "lgamma") and has_params(part)]
+    for top, bottom in product(gammas, (-part for part in parts.args if is_call(-part, "lgamma"))):
+        step = top.operands[0] - bottom.operands[0]
+        if not has_params(step):
+            return parts - top + bottom + call("log_rising", step, bottom.operands[0])
+    return parts
 
 
 def _is_real_param(expr: Expr) -> bool:

@@ -55,8 +55,12 @@ def marked_guard(factor: Factor, model: Model, masked: Collection[str]) -> Expr:
     """The factor's guard, with its marks."""
     if factor.kind == "prior":
         return factor.guard
-    has_gaps = factor.target is not None and factor.target.tensor.name in masked
-    return row_mark(factor.plates, model) * factor.guard * (seen(factor.target) if has_gaps else S.One)
+    guard = row_mark(factor.plates, model) * factor.guard
+    return (
+        guard * seen(factor.target)
+        if factor.target is not None and factor.target.tensor.name in masked
+        else guard
+    )
 
 
 def log_joint_terms(

@@ -173,13 +173,16 @@ def _pins(tensor: Tensor, factors: Sequence[Factor], model: Model, with_gaps: bo
     """Constraints that hold a hidden cell at its known value, or at a harmless one where it is absent."""
     cell = generic(tensor)
     mark = row_mark(cell.indices, model)
-    if with_gaps and tensor.domain.finite and not tensor.name.startswith("#"):
+    may_be_known = with_gaps and tensor.domain.finite and not tensor.name.startswith("#")
+    if may_be_known:
         yield Term(mark * call("require", call("agrees", cell, known(cell))), cell.indices)
     if tensor.role == "latent" and tensor.name.removeprefix(UNSEEN) not in model.sometimes_absent:
         return
     draws = [f for f in factors if f.kind == "draw" and f.target is not None and f.target.tensor == tensor]
     absent = apply("eq", Add(*(_reaches(draw, cell) for draw in draws)), 0)
     if tensor.role == "latent":
+        if may_be_known:  # a label shows that its branch was taken
+            yield Term(mark * absent * call("require", apply("eq", seen(cell), 0)), cell.indices)
         yield Term(mark * absent * apply("require", apply("eq", cell, harmless_value(tensor))), cell.indices)
     elif all(
         "latent" not in roles(draw.guard) and tensors(draw.guard).isdisjoint([tensor]) for draw in draws

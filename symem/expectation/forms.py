@@ -48,9 +48,9 @@ def scalar_form(u: Element, terms: Sequence[Term], draws: Sequence[Factor], limi
         return None
     found = {term.split(lambda factor: u.tensor in tensors(factor))[0] for term in terms}
     for kind, features in conjugate_features(u).items():
-        if found == set(features) or (found < set(features) and kind == "beta"):
-            if (domain.low, domain.high) == (0, 1 if kind == "beta" else float("inf")):
-                return kind
+        has_form = found == set(features) or (found < set(features) and kind == "beta")
+        if has_form and (domain.low, domain.high) == (0, 1 if kind == "beta" else float("inf")):
+            return kind
     return None
 
 

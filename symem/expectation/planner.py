@@ -222,7 +222,7 @@ class Planner:
                 "declare it as a param with a prior",
             )
         if any(map(self.lag, continuous)):
-            why = "a continuous chain is exact only where it is linear and Gaussian, with nothing that switches it"
+            why = "a continuous chain is exact only if it is linear and Gaussian, and nothing switches it"
             return why, "make the state finite, or make all that depends on it linear and Gaussian"
         for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
             if self.with_limits(node)[1]:

@@ -34,7 +34,7 @@ DRAWS = "#draws "
 class Statistics(Centring):
     """Adds two roles. A `statistic` is the expectation of a sum over the rows.
 
-    A term that does not separate keeps its rows, and the E-step `saved` what it needs of the posterior in each:
+    A term that does not separate keeps its rows, and the E-step `saved` what it needs in each:
     an expectation, or `draws(index, weight)` and `drawn(index, latent, *beside)`, a weighted set of values.
     """
 
@@ -60,7 +60,8 @@ class Statistics(Centring):
 
     def express(self, terms: Iterable[Term]) -> list[Term]:
         """The expectation of the terms. Those that keep their rows are still local."""
-        separate, by_row = [], []
+        separate: list[Term] = []
+        by_row: list[Term] = []
         for term in terms:
             parts = self.separated(term) if is_local(term.body) else [term]
             if parts is None:

@@ -32,7 +32,7 @@ distribution Geometric(x: count | p: probability):
 
 distribution NegativeBinomial(x: count | *, mean: positive, shape: positive):
     logdensity (lgamma(x + shape) - lgamma(shape) - lgamma(x + 1)
-                + shape*log(shape) + x*log(mean) - (x + shape)*log(mean + shape))
+                + x*log(mean/shape) - (x + shape)*log(1 + mean/shape))
     draw poisson(gamma(shape)*mean/shape)
 
 distribution Point(x: real | value: real):

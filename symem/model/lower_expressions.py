@@ -139,7 +139,9 @@ class ExpressionLowering(Arithmetic):
         return self.elementwise(OPERATORS[node.operator], [left, right], node.span)
 
     def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
-        plain = {o: self.value(o, scope) for o in node.operands if not isinstance(o, syntax.Label)}
+        plain: dict[syntax.Expression, Value] = {
+            o: self.value(o, scope) for o in node.operands if not isinstance(o, syntax.Label)
+        }
         beside = next((value.expr for value in plain.values()), None)
         operands = [plain.get(operand) or self.value(operand, scope, beside) for operand in node.operands]
 

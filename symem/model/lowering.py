@@ -175,7 +175,9 @@ class StatementLowering(ExpressionLowering):
             self.value(fix.value, place.scope),
         )
         if value.axes and value.shape != target.shape:
-            cause = f"{fix.target.span.text} is {described(target.shape)}, but the value is {described(value.shape)}"
+            cause = (
+                f"this is {described(value.shape)}, but {fix.target.span.text} is {described(target.shape)}"
+            )
             raise mismatch(cause, fix.value.span)
         if roles(Add(value.expr, place.guard, *target.expr.indices)) - {"table"}:
             remedy = "write numbers; to tie parameters together, use one parameter in both places"
@@ -186,8 +188,9 @@ class StatementLowering(ExpressionLowering):
     def points_beside_densities(self, factors: Sequence[Factor]) -> Iterator[Factor]:
         """A value that equals a point mass belongs to it alone, and not to a density in another branch."""
         for factor in factors:
-            point = _point(factor.support, factor.target) if factor.target is not None else None
-            if point is None or has_unknowns(point) or factor.target.tensor.role != "data":
+            if factor.target is None or factor.target.tensor.role != "data":
+                continue
+            if (point := _point(factor.support, factor.target)) is None or has_unknowns(point):
                 continue
             claimed = factor.guard * apply("eq", factor.target, point)
             latents = elements(claimed, lambda tensor: tensor.role == "latent" and tensor.domain.finite)
@@ -235,7 +238,7 @@ def _prior(factor: Factor, support: Expr, draw: syntax.Draw) -> Factor:
         remedy = "declare it with the prior's own bounds, such as positive or interval(0, 10)"
         raise SpecError(f"the support of this prior does not cover the domain of {name}", remedy, draw.span)
     if "latent" in roles(factor.value * factor.guard):
-        remedy = f"declare {factor.target.tensor.name} as a latent too, or the latent as a parameter"
+        remedy = "declare it as a latent too, or the latent as a parameter"
         raise SpecError(f"the prior of {name} depends on a latent", remedy, draw.span)
     return factor
 

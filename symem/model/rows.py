@@ -76,12 +76,13 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         sequential=sequential,
         per_sequence=tuple(own),
         whole=whole,
+        truncated=any(factor.kind == "given" for factor in factors),
         size_limits=_least_sizes(factors),
         numbered=tuple(
             dict.fromkeys(name for f in factors for part in f.parts[:2] for name in _numbered(part))
         ),
     )
-    return Model(declarations, layout, known, tuple(factors), tuple(split), absent)
+    return Model(declarations, layout, known, tuple(factors), tuple(filter(None, split)), absent)
 
 
 def _row_axis(variables: dict[str, Variable], observed: Sequence[str]) -> Axis | None:

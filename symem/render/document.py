@@ -11,6 +11,7 @@ from sympy import Basic, Expr
 from symem.errors import SymemError
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.argument import ROUTES
+from symem.render.chapters.m_step import MStep
 from symem.render.chapters.sections import Sections
 from symem.render.formats.html import html_body, html_document
 from symem.render.formats.latex import latex_document, latex_formula
@@ -19,6 +20,7 @@ from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Formula
 from symem.render.objects import Objects
 from symem.render.outline import Block, formulas_in, show
+from symem.render.writing.notation import Notation
 
 FORMATS = ("text", "latex", "markdown", "html", "json")
 
@@ -105,10 +107,9 @@ def _printed(*formulas: Formula) -> dict[str, str]:
     }
 
 
-def _printed_updates(sections: Sections) -> dict[str, dict[str, str]]:
-    derivation, m_step = sections.derivation, sections.m_step
+def _printed_updates(m_step: MStep) -> dict[str, dict[str, str]]:
     updates: dict[str, Any] = {}
-    for number, step in enumerate(derivation.steps):
+    for number, step in enumerate(m_step.derivation.steps):
         for update in m_step.updates[number]:
             printed = _printed(m_step.equation(number, update), *m_step.definitions(number, update))
             updates |= {param.name: {"kind": step.kind(param), **printed} for param in update.params}
@@ -121,7 +122,7 @@ def _summary(sections: Sections) -> dict[str, Any]:
         "model": sections.title,
         "posterior": [_printed(formula) for formula in formulas_in(sections.posterior)],
         "Q": _printed(sections.objective),
-        "updates": _printed_updates(sections),
+        "updates": _printed_updates(sections.m_step),
         "order": [[param.name for param in step.block.params] for step in derivation.steps],
         "conditional": bool(derivation.cycles),
         "notes": derivation.notes,
@@ -131,4 +132,5 @@ def _summary(sections: Sections) -> dict[str, Any]:
 
 def update_texts(derivation: Derivation) -> dict[str, str]:
     """Each parameter's update on one line, to stand above its code."""
-    return {name: update["text"] for name, update in _printed_updates(Sections(derivation)).items()}
+    m_step = MStep(derivation, Notation(derivation.expectation))
+    return {name: update["text"] for name, update in _printed_updates(m_step).items()}

@@ -34,7 +34,7 @@ class Blocks:
     ) -> None:
         self.layout = layout
         self.sizes = find_sizes(layout, {**(params or {}), **data}, sizes or {})
-        self.rows = self.sizes[layout.rows] if isinstance(layout.rows, str) else layout.rows or 1
+        self.rows = self.size_of(layout.rows)
         self.lengths = checked_lengths(lengths, self.rows)
         self.sizes[SEQUENCES] = len(self.lengths)
         self.weights = checked_weights(weights, self.rows, self.lengths if layout.sequential else None)
@@ -43,7 +43,7 @@ class Blocks:
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
         self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
-        self.order = None
+        self.order: Array | None = None
         if layout.group and not layout.whole:
             self.sort_by(self.arrays[layout.group])
         self.map: Callable[..., Iterable[Any]] = map
@@ -52,6 +52,9 @@ class Blocks:
         self.room = KEPT_BYTES
         self.cuts: dict[int, list[Block]] = {}
         self.results: dict[Callable[[Blocks], Any], Any] = {}
+
+    def size_of(self, axis: Axis | None) -> int:
+        return self.sizes[axis] if isinstance(axis, str) else axis or 1
 
     def leading_axis(self, name: str) -> Axis | None:
         shape = self.layout.variables[name].shape
@@ -69,10 +72,8 @@ class Blocks:
     def units(self) -> tuple[Axis | None, Array] | None:
         """The axis of what must stay in one block, and the row at which each of those starts."""
         if self.layout.group and not self.layout.whole:
-            count = self.sizes[self.group_axis] if isinstance(self.group_axis, str) else self.group_axis
-            return self.group_axis, np.searchsorted(
-                self.arrays[self.layout.group], np.arange((count or 0) + 1)
-            )
+            count = self.size_of(self.group_axis)
+            return self.group_axis, np.searchsorted(self.arrays[self.layout.group], np.arange(count + 1))
         if self.layout.sequential or self.layout.per_sequence:
             return SEQUENCES, np.concatenate([[0], np.cumsum(self.lengths)])
         return None
@@ -163,10 +164,13 @@ class Block:
             return array - self.parts[self.data.group_axis].start
         return array
 
+    def size_of(self, axis: Axis | None) -> int:
+        return self.sizes.get(axis) or self.data.size_of(axis)
+
     def shape_of(self, name: str) -> tuple[int, ...]:
         layout = self.data.layout
         axes = (SEQUENCES,) * (name in layout.per_sequence) + layout.variables[name].shape
-        return tuple(self.sizes.get(axis, axis) for axis in axes[1:] + axes[:1])
+        return tuple(map(self.size_of, axes[1:] + axes[:1]))
 
     def seen(self, name: str) -> Array:
         if name in self.data.gaps:
@@ -182,7 +186,7 @@ class Block:
         values = self.kept.get(compute.__qualname__)
         if values is None:
             values = compute(self)
-            size = sum(np.asarray(value).nbytes for value in values)
+            size = sum(getattr(value, "nbytes", 0) for value in values)
             if size <= self.data.room or self.data.layout.sequential:
                 self.data.room -= size
                 self.kept[compute.__qualname__] = values

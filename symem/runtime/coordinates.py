@@ -134,4 +134,4 @@ class LocalCoordinates:
         valid = (np.isfinite(moved) & ((moved > 0) | ~(self.positive & self.free))).all(1)
         for places in self.covariances:
             valid &= self.definite(moved, places).all(1)
-        return moved, valid
+        return moved, np.asarray(valid)

@@ -25,7 +25,7 @@ LARGEST_CANCELLATION = 1e5
 class Statistics:
     """What the E-step hands to the M-step.
 
-    `sums` add over any split of the data, given the same centres. Residuals in them are taken about `anchors`.
+    `sums` add over any split of the data, given the same centres. Their residuals are about `anchors`.
     `rows` holds, for each block, what terms that do not separate need of the posterior.
     """
 
@@ -138,7 +138,9 @@ class Fitter:
     @np.errstate(all="ignore")
     def q_gradient(self, stats: Statistics, params: Given) -> Arrays:
         """By each element, as if all were free. At the E-step's parameters it is the score."""
-        return self.gradient(stats, as_arrays(params))
+        slopes = self.gradient(stats, as_arrays(params))
+        matrices = (name for name in slopes if self.layout.variables[name].domain.kind == "covariance")
+        return slopes | {name: (slopes[name] + slopes[name].swapaxes(-1, -2)) / 2 for name in matrices}
 
     @np.errstate(all="ignore")
     def log_prior(self, data: Blocks, params: Given) -> float:

@@ -19,6 +19,11 @@ def safe_log1p(value: ArrayLike) -> Array:
     return np.maximum(np.log1p(value), LOG_ZERO)
 
 
+def floored(logarithm: Array) -> Array:
+    """For Q, where an update has rounded to the edge of its domain against a count that is all but 0."""
+    return np.maximum(logarithm, -745.0)
+
+
 def softplus(value: Array) -> Array:
     return np.maximum(value, 0) + np.log1p(np.exp(-np.abs(value)))
 
@@ -31,6 +36,16 @@ def log_sum_exp(values: Array) -> Array:
     """Along the first axis."""
     peak = values.max(0)
     return peak + np.log(np.exp(values - peak).sum(0))
+
+
+def log_rising(step: Array, start: Array) -> Array:
+    """lgamma(start + step) - lgamma(start). For a large start, Stirling's series keeps the digits."""
+    end = start + step
+    plain = special.gammaln(end) - special.gammaln(start)
+    if np.max(start) < 1e4:
+        return plain
+    series = (end - 0.5) * np.log1p(step / start) + step * (np.log(start) - 1 - 1 / (12 * start * end))
+    return np.where(np.minimum(start, end) < 1e4, plain, series)
 
 
 def log_besseli(order: ArrayLike, value: Array) -> Array:
@@ -87,7 +102,7 @@ def rejection(score: Array) -> tuple[Array, Array]:
 
 
 def fixed_values(name: str, sums: Array, counts: Array, domain: Domain) -> Array:
-    """The values that `fix` lines give a parameter, NaN where none does. `counts` lines reach each element."""
+    """What `fix` lines give a parameter, NaN where none does. `counts` lines reach each element."""
     values = np.divide(sums, counts)
     if domain.kind == "covariance":
         values = np.where(np.isnan(values), values.swapaxes(-1, -2), values)

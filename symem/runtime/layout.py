@@ -64,6 +64,7 @@ class Layout:
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
+    truncated: bool = False  # some rows were never recorded
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
 

@@ -40,7 +40,7 @@ def equilibrate(curvature: Array, movable: Array) -> tuple[Array, Array]:
 
 def is_definite(matrices: Array) -> Array:
     """Whether each symmetric matrix is positive definite by more than rounding."""
-    scaled, scale = equilibrate(matrices, np.isfinite(matrices).all(2))
+    scaled, scale = equilibrate(matrices, np.asarray(np.isfinite(matrices).all(2)))
     return scale.all(1) & (np.linalg.eigvalsh(scaled)[:, 0] > 1e-15 * matrices.shape[1])
 
 

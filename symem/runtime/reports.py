@@ -44,7 +44,7 @@ def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0
     layout, axis = block.data.layout, unit_axis(block.data)
     units = np.zeros(block.rows) + rows
     if layout.group:
-        units = np.bincount(block[layout.group], units * block.weight, block.sizes.get(axis, axis)) + groups
+        units = np.bincount(block[layout.group], units * block.weight, block.size_of(axis)) + groups
     elif axis == SEQUENCES:
         units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
     return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)
@@ -61,7 +61,7 @@ def likeliest_path(paths: Array, context: Any) -> Array:
 def refuse_filtering(kind: str) -> None:
     if kind == "filtered":
         raise ValueError(
-            "Filtered posteriors are not available where a latent belongs to a whole sequence, or to two steps. "
+            "There is no filtered posterior where a latent belongs to a whole sequence, or to two steps. "
             "Take the smoothed posterior of the data up to the step that you want."
         )
 
