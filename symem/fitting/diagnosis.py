@@ -54,8 +54,10 @@ def explain_failure(
         remedies.append("use fewer components")
     if culprit:
         param, index, shrinks = culprit
+        # On degenerate columns the pooled fit has run off too.
+        usual = np.minimum(typical[param.name], 100 if causes and not shrinks else np.inf)
         causes.insert(0, _describe(param, index, shrinks))
-        prior = WeakPrior.of(layout, sample, param, typical[param.name], shrinks)
+        prior = WeakPrior.of(layout, sample, param, usual, shrinks)
         remedies.append("add a prior to the spec:\n" + "\n".join(prior.lines()))
     else:
         remedies.append("put a prior on the parameters")
