@@ -8,12 +8,33 @@ from symem.errors import DataError, NoFitError, SpecError, SymemError
 if TYPE_CHECKING:
     from symem.api.fit import Fit, load_fit
     from symem.api.model import Model, load, parse
+    from symem.api.selection import Selection, select
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "Fit", "Model", "NoFitError", "SpecError", "SymemError", "load", "load_fit", "parse"]
+__all__ = [
+    "DataError",
+    "Fit",
+    "Model",
+    "NoFitError",
+    "Selection",
+    "SpecError",
+    "SymemError",
+    "load",
+    "load_fit",
+    "parse",
+    "select",
+]
 
 # These need NumPy, so they are imported on first use.
-_HOMES = {"Fit": "fit", "load_fit": "fit", "Model": "model", "load": "model", "parse": "model"}
+_HOMES = {
+    "Fit": "fit",
+    "load_fit": "fit",
+    "Model": "model",
+    "load": "model",
+    "parse": "model",
+    "Selection": "selection",
+    "select": "selection",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from symem.api.forecast import Forecast
+    from symem.inference.bootstrap import Bootstrap
+    from symem.inference.intervals import Interval
     from symem.simulation.result import Simulation
 
 
@@ -59,13 +61,41 @@ class Fit:
     fixed: Arrays  # what the user held fixed, NaN where free
     schema: Schema
     unseen: float | None = None  # the estimated number of draws that truncation hid
-    stderr: dict[str, Any] | None = None
+    errors: dict[str, Any] | None = None  # the standard errors, if the fit was asked for them
     dataset: Dataset | None = None  # a saved fit has none
 
     @cached_property
     def params(self) -> dict[str, Any]:
         """By name, an array in the declared shape, or a float."""
         return {name: value if np.ndim(value) else float(value) for name, value in self.arrays.items()}
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        """Standard errors, shaped like `params`, with NaN where there is none. Computed on first use."""
+        from symem.api.uncertainty import standard_errors
+
+        return standard_errors(self) if self.errors is None else self.errors
+
+    @property
+    def known_stderr(self) -> dict[str, Any] | None:
+        """`stderr` if it has been computed, as tables and saved fits show it."""
+        return vars(self).get("stderr", self.errors)
+
+    def confint(self, level: float = 0.95) -> dict[str, Interval]:
+        """By parameter, `.low` and `.high` of Wald intervals that stay inside the domain."""
+        from symem.inference.intervals import wald_interval
+
+        variables = self.model.layout.variables
+        return {
+            name: wald_interval(variables[name].domain, values, self.stderr[name], level)
+            for name, values in self.arrays.items()
+        }
+
+    def bootstrap(self, replicates: int = 200, seed: int | None = None) -> Bootstrap:
+        """Estimates from data that is simulated from this fit: `.draws`, `.stderr` and `.confint(level)`."""
+        from symem.api.uncertainty import bootstrap
+
+        return bootstrap(self, replicates, seed)
 
     @property
     def n_iter(self) -> int:
@@ -173,7 +203,7 @@ class Fit:
     def plot(
         self, kind: str | None = None, data: Any = None, *, figure: Figure | None = None, **options: Any
     ) -> Figure:
-        """A picture: states, regression, pairs, density, latents, bounds or history; or the first that applies.
+        """States, regression, pairs, density, latents, bounds or history: by default the first that applies.
 
         `figure` is one of your own to draw on. The `options` are `show`, the names of some columns; `start`
         and `steps`, for states; `element`, as in "mu[0]", for bounds; and those for reading `data`.

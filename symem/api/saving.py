@@ -46,7 +46,7 @@ DERIVED_FIELDS = ("aic", "bic", "converged", "n_iter")
 
 def to_json(fit: Fit) -> str:
     """One key a line. Python writes the shortest digits that read back as the same bits."""
-    optional = {"stderr": fit.stderr, "unseen": fit.unseen}
+    optional = {"stderr": fit.known_stderr, "unseen": fit.unseen}
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -103,7 +103,7 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
         fields["unseen"] = _entry(document, "unseen", float)
     if "stderr" in document:
         errors = _like(arrays, document, "stderr")
-        fields["stderr"] = {name: value if value.ndim else float(value) for name, value in errors.items()}
+        fields["errors"] = {name: value if value.ndim else float(value) for name, value in errors.items()}
     return fields
 
 

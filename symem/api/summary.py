@@ -141,7 +141,7 @@ def _cells(fit: Fit, name: str, width: int) -> list[list[str]]:
     values = _corner(fit.arrays[name], width)
     digits = _digits(values)
     cells = [[f"{value:.{digits}g}" for value in row] for row in values.tolist()]
-    if fit.stderr is None:
+    if fit.known_stderr is None:
         return cells
     return [
         [cell if math.isnan(error) else f"{cell} ± {error:.2g}" for cell, error in zip(*pair, strict=True)]

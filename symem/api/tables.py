@@ -64,7 +64,7 @@ def element_frame(fit: Fit) -> pd.DataFrame:
         for variable in fit.model.layout.of_role("param").values()
         for element in _elements(fit, variable)
     ]
-    columns = {"estimate": fit.params} | ({} if fit.stderr is None else {"stderr": fit.stderr})
+    columns = {"estimate": fit.params} | ({} if fit.known_stderr is None else {"stderr": fit.stderr})
     flat = {
         title: np.concatenate([np.ravel(values[name]) for name in fit.model.layout.of_role("param")])
         for title, values in columns.items()

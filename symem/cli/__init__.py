@@ -16,12 +16,13 @@ from symem.cli.generate import generate
 from symem.cli.models import models
 from symem.cli.output import INTERRUPTED, tell
 from symem.cli.predict import predict
+from symem.cli.select import select
 from symem.cli.simulate import simulate
 from symem.errors import SymemError
 
 
 @click.group(
-    commands=[derive, generate, fit, predict, simulate, models],
+    commands=[derive, generate, fit, predict, simulate, select, models],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="To begin, try `symem derive three_coin` and `symem fit gmm`.",
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from symem.cli.options import parameter_values, reading_options, size_option
+from symem.cli.options import parameter_values, reading_options, search_options, size_option
 from symem.cli.output import INTERRUPTED, emit, reserve, tell
 from symem.errors import SymemError
 
@@ -23,22 +23,11 @@ from symem.errors import SymemError
     "--init", metavar="JSON|FILE", help="Starting values of some or all parameters, or a saved fit."
 )
 @click.option("--fix", metavar="JSON|FILE", help="Values to hold fixed. null leaves an element free.")
-@click.option("--max-iter", type=int, metavar="N", help="The most iterations to run.")
-@click.option("--tol", type=float, metavar="T", help="Stop below this change; 0 runs all of --max-iter.")
-@click.option(
-    "--stop",
-    type=click.Choice(["loglik", "params", "q"]),
-    default="loglik",
-    help="What --tol bounds: the gain per observation (default), the parameters' change, or the gain of Q.",
-)
+@search_options
 @click.option("--plain", is_flag=True, help="Textbook EM, with no acceleration.")
-@click.option("--restarts", type=int, metavar="R", help="How many starts to try.")
-@click.option("--seed", type=int, metavar="S", help="The seed of the starts. The default is fixed.")
+@click.option("--se", is_flag=True, help="Standard errors, from the observed information.")
 @click.option(
-    "--backend",
-    type=click.Choice(["auto", "numpy", "numba"]),
-    default="auto",
-    help="What runs the innermost loops. All give the same numbers, to rounding.",
+    "--bootstrap", type=int, metavar="B", help="Standard errors from B simulated data sets instead."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 @click.option("-o", "--output", metavar="FIT", help="Save the fit, for `symem predict` or --init.")
@@ -51,6 +40,7 @@ def fit(
     init: str | None,
     fix: str | None,
     plain: bool,
+    bootstrap: int | None,
     as_json: bool,
     output: str | None,
     report: str | None,
@@ -62,12 +52,16 @@ def fit(
     out, a bundled model uses its example data.
     """
     from symem.api.model import load
+    from symem.api.uncertainty import bootstrapped, check_replicates
 
     if output == "-":
         output, as_json = None, True
     reserve(output, spec, data, init, fix, *keywords["extra"].values())
     if report is not None:
         _reserve_report(report, output, spec, data, init, fix, *keywords["extra"].values())
+    if bootstrap is not None:
+        check_replicates(bootstrap)
+        keywords["se"] = False
     result = load(spec).fit(
         data,
         init=parameter_values(init, "--init"),
@@ -77,6 +71,8 @@ def fit(
         **keywords,
     )
     interrupted = result.stop_reason == "interrupted"
+    if bootstrap is not None and not interrupted:
+        result = bootstrapped(result, bootstrap, keywords["seed"])
     if output is not None:
         if interrupted and os.path.isfile(output):
             output = str(Path(output).with_suffix(".interrupted.json"))

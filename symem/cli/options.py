@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -62,10 +63,33 @@ _READING = [
 ]
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_READING):
+_SEARCH = [
+    click.option("--max-iter", type=int, metavar="N", help="The most iterations to run."),
+    click.option("--tol", type=float, metavar="T", help="Stop below this change; 0 runs all of --max-iter."),
+    click.option(
+        "--stop",
+        type=click.Choice(["loglik", "params", "q"]),
+        default="loglik",
+        help="What --tol bounds: the gain per observation (default), the change of parameters, or Q's gain.",
+    ),
+    click.option("--restarts", type=int, metavar="R", help="How many starts to try."),
+    click.option("--seed", type=int, metavar="S", help="The seed of the starts. The default is fixed."),
+    click.option(
+        "--backend",
+        type=click.Choice(["auto", "numpy", "numba"]),
+        default="auto",
+        help="What runs the innermost loops. All give the same numbers, to rounding.",
+    ),
+]
+
+
+def _with_options(options: list[Any], command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(options):
         command = option(command)
     return command
+
+
+reading_options, search_options = partial(_with_options, _READING), partial(_with_options, _SEARCH)
 
 
 def parameter_values(given: str | None, option: str) -> Any:

@@ -32,7 +32,7 @@ def occupancy_warnings(module: ModuleType, dataset: Dataset, blocks: Any, params
         if not _indexes_parameters(latent, layout):
             continue
         units = units_of(latent, layout, dataset)
-        shares = _weighted_shares(probabilities, units, dataset)
+        shares = weighted_shares(probabilities, units, dataset)
         empty = shares.sum(axis=0) < least
         if empty.any():
             warnings.append(
@@ -70,7 +70,7 @@ def spike_handicap(module: ModuleType, sample: Dataset, blocks: Any, params: Arr
         units = units_of(latent, layout, sample)
         if units.kind != "rows" or len(latent.shape) > 1 or not _has_own_scale(latent, layout):
             continue
-        shares = _weighted_shares(found["probabilities"][latent.name], units, sample)
+        shares = weighted_shares(found["probabilities"][latent.name], units, sample)
         sizes = shares.sum(axis=0)
         in_spikes = shares[:, sizes < min(handful, sizes.mean() / 3)].sum(axis=1)
         lift = np.maximum(found["loglik"] - np.median(found["loglik"]), 0) if found["units"] == "rows" else 1
@@ -91,7 +91,7 @@ def _has_own_scale(latent: Variable, layout: Layout) -> bool:
     return any(latent.domain.size in p.shape and p.domain.kind != "real" for p in scales)
 
 
-def _weighted_shares(probabilities: Array, units: Units, dataset: Dataset) -> Array:
+def weighted_shares(probabilities: Array, units: Units, dataset: Dataset) -> Array:
     """(units, K): the weight that each unit gives to each state."""
     moved = probabilities[None] if units.axis is None else np.moveaxis(probabilities, units.axis, 0)
     shares = moved.reshape(units.count, -1, probabilities.shape[-1]).sum(axis=1)

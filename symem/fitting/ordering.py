@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symem.fitting.starts import Starts
-from symem.runtime.driver import Result
+from symem.runtime.driver import Problem, Result
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
 # Components are sorted by the first parameter of the first of these kinds that they have.
@@ -18,9 +18,6 @@ def in_canonical_order(layout: Layout, starts: Starts, result: Result) -> Result
     """Sorts each latent's components, if that changes neither the objective nor a fixed element."""
     problem, params = starts.problem, result.params
 
-    def objective(params: Arrays) -> float:
-        return float(problem.e_step(params)[1] + problem.log_prior(params))
-
     for latent in starts.guesser.finite:
         size = latent.domain.size
         indexed = [param for param in layout.of_role("param").values() if size in param.shape]
@@ -29,13 +26,21 @@ def in_canonical_order(layout: Layout, starts: Starts, result: Result) -> Result
         order = _sorting(indexed, size, params)
         if np.all(np.diff(order) == 1):
             continue
-        moved = _permuted(indexed, size, order, params)
-        fixed = _permuted(indexed, size, order, problem.fixed)
-        if all(np.array_equal(fixed[name], held, equal_nan=True) for name, held in problem.fixed.items()):
-            before = objective(params)
-            if abs(objective(moved) - before) <= 1e-10 * (abs(before) + problem.weight):
-                params = moved
+        params = relabelled(problem, indexed, size, order, params)
     return replace(result, params=params)
+
+
+def relabelled(problem: Problem, indexed: list[Variable], size: Axis, order: Array, params: Arrays) -> Arrays:
+    """With the components in this order, unless that changes the objective or a fixed element."""
+
+    def objective(params: Arrays) -> float:
+        return float(problem.e_step(params)[1] + problem.log_prior(params))
+
+    moved, fixed = (_permuted(indexed, size, order, arrays) for arrays in (params, problem.fixed))
+    if not all(np.array_equal(fixed[name], held, equal_nan=True) for name, held in problem.fixed.items()):
+        return params
+    before = objective(params)
+    return moved if abs(objective(moved) - before) <= 1e-10 * (abs(before) + problem.weight) else params
 
 
 def _sorting(indexed: list[Variable], size: Axis, params: Arrays) -> Array:

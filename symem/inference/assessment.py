@@ -9,9 +9,8 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.execution import Execution
 from symem.fitting.sample import glance
-from symem.fitting.search import SAMPLE_ROWS
 from symem.fitting.structure import count_rows
-from symem.inference.information import Findings, examine
+from symem.inference.information import Findings, TooNoisy, examine
 from symem.inference.surface import Objective, OutOfPasses
 from symem.runtime.driver import run_em
 from symem.runtime.layout import Arrays
@@ -21,7 +20,7 @@ MOST_ITERATIONS = 2000  # to reach the maximum from a fit that stopped short of 
 ALWAYS_CHECKED, MOST_CHECKED = 12, 200  # free parameters
 SHARE_OF_PASSES = 0.4  # the fit's passes have M-steps too, and take about twice as long
 PASSES_FOR_A_PARAMETER = 12  # the most that a check may take once it has a doubt
-SAMPLE_ITERATIONS = 30
+SAMPLE_ROWS, SAMPLE_ITERATIONS = 4000, 30
 SHARED_CODE = "# What follows is the same for every model."
 
 
@@ -42,8 +41,9 @@ class Assessor:
         found = examine(objective, params)
         return replace(found, rise=found.rise + rise)
 
-    def if_cheap(self, n_params: int, passes: int) -> Findings | None:
-        """None if the check would cost too much beside a search of that many passes, or a sample clears it."""
+    def if_cheap(self, n_params: int, starts: int, passes: int) -> Findings | None:
+        """None if a sample clears the fit, or if the check costs too much beside starts of so many passes."""
+        passes *= starts
         if n_params > min(MOST_CHECKED, max(ALWAYS_CHECKED, SHARE_OF_PASSES * passes)):
             return None
         allowance = PASSES_FOR_A_PARAMETER * n_params + 100
@@ -53,7 +53,7 @@ class Assessor:
             return examine(
                 replace(self._objective(self.execution.dataset), passes_left=allowance), self.params
             )
-        except OutOfPasses:
+        except (OutOfPasses, TooNoisy):
             return None
 
     def _is_cleared_by_sample(self, allowance: int) -> bool:

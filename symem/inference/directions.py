@@ -11,17 +11,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symem.inference.surface import Surface, step_for
+from symem.inference.surface import Surface
 from symem.runtime.layout import Array
 
 DOUBTFUL = 1e-3  # an eigenvalue of the information, in units that make its diagonal 1
 LONGEST = 1e13  # in those units. A longer standard error is a matter of rounding
+NARROWEST = 1e-5  # of a standard error. A domain that is narrower leaves no room for a maximum
 STATIONARY = 1e-7  # standard errors from the maximum
+INVOLVED = 1e-4  # the least share of an element in a flat direction
 FAR = 0.03
 
 
+def noise_in(information: Array) -> float:
+    """The true matrix is symmetric, so what is not shows the error."""
+    return float(np.linalg.norm(information - information.T, 2)) if information.size else 0.0
+
+
 class Moved(Exception):
-    """The curvature was measured too far from the maximum, or with free elements that belong on a boundary."""
+    """The curvature was measured too far from the maximum, or with free elements that are on a boundary."""
 
     def __init__(self, step: Array, edge: Array | None = None) -> None:
         self.step, self.edge = step, edge
@@ -40,11 +47,12 @@ class Directions:
         self.surface, self.units, self.may_move = surface, units, may_move
         tangent = surface.tangent
         self.offset, self.height, self.slope = np.zeros(tangent.size), surface.height, surface.slope
-        spread = tangent.spread(np.where(np.isfinite(units), units, 0.0))
-        self.step = step_for(np.max(np.abs(tangent.values) / spread, where=spread > 0, initial=0))
+        self.step = surface.step_for(
+            np.max([each.magnitude for each in tangent.coordinates] / units, initial=0)
+        )
         self.flat = np.empty((tangent.size, 0))
         self.is_saddle = False
-        noise = float(np.linalg.norm(information - information.T, 2)) if information.size else 0.0
+        noise = noise_in(information)
         curvatures, vectors = np.linalg.eigh((information + information.T) / 2)
         # Short of the maximum, the slope lends a bent ridge some curvature.
         sure = curvatures > max(DOUBTFUL, 300 * noise, min(np.linalg.norm(self.slope @ basis), 0.1))
@@ -72,9 +80,7 @@ class Directions:
         (ahead, hit), (behind, left) = tangent.room(step), tangent.room(-step)
         if ahead < 1.5:
             raise Moved(self.offset, hit)
-        runs_off = (
-            behind < 4 and ahead == np.inf or behind < 4 and np.isinf(tangent.elements.high[left]).all()
-        )
+        runs_off = behind < 4 and np.isinf(tangent.elements.high[left]).all()
         if runs_off and len(left) == 1 and np.sum((self.slope @ self.known) ** 2) < 0.1:
             raise Moved(self.offset, left)  # towards infinity
         if min(ahead, behind) < 50 and self.surface.at(step)[0] > self.height:
@@ -100,9 +106,22 @@ class Directions:
     def _length(self, direction: Array) -> float:
         return float(np.linalg.norm(direction / self.units))
 
+    def _room(self, direction: Array, choose: Callable[[float, float], float]) -> float:
+        return choose(self.surface.tangent.room(direction)[0], self.surface.tangent.room(-direction)[0])
+
+    def involved(self, stderr: Array) -> Array:
+        """(elements,): those that a flat direction moves, by more than its own error could explain."""
+        tangent = self.surface.tangent
+        spread = tangent.spread(np.where(np.isfinite(self.units), self.units, 0.0))
+        marked = np.zeros(tangent.elements.size, bool)
+        for direction in self.flat.T:
+            least = np.minimum(INVOLVED * self._length(direction) * spread, 1e3 * np.maximum(stderr, spread))
+            marked |= np.abs(tangent.lift(direction)) > least
+        return marked
+
     def _bend(self, direction: Array) -> Callable[[float], Array]:
         """The information times `direction`, by a central difference over a multiple of the usual step."""
-        room = min(self.surface.tangent.room(sign * direction)[0] for sign in (1, -1))
+        room = self._room(direction, min)
 
         def difference(multiple: float) -> Array:
             step = multiple * min(self.step, room / 20)
@@ -124,7 +143,7 @@ class Directions:
         for _ in range(12):
             stretch = 1 / np.sqrt(max(abs(curvature), 1e-6))
             longer, expected = direction * stretch, curvature * stretch**2
-            if self._length(longer) > LONGEST:
+            if self._length(longer) > LONGEST or self._room(longer, max) < NARROWEST:
                 break
             bend = self._bend(longer)
             fine, coarse = bend(1), bend(2)
@@ -140,4 +159,4 @@ class Directions:
                 if not self.is_saddle:
                     self._climb()
                 return
-        self.flat = np.column_stack([self.flat, direction / self._length(direction)])
+        self.flat = np.column_stack([self.flat, direction])

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symem.inference.directions import Directions, Moved
+from symem.inference.directions import Directions, Moved, noise_in
+from symem.inference.easing import ease_off_boundaries
 from symem.inference.runaway import find_runaway
-from symem.inference.surface import Objective, Surface
+from symem.inference.surface import STEPS, Objective, Surface
 from symem.inference.tangent import Elements, Tangent
 from symem.runtime.layout import Array, Arrays
 
 MOST_MOVES = 8  # towards the maximum; those onto a boundary do not count
-INVOLVED = 1e-4  # the least share of an element in a flat direction
+CLEAN, NOISY = 1e-3, 0.03  # errors of the information, whose diagonal is 1
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,41 @@ class Findings:
     is_saddle: bool
 
 
+class TooNoisy(Exception):
+    """Rounding leaves too little of the score to differentiate."""
+
+
 def examine(objective: Objective, params: Arrays) -> Findings:
     elements = Elements(objective.problem.domains, params)
     values, fixed = elements.join(params), elements.held_by(objective.problem.fixed)
-    edge, moves, start = np.zeros(elements.size, bool), 0, None
+    edge, moves, start, is_eased = np.zeros(elements.size, bool), 0, None, False
     while True:
-        study = Study(Surface(objective, Tangent(elements, values, fixed | edge)))
+        study = Study(Surface(objective, Tangent(elements, values, fixed | edge), STEPS[0]))
         start = study.surface.height if start is None else start
-        edge |= study.edge
         try:
+            if study.is_doubtful and not is_eased:
+                is_eased, (found, step) = True, ease_off_boundaries(study.surface)
+                if found.any():
+                    raise Moved(step, found)
+            study = _clearest(study)
+            edge |= study.edge
             return study.findings(edge & ~fixed, study.surface.height - start, may_move=moves < MOST_MOVES)
         except Moved as move:
             values = values + study.tangent.lift(move.step)
             moves += move.edge is None
             if move.edge is not None:
                 edge[move.edge] = True
+
+
+def _clearest(study: Study) -> Study:
+    """Longer steps outweigh more noise."""
+    for step in STEPS[1:]:
+        if study.is_doubtful:
+            longer = Study(Surface(study.surface.objective, study.tangent, step))
+            study = min(study, longer, key=lambda each: (each.noise > NOISY, each.n_flat, each.noise))
+    if study.noise > NOISY:
+        raise TooNoisy
+    return study
 
 
 class Study:
@@ -63,6 +84,8 @@ class Study:
         columns = np.reshape([probe.column for probe in probes], (len(probes), len(probes)))
         both = np.outer(self.curved, self.curved)
         self.information = np.where(both, columns * self.finite_units * self.finite_units[:, None], 0.0)
+        self.noise, self.n_flat = noise_in(self.information), int(np.sum(self.kinds == "flat"))
+        self.is_doubtful = self.noise > CLEAN or self.n_flat > 0
 
     def _owned_by(self, chosen: Array) -> Array:
         marked = np.zeros(self.tangent.elements.size, bool)
@@ -82,32 +105,29 @@ class Study:
         basis = np.diag(self.finite_units)[:, kept]
         found = Directions(self.surface, basis, self.information[np.ix_(kept, kept)], self.units, may_move)
 
-        spread, silent = tangent.spread(self.finite_units), (self.kinds == "flat") & ~running
-        unidentified = tangent.spread(silent.astype(float)) > 0
-        for direction in found.flat.T:
-            unidentified |= np.abs(tangent.lift(direction)) > INVOLVED * spread
         stderr = np.zeros(tangent.elements.size)
         for direction in found.known.T:
             stderr = np.hypot(stderr, tangent.lift(direction))
+        silent = (self.kinds == "flat") & ~running
+        unidentified = found.involved(stderr) | (tangent.spread(silent.astype(float)) > 0)
         at_kink, running_off = self._owned_by(self.kinds == "kink"), self._owned_by(running)
         none = edge | at_kink | running_off | unidentified | (stderr == 0) | found.is_saddle
         n_flat = found.flat.shape[1] + int(silent.sum())
-        vectors = (np.where(none, np.nan, stderr * np.sqrt(scale)), edge, at_kink, running_off, unidentified)
-        errors, *marks = map(tangent.elements.split, vectors)
+        split = tangent.elements.split
         return Findings(
-            errors,
-            marks[0],
-            marks[1],
-            marks[2],
-            marks[3],
-            n_flat,
-            n_flat + found.known.shape[1],
-            (risen + found.rise) / scale,
-            bool(found.is_saddle),
+            stderr=split(np.where(none, np.nan, stderr * np.sqrt(scale))),
+            on_boundary=split(edge),
+            at_kink=split(at_kink),
+            running_off=split(running_off),
+            unidentified=split(unidentified),
+            n_flat=n_flat,
+            n_examined=n_flat + found.known.shape[1],
+            rise=(risen + found.rise) / scale,
+            is_saddle=bool(found.is_saddle),
         )
 
     def _saturated(self, running: Array, information: Array) -> Array:
-        """Coordinates to hold so that nothing runs off, but what the data does say of the rest still counts."""
+        """Coordinates to hold so that nothing runs off, but what the data says of the rest counts."""
         sizes = np.abs(self.tangent.values[self.tangent.leading]) / self.units
         saturated = running & (sizes < 1)
         while len(rest := np.flatnonzero(running & ~saturated)):

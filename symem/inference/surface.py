@@ -13,7 +13,8 @@ from symem.runtime.driver import Problem
 from symem.runtime.layout import Array, Arrays
 from symem.runtime.stopping import ROUNDING
 
-STEP = 1e-5  # in standard errors. The score is exact, so its differences can be this fine
+# In standard errors. The score is exact, so the finest serves unless rounding has spoiled it.
+STEPS = (1e-5, 1e-3, 0.05)
 MOST_PROBES = 14
 NEGLIGIBLE = 1e-4  # of a standard error: nearer than this to a boundary is on it
 
@@ -49,14 +50,9 @@ class Probe(NamedTuple):
     column: Array  # (coordinates,) of the information
 
 
-def step_for(magnitude: float) -> float:
-    """In standard errors, for a value of that many: rounding it must not blur the step."""
-    return float(np.clip(10 * np.sqrt(ROUNDING * magnitude), STEP, 0.1))
-
-
 class Surface:
-    def __init__(self, objective: Objective, tangent: Tangent) -> None:
-        self.objective, self.tangent = objective, tangent
+    def __init__(self, objective: Objective, tangent: Tangent, step: float) -> None:
+        self.objective, self.tangent, self.step = objective, tangent, step
         self.height, self.slope = self.at(np.zeros(tangent.size))
 
     def at(self, step: Array) -> tuple[float, Array]:
@@ -65,53 +61,57 @@ class Surface:
         value, score = self.objective(tangent.elements.split(tangent.values + tangent.lift(step)))
         return scale * value, scale * tangent.project(tangent.elements.join(score))
 
+    def step_for(self, magnitude: float) -> float:
+        """In standard errors, for a value of that many: rounding it must not blur the step."""
+        return float(np.clip(10 * np.sqrt(ROUNDING * magnitude), self.step, STEPS[-1]))
+
     def probe(self, index: int) -> Probe:
         tangent = self.tangent
         coordinate, axis = tangent.coordinates[index], np.eye(1, tangent.size, index)[0]
-        value = tangent.values[coordinate.places[0]] / coordinate.amounts[0]
-        magnitude = float(np.abs(tangent.values[coordinate.places] / coordinate.amounts)[0])
-        if len(coordinate.owned) > 1:
-            magnitude = 1.0  # a covariance's coordinates are already in its own units
+        value, magnitude = tangent.values[coordinate.places[0]], coordinate.magnitude
         ahead, behind = tangent.room(axis)[0], tangent.room(-axis)[0]
         # Away from the nearer boundary, or else towards zero, where a saturated term comes back to life.
         sign = -1.0 if behind > ahead or (behind == ahead and value > 0) else 1.0
         near, far = sorted((ahead, behind))
         scale = near if near < np.inf else magnitude or 1.0
-        step, column, tries = self._search(axis * sign, STEP * scale, far / 2, magnitude)
+        step, column, tries = self._search(axis * sign, self.step * scale, far / 2, magnitude)
         curvature = column[index] * sign
         unit = 1 / np.sqrt(abs(curvature))
         is_curved = np.isfinite(unit) and np.isfinite(column).all()
         if is_curved and (self.objective.has_kinks or step > 1e-2 * scale or tries > 2):
             check = self._difference(axis * sign, -step / 4 if step < near / 100 else step / 4)[index] * sign
             is_curved = abs(check - curvature) < 0.05 * abs(curvature)
-        pull = self.slope[index] * -sign * near  # what reaching the nearer boundary would gain
-        if near < np.inf and (
-            near < NEGLIGIBLE * unit if is_curved else pull > 1e-9 or near < 1e-9 * far < np.inf
-        ):
+        gain = -sign * self.slope[index] * near  # of going all the way to the nearer boundary
+        is_near = near < NEGLIGIBLE * unit if is_curved else gain > 1e-9 or near < 1e-9 * far < np.inf
+        if is_near and near < np.inf:
             return Probe("edge", unit, column)
         if not is_curved:
             return Probe("kink" if self.objective.has_kinks else "flat", np.inf, np.zeros_like(column))
         return Probe("curved", unit, column * sign)
 
     def _difference(self, direction: Array, step: float) -> Array:
-        return (self.slope - self.at(step * direction)[1]) / step
+        ahead = self.at(step * direction)[1]
+        if self.step == STEPS[0] or self.tangent.room(-step * direction)[0] < 4:
+            return (self.slope - ahead) / step
+        return (self.at(-step * direction)[1] - ahead) / (2 * step)
 
     def _search(
         self, direction: Array, step: float, most: float, magnitude: float
     ) -> tuple[float, Array, int]:
-        """A step of about STEP standard errors, the fall of the gradient per unit of it, and the tries."""
+        """A step of about the usual length, the fall of the gradient per unit of it, and the tries."""
         short, long, leap = 0.0, np.inf, 1e3
         for tries in range(1, MOST_PROBES + 1):
             step = 2.0 ** np.floor(np.log2(min(max(step, 1e-300), most)))  # so that adding it is exact
             column = self._difference(direction, step)
             root = np.sqrt(abs(column @ direction))
-            excess = step * root / step_for(magnitude * root)
-            if 0.1 < excess < 30:
+            wanted = self.step_for(magnitude * root)
+            excess = step * root / wanted
+            if 0.25 < excess < min(30, 0.2 / wanted):
                 return step, column, tries
             short, long = (step, long) if excess < 1 else (short, step)
             if long < 4 * short or 2 * short > most:
                 break
-            step = step / excess * 2 if 0 < excess < np.inf else step * leap if excess == 0 else step / leap
+            step = step / excess * 1.5 if 0 < excess < np.inf else step * leap if excess == 0 else step / leap
             leap = min(leap**2, 1e48)
             if not 2 * short <= step < long:
                 step = np.sqrt(short) * np.sqrt(long) if short and long < np.inf else max(2 * short, step / 2)

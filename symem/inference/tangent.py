@@ -52,6 +52,7 @@ class Coordinate(NamedTuple):
     places: Array  # the elements that it moves
     amounts: Array  # and by how much
     owned: Array  # the elements that are on a boundary if it is
+    magnitude: float  # of the values that it changes, which sets their rounding
 
 
 class Tangent:
@@ -83,13 +84,14 @@ class Tangent:
                 for row in places.reshape(-1, places.shape[-1]):
                     *others, largest = sorted(row[free[row]], key=self.values.__getitem__) or [None]
                     for place in others:
-                        yield Coordinate(np.array([place, largest]), np.array([1.0, -1.0]), np.array([place]))
+                        pair = np.array([place, largest])
+                        yield Coordinate(pair, np.array([1.0, -1.0]), pair[:1], self.values[place])
             else:
                 for only in places[free[places]].reshape(-1, 1):
-                    yield Coordinate(only, np.ones(1), only)
+                    yield Coordinate(only, np.ones(1), only, abs(self.values[only[0]]))
 
     def _of_covariance(self, places: Array, free: Array) -> Iterator[Coordinate]:
-        """A wholly free matrix moves in its own whitened basis, so that strong correlations cost no digits."""
+        """A wholly free matrix moves in its own whitened basis, in which correlations do no harm."""
         if not free.any():
             return
         try:
@@ -97,13 +99,17 @@ class Tangent:
         except np.linalg.LinAlgError:
             self.edge[places[free]] = True
             return
-        self.whiteners.append((places, np.linalg.inv(factor)))
+        whitener = np.linalg.inv(factor)
+        self.whiteners.append((places, whitener))
+        magnitude = np.max(np.abs(whitener) @ np.abs(self.values[places]) @ np.abs(whitener).T)
         basis = factor if free.all() else np.diag(np.sqrt(np.diag(self.values[places])))
         owned = places[free]
         for row, column in np.argwhere(np.tril(free)):
             change = np.outer(basis[:, row], basis[:, column])
             change += change.T
-            yield Coordinate(places[change != 0], change[change != 0], owned)
+            yield Coordinate(
+                places[change != 0], change[change != 0], owned, magnitude if free.all() else 1.0
+            )
 
     def lift(self, step: Array) -> Array:
         """(elements,): the change that a step (coordinates,) makes."""

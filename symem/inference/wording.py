@@ -16,9 +16,10 @@ def identification_warnings(found: Findings) -> list[str]:
     warnings = []
     if names := _named(found.running_off):
         warnings.append(
-            f"The maximum is at infinity, so {names} {_is(found.running_off)} not identifiable: the objective "
-            "keeps rising as the values grow, as it does where covariates separate the outcomes (separation). "
-            "Their size says only where the fit stopped. Add a prior, or leave out what separates."
+            f"The maximum is at infinity, so {names} {_is(found.running_off)} not identifiable: the "
+            "objective keeps rising as the values grow, as it does where the outcomes are separated by the "
+            "covariates (separation). Their size says only where the fit stopped. Add a prior, or leave "
+            "out what separates them."
         )
     if found.n_flat:
         rank, names = found.n_examined - found.n_flat, _named(found.unidentified)

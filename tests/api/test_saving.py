@@ -23,7 +23,7 @@ def test_a_saved_fit_reloads_to_the_same_bits(name, example_fit, tmp_path):
 
 def test_what_has_no_number_is_saved_as_null(tmp_path):
     fit = symem.load("gmm_1d").fit(fixed={"mu": [50, None]}, restarts=1)
-    fit = replace(fit, stderr={name: np.array([np.nan, 0.5]) for name in fit.params})
+    fit = replace(fit, errors={name: np.array([np.nan, 0.5]) for name in fit.params})
     fit.save(tmp_path / "fit.json")
     document = json.loads((tmp_path / "fit.json").read_text())
     assert (document["fixed"], document["stderr"]["mu"]) == ({"mu": [50, None]}, [None, 0.5])
