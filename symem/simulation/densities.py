@@ -18,7 +18,9 @@ from symem.simulation.terms import Frame, Term, Value, apply, as_real, constant,
 from symem.simulation.translation import Translator
 from symem.simulation.world import Scope, World
 
-SETS_AT_ONCE = 1024  # of distinct arguments
+SETS_AT_ONCE = 512  # of distinct arguments
+COMPARED = 20_000  # draws by a draw line, and as many by the density
+LARGEST_GAP = 0.035  # between their distribution functions: by chance, in one comparison of 1e10
 ADD_A_DRAW = "add a draw line to the distribution, as in draw scale*exponential()"
 
 
@@ -61,6 +63,33 @@ def from_density(law: Law, world: World, scope: Scope) -> Term:
         return values.reshape(frame.shape)[()]
 
     return Term(run, (), False, max([1, *(term.width for term in varying.values())]))
+
+
+def checked_by_density(drawn: Term, law: Law, world: World, scope: Scope) -> Term:
+    """A user's draw line, compared with the density at the first arguments that it meets."""
+    unchecked = [from_density(law, world, scope)]
+
+    def run(frame: Frame) -> Value:
+        while unchecked:
+            first = frame.take(np.zeros(1, int)) if frame.shape else frame
+            _compare(drawn, unchecked.pop(), first.looped("#copy", 0, COMPARED)[0], law)
+        return drawn.run(frame)
+
+    return Term(run, drawn.shape, drawn.whole, drawn.width)
+
+
+def _compare(drawn: Term, expected: Term, copies: Frame, law: Law) -> None:
+    try:
+        samples = np.array([drawn.each(copies), expected.each(copies)])
+    except SpecError:  # what cannot be drawn from its density is what a draw line is for
+        return
+    ranks = [np.sort(sample).searchsorted(samples, "right") for sample in samples]
+    if np.abs(ranks[0] - ranks[1]).max() > LARGEST_GAP * COMPARED:
+        raise SpecError(
+            f"the draws of {law.form.name.name} do not follow its density",
+            "correct this line, or remove it and the density alone is used",
+            (law.form.draw or law.form).span,
+        )
 
 
 def _equal_rows(rows: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Law, descendants
 from symem.model.interpret_statements import local_sizes
 from symem.runtime.layout import Array
-from symem.simulation.densities import from_density
+from symem.simulation.densities import checked_by_density, from_density
 from symem.simulation.functions import FUNCTIONS
 from symem.simulation.primitives import random_functions
 from symem.simulation.sites import Context
@@ -147,6 +147,8 @@ def _single(law: Law, world: World, scope: Scope) -> Term:
     if form.draw and value.shape != scope[law.value.name].shape:
         remedy = "draw a vector of d standard values as normal(d), uniform(d) or exponential(d)"
         raise SpecError(f"this draw does not have the shape of {law.value.name}", remedy, form.draw.span)
+    if form.draw and not (law.value.shape or form.period) and form.span.source is law.draw.span.source:
+        value = checked_by_density(value, law, world, scope)
     if form.period:
         period = translator.term(form.period, inner)
         low = max(law.variable.domain.low, domain.low)

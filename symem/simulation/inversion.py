@@ -19,7 +19,8 @@ from symem.simulation.terms import CELLS_AT_ONCE
 PANEL_ERROR = 1e-6  # of a coarser rule than the one that is used
 SOUGHT, ACCEPTED = 1e-6, 1e-4  # errors in the total mass
 MOST_HALVINGS = 60
-MOST_PANELS = 2_000_000
+MOST_PANELS = 300_000  # at one halving
+NARROWEST_BLIND = 0.1  # of a panel that is halved although its density is 0 at every node
 MOST_PROPOSALS = 200
 FARTHEST = 700.0  # the logarithm of the largest distance
 ENUMERATED = 2**16  # whole numbers; above these, a mass function is integrated as a density of steps
@@ -59,7 +60,7 @@ class _Rays:
         cuts = np.sort(np.hstack([low, inside, high]), axis=1)
         origins = np.stack([cuts[:, :-1], cuts[:, 1:]], axis=-1)
         gaps = np.diff(cuts, axis=1)[..., None] / 2
-        nearest = np.maximum(np.log(np.abs(origins) * np.finfo(float).eps), -FARTHEST)
+        nearest = np.maximum(np.log(np.abs(origins) * np.finfo(float).eps ** 1.5), -FARTHEST)
         farthest = np.broadcast_to(np.minimum(np.log(gaps), FARTHEST), origins.shape)
         exists = nearest < farthest
         self.problem, (self.sets, _, ends) = problem, np.nonzero(exists)
@@ -73,8 +74,11 @@ class _Rays:
         return self.problem.log_density(self.sets[rays], self.values(rays, points)) + points
 
 
-def _panels(rays: _Rays) -> Array:
-    """(5, panels): the ray, start, width, mass and highest log density of each."""
+def _panels(rays: _Rays, blindly: bool = False) -> Array:
+    """(5, panels): the ray, start, width, mass and highest log density of each.
+
+    Where the density seems to be 0 they are searched only `blindly`, once all else has left mass missing.
+    """
     problem = rays.problem
     ray, start, width = np.arange(len(rays.sets)), rays.nearest, rays.farthest - rays.nearest
     finished, found = [], np.zeros(len(problem.mass))
@@ -87,7 +91,9 @@ def _panels(rays: _Rays) -> Array:
         is_short = found + np.bincount(sets, mass * ~rough, len(found)) < problem.mass * (1 - SOUGHT)
         best = np.full(len(rays.sets), -np.inf)
         np.maximum.at(best, ray, top)
-        promising = is_short[sets] & (top >= best[ray]) & _may_hide_mass(logs, width)
+        promising = is_short[sets] & (top >= best[ray]) & (_drop_beside_peak(logs) > 0.5)
+        if blindly and len(ray) < MOST_PANELS / 4:
+            promising |= is_short[sets] & (top == -np.inf) & (width > NARROWEST_BLIND)
         halve = (rough | promising) & (halving < MOST_HALVINGS) & (len(ray) < MOST_PANELS)
         finished.append(np.stack([ray, start, width, mass, top])[:, ~halve & (mass > 0)])
         found += np.bincount(sets, mass * ~halve, len(found))
@@ -96,17 +102,18 @@ def _panels(rays: _Rays) -> Array:
         ray, width = ray[halve].repeat(2), width[halve].repeat(2) / 2
         start = start[halve].repeat(2) + np.resize([0, 1], len(ray)) * width
     if not (errors := np.abs(found - problem.mass)).max() <= ACCEPTED:
+        if not blindly:
+            return _panels(rays, blindly=True)
         worst = int(errors.argmax())
         raise LostMass(worst, 1 - problem.mass[worst] + found[worst])
     return np.concatenate(finished, axis=1)
 
 
-def _may_hide_mass(logs: Array, width: Array) -> Array:
-    """Whether the density changes by much next to its highest node, and so may be higher in between."""
+def _drop_beside_peak(logs: Array) -> Array:
+    """Where this is large, the density may be far higher between the nodes than at any of them."""
     rows, peak = np.arange(len(logs)), logs.argmax(axis=1)
     beside = np.minimum(logs[rows, np.maximum(peak - 1, 0)], logs[rows, np.minimum(peak + 1, len(NODES) - 1)])
-    drop = logs[rows, peak] - beside
-    return np.where(np.isnan(drop), width > 20, drop > 0.5)
+    return logs[rows, peak] - beside
 
 
 def draw_continuous(problem: Problem, sets: Array, rng: np.random.Generator) -> Array:
@@ -119,7 +126,7 @@ def draw_continuous(problem: Problem, sets: Array, rng: np.random.Generator) -> 
     chosen = totals.searchsorted(before + (after - before) * rng.random(len(sets)), "right") - 1
     chosen = np.minimum(chosen, edges[sets + 1] - 1)
     values, pending = np.empty(len(sets)), np.arange(len(sets))
-    for proposal in range(MOST_PROPOSALS + 1):
+    for _ in range(MOST_PROPOSALS + 1):
         panel = chosen[pending]
         points = (start[panel] + width[panel] * rng.random(len(panel)))[:, None]
         logs = rays.log_density(ray[panel], points)[:, 0]

@@ -15,7 +15,7 @@ from symem.simulation.draws import Draw
 from symem.simulation.sites import indices_of
 from symem.simulation.tracing import cell_numbers, trace
 
-FEW = 8  # tasks that are quicker one by one than as a batch
+FEW = 32  # tasks that are quicker one by one than as a batch
 
 
 class Job(Protocol):
@@ -40,13 +40,13 @@ class Job(Protocol):
 
 
 def in_order(jobs: Sequence[Job]) -> list[Job | Chain]:
+    if not jobs:
+        return []
     writes = [{draw.law.variable.name for draw in job.draws} for job in jobs]
     reads = [
         {name for draw in job.draws for name in draw.context.site.reads(draw.world.program)} for job in jobs
     ]
-    needs = np.array([[bool(read & written) for written in writes] for read in reads], bool, ndmin=2)
-    if not jobs:
-        return []
+    needs = np.array([[bool(read & written) for written in writes] for read in reads])
     _, cycles = csgraph.connected_components(needs, connection="strong")
     earlier = {cycle: set(cycles[needs[cycles == cycle].any(axis=0)]) - {cycle} for cycle in cycles}
     ordered: list[Job | Chain] = []
@@ -152,7 +152,7 @@ def depths(count: int, sources: Array, readers: Array) -> Array:
     starts, following, left, known = links.starts.data, readers[links.items].data, waiting.data, found.data
     ready: list[int] | Array = np.flatnonzero(waiting == 0)
     while len(ready):
-        if len(ready) > 4 * FEW:
+        if len(ready) > FEW:
             found[ready] = depth
             reached, times = np.unique(readers[links.of(np.asarray(ready))], return_counts=True)
             waiting[reached] -= times

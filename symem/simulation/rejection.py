@@ -18,8 +18,8 @@ from symem.simulation.terms import Frame
 from symem.simulation.tracing import TURN
 from symem.simulation.world import World
 
-MOST_ATTEMPTS = 50_000  # for one row, group or sequence
-PATIENCE = 10**7  # turns in all, after which a share of successes below 1/MOST_ATTEMPTS ends the attempts
+MOST_ATTEMPTS = 20_000  # for one row, group or sequence
+PATIENCE = 4_000_000  # turns in all, after which a share of successes below 1/MOST_ATTEMPTS ends the attempts
 
 Units = Callable[[Context], Array]  # the row, group or sequence of each turn
 

@@ -125,7 +125,7 @@ def looked_up(view: View) -> Term:
     table, locate = view.table, view.locator()
     shape, whole = table.shape[len(view.indices) :], table.dtype.kind == "i"
     if not view.indices and not view.drawn:
-        value = table[()]
+        value = table.item() if whole and not shape else table[()]  # a plain number is the quicker index
         return Term(lambda frame: value, shape, whole, 1, view)
     width = max([prod(shape), *(index.width for index in view.indices)])
     return Term(lambda frame: table[locate(frame)], shape, whole, width, view)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
@@ -29,11 +29,13 @@ from symem.simulation.terms import (
 from symem.simulation.world import Scope, World
 
 LARGEST_WHOLE = 2**40  # so that sums of whole numbers stay exact
+MOST_UNROLLED = 32  # terms of a sum that is written out, which a step of a chain runs far more quickly
 
 
 class Translator:
     def __init__(self, world: World, functions: dict[str, Callable[..., Term]] = FUNCTIONS) -> None:
         self.world, self.functions = world, functions
+        self._copies = 1  # of the expression at hand, in the sums that are being written out
 
     def term(self, node: syntax.Expression, scope: Scope) -> Term:
         """The term of an expression whose value is about to be used."""
@@ -67,7 +69,7 @@ class Translator:
                 return self.combine(node, scope)
             case syntax.Comparison(operands=operands, operators=signs):
                 sides = [self.term(operand, scope) for operand in operands]
-                return reduce(lambda *both: operate("*", *both), map(operate, signs, sides, sides[1:]))
+                return reduce(partial(operate, "*"), map(operate, signs, sides, sides[1:]))
             case syntax.Conditional():
                 return self.choose(node, scope)
             case syntax.List(items=items):
@@ -141,6 +143,10 @@ class Translator:
 
     def _reduction(self, node: syntax.Reduction, scope: Scope) -> Term:
         key, (start, stop) = id(node.over), self.bounds(node.over, scope)
+        if start.value is not None and stop.value is not None:
+            indices = range(start.value, stop.value)
+            if 0 < self._copies * len(indices) <= MOST_UNROLLED:
+                return self._unrolled(node, indices, scope)
         body = self.term(node.body, scope | {node.over.index.name: entry(key, whole=True)})
         combine = np.add if node.operator == "sum" else np.multiply
 
@@ -155,6 +161,12 @@ class Translator:
 
         longest = max(self.world.sizes.values(), default=1) if stop.value is None else max(int(stop.value), 1)
         return Term(run, body.shape, False, max(body.width, prod(body.shape)) * longest)
+
+    def _unrolled(self, node: syntax.Reduction, indices: range, scope: Scope) -> Term:
+        self._copies *= len(indices)
+        terms = [self.term(node.body, scope | {node.over.index.name: constant(index)}) for index in indices]
+        self._copies //= len(indices)
+        return reduce(partial(operate, "+" if node.operator == "sum" else "*"), terms)
 
 
 def _part_of(base: Term, places: list[Term | None], part: Term) -> Term:
