@@ -44,8 +44,8 @@ def algorithm(
     new = replace(theta, iteration=shifted(iteration, 1))
     prior = ", with the log prior added," * bool(derivation.model.of_kind("prior"))
     stop = say(
-        f"Stop when the gain {{}}{prior} per observation is below the tolerance, or when {{}} or {{}} hardly changes. "
-        "Otherwise add 1 to {} and repeat from step 2.",
+        f"Stop when the gain {{}}{prior} per observation is below the tolerance, or when {{}} or {{}} "
+        "hardly changes. Otherwise add 1 to {} and repeat from step 2.",
         plus(argument.likelihood(new), minus(argument.likelihood(argument.old))),
         theta,
         notation.named("Q"),

@@ -52,8 +52,8 @@ class Argument:
         )
         yield show(self._jensen(gain, self.posterior, ratio))
         yield say(
-            "Add {} to the last line, and call the sum {}. It lies below {}, and touches it at {}. Without its terms "
-            "that are free of {}, it is",
+            "Add {} to the last line, and call the sum {}. It lies below {}, and touches it at {}. "
+            "Without its terms that are free of {}, it is",
             self.likelihood(self.old),
             bound,
             self.likelihood(self.theta),
@@ -66,9 +66,9 @@ class Argument:
         yield say("The logarithm is concave, so by Jensen's inequality, for any distribution {},", free)
         yield show(self._jensen(self.likelihood(self.theta), free, over(self.joint, free)))
         yield say(
-            "At the current estimate {} the two sides are equal if the ratio is constant, which means {}. The E-step "
-            "makes that choice, and the M-step maximises the bound in {}. Without its terms that are free of {}, the "
-            "bound is",
+            "At the current estimate {} the two sides are equal if the ratio is constant, which means {}. "
+            "The E-step makes that choice, and the M-step maximises the bound in {}. Without its terms "
+            "that are free of {}, the bound is",
             self.old,
             op("=", free, self.posterior),
             self.theta,

@@ -111,8 +111,8 @@ def conventions(notation: Notation) -> list[Paragraph]:
             break
     if layout.sequential or layout.per_sequence:
         sentence = (
-            "The formulas are for one sequence. With several, the terms of {} add up over them all, and so do "
-            "the numerator and the denominator of each update."
+            "The formulas are for one sequence. With several, the terms of {} add up over them all, and "
+            "so do the numerator and the denominator of each update."
         )
         sentences.append(say(sentence, notation.named("Q")))
     return [run_on(sentences)] if sentences else []

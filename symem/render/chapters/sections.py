@@ -29,9 +29,9 @@ class Sections:
     def __init__(self, derivation: Derivation, textbook: bool = True) -> None:
         self.derivation, self.model = derivation, derivation.model
         self.notation = notation = Notation(derivation.expectation, textbook)
-        self.objective = Writer(notation, expects=True).terms(plain(derivation.expectation.terms, notation))
         self.m_step = MStep(derivation, notation)
         self.results = list(self.m_step.results(range(len(derivation.steps))))
+        self.objective = Writer(notation, expects=True).terms(plain(derivation.expectation.terms, notation))
         self.e_step = EStep(derivation.expectation, notation)
         self.posterior = self.e_step.blocks()
         self.argument = Argument(notation, partial(marginalised, e_step=self.e_step))
@@ -88,7 +88,8 @@ class Sections:
             yield say(f"{what} lies inside the logarithm, which makes it hard to maximise directly.")
         if self.has_prior:
             yield say(
-                "The fit maximises this plus the log prior, which holds no latent and passes into {} unchanged.",
+                "The fit maximises this plus the log prior, which holds no latent and passes into {} "
+                "unchanged.",
                 self.notation.named("Q"),
             )
 
@@ -114,8 +115,9 @@ class Sections:
             yield from self.posterior
         if promoted:
             yield say(
-                "Any cells of {} that are missing join the latents. Their posterior is the model's distribution "
-                "given the cells that are seen, and every sum below is replaced by its expectation.",
+                "Any cells of {} that are missing join the latents. Their posterior is the model's "
+                "distribution given the cells that are seen, and every sum below is replaced by its "
+                "expectation.",
                 promoted,
             )
 

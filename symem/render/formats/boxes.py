@@ -1,4 +1,4 @@
-"""Type on a line: what LaTeX, MathML and the terminal all draw. Brackets are loose, so lines break inside them."""
+"""What LaTeX, MathML and the terminal all draw. Brackets are loose boxes, so lines can break inside them."""
 
 from __future__ import annotations
 

@@ -15,9 +15,11 @@ from symem.render.outline import Algorithm, Block, Display, Heading, Inline
 SCREEN = Medium(37, ems)
 STYLE = """\
 .symem-derivation { max-width: 46em; line-height: 1.5; }
-.symem-derivation math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.08em; }
-.symem-derivation .display { display: grid; grid-template-columns: auto auto auto; justify-content: safe center;
-  align-items: baseline; row-gap: .6em; margin: .8em 0; padding: .3em 0; overflow: auto hidden; }
+.symem-derivation math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math;
+  font-size: 1.08em; }
+.symem-derivation .display { display: grid; grid-template-columns: auto auto auto;
+  justify-content: safe center; align-items: baseline; row-gap: .6em; margin: .8em 0;
+  padding: .3em 0; overflow: auto hidden; }
 .symem-derivation .display > :nth-child(3n + 1) { justify-self: end; }
 .symem-derivation .display > :nth-child(3n):not(:empty) { margin-left: 2em; }
 .symem-derivation .algorithm { border: 1px solid; padding: .3em 1em .3em 2.5em; }
@@ -31,7 +33,8 @@ PAGE = """\
 <title>{title}</title>
 <style>
 :root {{ color-scheme: light dark; }}
-body {{ font: 17px "Latin Modern Roman", Cambria, Georgia, serif; max-width: 46em; margin: 2em auto; padding: 0 1em; }}
+body {{ font: 17px "Latin Modern Roman", Cambria, Georgia, serif;
+  max-width: 46em; margin: 2em auto; padding: 0 1em; }}
 </style>
 </head>
 <body>

@@ -23,6 +23,7 @@ PREAMBLE = r"""\documentclass{article}
 \allowdisplaybreaks
 \begin{document}
 """
+FRAME = r"\noindent{\setlength{\fboxsep}{1em}\fbox{\parbox{\dimexpr\linewidth-2\fboxsep-2\fboxrule}{"
 _SIGNS = (
     "≠ne ≤le ≥ge ∈in ∼sim ∝propto ×times ·cdot …dots ∞infty ∂partial ⊤top ′prime ∑sum ∏prod ∫int ⌊lfloor "
     r"⌋rfloor ≻succ ⊙odot ~sim \backslash {{ }} $$ && ## %% __ ‖| ^wedge"
@@ -154,8 +155,7 @@ def _block(block: Block, medium: Medium) -> str:
         return "\n".join([rf"\begin{{{name}}}", " \\\\\n".join(lines), rf"\end{{{name}}}"])
     if isinstance(block, Algorithm):
         items = [r"\item " + _blocks(step, replace(medium, width=medium.width - 5)) for step in block.steps]
-        opening = r"\noindent{\setlength{\fboxsep}{1em}\fbox{\parbox{\dimexpr\linewidth-2\fboxsep-2\fboxrule}{\begin{enumerate}"
-        return "\n".join([opening, *items, r"\end{enumerate}}}}"])
+        return "\n".join([FRAME, r"\begin{enumerate}", *items, r"\end{enumerate}}}}"])
     return _inline(block.parts)
 
 

@@ -51,7 +51,7 @@ def decimal(value: Fraction) -> Row:
 
 
 def multiplied(left: Row, right: Row) -> Row:
-    """Two factors side by side: words stand apart, and a dot keeps a number from running into what it follows."""
+    """Two factors side by side. Words stand apart, and a dot keeps a number from what it follows."""
     before, after = _core(left[-1]), _core(right[0])
     if isinstance(after, Glyph) and after.kind == "number":
         return *left, Gap("none", AT_FACTOR), Glyph("·", "binary"), *right

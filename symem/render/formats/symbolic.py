@@ -142,7 +142,7 @@ class Symbolic:
         )
 
     def definitions(self, formulas: Iterable[Formula]) -> dict[Expr, Expr]:
-        """The equations that have an index form. Earlier ones are written into later ones, unless they recur."""
+        """The equations that have an index form, with all but the recursions written into one another."""
         cases: dict[Expr, list[tuple[Expr, Basic]]] = {}
         for formula in formulas:
             main, *aside = parts(formula, "remark")

@@ -56,7 +56,10 @@ def linear_between_limits(stage: Stage, is_needed: bool) -> Posterior:
         for states, terms in live_cases(stage)
     ]
     means = [stage.equation(states, call("expect", u), mean) for states, _ in live_cases(stage)]
-    sentence = "The log joint is linear in {}, so the posterior is an exponential distribution cut to {}, with the rate"
+    sentence = (
+        "The log joint is linear in {}, so the posterior is an exponential distribution cut to {}, with "
+        "the rate"
+    )
     upward = [*bounds.blocks, say(sentence, stage.written(u), _between(stage, bounds)), show(*rates)]
     return _with_normaliser(
         stage, bounds, is_needed, upward, [say("The mean of {} is", stage.written(u)), show(*means)]
@@ -92,11 +95,15 @@ def normal_between_limits(stage: Stage, is_needed: bool) -> Posterior:
                 states, call("expect", u**2), mean**2 + variance + spread * apply("group", S(second)) / mass
             )
         )
-    sentence = "The log joint is quadratic in {}, so the posterior is a normal distribution cut to {}. Before the cut, its mean and variance are"
+    sentence = (
+        "The log joint is quadratic in {}, so the posterior is a normal distribution cut to {}. Before "
+        "the cut, its mean and variance are"
+    )
     upward = [*bounds.blocks, say(sentence, stage.written(u), _between(stage, bounds)), show(*formulas)]
     downward: list[Block] = [
         say(
-            "Put the limits in standard units, and find the mass between them. An infinite limit adds nothing to the moments:"
+            "Put the limits in standard units, and find the mass between them. An infinite limit adds "
+            "nothing to the moments:"
         ),
         show(*moments),
     ]

@@ -182,8 +182,8 @@ class EStep:
         )
         yield show(op("=", count, over(plus(ONE, minus(chance)), chance)))
         yield say(
-            "A tilde marks a draw that was thrown away. Its expectations are those of the model at {}, given that "
-            "the condition fails.",
+            "A tilde marks a draw that was thrown away. Its expectations are those of the model at {}, "
+            "given that the condition fails.",
             old_parameters(notation),
         )
         if probabilities:

@@ -140,8 +140,8 @@ class Chain:
         return [
             *(blocks if self.defined else []),
             say(
-                "The forward variable {} is the joint probability of a state and the data up to its step. The "
-                "backward variable {} is the probability of the later data, given that state:",
+                "The forward variable {} is the joint probability of a state and the data up to its step. "
+                "The backward variable {} is the probability of the later data, given that state:",
                 forward,
                 backward,
             ),

@@ -128,8 +128,8 @@ def normal_chain(stage: Stage) -> Posterior:
         for symbol, (own, axes) in zip(symbols, blocks.values(), strict=True)
     ]
     sentence = (
-        "The log joint is quadratic in the whole sequence, so the posterior is normal. Its precision has the blocks "
-        "{} on the diagonal and {} below it, and {} is its slope at zero:"
+        "The log joint is quadratic in the whole sequence, so the posterior is normal. Its precision has "
+        "the blocks {} on the diagonal and {} below it, and {} is its slope at zero:"
     )
     upward: list[Block] = [say(sentence, *map(stage.written, symbols)), show(*formulas)]
     return Posterior(upward, _smoother(stage, symbols, rows, columns), S.One)
@@ -160,7 +160,8 @@ def _smoother(
     remainder = plus(diagonal, minus(times(below, moved(pivot, -1), turned(below))))
     return [
         say(
-            "The Kalman smoother solves this system in two passes. A term that reaches past either end is 0. Forward,"
+            "The Kalman smoother solves this system in two passes. A term that reaches past either end is "
+            "0. Forward,"
         ),
         show(
             op("=", pivot, op("inverse", remainder) if rows else over(ONE, remainder)),

@@ -96,7 +96,7 @@ def _pieces(writer: Writer, factors: Iterable[Expr]) -> tuple[list[Piece], list[
 
 
 def _seniority(factor: Expr, notation: Notation) -> tuple[int, str]:
-    """Among equals: the number of rows before other sizes, and variables in the order of their declaration."""
+    """Among equals: the number of rows before other sizes, and variables in their declared order."""
     if isinstance(factor, Element):
         names = [*notation.model.tensors, factor.tensor.name]
         return names.index(factor.tensor.name), factor.tensor.name

@@ -36,7 +36,7 @@ Sides = tuple[Expr, Expr]
 
 @dataclass(frozen=True)
 class Stack:
-    """An intercept and its slopes as one vector, and their regressors as another. The last index runs along both."""
+    """An intercept and its slopes as one vector, and their regressors as another, along the last index."""
 
     coefficients: Element
     design: Element

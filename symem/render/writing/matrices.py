@@ -77,7 +77,7 @@ def is_array(expr: Expr, axes: Axes, is_coordinate: Test) -> bool:
 
 @remembered
 def as_product(term: Term, axes: Axes, is_coordinate: Test) -> Product | None:
-    """The term with as many sums as can be turned into matrix products, or None if `axes` cannot stay open."""
+    """The term with its sums turned into matrix products, or None if `axes` cannot stay open."""
     factors = _with_diagonals(term.factors, [*axes, *filter(is_coordinate, term.indices)])
     inner = set(filter(is_coordinate, term.indices))
     while True:

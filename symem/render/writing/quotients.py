@@ -17,7 +17,7 @@ from symem.render.writing.plain import plain, summed
 def common_scale(
     top: Sequence[Term], bottom: Sequence[Term], notation: Notation, open_axes: Iterable[Index] = ()
 ) -> Expr:
-    """What leaves the sum over rows in `bottom` with the coefficient 1, and no factor shared by every term."""
+    """The coefficient of the sum over rows in `bottom`, times the factors that every term shares."""
     if not bottom:
         return S.One
     rows = [size_value(axis) for axis in notation.model.split_axes]
