@@ -23,7 +23,7 @@ BOUNDS = {  # the least and the greatest value, and the domain in words
 }
 
 
-def check_domain(values: Array, domain: Domain, name: str) -> tuple[Array, bool]:
+def check_domain(values: Array, domain: Domain, name: str, open_ended: bool = False) -> tuple[Array, bool]:
     """The values, with rounding taken out of a simplex or a covariance, and whether any is missing."""
     if not values.size:
         return values, False
@@ -36,7 +36,7 @@ def check_domain(values: Array, domain: Domain, name: str) -> tuple[Array, bool]
     has_gaps = math.isnan(least)
     if has_gaps:
         least, greatest = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
-    if math.isinf(least) or math.isinf(greatest):
+    if not open_ended and (math.isinf(least) or math.isinf(greatest)):
         raise CellFault(np.isinf(values).argmax(), "which is infinite", "give a finite number")
     outside = None
     if least < low or greatest > high:

@@ -87,7 +87,9 @@ class Variables:
         for name, field in self.fields.items():
             variable = self.layout.variables[name]
             values, has_gaps = (
-                (codes[name], codes[name].min() < 0) if name in codes else _numbers(variable, field)
+                (codes[name], codes[name].min() < 0)
+                if name in codes
+                else _numbers(variable, field, name in self.layout.open_ended)
             )
             owner: Callable[[int], str] | None = None
             if name in self.keys:
@@ -164,11 +166,11 @@ class Variables:
         return np.asarray(values, order="C")
 
 
-def _numbers(variable: Variable, field: Field) -> tuple[Array, bool]:
+def _numbers(variable: Variable, field: Field, open_ended: bool) -> tuple[Array, bool]:
     kind = variable.domain.kind
     values = field.read(truth_values if kind == "binary" else partial(numbers, whole=kind == "count"))
     try:
-        return check_domain(values, variable.domain, variable.name)
+        return check_domain(values, variable.domain, variable.name, open_ended)
     except CellFault as fault:
         raise field.error(fault.index, fault.reason, fault.remedy) from None
 

@@ -76,6 +76,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         sequential=sequential,
         per_sequence=tuple(own),
         whole=whole,
+        open_ended=tuple(name for name, tensor in known.items() if _only_bounds(tensor, factors)),
         truncated=any(factor.kind == "given" for factor in factors),
         size_limits=_least_sizes(factors),
         numbered=tuple(
@@ -197,6 +198,12 @@ def _finished(factor: Factor, known: dict[str, Tensor], rows: Axis | None, seque
         remedy = "give the values as data without the axis of the rows, or write the term with `factor`"
         raise SpecError("a prior cannot depend on the rows of the data", remedy, factor.span)
     return factor
+
+
+def _only_bounds(tensor: Tensor, factors: Sequence[Factor]) -> bool:
+    uses = [factor for factor in factors if any(tensor in tensors(part) for part in factor.parts)]
+    is_plain_data = tensor.role in ("data", "constant") and not tensor.domain.discrete
+    return is_plain_data and bool(uses) and all(factor.kind in ("constraint", "given") for factor in uses)
 
 
 def _least_sizes(factors: Sequence[Factor]) -> dict[str, tuple[int, int | None]]:
