@@ -1,0 +1,54 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import symem
+from symem.language.library import builtin_distributions
+
+PACKAGE = Path(symem.__file__).parent
+STAGES = [
+    "errors", "runtime", "language", "algebra", "model", "expectation", "maximization", "render", "codegen",
+    "pipeline", "data", "kernels", "fitting", "simulation", "inference", "scaling", "pictures", "api",
+    "sklearn", "__init__", "cli", "__main__",
+]  # fmt: skip
+TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
+
+
+def stage_of(path):
+    return path.parts[0].removesuffix(".py")
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_run_one_way():
+    backwards = [
+        (str(path), name)
+        for path, tree in TREES.items()
+        for name in imports(tree)
+        if name.startswith("symem.") and name.split(".")[1] in STAGES[STAGES.index(stage_of(path)) + 1 :]
+    ]
+    assert backwards == []
+
+
+def test_every_stage_has_a_place_in_the_order():
+    assert {stage_of(path) for path in TREES} == set(STAGES)
+
+
+@pytest.mark.parametrize("stage", ["algebra", "model", "expectation", "maximization", "codegen", "runtime"])
+def test_the_engine_names_no_distribution(stage):
+    names = {form.name.name for form in builtin_distributions()}
+    texts = {
+        node.value
+        for path, tree in TREES.items()
+        if stage_of(path) == stage
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    }
+    assert texts & names == set()
