@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from symem.runtime.layout import Variable
@@ -42,7 +42,12 @@ def choices(name: str, known: Iterable[str], kind: str) -> str:
 
 def declared(variable: Variable) -> str:
     """As in "x[n, d]"."""
-    return f"{variable.name}[{', '.join(map(str, variable.shape))}]" if variable.shape else variable.name
+    return element(variable.name, variable.shape)
+
+
+def element(name: str, index: Sequence[object]) -> str:
+    """As in "mu[0, 1]"."""
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
 def shape_words(shape: tuple[int, ...]) -> str:

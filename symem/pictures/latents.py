@@ -67,7 +67,7 @@ def _draw_memberships(axes: Axes, subject: Subject, latent: Variable, shares: Ar
 
 def _draw_estimates(axes: Axes, latent: Variable, means: Array, variances: Array) -> None:
     """A vector shows the means of its first two cells, and a number its means in order, with their spread."""
-    names = [canvas.literal(name) for name in element_names(latent.name, np.shape(means)[1:], lead=":, ")]
+    names = [canvas.literal(name) for name in element_names(latent.name, np.shape(means)[1:])]
     means, variances = as_columns(means), as_columns(variances)
     if len(names) > 1:
         canvas.draw_points(axes, *means[:: 1 + len(means) // (MOST_POINTS + 1), :2].T, canvas.PALETTE[0])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symem.data.sizes import parameter
+from symem.data.wording import element
 from symem.errors import SymemError
 from symem.pictures.subject import NotDrawable
 from symem.runtime.chart import ParameterChart, free_mask, impose_fixed
@@ -32,7 +33,7 @@ class Section:
 
     @property
     def title(self) -> str:
-        return self.name + (f"[{', '.join(map(str, self.index))}]" if self.index else "")
+        return element(self.name, self.index)
 
     @property
     def estimate(self) -> float:
@@ -57,7 +58,7 @@ class Section:
         return lambda value: _finite(lift + self.problem.q_value(stats, self.at(value)))
 
     def reach(self, curve: Curve, drop: float, side: int, most: float = math.inf) -> float:
-        """How far from the estimate, to the left (-1) or the right (1), a curve has fallen by about `drop`."""
+        """How far left (-1) or right (1) of the estimate a curve has fallen by about `drop`."""
         floor, most = curve(self.estimate) - drop, min(most, NEAR_EDGE * self._room(side))
 
         def is_above(distance: float) -> bool:
@@ -97,11 +98,11 @@ def _finite(value: float) -> float:
     return float(value) if IMPOSSIBLE < value < math.inf else math.nan
 
 
-def named_section(layout: Layout, problem: Problem, params: Arrays, element: str) -> Section:
+def named_section(layout: Layout, problem: Problem, params: Arrays, text: str) -> Section:
     """For "mu[0, 1]". A name alone means the first free element."""
-    match = re.fullmatch(r"\s*(\w+)\s*(?:\[((?:\s*\d{1,9}\s*,)*\s*\d{1,9}\s*)\])?\s*", str(element))
+    match = re.fullmatch(r"\s*(\w+)\s*(?:\[((?:\s*\d{1,9}\s*,)*\s*\d{1,9}\s*)\])?\s*", str(text))
     if not match:
-        raise SymemError(f"{element!r} is not an element of a parameter", 'write it as in "mu[0, 1]"')
+        raise SymemError(f"{text!r} is not an element of a parameter", 'write it as in "mu[0, 1]"')
     name = parameter(layout, match[1], "a picture").name
     free = free_mask(np.shape(params[name]), problem.fixed.get(name))
     if problem.domains[name].kind == "simplex":
@@ -109,9 +110,9 @@ def named_section(layout: Layout, problem: Problem, params: Arrays, element: str
     first = np.unravel_index(free.argmax(), free.shape)
     index = tuple(map(int, match[2].split(",") if match[2] else first))
     if len(index) != free.ndim or any(np.greater_equal(index, free.shape)):
-        raise SymemError(f"there is no element {element}", f"{name} has the shape {free.shape}")
+        raise SymemError(f"there is no element {text}", f"{name} has the shape {free.shape}")
     if not free[index]:
-        raise SymemError(f"{element} is held fixed, so EM does not move it", "name a free element")
+        raise SymemError(f"{text} is held fixed, so EM does not move it", "name a free element")
     return Section(problem, params, name, index)
 
 

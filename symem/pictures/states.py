@@ -98,7 +98,7 @@ def _shade(axes: Axes, steps: Array, colours: Array) -> None:
 
 def _draw_probabilities(axes: Axes, subject: Subject, latent: Variable, steps: Array, shares: Array) -> None:
     """A latent with several cells to a step shows its first."""
-    name = element_names(latent.name, shares.shape[1:-1], lead=":, ")[0]
+    name = element_names(latent.name, shares.shape[1:-1])[0]
     shares = shares.reshape(len(steps), -1, shares.shape[-1])[:, 0]
     draw_stack(axes, np.append(steps, steps[-1] + 1) - 0.5, shares, subject.states(latent))
     axes.set_ylabel(f"P({canvas.literal(name)})")
@@ -116,7 +116,7 @@ def draw_stack(axes: Axes, edges: Array, shares: Array, labels: list[str]) -> No
 
 
 def _draw_moments(axes: Axes, latent: Variable, steps: Array, means: Array, variances: Array) -> None:
-    names = element_names(latent.name, means.shape[1:], lead=":, ")[:MOST_CURVES]
+    names = element_names(latent.name, means.shape[1:])[:MOST_CURVES]
     curves = zip(
         as_columns(means).T, as_columns(variances).T, canvas.colours(len(names)), names, strict=False
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.data.wording import choices
+from symem.data.wording import choices, element
 from symem.errors import SymemError
 from symem.fitting.structure import as_columns, count_rows, plain_blocks, row_weights, size_of
 from symem.runtime.layout import Array, Arrays, Layout, Variable
@@ -54,7 +54,7 @@ class Subject:
         found = []
         for name, variable in self.layout.of_role("data").items():
             if self.dataset.row_axes.get(name) == 0:
-                titles = element_names(name, self.dataset.arrays[name].shape[1:], lead=":, ")
+                titles = element_names(name, self.dataset.arrays[name].shape[1:])
                 given = self.dataset.columns.get(name, ())
                 titles = list(given) if len(given) == len(titles) else titles
                 found += [Column(variable, cell, title) for cell, title in enumerate(titles)]
@@ -98,9 +98,9 @@ class Subject:
         return f" ({MOST_POINTS:,} of {rows:,} rows)" if rows > MOST_POINTS else ""
 
 
-def element_names(name: str, shape: tuple[int, ...], lead: str = "") -> list[str]:
-    places = product(*map(range, shape))
-    return [f"{name}[{lead}{', '.join(map(str, place))}]" if place else name for place in places]
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """Of the cells of a row that has this shape."""
+    return [element(name, (":", *place)) if place else name for place in product(*map(range, shape))]
 
 
 def chosen(columns: list[Column], titles: Sequence[str] | str | None, most: int) -> list[Column]:
