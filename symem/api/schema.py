@@ -95,7 +95,7 @@ class Schema:
                         f"The known values of {name} in {listing(before)} were not used. "
                         f"To condition on them, bind them to {name} again."
                     )
-            elif found or (len(layout.of_role("data")) == 1 and _are_named(before, table.names)):
+            elif found or (len(layout.of_role("data")) == 1 and _are_named(name, before, table.names)):
                 columns[name] = before
         for name, value in self.constants.items():
             if name not in columns and table.find(name) is None:
@@ -122,8 +122,10 @@ def _is_one_table(data: Any) -> bool:
     return join_frames(data)[1] is None
 
 
-def _are_named(before: Sequence[str], now: Sequence[str]) -> bool:
+def _are_named(variable: str, before: Sequence[str], now: Sequence[str]) -> bool:
     """Whether both sets of columns have names of their own, so that to match them by position is a guess."""
+    if f"{variable}[0]" in now:  # the positions are spelt out
+        return False
     return all(len(names) > 1 and list(names) != numbered_names(len(names)) for names in (before, now))
 
 

@@ -43,7 +43,7 @@ def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulatio
     layout, simulator, rng = model.layout, model.simulator, _generator(request.seed)
     given, labels = request.params, fit.labels if fit else None
     if isinstance(given, Fit):
-        given, labels = given.params, labels or given.labels or None
+        labels, given = labels or given.labels or None, given.params
     check_mapping("params", given, '{"mu": [0, 1]}')
     values = {**(fit.params if fit else {}), **(given or {})}
     with running_module():
@@ -58,7 +58,7 @@ def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulatio
         design = _with_rows(layout, design, rows, lengths, rng)
         _check_sizes(layout, sizes, design)
         params = check_parameters(layout, values, design.sizes, "--params", partial_elements=True)
-        return Simulation(layout, design, *simulator.run(params, design, rng))
+        return Simulation(simulator.layout, design, *simulator.run(params, design, rng))
 
 
 def simulate_with_warnings(
@@ -164,7 +164,9 @@ def _with_rows(
     if rows is None:
         return without_weights(layout, design)
     is_same = rows == row_count(layout, design) and design.weights is None
-    if is_same and (lengths is None or np.array_equal(lengths, design.lengths)):
+    if is_same and (
+        lengths is None or (design.lengths is not None and np.array_equal(lengths, design.lengths))
+    ):
         return design
     if is_same and design.lengths is None and not design.per_sequence:
         return replace(design, lengths=lengths)

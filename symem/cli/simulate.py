@@ -57,6 +57,8 @@ def simulate(
         tell(f"note: {note}")
     for name in drawn.left_out:
         tell(f"note: {name} has no place in the table. To fit it, give --data {name}=FILE.")
+    if drawn.lengths is not None:
+        tell(f"note: to fit these sequences, give --sequence {drawn.sequence_column}.")
     emit_table(drawn.table(), writer, output)
 
 

@@ -59,7 +59,7 @@ def from_density(law: Law, world: World, scope: Scope) -> Term:
                 name: column[rows].reshape(-1, *term.shape).astype(float)
                 for (name, term), column in zip(varying.items(), columns, strict=True)
             }
-            values[order[part]] = density.draw(Frame({**arguments}, rows.shape), sets[part] - start)
+            values[order[part]] = density.draw(Frame(arguments, rows.shape), sets[part] - start)
         return values.reshape(frame.shape)[()]
 
     return Term(run, (), False, max([1, *(term.width for term in varying.values())]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
@@ -11,7 +12,7 @@ import psutil
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
 from symem.model.interpret_statements import extent
-from symem.runtime.layout import Array, Layout
+from symem.runtime.layout import Array, Arrays, Layout
 
 BYTES_PER_CELL = 32  # the cell, and the indices of the loops that draw it
 
@@ -54,8 +55,8 @@ def resampled(
     """Rows drawn with replacement. A sequence repeats the steps of a drawn one, from its start."""
     if not _can_resize(layout):
         raise SymemError(
-            f"the number of rows cannot be {rows:,}: the spec or its parameters fix it at {row_count(layout, source):,}",
-            "leave it out",
+            f"there cannot be {rows:,} rows: the parameters are for {row_count(layout, source):,}",
+            "leave out the number of rows",
         )
     check_memory(layout, source.sizes | {str(layout.rows): rows})
     own = _lengths(layout, source) if has_sequences(layout) else np.ones(row_count(layout, source), int)
@@ -67,6 +68,23 @@ def resampled(
         return replace(taken, weights=None, order=None)
     taken = _repeating(layout, source, chosen, np.array([rows]) if lengths is None else lengths)
     return replace(taken, lengths=lengths)
+
+
+def split_sequences(layout: Layout, design: Dataset) -> Iterator[Dataset]:
+    lengths = _lengths(layout, design)
+    for stop, length in zip(lengths.cumsum().tolist(), lengths.tolist(), strict=True):
+        single = design.take(np.arange(stop - length, stop))
+        yield replace(single, sizes=design.sizes | {str(layout.rows): length})
+
+
+def join_sequences(layout: Layout, parts: list[Arrays]) -> Arrays:
+    joined = dict(parts[0])
+    for name in joined:
+        shape = layout.variables[name].shape
+        if layout.rows in shape or name in layout.per_sequence:
+            axis = shape.index(layout.rows) if layout.rows in shape else 0
+            joined[name] = np.concatenate([part[name] for part in parts], axis)
+    return joined
 
 
 def _can_resize(layout: Layout) -> bool:

@@ -111,7 +111,7 @@ class Draw:
 
 
 def _for_each_entry(law: Law, world: World, given: Scope) -> Term:
-    """A draw for each entry of the target. `given` has the target and the arguments, by their formal names."""
+    """A draw for each entry of the target. `given` has the target and the arguments, by formal name."""
     sizes = local_sizes(law, given, world.sizes)
     shapes = {
         name: tuple(sizes[axis] if isinstance(axis, str) else axis for axis in law.formals[name].shape)
@@ -129,7 +129,7 @@ def _for_each_entry(law: Law, world: World, given: Scope) -> Term:
 
     def run(frame: Frame) -> Value:
         columns = {name: term.each(frame).reshape(-1, *shapes[name]) for name, term in varying.items()}
-        flat = Frame({**columns}, (frame.turns * prod(entries),))
+        flat = Frame(columns, (frame.turns * prod(entries),))
         return np.concatenate([single.each(batch) for batch in flat.batches(single.width)]).reshape(
             frame.shape + shape
         )

@@ -1,4 +1,4 @@
-"""Draws in the order of their dependence. Those that read each other's variables, as in a chain, take turns."""
+"""Draws in the order of their dependence. Those that read each other, as in a chain, take turns."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ def in_order(jobs: Sequence[Job]) -> list[Job | Chain]:
     earlier = {cycle: set(cycles[needs[cycles == cycle].any(axis=0)]) - {cycle} for cycle in cycles}
     ordered: list[Job | Chain] = []
     for cycle in TopologicalSorter(earlier).static_order():
-        first, *others = members = np.flatnonzero(cycles == cycle)
+        first, *others = members = np.flatnonzero(cycles == cycle).tolist()
         ordered.append(Chain([jobs[at] for at in members]) if others or needs[first, first] else jobs[first])
     return ordered
 
 
 class Chain:
-    """The tasks of several jobs, numbered one job after another. Each runs after those whose cells it reads."""
+    """The tasks of several jobs, numbered job by job. Each runs after those whose cells it reads."""
 
     def __init__(self, jobs: list[Job]) -> None:
         self.jobs = jobs

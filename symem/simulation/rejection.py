@@ -114,7 +114,8 @@ def _drawn_again(draws: list[Draw], truncated: list[Draw]) -> set[str]:
     """The truncated variables, and all that is drawn in the same row on the way to them, but for a chain."""
     world = draws[0].world
     candidates = world.drawn - _latent_chains(world.program)
-    again, grown = set(), {draw.law.variable.name for draw in truncated}
+    again: set[str] = set()
+    grown = {draw.law.variable.name for draw in truncated}
     while grown != again:
         again = set(grown)
         for draw in (draw for draw in draws if draw.law.variable.name in again):

@@ -12,6 +12,8 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.selection import group_keys
+from symem.data.wording import numbered_row
+from symem.model.interpret_statements import extent
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Simulation(dict[str, Array]):
-    """By name, each data variable and latent in its declared shape. A category holds its labels, if it has any.
+    """By name, each data variable and latent in its declared shape. A category holds its labels.
 
     With `lengths`, the sequences lie end to end, and what each has just once has a first axis over them.
     A latent that its row's branch leaves out is NaN, -1 or an empty label.
@@ -28,7 +30,7 @@ class Simulation(dict[str, Array]):
     def __init__(self, layout: Layout, design: Dataset, codes: Arrays, notes: list[str]) -> None:
         self.variables, self._rows, self._observed = dict(layout.variables), layout.rows, layout.observed
         self.codes, self.notes, self.lengths, self.sizes = codes, notes, design.lengths, design.sizes
-        self._design = replace(design, arrays={}, frame=None)
+        self._design = replace(design, arrays={}, frame=None, place_in_input=numbered_row)
         self._groups = {name: group_keys(layout, self.variables[name]) for name in codes}
         self._labels = design.labels | {
             name: variable.domain.labels
@@ -69,13 +71,17 @@ class Simulation(dict[str, Array]):
 
         columns = {}
         if self.lengths is not None:
-            title = "sequence"
-            while title in map(str.casefold, self.variables):
-                title += "_number"
-            columns[title] = pd.Series(self._sequences())
+            columns[self.sequence_column] = pd.Series(self._sequences())
         for name in sorted(self, key=lambda name: self.variables[name].role):
             columns |= {title: pd.Series(self._column(name, cells)) for title, cells in self._cells(name)}
         return pd.DataFrame(columns)
+
+    @property
+    def sequence_column(self) -> str:
+        title = "sequence"
+        while title in map(str.casefold, self.variables):
+            title += "_number"
+        return title
 
     @property
     def left_out(self) -> list[str]:
@@ -86,12 +92,12 @@ class Simulation(dict[str, Array]):
         return self.codes[name].ndim > len(self.variables[name].shape)
 
     def _sequences(self) -> Array:
-        lengths = [self.sizes.get(str(self._rows), self._rows or 1)] if self.lengths is None else self.lengths
+        lengths = [extent(self._rows or 1, self.sizes)] if self.lengths is None else self.lengths
         return np.arange(len(lengths)).repeat(lengths)
 
     def _readable(self, name: str, values: Array) -> Array:
         if labels := self._labels.get(name):
-            return np.asarray(_label_array(labels, (values < 0).any())[values])
+            return np.asarray(_label_array(labels, bool((values < 0).any()))[values])
         is_count = self.variables[name].domain.discrete and values.max(initial=0) < 2**53
         return values.astype(np.int64, copy=False) if is_count and not (values % 1).any() else values
 
@@ -113,8 +119,9 @@ class Simulation(dict[str, Array]):
         return any(self.variables[name].shape[:1] == variable.shape[:1] for name in self._observed)
 
     def _cells(self, name: str) -> Iterator[tuple[str, Array]]:
-        values = self._by_row(name)
-        for place in np.ndindex(values.shape[1:]) if values is not None else ():
+        if (values := self._by_row(name)) is None:
+            return
+        for place in np.ndindex(values.shape[1:]):
             yield name + "".join(f"[{index}]" for index in place), values[:, *place]
 
     def _column(self, name: str, cells: Array) -> Any:

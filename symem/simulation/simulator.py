@@ -15,7 +15,7 @@ from symem.model.declare import Declarations
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program
 from symem.runtime.layout import Array, Arrays, Layout, Variable
-from symem.simulation.design import check_memory, has_sequences
+from symem.simulation.design import check_memory, has_sequences, join_sequences, split_sequences
 from symem.simulation.draws import Draw, keeps_part_of_value
 from symem.simulation.jobs import in_order
 from symem.simulation.outcomes import Facts, determine
@@ -23,7 +23,7 @@ from symem.simulation.rejection import Condition, Repeated, independent_units, w
 from symem.simulation.sites import Context, sites
 from symem.simulation.terms import spread
 from symem.simulation.tracing import cell_numbers
-from symem.simulation.translation import Translator
+from symem.simulation.translation import Translator, WholeSequence
 from symem.simulation.world import World, absent, stored_shape
 
 
@@ -31,7 +31,7 @@ class Simulator:
     """Of one spec. A spec that can never be simulated is refused at once."""
 
     def __init__(self, declarations: Declarations, layout: Layout) -> None:
-        self.layout = layout
+        self.layout = replace(layout, variables=declarations.variables)  # a module's own cannot be pickled
         self.program = program = Program(declarations)
         self.sites = list(sites(declarations.spec.statements))
         laws = [law for law in program.laws.values() if law.variable.role != "param"]
@@ -60,6 +60,12 @@ class Simulator:
         """
         try:
             return self._run(params, design, rng, frozenset())
+        except WholeSequence:
+            if self.layout.group:  # whose latents the sequences share
+                raise
+            runs = [self.run(params, single, rng) for single in split_sequences(self.layout, design)]
+            notes = list(dict.fromkeys(note for _, own in runs for note in own))
+            return join_sequences(self.layout, [arrays for arrays, _ in runs]), notes
         except (ValueError, ArithmeticError) as error:  # NumPy's word on an argument
             raise DataError(f"the simulation failed: {error}", "check the parameters and the data") from error
 
@@ -98,7 +104,9 @@ class Simulator:
             if isinstance(site.statement, syntax.Observe)
         ]
         if conditions:
-            units = independent_units(translator.world, [each.context for each in (*draws, *conditions)])
+            units = independent_units(
+                translator.world, [each.context for each in draws] + [each.context for each in conditions]
+            )
             jobs = [Repeated(jobs, conditions, units)]
         for job in jobs:
             job.run()
@@ -153,7 +161,7 @@ def _is_unknown(design: Dataset, name: str) -> bool:
 
 
 def _start_unreached(world: World, name: str, draws: list[Draw]) -> str | None:
-    """Gives a value to the cells that no statement draws and that the data leaves empty, as x[0] of an autoregression."""
+    """Fills the cells that neither a statement nor the data does, such as x[0] of an autoregression."""
     variable, array = world.layout.variables[name], world.arrays[name]
     empty = np.array(is_missing(array))
     start = _plainest(variable, array)
@@ -163,7 +171,8 @@ def _start_unreached(world: World, name: str, draws: list[Draw]) -> str | None:
             draw.cross_out(empty)
     if not empty.any():
         return None
-    return f"Cells of {name} that the spec does not draw are set to {start.flat[0]:g}. To choose them, give {name} as data."
+    value = f"{start.flat[0]:g}" if not start.ndim else str(start.tolist())
+    return f"Cells of {name} that the spec does not draw are set to {value}. To choose them, give data."
 
 
 def _plainest(variable: Variable, array: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Expressions compiled to functions of a frame. One function serves a batch of loop turns, or a single turn."""
+"""Expressions as functions of a frame. One function serves a batch of loop turns, or a single turn."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Frame(dict[Hashable, Value]):
 
     __slots__ = ("shape",)
 
-    def __init__(self, entries: dict[Hashable, Value], shape: Shape) -> None:
+    def __init__(self, entries: dict[Any, Value], shape: Shape) -> None:
         super().__init__(entries)
         self.shape = shape
 
@@ -132,7 +132,7 @@ def looked_up(view: View) -> Term:
 
 
 def apply(function: Callable[..., Value], *operands: Term) -> Term:
-    """The function must allow leading axes. Of a value that is looked up, it is taken once, over the table."""
+    """The function must allow leading axes. Of a looked-up value it is taken once, over the table."""
     values = [operand.value for operand in operands]
     varying = [operand for operand, value in zip(operands, values, strict=True) if value is None]
     if not varying:

@@ -32,6 +32,10 @@ LARGEST_WHOLE = 2**40  # so that sums of whole numbers stay exact
 MOST_UNROLLED = 32  # terms of a sum that is written out, which a step of a chain runs far more quickly
 
 
+class WholeSequence(SpecError):
+    """An expression takes all the steps of a sequence at once, so its shape differs between sequences."""
+
+
 class Translator:
     def __init__(self, world: World, functions: dict[str, Callable[..., Term]] = FUNCTIONS) -> None:
         self.world, self.functions = world, functions
@@ -41,7 +45,7 @@ class Translator:
         """The term of an expression whose value is about to be used."""
         term = self.reference(node, scope)
         if term.view and term.view.steps in term.view.open_axes:
-            raise SpecError(
+            raise WholeSequence(
                 "a whole column of steps cannot be simulated for several sequences at once",
                 "write this with a for over the steps, or simulate one sequence at a time",
                 node.span,
