@@ -1,0 +1,97 @@
+"""Linear Gaussian models against one dense normal distribution over all their cells."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from symem.model.interpret_scores import score
+from symem.model.interpret_statements import Run
+from tests.engine import properties
+from tests.engine.enumeration import program_of
+from tests.engine.harness import module_of, shape_of, source_of
+from tests.engine.spec_table import read_specs
+
+SPECS = read_specs("gaussian")
+SIZES = {"d": 2, "q": 2, "P": 1, "G": 2, "H": 2}
+
+
+def sample_of(name, rng, lengths):
+    layout = module_of(SPECS[name]).LAYOUT
+    used = {
+        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
+    }
+    sizes = {axis: size for axis, size in SIZES.items() if axis in used} | {"n": sum(lengths)}
+    in_sequences = layout.sequential or layout.per_sequence
+    return properties.random_sample(module_of(SPECS[name]), sizes, rng, lengths if in_sequences else None)
+
+
+def integrated(program, values, sizes):
+    """The log-likelihood, means and variances. The log joint is quadratic, so differences of it are exact."""
+    arrays = {
+        name: np.array(values.get(name, np.full(shape_of(variable, sizes), np.nan)), float)
+        for name, variable in program.variables.items()
+    }
+    cells = [
+        (name, int(place)) for name, array in arrays.items() for place in np.flatnonzero(np.isnan(array))
+    ]
+    origin = Run(program, {name: np.array(np.nan_to_num(array)) for name, array in arrays.items()}, sizes)
+
+    def at(point):
+        return score(origin.changed(dict(zip(cells, point, strict=True))), ())[0]
+
+    units, level = np.eye(len(cells)), score(origin, ())[0]
+    along, precision = np.array([at(unit) for unit in units]), np.zeros((len(cells),) * 2)
+    for a, b in zip(*np.triu_indices(len(cells)), strict=True):
+        precision[a, b] = precision[b, a] = along[a] + along[b] - level - at(units[a] + units[b])
+    slope, covariance = along - level + np.diag(precision) / 2, np.linalg.inv(precision)
+    means, variances = arrays, {name: np.zeros_like(array) for name, array in arrays.items()}
+    for (name, place), mean, variance in zip(cells, covariance @ slope, np.diag(covariance), strict=True):
+        means[name].flat[place], variances[name].flat[place] = mean, variance
+    return (
+        level + slope @ covariance @ slope / 2 + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2,
+        means,
+        variances,
+    )
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_against_the_dense_normal(name):
+    rng, program = np.random.default_rng(6), program_of(SPECS[name])
+    complete = sample_of(name, rng, [4, 2])
+    for sample in (complete, properties.with_gaps(complete, rng)):
+        found = sample.module.posteriors(sample.blocks(), sample.params)
+        loglik = 0.0
+        for unit, rows in enumerate(sample.stretches() if sample.lengths else [np.arange(sample.rows)]):
+            part = sample.taken(rows, unit, None)
+            own, means, variances = integrated(program, part.data | part.params, part.sizes)
+            loglik += own
+            for latent in sample.layout.of_role("latent"):
+                place = rows if sample.on_rows(latent) else unit if sample.lengths else slice(None)
+                assert_allclose(found["means"][latent][place], means[latent], 1e-7, 1e-9)
+                assert_allclose(found["variances"][latent][place], variances[latent], 1e-7)
+        assert_allclose(sample.module.e_step(sample.blocks(), sample.params)[1], loglik, 1e-9)
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_steps(name):
+    rng = np.random.default_rng(7)
+    complete = sample_of(name, rng, [9, 2, 30, 19])
+    for sample in (complete, properties.with_gaps(complete, rng)):
+        properties.assert_fisher_identity(sample, rng)
+        properties.assert_climbs(sample)
+        properties.assert_maximises_q(sample, rng)
+        properties.assert_weights_are_repeats(sample, rng)
+    properties.assert_cut_does_not_matter(sample, source_of(SPECS[name]))
+
+
+@pytest.mark.parametrize("name", ["state space with inputs", "local level with a drift"])
+def test_filtered_means_are_the_last_smoothed_ones(name):
+    sample = sample_of(name, np.random.default_rng(8), [5])
+    filtered = sample.module.posteriors(sample.blocks(), sample.params, "filtered")
+    for length in (1, 3, 5):
+        past = replace(sample.taken(np.arange(length), [0], [length]))
+        smoothed = sample.module.posteriors(past.blocks(), sample.params)
+        for topic in ("means", "variances"):
+            assert_allclose(filtered[topic]["s"][length - 1], smoothed[topic]["s"][-1], 1e-9)
