@@ -11,6 +11,7 @@ from symem.fitting.structure import as_columns, count_rows
 from symem.runtime.layout import Array, Layout
 
 FEWEST_ROWS = 2000
+MOST_SORTED_CELLS = 100_000
 MOST_CODES = 1 << 62
 TRIAL_ROWS = 8192
 
@@ -18,20 +19,35 @@ TRIAL_ROWS = 8192
 def collapsed(layout: Layout, dataset: Dataset) -> Dataset:
     """The same likelihood from fewer rows, where that pays; otherwise the dataset itself."""
     rows = count_rows(dataset)
-    if rows < FEWEST_ROWS or layout.sequential or layout.whole or dataset.lengths is not None:
-        return dataset
-    if not all(layout.variables[name].domain.discrete for name in dataset.row_axes):
+    if not rows or layout.sequential or layout.whole or dataset.lengths is not None:
         return dataset
     tables = [as_columns(dataset.arrays[name], axis) for name, axis in dataset.row_axes.items()]
+    if rows < FEWEST_ROWS and sum(table.size for table in tables) <= MOST_SORTED_CELLS:
+        return _in_canonical_order(dataset, tables)
+    if not all(layout.variables[name].domain.discrete for name in dataset.row_axes):
+        return dataset
     trial = _pattern_codes([table[:: max(rows // TRIAL_ROWS, 1)] for table in tables])
     if trial is None or len(np.unique(trial)) > 0.8 * len(trial) or (codes := _pattern_codes(tables)) is None:
         return dataset
     if codes.max() >= rows:
         codes = np.unique(codes, return_inverse=True)[1]
+    return _merged(dataset, codes)
+
+
+def _in_canonical_order(dataset: Dataset, tables: list[Array]) -> Dataset:
+    """Few rows leave many maxima, between which rounding can decide. So shuffled or repeated rows must give
+    the same sums to the bit."""
+    cells = np.ascontiguousarray(np.hstack(tables, dtype=float))
+    as_bytes = cells.view(f"V{cells.itemsize * cells.shape[1]}").ravel()
+    return _merged(dataset, np.unique(as_bytes, return_inverse=True)[1])
+
+
+def _merged(dataset: Dataset, codes: Array) -> Dataset:
     totals = np.bincount(codes, dataset.weights).astype(float)
     example = np.empty(len(totals), np.intp)
-    example[codes] = np.arange(rows)
-    return replace(dataset.take(example[totals > 0]), weights=totals[totals > 0])
+    example[codes] = np.arange(len(codes))
+    weights = totals[totals > 0]
+    return replace(dataset.take(example[totals > 0]), weights=None if (weights == 1).all() else weights)
 
 
 def _pattern_codes(tables: list[Array]) -> Array | None:

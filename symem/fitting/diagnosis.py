@@ -11,7 +11,7 @@ from symem.data.wording import element
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.features import numeric_cells, standardised
 from symem.fitting.options import Options
-from symem.fitting.priors import Collapse, WeakPrior
+from symem.fitting.priors import Collapse, WeakPrior, largest_outcome
 from symem.fitting.race import Runner
 from symem.fitting.sample import draw_sample
 from symem.fitting.starts import Starts
@@ -55,6 +55,8 @@ def explain_failure(
     if culprit:
         param, index, shrinks = culprit
         # On degenerate columns the pooled fit has run off too.
+        is_rounding = np.all(last[param.name][index] < (1e-8 * largest_outcome(layout, sample)) ** 2)
+        shrinks |= bool(causes and is_rounding)
         usual = np.minimum(typical[param.name], 100 if causes and not shrinks else np.inf)
         causes.insert(0, _describe(param, index, shrinks))
         prior = WeakPrior.of(layout, sample, param, usual, shrinks)

@@ -15,6 +15,15 @@ from symem.runtime.layout import Array, Layout, Variable
 PRIOR_SHARE = 0.01  # of the pooled variance
 
 
+def _outcomes(layout: Layout, sample: Dataset) -> dict[str, Array]:
+    return {name: numeric_cells(sample, name) for name in layout.observed if name in sample.row_axes}
+
+
+def largest_outcome(layout: Layout, sample: Dataset) -> float:
+    sizes = (np.nanmax(np.abs(cells), initial=0) for cells in _outcomes(layout, sample).values())
+    return float(max(sizes, default=0)) or 1.0
+
+
 @dataclass(frozen=True)
 class WeakPrior:
     layout: Layout
@@ -25,14 +34,13 @@ class WeakPrior:
     @classmethod
     def of(cls, layout: Layout, sample: Dataset, param: Variable, typical: Array, shrinks: bool) -> WeakPrior:
         """`typical` is the parameter's value in a fit whose components are alike."""
-        outcomes = {name: numeric_cells(sample, name) for name in layout.observed if name in sample.row_axes}
         scales = np.asarray(typical)
         if param.domain.kind == "covariance":
             scales = np.diagonal(scales, axis1=-2, axis2=-1)
-            for name, cells in outcomes.items():  # columns that determine one another have no such fit
+            for name, cells in _outcomes(layout, sample).items():  # collinear columns have no such fit
                 if layout.variables[name].shape[1:] == param.shape[-1:]:
                     scales = np.broadcast_to(np.ma.masked_invalid(cells).var(0).filled(0), scales.shape)
-        magnitude = max((np.nanmax(np.abs(cells), initial=0) for cells in outcomes.values()), default=0) or 1
+        magnitude = largest_outcome(layout, sample)
         # The variance of a constant column is rounding, and no guide.
         real = scales > (1e-12 * magnitude) ** 2
         scales = np.where(real, scales, scales[real].min() if real.any() else magnitude**2)

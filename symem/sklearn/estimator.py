@@ -1,0 +1,188 @@
+"""The estimator's parameters and methods."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+
+from symem.api.files import PathLike
+from symem.api.model import Model
+from symem.errors import SymemError
+from symem.runtime.layout import Array, Variable
+from symem.sklearn.models import fit_with_priors, value_errors
+from symem.sklearn.reading import SpecReader, checked_weights, count_samples
+
+PASSED_ON = ("sizes", "init", "fixed", "max_iter", "tol", "accelerate", "restarts", "backend")
+
+
+def _when(test: Callable[[EMEstimator], object]) -> Any:
+    """A method that exists only for specs that pass the test."""
+
+    def passes(estimator: EMEstimator) -> bool:
+        try:
+            return bool(test(estimator))
+        except SymemError:  # `fit` reports a faulty spec
+            return True
+
+    return available_if(passes)
+
+
+class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader):
+    """Fits a spec by EM.
+
+    spec: a bundled model's name, a path, the text of a spec, or a `symem.Model`.
+    sizes, init, fixed, max_iter, tol, accelerate, restarts, backend: as in `symem.Model.fit`. A search may
+        set one size, as in `sizes__K`.
+    columns: by variable, the names or positions of its columns in X.
+    extra: by variable, an array that has no rows, such as a known matrix.
+    response: the data variable that y holds, or None. "auto" takes one named y, if the spec has other data.
+    on_collapse: where the likelihood has no maximum, "prior" warns and adds a weak prior; "raise" does not.
+    random_state: of the starts. None is symem's fixed default.
+
+    Each method takes `lengths=` or `sequence=`, to divide the rows into sequences.
+
+    After `fit`, `fit_` is the `symem.Fit`, `params_` its estimates and `prior_` the lines that were added to
+    the spec, if any. There are also `n_iter_`, `converged_`, and `classes_` for a finite response.
+    """
+
+    def __init__(
+        self,
+        spec: PathLike | Model = "gmm",
+        sizes: Mapping[str, int] | None = None,
+        *,
+        columns: Mapping[str, Any] | None = None,
+        extra: Mapping[str, Any] | None = None,
+        response: str | None = "auto",
+        init: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        accelerate: bool = True,
+        restarts: int | None = None,
+        backend: str = "auto",
+        on_collapse: str = "prior",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.spec, self.sizes, self.columns, self.extra, self.response = spec, sizes, columns, extra, response
+        self.init, self.fixed, self.max_iter, self.tol = init, fixed, max_iter, tol
+        self.accelerate, self.restarts, self.backend = accelerate, restarts, backend
+        self.on_collapse, self.random_state = on_collapse, random_state
+
+    def set_params(self, **params: Any) -> Self:
+        keys = [key for key in params if key.startswith("sizes__")]
+        sizes = {key.removeprefix("sizes__"): params.pop(key) for key in keys}
+        super().set_params(**params)
+        return super().set_params(sizes={**(self.sizes or {}), **sizes}) if sizes else self
+
+    @value_errors()
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any) -> Self:
+        if self.on_collapse not in ("prior", "raise"):
+            raise SymemError(f"on_collapse cannot be {self.on_collapse!r}", 'use "prior" or "raise"')
+        data = self._read_first(X, y)
+        model, weights, seed = self._model, checked_weights(sample_weight, data), self.random_state
+        if weights is not None and not (weights.all() or sequences or model.layout.sequential):
+            data, weights = {name: rows[weights > 0] for name, rows in data.items()}, weights[weights > 0]
+        if seed is not None and not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        options = {name: getattr(self, name) for name in PASSED_ON} | {"seed": seed, "weights": weights}
+        fit = model.fit if self.on_collapse == "raise" else partial(fit_with_priors, model)
+        self.fit_ = fit(data, extra=self.extra or {}, **options, **sequences)
+        self.params_, self.n_iter_, self.converged_ = self.fit_.params, self.fit_.n_iter, self.fit_.converged
+        self.prior_ = self.fit_.model.text.removeprefix(model.text).strip()
+        for warning in self.fit_.warnings:
+            if "collapsed" not in warning:  # that some starts were dropped says nothing against the result
+                warnings.warn(warning, UserWarning if self.converged_ else ConvergenceWarning, stacklevel=3)
+        return self
+
+    @value_errors()
+    def predict(self, X: ArrayLike, **sequences: Any) -> Array:
+        """The response's mean or class. With none: labels, a chain's path, or else posterior means."""
+        response = self._response
+        if response and response.domain.finite:
+            likeliest = self.predict_proba(X, **sequences).argmax(-1)
+            return self.classes_[likeliest]
+        data = self._read(X)
+        return self.fit_.predict(data, response.name if response else None, **sequences)
+
+    def fit_predict(self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any) -> Array:
+        return self.fit(X, y, sample_weight, **sequences).predict(X, **sequences)
+
+    @_when(lambda self: self._response.domain.finite if self._response else self._latents(finite=True))
+    @value_errors()
+    def predict_proba(self, X: ArrayLike, **sequences: Any) -> Array:
+        """(rows, classes) of a finite response, or with none the posterior of the first finite latent."""
+        data, response = self._read(X), self._response
+        if response is None or response.name in self._model.layout.gaps:
+            return np.asarray(
+                self.fit_.posterior((response or self._latents(True)[0]).name, data, **sequences)
+            )
+        trials = (data | {response.name: np.full(count_samples(data), k)} for k in range(len(self.classes_)))
+        return softmax(np.column_stack([self.fit_.score_samples(each, **sequences) for each in trials]), 1)
+
+    @value_errors()
+    def transform(self, X: ArrayLike, **sequences: Any) -> Array:
+        """(rows, cells): the posterior means of the continuous latents of each row."""
+        data = self._read(X)
+        means = [self.fit_.predict(data, latent.name, **sequences) for latent in self._latents(finite=False)]
+        return np.hstack([each.reshape(len(each), -1) for each in means])
+
+    def fit_transform(
+        self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any
+    ) -> Array:
+        return self.fit(X, y, sample_weight, **sequences).transform(X, **sequences)
+
+    @_when(lambda self: not self._response)
+    @value_errors()
+    def score_samples(self, X: ArrayLike, **sequences: Any) -> Array:
+        """The log-likelihood of each independent row, group or sequence."""
+        data = self._read(X)
+        return self.fit_.score_samples(data, **sequences)
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any) -> float:
+        """The mean log-likelihood of a row. That of a response is given X."""
+        loglik, weight = self._total(X, y, sample_weight, sequences)
+        return loglik / weight
+
+    def aic(self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any) -> float:
+        return -2 * self._total(X, y, sample_weight, sequences)[0] + 2 * self.fit_.n_params
+
+    def bic(self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any) -> float:
+        loglik, weight = self._total(X, y, sample_weight, sequences)
+        return -2 * loglik + self.fit_.n_params * math.log(weight)
+
+    @value_errors()
+    def _total(self, X: ArrayLike, y: Any, weights: Any, sequences: dict[str, Any]) -> tuple[float, float]:
+        """The log-likelihood of all the rows, and their weight."""
+        data = self._read(X, y, with_response=True)
+        weights = checked_weights(weights, data)
+        total = count_samples(data) if weights is None else float(weights.sum())
+        return self.fit_.score(data, weights=weights, **sequences), total
+
+    @property
+    def _n_features_out(self) -> int:
+        shapes = (latent.shape[1:] for latent in self._latents(finite=False))
+        return sum(math.prod(self.fit_.sizes.get(str(axis)) or int(axis) for axis in each) for each in shapes)
+
+    def _latents(self, finite: bool) -> list[Variable]:
+        """Those of which each row has its own."""
+        layout = self._model.layout
+        latents = layout.of_role("latent").values()
+        return [each for each in latents if each.shape[:1] == (layout.rows,) and each.domain.finite == finite]
+
+
+# scikit-learn wraps these for `set_output` as it makes the class, which would undo a decorator.
+_if_transformer = _when(lambda self: not self._response and self._latents(finite=False))
+for _name in ("transform", "fit_transform", "get_feature_names_out"):
+    setattr(EMEstimator, _name, _if_transformer(getattr(EMEstimator, _name)))
