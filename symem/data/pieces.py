@@ -58,12 +58,11 @@ def can_be_cut(path: Path) -> bool:
 
 def reading_cost(path: Path) -> int:
     """An estimate of the bytes of memory that it takes to read the file whole."""
-    with reading(str(path)):
-        if path.suffix.lower() not in PARQUET:
-            return path.stat().st_size * (PACKED_COST if path.suffix.lower() in COMPRESSED else TEXT_COST)
-        from pyarrow import parquet
+    if path.suffix.lower() not in PARQUET:
+        return path.stat().st_size * (PACKED_COST if path.suffix.lower() in COMPRESSED else TEXT_COST)
+    from pyarrow import parquet
 
-        return CELL_COST * sum(_group_bytes(parquet.read_metadata(path)))
+    return CELL_COST * sum(_group_bytes(parquet.read_metadata(path)))
 
 
 def file_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Iterator[Piece]:

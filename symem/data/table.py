@@ -141,6 +141,8 @@ def is_blank(column: TextColumn) -> Array:
 def _cells_among(column: Any, rows: Array | range) -> Any:
     if isinstance(column, TextColumn):
         return replace(column, text=arrow.take(column.text, _indices(rows)))
+    if type(column) is np.ndarray:
+        return column[_indices(rows)]
     return Deferred(len(rows), lambda: np.asarray(as_cells(column, "a column"))[_indices(rows)])
 
 

@@ -87,7 +87,7 @@ def _opened(path: Path) -> Any:
     codec = pa.Codec.detect(f"file{suffix}").name if suffix in COMPRESSED else None
     stream = io.BufferedReader(pa.input_stream(raw, codec))
     encoding = _wide_encoding(stream.peek()[:SNIFFED_BYTES])
-    return pa.transcoding_input_stream(stream, encoding, "utf-8") if encoding else stream
+    return pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8") if encoding else stream
 
 
 def _wide_encoding(start: bytes) -> str | None:
