@@ -50,7 +50,8 @@ def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulatio
         sizes, lengths = _asked_sizes(layout, request)
         rows = sizes.get(str(layout.rows))
         if not inputs.empty:
-            design = _read(_with_optional(layout, simulator.needed), fit, inputs, sizes, values, labels)
+            lenient = _with_optional(layout, simulator.needed)
+            design = _read(lenient, fit, inputs, sizes, lengths, shapes=shapes_of(values), labels=labels)
         elif fit and fit.dataset and (simulator.needed or not _differing(layout, sizes, fit.dataset)):
             design = fit.dataset
         else:
@@ -104,32 +105,32 @@ def _read(
     fit: Fit | None,
     inputs: Inputs,
     sizes: dict[str, int],
-    values: dict[str, Any],
-    labels: Any,
+    lengths: Array | None,
+    **known: Any,
 ) -> Dataset:
+    """`known` are the shapes and the labels that `bind` takes."""
     covariates = [
         name for name in layout.of_role("data") if name not in (*layout.gaps, *(inputs.extra or ()))
     ]
     if len(covariates) == 1 and isinstance(inputs.data, np.ndarray) and not inputs.columns:
         inputs = replace(inputs, data={covariates[0]: inputs.data})
-    if not any(layout.rows in layout.variables[name].shape for name in _given(layout, inputs)):
-        known = (fit.sizes if fit else {}) | sizes
+    if not _has_rows(layout, inputs):
         extra = {**(fit.schema.constants if fit else {}), **(inputs.extra or {})}
-        return replace(inputs, extra=extra).bind(
-            layout, sizes=known, shapes=shapes_of(values), labels=labels, optional=True
-        )
-    if fit:
+        extra = {name: value for name, value in extra.items() if name not in (inputs.data or ())}
+        inputs, sizes = replace(inputs, extra=extra, lengths=lengths), (fit.sizes if fit else {}) | sizes
+    elif fit:
         return fit.schema.bind(layout, fit.arrays, inputs, optional=True)
-    known = {name: size for name, size in sizes.items() if name != layout.rows}
-    return inputs.bind(layout, sizes=known, shapes=shapes_of(values), labels=labels, optional=True)
+    else:
+        sizes = {name: size for name, size in sizes.items() if name != layout.rows}
+    return inputs.bind(layout, sizes=sizes, optional=True, **known)
 
 
-def _given(layout: Layout, inputs: Inputs) -> list[str]:
-    """The data variables that the inputs may hold."""
-    if inputs.data is not None and (inputs.columns or not isinstance(inputs.data, Mapping)):
-        return list(layout.of_role("data"))
-    names = {str(name).strip().casefold() for name in (*(inputs.data or ()), *(inputs.extra or ()))}
-    return [name for name in layout.of_role("data") if name.casefold() in names]
+def _has_rows(layout: Layout, inputs: Inputs) -> bool:
+    """False where only variables with no axis of rows are given, by name."""
+    if inputs.data is not None and not isinstance(inputs.data, Mapping):
+        return True
+    names = [*(inputs.data or ()), *(inputs.extra or ())]
+    return any(name not in layout.variables or layout.rows in layout.variables[name].shape for name in names)
 
 
 def _blank(

@@ -38,7 +38,6 @@ distribution NegativeBinomial(x: count | *, mean: positive, shape: positive):
 distribution Point(x: real | value: real):
     support x == value
     logdensity 0
-    draw value
 
 distribution Normal(x: real | mean: real, *, var: positive):
     logdensity -log(2*PI*var)/2 - (x - mean)**2/(2*var)

@@ -22,6 +22,8 @@ from symem.simulation.terms import Frame, Term, Value, apply, constant, entry, s
 from symem.simulation.translation import Translator
 from symem.simulation.world import Scope, World, absent
 
+DRAWN = "#drawn"
+
 
 def keeps_part_of_value(law: Law) -> bool:
     """Whether the draw line reads the value that it replaces, as a multinomial's does for the total."""
@@ -143,10 +145,10 @@ def _single(law: Law, world: World, scope: Scope) -> Term:
     inner = dict(scope)
     for let in form.lets:
         inner[let.name.name] = translator.reference(let.value, inner)
-    value = translator.term(form.draw, inner) if form.draw else from_density(law, world, scope)
-    if form.draw and value.shape != scope[law.value.name].shape:
-        remedy = "draw a vector of d standard values as normal(d), uniform(d) or exponential(d)"
-        raise SpecError(f"this draw does not have the shape of {law.value.name}", remedy, form.draw.span)
+    if law.is_point and isinstance(form.support, syntax.Comparison):
+        point = next(side for side in form.support.operands if side.span.text != law.value.name)
+        return translator.term(point, inner)
+    value = _by_line(form.draw, law, translator, inner) if form.draw else from_density(law, world, scope)
     if form.draw and not (law.value.shape or form.period) and form.span.source is law.draw.span.source:
         value = checked_by_density(value, law, world, scope)
     if form.period:
@@ -157,3 +159,22 @@ def _single(law: Law, world: World, scope: Scope) -> Term:
     if domain.kind == "positive":  # a draw may underflow
         return apply(np.maximum, value, constant(np.finfo(float).tiny))
     return value
+
+
+def _by_line(line: syntax.Expression, law: Law, translator: Translator, scope: Scope) -> Term:
+    value, name = translator.term(line, scope), law.value.name
+    if value.shape != scope[name].shape:
+        remedy = "draw a vector of d standard values as normal(d), uniform(d) or exponential(d)"
+        raise SpecError(f"this draw does not have the shape of {name}", remedy, line.span)
+    if not law.form.support:
+        return value
+    support = translator.term(law.form.support, scope | {name: entry(DRAWN, value.shape)})
+
+    def run(frame: Frame) -> Value:
+        drawn = value.each(frame)
+        if not np.all(support.run(Frame(frame | {DRAWN: drawn}, frame.shape))):
+            cause = f"a draw of {law.form.name.name} lies outside its support"
+            raise DataError(cause, "check its arguments", law.draw.distribution.span)
+        return drawn
+
+    return replace(value, run=run, view=None)

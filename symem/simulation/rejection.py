@@ -14,7 +14,7 @@ from symem.simulation.design import has_sequences
 from symem.simulation.draws import Draw
 from symem.simulation.jobs import Chain, Job, Members, in_order
 from symem.simulation.sites import Context, indices_of
-from symem.simulation.terms import Frame
+from symem.simulation.terms import Frame, Term
 from symem.simulation.tracing import TURN
 from symem.simulation.world import World
 
@@ -22,6 +22,7 @@ MOST_ATTEMPTS = 20_000  # for one row, group or sequence
 PATIENCE = 4_000_000  # turns in all, after which a share of successes below 1/MOST_ATTEMPTS ends the attempts
 
 Units = Callable[[Context], Array]  # the row, group or sequence of each turn
+Attempt = Callable[[Array], tuple[list[Array], int]]  # units -> those that fail each condition, and the work
 
 
 class Condition:
@@ -65,36 +66,70 @@ class Repeated:
         return self._owners
 
     def run(self, tasks: Array | None = None) -> None:
-        pending = np.arange(self.count) if tasks is None else tasks
-        wanted, attempts, work = len(pending), 0, 0
-        for _ in range(MOST_ATTEMPTS):
-            for draw, turns in self._branches:
-                draw.clear(turns.of(pending))
-            attempts += len(pending)
-            for job, members in zip(self.jobs, self._tasks, strict=True):
-                job.run(own := members.of(pending))
-                work += len(own)
-            failed = [
-                units[condition.failing(turns.of(pending))]
-                for condition, units, turns in zip(self.conditions, self._judged, self._turns, strict=True)
-            ]
-            pending = np.unique(np.concatenate(failed))
-            if not len(pending):
-                return
-            if work > PATIENCE and (wanted - len(pending)) * MOST_ATTEMPTS < attempts:
-                break
-        raise SymemError(
-            f"this condition is too unlikely to meet by drawing again: {len(pending):,} of {wanted:,} "
-            f"still fail it after {attempts:,} attempts",
-            "check the parameters; a condition needs a probability of about 1/1,000 or more",
-            self.conditions[int(np.argmax([len(each) for each in failed]))].node.span,
-        )
+        _repeat(self._attempt, np.arange(self.count) if tasks is None else tasks, self.conditions)
+
+    def _attempt(self, pending: Array) -> tuple[list[Array], int]:
+        work = 0
+        for draw, turns in self._branches:
+            draw.clear(turns.of(pending))
+        for job, members in zip(self.jobs, self._tasks, strict=True):
+            job.run(own := members.of(pending))
+            work += len(own)
+        judged = zip(self.conditions, self._judged, self._turns, strict=True)
+        return [units[condition.failing(turns.of(pending))] for condition, units, turns in judged], work
 
     def stepper(self) -> Callable[[int], None]:
         return lambda task: self.run(np.array([task]))
 
     def check(self, tasks: Array) -> None:
         """`run` has checked them."""
+
+
+class RepeatedColumns(Repeated):
+    """For statements about all the rows at once. It is one task, and keeps each row's first success."""
+
+    def __init__(self, jobs: Sequence[Job | Chain], conditions: list[Condition]) -> None:
+        super().__init__(jobs, conditions, lambda context: np.zeros(context.turns.turns, int))
+        world = self.draws[0].world
+        self._columns = [world.arrays[name] for name in {draw.law.variable.name for draw in self.draws}]
+
+    def run(self, tasks: Array | None = None) -> None:
+        _repeat(self._attempt_rows, np.arange(len(self._columns[0])), self.conditions)
+
+    def _attempt_rows(self, pending: Array) -> tuple[list[Array], int]:
+        settled = np.ones(len(self._columns[0]), bool)
+        settled[pending] = False
+        kept = [column[settled] for column in self._columns]
+        self._attempt(np.zeros(1, int))
+        for column, values in zip(self._columns, kept, strict=True):
+            column[settled] = values
+        return [_failing_rows(condition) for condition in self.conditions], len(settled)
+
+
+def _failing_rows(condition: Condition) -> Array:
+    context = condition.context
+    if (rows := _row_of(context)) is not None:
+        return rows.each(context.turns)[condition.failing(np.arange(context.turns.turns))]
+    holds = condition.term.each(context.reached(context.turns)).swapaxes(0, 1)
+    return np.flatnonzero(~holds.reshape(len(holds), -1).all(axis=1))
+
+
+def _repeat(attempt: Attempt, pending: Array, conditions: list[Condition]) -> None:
+    wanted, attempts, work = len(pending), 0, 0
+    for _ in range(MOST_ATTEMPTS):
+        failed, turns = attempt(pending)
+        attempts, work = attempts + len(pending), work + turns
+        pending = np.unique(np.concatenate(failed))
+        if not len(pending):
+            return
+        if work > PATIENCE and (wanted - len(pending)) * MOST_ATTEMPTS < attempts:
+            break
+    raise SymemError(
+        f"this condition is too unlikely to meet by drawing again: {len(pending):,} of {wanted:,} "
+        f"still fail it after {attempts:,} attempts",
+        "check the parameters; a condition needs a probability of about 1/1,000 or more",
+        conditions[int(np.argmax([len(each) for each in failed]))].node.span,
+    )
 
 
 def with_truncation(draws: list[Draw]) -> list[Job]:
@@ -104,31 +139,34 @@ def with_truncation(draws: list[Draw]) -> list[Job]:
         return list(draws)
     again = _drawn_again(draws, truncated)
     conditions = [Condition(draw.context, given) for draw in draws if (given := draw.law.draw.given)]
-    repeated = Repeated(
-        in_order([draw for draw in draws if draw.law.variable.name in again]), conditions, _rows
-    )
+    members = [draw for draw in draws if draw.law.variable.name in again]
+    if all(_row_of(draw.context) for draw in members):
+        repeated = Repeated(in_order(members), conditions, _rows)
+    else:
+        repeated = RepeatedColumns(in_order(members), conditions)
     return [repeated, *(draw for draw in draws if draw.law.variable.name not in again)]
 
 
 def _drawn_again(draws: list[Draw], truncated: list[Draw]) -> set[str]:
     """The truncated variables, and all that is drawn in the same row on the way to them, but for a chain."""
     world = draws[0].world
-    candidates = world.drawn - _latent_chains(world.program)
+    by_row = {name for name in world.drawn if world.layout.variables[name].shape[:1] == (world.layout.rows,)}
+    candidates = by_row - _latent_chains(world.program)
     again: set[str] = set()
     grown = {draw.law.variable.name for draw in truncated}
     while grown != again:
         again = set(grown)
         for draw in (draw for draw in draws if draw.law.variable.name in again):
-            row = [index.span.text for index in indices_of(draw.law.draw.target)[:1]]
-            for node in (node for node in draw.context.site.nodes() if isinstance(node, syntax.Subscript)):
-                name = root_of(node).span.text
-                if name in candidates and [index.span.text for index in indices_of(node)[:1]] == row:
-                    used = (
-                        draw.context.site.reads(world.program)
-                        | world.program.mentions(draw.law.draw).anywhere
-                    )
-                    grown |= {name} & used
+            site, row = draw.context.site, _first_index(draw.law.draw.target)
+            used = candidates & (site.reads(world.program) | world.program.mentions(draw.law.draw).anywhere)
+            cells = (node for node in site.nodes() if isinstance(node, syntax.Subscript))
+            in_row = {root_of(cell).span.text for cell in cells if _first_index(cell) == row}
+            grown |= used & in_row if _row_of(draw.context) else used
     return again
+
+
+def _first_index(cell: syntax.Expression) -> list[str]:
+    return [index.span.text for index in indices_of(cell)[:1]]
 
 
 def _latent_chains(program: Program) -> Names:
@@ -140,11 +178,15 @@ def _latent_chains(program: Program) -> Names:
     return frozenset(program.having_role(lagged & program.variables.keys(), "latent"))
 
 
-def _rows(context: Context) -> Array:
-    world, turns = context.world, context.turns
-    law = world.program.laws[id(context.site.statement)]
+def _row_of(context: Context) -> Term | None:
+    """The row that a draw's turn writes. None if it writes them all."""
+    law = context.world.program.laws[id(context.site.statement)]
     view = context.term(law.draw.target).view
-    row = view.places[law.variable.shape.index(world.layout.rows or 0)] if view else None
+    return view.places[law.variable.shape.index(context.world.layout.rows or 0)] if view else None
+
+
+def _rows(context: Context) -> Array:
+    row, turns = _row_of(context), context.turns
     return row.each(turns) if row and turns.turns else np.zeros(turns.turns, int)
 
 

@@ -133,8 +133,10 @@ class Simulator:
         changing = replace(world, drawn=frozenset(parameters))
         for site in self.sites:
             if isinstance(fix := site.statement, syntax.Fix):
-                context = Context(site, Translator(changing))
-                _apply_fix(context, fix)
+                _apply_fix(Context(site, Translator(changing)), fix)
+        for name in (name for name in parameters if parameters[name].domain.kind == "covariance"):
+            array = world.arrays[name]
+            array[...] = np.where(np.isnan(array), array.mT, array)
         if unset := [variable for name, variable in parameters.items() if np.isnan(world.arrays[name]).any()]:
             example = ", ".join(f'"{variable.name}": ...' for variable in unset)
             raise SymemError(

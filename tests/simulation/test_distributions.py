@@ -62,8 +62,8 @@ def test_a_built_in_agrees_with_scipy_by_its_draw_line_and_by_its_density(spec, 
     assert_follows(model.simulate(n=N)["x"], SCALARS[call])
 
 
-def test_every_built_in_has_a_draw_line():
-    assert all(form.draw for form in builtin_distributions())
+def test_every_random_built_in_has_a_draw_line():
+    assert [form.name.name for form in builtin_distributions() if not form.draw] == ["Point"]
 
 
 def test_vectors_and_matrices_have_their_moments(spec):

@@ -153,6 +153,11 @@ def test_a_statement_about_all_the_steps_of_each_sequence(spec):
     assert_standard(x - u - np.repeat(10 * c + lengths, lengths))
 
 
+def test_a_covariate_for_each_sequence(spec):
+    model = spec("data x[T], w: real; x[0] ~ Point(w); for t in range(1, T): x[t] ~ Point(x[t-1] + 1)")
+    assert list(model.simulate(data={"w": [0, 100]}, lengths=[1, 2])["x"]) == [0, 100, 101]
+
+
 def test_chains_along_columns_and_down_a_tree(spec):
     model = spec("""
         data x[n, d]: real; for j in range(n):; >x[j, 0] ~ Normal(0, var=1)
@@ -168,11 +173,16 @@ def test_chains_along_columns_and_down_a_tree(spec):
         tree.simulate(data={"parent": [1, 0, 2]})
 
 
-def test_truncation_draws_a_row_again_with_its_latents(spec):
-    model = spec("""
-        data x[n]: count; data y[n]: real; latent z[n]: binary
-        for j in range(n):; >z[j] ~ Bernoulli(0.5); >y[j] ~ Normal(x[j], var=1)
-        >x[j] ~ Poisson(3 if z[j] else 0.1) given x[j] > 0""")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "for j in range(n):; >z[j] ~ Bernoulli(0.5); >x[j] ~ Poisson(3 if z[j] else 0.1) given x[j] > 0",
+        "z ~ Bernoulli(0.5); for j in range(n): x[j] ~ Poisson(0.1 + 2.9*z[j]) given x[j] > 0",
+        "z ~ Bernoulli(0.5); x ~ Poisson(0.1 + 2.9*z) given x > 0",
+    ],
+)
+def test_truncation_draws_a_row_again_with_its_latents(spec, lines):
+    model = spec(f"data x[n]: count; data y[n]: real; latent z[n]: binary; y ~ Normal(x, var=1); {lines}")
     drawn = model.simulate(n=20_000)
     seen = -np.expm1([-0.1, -3])
     assert drawn["x"].min() == 1
@@ -253,6 +263,7 @@ def test_data_that_the_latents_determine(spec, domain, facts, outcome):
     [
         ("for t in range(T): x[t] ~ Normal(0, var=1) given x[t] > 50", "too unlikely"),
         ("x[0] ~ Point(1); for t in range(1, T): x[t] ~ Normal(9*x[t-1], var=1)", "without bound"),
+        ("for t in range(T): x[t] ~ Uniform(3, t)", "outside its support"),
         ("for t in range(T): x[t] ~ Normal(0, var=5 - t)", "var of Normal"),
         ("for t in range(T): x[t] ~ Normal([1, 2][t // 9], var=1)", "t // 9 leaves"),
         ("for t in range(T):; >x[t] ~ Normal(0, var=1); >factor -x[t]**2", "a factor"),
