@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from tabulate import tabulate
 
 from symem.api.failures import running_module
@@ -23,6 +24,7 @@ from symem.inference.entropy import posterior_entropy
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 CRITERIA = ("aic", "bic", "icl")
 MOST_CANDIDATES = 1000
@@ -71,6 +73,19 @@ class Selection:
             for each in self.candidates
         ]
         return pd.DataFrame(rows)
+
+    def plot(self, figure: Figure | None = None) -> Figure:
+        """AIC, BIC and ICL against the size that varies most, with a line for each spec."""
+        from symem.api.plotting import blank_figure
+
+        figure, candidates = blank_figure(figure), self.candidates
+        from symem.pictures.progress import draw_criteria
+
+        criteria = {name: np.array([each.scores[name] for each in candidates], float) for name in CRITERIA}
+        draw_criteria(
+            figure, [each.spec for each in candidates], [each.sizes for each in candidates], criteria
+        )
+        return figure
 
     def to_json(self) -> str:
         rows = [
@@ -164,7 +179,7 @@ def select(
 
 def _models(specs: Specs) -> dict[str, Model]:
     """By name, with a number where several have the same."""
-    listed = list(specs) if isinstance(specs, list | tuple) else [specs]
+    listed: list[Any] = list(specs) if isinstance(specs, list | tuple) else [specs]
     if not listed:
         raise SymemError("there is no spec to select from", "give one or more")
     models = [each if isinstance(each, Model) else load(each) for each in listed]

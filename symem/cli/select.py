@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from symem.cli.options import assignments, reading_options, search_options
-from symem.cli.output import emit, tell
+from symem.cli.output import emit, reserve, tell
 
 
 def _ranges(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -57,20 +57,28 @@ def _readable_again(data: str | None) -> Iterator[str | None]:
 @reading_options
 @search_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
-def select(names: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
+@click.option("--plot", metavar="FILE", help="Draw the criteria, as .png, .svg or .pdf.")
+def select(names: tuple[str, ...], as_json: bool, plot: str | None, **keywords: Any) -> None:
     """Compare specs and sizes by AIC, BIC and ICL.
 
     Each SPEC is a file or the name of a bundled model, and is fitted at each combination of the sizes that it
     has. If DATA is left out, all use the example data of the first.
     """
     from symem.api.bundled import bundled_specs
+    from symem.api.files import replacing
+    from symem.api.plotting import picture_format
     from symem.api.selection import select
 
     has_data = len(names) > 1 and not (names[-1].endswith(".em") or names[-1] in bundled_specs())
     specs, data = (names[:-1], names[-1]) if has_data else (names, None)
+    reserve(plot, *names, *keywords["extra"].values())
+    format = plot and picture_format(plot)
     with _readable_again(data) as source:
         selection = select(specs, source, progress=sys.stderr.isatty(), **keywords)
     emit(selection.to_json() if as_json else selection.summary())
     if as_json or not sys.stdout.isatty():  # otherwise the summary has just shown them
         for warning in selection.warnings:
             tell(f"warning: {warning}")
+    if plot:
+        with replacing(plot) as file:
+            selection.plot().savefig(file, format=format, dpi=150)
