@@ -85,8 +85,11 @@ class StatisticsPass:
         with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
             tree.up(rest)
             tree.down(weighted=True)
-            sums["loglik"] = tree.array(rest)
             stacked = {tensor: found for tensor, term in statistics.items() if (found := self.stacked(term))}
+            if len(stacked) == len(statistics) and (mixture := self.plain_mixture(rest)):
+                sums["loglik"], sums[id(mixture)] = mixture.stack.softmax_totals()
+            else:
+                sums["loglik"] = tree.array(rest)
             for posterior, _ in stacked.values():
                 if id(posterior) not in sums:
                     sums[id(posterior)] = self.totals(posterior)
@@ -123,6 +126,18 @@ class StatisticsPass:
         loglik = totals["loglik"].code + (f" + data.once({constant})" if constant else "")
         stats = compiler.emit("statistics", f"Statistics(data, {', '.join(parts)})", inline=False)
         return compiler.program.function(name, "data, params, anchor", summary, f"{stats.code}, {loglik}")
+
+    def plain_mixture(self, rest: Sequence[Term]) -> Posterior | None:
+        """The only node, if it is a table of stacked scores whose log totals are the whole likelihood."""
+        if len(self.tree.posteriors) != 1 or len(rest) != 1 or self.context.labelled("saved"):
+            return None
+        (posterior,), (term,) = self.tree.posteriors.values(), rest
+        stack = posterior.stack
+        if posterior.node.kind != "table" or not (stack and stack.is_whole_score and len(stack.states) == 1):
+            return None
+        names = sorted(factor.name for factor in term.factors if is_call(factor, "message", "weight"))
+        others = term.split(lambda factor: is_call(factor, "message", "weight", "row"))[1]
+        return posterior if names == ["message", "weight"] and others == 1 else None
 
     def stacked(self, term: Term) -> tuple[Posterior, Term] | None:
         """The node among whose features the statistic is, and the statistic in that node's indices."""

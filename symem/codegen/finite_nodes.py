@@ -32,6 +32,7 @@ def score_of(
     if by_row and is_plain and node.kind in ("table", "chain"):
         stack = Stack(compiler, axes[:-1], axes[-1])
         terms = [term for term in terms if not stack.add(term)]
+        stack.is_whole_score = not (terms or extra)
         posterior.stack = stack if stack.features else None
     if posterior.stack:
         score = posterior.stack.scores()

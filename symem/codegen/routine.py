@@ -29,6 +29,7 @@ class Routine:
         self.sizes: dict[Axis, Operand] = {}
         self.remembered: list[dict] = [self.arrays, self.sizes]
         self.widths: set[tuple[Axis, ...]] = set()
+        self.other_widths: set[str] = set()  # as code
         self._serials = count()
         states = [t.domain.size for t in model.of_role("latent") if t.domain.finite]
         declared = [size for tensor in model.tensors.values() for size in tensor.shape]
@@ -171,7 +172,7 @@ class Routine:
         widest = [
             w for w in self.widths if w and not any(Counter(w) < Counter(other) for other in self.widths)
         ]
-        products = sorted({" * ".join(map(self._guess, sizes)) for sizes in widest})
+        products = sorted({" * ".join(map(self._guess, sizes)) for sizes in widest} | self.other_widths)
         return f"max({', '.join(products)})" if len(products) > 1 else "".join(products) or "1"
 
     def _guess(self, size: Axis) -> str:

@@ -87,13 +87,14 @@ class Stack:
                 base, power = feature.expr.as_base_exp()
                 array = compiler.array(base if power == 2 else feature.expr)
                 array = compiler.aligned(array, (*feature.axes, self.row), exact=bool(feature.axes))
+                compiler.widths.add(tuple(axis.size for axis in feature.axes))
                 features.append(compiler.call("squares", "Squares", [array]) if power == 2 else array)
             else:
                 vector = compiler.aligned(compiler.array(feature.vector), (feature.axes[0], self.row))
+                compiler.other_widths.add(f"products_width({compiler.size(feature.axes[0].size).code})")
                 features.append(compiler.call("products", "Products", [vector]))
                 coefficient = compiler.call("quadratic", "folded", [coefficient])
             coefficients.append(coefficient)
-            compiler.widths.add(tuple(axis.size for axis in feature.axes))
         rows = Operand("block.rows", depth=1)
         self.matrix = compiler.held(
             "features", compiler.call("features", "stack_features", [rows, *features])

@@ -15,9 +15,17 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
 
     if vars(numba.config)["DISABLE_JIT"]:  # the kernels use machine operations that Python cannot run
         return {}
-    from symem.kernels import log_chain, scaled_chain, table
+    from symem.kernels import arrays, features, log_chain, scaled_chain, table
 
     return {
+        "rows_last": arrays.rows_last,
+        "take": arrays.take,
+        "sums_by_place": arrays.sums_by_place,
+        "products_width": features.products_width,
+        "stack_features": features.Features,
+        "scores_of": features.scores_of,
+        "totals_of": features.totals_of,
+        "softmax_totals": features.softmax_totals,
         "normalise": table.normalise,
         "scaled_smoother": partial(scaled_chain.scaled_smoother, threads=threads),
         "log_messages": log_chain.log_messages,

@@ -3,7 +3,7 @@
 import math
 
 from symem.kernels.compiling import subroutine
-from symem.kernels.vectors import from_bits, to_bits
+from symem.kernels.vectors import as_exponent, from_bits, to_bits, zero_from
 from symem.runtime.table import LOG_UNDERFLOW
 
 LOG2 = math.log(2)
@@ -28,12 +28,11 @@ def polynomial(c: tuple[float, ...], x: float) -> float:
 
 @subroutine
 def exp(x: float) -> float:
-    """For x ≤ 0, or NaN. It is exactly 0 from LOG_UNDERFLOW down."""
-    rounded = x * (1 / LOG2) + ROUNDER
-    power = rounded - ROUNDER
+    """For a number or a vector, ≤ 0 or NaN. It is exactly 0 from LOG_UNDERFLOW down."""
+    rounded = x * (1 / LOG2) + (ROUNDER + 1023)
+    power = rounded - (ROUNDER + 1023)
     rest = x - power * LOG2_HIGH - power * LOG2_LOW
-    value = (1 + rest * polynomial(EXP_SERIES, rest)) * from_bits((to_bits(rounded) << 52) + ONE_BITS)
-    return 0.0 if x <= LOG_UNDERFLOW else value
+    return zero_from(LOG_UNDERFLOW, x, (1.0 + rest * polynomial(EXP_SERIES, rest)) * as_exponent(rounded))
 
 
 @subroutine

@@ -4,6 +4,7 @@ import numpy as np
 
 from symem.kernels.compiling import kernel, subroutine, writes
 from symem.kernels.elementary import exp, larger, log
+from symem.kernels.vectors import LONG_WIDTH, load_long, store
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.table import NEGLIGIBLE
 
@@ -22,27 +23,44 @@ def raise_peak(peak: Array, score: Array) -> None:
         peak[t] = larger(peak[t], score[t])
 
 
+@subroutine
+def exponentiate(score: Array, start: int, peak: Array, total: Array) -> None:
+    """Overwrite len(peak) columns of `score`, from `start` on, with exp(score - peak), and add them up."""
+    whole = len(peak) - len(peak) % LONG_WIDTH
+    fill(peak, LOG_ZERO)
+    fill(total, NEGLIGIBLE)
+    for k in range(len(score)):
+        raise_peak(peak, score[k, start:])
+    for k in range(len(score)):
+        row = score[k, start:]
+        for t in range(0, whole, LONG_WIDTH):
+            values = exp(load_long(row, t) - load_long(peak, t))
+            store(row, t, values)
+            store(total, t, load_long(total, t) + values)
+        for t in range(whole, len(peak)):
+            row[t] = value = exp(row[t] - peak[t])
+            total[t] += value
+
+
+@subroutine
+def scale(score: Array, start: int, factor: Array) -> None:
+    for k in range(len(score)):
+        row = score[k, start:]
+        for t in range(len(factor)):
+            row[t] *= factor[t]
+
+
 @kernel(writes(2), writes(1), writes(1))
-def softmax(score: Array, log_total: Array, total: Array) -> None:
-    """Overwrite `score`, (K, n), and fill `log_total`, (n,). `total`, (TILE,), is working space."""
+def softmax(score: Array, log_total: Array, space: Array) -> None:
+    """Overwrite `score`, (K, n), and fill `log_total`, (n,). `space`, (TILE,), is to work in."""
     for start in range(0, len(log_total), TILE):
         peak = log_total[start : start + TILE]
-        fill(peak, LOG_ZERO)
-        fill(total, NEGLIGIBLE)
-        for k in range(len(score)):
-            raise_peak(peak, score[k, start:])
-        for k in range(len(score)):
-            row = score[k, start:]
-            for t in range(len(peak)):
-                row[t] = value = exp(row[t] - peak[t])
-                total[t] += value
+        total = space[: len(peak)]
+        exponentiate(score, start, peak, total)
         for t in range(len(peak)):
             peak[t] += log(total[t])
             total[t] = 1 / total[t]
-        for k in range(len(score)):
-            row = score[k, start:]
-            for t in range(len(peak)):
-                row[t] *= total[t]
+        scale(score, start, total)
 
 
 def normalise(score: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Machine operations that Numba lacks: a number's bits, and arithmetic on four numbers at once.
+"""Machine operations that Numba lacks: a number's bits, and arithmetic on several numbers at once.
 
 Numba vectorises only long loops, and a chain's states are few. Nothing here checks an index.
 """
@@ -15,21 +15,22 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which a type checker cannot know
 
 WIDTH = 4
-MACHINE_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+LONG_WIDTH = 16  # several registers, whose steps overlap in a long formula
 
 
 class VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("symem_vector")
+    def __init__(self, width: int) -> None:
+        super().__init__(f"symem_vector_{width}")
+        self.machine = ir.VectorType(ir.DoubleType(), width)
 
 
 @register_model(VectorType)
 class VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector_type: VectorType) -> None:
-        super().__init__(manager, vector_type, MACHINE_VECTOR)
+        super().__init__(manager, vector_type, vector_type.machine)
 
 
-vector = VectorType()
+vector, long_vector = VectorType(WIDTH), VectorType(LONG_WIDTH)
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -46,41 +47,74 @@ def from_bits(_: Any, bits: Any) -> Any:
     return types.float64(types.int64), _reinterpret
 
 
-def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(data, [arguments[1]])
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.bitcast(_element(context, builder, signature, arguments), MACHINE_VECTOR.as_pointer())
-
-
-@intrinsic
-def item(_: Any, array: Any, index: Any) -> Any:
-    """The number at the flat `index` of a contiguous array, without the cost of allowing negative ones."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_element(context, builder, signature, arguments))
-
-    return types.float64(array, types.intp), generate
+def _like(builder: Any, number: Any, machine: Any) -> Any:
+    """The number in every place, if `machine` is a vector and the number is not."""
+    if number.type == machine:
+        return number
+    first = builder.insert_element(ir.Constant(machine, None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(
+        first, first, ir.Constant(ir.VectorType(ir.IntType(32), machine.count), None)
+    )
 
 
 @intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """The numbers of a contiguous array from the flat `index` on."""
+def as_exponent(_: Any, numbers: Any) -> Any:
+    """Moves the lowest bits of a number, or of each in a vector, to where the exponent is."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        machine, bits = arguments[0].type, ir.IntType(64)
+        whole = ir.VectorType(bits, machine.count) if isinstance(numbers, VectorType) else bits
+        shifted = builder.shl(builder.bitcast(arguments[0], whole), _like(builder, bits(52), whole))
+        return builder.bitcast(shifted, machine)
 
-    return vector(array, types.intp), generate
+    return numbers(numbers), generate
+
+
+@intrinsic
+def zero_from(_: Any, limit: Any, tested: Any, values: Any) -> Any:
+    """0 where `tested` is at most `limit`, and `values` elsewhere."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        machine = arguments[1].type
+        is_low = builder.fcmp_ordered("<=", arguments[1], _like(builder, arguments[0], machine))
+        return builder.select(is_low, ir.Constant(machine, None), arguments[2])
+
+    return values(types.float64, values, values), generate
+
+
+@intrinsic
+def numbers_at(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float64)(types.intp), generate
+
+
+def _element(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    data = arguments[0]
+    if isinstance(signature.args[0], types.Array):
+        data = context.make_array(signature.args[0])(context, builder, data).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), context.get_value_type(kind).as_pointer())
+
+
+def _loader(kind: Any) -> Any:
+    """Reads a contiguous array from a flat index on, without the cost of allowing negative ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_element(context, builder, signature, arguments, kind), align=8)
+
+    return intrinsic(lambda _, array, index: (kind(array, types.intp), generate))
+
+
+item, load, load_long = _loader(types.float64), _loader(vector), _loader(long_vector)
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        builder.store(arguments[2], _element(context, builder, signature, arguments, value), align=8)
 
-    return types.none(array, types.intp, vector), generate
+    return types.none(array, types.intp, value), generate
 
 
 @intrinsic
@@ -88,10 +122,7 @@ def spread(_: Any, number: Any) -> Any:
     """One number in every place."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = ir.Constant(MACHINE_VECTOR, None)
-        for place in range(WIDTH):
-            result = builder.insert_element(result, arguments[0], ir.IntType(32)(place))
-        return result
+        return _like(builder, arguments[0], vector.machine)
 
     return vector(types.float64), generate
 
@@ -106,15 +137,25 @@ def add_up(_: Any, value: Any) -> Any:
 
 
 def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> None:
+    """Between two vectors, or a vector and a number."""
+
     @type_callable(function)
     def result_type(_: Any) -> Any:
-        return lambda left, right: vector if left == right == vector else None
+        def of(left: Any, right: Any) -> Any:
+            kinds = {left, right} - {types.float64}
+            return kinds.pop() if kinds in ({vector}, {long_vector}) else None
+
+        return of
 
     @lower_builtin(function, VectorType, VectorType)
+    @lower_builtin(function, VectorType, types.float64)
+    @lower_builtin(function, types.float64, VectorType)
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, instruction)(*arguments, flags=["contract"])
+        operands = (_like(builder, argument, signature.return_type.machine) for argument in arguments)
+        return getattr(builder, instruction)(*operands, flags=["contract"])
 
 
 _define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")

@@ -30,7 +30,7 @@ def contraction_steps(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[
     inputs, output = subscripts.split("->")
     terms = inputs.split(",")
     size = dict(zip("".join(terms), sum(shapes, ()), strict=True))
-    if math.prod(size.values()) <= SMALL_CONTRACTION:
+    if len(terms) == 2 and math.prod(size.values()) <= SMALL_CONTRACTION:
         return [((0,) * len(terms), partial(np.einsum, subscripts))]
 
     def result_of(pair: tuple[int, int]) -> str:
@@ -103,17 +103,26 @@ def pick(place: ArrayLike, *options: ArrayLike) -> Array:
 def flat_places(indices: Sequence[ArrayLike], shape: Shape) -> Array:
     places = np.zeros((), np.intp)
     for index, size in zip(indices, shape, strict=True):
-        places = places * size + np.clip(np.asarray(index, np.intp), 0, size - 1)
+        places = places * size + np.minimum(np.maximum(np.asarray(index, np.intp), 0), size - 1)
     return places
 
 
 def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Array:
     """Sum `values` (*lead, *cells) into (*lead, *shape), each cell at the place that `indices` give it."""
-    places, size = flat_places(indices, shape), math.prod(shape)
+    places = flat_places(indices, shape)
     lead = np.shape(values)[: max(np.ndim(values) - places.ndim, 0)]
-    places = np.add.outer(size * np.arange(math.prod(lead)).reshape(lead), places)
-    sums = np.bincount(places.ravel(), np.broadcast_to(values, places.shape).ravel(), math.prod(lead) * size)
-    return sums.reshape(*lead, *shape)
+    lines = spread(values, lead + places.shape).reshape(math.prod(lead), places.size)
+    return sums_by_place(lines, places.ravel(), math.prod(shape)).reshape(lead + shape)
+
+
+def sums_by_place(values: Array, places: Array, size: int) -> Array:
+    """(lines, size), from `values` (lines, n) and `places` (n,)."""
+    cells = np.add.outer(size * np.arange(len(values)), places)
+    return np.bincount(cells.ravel(), values.ravel(), len(values) * size).reshape(len(values), size)
+
+
+def rows_last(array: Array) -> Array:
+    return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
 
 
 def spread(array: ArrayLike, shape: Shape) -> Array:

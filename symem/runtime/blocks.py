@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from symem.runtime.arrays import rows_last
 from symem.runtime.intake import checked_lengths, checked_weights, find_sizes, split_gaps, with_sequence_axes
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout, PastLimit
 
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
 HEAD_ROWS = 4096
-KEPT_BYTES = 48 << 20  # of what does not change between iterations; the rest is computed again
+KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
 MOST_BLOCK_ELEMENTS = 1 << 29
 
 
@@ -142,7 +144,8 @@ class Block:
     """Some rows, with their groups or sequences. Each array has its first axis moved to the end."""
 
     def __init__(self, data: Blocks, parts: dict[Axis | None, slice]) -> None:
-        self.data, self.parts = data, parts
+        self.data: Blocks = proxy(data)  # a cycle would keep the arrays until the collector comes
+        self.parts = parts
         self.span = parts[data.layout.rows]
         self.rows = self.span.stop - self.span.start
         self.sizes: dict[Any, int] = data.sizes | {
@@ -154,8 +157,7 @@ class Block:
     def part_of(self, name: str, array: Array) -> Array:
         if not array.ndim:
             return array
-        array = array[self.parts.get(self.data.leading_axis(name) or 0, slice(None))]
-        return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
+        return rows_last(array[self.parts.get(self.data.leading_axis(name) or 0, slice(None))])
 
     def __getitem__(self, name: str) -> Array:
         """A missing cell holds a harmless value."""
@@ -182,12 +184,13 @@ class Block:
         return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
 
     def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
-        """What `compute` makes of this block's data: remembered, for as long as there is room."""
+        """What `compute` makes of this block's data: remembered, if there is room for that of all blocks."""
         values = self.kept.get(compute.__qualname__)
         if values is None:
             values = compute(self)
             size = sum(getattr(value, "nbytes", 0) for value in values)
-            if size <= self.data.room or self.data.layout.sequential:
+            fits = size <= self.data.room and size * self.data.rows <= KEPT_BYTES * self.rows
+            if fits or self.data.layout.sequential:
                 self.data.room -= size
                 self.kept[compute.__qualname__] = values
         return values

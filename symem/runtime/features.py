@@ -11,12 +11,19 @@ import numpy as np
 
 from symem.runtime.arrays import Shape, spread
 from symem.runtime.layout import Array
+from symem.runtime.table import normalise
 
 
 class Products(NamedTuple):
     """The features vector[a] * vector[b], of which only a <= b are kept."""
 
     vector: Array  # (d, rows)
+
+
+class Squares(NamedTuple):
+    """The features values ** 2."""
+
+    values: Array  # (..., rows)
 
 
 @cache
@@ -28,22 +35,30 @@ def upper_triangle(size: int) -> tuple[Array, Array, Array, Array]:
     return rows, columns, np.where(rows == columns, 0.5, 1.0), places
 
 
-def stack_features(rows: int, *features: Array | Products | float) -> Array:
+def stack_features(rows: int, *features: Array | Products | Squares | float) -> Array:
     """(features, rows), from arrays (..., rows)."""
-    counts = [
-        math.comb(len(feature.vector) + 1, 2)
-        if isinstance(feature, Products)
-        else math.prod(np.shape(feature)[:-1])
-        for feature in features
-    ]
+    counts = [count_features(feature) for feature in features]
     stack, start = np.empty((sum(counts), rows)), 0
     for feature, count in zip(features, counts, strict=True):
         if isinstance(feature, Products):
             write_products(feature.vector, stack[start : start + count])
+        elif isinstance(feature, Squares):
+            np.square(feature.values.reshape(count, -1), out=stack[start : start + count])
         else:
             stack[start : start + count] = np.reshape(feature, (count, -1))
         start += count
     return stack
+
+
+def count_features(feature: Array | Products | Squares | float) -> int:
+    if isinstance(feature, Products):
+        return math.comb(len(feature.vector) + 1, 2)
+    return math.prod(np.shape(feature.values if isinstance(feature, Squares) else feature)[:-1])
+
+
+def products_width(size: int) -> int:
+    """What `Products` count for in sizing a block. Many are better out of the cache than in short lines."""
+    return max(min(size * size, 256), size * size // 16)
 
 
 def write_products(vector: Array, out: Array) -> None:
@@ -78,6 +93,14 @@ def scores_of(coefficients: Array, features: Array) -> Array:
 def totals_of(posterior: Array, features: Array) -> Array:
     """(*states, features)"""
     return (posterior.reshape(-1, features.shape[-1]) @ features.T).reshape(*posterior.shape[:-1], -1)
+
+
+def softmax_totals(coefficients: Array, features: Array, weights: Array | None) -> tuple[float, Array]:
+    """The log-likelihood and the totals (K, features) of a mixture whose scores are all in the features."""
+    posterior, log_total = normalise(scores_of(coefficients, features))
+    if weights is None:
+        return log_total.sum(), totals_of(posterior, features)
+    return weights @ log_total, totals_of(np.multiply(posterior, weights, out=posterior), features)
 
 
 def unstack(totals: Array, shapes: Sequence[Shape]) -> list[Array]:

@@ -1,0 +1,64 @@
+"""Stand-ins for the moves of `runtime.arrays` at which NumPy is several times slower than a loop."""
+
+import numpy as np
+from numba.core import types
+from numpy.typing import ArrayLike
+
+from symem.kernels.compiling import kernel, reads, writes
+from symem.kernels.vectors import item, store
+from symem.runtime import arrays
+from symem.runtime.layout import Array
+
+TILE = 64  # rows that stay in the fastest cache while they are transposed
+
+
+@kernel(reads(2), writes(2))
+def transpose(source: Array, target: Array) -> None:
+    rows, cells = source.shape
+    for start in range(0, rows, TILE):
+        for cell in range(cells):
+            for row in range(start, min(start + TILE, rows)):
+                store(target, cell * rows + row, item(source, row * cells + cell))
+
+
+@kernel(reads(2), reads(1, types.uintp), writes(2))
+def take_columns(source: Array, places: Array, target: Array) -> None:
+    for line in range(len(source)):
+        for t in range(len(places)):
+            target[line, t] = source[line, places[t]]
+
+
+@kernel(reads(2), reads(1, types.uintp), writes(2))
+def add_columns(source: Array, places: Array, target: Array) -> None:
+    for line in range(len(source)):
+        for t in range(len(places)):
+            target[line, places[t]] += source[line, t]
+
+
+def _unsigned(places: Array) -> Array:
+    """Which spares the loops a test for negative ones."""
+    return np.ascontiguousarray(places, np.intp).reshape(-1).view(np.uintp)
+
+
+def rows_last(array: Array) -> Array:
+    if array.dtype != float or not array.flags.c_contiguous or array.size in (0, len(array)):
+        return arrays.rows_last(array)
+    moved = np.empty((*array.shape[1:], len(array)))
+    transpose(array.reshape(len(array), -1), moved.reshape(-1, len(array)))
+    return moved
+
+
+def take(array: Array, index: ArrayLike, axis: int) -> Array:
+    if array.dtype != float or not 0 < axis == array.ndim - 1 or not array.size:
+        return arrays.take(array, index, axis)
+    lines = np.ascontiguousarray(array).reshape(-1, array.shape[-1])
+    places = _unsigned(arrays.flat_places([index], array.shape[-1:]))
+    taken = np.empty((len(lines), len(places)))
+    take_columns(lines, places, taken)
+    return taken.reshape(array.shape[:-1] + np.shape(index))
+
+
+def sums_by_place(values: Array, places: Array, size: int) -> Array:
+    sums = np.zeros((len(values), size))
+    add_columns(np.ascontiguousarray(values, float), _unsigned(places), sums)
+    return sums

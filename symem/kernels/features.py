@@ -1,0 +1,108 @@
+"""Stand-ins for `runtime.features`, with features that are never written out for a whole block."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from symem.kernels.bundles import BUNDLE, VECTORS
+from symem.kernels.sweep import sweep
+from symem.runtime.layout import Array
+
+TILE_FEATURES, TILE_ROWS = 8 * VECTORS, 8 * BUNDLE
+CACHE_LINE = 64
+NO_WEIGHTS = np.empty(0)
+
+Part = tuple[str, int]  # "ones", "plain", "Squares" or "Products", and the lines of its array
+
+
+@cache
+def factors_of(parts: tuple[Part, ...]) -> tuple[Array, Array]:
+    """For both factors of each feature, (F, 2): the part that it is from, or -1 for ones, and its line."""
+    factors = []
+    for number, (kind, count) in enumerate(parts):
+        lines = np.array(np.triu_indices(count)) if kind == "Products" else np.tile(np.arange(count), (2, 1))
+        is_read = np.array([[kind != "ones"], [kind in ("Squares", "Products")]])
+        factors.append(np.stack([np.where(is_read, number, -1) + 0 * lines, lines * is_read]))
+    source, line = np.concatenate(factors, -1).transpose(0, 2, 1).copy()
+    return source, line
+
+
+class Features:
+    """As `runtime.features.stack_features`. It holds the arrays, so that their addresses stay valid."""
+
+    def __init__(self, rows: int, *features: Array | tuple[Array] | float) -> None:
+        self.rows, self.arrays = rows, {}
+        parts, starts = [], []
+        for feature in features:
+            if isinstance(feature, int) and feature == 1:
+                parts.append(("ones", 1))
+                starts.append(0)
+                continue
+            # A generated module has its own copies of the classes, so they are known by their names.
+            kind, values = (
+                (type(feature).__name__, *feature) if isinstance(feature, tuple) else ("plain", feature)
+            )
+            if id(values) not in self.arrays:
+                lines = np.reshape(values, (math.prod(np.shape(values)[:-1]), -1))
+                lines = lines if lines.shape[1] == rows else np.broadcast_to(lines, (len(lines), rows))
+                self.arrays[id(values)] = np.ascontiguousarray(lines, float)
+            parts.append((kind, len(self.arrays[id(values)])))
+            starts.append(self.arrays[id(values)].ctypes.data)
+        source, line = factors_of(tuple(parts))
+        self.addresses = np.array([*starts, 0], np.intp)[source] + line * (8 * rows)
+        self.nbytes = sum(array.nbytes for array in self.arrays.values())
+
+
+def products_width(size: int) -> int:
+    return size
+
+
+def _rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def _swept(
+    features: Features, coefficients: Array | None, table: Array, weights: Array, with_totals: bool
+) -> tuple[float, Array]:
+    count, states = len(features.addresses), len(table)
+    even, whole = _rounded_up(states, 2), _rounded_up(count, VECTORS)
+    height = min(whole, TILE_FEATURES)
+    cells = (height + even + 2) * TILE_ROWS
+    memory = np.zeros(cells + CACHE_LINE)
+    space = memory[-memory.ctypes.data % CACHE_LINE // 8 :][:cells].reshape(-1, TILE_ROWS)
+    padded, totals = (
+        np.zeros((even * (coefficients is not None), count)),
+        np.zeros((even * with_totals, whole)),
+    )
+    if coefficients is not None:
+        padded[:states] = coefficients.reshape(states, count)
+    loglik = np.zeros(1)
+    sweep(
+        features.addresses,
+        features.rows,
+        padded,
+        weights,
+        table,
+        totals,
+        space[:height],
+        space[height:],
+        loglik,
+    )
+    return loglik[0], totals[:states, :count]
+
+
+def scores_of(coefficients: Array, features: Features) -> Array:
+    score = np.empty((*coefficients.shape[:-1], features.rows))
+    _swept(features, coefficients, score.reshape(-1, features.rows), NO_WEIGHTS, False)
+    return score
+
+
+def totals_of(posterior: Array, features: Features) -> Array:
+    table = np.require(posterior.reshape(-1, features.rows), float, "CW")
+    return _swept(features, None, table, NO_WEIGHTS, True)[1].reshape(*posterior.shape[:-1], -1)
+
+
+def softmax_totals(coefficients: Array, features: Features, weights: Array | None) -> tuple[float, Array]:
+    weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights, float)
+    return _swept(features, coefficients, np.empty((len(coefficients), 0)), weights, True)
