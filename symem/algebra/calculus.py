@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from math import inf
 
-from sympy import Expr, Mul, S, pi, sqrt
+from sympy import Add, Expr, Mul, S, pi, sqrt
 
 from symem.algebra.construct import apply, opened, substitute, total
 from symem.algebra.nodes import (
@@ -18,6 +18,7 @@ from symem.algebra.nodes import (
     free_indices,
     fresh_indices,
     is_call,
+    is_local,
     tensors,
 )
 from symem.algebra.terms import Term, expand
@@ -63,7 +64,7 @@ def differentiate(terms: Iterable[Term], by: Element) -> list[Term]:
         if by.tensor in tensors(term.body):
             term = apart_from(term, own)
             parts += [Term(product, term.indices) for product in _products(term.body, by)]
-    return expand(parts, avoid=own)
+    return expand(parts, avoid=own, unroll=False)
 
 
 def apart_from(term: Term, indices: Collection[Index]) -> Term:
@@ -131,7 +132,18 @@ def _through_call(expr: Call, by: Element) -> list[Expr]:
             h * product for h, option in zip(holds, options, strict=True) for product in _products(option, by)
         ]
     slope = SLOPES[expr.name](*expr.operands)
-    return [slope * product for product in _products(expr.operands[-1], by)]
+    return [slope * product for product in _gathered(_products(expr.operands[-1], by))]
+
+
+def _gathered(products: list[Expr]) -> list[Expr]:
+    """Products of parameters that share their deltas stay one sum: its parts may nearly cancel."""
+    sums: dict[Expr, list[Expr]] = {}
+    for product in products:
+        deltas, rest = Term(product).split(lambda factor: is_call(factor, "eq") or is_local(product))
+        sums.setdefault(deltas, []).append(rest)
+    return [
+        deltas * (_bracketed(Add(*parts)) if len(parts) > 1 else parts[0]) for deltas, parts in sums.items()
+    ]
 
 
 def degree(expr: Expr, of: Collection[Tensor]) -> float:

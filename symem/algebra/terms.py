@@ -55,17 +55,31 @@ def sum_of(terms: Iterable[Term]) -> Expr:
 
 
 def expand(
-    source: Expr | Iterable[Term], *, inside: Test | None = None, avoid: Iterable[Index] = ()
+    source: Expr | Iterable[Term],
+    *,
+    inside: Test | None = None,
+    avoid: Iterable[Index] = (),
+    unroll: bool = True,
 ) -> list[Term]:
     """The terms of a sum, with like terms merged. No summed index is one of `avoid`.
 
     Sums that hold unknowns are multiplied out, except that a square or a product of two stays a pair of
     `group`s: a residual. With `inside`, just the sums and groups that pass that test are multiplied out.
+    With `unroll`, each branch or item of a list that holds unknowns gets terms of its own.
     """
     pending = [Term(part) for part in Add.make_args(source)] if isinstance(source, Expr) else list(source)
     taken = frozenset(avoid)
+
+    def expanded(term: Term) -> Iterator[Term]:
+        term = Term(*without_deltas(term.body, term.indices))
+        if term.body == 0 or _is_contradictory(term):
+            return
+        parts = _opened(term, inside, taken) or (_unrolled(term) if unroll else None) or _rewritten(term)
+        parts = parts or _multiplied_out(term, inside, taken)
+        yield from (found for part in parts for found in expanded(part)) if parts else [term]
+
     merged: dict[Expr, tuple[Expr, Term]] = {}
-    for count, term in enumerate(found for start in pending for found in _expanded(start, inside, taken)):
+    for count, term in enumerate(found for start in pending for found in expanded(start)):
         if count > MOST_TERMS:
             raise TooManyTerms
         number, body = term.body.as_coeff_Mul()
@@ -75,24 +89,12 @@ def expand(
     return [Term(number * term.body, term.indices) for number, term in merged.values() if number != 0]
 
 
-def _expanded(term: Term, inside: Test | None, avoid: frozenset[Index]) -> Iterator[Term]:
-    term = Term(*without_deltas(term.body, term.indices))
-    if term.body == 0 or _is_contradictory(term):
-        return
-    parts = _one_step(term, inside, avoid)
-    if parts is None:
-        yield term
-    else:
-        for part in parts:
-            yield from _expanded(part, inside, avoid)
-
-
 def _is_contradictory(term: Term) -> bool:
     equations = [f.operands for f in term.factors if is_call(f, "eq") and f.operands[1].is_number]
     return len(dict(equations)) < len(equations)
 
 
-def _one_step(term: Term, inside: Test | None, avoid: frozenset[Index]) -> list[Term] | None:
+def _opened(term: Term, inside: Test | None, avoid: frozenset[Index]) -> list[Term] | None:
     if term.body.is_Add:
         return [Term(part, term.indices) for part in term.body.args]
     opens = inside or has_unknowns
@@ -100,12 +102,14 @@ def _one_step(term: Term, inside: Test | None, avoid: frozenset[Index]) -> list[
         if is_call(factor, "total") and (opens(factor) or "row" in calls(factor) or factor == term.body):
             body, indices = opened(factor, [*avoid, *free_indices(term.body), *term.indices])
             return [Term(_replaced(term, factor, body), term.indices + indices)]
-    if (branches := _unrolled(term)) is not None:
-        return branches
+    return None
+
+
+def _rewritten(term: Term) -> list[Term] | None:
     for factor in term.factors:
         if (separated := _separated(factor)) is not None:
             return [Term(_replaced(term, factor, separated), term.indices)]
-    return _multiplied_out(term, inside, avoid)
+    return None
 
 
 def _replaced(term: Term, factor: Expr, replacement: Expr) -> Expr:

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from sympy import Add, Expr, S
 
-from symem.algebra.construct import apply, total
+from symem.algebra.construct import apply, substitute, total
 from symem.algebra.nodes import STATE, Index, Tensor, call, is_call
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
 from symem.codegen.posterior import Posterior, Tree
+from symem.codegen.program import Operand
+from symem.expectation.latents import lag_of
 from symem.expectation.plan import GAUSSIAN, Plan
 from symem.runtime.layout import SEQUENCES
 
@@ -30,9 +32,7 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
     with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
         tree.up(plan.rest)
         topics["units"]["loglik"] = _by_unit(tree)
-        for posterior in tree.posteriors.values():
-            _filtered_on_request(tree, posterior)
-        tree.down(weighted=False)
+        tree.down(weighted=False, adjust=_filtered_on_request)
         for posterior in tree.posteriors.values():
             _report(tree, posterior, topics)
         inner = {
@@ -67,14 +67,40 @@ def _by_unit(tree: Tree) -> str:
 
 def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
     compiler, node, solver = tree.compiler, posterior.node, posterior.solver
-    if any(other.lag for other in node.context) or (any(node.lags) and node.context):
+    draws = [draw for tensor in node.latents for draw in compiler.model.draws_of(tensor)]
+    runs_backwards = any(node.lags) and any(
+        lag_of(d.target.indices[0]) for d in draws if d.target is not None
+    )
+    prior = _prior_of_context(tree, posterior) if node.kind == "chain" and node.context else None
+    lacks_prior = any(node.lags) and node.context and prior is None
+    if runs_backwards or lacks_prior or any(other.lag for other in node.context):
         compiler.program.open_with("refuse_filtering(kind)")
-    elif node.kind == "chain":
-        smoothed = compiler.array(posterior.conditional)
-        code = f"{solver.code}.filtered() if kind == 'filtered' else {smoothed.code}"
-        posterior.conditional = compiler.named(
-            compiler.emit("gamma", code, [solver], smoothed.axes, inline=False)
+        return
+
+    def either(filtered: str, smoothed: Expr, axes: tuple[Index, ...]) -> Expr:
+        code = f"{filtered} if kind == 'filtered' else {compiler.full(compiler.array(smoothed), axes).code}"
+        return compiler.named(compiler.emit("gamma", code, [solver], axes, inline=False))
+
+    if node.kind == "chain":
+        axes = (*posterior.own, *posterior.batch)
+        posterior.conditional = either(f"{solver.code}.filtered()", posterior.conditional, axes)
+    if prior is not None:
+        posterior.weight = either(
+            f"{solver.code}.filtered_context({prior.code})", posterior.weight, posterior.batch
         )
+
+
+def _prior_of_context(tree: Tree, chain: Posterior) -> Operand | None:
+    """At each step, the log probability of the state of the whole sequence before any of its rows is seen."""
+    above = chain.node.context[0]
+    parent = tree.home(above.tensor)
+    terms = [term for term in parent.node.terms if not any(child is chain for child in tree.children([term]))]
+    by_row = any(index.size == chain.node.plates[0].size for term in terms for index in term.indices)
+    if parent.node.kind != "table" or parent.context or chain.context != parent.own or by_row:
+        return None
+    prior = tree.compiler.named(tree.array(terms))
+    at_steps = substitute(prior, dict(zip(parent.node.plates, above.places, strict=True)))
+    return tree.compiler.full(tree.compiler.array(at_steps), chain.batch)
 
 
 def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]]) -> None:
@@ -86,8 +112,7 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
 
     def reported(value: Expr, own: tuple[Index, ...]) -> str:
         axes = (*node.plates, *own)
-        split = axes[:1] and axes[0].size in compiler.model.split_axes
-        return compiler.full(compiler.array(value), (*axes[1:], axes[0]) if split else axes).code
+        return compiler.full(compiler.array(value), (*axes[1:], *axes[:1])).code
 
     if node.kind == "rejection":
         (row,) = node.plates

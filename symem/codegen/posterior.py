@@ -164,7 +164,8 @@ class Tree:
         for child in self.children(terms):
             self.integrators[child.node.kind](self, child)
 
-    def down(self, weighted: bool) -> None:
+    def down(self, weighted: bool, adjust: Callable[[Tree, Posterior], None] | None = None) -> None:
+        """`adjust` may change a node's posterior and weight before its children take theirs from it."""
         model = self.compiler.model
         for posterior in self.posteriors.values():
             node = posterior.node
@@ -181,6 +182,8 @@ class Tree:
             posterior.weight = weight * (
                 row_weights(row_mark(node.plates, model), places, model) if weighted else 1
             )
+            if adjust:
+                adjust(self, posterior)
             posterior.joint = self.weighted(posterior)
 
     def weighted(self, posterior: Posterior) -> Expr:

@@ -106,10 +106,13 @@ class Centring(Glossary):
             return None
         base = sum_of(term for term in terms if not has_params(term.body))
         level = sum_of(term for term in terms if has_params(term.body) and not is_local(term.body))
-        at_anchor, moves = [base], []
+        at_anchor, moves, has_level = [base], [], level != 0
         for term in terms:
             if is_mixed(term.body):
                 feature, coefficient = term.split(lambda factor: is_local(factor) or factor.is_number)
+                if has_level and "centre" not in roles(feature) and (centre := self.centre(feature)) != 0:
+                    level += total(coefficient * centre, *term.indices)
+                    feature = call("group", feature - centre)
                 anchor = self.define("anchor", call("anchor", coefficient, S.Zero))
                 at_anchor.append(total(anchor * feature, *term.indices))
                 moves.append(total(call("group", coefficient - anchor) * feature, *term.indices))

@@ -10,7 +10,18 @@ from sympy import Add, Expr, Mul, Rational, S
 
 from symem.algebra.calculus import apart_from, degree, generic
 from symem.algebra.construct import apply, total
-from symem.algebra.nodes import Element, Tensor, call, elements, is_call, roles, tensors
+from symem.algebra.nodes import (
+    Element,
+    Tensor,
+    call,
+    elements,
+    has_unknowns,
+    is_call,
+    is_condition,
+    roles,
+    tensors,
+    walk,
+)
 from symem.algebra.terms import Term, is_mixed
 from symem.errors import SpecError
 from symem.expectation.complete import known, log_joint_terms, marked_guard, row_mark, seen
@@ -46,6 +57,9 @@ class Expectation:
         """One that has a posterior for masked cells too, for as many variables as that is possible."""
         best, hidden = self.plan_with_gaps, self.promoted
         for tensor in (self.model.tensors[name] for name in self.masked):
+            has_points = any(is_call(draw.support, "eq") for draw in self.model.draws_of(tensor))
+            if has_points and not tensor.domain.discrete:
+                continue  # a point mass has no density to integrate
             masked = [name for name in self.masked if self.model.tensors[name] not in (*hidden, tensor)]
             terms = log_joint_terms(self.factors, self.model, self.plan.plates, masked)
             try:
@@ -155,14 +169,43 @@ def _planned(
     terms = [term for term in terms if any(is_call(factor, "row") for factor in term.factors)]
     for factor in factors:
         if factor.kind == "constraint":
-            guard = marked_guard(factor, model, masked)
-            terms += [
-                Term(guard * apply("require", part), factor.plates) for part in Mul.make_args(factor.value)
-            ]
+            cases = _simple_conditions(marked_guard(factor, model, masked), factor.value)
+            terms += [Term(guard * apply("require", part), factor.plates) for guard, part in cases]
     terms += [term for tensor in plates for term in _pins(tensor, factors, model, promoted is not None)]
     if promoted is None:
         terms = [without_gaps(term) for term in terms]
     return plan([term for term in terms if term.body != 0], factors, model, plates, by_any_means)
+
+
+def _simple_conditions(guard: Expr, condition: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Single comparisons, each with the guard under which it must hold.
+
+    Data that equals `u > 0`, or `u if u > 0 else 0`, shows which branch was taken, and so bounds the latent.
+    """
+    for part in Mul.make_args(condition):
+        sides = sorted(part.operands, key=has_unknowns) if is_call(part, "eq") else ()
+        branches = _branches(sides[1]) if sides and not has_unknowns(sides[0]) else None
+        if branches is None:
+            yield guard, part
+            continue
+        taken, value, otherwise = branches
+        yield from _simple_conditions(guard * apply("eq", sides[0], value), taken)
+        rest = apply("not", taken) * apply("eq", sides[0], otherwise)
+        yield from _simple_conditions(guard * apply("ne", sides[0], value), rest)
+
+
+def _branches(choice: Expr) -> tuple[Expr, Expr, Expr] | None:
+    """The condition under which a choice has a value that no other branch has, that value, and the rest."""
+    if is_condition(choice) and has_unknowns(choice):
+        return choice, S.One, S.Zero
+    if not is_call(choice, "if") or not has_unknowns(choice.operands[0]):
+        return None
+    test, then, otherwise = choice.operands
+    for taken, value, rest in ((test, then, otherwise), (apply("not", test), otherwise, then)):
+        others = [leaf for node in walk(rest) if is_call(node, "if") for leaf in node.operands[1:]]
+        if not has_unknowns(value) and value not in others:
+            return taken, value, rest
+    return None
 
 
 def without_gaps(term: Term) -> Term:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from sympy import Expr, Integer, Mul, S
 
@@ -143,6 +144,7 @@ class Planner:
     def with_limits(self, node: Node) -> tuple[Node, list[Term]]:
         """The node with its constraints turned into limits, and the constraints that are none."""
         limits, stray = {}, []
+        terms = [term for term in node.terms if not is_constraint(term)]
         for tensor in node.latents:
             event = own_indices(tensor.shape[len(node.plates) :], len(node.plates))
             cell = tensor[(*node.plates, *event)]
@@ -151,7 +153,10 @@ class Planner:
             if tensor.role == "data":
                 limits[tensor] = replace(limits[tensor], known=(known(cell), *limits[tensor].known))
             stray += others
-        return replace(node, terms=tuple(t for t in node.terms if not is_constraint(t)), limits=limits), stray
+            for first, second in combinations(limits[tensor].known, 2):
+                consistent = call("or", call("agrees", first, second), call("agrees", second, first))
+                terms.append(Term(call("require", consistent), event))
+        return replace(node, terms=tuple(terms), limits=limits), stray
 
     def draws_of(self, group: Sequence[Tensor]) -> list[Factor]:
         return [draw for draw in self.draws if draw.target is not None and draw.target.tensor in group]

@@ -15,7 +15,15 @@ from symem.fitting.priors import Collapse, WeakPrior, largest_outcome
 from symem.fitting.race import Runner
 from symem.fitting.sample import draw_sample
 from symem.fitting.starts import Starts
-from symem.fitting.structure import count_rows, groupings, plain_blocks, row_weights, sequence_lengths
+from symem.fitting.structure import (
+    as_columns,
+    count_rows,
+    groupings,
+    plain_blocks,
+    row_weights,
+    sequence_lengths,
+    size_of,
+)
 from symem.runtime.driver import Problem
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout, Variable
 from symem.runtime.stopping import singular_to_rounding
@@ -71,6 +79,18 @@ def explain_failure(
     return error
 
 
+def _missing_at_a_start(layout: Layout, dataset: Dataset) -> str | None:
+    """The first cell of an autoregression has no distribution, so a gap there cannot be integrated out."""
+    for name, first in layout.conditioned.items():
+        cells = as_columns(dataset.arrays[name])
+        missing = (np.isnan(cells) if cells.dtype.kind == "f" else cells < 0).any(axis=1)
+        lengths = sequence_lengths(dataset)
+        position = np.arange(len(cells)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        if (lost := missing & (position < size_of(first, dataset))).any():
+            return f"{name} is missing in {dataset.place(int(lost.argmax()))}"
+    return None
+
+
 def _impossible_start(
     module: ModuleType, dataset: Dataset, options: Options, problem: Problem, params: Arrays
 ) -> SymemError:
@@ -86,6 +106,8 @@ def _impossible_start(
         return DataError(f"the data has no likelihood under {under}", "check the data, and give --init")
     others = f" (and so are {len(bad) - 1} more)" if len(bad) > 1 else ""
     place = _place_of(module, dataset, params, found["units"], int(bad[0]))
+    if lost := _missing_at_a_start(module.LAYOUT, dataset):
+        return DataError(lost, "the model only conditions on it: fill it in, or start the sequence later")
     why = (
         "an argument of a distribution leaves its domain"
         if np.isnan(loglik[bad[0]])

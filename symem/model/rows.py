@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sympy import Expr, Integer, S
+from sympy import Expr, Integer, Mul, S
 
 from symem.algebra.construct import apply, rebuilt, rewrite, size_value, substitute
 from symem.algebra.nodes import (
@@ -76,6 +76,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         sequential=sequential,
         per_sequence=tuple(own),
         whole=whole,
+        conditioned={name: first for name in observed if (first := _first_drawn_row(known[name], factors))},
         open_ended=tuple(name for name, tensor in known.items() if _only_bounds(tensor, factors)),
         truncated=any(factor.kind == "given" for factor in factors),
         size_limits=_least_sizes(factors),
@@ -198,6 +199,18 @@ def _finished(factor: Factor, known: dict[str, Tensor], rows: Axis | None, seque
         remedy = "give the values as data without the axis of the rows, or write the term with `factor`"
         raise SpecError("a prior cannot depend on the rows of the data", remedy, factor.span)
     return factor
+
+
+def _first_drawn_row(tensor: Tensor, factors: Sequence[Factor]) -> Axis:
+    """Where all its draws begin after the start of a sequence, as those of an autoregression do."""
+    starts = set()
+    for draw in (
+        f for f in factors if f.kind == "draw" and f.target is not None and f.target.tensor == tensor
+    ):
+        bounds = [part.operands for part in Mul.make_args(draw.guard) if is_call(part, "le")]
+        first = next((low for low, high in bounds if is_call(high, "position")), S.Zero)
+        starts.add(first.name if isinstance(first, Size) else int(first) if first.is_Integer else 0)
+    return starts.pop() if len(starts) == 1 else 0
 
 
 def _only_bounds(tensor: Tensor, factors: Sequence[Factor]) -> bool:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from symem.runtime.layout import LOG_ZERO, Array
-from symem.runtime.log_chain import log_forward, most_probable_states, normalise_states
+from symem.runtime.log_chain import log_forward, most_probable_states, normalise_states, smooth_in_logs
 from symem.runtime.scaled_chain import smooth_chain
 
 
@@ -108,6 +108,14 @@ class Chain:
         """The posterior at each step, given no later data."""
         forward, _ = normalise_states(log_forward(self.emission, self.transition, self.position))
         return self.in_declared_axes(self.states.marginal(forward), self.states.sizes)
+
+    def filtered_context(self, log_prior: Array) -> Array:
+        """The probability (problems, T) of each of the independent problems, given no later data."""
+        steps = smooth_in_logs(self.emission, self.transition, self.position)[0]
+        steps = np.maximum(steps - steps.max(0), -1e6)  # so that an impossible step spoils no later sequence
+        sums = np.cumsum(steps, -1)
+        evidence = sums - (sums - steps)[:, np.arange(len(self.position)) - self.position]
+        return normalise_states((log_prior + evidence)[None])[0][0]
 
     @functools.cached_property
     def best_states(self) -> Array:

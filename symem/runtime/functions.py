@@ -90,8 +90,11 @@ def nearest_angle(sine: Array, cosine: Array, old: Array, domain: Domain) -> Arr
 
 
 def log_of_root(root: Array, rate: float, old: Array) -> Array:
-    """θ from root = exp(rate θ). A root of 0 lies at -∞, which θ nears by a finite step."""
-    return np.where(root <= 0, np.maximum(old - 10 / rate, -700 / rate), np.log(root) / rate)
+    """θ from root = exp(rate θ). A root of 0 lies at -∞, which θ nears by a finite step.
+
+    Where exp(rate θ) is out of range, as beside a timestamp, θ keeps its value from Newton's method.
+    """
+    return np.where(np.abs(rate * old) > 600, old, np.where(root <= 0, old - 10 / rate, np.log(root) / rate))
 
 
 def rejection(score: Array) -> tuple[Array, Array]:

@@ -65,6 +65,7 @@ class Layout:
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     truncated: bool = False  # some rows were never recorded
+    conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most

@@ -88,7 +88,7 @@ class NewtonAscent:
             diagonal = np.abs(curvature.diagonal(0, 1, 2)) * movable
             # Q may be near 0 by cancellation. The curvature in a logarithm shows the size of its terms.
             noise = Q_ROUNDING * (np.where(running, np.abs(q), 0.0) + diagonal @ logarithmic / 8)
-            movable &= running[:, None] & ~self.at_limit(point, gradient, curvature, q, noise)
+            movable = movable & running[:, None] & ~self.at_limit(point, gradient, curvature, q, noise)
             step = self.direction(point, gradient, curvature, movable, noise)
             running &= step.any(1)
             slope = (gradient * step).sum(1)

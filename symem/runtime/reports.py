@@ -61,7 +61,7 @@ def likeliest_path(paths: Array, context: Any) -> Array:
 def refuse_filtering(kind: str) -> None:
     if kind == "filtered":
         raise ValueError(
-            "There is no filtered posterior where a latent belongs to a whole sequence, or to two steps. "
+            "This model has no filtered posterior, since a latent reaches across steps or back in time. "
             "Take the smoothed posterior of the data up to the step that you want."
         )
 
