@@ -10,19 +10,29 @@ import numpy as np
 import pandas as pd
 
 from symem.api.posteriors import Posteriors
+from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.selection import group_keys
 from symem.errors import DataError
 from symem.fitting.structure import count_rows
-from symem.runtime.layout import Array, Variable
+from symem.runtime.layout import Array, Arrays, Variable
 
 Columns = Iterator[tuple[str, Any]]
 
 
-def annotate(posteriors: Posteriors) -> pd.DataFrame:
+def find_gaps(dataset: Dataset) -> Arrays:
+    """By variable, whether each cell of a row is missing in any row."""
+    return {
+        name: np.asarray(is_missing(dataset.arrays[name]).any(axis))
+        for name, axis in dataset.row_axes.items()
+    }
+
+
+def annotate(posteriors: Posteriors, gaps: Arrays | None = None) -> pd.DataFrame:
+    """`gaps` are those of all the data, where these rows are a part of it."""
     if not posteriors.dataset.row_axes:
         raise DataError("the data of this spec has no rows to add to", "use Fit.posterior in Python")
-    rows = Rows(posteriors)
+    rows = Rows(posteriors, gaps or find_gaps(posteriors.dataset))
     table = posteriors.dataset.table
     if table is None:
         table = pd.DataFrame(dict(rows.given()))
@@ -38,7 +48,8 @@ def annotate(posteriors: Posteriors) -> pd.DataFrame:
 class Rows:
     """Spreads values that belong to rows, groups or sequences over the rows, in the order of the input."""
 
-    def __init__(self, posteriors: Posteriors) -> None:
+    def __init__(self, posteriors: Posteriors, gaps: Arrays) -> None:
+        self.gaps = gaps
         self.posteriors, self.dataset, self.layout = posteriors, posteriors.dataset, posteriors.model.layout
         self.inputs = {
             name: posteriors.in_input_order(self.dataset.arrays[name], axis)
@@ -63,7 +74,7 @@ class Rows:
         for variable in self.layout.of_role("latent").values():
             yield from self._finite(variable) if variable.domain.finite else self._moments(variable)
         for name in self.layout.observed:
-            if name in self.inputs and is_missing(self.inputs[name]).any():
+            if name in self.inputs and self.gaps[name].any():
                 yield from self._filled(self.layout.variables[name])
         units = self.posteriors.smoothed["units"]
         yield "loglik" if units == "rows" else f"{units.removesuffix('s')}_loglik", self.loglik
@@ -93,12 +104,14 @@ class Rows:
             guesses = found["probabilities"][name].argmax(-1)
         elif name in found["means"] and not is_category:
             guesses = found["means"][name]
+        elif not is_missing(self.inputs[name]).any():
+            guesses = self.inputs[name]
         else:
             return
         pairs = zip(self._cells(variable, self.inputs[name]), self._cells(variable, guesses), strict=True)
-        for (title, cells), (_, guess) in pairs:
-            if (gaps := is_missing(cells)).any():
-                filled = np.where(gaps & ~self.impossible, guess, cells)
+        for ((title, cells), (_, guess)), has_gaps in zip(pairs, self.gaps[name].flat, strict=True):
+            if has_gaps:
+                filled = np.where(is_missing(cells) & ~self.impossible, guess, cells)
                 yield f"{title}_filled", self._labels(name, filled) if is_category else filled
 
     def _kinds(self) -> Iterator[tuple[str, dict[str, Any]]]:

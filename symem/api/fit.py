@@ -62,7 +62,7 @@ class Fit:
     schema: Schema
     unseen: float | None = None  # the estimated number of draws that truncation hid
     errors: dict[str, Any] | None = None  # the standard errors, if the fit was asked for them
-    dataset: Dataset | None = None  # a saved fit has none
+    dataset: Dataset | None = None  # a saved or streamed fit has none
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -252,7 +252,9 @@ class Fit:
         elif any(value is not None for value in vars(inputs).values()):
             raise SymemError("options for reading data are given, but no data", "pass the data too")
         elif self.dataset is None:
-            raise DataError("a saved fit does not hold its data", "pass the data, as in data=frame")
+            raise DataError(
+                "a saved or streamed fit does not hold its data", "pass the data, as in data=frame"
+            )
         else:
             dataset = replace(self.dataset, notes=())
         return Posteriors(self.model, self.arrays, dataset)

@@ -9,6 +9,7 @@ from typing import Any
 from symem.api.bundled import Example
 from symem.data.binding import bind
 from symem.data.dataset import Dataset
+from symem.data.selection import Request
 from symem.errors import DataError, SymemError
 from symem.runtime.layout import Layout
 
@@ -44,6 +45,11 @@ class Inputs:
             columns={**example.columns, **(self.columns or {})},
             weights=example.weights if self.weights is None else self.weights,
             sequence=example.sequence if self.sequence is None and self.lengths is None else self.sequence,
+        )
+
+    def request(self, optional: bool = False) -> Request:
+        return Request(
+            self.columns or {}, self.extra or {}, self.weights, self.sequence, optional, self.decimal
         )
 
     def bind(self, layout: Layout, **known: Any) -> Dataset:

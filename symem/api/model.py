@@ -125,6 +125,9 @@ class Model:
         backend: str = "auto",
         se: bool = False,
         progress: bool = False,
+        stream: bool | None = None,
+        scheduler: Any = None,
+        checkpoint: PathLike | None = None,
     ) -> Fit:
         """Estimates the parameters by EM.
 
@@ -138,15 +141,21 @@ class Model:
         init, fixed: values of all or some parameters, or an earlier fit. In `fixed`, NaN is a free element.
         stop: what `tol` bounds: "loglik", "params" or "q". With tol=0, exactly `max_iter` iterations run.
         accelerate: False gives textbook EM.
+        stream: whether to read a file part by part. By default, a folder or a file too large for memory is.
+        scheduler: a Dask client or a scheduler's address. Dask's own data goes to the current client anyway.
+        checkpoint: a file that records the fit as it runs, and from which the same call goes on.
         se: compute `stderr` now, so that the summary and the warnings cover it.
         """
         from symem.api.estimation import estimate
         from symem.api.inputs import Inputs
+        from symem.api.placement import Placement
         from symem.fitting.options import Options
 
         inputs = Inputs(data, columns, extra, weights, sequence, lengths, decimal)
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
-        return estimate(self, inputs, sizes, init, fixed, options, backend, se)
+        return estimate(
+            self, inputs, sizes, init, fixed, options, backend, se, Placement(stream, scheduler), checkpoint
+        )
 
     def simulate(
         self,

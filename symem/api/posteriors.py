@@ -86,11 +86,6 @@ class Posteriors:
         with running_module():
             return float(self.model.module.e_step(self._blocks, self.params)[1])
 
-    @property
-    def unseen(self) -> float | None:
-        unseen = self.smoothed.get("unseen")
-        return float(unseen) if unseen else None
-
     def in_input_order(self, values: Array, axis: int = 0) -> Array:
         order = self.dataset.order
         return values if order is None else values.take(np.argsort(order), axis)

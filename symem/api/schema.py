@@ -49,7 +49,7 @@ class Schema:
     def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
         """New data. With `optional`, a variable that may have gaps may be left out altogether."""
         inputs, table = self._open(inputs)
-        inputs, notes = self._recall(layout, inputs, table)
+        inputs, notes = self.recall(layout, inputs, table)
         needed = [name for name in layout.of_role("data") if name not in self.constants]
         covariates = [name for name in needed if name not in layout.observed]
         if optional and len(covariates) == 1 and isinstance(inputs.data, np.ndarray) and not inputs.columns:
@@ -70,19 +70,22 @@ class Schema:
             notes.append(f"The data has no values of {' or '.join(absent)}, so the posteriors use none.")
         return replace(dataset, notes=(*dataset.notes, *notes))
 
-    def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
-        """The data's columns. A file is read only once, since it may be standard input."""
+    def hints(self, inputs: Inputs) -> Hints:
         wanted = [name for columns in self.columns.values() for name in columns]
         wanted += filter(None, [self.weights, self.sequence])
         for patterns in (inputs.columns or {}).values():
             wanted += patterns.split(",") if isinstance(patterns, str) else map(str, np.atleast_1d(patterns))
-        table, _ = load(join_frames(inputs.data)[0], MEMORY, Hints(tuple(wanted), inputs.decimal))
+        return Hints(tuple(wanted), inputs.decimal)
+
+    def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
+        """The data's columns. A file is read only once, since it may be standard input."""
+        table, _ = load(join_frames(inputs.data)[0], MEMORY, self.hints(inputs))
         if not isinstance(table, Table):
             width = table.shape[1] if isinstance(table, np.ndarray) and table.ndim == 2 else 0
             return inputs, Table(MEMORY, numbered_names(width), [], keyed=True)
         return (replace(inputs, data=table) if is_path(inputs.data) and not table.keyed else inputs), table
 
-    def _recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
+    def recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
         """The fit's options, wherever the new data has those columns and the user has not said otherwise."""
         columns, extra, notes = dict(inputs.columns or {}), dict(inputs.extra or {}), []
         for name, before in self.columns.items():

@@ -229,7 +229,7 @@ def _candidate(
     name: str, model: Model, inputs: Inputs, sizes: dict[str, int], options: dict[str, Any]
 ) -> Candidate:
     try:
-        fit = model.fit(**vars(inputs), sizes=sizes, **options)
+        fit = model.fit(**vars(inputs), sizes=sizes, stream=False, **options)
     except NoFitError as error:
         return Candidate(name, sizes, failure=error.cause)
     if fit.stop_reason == "interrupted":

@@ -9,7 +9,13 @@ from typing import Any
 
 import click
 
-from symem.cli.options import parameter_values, reading_options, search_options, size_option
+from symem.cli.options import (
+    parameter_values,
+    placement_options,
+    reading_options,
+    search_options,
+    size_option,
+)
 from symem.cli.output import INTERRUPTED, emit, reserve, tell
 from symem.errors import SymemError
 
@@ -28,6 +34,10 @@ from symem.errors import SymemError
 @click.option("--se", is_flag=True, help="Standard errors, from the observed information.")
 @click.option(
     "--bootstrap", type=int, metavar="B", help="Standard errors from B simulated data sets instead."
+)
+@placement_options
+@click.option(
+    "--checkpoint", metavar="FILE", help="Record the fit as it runs, and go on from there if stopped."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 @click.option("-o", "--output", metavar="FIT", help="Save the fit, for `symem predict` or --init.")
@@ -48,8 +58,8 @@ def fit(
 ) -> int:
     """Estimate a model's parameters from data.
 
-    SPEC is a file or the name of a bundled model. DATA is a file, or - for standard input. If it is left
-    out, a bundled model uses its example data.
+    SPEC is a file or the name of a bundled model. DATA is a file, a folder, or - for standard input.
+    If it is left out, a bundled model uses its example data.
     """
     from symem.api.model import load
     from symem.api.uncertainty import bootstrapped, check_replicates
@@ -61,7 +71,13 @@ def fit(
         _reserve_report(report, output, spec, data, init, fix, *keywords["extra"].values())
     if bootstrap is not None:
         check_replicates(bootstrap)
-        keywords["se"] = False
+        if keywords["stream"] or keywords["scheduler"]:
+            raise SymemError("a bootstrap needs the data in memory", "use --se with --stream or --scheduler")
+        keywords |= {"se": False, "stream": False}
+    if keywords["checkpoint"] and Path(keywords["checkpoint"]).resolve() in [
+        Path(each).resolve() for each in (output, report) if each
+    ]:
+        raise SymemError("the checkpoint and an output have the same name", "give --checkpoint another name")
     result = load(spec).fit(
         data,
         init=parameter_values(init, "--init"),

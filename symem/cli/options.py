@@ -92,6 +92,18 @@ def _with_options(options: list[Any], command: Callable[..., Any]) -> Callable[.
 reading_options, search_options = partial(_with_options, _READING), partial(_with_options, _SEARCH)
 
 
+def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    stream = click.option(
+        "--stream/--no-stream",
+        default=None,
+        help="Read DATA part by part. Automatic for a folder, and for a file too large for memory.",
+    )
+    scheduler = click.option(
+        "--scheduler", metavar="ADDRESS", help="Let the workers of this Dask scheduler read and hold DATA."
+    )
+    return stream(scheduler(command))
+
+
 def parameter_values(given: str | None, option: str) -> Any:
     """Values by name, or a saved fit, from JSON or from the file that holds it."""
     from symem.api.fit import Fit

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from symem.cli.options import reading_options
+from symem.cli.options import placement_options, reading_options
 from symem.cli.output import output_option, reserve, tell
 
 
@@ -14,22 +14,30 @@ from symem.cli.output import output_option, reserve, tell
 @click.argument("saved", metavar="FIT")
 @click.argument("data", required=False)
 @reading_options
+@placement_options
 @output_option
-def predict(saved: str, data: str | None, output: str | None, **reading: Any) -> None:
+def predict(
+    saved: str,
+    data: str | None,
+    output: str | None,
+    stream: bool | None,
+    scheduler: str | None,
+    **reading: Any,
+) -> None:
     """Add a fit's posteriors and labels to the rows of a table.
 
     FIT is a file from `symem fit -o`. DATA is read with the options of that fit, unless others are given. The
     result is CSV, or what the ending of -o says: .tsv, .json, .jsonl or .parquet.
     """
-    from symem.api.annotation import annotate
     from symem.api.fit import load_fit
     from symem.api.inputs import Inputs
-    from symem.cli.tables import emit_table, table_writer
+    from symem.api.placement import Placement
+    from symem.api.prediction import annotated_frames
+    from symem.cli.tables import emit_frames, table_writer
 
     reserve(output, saved, data, *reading["extra"].values())
     writer = table_writer(output)
     fit, inputs = load_fit(saved), Inputs(data, **reading)
-    posteriors = fit.posteriors(inputs.with_example(fit.model.example) if inputs.empty else inputs)
-    for note in posteriors.dataset.notes:
-        tell(f"note: {note}")
-    emit_table(annotate(posteriors), writer, output)
+    inputs = inputs.with_example(fit.model.example) if inputs.empty else inputs
+    frames = annotated_frames(fit, inputs, Placement(stream, scheduler), lambda note: tell(f"note: {note}"))
+    emit_frames(frames, writer, output)

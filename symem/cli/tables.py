@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,8 +17,9 @@ from pyarrow import csv
 
 from symem.api.files import replacing
 from symem.errors import SymemError
+from symem.scaling.workers import Shelf
 
-Writer = Callable[[Any, BinaryIO], None]  # takes a pyarrow.Table
+Writer = Callable[[Iterable[Any], BinaryIO], None]  # takes pyarrow.Tables, one below the other
 
 FORMULA = r"^[ \t\r\n]*(?:[=@]|[+-].)"
 SIGNED_NUMBER = r"^ *[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity)) *$"
@@ -34,22 +36,35 @@ def table_writer(output: str | None) -> Writer:
 
 
 def emit_table(frame: pd.DataFrame, writer: Writer, output: str | None) -> None:
-    columns = [column.astype("string") if column.dtype == object else column for _, column in frame.items()]
-    table = pa.table(
-        [pa.array(column, from_pandas=True) for column in columns], list(map(str, frame.columns))
-    )
+    emit_frames([frame], writer, output)
+
+
+def emit_frames(frames: Iterable[pd.DataFrame], writer: Writer, output: str | None) -> None:
+    """Frames with the same columns, as one table. Only one is held at a time."""
+    tables = map(_as_arrow, frames)
     if output is None:
-        writer(table, sys.stdout.buffer)
+        writer(tables, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     else:
         with replacing(output) as file:
-            writer(table, file)
+            writer(tables, file)
 
 
-def _write_delimited(table: Any, file: BinaryIO, separator: str) -> None:
-    header = [pa.array([name]) for name in table.column_names]
-    for part in (header, table.columns):
-        columns = [column if _is_numeric(column) else _inert(column.cast(pa.string())) for column in part]
+def _as_arrow(frame: pd.DataFrame) -> Any:
+    columns = [column.astype("string") if column.dtype == object else column for _, column in frame.items()]
+    return pa.table([pa.array(column, from_pandas=True) for column in columns], list(map(str, frame.columns)))
+
+
+def _with_header(tables: Iterable[Any]) -> Iterator[Any]:
+    for number, table in enumerate(tables):
+        if not number:
+            yield pa.table([[name] for name in table.column_names], table.column_names)
+        yield table
+
+
+def _write_delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
+    for table in _with_header(tables):
+        columns = [each if _is_numeric(each) else _inert(each.cast(pa.string())) for each in table.columns]
         # Arrow quotes either all text or none, and numbers that were read as text look better bare.
         text = [column for column in columns if not _is_numeric(column)]
         quote = any(pc.any(pc.match_substring_regex(each, f'["\r\n{separator}]')).as_py() for each in text)
@@ -84,19 +99,56 @@ def _typed(table: Any) -> Any:
     return pa.table(columns, table.column_names)
 
 
-def _write_json(table: Any, file: BinaryIO, lines: bool) -> None:
-    columns = [
-        pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(column.type) else column
-        for column in _typed(table).columns
-    ]
-    records = (json.dumps(row, default=str) for row in pa.table(columns, table.column_names).to_pylist())
-    file.write(("\n".join(records) + "\n" if lines else "[\n" + ",\n".join(records) + "\n]\n").encode())
+def _typed_alike(tables: Iterable[Any]) -> Iterator[Any]:
+    """A column's type depends on all its rows, so the tables wait on the disk until each has been seen."""
+    tables = iter(tables)
+    opening = list(islice(tables, 2))
+    if len(opening) == 1:
+        yield _typed(opening[0])
+        return
+    shelf = Shelf()
+    held, types = zip(
+        *((shelf.put(each), _typed(each).schema.types) for each in chain(opening, tables)), strict=True
+    )
+    common = [_common_type(set(found)) for found in zip(*types, strict=True)]
+    for table in (fetch() for fetch in held):
+        choices = zip(table.columns, _typed(table).columns, common, strict=True)
+        columns = [(text if kind == pa.string() else typed).cast(kind) for text, typed, kind in choices]
+        yield pa.table(columns, table.column_names)
 
 
-def _write_parquet(table: Any, file: BinaryIO) -> None:
+def _common_type(types: set[Any]) -> Any:
+    if len(types) == 1:
+        return types.pop()
+    if all(map(pa.types.is_integer, types)):
+        return pa.int64()
+    return (
+        pa.float64()
+        if all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types)
+        else pa.string()
+    )
+
+
+def _write_json(tables: Iterable[Any], file: BinaryIO, lines: bool) -> None:
+    opening, between, closing = ("", "\n", "\n") if lines else ("[\n", ",\n", "\n]\n")
+    for number, table in enumerate(_typed_alike(tables)):
+        columns = [
+            pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(column.type) else column
+            for column in table.columns
+        ]
+        records = (json.dumps(row, default=str) for row in pa.table(columns, table.column_names).to_pylist())
+        file.write(((between if number else opening) + between.join(records)).encode())
+    file.write(closing.encode())
+
+
+def _write_parquet(tables: Iterable[Any], file: BinaryIO) -> None:
     from pyarrow import parquet
 
-    parquet.write_table(_typed(table), file)
+    typed = _typed_alike(tables)
+    first = next(typed)
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], typed):
+            writer.write_table(table)
 
 
 WRITERS: dict[str, Writer] = {

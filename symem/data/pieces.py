@@ -66,7 +66,7 @@ def reading_cost(path: Path) -> int:
 
 
 def file_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Iterator[Piece]:
-    """Pieces of about `size` bytes. What can be read only from its start stays whole, or is given to `hold`."""
+    """Pieces of about `size` bytes. What must be read in order stays whole, or is given to `hold`."""
     if path.suffix.lower() in PARQUET:
         yield from _parquet_pieces(path, size, hold)
     elif can_be_cut(path) and (hold or is_seekable(path)):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from symem.fitting.race import Runner
 from symem.fitting.sample import draw_sample
 from symem.fitting.starts import Starts
 from symem.fitting.structure import (
+    EachPart,
     as_columns,
     count_rows,
     groupings,
@@ -33,11 +36,16 @@ SAMPLE_ROWS = 10_000
 
 
 def explain_failure(
-    module: ModuleType, dataset: Dataset, options: Options, problem: Problem, runners: list[Runner]
+    module: ModuleType,
+    dataset: Dataset,
+    options: Options,
+    problem: Problem,
+    runners: list[Runner],
+    each_part: EachPart,
 ) -> SymemError:
     collapsed = [runner for runner in runners if runner.result.outcome == "collapsed"]
     if not collapsed:
-        return _impossible_start(module, dataset, options, problem, runners[0].result.params)
+        return _impossible_start(each_part, options, problem, runners[0].result.params)
     layout, result = module.LAYOUT, collapsed[0].result
     last = result.refused or result.params
     subject = "the fit" if len(runners) == 1 else f"each of the {len(runners)} starts"
@@ -91,33 +99,47 @@ def _missing_at_a_start(layout: Layout, dataset: Dataset) -> str | None:
     return None
 
 
-def _impossible_start(
-    module: ModuleType, dataset: Dataset, options: Options, problem: Problem, params: Arrays
-) -> SymemError:
+def _impossible_start(each_part: EachPart, options: Options, problem: Problem, params: Arrays) -> SymemError:
     given = " and ".join(flag for flag, used in (("--init", options.init), ("--fix", options.fixed)) if used)
     under = f"the spec and the values of {given}" if given else "the spec"
+    bad = [found for found in each_part(partial(_impossible_units, params)) if found.units]
+    if not bad and not problem.log_prior(params) > IMPOSSIBLE:
+        return SymemError(f"the prior rules out the start, under {under}", "give --init inside its support")
+    if not bad or not bad[0].place:
+        return DataError(f"the data has no likelihood under {under}", "check the data, and give --init")
+    first, count = bad[0], sum(part.units for part in bad)
+    if first.lost:
+        return DataError(
+            first.lost, "the model only conditions on it: fill it in, or start the sequence later"
+        )
+    others = f" (and so are {count - 1} more)" if count > 1 else ""
+    why = "an argument of a distribution leaves its domain" if first.is_invalid else "its probability is 0"
+    return DataError(
+        f"{first.place} is impossible under {under}{others}: {why}",
+        "correct the data, or change the spec so that it allows these values"
+        + (f"; a zero in {given} stays zero" if given else ""),
+    )
+
+
+class Impossible(NamedTuple):
+    """The rows, groups or sequences of one part of the data that have no likelihood."""
+
+    units: int
+    place: str = ""  # of the first, if the data has rows
+    is_invalid: bool = False  # its likelihood is NaN, not 0
+    lost: str | None = None  # a missing cell that the model conditions on
+
+
+def _impossible_units(params: Arrays, module: ModuleType, dataset: Dataset) -> Impossible:
     found = module.posteriors(plain_blocks(module, dataset), params)
     loglik = np.atleast_1d(found["loglik"])
     counted = row_weights(dataset) > 0 if found["units"] == "rows" and count_rows(dataset) else True
     bad = np.flatnonzero(~(loglik > IMPOSSIBLE) & counted)
-    if not len(bad) and not problem.log_prior(params) > IMPOSSIBLE:
-        return SymemError(f"the prior rules out the start, under {under}", "give --init inside its support")
-    if not len(bad) or not count_rows(dataset):
-        return DataError(f"the data has no likelihood under {under}", "check the data, and give --init")
-    others = f" (and so are {len(bad) - 1} more)" if len(bad) > 1 else ""
+    if not (len(bad) and count_rows(dataset)):
+        return Impossible(len(bad))
     place = _place_of(module, dataset, params, found["units"], int(bad[0]))
-    if lost := _missing_at_a_start(module.LAYOUT, dataset):
-        return DataError(lost, "the model only conditions on it: fill it in, or start the sequence later")
-    why = (
-        "an argument of a distribution leaves its domain"
-        if np.isnan(loglik[bad[0]])
-        else "its probability is 0"
-    )
-    return DataError(
-        f"{place} is impossible under {under}{others}: {why}",
-        "correct the data, or change the spec so that it allows these values"
-        + (f"; a zero in {given} stays zero" if given else ""),
-    )
+    lost = _missing_at_a_start(module.LAYOUT, dataset)
+    return Impossible(len(bad), place, bool(np.isnan(loglik[bad[0]])), lost)
 
 
 def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:

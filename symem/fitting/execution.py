@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -23,8 +24,17 @@ class Execution:
 
     def __init__(self, module: ModuleType, source: str, dataset: Dataset, backend: str = "auto") -> None:
         self.dataset, self.rows = dataset, collapsed(module.LAYOUT, dataset)
-        self.is_compiled = backend == "numba" or (backend == "auto" and _repays_compiling(module, self.rows))
+        self.is_compiled = backend == "numba" or (
+            backend == "auto" and repays_compiling(module, dataset.sizes, count_rows(self.rows))
+        )
         self.module = with_kernels(source) if self.is_compiled else module
+        self.sizes = dataset.sizes
+        self.n_rows = max(count_rows(dataset), 1)  # data with no axis of rows is one row
+        self.weight = float(self.n_rows if dataset.weights is None else dataset.weights.sum())
+
+    def each_part(self, task: Callable[[ModuleType, Dataset], Any]) -> Iterable[Any]:
+        """The task's result for each part of the data. Data in memory is one part."""
+        return [task(self.module, self.dataset)]
 
     def prepare(self, dataset: Dataset) -> Any:
         """Blocks for sums over the rows, which may no longer be the dataset's own rows."""
@@ -38,14 +48,14 @@ class Execution:
         return blocks
 
 
-def _repays_compiling(module: ModuleType, dataset: Dataset) -> bool:
+def repays_compiling(module: ModuleType, named_sizes: dict[str, int], rows: int) -> bool:
     sizes = [
         latent.domain.size for latent in module.LAYOUT.of_role("latent").values() if latent.domain.finite
     ]
-    states = math.prod(dataset.sizes[size] if isinstance(size, str) else size for size in sizes)
+    states = math.prod(named_sizes[size] if isinstance(size, str) else size for size in sizes)
     is_chain = hasattr(module, "forward_backward")
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
-    return hasattr(module, "normalise") and count_rows(dataset) * states >= needed
+    return hasattr(module, "normalise") and rows * states >= needed
 
 
 @lru_cache(maxsize=32)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from symem.fitting.structure import (
     Units,
     count_rows,
     mean_by,
+    plain_blocks,
     row_weights,
     sequence_lengths,
     transitions_of,
@@ -23,25 +24,47 @@ EMPTY = 0.02  # of the lightest row
 MOST_NAMED = 8
 
 
-def occupancy_warnings(module: ModuleType, dataset: Dataset, blocks: Any, params: Arrays) -> list[str]:
+class Occupancy(NamedTuple):
+    """Of some of the data, by latent: the weight (K,) of each state, and of the steps that leave it."""
+
+    lightest: float  # row
+    held: Arrays
+    departures: Arrays
+
+
+def measure_occupancy(params: Arrays, module: ModuleType, dataset: Dataset) -> Occupancy:
     layout, weights = module.LAYOUT, row_weights(dataset)
-    least = EMPTY * np.min(weights, where=weights > 0, initial=1)
-    warnings = []
-    for name, probabilities in module.posteriors(blocks, params)["probabilities"].items():
+    found = Occupancy(float(np.min(weights, where=weights > 0, initial=1)), {}, {})
+    for name, probabilities in module.posteriors(plain_blocks(module, dataset), params)[
+        "probabilities"
+    ].items():
         latent = layout.variables[name]
         if not _indexes_parameters(latent, layout):
             continue
         units = units_of(latent, layout, dataset)
         shares = weighted_shares(probabilities, units, dataset)
-        empty = shares.sum(axis=0) < least
+        found.held[name] = shares.sum(axis=0)
+        if units.kind == "rows" and transitions_of(latent, layout):
+            found.departures[name] = np.delete(shares, np.cumsum(sequence_lengths(dataset)) - 1, axis=0).sum(
+                axis=0
+            )
+    return found
+
+
+def occupancy_warnings(layout: Layout, dataset: Dataset, parts: list[Occupancy]) -> list[str]:
+    least = EMPTY * min(part.lightest for part in parts)
+    warnings = []
+    for name in parts[0].held:
+        empty = np.sum([part.held[name] for part in parts], axis=0) < least
         if empty.any():
             warnings.append(
                 f"{_listed('Component', empty, dataset.labels.get(name))} of {name} "
                 f"{'is' if empty.sum() == 1 else 'are'} empty: no data belongs there, so the parameters "
                 "there mean nothing. Try another start, or fewer components."
             )
-        if units.kind == "rows" and (tables := transitions_of(latent, layout)):
-            departures = np.delete(shares, np.cumsum(sequence_lengths(dataset)) - 1, axis=0).sum(axis=0)
+        if name in parts[0].departures:
+            tables = transitions_of(layout.variables[name], layout)
+            departures = np.sum([part.departures[name] for part in parts], axis=0)
             if (final := (departures < least) & ~empty).any():
                 warnings.append(
                     f"{_listed('State', final, dataset.labels.get(name))} of {name} "

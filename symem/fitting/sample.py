@@ -31,11 +31,11 @@ def draw_sample(layout: Layout, dataset: Dataset, size: int, rng: np.random.Gene
     keys = _row_keys(layout, dataset, rng)
     if layout.sequential:
         if count_rows(dataset) > size and not layout.per_sequence and layout.group is None:
-            dataset = _cut_sequences(dataset, size // WINDOWS)
+            dataset = cut_sequences(dataset, size // WINDOWS)
         return dataset.take(_whole_units(sequence_units(dataset), keys, size, np.arange(len(keys))))
     order = np.argsort(keys)
     if grouping := groupings(layout, dataset).get(layout.group or ""):
-        return _without_empty_groups(layout, dataset.take(_whole_units(grouping, keys, size, order)))
+        return without_empty_groups(layout, dataset.take(_whole_units(grouping, keys, size, order)))
     weights = row_weights(dataset)[order]
     total = weights.sum()
     count = int(total) if total <= size and np.all(weights % 1 == 0) else size
@@ -68,7 +68,7 @@ def _row_keys(layout: Layout, dataset: Dataset, rng: np.random.Generator) -> Arr
     return keys
 
 
-def _without_empty_groups(layout: Layout, sample: Dataset) -> Dataset:
+def without_empty_groups(layout: Layout, sample: Dataset) -> Dataset:
     """The latents of groups that were left out would cost time, and slow EM as missing data does."""
     group = layout.variables[layout.group or ""]
     size = group.domain.size
@@ -85,7 +85,7 @@ def _without_empty_groups(layout: Layout, sample: Dataset) -> Dataset:
     return replace(sample, arrays=arrays, sizes=sample.sizes | {size: len(kept)})
 
 
-def _cut_sequences(dataset: Dataset, longest: int) -> Dataset:
+def cut_sequences(dataset: Dataset, longest: int) -> Dataset:
     lengths = sequence_lengths(dataset)
     pieces = np.maximum(lengths // longest, 1)
     place = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)

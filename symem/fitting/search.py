@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -13,14 +14,15 @@ from symem.data.dataset import Dataset
 from symem.fitting.capacity import check_capacity
 from symem.fitting.diagnosis import explain_failure
 from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, sample_size
-from symem.fitting.occupancy import occupancy_warnings, spike_handicap
+from symem.fitting.journal import Journal, Stage
+from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_order
 from symem.fitting.progress import Progress
 from symem.fitting.race import LAP, Race, Runner
 from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
-from symem.fitting.structure import count_rows, plain_blocks
+from symem.fitting.structure import EachPart, count_rows
 from symem.runtime.chart import count_free
 from symem.runtime.driver import Problem, Result
 from symem.runtime.layout import Arrays
@@ -39,12 +41,21 @@ class Search:
 
 
 def search(
-    module: ModuleType, dataset: Dataset, options: Options, prepare: Callable[[Dataset], Any]
+    module: ModuleType,
+    dataset: Dataset,
+    options: Options,
+    prepare: Callable[[Dataset], Any],
+    each_part: EachPart | None = None,
+    journal: Journal | None = None,
 ) -> Search:
-    """The best fit that the starts reach. `prepare` turns the data, or a sample of it, into blocks."""
+    """The best fit that the starts reach. `prepare` turns the data, or a sample of it, into blocks.
+
+    Where the data lies in parts, `dataset` is a sample that stands for it, and `each_part` reaches them.
+    """
+    each_part = each_part or (lambda task: [task(module, dataset)])
     check_capacity(module.LAYOUT, dataset)
     with Progress(options.progress) as progress, np.errstate(all="ignore"):
-        return Searcher(module, dataset, options, prepare, progress).run()
+        return Searcher(module, dataset, options, prepare, progress, each_part, journal).run()
 
 
 class Searcher:
@@ -55,28 +66,37 @@ class Searcher:
         options: Options,
         prepare: Callable[[Dataset], Any],
         progress: Progress,
+        each_part: EachPart,
+        journal: Journal | None,
     ) -> None:
         self.module, self.dataset, self.options = module, dataset, options
-        self.prepare, self.progress = prepare, progress
+        self.prepare, self.progress, self.each_part, self.journal = prepare, progress, each_part, journal
         self.problem: Problem = module.em_problem(prepare(dataset), options.fixed)
         self.starts: Starts | None = None
         self.final = self.heats = Race(self.problem, options, self.handicap, progress)
 
     def run(self) -> Search:
         try:
-            if (start := self.given_start()) is not None:
+            if self.journal and self.journal.saved:
+                self.resume(self.journal.saved)
+            elif (start := self.given_start()) is not None:
                 self.final.enter(start)
             else:
                 self.explore()
+            self.final.observer = self.observe
             winner = self.final.finish() or self.fall_back() or self.final.best_fallen
         except KeyboardInterrupt:
             winner = self.final.leader or self.promote(self.heats.leader)
             if winner is None or not winner.alive:
                 raise
+            self.record(winner, is_last=True)
             return self.report(replace(winner.result, outcome="interrupted"))
         if winner is None:
             failed = self.final.runners or self.heats.runners
-            raise explain_failure(self.module, self.dataset, self.options, self.problem, failed)
+            raise explain_failure(
+                self.module, self.dataset, self.options, self.problem, failed, self.each_part
+            )
+        self.record(winner, is_last=True)
         if not self.starts or self.options.init:
             return self.report(winner.result)
         return self.report(in_canonical_order(self.module.LAYOUT, self.starts, winner.result))
@@ -87,11 +107,36 @@ class Searcher:
         complete = all(name in given and not np.isnan(given[name]).any() for name in self.problem.domains)
         return given if complete else None
 
+    def resume(self, stage: Stage) -> None:
+        if not self.options.init and self.given_start() is None:
+            self.draw_starts()  # which put the components in order at the end
+        runner = self.final.enter(stage.params)
+        runner.climb.history[:0] = stage.history[:-1]
+        runner.climb.n_passes += stage.n_passes
+        if stage.converged:
+            runner.climb.outcome = "converged"
+
+    def observe(self, iteration: int, params: Arrays, objective: float) -> None:
+        self.progress(iteration, params, objective)
+        self.record(next(runner for runner in self.final.runners if runner.climb.point.params is params))
+
+    def record(self, runner: Runner, is_last: bool = False) -> None:
+        if self.journal:
+            climb = runner.climb
+            state = (climb.point.params, climb.history, is_last and runner.result.converged, climb.n_passes)
+            self.journal.record(Stage(*state, *self.tally()), is_last)
+
+    def draw_starts(self) -> Dataset:
+        """Gives the sample that the starts come from."""
+        layout, rng = self.module.LAYOUT, np.random.default_rng(self.options.seed or 0)
+        sample = draw_sample(layout, self.dataset, sample_size(layout, self.dataset), rng)
+        self.starts = Starts(self.module, sample, self.options, rng)
+        return sample
+
     def explore(self) -> None:
         layout, dataset, options = self.module.LAYOUT, self.dataset, self.options
-        rng = np.random.default_rng(options.seed or 0)
-        sample = draw_sample(layout, dataset, sample_size(layout, dataset), rng)
-        self.starts = Starts(self.module, sample, options, rng)
+        sample = self.draw_starts()
+        assert self.starts
         if 3 * count_rows(sample) >= count_rows(dataset):
             self.run_heats(self.starts, choose_effort(layout, dataset, dataset, options.restarts))
             return
@@ -146,34 +191,42 @@ class Searcher:
             return 0.0
         return spike_handicap(self.module, self.starts.sample, self.starts.blocks, params)
 
-    def report(self, result: Result) -> Search:
+    def tally(self) -> tuple[int, int, int]:
+        """The starts, those that reached the best value, and those that collapsed."""
+        if self.journal and (saved := self.journal.saved):
+            return saved.starts, saved.reached, saved.dropped
         runners = self.heats.runners
         dropped = min(
             sum(runner.result.outcome == "collapsed" for runner in {*runners, *self.final.runners}),
             len(runners) - 1,
         )
+        return len(runners), max(1, self.heats.reached), dropped
+
+    def report(self, result: Result) -> Search:
+        starts, reached, dropped = self.tally()
         warnings = [] if result.converged else [_why_unconverged(result)]
         if dropped:
             warnings.append(
-                f"{dropped} of {len(runners)} starts collapsed (the likelihood ran off to infinity) "
+                f"{dropped} of {starts} starts collapsed (the likelihood ran off to infinity) "
                 f"and {'was' if dropped == 1 else 'were'} dropped."
             )
         if result.outcome != "interrupted":
             warnings += self.occupancy(result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
         n_params = count_free(self.problem.domains, shapes, self.problem.fixed)
-        return Search(result, n_params, tuple(warnings), len(runners), max(1, self.heats.reached), dropped)
+        return Search(result, n_params, tuple(warnings), starts, reached, dropped)
 
     def occupancy(self, result: Result) -> list[str]:
         """A glance at some rows clears most fits. Only a doubt costs a pass over all of them."""
         layout, dataset = self.module.LAYOUT, self.dataset
         if not any(latent.domain.finite for latent in layout.of_role("latent").values()):
             return []
+        measure = partial(measure_occupancy, result.params)
         if count_rows(dataset) > 3 * SAMPLE_ROWS:
             part = self.starts.sample if self.starts else glance(layout, dataset, SAMPLE_ROWS)
-            if not occupancy_warnings(self.module, part, plain_blocks(self.module, part), result.params):
+            if not occupancy_warnings(layout, part, [measure(self.module, part)]):
                 return []
-        return occupancy_warnings(self.module, dataset, plain_blocks(self.module, dataset), result.params)
+        return occupancy_warnings(layout, dataset, list(self.each_part(measure)))
 
 
 def _why_unconverged(result: Result) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
+
+# Runs a task on each part of the data, wherever that lies, and gives the results.
+EachPart = Callable[[Callable[[ModuleType, Dataset], Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,88 @@
+"""The state of a long fit in a file, from which it goes on after it was stopped."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from symem.api.files import PathLike, as_path, check_output, parse_json, read_text, write_text
+from symem.api.model import Model
+from symem.data.dataset import Dataset
+from symem.data.parameters import check_parameters
+from symem.errors import SymemError
+from symem.fitting.execution import Execution
+from symem.fitting.journal import Stage
+from symem.fitting.options import Options
+
+FORMAT = "symem checkpoint 1"
+INTERVAL_S = 1.0  # between writes, so that short iterations do not wait for the disk
+REMEDY = "remove it to start again, or give --checkpoint another name"
+
+
+class Checkpoint:
+    """A journal for the search. `max_iter` need not stay the same, so that it can be raised."""
+
+    def __init__(self, path: PathLike, model: Model, execution: Execution, options: Options) -> None:
+        check_output(path)
+        self.path, self.due = path, 0.0
+        settings = {key: value for key, value in vars(options).items() if key not in ("max_iter", "progress")}
+        settings |= {
+            "seed": options.seed or 0,
+            "tol": options.tol if options.tol is None else float(options.tol),
+        }
+        self.digests = {
+            "spec": _digest(model.text),
+            "data": _digest(*execution.each_part(_data_digest)),
+            "options": _digest(_as_json([settings, execution.sizes])),
+        }
+        self.saved = self._read(model, execution) if as_path(path).exists() else None
+
+    def record(self, stage: Stage, is_last: bool) -> None:
+        if is_last or time.monotonic() >= self.due:
+            write_text(self.path, _as_json({"format": FORMAT, **self.digests, "stage": vars(stage)}))
+            self.due = time.monotonic() + INTERVAL_S
+
+    def _read(self, model: Model, execution: Execution) -> Stage:
+        document = parse_json(read_text(self.path), str(self.path), REMEDY)
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise SymemError(f"{self.path} is not a checkpoint", "give --checkpoint another name")
+        if changed := [key for key, digest in self.digests.items() if document.get(key) != digest]:
+            raise SymemError(
+                f"the checkpoint {self.path} is of another fit: it differs in its {' and '.join(changed)}",
+                REMEDY,
+            )
+        try:
+            stage = document["stage"]
+            params = {name: stage["params"][name] for name in model.layout.of_role("param")}
+            return Stage(
+                check_parameters(
+                    model.layout, params, execution.sizes, str(self.path), partial_elements=False
+                ),
+                list(map(float, stage["history"])),
+                bool(stage["converged"]),
+                *(int(stage[key]) for key in ("n_passes", "starts", "reached", "dropped")),
+            )
+        except (KeyError, TypeError, ValueError):
+            raise SymemError(f"the checkpoint {self.path} is damaged", REMEDY) from None
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, default=lambda array: array.tolist(), sort_keys=True)
+
+
+def _digest(*parts: Any) -> str:
+    """Of texts and arrays."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode() if isinstance(part, str) else np.ascontiguousarray(part).data)
+    return digest.hexdigest()
+
+
+def _data_digest(module: ModuleType, dataset: Dataset) -> str:
+    optional = [array for array in (dataset.weights, dataset.lengths) if array is not None]
+    return _digest(_as_json([list(dataset.arrays), dataset.labels]), *dataset.arrays.values(), *optional)

@@ -1,0 +1,199 @@
+"""Where the data may be cut: anywhere between independent rows, but never in a group or a sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from symem.data.cells import as_cells, levels
+from symem.data.pieces import join_tables
+from symem.data.selection import Request
+from symem.data.sources import is_path
+from symem.data.table import Table
+from symem.data.wording import quoted
+from symem.errors import DataError
+from symem.runtime.layout import Array, Axis, Layout
+from symem.scaling.workers import Handle, Workers, opened
+
+KEYS_AT_ONCE = 1 << 20
+MOST_REGROUPED_PIECES = 600  # each is dealt out among as many
+
+
+def group_axis(layout: Layout) -> Axis | None:
+    return layout.variables[layout.group].domain.size if layout.group else None
+
+
+def needs_sequences(layout: Layout) -> bool:
+    return layout.sequential or bool(layout.per_sequence)
+
+
+def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[str]) -> str | None:
+    """Why the data cannot be cut into parts, if it cannot."""
+    if layout.whole or not isinstance(layout.rows, str):
+        return "the model ties all its rows together"
+    if lengths is not None or any(
+        not isinstance(option, str | None) for option in (request.weights, request.sequence)
+    ):
+        return "its weights or its sequences are not given by a column"
+    if needs_sequences(layout) and request.sequence is None:
+        return "it is one sequence"
+    groups = group_axis(layout)
+    if isinstance(groups, int) or layout.group in layout.numbered or groups in (*sizes, *layout.defaults):
+        return "the number of groups is fixed"
+    if layout.rows in sizes:
+        return "the number of rows is fixed"
+    for name, value in request.extra.items():
+        shape = layout.variables[name].shape
+        by_sequence = name in layout.per_sequence and (is_path(value) or np.ndim(value) > len(shape))
+        if by_sequence or layout.rows in shape or groups in shape:
+            return f"{name} is given apart from the table"
+    return None
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What a piece holds of the key, which is the column that names each row's group or sequence."""
+
+    first: str
+    last: str
+    lead: int  # rows with the first key, before any other
+    extremes: list[str]  # the least and the greatest key after those rows
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A part: rows from the start of the first of some pieces to the end of the last, but for these."""
+
+    skipped: int = 0  # of the first, which belong to the part before
+    taken: int | None = None  # of the last, where the others belong to the part after
+
+    def table(self, pieces: Sequence[Handle]) -> Table:
+        tables = [table for table in map(opened, pieces) if table.length] or [opened(pieces[0])]
+        if self.skipped:
+            tables[0] = tables[0].subset(range(self.skipped, tables[0].length))
+        if self.taken:
+            tables[-1] = tables[-1].subset(range(self.taken))
+        return join_tables(tables)
+
+
+def find_ends(table: Table, key: str) -> Ends | None:
+    if not table.length:
+        return None
+    found, codes = _keys(table, key)
+    lead = _lead(found, codes)
+    rest = _labels_of(found, codes[lead:])
+    extremes = [min(rest, key=_rank), max(rest, key=_rank)] if rest else []
+    return Ends(found[codes[0]], found[codes[-1]], lead, extremes)
+
+
+def whole_units(
+    workers: Workers, pieces: list[Handle], ends: list[Ends | None], key: str, may_regroup: bool
+) -> tuple[list[Cut], list[list[Handle]]]:
+    """The cuts, and the pieces that each is made from."""
+    filled = [(piece, each) for piece, each in zip(pieces, ends, strict=True) if each]
+    pieces, found = [piece for piece, _ in filled], [each for _, each in filled]
+    goes_on = [False, *(before.last == after.first for before, after in pairwise(found))]
+    if not _is_sorted(found, goes_on) and (stray := _stray_key(workers, pieces, goes_on, key)):
+        if not may_regroup or len(pieces) > MOST_REGROUPED_PIECES:
+            raise DataError(
+                f"the rows of {key} {quoted(stray[0])} do not lie together: some are at {stray[1]}, and "
+                f"others at {stray[2]}",
+                f"sort the data by {key}, with a stable sort that keeps the order of each one's rows",
+            )
+        hands = workers.deal(partial(_dealt, key, len(pieces)), pieces)
+        return [Cut()] * len(pieces), [list(pile) for pile in zip(*hands, strict=True)]
+    cuts: list[Cut] = []
+    sources: list[list[Handle]] = []
+    for piece, each, continues in zip(pieces, found, goes_on, strict=False):
+        if continues:
+            sources[-1].append(piece)
+            cuts[-1] = replace(cuts[-1], taken=each.lead if each.extremes else None)
+        if each.extremes or not continues:
+            cuts.append(Cut(skipped=each.lead * continues))
+            sources.append([piece])
+    return cuts, sources
+
+
+def _keys(table: Table, key: str) -> tuple[list[str], Array]:
+    found, codes = levels(as_cells(table.columns[table.require(key, key)], key))
+    return found, codes.reshape(len(codes), -1)[:, 0]
+
+
+def _lead(found: list[str], codes: Array) -> int:
+    first = found[codes[0]]
+    differs = np.array([label != first for label in found])[codes]
+    return int(differs.argmax()) if differs.any() else len(codes)
+
+
+def _labels_of(found: list[str], codes: Array) -> list[str]:
+    return [found[code] for code in np.flatnonzero(np.bincount(codes)).tolist()]
+
+
+def _rank(label: str) -> tuple[int, str]:
+    return len(label), label  # which puts whole numbers in order
+
+
+def _is_sorted(ends: list[Ends], goes_on: list[bool]) -> bool:
+    """Keys that rise from piece to piece cannot come back, so they need not be compared one by one."""
+    spans = [
+        sorted(map(_rank, keys))
+        for each, continues in zip(ends, goes_on, strict=False)
+        if (keys := each.extremes + [each.first] * (not continues))
+    ]
+    return all(before[-1] < after[0] for before, after in pairwise(spans))
+
+
+def _stray_key(workers: Workers, pieces: list[Handle], goes_on: list[bool], key: str) -> list[str] | None:
+    """A key that two parts would share, and a place in each. Keys are compared a bounded number at a time."""
+    hashes = workers.keep(partial(_own_hashes, key), pieces, goes_on)
+    rounds = -(-sum(workers.run(_count, hashes)) // KEYS_AT_ONCE)
+    for turn in range(rounds):
+        some = np.sort(np.concatenate(list(workers.run(partial(_every, rounds, turn), hashes))))
+        for repeated in np.unique(some[1:][some[1:] == some[:-1]]):
+            places: dict[str, str] = {}
+            for label, place in filter(None, workers.run(partial(_locate, key, repeated), pieces, goes_on)):
+                if label in places:  # and not merely a label with the same hash
+                    return [label, places[label], place]
+                places[label] = place
+    return None
+
+
+def _hashed(labels: list[str]) -> Array:
+    from pandas.util import hash_array
+
+    return hash_array(np.array(labels, object), categorize=False)
+
+
+def _own_hashes(key: str, piece: Handle, continues: bool) -> Array:
+    found, codes = _keys(opened(piece), key)
+    return np.unique(_hashed(_labels_of(found, codes[_lead(found, codes) * continues :])))
+
+
+def _count(hashes: Handle) -> int:
+    return len(opened(hashes))
+
+
+def _every(rounds: int, turn: int, hashes: Handle) -> Array:
+    values = opened(hashes)
+    return values[values % rounds == turn]
+
+
+def _locate(key: str, wanted: int, piece: Handle, continues: bool) -> tuple[str, str] | None:
+    found, codes = _keys(table := opened(piece), key)
+    start = _lead(found, codes) * continues
+    rows = start + np.flatnonzero((_hashed(found) == wanted)[codes[start:]])
+    return (found[codes[rows[0]]], table.place(int(rows[0]))) if len(rows) else None
+
+
+def _dealt(key: str, count: int, piece: Handle) -> list[Table]:
+    """The rows, shared out by their keys. Those of one key stay in their order."""
+    found, codes = _keys(table := opened(piece), key)
+    owners = (_hashed(found) % count).astype(np.intp)[codes]
+    stops = np.cumsum(np.bincount(owners, minlength=count))
+    plain = replace(table, columns=list(map(as_cells, table.columns, table.names)), frame=None, index=None)
+    return list(map(plain.subset, np.split(np.argsort(owners, kind="stable"), stops[:-1])))

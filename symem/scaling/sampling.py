@@ -1,0 +1,119 @@
+"""A sample of all the parts, from which starts are made and raced."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.fitting.effort import sample_size
+from symem.fitting.sample import WINDOWS, cut_sequences, without_empty_groups
+from symem.fitting.structure import count_rows, row_weights, sequence_units
+from symem.runtime.layout import Array, Layout
+from symem.scaling.cutting import group_axis
+from symem.scaling.parts import Part, Parts, on_part
+
+SURPLUS = 8  # over the sample of the race, which is drawn from this one
+FEWEST_UNITS = SURPLUS * WINDOWS
+
+
+@dataclass(frozen=True)
+class Quota:
+    rows: int
+    share_of_weight: float  # draws for each unit of weight, where rows are independent
+    share_of_units: float  # of the groups or the sequences
+    share_of_rows: float
+
+
+def pooled_sample(parts: Parts, seed: int) -> Dataset:
+    layout, total = parts.program.layout, parts.summary
+    (size,) = parts.workers.run(partial(on_part, _size), parts.handles[:1])
+    quota = Quota(size, size / total.weight, FEWEST_UNITS / total.units, size / total.rows)
+    # Systematic sampling: each part takes up the count of draws where the one before left off.
+    expected = np.array(list(parts.each(partial(_expected, quota))))
+    stops = np.floor(np.cumsum(expected) + np.random.default_rng(seed).random())
+    counts = np.diff(stops, prepend=0).astype(int).tolist()
+    seeds = np.random.SeedSequence(seed).spawn(len(counts))
+    sample = _stacked(layout, list(filter(None, parts.each(partial(_draw, quota), counts, seeds))))
+    return replace(sample, columns=total.columns, notes=parts.notes)
+
+
+def _size(part: Part) -> int:
+    return SURPLUS * sample_size(part.program.layout, part.dataset)
+
+
+def _units(quota: Quota, part: Part) -> tuple[Dataset, Array | None]:
+    """The part, with long sequences cut into windows, and each row's group or sequence."""
+    layout, dataset = part.program.layout, part.dataset
+    if layout.group:
+        return dataset, dataset.arrays[layout.group]
+    if dataset.lengths is None:
+        return dataset, None
+    if not layout.per_sequence:
+        dataset = cut_sequences(dataset, quota.rows // FEWEST_UNITS)
+    return dataset, sequence_units(dataset).owners
+
+
+def _expected(quota: Quota, part: Part) -> float:
+    """The rows or the units that the part owes to the sample."""
+    owners = _units(quota, part)[1]
+    if owners is None:
+        return part.summary.weight * quota.share_of_weight
+    count = int(owners.max()) + 1
+    return min(max(count * quota.share_of_rows, part.summary.units * quota.share_of_units), count)
+
+
+def _draw(quota: Quota, part: Part, count: int, seed: np.random.SeedSequence) -> Dataset | None:
+    layout, rng = part.program.layout, np.random.default_rng(seed)
+    dataset, owners = _units(quota, part)
+    weights = row_weights(dataset)
+    if quota.share_of_rows >= 1:
+        drawn = part.dataset
+    elif not count:
+        return None
+    elif owners is None:
+        cumulated = np.cumsum(weights)
+        rows = np.searchsorted(cumulated, (np.arange(count) + rng.random(count)) * (cumulated[-1] / count))
+        drawn = replace(dataset.take(rows), weights=np.full(count, min(1, 1 / quota.share_of_weight)))
+    else:
+        units = int(owners.max()) + 1
+        rows = np.flatnonzero(np.isin(owners, rng.choice(units, min(count, units), replace=False)))
+        drawn = dataset.take(rows[_place_in_unit(owners[rows]) < quota.rows // WINDOWS])
+        drawn = without_empty_groups(layout, drawn) if layout.group else drawn
+    return replace(drawn, weights=row_weights(drawn))
+
+
+def _place_in_unit(owners: Array) -> Array:
+    order = np.argsort(owners, kind="stable")
+    places = np.empty(len(owners), np.intp)
+    places[order] = np.arange(len(owners)) - np.searchsorted(owners[order], owners[order])
+    return places
+
+
+def _stacked(layout: Layout, samples: list[Dataset]) -> Dataset:
+    first, groups = samples[0], group_axis(layout)
+    arrays = dict(first.arrays)
+    for name in arrays:
+        if name in first.per_sequence or {layout.rows, groups} & set(layout.variables[name].shape[:1]):
+            arrays[name] = np.concatenate([sample.arrays[name] for sample in samples])
+    sizes = {
+        name: sum(sample.sizes[name] for sample in samples) if name in (layout.rows, groups) else size
+        for name, size in first.sizes.items()
+    }
+    if layout.group:
+        offsets = np.cumsum([0, *(sample.sizes[str(groups)] for sample in samples[:-1])])
+        arrays[layout.group] += np.repeat(offsets, list(map(count_rows, samples)))
+    weights = np.concatenate(list(map(row_weights, samples)))
+    lengths = [sample.lengths for sample in samples if sample.lengths is not None]
+    return Dataset(
+        arrays,
+        sizes,
+        None if (weights == 1).all() else weights,
+        np.concatenate(lengths) if lengths else None,
+        first.labels,
+        row_size=first.row_size,
+        row_axes=first.row_axes,
+        per_sequence=first.per_sequence,
+    )
