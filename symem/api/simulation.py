@@ -46,6 +46,7 @@ def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulatio
         labels, given = labels or given.labels or None, given.params
     check_mapping("params", given, '{"mu": [0, 1]}')
     values = {**(fit.params if fit else {}), **(given or {})}
+    simulator.require(values)
     with running_module():
         sizes, lengths = _asked_sizes(layout, request)
         rows = sizes.get(str(layout.rows))
@@ -145,7 +146,7 @@ def _blank(
     constants = fit.schema.constants if fit else {}
     if absent := [declared(layout.variables[name]) for name in needed if name not in constants]:
         raise DataError(
-            f"to simulate needs data for {', '.join(absent)}, which the spec takes as given"
+            f"the simulation needs data for {', '.join(absent)}, which the spec takes as given"
             + ", and which a saved fit does not hold" * bool(fit),
             "name a table that has it, as in `symem simulate SPEC covariates.csv`, or pass data= in Python",
         )

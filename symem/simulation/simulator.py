@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from symem.errors import DataError, SpecError, SymemError
 from symem.language import syntax
 from symem.model.declare import Declarations
 from symem.model.interpret_densities import lies_in
-from symem.model.interpret_program import Names, Program
+from symem.model.interpret_program import Names, Program, root_of
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 from symem.simulation.design import check_memory, has_sequences, join_sequences, split_sequences
 from symem.simulation.draws import Draw, keeps_part_of_value
@@ -51,6 +52,13 @@ class Simulator:
         produced = self.drawn - {law.variable.name for law in laws if keeps_part_of_value(law)}
         used = {name for site in self.sites for name in site.reads(program)} | self.drawn
         self.needed = program.having_role(used - produced - facts.outcomes.keys(), "data")  # the covariates
+
+    def require(self, given: Iterable[str]) -> None:
+        """Refuses parameters that are left out, ahead of the sizes that would follow from them."""
+        fixes = (site.statement for site in self.sites if isinstance(site.statement, syntax.Fix))
+        known = {*given, *(root_of(fix.target).span.text for fix in fixes)}
+        if known <= self.layout.of_role("param").keys():  # a misspelt name has its own message
+            _refuse_unset([each for name, each in self.layout.of_role("param").items() if name not in known])
 
     @np.errstate(all="ignore")
     def run(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> tuple[Arrays, list[str]]:
@@ -137,12 +145,16 @@ class Simulator:
         for name in (name for name in parameters if parameters[name].domain.kind == "covariance"):
             array = world.arrays[name]
             array[...] = np.where(np.isnan(array), array.mT, array)
-        if unset := [variable for name, variable in parameters.items() if np.isnan(world.arrays[name]).any()]:
-            example = ", ".join(f'"{variable.name}": ...' for variable in unset)
-            raise SymemError(
-                f"to simulate needs values of {', '.join(map(declared, unset))}",
-                f"give them as in --params '{{{example}}}', or simulate from a fit",
-            )
+        _refuse_unset([each for name, each in parameters.items() if np.isnan(world.arrays[name]).any()])
+
+
+def _refuse_unset(unset: list[Variable]) -> None:
+    if unset:
+        example = ", ".join(f'"{variable.name}": ...' for variable in unset)
+        raise SymemError(
+            f"the simulation needs values of {', '.join(map(declared, unset))}",
+            f"give them as in --params '{{{example}}}', or simulate from a fit",
+        )
 
 
 def _apply_fix(context: Context, fix: syntax.Fix) -> None:

@@ -81,7 +81,7 @@ def test_the_table_has_a_place_for_each_kind_of_variable(spec):
 @pytest.mark.parametrize(
     ("name", "params", "keywords", "words"),
     [
-        ("gmm", {"w": [0.5, 0.5]}, {"sizes": {"n": 5, "d": 2}}, r"needs values of mu\[K, d\], Sigma"),
+        ("gmm", {"w": [0.5, 0.5]}, {}, r"needs values of mu\[K, d\], Sigma"),
         ("gmm", GMM | {"w": [0.5, 0.9]}, {"n": 5}, "--params"),
         ("gmm", GMM, {}, "nothing fixes the size n"),
         ("gmm", GMM, {"n": 0}, "cannot be 0"),
