@@ -134,3 +134,8 @@ def update_texts(derivation: Derivation) -> dict[str, str]:
     """Each parameter's update on one line, to stand above its code."""
     m_step = MStep(derivation, Notation(derivation.expectation))
     return {name: update["text"] for name, update in _printed_updates(m_step).items()}
+
+
+def updates_markdown(derivation: Derivation) -> str:
+    m_step = MStep(derivation, Notation(derivation.expectation))
+    return markdown_document(m_step.results(range(len(derivation.steps))))

@@ -8,10 +8,10 @@ from dataclasses import replace
 from symem.algebra.nodes import Tensor
 from symem.render.chapters.argument import Argument
 from symem.render.chapters.m_step import MStep
-from symem.render.formula import ZERO, Formula, Op, Symbol, is_op, minus, op, plus, shifted
+from symem.render.formula import ZERO, Formula, Op, Symbol, descend, is_op, minus, op, plus, shifted
 from symem.render.outline import Algorithm, Block, Display, Paragraph, formulas_in, say
 
-MOST_FRAMED = 8  # formulas, because a frame cannot break across pages
+MOST_FRAMED = 200  # parts of formulas, because a frame cannot break across pages
 
 
 def algorithm(
@@ -20,7 +20,7 @@ def algorithm(
     derivation, notation = m_step.derivation, m_step.notation
     params = m_step.names([param for step in derivation.steps for param in step.block.params])
     framed = [block for block in results if isinstance(block, Paragraph | Display)]
-    framed *= len(formulas_in(results)) <= MOST_FRAMED
+    framed *= sum(1 for formula in formulas_in(results) for _ in descend(formula)) <= MOST_FRAMED
     order = ", in this order" * (len(derivation.steps) > 1)
     maximise = (
         say(f"{'M-step. ' * m_step.iterates}Compute {{}}{order}{':' if framed else '.'}", params),

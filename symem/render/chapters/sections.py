@@ -14,7 +14,7 @@ from symem.render.chapters.domains import conventions, declarations, whole
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.statements import model_statements
 from symem.render.formula import Formula, Symbol, descend, op
-from symem.render.outline import Block, Display, Paragraph, heading, say, show
+from symem.render.outline import Block, Display, Paragraph, heading, run_on, say, show
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.likelihood import log_likelihood, marginalised
 from symem.render.writing.functions import SPECIAL
@@ -59,7 +59,7 @@ class Sections:
         if derivation.checks:
             body += [
                 heading(2, "What the machine check confirmed"),
-                *(say("{}", c) for c in derivation.checks),
+                run_on(say("{}", check) for check in derivation.checks),
             ]
         return list(_with_functions_named(body))
 

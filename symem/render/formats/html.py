@@ -41,8 +41,8 @@ body {{ font: 17px "Latin Modern Roman", Cambria, Georgia, serif;
 {body}</body>
 </html>
 """
-FENCE_HEIGHTS = ("", "1.2em", "1.8em", "2.4em")
-SPACES = {"binary": 0.22, "tight": 0.22, "relation": 0.28}
+FENCE_HEIGHTS = ("", "", "1.8em", "2.4em")
+SPACES = {"binary": 0.22, "tight": 0.22, "relation": 0.28, "big": 0.1}
 
 
 def _bold(letter: str) -> str:
@@ -66,7 +66,7 @@ def _glyph(glyph: Glyph, small: bool) -> str:
     if glyph.kind in ("bold", "upright"):
         return f'<mi mathvariant="normal">{text}</mi>'
     space = 0 if small else SPACES.get(glyph.kind, 0)
-    after = 0.17 if glyph.text == "," and not small else space
+    after = 0.17 if glyph.text == "," and not small else 0 if glyph.kind == "big" else space
     return f'<mo lspace="{space}em" rspace="{after}em" stretchy="false">{text}</mo>'
 
 
@@ -94,7 +94,7 @@ def _box(box: Box, small: bool) -> str:
         return f"<mfrac{style}>{_row(box.top, small)}{_row(box.bottom, small)}</mfrac>"
     if isinstance(box, Root):
         return f"<msqrt>{_row(box.body, small)}</msqrt>"
-    return f'<mover accent="true">{_box(box.base, small)}<mo stretchy="false">˜</mo></mover>'
+    return f'<mover accent="true">{_box(box.base, small)}<mo stretchy="false">~</mo></mover>'
 
 
 def _row(row: Row, small: bool = False) -> str:

@@ -25,6 +25,7 @@ from symem.render.formats.rows import (
     AT_SLASH,
     AT_TERM,
     AT_WORD,
+    IN_BRACKETS,
     MINUS,
     NEVER,
     dearer,
@@ -93,7 +94,7 @@ class Layout:
         tall = min(height(inside), 1) if self.small else height(inside)
         return (
             Fence(pair[0], tall, True),
-            *dearer(inside, NEVER if is_short else AT_TERM),
+            *dearer(inside, NEVER if is_short else IN_BRACKETS),
             Fence(pair[1], tall, False),
         )
 

@@ -13,7 +13,7 @@ from symem.render.formula import RELATIONS, Formula, Op, parts
 Line = tuple[Row, Row, Row]  # left and right of the point of alignment, and an aside
 INDENT, TIMES = Gap("wide"), Glyph("×", "binary")
 WIDEST_LEFT = 0.3  # of a line
-LINE_COST, SLACK_COST, OVERFLOW_COST = 4, 4, 1000
+LINE_COST, SLACK_COST, OVERFLOW_COST = 3, 4, 1000
 
 
 def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
@@ -38,7 +38,7 @@ def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
     room = medium.width - max(medium.length(left) for left, _ in split)
     lines: list[Line] = []
     for left, right in split:
-        first, *others = _broken(right, room, medium)
+        first, *others = _broken(right, room, medium, bool(left))
         lines.append((left, first, ()))
         lines += [((), row if left and _opens_with_relation(row) else (INDENT, *row), ()) for row in others]
     return lines
@@ -71,7 +71,7 @@ def _opens_with_relation(row: Row) -> bool:
     return isinstance(row[0], Glyph) and row[0].text in RELATIONS
 
 
-def _broken(row: Row, room: float, medium: Medium) -> list[Row]:
+def _broken(row: Row, room: float, medium: Medium, is_aligned: bool) -> list[Row]:
     """The lines of least cost. Each break drops the gap at which it is made."""
     row = row[1:] if isinstance(row[0], Gap) else row
     ends = [0.0, *accumulate(map(medium.measure, row))]
@@ -85,7 +85,15 @@ def _broken(row: Row, room: float, medium: Medium) -> list[Row]:
     for stop, cost in (costs | {len(row): 0}).items():
         choice = (inf, -1)
         for start in reversed(best):
-            length = ends[stop] - ends[start + 1] + (indent if start >= 0 else 0)
+            length = (
+                ends[stop]
+                - ends[start + 1]
+                + (
+                    0
+                    if start < 0 or (is_aligned and _opens_with_relation(row[start + 1 : start + 2]))
+                    else indent
+                )
+            )
             if length > room and choice[0] < inf:
                 break
             badness = OVERFLOW_COST if length > room else SLACK_COST * (1 - length / room) ** 2

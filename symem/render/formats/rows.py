@@ -10,7 +10,8 @@ from fractions import Fraction
 from symem.render.formats.boxes import Box, Fence, Gap, Glyph, Row, Scripts, Tilde, height
 
 # What it costs to break a line, from the best place to the worst.
-AT_RELATION, AT_TERM, AT_SLASH, AT_WORD, AT_FACTOR, NEVER = 0, 2, 3, 6, 7, 12
+AT_RELATION, AT_TERM, AT_SLASH, AT_WORD, AT_FACTOR, NEVER = 0, 3, 5, 8, 13, 24
+IN_BRACKETS = 6
 MINUS = Glyph("−", "sign")
 
 

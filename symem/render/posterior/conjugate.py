@@ -95,6 +95,7 @@ def conjugate(stage: Stage, is_needed: bool) -> Posterior:
             list(map(stage.written, features)),
         ),
         show(distributed_as(stage, form.name, *zip(form.keywords, (a, b), strict=True))),
+        say("with"),
         show(*formulas),
     ]
     upward += [say("Integrating {} out leaves", stage.written(u)), show(*normalisers)] * is_needed

@@ -75,6 +75,7 @@ class Chain:
         self.state = [cell for cell in self.window if cell not in self.oldest]
         self.last = size_value(self.step.size) - 1
         self.defined: list[Formula] = []
+        self.reads_before_the_start = False
         opening, later, always = self._split()
         self.start = self._factor("π s p", opening, stage.cells, ())
         self.move = self._factor("a A g", later, self.window, stage.plates)
@@ -90,12 +91,17 @@ class Chain:
         """The terms of the first step alone, of every later step, and of all steps."""
         is_first = apply("eq", self.step, 0)
         is_later = {apply("le", 1, self.step): S.One, apply("ne", self.step, 0): S.One}
+        earlier = [cell for cell in self.window if cell not in self.stage.cells]
         opening, later, always = [], [], []
         for term in self.stage.terms:
             if is_first in term.factors:
                 opening.append(Term(term.body / is_first, term.indices))
             elif substitute(term.body, {self.step: S.Zero}) == 0:
                 later.append(Term(substitute(term.body, is_later), term.indices))
+            elif term.body.has(*earlier):
+                opening.append(Term(substitute(term.body, dict.fromkeys(earlier, S.Zero)), term.indices))
+                later.append(term)
+                self.reads_before_the_start = True
             else:
                 always.append(term)
         return opening, later, always
@@ -138,6 +144,8 @@ class Chain:
         )
         blocks: list[Block] = [say("The chain is made of these factors:"), show(*self.defined)]
         return [
+            *[say("Before the first step, a latent is taken to have its first value.")]
+            * self.reads_before_the_start,
             *(blocks if self.defined else []),
             say(
                 "The forward variable {} is the joint probability of a state and the data up to its step. "

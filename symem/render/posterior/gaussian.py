@@ -84,6 +84,7 @@ def normal(stage: Stage, is_needed: bool) -> Posterior:
     upward: list[Block] = [
         say("The log joint is quadratic in {}, so the posterior is normal:", stage.written(u)),
         show(distributed_as(stage, "Normal", ("", mean), ("" if rows else "var", covariance))),
+        say("with"),
         show(*formulas),
     ]
     if is_needed:

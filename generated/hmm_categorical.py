@@ -1,0 +1,2054 @@
+"""EM for this model, derived and written by symem. It needs only NumPy and SciPy.
+
+    # A hidden Markov model for sequences of symbols.
+    size   K = 2
+    data   x[T]: category(V)
+    latent z[T]: category(K)
+    param  start, A[K]: simplex(K)
+    param  B[K]: simplex(V)
+
+    z[0] ~ Categorical(start)
+    for t in range(1, T):
+        z[t] ~ Categorical(A[z[t-1]])
+    for t in range(T):
+        x[t] ~ Categorical(B[z[t]])
+
+`data` and `params` are dicts of arrays, keyed by these names. Categories are codes, and a missing cell is NaN.
+
+    data   x: (T), category
+    latent z: (T), category
+    param  start: (K), simplex
+    param  A: (K, K), simplex
+    param  B: (K, V), simplex
+
+The options of `e_step` and `fit` are `weights` (one for each row), `lengths` (of sequences that lie end to end)
+and `sizes` (for a size that no array shows). `prepare(data, params, **options)` checks the data once, and its
+result serves as `data` for any number of steps.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+from weakref import proxy
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def e_step(data, params, **options):
+    """The expected sufficient statistics, and the log-likelihood at `params`."""
+    return FITTER.e_step(data, params, **options)
+
+
+def m_step(stats, params, free=None):
+    """The next parameters. `free` may give a parameter a mask, which is False at the elements to hold."""
+    return FITTER.m_step(stats, params, free)
+
+
+def fit(data, init, max_iter=None, tol=None, **options):
+    """EM from `init`. The result has `params`, `loglik`, `history`, `n_iter` and `converged`.
+
+    `tol=0` makes exactly `max_iter` plain iterations. Further options are `stop` (loglik, params or q),
+    `accelerate`, and `fixed` (values to hold, NaN where free).
+    """
+    return FITTER.fit(data, init, max_iter=max_iter, tol=tol, **options)
+
+
+def expect(data, params, anchor):
+    """The E-step: the expected statistics, with residuals about `anchor`, and the log-likelihood."""
+    start = params["start"]
+    K = data.sizes["K"]
+    natural = stack_coefficients((K,), safe_log(start))
+    B = params["B"]
+    log_B = safe_log(B)
+    A = params["A"]
+    log_A = safe_log(A.T)
+    V = data.sizes["V"]
+
+    def from_data(block):
+        features = stack_features(block.rows, 1.0 * (block.position == 0))
+        x = block["x"]
+        return features, x, block.weight
+
+    def visit(block):
+        features, x, weight = block.keep(from_data)
+        score_z = added(scores_of(natural, features), take(log_B, x, 1))
+        chain_z = forward_backward(score_z, log_A.T[:, :, None], block.position)
+        weight_z = block.weighted(chain_z.posterior)
+        xi = chain_z.pairs(block.weights)
+        counts = scatter_add(weight_z, (x,), (V,))
+        return weight @ chain_z.log_total, totals_of(weight_z, features), xi, counts
+
+    loglik, totals, count_z_z, count_x_z = data.total(visit, width=K)
+    total_0 = unstack(totals, [()])[0]
+    statistics = Statistics(
+        data,
+        {"count_z": total_0, "count_z_z": count_z_z, "count_x_z": count_x_z},
+        {},
+    )
+    return statistics, loglik
+
+
+def maximise(stats, params, free):
+    """The M-step. Each update sees the new values of those before it."""
+    params = params | update_start(stats, params, free)
+    params = params | update_A(stats, params, free)
+    params = params | update_B(stats, params, free)
+    return params
+
+
+def update_start(stats, params, free):
+    """startₖ⁽ⁱ⁺¹⁾ = γ₁ₖ"""
+    start = params["start"]
+    count_z = stats.sums["count_z"]
+    counts = count_z
+    return {"start": on_simplex(counts, start, free.get("start"))}
+
+
+def update_A(stats, params, free):
+    """Aₖₗ⁽ⁱ⁺¹⁾ = ∑ₜ₌₂ᵀ ξₜₖₗ / ∑ₜ₌₂ᵀ γₜ₋₁,ₖ"""
+    A = params["A"]
+    count_z_z = stats.sums["count_z_z"]
+    counts = count_z_z
+    return {"A": on_simplex(counts, A, free.get("A"))}
+
+
+def update_B(stats, params, free):
+    """Bₖᵥ⁽ⁱ⁺¹⁾ = ∑ₜ γₜₖ 𝕀(xₜ = v) / ∑ₜ γₜₖ"""
+    B = params["B"]
+    count_x_z = stats.sums["count_x_z"]
+    counts = count_x_z
+    return {"B": on_simplex(counts, B, free.get("B"))}
+
+
+def q_terms(stats, params):
+    """Q, without its terms that hold no parameter."""
+    start = params["start"]
+    count_z = stats.sums["count_z"]
+    A = params["A"]
+    count_z_z = stats.sums["count_z_z"]
+    total_A = (floored(np.log(A)) * count_z_z).sum()
+    B = params["B"]
+    count_x_z = stats.sums["count_x_z"]
+    total_B = (floored(np.log(B)) * count_x_z).sum()
+    return (floored(np.log(start)) * count_z).sum() + total_A + total_B
+
+
+def q_slopes(stats, params):
+    """The gradient of Q."""
+    start = params["start"]
+    count_z = stats.sums["count_z"]
+    term_start = count_z / start
+    A = params["A"]
+    count_z_z = stats.sums["count_z_z"]
+    term_A = count_z_z / A
+    B = params["B"]
+    count_x_z = stats.sums["count_x_z"]
+    term_B = count_x_z / B
+    K = stats.data.sizes["K"]
+    V = stats.data.sizes["V"]
+    return {
+        "start": spread(term_start, (K,)),
+        "A": spread(term_A, (K, K)),
+        "B": spread(term_B, (K, V)),
+    }
+
+
+def count(data, params, anchor):
+    """The statistics of data that gives every latent a value."""
+    K = data.sizes["K"]
+    V = data.sizes["V"]
+
+    def from_data(block):
+        weight = block.weight
+        position = block.position
+        z = block["z"]
+        T = block.sizes["T"]
+        at_z = take(z, np.arange(T) - 1, 0)
+        counts = scatter_add(weight * (1.0 * (1 <= position)), (at_z, z), (K, K))
+        seen_x = block.seen("x")
+        x = block["x"]
+        counts_2 = scatter_add(seen_x * weight, (z, x), (K, V))
+        return scatter_add(weight * (1.0 * (position == 0)), (z,), (K,)), counts, counts_2
+
+    def visit(block):
+        counts_3, counts, counts_2 = block.keep(from_data)
+        return 0, counts_3, counts, counts_2
+
+    loglik, count_z, count_z_z, count_x_z = data.total(visit, width=1)
+    statistics = Statistics(
+        data,
+        {"count_z": count_z, "count_z_z": count_z_z, "count_x_z": count_x_z},
+        {},
+    )
+    return statistics, loglik
+
+
+def expect_with_gaps(data, params, anchor):
+    """The E-step with missing cells or known labels."""
+    start = params["start"]
+    K = data.sizes["K"]
+    natural = stack_coefficients((K,), safe_log(start))
+    B = params["B"]
+    log_B = safe_log(B)
+    index = np.arange(K)
+    A = params["A"]
+    log_A = safe_log(A.T)
+    V = data.sizes["V"]
+
+    def from_data(block):
+        features = stack_features(block.rows, 1.0 * (block.position == 0))
+        seen_x = block.seen("x")
+        x = block["x"]
+        known_z = block.known("z")
+        require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
+        return features, seen_x, x, require, block.weight
+
+    def visit(block):
+        features, seen_x, x, require, weight = block.keep(from_data)
+        score_z = added(scores_of(natural, features), seen_x * take(log_B, x, 1), require)
+        chain_z = forward_backward(score_z, log_A.T[:, :, None], block.position)
+        weight_z = block.weighted(chain_z.posterior)
+        xi = chain_z.pairs(block.weights)
+        counts = scatter_add(seen_x * weight_z, (x,), (V,))
+        return weight @ chain_z.log_total, totals_of(weight_z, features), xi, counts
+
+    loglik, totals, count_z_z, count_x_z = data.total(visit, width=K)
+    total_0 = unstack(totals, [()])[0]
+    statistics = Statistics(
+        data,
+        {"count_z": total_0, "count_z_z": count_z_z, "count_x_z": count_x_z},
+        {},
+    )
+    return statistics, loglik
+
+
+def describe_with_gaps(data, params, kind):
+    """For each block, what the data says of the latents and of the missing cells."""
+    start = params["start"]
+    K = data.sizes["K"]
+    natural = stack_coefficients((K,), safe_log(start))
+    B = params["B"]
+    log_B = safe_log(B)
+    index = np.arange(K)
+    A = params["A"]
+    log_A = safe_log(A.T)
+
+    def visit(block):
+        features = stack_features(block.rows, 1.0 * (block.position == 0))
+        seen_x = block.seen("x")
+        x = block["x"]
+        known_z = block.known("z")
+        require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
+        score_z = added(scores_of(natural, features), seen_x * take(log_B, x, 1), require)
+        chain_z = forward_backward(score_z, log_A.T[:, :, None], block.position)
+        gamma = chain_z.filtered() if kind == "filtered" else chain_z.posterior
+        return {
+            "probabilities": {"z": gamma},
+            "path": {"z": likeliest_path(chain_z.path(), 1)[0]} if kind == "path" else {},
+            "units": {"loglik": by_unit(block, rows=chain_z.log_total)},
+        }
+
+    return list(data.each(visit, data.fitting(width=K)))
+
+
+# What follows is the same for every model.
+
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+Axis = str | int  # a named size, or a number
+
+
+# The logarithm of zero is finite here, so that 0 * log 0 is 0 inside a matrix product.
+LOG_ZERO = -1e200
+
+
+IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
+SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
+
+
+class PastLimit(ValueError):
+    """The sizes ask for more than the runtime can hold."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Where each element lies. `size` belongs to a category, a simplex or a covariance."""
+
+    kind: str  # real positive nonnegative probability interval binary count category simplex covariance
+    low: float = -np.inf
+    high: float = np.inf
+    size: Axis | None = None  # 2 for binary
+    labels: tuple[str, ...] = ()
+
+    @property
+    def finite(self) -> bool:
+        return self.kind in ("binary", "category")
+
+    @property
+    def discrete(self) -> bool:
+        return self.finite or self.kind == "count"
+
+    @property
+    def trailing_axes(self) -> int:
+        return {"simplex": 1, "covariance": 2}.get(self.kind, 0)
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    role: str  # data, latent or param
+    shape: tuple[Axis, ...]  # with the trailing axes of a simplex or a covariance
+    domain: Domain
+
+
+@dataclass(frozen=True)
+class Layout:
+    variables: dict[str, Variable]
+    defaults: dict[str, int] = field(default_factory=dict)  # of sizes
+    rows: Axis | None = None  # the axis along which data is a table
+    observed: tuple[str, ...] = ()  # data that has a distribution
+    gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
+    group: str | None = None  # data whose equal values keep rows together
+    sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
+    per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
+    whole: bool = False  # the rows cannot be cut into blocks
+    truncated: bool = False  # some rows were never recorded
+    conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
+    open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
+    numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
+    size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
+
+    def of_role(self, role: str) -> dict[str, Variable]:
+        return {name: variable for name, variable in self.variables.items() if variable.role == role}
+
+
+Shape = tuple[int, ...]
+
+
+def take(array: Array, index: ArrayLike, axis: int) -> Array:
+    """An index can leave its axis only where a guard discards the result, so it is clipped."""
+    return array.take(np.asarray(index, np.intp), axis, mode="clip")
+
+
+def flat_places(indices: Sequence[ArrayLike], shape: Shape) -> Array:
+    places = np.zeros((), np.intp)
+    for index, size in zip(indices, shape, strict=True):
+        places = places * size + np.minimum(np.maximum(np.asarray(index, np.intp), 0), size - 1)
+    return places
+
+
+def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Array:
+    """Sum `values` (*lead, *cells) into (*lead, *shape), each cell at the place that `indices` give it."""
+    places = flat_places(indices, shape)
+    lead = np.shape(values)[: max(np.ndim(values) - places.ndim, 0)]
+    lines = spread(values, lead + places.shape).reshape(math.prod(lead), places.size)
+    return sums_by_place(lines, places.ravel(), math.prod(shape)).reshape(lead + shape)
+
+
+def sums_by_place(values: Array, places: Array, size: int) -> Array:
+    """(lines, size), from `values` (lines, n) and `places` (n,)."""
+    cells = np.add.outer(size * np.arange(len(values)), places)
+    return np.bincount(cells.ravel(), values.ravel(), len(values) * size).reshape(len(values), size)
+
+
+def rows_last(array: Array) -> Array:
+    return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
+
+
+def spread(array: ArrayLike, shape: Shape) -> Array:
+    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+
+
+def added(score: Array, *parts: ArrayLike) -> Array:
+    """Adds in place."""
+    for part in parts:
+        score += part
+    return score
+
+
+def free_mask(shape: tuple[int, ...], held: Array | None) -> Array:
+    return np.ones(shape, dtype=bool) if held is None else np.isnan(np.broadcast_to(held, shape))
+
+
+def impose_fixed(domains: Mapping[str, Domain], params: Arrays, fixed: Arrays) -> Arrays:
+    """`params` with the fixed values written over it. A simplex's free entries share what remains."""
+    result = {name: np.array(params[name], dtype=float) for name in domains}
+    for name, held in fixed.items():
+        value = result[name]
+        free = free_mask(value.shape, held)
+        if np.all(free | (value == held)):
+            continue
+        if domains[name].kind == "simplex":
+            shares = value * free
+            shares = np.where(shares.any(axis=-1, keepdims=True), shares, free)
+            remains = np.maximum(1 - np.where(free, 0, held).sum(axis=-1, keepdims=True), 0)
+            value = remains * shares / np.maximum(shares.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+        result[name] = np.where(free, value, held)
+    return result
+
+
+def covariance_coordinates(matrices: Array) -> Array:
+    """(..., d, d) Cholesky factors with each row divided by its last entry, whose log is the diagonal."""
+    try:
+        factor = np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return np.full(matrices.shape, np.nan)
+    pivots = np.diagonal(factor, axis1=-2, axis2=-1)[..., None]
+    return np.where(np.eye(factor.shape[-1], dtype=bool), np.log(pivots), factor / pivots)
+
+
+class ParameterChart:
+    """Coordinates for the elements of one parameter that are neither fixed nor on a boundary."""
+
+    def __init__(self, domain: Domain, value: Array, held: Array | None) -> None:
+        self.kind, self.base = domain.kind, np.asarray(value, dtype=float)
+        self.low = domain.low if domain.kind == "interval" else -np.inf if domain.kind == "real" else 0.0
+        self.high = (
+            domain.high if domain.kind == "interval" else 1.0 if self.kind == "probability" else np.inf
+        )
+        free = free_mask(self.base.shape, held)
+        if self.kind == "covariance":
+            # A Cholesky factor cannot hold single entries, so a partly fixed matrix keeps its own.
+            self.factored = free.all(axis=(-2, -1), keepdims=True)
+            free = np.tril(free)
+        if self.kind == "simplex":
+            self.sharing = free & (self.base > 0)
+            self.reference = np.argmax(self.base * self.sharing, axis=-1, keepdims=True)
+            self.mass = np.sum(self.base * self.sharing, axis=-1, keepdims=True)
+            free = self.sharing & (np.arange(self.base.shape[-1]) != self.reference)
+        self.origin = self.unconstrain(self.base)
+        self.moving = free & np.isfinite(self.origin)
+
+    def unconstrain(self, value: Array) -> Array:
+        if self.kind == "simplex":
+            return np.log(value) - np.log(np.take_along_axis(value, self.reference, axis=-1))
+        if self.kind == "covariance":
+            return np.where(self.factored, covariance_coordinates(value), value)
+        if self.low == -np.inf:
+            return np.asarray(value if self.high == np.inf else -np.log(self.high - value))
+        above = np.log(value - self.low)
+        return np.asarray(above if self.high == np.inf else above - np.log(self.high - value))
+
+    def constrain(self, coordinates: Array) -> Array:
+        """The parameter whose moving elements have these coordinates."""
+        full = self.origin.copy()
+        full[self.moving] = coordinates
+        if self.kind == "simplex":
+            full = np.where(self.sharing, full, -np.inf)
+            odds = np.exp(full - full.max(axis=-1, keepdims=True))
+            return np.where(self.sharing, self.mass * odds / odds.sum(axis=-1, keepdims=True), self.base)
+        if self.kind == "covariance":
+            below = np.tril(full, -1)
+            pivots = np.exp(np.diagonal(full, axis1=-2, axis2=-1))[..., None]
+            factor = (below + np.eye(full.shape[-1])) * pivots
+            value = np.tril(np.where(self.factored, factor @ factor.swapaxes(-2, -1), full))
+            value = value + np.tril(value, -1).swapaxes(-2, -1)
+            return np.where(self.moving.any(axis=(-2, -1), keepdims=True), value, self.base)
+        if self.low == -np.inf:
+            value = full if self.high == np.inf else self.high - np.exp(-full)
+        elif self.high == np.inf:
+            value = self.low + np.exp(full)
+        else:
+            value = np.minimum(self.low + (self.high - self.low) / (1 + np.exp(-full)), self.high)
+        return np.where(self.moving, value, self.base)
+
+
+class Chart:
+    """A one-to-one map between the parameters near `params` and a vector of `size` real numbers.
+
+    Fixed elements, and elements that lie on a boundary in `params`, have no coordinate and keep
+    their values to the bit.
+    """
+
+    def __init__(self, domains: Mapping[str, Domain], params: Arrays, fixed: Arrays) -> None:
+        self.parts = {name: ParameterChart(domains[name], params[name], fixed.get(name)) for name in domains}
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        for name, part in self.parts.items():
+            self.slices[name] = slice(self.size, self.size + int(part.moving.sum()))
+            self.size = self.slices[name].stop
+
+    def flatten(self, params: Arrays) -> Array:
+        pieces = [part.unconstrain(params[name])[part.moving] for name, part in self.parts.items()]
+        return np.concatenate([np.empty(0), *pieces])
+
+    def restore(self, vector: Array) -> Arrays:
+        return {name: part.constrain(vector[self.slices[name]]) for name, part in self.parts.items()}
+
+    def of_kind(self, *kinds: str) -> Array:
+        """Which coordinates belong to parameters with one of these kinds of domain."""
+        chosen = np.zeros(self.size, dtype=bool)
+        for name, where in self.slices.items():
+            chosen[where] = self.parts[name].kind in kinds
+        return chosen
+
+
+def safe_log(value: ArrayLike) -> Array:
+    return np.maximum(np.log(value), LOG_ZERO)
+
+
+def floored(logarithm: Array) -> Array:
+    """For Q, where an update has rounded to the edge of its domain against a count that is all but 0."""
+    return np.maximum(logarithm, -745.0)
+
+
+def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[str, int]) -> dict[str, int]:
+    """From `given`, then the shapes, then the spec's defaults, then the largest codes."""
+    sizes = dict(given)
+    for name, array in arrays.items():
+        if name not in layout.variables:
+            raise ValueError(f"The model has no variable {name}. It has {', '.join(layout.variables)}.")
+        declared, shape = layout.variables[name].shape, np.shape(array)
+        if name in layout.per_sequence and len(shape) > len(declared):
+            shape = shape[1:]
+        found = [
+            sizes.setdefault(a, n) if isinstance(a, str) else a for a, n in zip(declared, shape, strict=False)
+        ]
+        if len(shape) != len(declared) or tuple(found) != shape or 0 in shape:
+            wanted = ", ".join(f"{a}={sizes[a]}" if a in sizes else str(a) for a in declared)
+            raise ValueError(f"{name} has the shape {shape}, but it must be ({wanted}) and not empty.")
+    sizes = layout.defaults | sizes
+    for variable in layout.variables.values():
+        if variable.role == "data" and variable.name not in arrays:
+            raise ValueError(f"The data has no entry for {variable.name}.")
+        size = variable.domain.size
+        if variable.role == "data" and isinstance(size, str) and size not in sizes:
+            sharing = [
+                v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
+            ]
+            sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
+    for variable in layout.variables.values():
+        for axis in (*variable.shape, variable.domain.size):
+            if isinstance(axis, str) and axis not in sizes:
+                raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    check_size_limits(layout, sizes)
+    return sizes
+
+
+def check_size_limits(layout: Layout, sizes: Mapping[str, int]) -> None:
+    for axis, (least, most) in layout.size_limits.items():
+        if not least <= sizes.get(axis, least) <= (most or np.inf):
+            limit = f"at least {least}" if sizes[axis] < least else f"at most {most}"
+            raise ValueError(f"The spec needs {axis} to be {limit}, but it is {sizes[axis]}.")
+
+
+def checked_lengths(lengths: ArrayLike | None, rows: int) -> Array:
+    counts = np.array([rows] if lengths is None else lengths)
+    if lengths is not None and (
+        counts.ndim != 1 or counts.sum() != rows or (counts < 1).any() or (counts % 1).any()
+    ):
+        raise ValueError(f"The lengths must be positive whole numbers that add up to the {rows} rows.")
+    return counts.astype(np.intp)
+
+
+def checked_weights(weights: ArrayLike | None, rows: int, lengths: Array | None) -> Array | None:
+    """With `lengths`, a weight belongs to a sequence, and may be given once for each."""
+    if weights is None:
+        return None
+    values = np.asarray(weights, float)
+    if lengths is not None and values.shape == lengths.shape:
+        values = np.repeat(values, lengths)
+    if values.shape != (rows,) or not (values.min() >= 0 and 0 < values.max() < np.inf):
+        raise ValueError(f"The weights must be {rows} finite numbers, none negative and not all 0.")
+    if lengths is not None and (values != np.repeat(values[np.cumsum(lengths) - 1], lengths)).any():
+        raise ValueError("A weight belongs to a whole sequence here, so its rows must all have the same one.")
+    return values
+
+
+def with_sequence_axes(layout: Layout, data: Mapping[str, ArrayLike], sequences: int) -> Arrays:
+    arrays = {name: np.asarray(value) for name, value in data.items()}
+    for name in arrays.keys() & layout.per_sequence:
+        own = arrays[name].shape[arrays[name].ndim - len(layout.variables[name].shape) :]
+        arrays[name] = np.broadcast_to(arrays[name], (sequences, *own))
+    return arrays
+
+
+def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arrays, Arrays]:
+    """The arrays with a harmless value in each missing cell, and a mask for each that has one."""
+    arrays, gaps = {}, {}
+    for name, array in data.items():
+        variable = layout.variables[name]
+        are_codes = variable.domain.finite and array.dtype.kind in "iu"
+        array = array if are_codes else array.astype(float, copy=False)
+        if not array.min() >= (0 if are_codes else -np.inf):
+            gaps[name] = missing = array == -1 if are_codes else np.isnan(array)
+            check_gaps(layout, variable, missing)
+            array = filled(array, missing, variable)
+        size = variable.domain.size
+        if variable.domain.finite:
+            count = sizes[size] if isinstance(size, str) else size or 0
+            if array.min() < 0 or array.max() >= count or not (are_codes or (np.floor(array) == array).all()):
+                raise ValueError(f"{name} must hold the codes 0 to {count - 1}.")
+            array = array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+        arrays[name] = array
+    return arrays, gaps
+
+
+def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
+    allowed = "cell" if variable.role == "latent" else layout.gaps.get(variable.name)
+    refused = missing & ~missing.all(-1, keepdims=True) if allowed == "vector" else missing
+    if allowed != "cell" and refused.any():
+        place = ", ".join(map(str, np.argwhere(refused)[0]))
+        raise ValueError(
+            f"{variable.name}[{place}] is missing, and cannot be summed out. Fill it in, or drop its row."
+        )
+
+
+def filled(array: Array, missing: Array, variable: Variable) -> Array:
+    """A real cell gets its column's mean, and any other a value that was seen."""
+    if missing.all():
+        simplex = variable.domain.kind == "simplex"
+        return np.full(
+            array.shape,
+            1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high),
+        )
+    value = array.flat[missing.argmin()]
+    if variable.domain.kind == "real":
+        count = (~missing).sum(0)
+        value = np.where(count > 0, np.where(missing, 0, array).sum(0) / np.maximum(count, 1), value)
+    return np.where(missing, value, array)
+
+
+SLAB_CELLS = 40_000  # numbers that fit the processor's cache
+STEP_CELLS = 8_000  # numbers that NumPy works through in the time that one step of a Python loop takes
+
+
+class Lanes:
+    """The packed order of rows whose places in their sequences are `position`, in pieces of up to `span`."""
+
+    def __init__(self, position: Array, span: int) -> None:
+        step = position % span
+        starts = np.flatnonzero(step == 0)
+        lengths = np.diff(starts, append=len(position))
+        self.piece = np.argsort(-lengths, kind="stable")  # of each lane
+        self.lane = np.argsort(self.piece)  # of each piece
+        self.piece_position = position[starts] // span
+        self.there_and_back = np.append(self.piece_position, reversed_position(self.piece_position))
+        self.is_cut = bool(self.piece_position.any())
+        self.opens = self.piece_position[self.piece] == 0  # whether a lane starts a sequence
+
+        widths = np.bincount(step)
+        offsets = np.cumsum(widths) - widths
+        self.column = offsets[step] + np.repeat(self.lane, lengths)  # of each row, in the packed order
+        self.row = np.empty_like(self.column)  # of each column
+        self.row[self.column] = np.arange(len(position))
+        self.columns = list(map(slice, offsets.tolist(), (offsets + widths).tolist()))  # of each step
+        self.last_column = self.column[starts + lengths - 1][self.piece]  # of each lane
+        going_on = np.append(widths[1:], 0)
+        # The lanes that end at a step, from the last step back.
+        self.endings = [(s, slice(going_on[s], None)) for s in np.flatnonzero(going_on < widths)[::-1]]
+
+    def allocate(self, shape: tuple[int, ...]) -> list[Array]:
+        """A contiguous array (*shape, lanes) for each step. One allocation is far cheaper than many."""
+        cells = math.prod(shape)
+        space = np.empty(cells * len(self.row))
+        return [space[step.start * cells : step.stop * cells].reshape(*shape, -1) for step in self.columns]
+
+    def pack(self, values: Array) -> Array:
+        """A copy with the last axis in packed order. If that has length 1, it serves every step."""
+        return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
+
+    def unpack(self, packed: Array) -> Array:
+        return packed.take(self.column, -1, mode="clip")
+
+    def split(self, packed: Array) -> list[Array]:
+        """A contiguous copy for each step, on which NumPy works twice as fast as on a view."""
+        if packed.shape[-1] == 1:
+            return [packed.copy()] * len(self.columns)
+        steps = self.allocate(packed.shape[:-1])
+        for step, columns in zip(steps, self.columns, strict=True):
+            step[...] = packed[..., columns]
+        return steps
+
+    def join(self, steps: list[Array]) -> Array:
+        """From an array for each step to the order of the rows."""
+        return self.unpack(np.concatenate(steps, -1))
+
+
+KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
+
+
+def choose_span(rows: int, longest: int, cells: int, cells_if_cut: int) -> int:
+    """The length of a piece, for work on `cells` numbers a row, and on more if sequences are cut."""
+    span = max(int(longest**0.45), rows * cells // SLAB_CELLS, 2) | 1  # even strides collide in the cache
+    return span if (longest - 2 * span - 16) * STEP_CELLS > rows * cells_if_cut else longest
+
+
+def lanes_for(position: Array, cells: int, cells_if_cut: int) -> Lanes:
+    """The lanes are remembered for as long as `position` lives."""
+    span = choose_span(len(position), int(position.max()) + 1, cells, cells_if_cut)
+    key = id(position), span
+    if key not in KNOWN_LANES:
+        KNOWN_LANES[key] = Lanes(position, span)
+        weakref.finalize(position, KNOWN_LANES.pop, key, None)
+    return KNOWN_LANES[key]
+
+
+def row_slabs(rows: int, cells: int) -> list[slice]:
+    """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
+    size = max(SLAB_CELLS // cells, 16)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def at_steps(transition: Array, steps: slice | Array) -> Array:
+    """Select along the last axis, unless it has length 1 and so serves every step."""
+    return transition if transition.shape[-1] == 1 else transition[..., steps]
+
+
+def sequence_bounds(position: Array) -> Array:
+    """The first row of each sequence, and then the number of rows."""
+    return np.append(np.flatnonzero(position == 0), len(position))
+
+
+def reversed_position(position: Array) -> Array:
+    """The `position` of the rows when they are read from last to first."""
+    lengths = np.diff(sequence_bounds(position))
+    return (np.repeat(lengths - 1, lengths) - position)[::-1].copy()
+
+
+NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
+ROUNDING = 2.0**-52
+
+
+def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
+    """Extrapolates the gains of the last two stretches of iterations as a geometric series.
+
+    A fast direction that is dying out can hide a slow one, so the estimate is never less than
+    `horizon` more iterations would gain at the present pace.
+    """
+    stretch = min(max(2, len(history) // 10), 8)
+    if len(history) <= stretch:
+        return np.inf
+    recent = history[-1] - history[-1 - stretch]
+    if recent <= noise:
+        return 0.0
+    earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
+    if recent >= earlier or history[-1] - history[-2] > history[-2] - history[-3] + noise:
+        return np.inf
+    return recent * max(recent / (earlier - recent), horizon / stretch)
+
+
+def near_maximum(history: list[float], weight: float) -> bool:
+    """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
+    wanted = min(NEAR_ENOUGH, 1e-16 * min(weight, 1e9) ** 3 * 1.2 ** min(len(history), 500))
+    noise = 4 * ROUNDING * (abs(history[-1]) + weight)
+    return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
+
+
+def within_noise(fall: float, objective: float, weight: float) -> bool:
+    """Whether rounding, or the error of a quadrature, can explain a fall of the objective."""
+    size = abs(objective) + weight
+    return fall <= min(1e-6 * size, 10 * NEAR_ENOUGH) + 1e-12 * size
+
+
+def singular_to_rounding(matrices: Array) -> Array:
+    """For covariances (..., d, d), whether each is singular as far as its digits can tell."""
+    sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
+    correlations = np.nan_to_num(matrices / sd[..., None] / sd[..., None, :], posinf=0, neginf=0)
+    return np.linalg.eigvalsh(correlations)[..., 0] < 256 * ROUNDING * matrices.shape[-1]
+
+
+def widen_singular(domains: dict[str, Domain], params: Arrays) -> Arrays:
+    """The covariances that are singular to rounding, with their variances a hair larger."""
+    widened = {}
+    for name, value in params.items():
+        if domains[name].kind == "covariance" and (singular := singular_to_rounding(value)).any():
+            widened[name] = value * (1 + 1e-10 * singular[..., None, None] * np.eye(value.shape[-1]))
+    return widened
+
+
+def nudge(domains: dict[str, Domain], params: Arrays, ulps: int) -> Arrays:
+    """Changes the last digits, by unequal amounts so that two parameters cannot make up for one another."""
+    return {
+        name: value * (1 + ulps * (1 + place % 4 / 2) * ROUNDING)
+        if domains[name].kind in ("real", "positive", "nonnegative")
+        else value
+        for place, (name, value) in enumerate(params.items())
+    }
+
+
+LOG_UNDERFLOW = -700.0  # below this exp is slow, and soon gives denormal numbers
+NEGLIGIBLE = 1e-300  # added to a divisor, so that 0 / 0 gives 0
+
+
+def exponentiate(score: Array, axis: int) -> Array:
+    """Overwrite `score` with exp(score - peak), and return the peak along `axis`, which keeps length 1."""
+    peak = score.max(axis, keepdims=True, initial=LOG_ZERO)
+    score -= peak
+    score += 1e-16  # lost in rounding, but exp has a branch for 0 that the processor cannot predict
+    if score.min(initial=0.0) > LOG_UNDERFLOW:
+        np.exp(score, out=score)
+    else:
+        kept = score > LOG_UNDERFLOW
+        np.exp(np.maximum(score, LOG_UNDERFLOW, out=score), out=score)
+        score *= kept
+    return peak
+
+
+def normalise(score: Array) -> tuple[Array, Array]:
+    """Turn log scores (K, *batch), which may be overwritten, into probabilities and log totals (*batch)."""
+    score = np.require(score, float, ["C", "W"])
+    peak = exponentiate(score, 0)
+    total = score.sum(0, keepdims=True, initial=NEGLIGIBLE)
+    peak += np.log(total)
+    score *= np.reciprocal(total, out=total)
+    return score, peak[0]
+
+
+MIXING_DEPTH = 5
+LONGEST_LOG_LEAP = 2.0  # a longer one can strand a variance or a probability next to 0
+BOUNDARY_LOG_ODDS = 8.0
+
+
+def mixing_weights(starts: Array, moves: Array) -> Array:
+    """The mix of the differences of `starts` at which EM's `moves` vanish. Both are (steps, coordinates).
+
+    Within the span of the starts, the move shrinks at some rate along each eigenvector. Where it grows
+    instead, plain mixing would lead back to a saddle, so that direction is turned round.
+    """
+    spans = np.diff(starts, axis=0)
+    lengths = np.linalg.norm(spans, axis=1, keepdims=True) + 1e-300
+    try:
+        basis, extents, turns = np.linalg.svd((spans / lengths).T, full_matrices=False)
+        kept = extents > 1e-6 * extents.max(initial=0)
+        basis, to_mix = basis[:, kept], turns[kept].T / extents[kept] / lengths
+        rates, modes = np.linalg.eig(-basis.T @ np.diff(moves, axis=0).T @ to_mix)
+        rates = np.where(rates.real < 0, -rates, rates) + 1e-12
+        return to_mix @ (modes @ (np.linalg.solve(modes, moves[-1] @ basis) / rates)).real
+    except np.linalg.LinAlgError:
+        return np.zeros(len(spans))
+
+
+class AndersonMixer:
+    """Extrapolates in unconstrained coordinates, and measures them by Q so that units do not matter."""
+
+    chart: Chart
+    points: Array  # (steps, 2, coordinates): where each remembered EM step began and ended
+
+    def __init__(self, domains: Mapping[str, Domain], fixed: Arrays) -> None:
+        self.domains, self.fixed = domains, fixed
+        self.steps: deque[tuple[Arrays, Arrays]] = deque(maxlen=MIXING_DEPTH + 1)
+        self.longest_moves: Arrays = {}  # of each element of the real parameters
+        self.n_steps, self.next_survey = 0, 3
+        self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
+        self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
+
+    def propose(self, params: Arrays, updated: Arrays, q_value: Callable[[Arrays], float]) -> Arrays | None:
+        """A point to try in place of the EM step from `params` to `updated`."""
+        self.steps.append((params, updated))
+        self.n_steps += 1
+        self.escaping = self.n_steps < 3  # too early to tell
+        if self.n_steps < 3:
+            return None
+        if self.n_steps == self.next_survey:
+            self.next_survey += min(self.n_steps, 20)
+            self.survey(q_value)
+        else:
+            latest = [self.chart.flatten(params), self.chart.flatten(updated)]
+            self.points = np.concatenate([self.points[-MIXING_DEPTH:], [latest]])
+        starts, ends = np.where(np.isfinite(self.points).all(axis=(0, 1)), self.points, 0).swapaxes(0, 1)
+        moves, relevance = ends - starts, self.relevance(ends[-1])
+        scale = relevance * self.scale
+        leap = mixing_weights(starts * scale, moves * scale) @ np.diff(ends, axis=0)
+        length = np.nan_to_num(np.linalg.norm(leap * scale) / np.linalg.norm(moves[-1] * scale), posinf=0)
+        inward, depth = -np.sign(ends[-1]), np.abs(ends[-1]) - BOUNDARY_LOG_ODDS
+        leaving = self.odds & (depth > 0) & np.all(moves[-3:] * inward > 1e-3, axis=0)
+        self.escaping = bool(leaving.any() or length > self.reach)
+        if length < 1e-3 and not self.escaping:
+            return None
+        farthest = np.abs(leap * relevance)[~self.real].max(initial=1e-300)
+        share = min(1, self.reach / length, LONGEST_LOG_LEAP / farthest)
+        self.length = float(share * length)
+        leap = np.where(self.real, share * leap, np.clip(share * leap, -LONGEST_LOG_LEAP, LONGEST_LOG_LEAP))
+        # EM needs ages to bring a probability back from 1e-100, so lift it to where the objective feels it.
+        lift = np.maximum(
+            np.minimum(depth / 2, 3 * self.reach * np.abs(moves[-1])), depth - BOUNDARY_LOG_ODDS
+        )
+        leap = np.where(leaving, inward * np.maximum(np.abs(leap), lift), leap)
+        return self.chart.restore(self.points[-1, 1] + leap)
+
+    def learn(self, accepted: bool) -> None:
+        """Takes note of whether the last proposal raised the objective."""
+        self.escaping &= accepted
+        self.reach = max(self.reach, 3 * self.length) if accepted else max(self.length / 4, 1)
+
+    def relevance(self, point: Array) -> Array:
+        """Log odds matter less and less towards 0 and 1."""
+        return np.where(self.odds, 1 / np.cosh(point / 2), 1)
+
+    def survey(self, q_value: Callable[[Arrays], float]) -> None:
+        """Lays a chart about the latest update, in which each parameter's move counts as it does in Q."""
+        params, updated = self.steps[-1]
+        chart = self.chart = Chart(self.domains, updated, self.fixed)
+        self.points = np.array([[chart.flatten(end) for end in step] for step in self.steps])
+        self.real, self.odds = chart.of_kind("real"), chart.of_kind("simplex", "probability")
+        target = self.points[-1, 1]
+        moves = np.nan_to_num(self.points[:, 1] - self.points[:, 0], posinf=0, neginf=0)
+        longest = np.abs(moves).max(axis=0) + 1e-9 * np.abs(target) + 1e-150
+        scale, relevant_move, peak = np.ones(chart.size), moves[-1] * self.relevance(target), q_value(updated)
+        for name, where in chart.slices.items():
+            if self.domains[name].kind == "real":
+                # Each element may have a unit of its own, for which its longest move stands.
+                moving = chart.parts[name].moving
+                unit = self.longest_moves.setdefault(name, np.zeros(moving.shape))
+                unit[moving] = np.maximum(unit[moving], longest[where])
+                scale[where] = 1 / unit[moving]
+            gain = np.fmax(peak - q_value({**updated, name: params[name]}), 1e-15 * abs(peak))
+            scale[where] *= np.sqrt(gain) / np.linalg.norm(relevant_move[where] * scale[where])
+        self.scale = np.nan_to_num(scale, posinf=0)
+
+
+BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
+HEAD_ROWS = 4096
+KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
+MOST_BLOCK_ELEMENTS = 1 << 29
+
+
+class Blocks:
+    """Data for one model, checked once and used by every iteration."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        data: Mapping[str, ArrayLike],
+        params: Mapping[str, ArrayLike] | None = None,
+        sizes: Mapping[str, int] | None = None,
+        weights: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+    ) -> None:
+        self.layout = layout
+        self.sizes = find_sizes(layout, {**(params or {}), **data}, sizes or {})
+        self.rows = self.size_of(layout.rows)
+        self.lengths = checked_lengths(lengths, self.rows)
+        self.sizes[SEQUENCES] = len(self.lengths)
+        self.weights = checked_weights(weights, self.rows, self.lengths if layout.sequential else None)
+        self.weight = float(self.rows if self.weights is None else self.weights.sum())
+        given = with_sequence_axes(layout, data, len(self.lengths))
+        self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
+        self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
+        self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
+        self.order: Array | None = None
+        if layout.group and not layout.whole:
+            self.sort_by(self.arrays[layout.group])
+        self.map: Callable[..., Iterable[Any]] = map
+        self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.centres: Arrays = {}
+        self.room = KEPT_BYTES
+        self.cuts: dict[int, list[Block]] = {}
+        self.results: dict[Callable[[Blocks], Any], Any] = {}
+
+    def size_of(self, axis: Axis | None) -> int:
+        return self.sizes[axis] if isinstance(axis, str) else axis or 1
+
+    def leading_axis(self, name: str) -> Axis | None:
+        shape = self.layout.variables[name].shape
+        return SEQUENCES if name in self.layout.per_sequence else shape[0] if shape else None
+
+    def sort_by(self, groups: Array) -> None:
+        self.order = order = np.argsort(groups, kind="stable")
+        for arrays in (self.arrays, self.gaps):
+            arrays.update(
+                {n: a[order] for n, a in arrays.items() if self.leading_axis(n) == self.layout.rows}
+            )
+        self.weights = None if self.weights is None else self.weights[order]
+
+    @cached_property
+    def units(self) -> tuple[Axis | None, Array] | None:
+        """The axis of what must stay in one block, and the row at which each of those starts."""
+        if self.layout.group and not self.layout.whole:
+            count = self.size_of(self.group_axis)
+            return self.group_axis, np.searchsorted(self.arrays[self.layout.group], np.arange(count + 1))
+        if self.layout.sequential or self.layout.per_sequence:
+            return SEQUENCES, np.concatenate([[0], np.cumsum(self.lengths)])
+        return None
+
+    def blocks_of(self, rows: int) -> Iterator[Block]:
+        """Blocks of about that many rows, and of about one length."""
+        count = 1 if self.layout.whole else -(-self.rows // rows)
+        stops = np.arange(count + 1) * self.rows // count
+        axis, starts = self.units or (None, stops)
+        inner = np.unique(np.searchsorted(starts, stops[1:-1]))
+        for first, last in pairwise([0, *inner[starts[inner] < self.rows].tolist(), len(starts) - 1]):
+            rows_of_units = slice(int(starts[first]), int(starts[last]))
+            yield Block(
+                self, {**({axis: slice(first, last)} if axis else {}), self.layout.rows: rows_of_units}
+            )
+
+    def head(self) -> Block:
+        """The first rows, enough for typical values."""
+        return next(self.blocks_of(HEAD_ROWS))
+
+    def fitting(self, width: int) -> list[Block]:
+        """The blocks for a pass whose widest array has `width` elements to a row."""
+        rows = min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
+        if rows not in self.cuts:
+            self.cuts[rows] = list(self.blocks_of(rows))
+        blocks = self.cuts[rows]
+        if width * max([block.rows for block in blocks]) > MOST_BLOCK_ELEMENTS:
+            raise PastLimit(
+                f"The E-step needs {width:,} numbers for each row of a block, which is past the limit of "
+                f"{MOST_BLOCK_ELEMENTS:,} in all. Use smaller sizes, or shorter sequences or groups."
+            )
+        return blocks
+
+    def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
+        return self.map(
+            np.errstate(all="ignore")(visit), *arguments
+        )  # a thread has an error state of its own
+
+    def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
+        """Each of the values that `visit` returns, added over the blocks."""
+        blocks = self.fitting(width)
+        return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
+
+    def revisit(
+        self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
+    ) -> tuple[Any, ...]:
+        """Like `total`, over the blocks of an earlier pass and what that pass saved for each."""
+        return visit(*rows[0]) if len(rows) == 1 else add_up(self.each(visit, *zip(*rows, strict=True)))
+
+    def once(self, compute: Callable[[Blocks], Any]) -> Any:
+        if compute not in self.results:
+            self.results[compute] = compute(self)
+        return self.results[compute]
+
+
+def add_up(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Place by place, and in order, so that threads do not change the rounding."""
+    total: tuple[Any, ...] = ()
+    for result in results:
+        total = tuple([a + b for a, b in zip(total, result, strict=True)]) if total else result
+    return total
+
+
+class Block:
+    """Some rows, with their groups or sequences. Each array has its first axis moved to the end."""
+
+    def __init__(self, data: Blocks, parts: dict[Axis | None, slice]) -> None:
+        self.data: Blocks = proxy(data)  # a cycle would keep the arrays until the collector comes
+        self.parts = parts
+        self.span = parts[data.layout.rows]
+        self.rows = self.span.stop - self.span.start
+        self.sizes: dict[Any, int] = data.sizes | {
+            axis: part.stop - part.start for axis, part in parts.items()
+        }
+        self.weights = None if data.weights is None else data.weights[self.span]
+        self.kept: dict[str, Any] = {}
+
+    def part_of(self, name: str, array: Array) -> Array:
+        if not array.ndim:
+            return array
+        return rows_last(array[self.parts.get(self.data.leading_axis(name) or 0, slice(None))])
+
+    def __getitem__(self, name: str) -> Array:
+        """A missing cell holds a harmless value."""
+        array = self.part_of(name, self.data.arrays[name])
+        if name == self.data.layout.group and self.data.group_axis in self.parts:
+            return array - self.parts[self.data.group_axis].start
+        return array
+
+    def size_of(self, axis: Axis | None) -> int:
+        return self.sizes.get(axis) or self.data.size_of(axis)
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        layout = self.data.layout
+        axes = (SEQUENCES,) * (name in layout.per_sequence) + layout.variables[name].shape
+        return tuple(map(self.size_of, axes[1:] + axes[:1]))
+
+    def seen(self, name: str) -> Array:
+        if name in self.data.gaps:
+            return 1.0 - self.part_of(name, self.data.gaps[name])
+        return np.full(self.shape_of(name), float(name in self.data.arrays))
+
+    def known(self, name: str) -> Array:
+        """NaN where no value is given."""
+        return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
+
+    def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """What `compute` makes of this block's data: remembered, if there is room for that of all blocks."""
+        values = self.kept.get(compute.__qualname__)
+        if values is None:
+            values = compute(self)
+            size = sum(getattr(value, "nbytes", 0) for value in values)
+            fits = size <= self.data.room and size * self.data.rows <= KEPT_BYTES * self.rows
+            if fits or self.data.layout.sequential:
+                self.data.room -= size
+                self.kept[compute.__qualname__] = values
+        return values
+
+    def weighted(self, posterior: Array) -> Array:
+        return posterior if self.weights is None else posterior * self.weights
+
+    @property
+    def weight(self) -> Array:
+        return np.ones(self.rows) if self.weights is None else self.weights
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.data.lengths[self.parts.get(SEQUENCES, slice(None))]
+
+    @cached_property
+    def sequence(self) -> Array:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def position(self) -> Array:
+        return np.arange(self.rows) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+
+    @property
+    def length(self) -> Array:
+        return self.lengths[self.sequence]
+
+    @property
+    def sequence_weight(self) -> Array:
+        return self.weight[self.position == 0]
+
+
+class Products(NamedTuple):
+    """The features vector[a] * vector[b], of which only a <= b are kept."""
+
+    vector: Array  # (d, rows)
+
+
+class Squares(NamedTuple):
+    """The features values ** 2."""
+
+    values: Array  # (..., rows)
+
+
+def stack_features(rows: int, *features: Array | Products | Squares | float) -> Array:
+    """(features, rows), from arrays (..., rows)."""
+    counts = [count_features(feature) for feature in features]
+    stack, start = np.empty((sum(counts), rows)), 0
+    for feature, count in zip(features, counts, strict=True):
+        if isinstance(feature, Products):
+            write_products(feature.vector, stack[start : start + count])
+        elif isinstance(feature, Squares):
+            np.square(feature.values.reshape(count, -1), out=stack[start : start + count])
+        else:
+            stack[start : start + count] = np.reshape(feature, (count, -1))
+        start += count
+    return stack
+
+
+def count_features(feature: Array | Products | Squares | float) -> int:
+    if isinstance(feature, Products):
+        return math.comb(len(feature.vector) + 1, 2)
+    return math.prod(np.shape(feature.values if isinstance(feature, Squares) else feature)[:-1])
+
+
+def write_products(vector: Array, out: Array) -> None:
+    start = 0
+    for first in range(len(vector)):
+        stop = start + len(vector) - first
+        np.multiply(vector[first:], vector[first], out=out[start:stop])
+        start = stop
+
+
+def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
+    """(*states, features), from arrays (*states, ...)."""
+    full = [spread(part, states + np.shape(part)[len(states) :]) for part in coefficients]
+    return np.concatenate([part.reshape(*states, -1) for part in full], axis=-1, dtype=float)
+
+
+def scores_of(coefficients: Array, features: Array) -> Array:
+    """(*states, rows)"""
+    return (coefficients.reshape(-1, len(features)) @ features).reshape(*coefficients.shape[:-1], -1)
+
+
+def totals_of(posterior: Array, features: Array) -> Array:
+    """(*states, features)"""
+    return (posterior.reshape(-1, features.shape[-1]) @ features.T).reshape(*posterior.shape[:-1], -1)
+
+
+def unstack(totals: Array, shapes: Sequence[Shape]) -> list[Array]:
+    """The totals (*states, features), as one array (*states, *shape) for each feature."""
+    parts, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        parts.append(totals[..., start:stop].reshape(totals.shape[:-1] + shape))
+        start = stop
+    return parts
+
+
+# Log totals (C, T), posteriors (C, S, T), and a function from weights (C, T), or None, to the expected
+# number of each transition, in the shape of `transition`.
+SmoothedChain = tuple[Array, Array, Callable[[Array | None], Array]]
+
+
+def log_product(message: Array, transition: Array, best: bool) -> Array:
+    """Take (..., S, n) through (..., S, S, n), summing over the old state or keeping the `best` one."""
+    terms = message[..., None, :] + transition
+    peak = terms.max(-3, initial=LOG_ZERO)
+    if best:
+        return peak
+    terms -= peak[..., None, :, :]
+    return peak + np.log(np.exp(np.maximum(terms, LOG_UNDERFLOW, out=terms), out=terms).sum(-3))
+
+
+def below_peak(score: Array, axis: int | tuple[int, ...]) -> Array:
+    return score - score.max(axis, keepdims=True, initial=LOG_ZERO)
+
+
+def log_messages(emission: Array, onward: Array, position: Array, best: bool) -> Array:
+    """What the earlier rows say of each row's state, (C, S, T), up to a constant for each row.
+
+    The message is 0 at a first step. The next is `log_product` of message + emission, less its peak, and
+    the transition `onward` that leads out of the row.
+    """
+    problems, states, _ = emission.shape
+    lanes = lanes_for(position, problems * states**2, 4 * problems * states**3)
+    emission, onward = lanes.pack(below_peak(emission, 1)), lanes.pack(onward)
+    steps = [(emission[..., columns], at_steps(onward, columns)) for columns in lanes.columns]
+    message = np.zeros((problems, states, len(lanes.piece)))
+    if lanes.is_cut:  # each piece acts as one transition in a shorter chain
+        across = message[:, None] + np.where(np.eye(states), 0.0, LOG_ZERO)[..., None]
+        for score, transition in steps:
+            running = across[..., : score.shape[-1]]
+            running[...] = log_product(
+                below_peak(running + score[:, None], (1, 2)), transition[:, None], best
+            )
+        message = log_messages(message, across[..., lanes.lane], lanes.piece_position, best)[..., lanes.piece]
+    messages = []
+    for score, transition in steps:
+        messages.append(message[..., : score.shape[-1]])
+        message = log_product(below_peak(messages[-1] + score, 1), transition, best)
+    return lanes.join(messages)
+
+
+def log_forward(emission: Array, transition: Array, position: Array, best: bool = False) -> Array:
+    """log α, (C, S, T), up to a constant for each row."""
+    messages = log_messages(emission, np.roll(transition, -1, -1), position, best)
+    return below_peak(messages + below_peak(emission, 1), 1)
+
+
+def log_backward(emission: Array, transition: Array, position: Array) -> Array:
+    """log β, (C, S, T), up to a constant for each row."""
+    backward = transition.swapaxes(1, 2)[..., ::-1]
+    return log_messages(emission[..., ::-1], backward, reversed_position(position), False)[..., ::-1]
+
+
+def normalise_states(score: Array) -> tuple[Array, Array]:
+    """`normalise` along axis 1."""
+    probability, log_total = normalise(score.swapaxes(0, 1))
+    return probability.swapaxes(0, 1), log_total
+
+
+def smooth_in_logs(emission: Array, transition: Array, position: Array) -> SmoothedChain:
+    """Forward-backward for any scores."""
+    problems, states, rows = emission.shape
+    forward = log_forward(emission, transition, position)
+    posterior, _ = normalise_states(forward + log_backward(emission, transition, position))
+    before = np.roll(forward - normalise_states(forward.copy())[1][:, None], 1, -1)
+    slabs = row_slabs(rows, problems * states**2)
+
+    def look_back(slab: slice) -> tuple[Array, Array]:
+        """p(previous state | state, past), and log p(state | past)."""
+        return normalise_states(before[:, :, None, slab] + at_steps(transition, slab))
+
+    def count_pairs(weight: Array | None) -> Array:
+        arrivals = posterior * (position > 0) * (1.0 if weight is None else weight[:, None])
+        if transition.shape[-1] > 1:
+            return look_back(slice(None))[0] * arrivals[:, None]
+        counts = sum(np.einsum("cijt,cjt->cij", look_back(slab)[0], arrivals[..., slab]) for slab in slabs)
+        return np.asarray(counts)[..., None]
+
+    predicted = np.concatenate([look_back(slab)[1] for slab in slabs], -1)
+    return normalise_states(emission + np.where(position > 0, predicted, 0.0))[1], posterior, count_pairs
+
+
+def most_probable_states(emission: Array, transition: Array, position: Array) -> Array:
+    """The Viterbi path, (C, T)."""
+    problems, states, rows = emission.shape
+    forward = log_forward(emission, transition, position, best=True)
+    onward = np.roll(transition, -1, -1)
+    # choice[c, j, t] is the best state at row t, given state j `reach` rows later.
+    choice = np.empty(emission.shape, np.intp)
+    for slab in row_slabs(rows, problems * states**2):
+        choice[..., slab] = (forward[:, :, None, slab] + at_steps(onward, slab)).argmax(1)
+    last = sequence_bounds(position)[1:] - 1
+    choice[..., last] = forward[..., last].argmax(1)[:, None]
+    reach, undecided = 1, np.arange(rows)
+    while len(undecided := undecided[np.ptp(choice[..., undecided], axis=1).any(0)]):
+        choice[..., undecided] = np.take_along_axis(choice[..., undecided], choice[..., undecided + reach], 1)
+        reach *= 2
+    return choice[:, 0]
+
+
+DEFAULT_MAX_ITER = 10_000
+STOPPING_RULES = ("loglik", "params", "q")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model bound to its data."""
+
+    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
+    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
+    q_value: Callable[[Any, Arrays], float]
+    log_prior: Callable[[Arrays], float]
+    domains: dict[str, Domain]
+    fixed: Arrays  # only parameters with a held element; NaN where free
+    weight: float  # of all the rows
+
+
+@dataclass(frozen=True)
+class Result:
+    params: Arrays
+    loglik: float  # at `params`, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_iter: int
+    n_passes: int  # E-steps
+    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
+    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
+    reason: str = ""  # why the M-step found no maximum
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome == "converged"
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+
+class Iterate(NamedTuple):
+    params: Arrays
+    stats: Any
+    loglik: float
+    objective: float
+
+
+class Climb:
+    """EM from one start. It can be paused, so that several starts can race."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        init: Arrays,
+        *,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool = True,
+    ) -> None:
+        if stop not in STOPPING_RULES:
+            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
+        self.problem, self.tol, self.stop = problem, tol, stop
+        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
+        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
+        self.refused: Arrays | None = None
+        with np.errstate(all="ignore"):
+            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
+        self.history = [self.point.objective]
+        self.outcome = "cap"  # for as long as the climb can go on
+        if not np.isfinite(self.point.objective):
+            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
+
+    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
+        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
+        before = len(self.history)
+        try:
+            with np.errstate(all="ignore"):
+                while self.outcome == "cap" and len(self.history) <= max_iter:
+                    done = len(self.history)
+                    self.outcome = self.iterate()
+                    if observer and len(self.history) > done:
+                        observer(done, self.point.params, self.point.objective)
+                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
+                    self.outcome = "collapsed"
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+        params, _, loglik, objective = self.point
+        history = [*self.history[:-1], objective]
+        return Result(
+            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
+        )
+
+    def evaluate(self, params: Arrays) -> Iterate:
+        self.n_passes += 1
+        stats, loglik = self.problem.e_step(params)
+        objective = float(loglik + self.problem.log_prior(params))
+        if abs(objective) > -IMPOSSIBLE:
+            objective *= np.inf
+        return Iterate(params, stats, float(loglik), objective)
+
+    def iterate(self) -> str:
+        """One iteration, and the outcome so far."""
+        old, weight = self.point, self.problem.weight
+        try:
+            updated = self.problem.m_step(old.stats, old.params)
+        except ArithmeticError as error:
+            self.reason = str(error)
+            return "collapsed"
+        new = self.leap(updated) or self.evaluate(updated)
+        fall = old.objective - new.objective
+        if not -np.inf < fall < np.inf:
+            self.refused = updated
+            return "collapsed"
+        if fall > 0 and not within_noise(fall, old.objective, weight):
+            self.refused = updated
+            return "fell"
+        if fall > 0 and self.tol != 0:
+            new = old
+        self.point = new
+        self.history.append(new.objective)
+        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
+            return "cap"
+        return "converged" if new is old or self.settled(old, updated) else "cap"
+
+    def leap(self, updated: Arrays) -> Iterate | None:
+        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
+        if not self.mixer:
+            return None
+        params, stats, _, objective = self.point
+        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
+        if proposal is None:
+            return None
+        trial = self.evaluate(proposal)
+        accepted = objective < trial.objective < np.inf
+        self.mixer.learn(accepted)
+        return trial if accepted else None
+
+    def settled(self, old: Iterate, updated: Arrays) -> bool:
+        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
+        problem, new = self.problem, self.point
+        if self.tol is None:
+            return near_maximum(self.history, problem.weight)
+        if self.stop == "loglik":
+            change = (new.objective - old.objective) / problem.weight
+        elif self.stop == "q":
+            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
+        else:
+            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
+        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
+        # One extrapolation may gain little by bad luck.
+        return self.calm_steps >= (2 if self.mixer else 1)
+
+    def held_by_rounding(self) -> bool:
+        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
+        problem, (params, stats, loglik, _) = self.problem, self.point
+        widened = widen_singular(problem.domains, params)
+        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
+            return True
+        slack = 0.01 + problem.weight / 1000
+        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
+        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
+        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
+        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
+            return False
+        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
+
+
+def run_em(
+    problem: Problem,
+    init: Arrays,
+    *,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    stop: str = "loglik",
+    accelerate: bool = True,
+    observer: Callable[[int, Arrays, float], None] | None = None,
+) -> Result:
+    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
+
+    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
+    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
+    and `tol=0` runs exactly `max_iter` iterations.
+    """
+    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
+    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
+
+
+# By topic and name, each array of one block, with the axis that blocks divide last.
+Report = dict[str, Arrays]
+
+
+def joined_posteriors(data: Blocks, reports: list[Report]) -> dict[str, Any]:
+    def joined(topic: str, name: str, axis: Axis | None) -> Array:
+        parts = [np.asarray(report[topic][name]) for report in reports]
+        if axis is None:
+            return parts[0]
+        array = np.moveaxis(np.concatenate(parts, -1), -1, 0)
+        return array[np.argsort(data.order)] if data.order is not None and axis == data.layout.rows else array
+
+    axis = unit_axis(data)
+    found: dict[str, Any] = {
+        topic: {name: joined(topic, name, data.leading_axis(name)) for name in reports[0].get(topic, {})}
+        for topic in ("probabilities", "means", "variances", "path")
+    }
+    found["loglik"] = joined("units", "loglik", axis or 1)
+    found["units"] = "rows" if axis == data.layout.rows else "sequences" if axis == SEQUENCES else "groups"
+    found["unseen"] = float(sum(report["units"].get("unseen", 0.0) for report in reports))
+    return found
+
+
+def unit_axis(data: Blocks) -> Axis | None:
+    """The axis of the parts of the data that are independent."""
+    if data.group_axis is not None:
+        return data.group_axis
+    return SEQUENCES if data.layout.sequential or data.layout.per_sequence else data.layout.rows
+
+
+def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0.0, rest: Any = 0.0) -> Array:
+    """Each unit's log-likelihood, from its parts. What belongs to no unit is shared among them."""
+    layout, axis = block.data.layout, unit_axis(block.data)
+    units = np.zeros(block.rows) + rows
+    if layout.group:
+        units = np.bincount(block[layout.group], units * block.weight, block.size_of(axis)) + groups
+    elif axis == SEQUENCES:
+        units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
+    return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)
+
+
+def likeliest_path(paths: Array, context: Any) -> Array:
+    """Of paths (chains, *states, T), those under the likeliest state; `context` is (*states, T) or 1."""
+    paths = paths.reshape(len(paths), -1, paths.shape[-1])
+    if paths.shape[1] == 1:
+        return paths[:, 0]
+    return paths[:, np.reshape(context, paths.shape[1:]).argmax(0), np.arange(paths.shape[-1])]
+
+
+def on_simplex(counts: Array, old: Array, free: Array | None) -> Array:
+    """Maximise sum(counts * log p) along the last axis. The free entries share what the held ones leave."""
+    if np.shape(counts) != old.shape:
+        counts = np.broadcast_to(counts, old.shape)
+    if free is not None:
+        counts = np.where(free, counts, 0.0)
+    total = counts.sum(-1, keepdims=True)
+    if free is None and counts.min() > 0:
+        return counts / total
+    if (counts < -1e-14 * np.abs(total)).any():  # more than rounding
+        raise ArithmeticError(
+            "The prior makes the objective unbounded: it grows without limit as a probability goes to 0. "
+            "Use a prior whose concentrations are at least 1."
+        )
+    shares = np.maximum(counts, 0.0) / total
+    if free is None:
+        return np.where(total == 0, old, shares)
+    left = np.maximum(1 - np.where(free, 0.0, old).sum(-1, keepdims=True), 0.0)
+    return np.where(free & (total != 0), left * shares, old)
+
+
+UNDERFLOW_BOUND = 1e-290  # more than a state can lose in one step
+SAFE_TRANSITION = 1e-100  # if none is smaller, what underflows stays negligible
+LOSS_TOLERANCE = 1e-11
+
+
+def propagate(values: Array, transition: Array, out: Array | None = None) -> Array:
+    """Σᵢ valuesᵢ transitionᵢⱼ, for (..., S, n) and (..., S, S, n or 1)."""
+    if transition.shape[-1] == 1:
+        return np.matmul(transition[..., 0].mT, values, out=out)
+    return np.einsum("...in,...ijn->...jn", values, transition, out=out)
+
+
+def rescale(alpha: Array) -> Array:
+    """Make `alpha`, (..., S, n), sum to 1 over the states, and return what it was divided by."""
+    total = np.add.reduce(alpha, -2, keepdims=True, initial=NEGLIGIBLE)
+    alpha /= total
+    return total
+
+
+def piece_transitions(
+    emissions: list[Array], transitions: list[Array], lanes: Lanes, period: int, floor: float
+) -> Array:
+    """The log score of each piece, from the state before it to its last state: (C, S, S, pieces)."""
+    alpha = np.where(lanes.opens, 1.0, transitions[0])  # a row for each state before the piece
+    across, scale = np.empty(alpha.shape), np.zeros(alpha[:, :, :1].shape)
+    for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True)):
+        width = emission.shape[-1]
+        if width < alpha.shape[-1]:
+            across[..., width : alpha.shape[-1]] = alpha[..., width:]
+        if step:
+            alpha = propagate(alpha[..., :width], transition[:, None])
+        alpha *= emission[:, None]
+        if floor:
+            alpha += floor
+        if (step + 1) % period == 0:
+            total = rescale(alpha)
+            if alpha.shape[1] > 1:
+                scale[..., :width] += np.log(total)
+                if step % 8 == 7 and (abs(alpha - alpha[:, :1]) <= 1e-14 * alpha).all():
+                    alpha = alpha[:, :1]  # the start is forgotten, so one row stands for all
+    across[..., :width] = alpha
+    return (scale + np.maximum(np.log(across), LOG_ZERO))[..., lanes.lane]
+
+
+def link_pieces(across: Array, lanes: Lanes) -> tuple[Array, Array]:
+    """α before each lane and log β after it, (C, S, lanes), by one run over the pieces in both directions."""
+    both = np.concatenate([across, across.swapaxes(1, 2)[..., ::-1]], -1)
+    messages = log_messages(np.zeros(both[:, 0].shape), both, lanes.there_and_back, False)
+    return normalise_states(messages[..., lanes.piece])[0], messages[..., -1 - lanes.piece]
+
+
+class ScaledForward:
+    """The forward pass, with a list entry for each step of the lanes. It overwrites the emissions with α.
+
+    α is rescaled at every `period`th step, and `floor` is added to it at each one.
+    """
+
+    def __init__(
+        self, emissions: list[Array], transitions: list[Array], lanes: Lanes, period: int, floor: float
+    ) -> None:
+        alpha = after = np.zeros(emissions[0].shape)  # α before each lane, and log β after it
+        if lanes.is_cut:
+            alpha, after = link_pieces(piece_transitions(emissions, transitions, lanes, period, floor), lanes)
+        self.alphas, self.predicted = emissions, lanes.allocate(alpha.shape[:2])
+        self.earlier, self.totals = [], []
+        for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True)):
+            self.earlier.append(alpha[..., : emission.shape[-1]])
+            predicted = propagate(self.earlier[-1], transition, self.predicted[step])
+            if step == 0:
+                predicted[..., lanes.opens] = 1.0
+            alpha = np.multiply(emission, predicted, out=emission)
+            if floor:
+                alpha += floor
+            if (step + 1) % period == 0:
+                self.totals.append(rescale(alpha)[:, 0])
+        last = np.concatenate([self.alphas[step][..., ended] for step, ended in lanes.endings], -1)
+        self.last_gamma = normalise_states(np.log(last) + after)[0]
+        self.last_beta = self.last_gamma / (last + NEGLIGIBLE)
+        self.last_total = rescale(last)[:, 0]
+
+
+def scaled_backward(
+    forward: ScaledForward, transitions: list[Array], lanes: Lanes, gamma: Array
+) -> list[Array]:
+    """Fill `gamma` in packed order. Overwrite each predicted probability with γ over it, and return those."""
+    beta = forward.last_beta[..., :0]
+    steps = zip(forward.alphas, forward.predicted, transitions, lanes.columns, strict=True)
+    for alpha, ratio, transition, columns in reversed(list(steps)):
+        if beta.shape != alpha.shape:
+            beta = np.concatenate([beta, forward.last_beta[..., beta.shape[-1] : alpha.shape[-1]]], -1)
+        gamma[..., columns] = np.multiply(beta, alpha, out=beta)
+        ratio += NEGLIGIBLE
+        propagate(np.divide(beta, ratio, out=ratio), transition.swapaxes(1, 2), beta)
+    forward.predicted[0][..., lanes.opens] = 0.0  # no transition leads to a first step
+    return forward.predicted
+
+
+def underflowed_rows(forward: ScaledForward, upper: ScaledForward, lanes: Lanes) -> Array:
+    total, upper_total = np.concatenate(forward.totals, -1), np.concatenate(upper.totals, -1)
+    steps_agree = (abs(upper_total - total) <= LOSS_TOLERANCE * total).all(0)
+    ends_agree = (abs(upper.last_gamma - forward.last_gamma) <= LOSS_TOLERANCE).all((0, 1))
+    return np.append(lanes.row[~steps_agree], lanes.row[lanes.last_column[~ends_agree]])
+
+
+def scaled_smoother(
+    emission: Array, transition: Array, position: Array, check: bool
+) -> tuple[SmoothedChain, Array]:
+    """Smooth with log emissions, and transitions that are probabilities of at most 1.
+
+    If asked to `check`, also return the rows at which underflow shows.
+    """
+    problems, states, _ = emission.shape
+    lanes = lanes_for(position, problems * states, 2 * problems * states**2)
+    emission = lanes.pack(emission)
+    log_total = exponentiate(emission, 1)[:, 0]
+    transitions, smallest = lanes.split(lanes.pack(transition)), transition.min()
+    period = next((steps for steps in (8, 4, 2) if smallest**steps > SAFE_TRANSITION), 1)
+    forward = ScaledForward(lanes.split(emission), transitions, lanes, period, 0.0)
+    lost = np.empty(0, np.intp)
+    if check:
+        upper = ScaledForward(lanes.split(emission), transitions, lanes, period, UNDERFLOW_BOUND)
+        lost = underflowed_rows(forward, upper, lanes)
+    for columns, total in zip(lanes.columns[period - 1 :: period], forward.totals, strict=True):
+        log_total[:, columns] += np.log(total)
+    log_total[:, lanes.last_column] += np.log(forward.last_total)
+    ratios = scaled_backward(forward, transitions, lanes, gamma := emission)
+
+    def count_pairs(weight: Array | None) -> Array:
+        """ξ(i, j) is the earlier α(i) * transition(i, j) * ratio(j)."""
+        earlier = forward.earlier
+        if weight is not None:
+            earlier = list(map(np.multiply, earlier, lanes.split(lanes.pack(weight[:, None]))))
+        if transition.shape[-1] > 1:
+            return transition * lanes.join(earlier)[:, :, None] * lanes.join(ratios)[:, None]
+        counts = sum(alpha @ ratio.mT for alpha, ratio in zip(earlier, ratios, strict=True))
+        return transition * np.asarray(counts)[..., None]
+
+    return (lanes.unpack(log_total), lanes.unpack(gamma), count_pairs), lost
+
+
+def smooth_chain(emission: Array, transition: Array, position: Array) -> SmoothedChain:
+    """Forward-backward for any log scores, in log space only where that is needed."""
+    scaled = transition.reshape(len(transition), -1, transition.shape[-1]).copy()
+    peak = exponentiate(scaled, 1)[:, 0]
+    check = not scaled.min() > SAFE_TRANSITION
+    smoothed, lost = scaled_smoother(emission, scaled.reshape(transition.shape), position, check)
+    log_total, posterior, count_scaled = smoothed
+    np.add(log_total, peak, out=log_total, where=position > 0)
+    if not len(lost):
+        return smoothed
+
+    sequence = np.cumsum(position == 0)
+    redo = np.isin(sequence, sequence[lost])
+    log_total[:, redo], posterior[..., redo], count_redone = smooth_in_logs(
+        emission[..., redo], at_steps(transition, redo), position[redo]
+    )
+
+    def count_pairs(weight: Array | None) -> Array:
+        weight = np.ones(log_total.shape) if weight is None else weight
+        pairs = np.zeros(transition.shape) if redo.all() else count_scaled(weight * ~redo)
+        pairs[..., redo if transition.shape[-1] > 1 else slice(1)] += count_redone(weight[:, redo])
+        return pairs
+
+    return log_total, posterior, count_pairs
+
+
+Given = Mapping[str, ArrayLike]
+MOST_RETAKES = 2
+
+
+# Sums of squares about one centre lose about this factor of the machine's precision, and no more.
+LARGEST_CANCELLATION = 1e5
+
+
+@dataclass
+class Statistics:
+    """What the E-step hands to the M-step.
+
+    `sums` add over any split of the data, given the same centres. Their residuals are about `anchors`.
+    `rows` holds, for each block, what terms that do not separate need of the posterior.
+    """
+
+    data: Blocks
+    sums: Arrays
+    anchors: Arrays = field(default_factory=dict)
+    rows: list[tuple[Block, Arrays]] = field(default_factory=list)
+    retake: Callable[[Arrays], Statistics] | None = None  # the same posterior, about other parameters
+
+    def over_rows(self, visit: Callable[[Block, Arrays], tuple[Any, ...]]) -> tuple[Any, ...]:
+        return self.data.revisit(visit, self.rows)
+
+
+def as_arrays(params: Given) -> Arrays:
+    return {name: np.asarray(value, float) for name, value in params.items()}
+
+
+def not_derived(*arguments: Any) -> Any:
+    raise NotImplementedError("This module was written without that routine.")
+
+
+Expect = Callable[[Blocks, Arrays, Arrays], tuple[Statistics, float]]  # data, parameters, anchor
+
+
+@dataclass(frozen=True)
+class Fitter:
+    layout: Layout
+    expect: Expect = not_derived
+    expect_with_gaps: Expect = not_derived
+    count: Expect = not_derived  # with every latent given
+    describe_with_gaps: Callable[[Blocks, Arrays, str], Any] = not_derived
+    maximise: Callable[[Statistics, Arrays, Arrays], Arrays] = not_derived
+    value: Callable[[Statistics, Arrays], float] = not_derived
+    gradient: Callable[[Statistics, Arrays], Arrays] = not_derived
+    expect_centred: Expect | None = None  # the fast one, which serves while `cancellation` is small
+    cancellation: Callable[[Blocks, Arrays], float] | None = None
+    describe: Callable[[Blocks, Arrays, str], Any] | None = None
+    moved_far: Callable[[Statistics, Arrays], bool] | None = None
+    find_centres: Callable[[Blocks], Arrays] | None = None
+    prior: Callable[[Blocks, Arrays], float] | None = None
+    fixes: Callable[[Blocks], Arrays] | None = None
+
+    @np.errstate(all="ignore")
+    def prepare(self, data: Given | Blocks, params: Given | None = None, **options: Any) -> Blocks:
+        """Checks the data once, for many steps. The options are `sizes`, `weights` and `lengths`."""
+        if not isinstance(data, Mapping):
+            return data
+        blocks = Blocks(self.layout, data, params, **options)
+        blocks.centres = self.find_centres(blocks) if self.find_centres else {}
+        return blocks
+
+    @np.errstate(all="ignore")
+    def e_step(self, data: Given | Blocks, params: Given, **options: Any) -> tuple[Statistics, float]:
+        return self.statistics(self.prepare(data, params, **options), self.complete(params))
+
+    def complete(self, params: Given) -> Arrays:
+        if absent := [name for name in self.layout.of_role("param") if name not in params]:
+            raise ValueError(f"No value is given for {', '.join(absent)}.")
+        return as_arrays(params)
+
+    def statistics(self, data: Blocks, params: Arrays) -> tuple[Statistics, float]:
+        careful = self.expect_with_gaps if data.has_gaps else self.expect
+        is_safe = (
+            self.cancellation and not data.has_gaps and self.cancellation(data, params) < LARGEST_CANCELLATION
+        )
+        stats, loglik = (self.expect_centred if is_safe and self.expect_centred else careful)(
+            data, params, params
+        )
+        stats.retake = lambda anchor: careful(data, params, anchor)[0]
+        return stats, -np.inf if loglik < IMPOSSIBLE else float(loglik)
+
+    @np.errstate(all="ignore")
+    def complete_statistics(self, data: Blocks, params: Given) -> Statistics:
+        """The statistics of data that gives a value for every latent."""
+        stats = self.count(data, values := self.complete(params), values)[0]
+        stats.retake = lambda anchor: self.count(data, values, anchor)[0]
+        return stats
+
+    @np.errstate(all="ignore")
+    def m_step(self, stats: Statistics, params: Given, free: Arrays | None = None) -> Arrays:
+        values, masks = self.complete(params), dict(free or {})
+        for name, held in self.held(stats.data).items():
+            values[name] = np.where(np.isnan(held), values[name], held)
+            masks[name] = np.isnan(held) & masks.get(name, True)
+        return self.updated(stats, values, masks)
+
+    def updated(self, stats: Statistics, params: Arrays, free: Arrays) -> Arrays:
+        new, retake = self.maximise(stats, params, free), stats.retake
+        for _ in range(MOST_RETAKES):
+            if not (retake and self.moved_far and self.moved_far(stats, new)):
+                break
+            stats = retake(new)
+            new = self.maximise(stats, params, free)
+        return new
+
+    @np.errstate(all="ignore")
+    def q_value(self, stats: Statistics, params: Given) -> float:
+        """Q and the log prior, less a constant that depends on `stats` alone."""
+        return float(self.value(stats, as_arrays(params)))
+
+    @np.errstate(all="ignore")
+    def q_gradient(self, stats: Statistics, params: Given) -> Arrays:
+        """By each element, as if all were free. At the E-step's parameters it is the score."""
+        slopes = self.gradient(stats, as_arrays(params))
+        matrices = (name for name in slopes if self.layout.variables[name].domain.kind == "covariance")
+        return slopes | {name: (slopes[name] + slopes[name].swapaxes(-1, -2)) / 2 for name in matrices}
+
+    @np.errstate(all="ignore")
+    def log_prior(self, data: Blocks, params: Given) -> float:
+        return float(self.prior(data, as_arrays(params))) if self.prior else 0.0
+
+    @np.errstate(all="ignore")
+    def held(self, data: Blocks) -> Arrays:
+        """What the spec's `fix` lines say, with NaN for each free element."""
+        return data.once(self.fixes) if self.fixes else {}
+
+    @np.errstate(all="ignore")
+    def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
+        """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
+        describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
+        return joined_posteriors(data, describe(data, self.complete(params), kind))
+
+    def em_problem(self, data: Blocks, fixed: Given | None = None) -> Problem:
+        held = as_arrays(fixed or {})
+        for name, values in self.held(data).items():
+            if (np.abs(held.get(name, values) - values) > 0).any():
+                raise ValueError(
+                    f"The spec fixes {name} at other values. Change its fix line, or leave those free."
+                )
+            held[name] = np.where(np.isnan(values), held.get(name, np.nan), values)
+        held = {name: values for name, values in held.items() if not np.isnan(values).all()}
+        return Problem(
+            partial(self.statistics, data),
+            partial(self.updated, free={name: np.isnan(values) for name, values in held.items()}),
+            self.q_value,
+            partial(self.log_prior, data) if self.prior else lambda params: 0.0,
+            {name: variable.domain for name, variable in self.layout.of_role("param").items()},
+            held,
+            data.weight,
+        )
+
+    def fit(
+        self,
+        data: Given | Blocks,
+        init: Given,
+        *,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool | None = None,
+        fixed: Given | None = None,
+        **options: Any,
+    ) -> Result:
+        problem = self.em_problem(self.prepare(data, init, **options), fixed)
+        accelerate = tol != 0 if accelerate is None else accelerate
+        result = run_em(
+            problem, self.complete(init), max_iter=max_iter, tol=tol, stop=stop, accelerate=accelerate
+        )
+        if result.outcome == "invalid":
+            raise ValueError(
+                "The data has no likelihood at the start. Check that all values are in their domains."
+            )
+        return result
+
+
+class ChainStates:
+    """The joint state of chains with `sizes` values each, which remembers the last `orders` steps of each.
+
+    There are S joint states, and K combinations of the chains' current values.
+    """
+
+    def __init__(self, sizes: tuple[int, ...], orders: tuple[int, ...]) -> None:
+        self.sizes = sizes
+        self.lagged = tuple(size for size, order in zip(sizes, orders, strict=True) for _ in range(order))
+        self.count, self.values = math.prod(self.lagged), math.prod(sizes)
+        self.has_memory = self.count > self.values
+        self.current: Array = np.arange(self.count)  # (S,): the current values in each state
+        self.successor = self.current[None]  # (S or 1, K): the state after each state and new values
+        if self.has_memory:
+            histories = tuple(size**order for size, order in zip(sizes, orders, strict=True))
+            old, new = (
+                np.indices(histories).reshape(len(sizes), -1),
+                np.indices(sizes).reshape(len(sizes), -1),
+            )
+            shifted = (old * np.array(sizes)[:, None])[:, :, None] + new[:, None]
+            self.current = np.asarray(np.ravel_multi_index(tuple(old), sizes, mode="wrap"))
+            self.successor = np.ravel_multi_index(tuple(shifted), histories, mode="wrap")
+
+    def embed(self, emission: Array, transition: Array, position: Array) -> tuple[Array, Array]:
+        """Turn scores (C, K, T) and (C, S, K, steps) into (C, S, T) and (C, S, S, steps)."""
+        if not self.has_memory:
+            return emission, transition
+        emission = emission.take(self.current, 1)
+        remembers = ~np.isin(np.arange(self.count), self.successor[0])
+        emission[:, remembers[:, None] & (position == 0)] = LOG_ZERO
+        square = np.full((len(transition), self.count, self.count, transition.shape[-1]), LOG_ZERO)
+        square[:, np.arange(self.count)[:, None], self.successor] = transition
+        return emission, square
+
+    def marginal(self, probability: Array) -> Array:
+        """(C, S, T) to (C, K, T)."""
+        if not self.has_memory:
+            return probability
+        return np.eye(self.values)[:, self.current] @ probability
+
+    def moves(self, pairs: Array) -> Array:
+        """(C, S, S, steps) to (C, S, K, steps)."""
+        return pairs[:, np.arange(self.count)[:, None], self.successor] if self.has_memory else pairs
+
+
+class Chain:
+    """What the data say of the states. Shapes are as in `forward_backward`.
+
+    `log_total`, (*context, T), sums over a sequence to its log normaliser. `posterior` is like `emission`.
+    """
+
+    def __init__(
+        self, emission: Array, transition: Array, position: Array, orders: tuple[int, ...], varying: bool
+    ) -> None:
+        self.states = states = ChainStates(emission.shape[: len(orders)], orders)
+        self.context, self.position, self.varying = emission.shape[len(orders) : -1], position, varying
+        problems, rows = math.prod(self.context), len(position)
+        steps = rows if varying else 1
+        shape = (*states.lagged, *states.sizes, *self.context, steps)
+        transition = np.broadcast_to(np.asarray(transition, float), shape)
+        transition = transition.reshape(states.count, states.values, problems, steps).transpose(2, 0, 1, 3)
+        emission = np.asarray(emission, float).reshape(states.values, problems, rows).swapaxes(0, 1)
+        if varying:
+            emission = emission + np.where(position == 0, transition[:, 0], 0.0)
+        self.emission, self.transition = states.embed(emission, transition, position)
+
+        log_total, posterior, self.count_pairs = smooth_chain(self.emission, self.transition, position)
+        self.log_total = log_total.reshape(*self.context, rows)
+        self.posterior = self.in_declared_axes(states.marginal(posterior), states.sizes)
+
+    def in_declared_axes(self, values: Array, leading: tuple[int, ...]) -> Array:
+        """(C, ..., steps) to (*leading, *context, steps)."""
+        return np.moveaxis(values, 0, -2).reshape(*leading, *self.context, values.shape[-1])
+
+    def expected_moves(self, weight: Array | None) -> Array:
+        moves = self.states.moves(self.count_pairs(weight))
+        return self.in_declared_axes(moves, self.states.lagged + self.states.sizes)
+
+    def pairs(self, weight: Array | None = None) -> Array:
+        """Σₜ weightₜ ξₜ, (*lagged, *current, *context). A weight is constant within a sequence."""
+        if self.varying:
+            return (self.pairs_by_step() * (1.0 if weight is None else weight)).sum(-1)
+        if weight is not None:
+            weight = np.broadcast_to(weight, self.log_total.shape).reshape(self.emission[:, 0].shape)
+        return self.expected_moves(weight)[..., 0]
+
+    def pairs_by_step(self) -> Array:
+        """ξₜ of a varying chain, (*lagged, *current, *context, T)."""
+        pairs, first = self.expected_moves(None), self.position == 0
+        pairs[(0,) * len(self.states.lagged)][..., first] = self.posterior[..., first]
+        return pairs
+
+    def filtered(self) -> Array:
+        """The posterior at each step, given no later data."""
+        forward, _ = normalise_states(log_forward(self.emission, self.transition, self.position))
+        return self.in_declared_axes(self.states.marginal(forward), self.states.sizes)
+
+    def filtered_context(self, log_prior: Array) -> Array:
+        """The probability (problems, T) of each of the independent problems, given no later data."""
+        steps = smooth_in_logs(self.emission, self.transition, self.position)[0]
+        steps = np.maximum(steps - steps.max(0), -1e6)  # so that an impossible step spoils no later sequence
+        sums = np.cumsum(steps, -1)
+        evidence = sums - (sums - steps)[:, np.arange(len(self.position)) - self.position]
+        return normalise_states((log_prior + evidence)[None])[0][0]
+
+    @functools.cached_property
+    def best_states(self) -> Array:
+        return most_probable_states(self.emission, self.transition, self.position)
+
+    def path(self) -> Array:
+        """The most probable path of each chain, (chains, *context, T)."""
+        values = self.states.current[self.best_states]
+        return np.array(np.unravel_index(values, self.states.sizes)).reshape(-1, *self.log_total.shape)
+
+    def path_score(self) -> Array:
+        """Each step's part of the log score of the most probable path, (*context, T)."""
+        path = self.best_states
+        problem, row = np.arange(len(path))[:, None], np.arange(len(self.position))
+        move = self.transition[problem, np.roll(path, 1, -1), path, row if self.varying else 0]
+        score = self.emission[problem, path, row] + np.where(self.position > 0, move, 0.0)
+        return score.reshape(self.log_total.shape)
+
+
+def forward_backward(
+    emission: Array, transition: Array, position: Array, orders: tuple[int, ...] = (1,), varying: bool = False
+) -> Chain:
+    """Smooth coupled chains, of which chain c looks back `orders[c]` steps. Scores are logs.
+
+    emission: (*current, *context, T), with the initial distribution included at first steps. `current` has
+        an axis for each chain, and `context` holds independent problems.
+    transition: broadcasts to (*lagged, *current, *context, T if varying else 1). `lagged` has each chain's
+        lags, oldest first. A varying transition applies at first steps too. States before the start are 0.
+    position: (T,), each row's place in its sequence. The sequences lie end to end. Work that depends on
+        this array alone is remembered, so it must not be changed afterwards.
+    """
+    return Chain(emission, transition, position, orders, varying)
+
+
+NOTES = ()
+LAYOUT = Layout(
+    {
+        'x': Variable('x', 'data', ('T',), Domain('category', low=0.0, size='V')),
+        'z': Variable('z', 'latent', ('T',), Domain('category', low=0.0, size='K')),
+        'start': Variable('start', 'param', ('K',), Domain('simplex', low=0.0, high=1.0, size='K')),
+        'A': Variable('A', 'param', ('K', 'K'), Domain('simplex', low=0.0, high=1.0, size='K')),
+        'B': Variable('B', 'param', ('K', 'V'), Domain('simplex', low=0.0, high=1.0, size='V')),
+    },
+    defaults={'K': 2},
+    rows='T',
+    observed=('x',),
+    gaps={'x': 'cell'},
+    sequential=True,
+)
+DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}
+FITTER = Fitter(
+    LAYOUT,
+    count=count,
+    describe_with_gaps=describe_with_gaps,
+    expect=expect,
+    expect_with_gaps=expect_with_gaps,
+    gradient=q_slopes,
+    maximise=maximise,
+    value=q_terms,
+)
+prepare, posteriors, complete_statistics = FITTER.prepare, FITTER.posteriors, FITTER.complete_statistics
+q_value, q_gradient, log_prior = FITTER.q_value, FITTER.q_gradient, FITTER.log_prior
+held, em_problem = FITTER.held, FITTER.em_problem
