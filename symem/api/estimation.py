@@ -83,6 +83,7 @@ def estimate(
             schema=Schema.of(layout, inputs, replace(dataset, sizes=execution.sizes)),
             unseen=_unseen_draws(model, execution, result.params),
             dataset=dataset if isinstance(placed, InMemory) else None,
+            sample=None if isinstance(placed, InMemory) else dataset,
         )
         return assessed(fit, execution, options, se)
 

@@ -63,6 +63,7 @@ class Fit:
     unseen: float | None = None  # the estimated number of draws that truncation hid
     errors: dict[str, Any] | None = None  # the standard errors, if the fit was asked for them
     dataset: Dataset | None = None  # a saved or streamed fit has none
+    sample: Dataset | None = None  # of the rows of a streamed fit, for pictures
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -222,7 +223,7 @@ class Fit:
 
     def _rows_to_draw(self, data: Any, reading: dict[str, Any]) -> Dataset | None:
         if data is None and not reading:
-            return self.dataset
+            return self.dataset or self.sample
         return self._posteriors(data, reading, optional=False).dataset
 
     def to_json(self) -> str:
@@ -243,7 +244,7 @@ class Fit:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle keeps the arrays, but not the file or frame that they came from."""
         dataset = self.dataset and replace(self.dataset, frame=None, place_in_input=numbered_row)
-        return vars(self) | {"dataset": dataset}
+        return vars(self) | {"dataset": dataset, "sample": None}
 
     def posteriors(self, inputs: Inputs, optional: bool = True) -> Posteriors:
         """Everything about one data set. Its `dataset.notes` say what was assumed in reading it."""

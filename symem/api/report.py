@@ -85,6 +85,8 @@ def report_html(fit: Fit, dataset: Dataset | None) -> str:
     pictures = [_figure_html(figure, CAPTIONS[kind]) for kind, figure in pictures_that_apply(fit, dataset)]
     if dataset is None:
         pictures.append('<p class="note">This fit does not hold its data, which the other pictures need.</p>')
+    elif dataset is fit.sample:
+        pictures.insert(0, '<p class="note">The data was streamed, and these show a sample of it.</p>')
     return PAGE.format(
         title=escape(f"The fit of {printable(fit.model.name)}"),
         facts=facts_html(fit),

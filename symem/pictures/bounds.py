@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.optimize import minimize_scalar
 
-from symem.fitting.structure import plain_blocks
+from symem.fitting.structure import count_rows, plain_blocks
 from symem.pictures import canvas
 from symem.pictures.section import Curve, Section, free_sections, named_section
-from symem.pictures.subject import NotDrawable, Subject
+from symem.pictures.subject import NotDrawable, Subject, first_of
 
 STEPS, OBJECTIVE_POINTS, BOUND_POINTS = 3, 48, 100
 WIDER = 5  # than the last bound, at most, which is all that limits a flat objective
@@ -17,7 +17,7 @@ CLEAREST = 0.45  # the objective's fall as a share of the bound's, at which the 
 
 
 def draw_bounds(figure: Figure, subject: Subject, element: str | None = None) -> None:
-    problem = subject.module.em_problem(plain_blocks(subject.module, subject.dataset), subject.fixed)
+    problem = subject.module.em_problem(plain_blocks(subject.module, subject.sample), subject.fixed)
     drop = max(2.0, problem.weight / 25)
     if element is None:
         sections = free_sections(problem, subject.params)
@@ -36,7 +36,8 @@ def draw_bounds(figure: Figure, subject: Subject, element: str | None = None) ->
     start = section.estimate + 0.85 * (-left if left >= right / 2 else right)
 
     name = canvas.literal(section.title)
-    (axes,) = canvas.panels(figure, f"EM along {name}, with the other parameters at their estimates")
+    thinning = first_of(count_rows(subject.sample), count_rows(subject.dataset), "rows")
+    (axes,) = canvas.panels(figure, f"EM along {name}, with the rest held at the estimates{thinning}")
     steps = climb(section, start, low, high)
     places = [place for place, _ in steps]
     # Points crowd towards the ends, where a logarithm bends most.

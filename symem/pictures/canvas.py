@@ -21,6 +21,8 @@ WIDTH = 7.5  # inches
 INK, DATA = "#222222", "#c9ced6"
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#f0e442")
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+LETTERS_ACROSS = 80  # of tick labels, in the width of a figure
 MOST_KEYS, MOST_TICKS = 16, 40
 
 
@@ -46,7 +48,8 @@ def colours(count: int) -> Array:
     """(count, 4)."""
     if count <= len(PALETTE):
         return to_rgba_array(PALETTE[:count])
-    return colormaps["turbo"](np.linspace(0.05, 0.95, count))
+    # Components come sorted, so neighbours in number lie close, and need colours far apart.
+    return colormaps["turbo"](0.05 + 0.9 * (np.arange(count) * GOLDEN_RATIO % 1))
 
 
 def grid_of(figure: Figure, title: str, rows: int, columns: int, height: float, **options: Any) -> Array:
@@ -98,7 +101,8 @@ def label_ticks(axis: Any, labels: Sequence[str]) -> None:
     """Labels at 0, 1, ..., or at some of those if there are many."""
     step = math.ceil(len(labels) / MOST_TICKS)
     shown = [literal(label) for label in labels[::step]]
-    crowded = axis.axis_name == "x" and len(shown) * (max(map(len, shown)) + 1) > 60
+    room = LETTERS_ACROSS / axis.axes.get_gridspec().ncols
+    crowded = axis.axis_name == "x" and len(shown) * (max(map(len, shown)) + 1) > room
     axis.set_ticks(range(0, len(labels), step), shown, rotation=90 * crowded)
 
 
@@ -107,6 +111,6 @@ def draw_band(axes: Axes, x: Array, means: Array, ends: Array, colour: Any, labe
     axes.plot(x, means, color=colour, linewidth=1.8, label=literal(label), zorder=3)
 
 
-def draw_points(axes: Axes, x: Array, y: Array, colour: Any, **options: Any) -> None:
-    size = float(np.clip(3500 / len(x), 4, 20))
-    axes.scatter(x, y, size, color=colour, alpha=0.6, linewidths=0, rasterized=True, **options)
+def draw_points(axes: Axes, x: Array, y: Array, colour: Any) -> None:
+    size, alpha = np.clip(3500 / len(x), 4, 20), np.clip(400 / len(x), 0.25, 0.6)
+    axes.scatter(x, y, size, color=colour, alpha=float(alpha), linewidths=0, rasterized=True)

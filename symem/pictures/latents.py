@@ -6,8 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from symem.data.dataset import Dataset
-from symem.fitting.sample import draw_sample
 from symem.fitting.structure import as_columns, count_rows
 from symem.pictures import canvas
 from symem.pictures.scales import spread
@@ -27,7 +25,8 @@ def draw_latents(figure: Figure, subject: Subject) -> None:
     ]
     if not latents:
         raise NotDrawable("this model has no latents outside a chain", "draw its density or its states")
-    sample = _sample(subject)
+    are_linked = layout.group or layout.per_sequence or layout.sequential or layout.whole
+    sample = subject.sample if are_linked else subject.points
     found = subject.posteriors(sample)
     latents = [each for each in latents if each.name in found["probabilities"] | found["means"]][:MOST_PANELS]
     if not latents:
@@ -39,16 +38,6 @@ def draw_latents(figure: Figure, subject: Subject) -> None:
         else:
             _draw_estimates(axes, latent, found["means"][latent.name], found["variances"][latent.name])
     canvas.add_key(figure)
-
-
-def _sample(subject: Subject) -> Dataset:
-    """Whole groups and sequences, or rows that each count the same."""
-    layout, dataset = subject.layout, subject.dataset
-    if not (layout.group or layout.per_sequence or layout.sequential or layout.whole):
-        return subject.points
-    if count_rows(dataset) <= 100 * MOST_POINTS or (layout.per_sequence and not layout.sequential):
-        return dataset
-    return draw_sample(layout, dataset, 100 * MOST_POINTS, np.random.default_rng(0))
 
 
 def _spaced(order: Array) -> tuple[Array, Array]:

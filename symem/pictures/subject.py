@@ -14,10 +14,11 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.data.wording import choices, element
 from symem.errors import SymemError
+from symem.fitting.sample import draw_sample
 from symem.fitting.structure import as_columns, count_rows, plain_blocks, row_weights, size_of
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
-MOST_POINTS = 2000
+MOST_POINTS, SAMPLE_ROWS = 2000, 25_000
 
 
 class NotDrawable(SymemError):
@@ -92,10 +93,17 @@ class Subject:
         """The rows that a scatter plot shows."""
         return self.typical_rows(MOST_POINTS)
 
+    @cached_property
+    def sample(self) -> Dataset:
+        """For what takes many passes, or needs groups and sequences whole."""
+        layout = self.layout
+        if count_rows(self.dataset) <= 2 * SAMPLE_ROWS or (layout.per_sequence and not layout.sequential):
+            return self.dataset
+        return draw_sample(layout, self.dataset, SAMPLE_ROWS, np.random.default_rng(0))
+
     @property
     def thinning(self) -> str:
-        rows = count_rows(self.dataset)
-        return f" ({MOST_POINTS:,} of {rows:,} rows)" if rows > MOST_POINTS else ""
+        return first_of(MOST_POINTS, count_rows(self.dataset), "rows")
 
 
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:

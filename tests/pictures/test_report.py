@@ -107,3 +107,10 @@ def test_what_cannot_be_drawn_is_refused_before_the_fit(arguments, words, tmp_pa
     (tmp_path / "data.csv").write_text("x\n1\n")
     assert run(arguments) == 2
     assert words in capsys.readouterr().err
+
+
+def test_a_streamed_fit_draws_its_sample(tmp_path):
+    pd.DataFrame({"x": np.random.default_rng(0).normal(size=200)}).to_csv(tmp_path / "x.csv", index=False)
+    fit = symem.load("gmm_1d").fit(tmp_path / "x.csv", sizes={"K": 1}, stream=True)
+    assert fit.dataset is None
+    assert fit.plot().get_suptitle() == "Fitted density"
