@@ -20,7 +20,7 @@ from symem.fitting.options import Options
 from symem.inference.assessment import MOST_PARAMETERS, Assessor
 from symem.inference.bootstrap import Bootstrap, refit
 from symem.inference.information import TooNoisy
-from symem.inference.wording import error_warnings, identification_warnings
+from symem.inference.wording import NOTABLE_RISE, error_warnings, identification_warnings
 from symem.runtime.layout import Arrays
 
 MOST_REPLICATES = 100_000
@@ -37,7 +37,10 @@ def assessed(fit: Fit, execution: Execution, options: Options, se: bool) -> Fit:
         return fit
     with running_module():
         findings = _assessor(fit, execution).if_cheap(fit.n_params, fit.starts, fit.n_passes)
-    return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings)]) if findings else fit
+    # A loose tolerance may stop where the curvature says nothing of the maximum.
+    if findings is None or (options.tol and (findings.is_saddle or findings.rise > NOTABLE_RISE)):
+        return fit
+    return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings)])
 
 
 def standard_errors(fit: Fit) -> dict[str, Any]:

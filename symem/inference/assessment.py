@@ -17,9 +17,11 @@ from symem.runtime.layout import Arrays
 
 MOST_PARAMETERS = 2000
 MOST_ITERATIONS = 2000  # to reach the maximum from a fit that stopped short of it
-ALWAYS_CHECKED, MOST_CHECKED = 12, 200  # free parameters
+# Free parameters. A model with no finite latent takes few passes to fit, yet has the commonest faults:
+# rotations, collinear covariates and separation.
+ALWAYS_CHECKED, CHECKED_WITHOUT_STATES, MOST_CHECKED = 16, 64, 200
 SHARE_OF_PASSES = 0.4  # the fit's passes have M-steps too, and take about twice as long
-PASSES_FOR_A_PARAMETER = 12  # the most that a check may take once it has a doubt
+PASSES_FOR_A_PARAMETER = 20  # the most that a check may take once it has a doubt
 SAMPLE_ROWS, SAMPLE_ITERATIONS = 4000, 30
 SHARED_CODE = "# What follows is the same for every model."
 
@@ -43,16 +45,16 @@ class Assessor:
 
     def if_cheap(self, n_params: int, starts: int, passes: int) -> Findings | None:
         """None if a sample clears the fit, or if the check costs too much beside starts of so many passes."""
-        passes *= starts
-        if n_params > min(MOST_CHECKED, max(ALWAYS_CHECKED, SHARE_OF_PASSES * passes)):
+        latents = self.execution.module.LAYOUT.of_role("latent").values()
+        always = ALWAYS_CHECKED if any(each.domain.finite for each in latents) else CHECKED_WITHOUT_STATES
+        if n_params > min(MOST_CHECKED, max(always, SHARE_OF_PASSES * starts * passes)):
             return None
         allowance = PASSES_FOR_A_PARAMETER * n_params + 100
         try:
             if self._is_cleared_by_sample(allowance):
                 return None
-            return examine(
-                replace(self._objective(self.execution.dataset), passes_left=allowance), self.params
-            )
+            objective = replace(self._objective(self.execution.dataset), passes_left=allowance)
+            return examine(objective, self.params, screening=True)
         except (OutOfPasses, TooNoisy):
             return None
 
@@ -62,7 +64,7 @@ class Assessor:
             return False
         sample = glance(self.execution.module.LAYOUT, self.execution.dataset, SAMPLE_ROWS)
         objective = replace(self._objective(sample), passes_left=allowance)
-        found = examine(objective, self._climbed(objective, SAMPLE_ITERATIONS)[0])
+        found = examine(objective, self._climbed(objective, SAMPLE_ITERATIONS)[0], screening=True)
         return not (found.n_flat or any(marks.any() for marks in found.running_off.values()))
 
     def _objective(self, dataset: Dataset) -> Objective:

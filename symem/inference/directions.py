@@ -62,7 +62,6 @@ class Directions:
             self._climb()
             for direction, curvature in self._ranked(doubtful):
                 self._examine(direction, curvature)
-        self._check_boundaries()
 
     @property
     def rise(self) -> float:
@@ -72,7 +71,7 @@ class Directions:
     def _newton_step(self, slope: Array) -> Array:
         return np.asarray(self.known @ (slope @ self.known))
 
-    def _check_boundaries(self) -> None:
+    def check_boundaries(self) -> None:
         """A maximum near a boundary is approached slowly, but Newton's step goes a good part of the way."""
         if not self.may_move:
             return
@@ -88,7 +87,7 @@ class Directions:
 
     def _climb(self) -> None:
         """Newton's method within the known directions, with the curvature that is at hand."""
-        self._check_boundaries()
+        self.check_boundaries()
         offset, slope = self.offset, self.slope
         distance, failures = np.linalg.norm(slope @ self.known), 0
         while distance > STATIONARY and failures < 3:

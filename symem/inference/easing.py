@@ -5,6 +5,8 @@ Fisher's identity divides by a latent's variance, so one that has all but vanish
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from symem.inference.surface import Surface
@@ -23,11 +25,21 @@ def ease_off_boundaries(surface: Surface) -> tuple[Array, Array]:
         near = tangent.room(-axis)[0]
         if near == np.inf or tangent.room(axis)[0] < np.inf:
             continue
-        falls = (surface.height - surface.at(axis * near * LEAP**leap)[0] for leap in range(MOST_LEAPS))
-        if not abs(next(falls)) < HARMLESS / 10:
+        move = axis * near
+        if not _is_harmless(surface, move, HARMLESS / 10):
             continue
-        for leap, fall in enumerate(falls):
-            if not abs(fall) < HARMLESS:
-                edge[coordinate.owned], step[index] = True, near * LEAP**leap
-                break
+        if (
+            leaps := _first_harmful(surface, (move * LEAP**leap for leap in range(1, MOST_LEAPS)))
+        ) is not None:
+            edge[coordinate.owned], step[index] = True, near * LEAP**leaps
+        elif _first_harmful(surface, (move * (LEAP**-leap - 1) for leap in range(1, 8))) is not None:
+            edge[coordinate.owned] = True  # at infinity
     return edge, step
+
+
+def _is_harmless(surface: Surface, step: Array, most: float = HARMLESS) -> bool:
+    return bool(abs(surface.at(step)[0] - surface.height) < most)
+
+
+def _first_harmful(surface: Surface, steps: Iterable[Array]) -> int | None:
+    return next((place for place, step in enumerate(steps) if not _is_harmless(surface, step)), None)

@@ -14,6 +14,7 @@ from symem.inference.tangent import Elements, Tangent
 from symem.runtime.layout import Array, Arrays
 
 MOST_MOVES = 8  # towards the maximum; those onto a boundary do not count
+SINGULAR = 1e6  # the condition number of a correlation matrix
 CLEAN, NOISY = 1e-3, 0.03  # errors of the information, whose diagonal is 1
 
 
@@ -36,7 +37,8 @@ class TooNoisy(Exception):
     """Rounding leaves too little of the score to differentiate."""
 
 
-def examine(objective: Objective, params: Arrays) -> Findings:
+def examine(objective: Objective, params: Arrays, screening: bool = False) -> Findings:
+    """With `screening`, only identifiability matters, and no passes go to refining the errors."""
     elements = Elements(objective.problem.domains, params)
     values, fixed = elements.join(params), elements.held_by(objective.problem.fixed)
     edge, moves, start, is_eased = np.zeros(elements.size, bool), 0, None, False
@@ -50,7 +52,10 @@ def examine(objective: Objective, params: Arrays) -> Findings:
                     raise Moved(step, found)
             study = _clearest(study)
             edge |= study.edge
-            return study.findings(edge & ~fixed, study.surface.height - start, may_move=moves < MOST_MOVES)
+            directions = study.directions(may_move=moves < MOST_MOVES)
+            if not screening:
+                directions.check_boundaries()
+            return study.findings(directions, edge & ~fixed, study.surface.height - start)
         except Moved as move:
             values = values + study.tangent.lift(move.step)
             moves += move.edge is None
@@ -63,7 +68,7 @@ def _clearest(study: Study) -> Study:
     for step in STEPS[1:]:
         if study.is_doubtful:
             longer = Study(Surface(study.surface.objective, study.tangent, step))
-            study = min(study, longer, key=lambda each: (each.noise > NOISY, each.n_flat, each.noise))
+            study = min(study, longer, key=lambda each: (each.noise > NOISY, -each.curved.sum(), each.noise))
     if study.noise > NOISY:
         raise TooNoisy
     return study
@@ -84,7 +89,12 @@ class Study:
         columns = np.reshape([probe.column for probe in probes], (len(probes), len(probes)))
         both = np.outer(self.curved, self.curved)
         self.information = np.where(both, columns * self.finite_units * self.finite_units[:, None], 0.0)
-        self.noise, self.n_flat = noise_in(self.information), int(np.sum(self.kinds == "flat"))
+        self.symmetric = (self.information + self.information.T) / 2
+        real = self.tangent.elements.kinds[self.tangent.leading] == "real"
+        self.running = find_runaway(surface, self.units, self.symmetric, real & (self.kinds != "kink"))
+        steady = np.ix_(~self.running, ~self.running)
+        self.noise = noise_in(self.information[steady])
+        self.n_flat = int(np.sum((self.kinds == "flat") & ~self.running))
         self.is_doubtful = self.noise > CLEAN or self.n_flat > 0
 
     def _owned_by(self, chosen: Array) -> Array:
@@ -93,26 +103,23 @@ class Study:
             marked[self.tangent.coordinates[index].owned] = True
         return marked
 
-    def findings(self, edge: Array, risen: float, may_move: bool) -> Findings:
-        tangent, scale = self.tangent, self.surface.objective.scale
-        real = tangent.elements.kinds[tangent.leading] == "real"
-        symmetric = (self.information + self.information.T) / 2
-        runaway = find_runaway(self.surface, self.units, symmetric, real & (self.kinds != "kink"))
-        running = np.zeros(tangent.size, bool) if runaway is None else runaway != 0
-        kept = self.curved.copy()
-        if runaway is not None:
-            kept &= ~self._saturated(running, symmetric)
+    def directions(self, may_move: bool) -> Directions:
+        kept = self.curved & ~self._saturated()
         basis = np.diag(self.finite_units)[:, kept]
-        found = Directions(self.surface, basis, self.information[np.ix_(kept, kept)], self.units, may_move)
+        return Directions(self.surface, basis, self.information[np.ix_(kept, kept)], self.units, may_move)
 
+    def findings(self, found: Directions, edge: Array, risen: float) -> Findings:
+        tangent, scale, running = self.tangent, self.surface.objective.scale, self.running
         stderr = np.zeros(tangent.elements.size)
         for direction in found.known.T:
             stderr = np.hypot(stderr, tangent.lift(direction))
-        silent = (self.kinds == "flat") & ~running
+        silent = np.isin(self.kinds, ("flat", "absent")) & ~running
         unidentified = found.involved(stderr) | (tangent.spread(silent.astype(float)) > 0)
         at_kink, running_off = self._owned_by(self.kinds == "kink"), self._owned_by(running)
         none = edge | at_kink | running_off | unidentified | (stderr == 0) | found.is_saddle
         n_flat = found.flat.shape[1] + int(silent.sum())
+        if (found.flat.size or self.n_flat) and self._has_singular_covariance():
+            raise TooNoisy
         split = tangent.elements.split
         return Findings(
             stderr=split(np.where(none, np.nan, stderr * np.sqrt(scale))),
@@ -126,12 +133,18 @@ class Study:
             is_saddle=bool(found.is_saddle),
         )
 
-    def _saturated(self, running: Array, information: Array) -> Array:
+    def _has_singular_covariance(self) -> bool:
+        """So nearly that its score has no digits left by which to call a direction flat."""
+        kinds = self.tangent.elements.kinds[self.tangent.leading]
+        chosen = np.flatnonzero((kinds == "covariance") & (self.kinds != "edge"))
+        return any(self.tangent.coordinates[index].magnitude > SINGULAR for index in chosen)
+
+    def _saturated(self) -> Array:
         """Coordinates to hold so that nothing runs off, but what the data says of the rest counts."""
         sizes = np.abs(self.tangent.values[self.tangent.leading]) / self.units
-        saturated = running & (sizes < 1)
-        while len(rest := np.flatnonzero(running & ~saturated)):
-            curvatures, directions = np.linalg.eigh(information[np.ix_(rest, rest)])
+        saturated = self.running & (sizes < 1)
+        while len(rest := np.flatnonzero(self.running & ~saturated)):
+            curvatures, directions = np.linalg.eigh(self.symmetric[np.ix_(rest, rest)])
             if curvatures[0] > 1e-3:
                 break
             saturated[rest[np.abs(directions[:, 0]).argmax()]] = True

@@ -11,8 +11,8 @@ SMALL = (1e-3, 0.03, 1.0)  # sizes of an estimate, in standard errors
 FLAT = 1e-3
 
 
-def find_runaway(surface: Surface, units: Array, information: Array, among: Array) -> Array | None:
-    """A step (coordinates,) along which the objective never falls, though it does the other way.
+def find_runaway(surface: Surface, units: Array, information: Array, among: Array) -> Array:
+    """The coordinates of a step along which the objective never falls, though it does the other way.
 
     Far out the objective is flat, so the step is the part of the estimate that has no curvature.
     `information` is in `units`, which are infinite where there is none. `among` marks the real coordinates.
@@ -29,8 +29,8 @@ def find_runaway(surface: Surface, units: Array, information: Array, among: Arra
             if not any(np.array_equal(step, other) for other in tried):
                 tried.append(step)
                 if _only_rises(surface, step):
-                    return np.where(np.abs(step) > 1e-3 * np.abs(values), step, 0.0)
-    return None
+                    return np.asarray(np.abs(step) > 1e-3 * np.abs(values))
+    return np.zeros_like(among)
 
 
 def _only_rises(surface: Surface, step: Array) -> bool:

@@ -45,7 +45,7 @@ class Objective:
 class Probe(NamedTuple):
     """What moving one coordinate shows."""
 
-    kind: str  # curved, edge (on a boundary), flat, or kink (the score jumps)
+    kind: str  # curved, edge (on a boundary), absent (nothing changes), flat (nothing reliably), or kink
     unit: float  # its standard error if all the others were known
     column: Array  # (coordinates,) of the information
 
@@ -74,45 +74,58 @@ class Surface:
         sign = -1.0 if behind > ahead or (behind == ahead and value > 0) else 1.0
         near, far = sorted((ahead, behind))
         scale = near if near < np.inf else magnitude or 1.0
-        step, column, tries = self._search(axis * sign, self.step * scale, far / 2, magnitude)
+        # A standard error is typically the value over the root of the number of rows.
+        guess = (
+            self.step * scale * min(1.0, 8 / np.sqrt(self.objective.problem.weight * self.objective.scale))
+        )
+        step, column, tries = self._search(axis * sign, guess, far / 2, magnitude)
         curvature = column[index] * sign
         unit = 1 / np.sqrt(abs(curvature))
         is_curved = np.isfinite(unit) and np.isfinite(column).all()
         if is_curved and (self.objective.has_kinks or step > 1e-2 * scale or tries > 2):
-            check = self._difference(axis * sign, -step / 4 if step < near / 100 else step / 4)[index] * sign
-            is_curved = abs(check - curvature) < 0.05 * abs(curvature)
+            check, _ = self._difference(axis * sign, -step / 4 if step < near / 100 else step / 4)
+            is_curved = abs(check[index] * sign - curvature) < 0.05 * abs(curvature)
         gain = -sign * self.slope[index] * near  # of going all the way to the nearer boundary
         is_near = near < NEGLIGIBLE * unit if is_curved else gain > 1e-9 or near < 1e-9 * far < np.inf
         if is_near and near < np.inf:
             return Probe("edge", unit, column)
         if not is_curved:
-            return Probe("kink" if self.objective.has_kinks else "flat", np.inf, np.zeros_like(column))
+            kind = "absent" if not tries else "kink" if self.objective.has_kinks else "flat"
+            return Probe(kind, np.inf, np.zeros_like(column))
         return Probe("curved", unit, column * sign)
 
-    def _difference(self, direction: Array, step: float) -> Array:
-        ahead = self.at(step * direction)[1]
+    def _difference(self, direction: Array, step: float) -> tuple[Array, float]:
+        """The fall of the gradient per unit of a step, and how far the objective leaves its tangent."""
+        height, ahead = self.at(step * direction)
+        sag = abs(self.height + step * (self.slope @ direction) - height)
         if self.step == STEPS[0] or self.tangent.room(-step * direction)[0] < 4:
-            return (self.slope - ahead) / step
-        return (self.at(-step * direction)[1] - ahead) / (2 * step)
+            return (self.slope - ahead) / step, sag
+        return (self.at(-step * direction)[1] - ahead) / (2 * step), sag
 
     def _search(
         self, direction: Array, step: float, most: float, magnitude: float
     ) -> tuple[float, Array, int]:
-        """A step of about the usual length, the fall of the gradient per unit of it, and the tries."""
-        short, long, leap = 0.0, np.inf, 1e3
+        """A step of about the usual length, the fall of the gradient per unit of it, and the tries.
+
+        The tries are 0 if the gradient never changed at all.
+        """
+        short, long, leap, has_changed = 0.0, np.inf, 1e3, False
         for tries in range(1, MOST_PROBES + 1):
             step = 2.0 ** np.floor(np.log2(min(max(step, 1e-300), most)))  # so that adding it is exact
-            column = self._difference(direction, step)
+            column, sag = self._difference(direction, step)
             root = np.sqrt(abs(column @ direction))
+            if sag > 1:  # so far that a component may have lost its rows, and with them its gradient
+                root = max(root, np.sqrt(2 * sag) / step)
+            has_changed |= root > 0
             wanted = self.step_for(magnitude * root)
             excess = step * root / wanted
             if 0.25 < excess < min(30, 0.2 / wanted):
                 return step, column, tries
             short, long = (step, long) if excess < 1 else (short, step)
-            if long < 4 * short or 2 * short > most:
+            if long < 4 * short or 2 * short > most or short > 1e100:
                 break
             step = step / excess * 1.5 if 0 < excess < np.inf else step * leap if excess == 0 else step / leap
             leap = min(leap**2, 1e48)
             if not 2 * short <= step < long:
                 step = np.sqrt(short) * np.sqrt(long) if short and long < np.inf else max(2 * short, step / 2)
-        return step, np.zeros_like(direction), MOST_PROBES
+        return step, np.zeros_like(direction), MOST_PROBES * has_changed

@@ -130,7 +130,7 @@ class Tangent:
         # An entry of a simplex reaches 1 only when the others have reached 0.
         bounded = (change < 0) | ((change > 0) & (elements.kinds != "simplex"))
         rooms = np.where(bounded, gaps / change, np.inf)
-        least, hit = float(rooms.min()), rooms.argmin(keepdims=True)
+        least, hit = float(rooms.min()), np.array([rooms.argmin()])
         for places, whitener in self.whiteners:
             if change[places].any():
                 shrinking = -np.linalg.eigvalsh(whitener @ change[places] @ whitener.T)[0]

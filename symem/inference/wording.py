@@ -23,7 +23,9 @@ def identification_warnings(found: Findings) -> list[str]:
         )
     if found.n_flat:
         rank, names = found.n_examined - found.n_flat, _named(found.unidentified)
-        trouble = "says nothing of" if _count(found.unidentified) <= found.n_flat else "cannot tell apart"
+        trouble = "cannot tell apart" + " the elements of" * (" and " not in names)
+        if _count(found.unidentified) <= found.n_flat:
+            trouble = "says nothing of"
         warnings.append(
             f"The model is not identifiable here: the data {trouble} {names}. It determines {rank} "
             f"direction{'s' * (rank != 1)} in the parameters, not {found.n_examined}, so other values fit as "
@@ -31,8 +33,8 @@ def identification_warnings(found: Findings) -> list[str]:
         )
     if found.is_saddle:
         warnings.append(
-            "The estimate is a saddle point, not a maximum, so it has no standard errors. "
-            "Start elsewhere, with components that differ."
+            "The estimate is not a maximum: it lies at a saddle point or on a plateau, and has no standard "
+            "errors. Start elsewhere, with components that differ."
         )
     return warnings
 

@@ -1,0 +1,58 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symem
+from symem.cli import run
+from symem.inference.alignment import aligned
+
+
+def test_it_agrees_with_the_information_and_repeats(model, two_clusters):
+    fit = model("gmm_1d").fit(two_clusters, restarts=2, fixed={"sigma2": [1, np.nan]})
+    found = fit.bootstrap(50, seed=1)
+    for name, errors in fit.stderr.items():
+        assert_allclose(found.stderr[name], errors, rtol=0.3)
+    low, high = found.confint()["mu"]
+    assert np.all((low < fit.params["mu"]) & (fit.params["mu"] < high))
+    assert_array_equal(fit.bootstrap(3, seed=1).draws["mu"], found.draws["mu"][:3])
+
+
+def test_missing_cells_stay_missing(model, rng):
+    x = rng.normal(size=(200, 2))
+    x[20:, 1] = np.nan
+    errors = model("mvn_missing").fit(x, restarts=1).bootstrap(30).stderr["mu"]
+    assert_allclose(errors, np.nanstd(x, 0) / np.sqrt([200, 20]), rtol=0.4)
+
+
+def test_weights_count_rows(model):
+    fit = model("gmm_1d").fit(np.array([-1.0, 0, 1]), weights=[100, 200, 100], sizes={"K": 1})
+    assert_allclose(fit.bootstrap(60).stderr["mu"], np.sqrt(0.5 / 400), rtol=0.3)
+
+
+def test_labels_are_aligned_on_every_axis(model):
+    hmm = model("hmm_poisson")
+    transitions = np.array([[0.8, 0.15, 0.05], [0.1, 0.6, 0.3], [0.05, 0.25, 0.7]])
+    params = {"start": np.array([0.5, 0.3, 0.2]), "A": transitions, "rate": np.array([1.0, 5, 20])}
+    order = [2, 0, 1]
+    shuffled = {name: values[order] for name, values in params.items()}
+    shuffled["A"] = shuffled["A"][:, order]
+    blocks = hmm.module.prepare({"x": np.arange(20.0)}, params)
+    reference = params | {"rate": 1.2 * params["rate"]}
+    np.testing.assert_equal(aligned(hmm.layout, hmm.module.em_problem(blocks), shuffled, reference), params)
+    held = hmm.module.em_problem(blocks, {"rate": [20, np.nan, np.nan]})
+    np.testing.assert_equal(aligned(hmm.layout, held, shuffled, reference), shuffled)
+
+
+def test_the_command(capsys):
+    assert run(["fit", "gmm_1d", "--restarts", "1", "--bootstrap", "30", "--json"]) == 0
+    document = json.loads(capsys.readouterr().out)
+    assert_allclose(document["stderr"]["mu"], [0.70, 0.50], rtol=0.4)
+    assert "bootstrap of 30" in document["notes"][-1]
+
+
+@pytest.mark.parametrize("replicates", [1, 2.5, 10**9])
+def test_a_bad_count_is_refused(model, two_clusters, replicates):
+    with pytest.raises(symem.SymemError, match="from 2 to"):
+        model("gmm_1d").fit(two_clusters, restarts=1).bootstrap(replicates)
