@@ -78,6 +78,11 @@ class DerivationDocument:
         return self._objects.updates()
 
     @property
+    def elements(self) -> dict[str, Expr]:
+        """The element that each update is for, such as mu[k, r]."""
+        return self._objects.elements()
+
+    @property
     def posterior(self) -> dict[Expr, Expr]:
         """The quantities of the E-step, such as gamma[j, k], each with its value."""
         return self._objects.posterior()

@@ -32,6 +32,13 @@ class Objects:
             for unknown in update.unknowns
         }
 
+    def elements(self) -> dict[str, Expr]:
+        notation, steps = self.sections.notation, self.sections.m_step.updates
+        unknowns = (unknown for step in steps for update in step for unknown in update.unknowns)
+        return {
+            u.tensor.name: self.symbolic(Writer(notation).binding(*u.indices).formula(u)) for u in unknowns
+        }
+
     def _update(self, update: Update, unknown: Element) -> Basic:
         writer = Writer(self.sections.notation).binding(*unknown.indices)
         right = substitute(update.right, dict(update.where))

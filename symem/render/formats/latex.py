@@ -114,7 +114,7 @@ def _row(row: Row) -> str:
     for place, piece in enumerate(pieces):
         if piece == GAPS["thin"] and any(spaced[max(place - 1, 0) : place + 2]):
             pieces[place] = " "
-    return re.sub(r"(?<!\\) +$|^ +", "", re.sub(" +", " ", "".join(pieces)))
+    return re.sub(r"(?<!\\) +(?=[),\]}]|$)|^ +", "", re.sub(" +", " ", "".join(pieces)))
 
 
 def latex_formula(formula: Formula, inline: bool = False) -> str:

@@ -10,7 +10,7 @@ from symem.render.formats.latex import latex_formula, latex_lines
 from symem.render.outline import Algorithm, Block, Display, Heading, Inline
 
 # As entities, these start no markup: no emphasis, link, tag, table, mention or formula.
-MARKUP = re.compile(r"[\\`*_\[\]<>&$#|~@!\x00-\x1f]|^[-+=]|(?<=\d)[.)](?= )|:(?=\S)")
+MARKUP = re.compile(r"[\\`*\[\]<>&$#|~@!\x00-\x1f]|\b_|_\b|^[-+=]|(?<=\d)[.)](?= )|:(?=\S)")
 
 
 def _inline(parts: Iterable[Inline]) -> str:

@@ -122,7 +122,10 @@ class Symbolic:
             assert isinstance(head, Symbol) and isinstance(head.meaning, Index)
             row, column, entry = map(self, formula.operands)
             size = self.size(head.meaning)
-            return sympy.FunctionMatrix(size, size, sympy.Lambda((row, column), entry))
+            bound = {index: sympy.Dummy(index.name) for index in (row, column)}  # safe from the user's `subs`
+            return sympy.FunctionMatrix(
+                size, size, sympy.Lambda(tuple(bound.values()), entry.xreplace(bound))
+            )
         return OPERATIONS[formula.name](*map(self, formula.operands))
 
     def size(self, index: Index) -> Expr:

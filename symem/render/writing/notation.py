@@ -31,7 +31,7 @@ STANDARD = {
 }
 SCALARS = ("weight", "scalar")  # a weight leads its product
 # Unicode has subscripts for all of these.
-ROW_LETTERS, STATE_LETTERS, OTHER_LETTERS = "j t s u r", "k l m h s v", "r s u v e o p x"
+ROW_LETTERS, STATE_LETTERS, OTHER_LETTERS = "j t s u r", "k l m h s v", "r s u v p e x o"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,151 @@
+"""The printed forms: what they say, that they fit, and that a spec's text stays text."""
+
+import json
+import re
+import shutil
+import subprocess
+from functools import cache
+from html.parser import HTMLParser
+
+import pytest
+
+from symem.errors import SymemError
+from symem.pipeline import derive
+from symem.render.document import DerivationDocument, update_texts
+from symem.render.formats.latex import PREAMBLE
+from tests.render.reader import derived
+
+
+@cache
+def document(name):
+    return DerivationDocument(derived(name))
+
+
+def flowing(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "param", "formula"),
+    [
+        ("three_coin", "pi", "π⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ γⱼ"),
+        ("three_coin", "p", "p⁽ⁱ⁺¹⁾ = ∑ⱼ γⱼ yⱼ / ∑ⱼ γⱼ"),
+        ("three_coin", "q", "q⁽ⁱ⁺¹⁾ = ∑ⱼ (1−γⱼ) yⱼ / ∑ⱼ (1−γⱼ)"),
+        ("gmm", "w", "wₖ⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ γⱼₖ"),
+        ("gmm", "Sigma", "Σₖ⁽ⁱ⁺¹⁾ = ∑ⱼ γⱼₖ (xⱼ − μₖ⁽ⁱ⁺¹⁾)(xⱼ − μₖ⁽ⁱ⁺¹⁾)ᵀ / ∑ⱼ γⱼₖ"),
+        ("hmm_categorical", "A", "Aₖₗ⁽ⁱ⁺¹⁾ = ∑ₜ₌₂ᵀ ξₜₖₗ / ∑ₜ₌₂ᵀ γₜ₋₁,ₖ"),
+        ("gmm_hmm", "w", "wₖₘ⁽ⁱ⁺¹⁾ = ∑ₜ γₜₖₘ / ∑ₜ γₜₖ"),
+        ("factor_analysis", "W", "W̃⁽ⁱ⁺¹⁾ = (∑ⱼ xⱼ 𝔼[z̃ⱼ]ᵀ)(∑ⱼ 𝔼[z̃ⱼ z̃ⱼᵀ])⁻¹"),
+        ("linear_dynamical_system", "A", "A⁽ⁱ⁺¹⁾ = (∑ₜ₌₂ᵀ 𝔼[xₜ xₜ₋₁ᵀ])(∑ₜ₌₂ᵀ 𝔼[xₜ₋₁ xₜ₋₁ᵀ])⁻¹"),
+        ("student_t", "nu", "n log(ν/2) − n ψ(ν/2) + ∑ⱼ [𝔼[log uⱼ] − 𝔼[uⱼ]] + n = 0"),
+        ("gamma_mixture", "alpha", "∑ⱼ γⱼₖ [log βₖ − ψ(αₖ) + log xⱼ] = 0"),
+        ("gmm_map", "w", "wₖ⁽ⁱ⁺¹⁾ = (∑ⱼ γⱼₖ + 9) / (n + 9K)"),
+        ("truncated_mixture", "w", "wₖ⁽ⁱ⁺¹⁾ = ∑ⱼ (γⱼₖ + mⱼ γ̃ⱼₖ) / (n + ∑ⱼ mⱼ)"),
+        (
+            "marginal_factors",
+            "W",
+            "∑ⱼ (diag(ψ) + W Wᵀ)⁻¹ xⱼ xⱼᵀ (diag(ψ) + W Wᵀ)⁻¹ W − n (diag(ψ) + W Wᵀ)⁻¹ W",
+        ),
+    ],
+)
+def test_updates_have_the_textbooks_form(name, param, formula):
+    assert update_texts(derived(name))[param].startswith(formula)
+
+
+@pytest.mark.parametrize(
+    ("name", "sentence"),
+    [
+        ("three_coin", "∂Q/∂π = ∑ⱼ [γⱼ/π − (1−γⱼ)/(1−π)]"),
+        ("three_coin", "zⱼ [log π + yⱼ log p + (1−yⱼ) log(1−p)]"),
+        ("three_coin", "the exact maximum"),
+        ("hmm_categorical", "A Lagrange multiplier λₖ"),
+        ("student_t", "uⱼ | Y, θ⁽ⁱ⁾ ∼ Gamma(shape = aⱼ, rate = bⱼ)"),
+        ("priors", "conditional maximisation"),
+        ("two_normals", "InverseGamma(shape"),
+        ("truncated_mixture", "mⱼ = (1 − P(xⱼ > 0 | θ⁽ⁱ⁾)) / P(xⱼ > 0 | θ⁽ⁱ⁾)"),
+    ],
+)
+def test_the_steps_say(name, sentence):
+    assert sentence in flowing(document(name).text(steps=True))
+
+
+def test_the_working_is_shown_on_request_by_either_route():
+    coins = document("three_coin")
+    assert "Jensen" not in str(coins)
+    assert "B(θ, θ⁽ⁱ⁾)" in coins.text(steps=True)
+    assert "any distribution g(Z)" in flowing(coins.text(steps=True, route="distribution"))  # q is a coin
+
+
+@pytest.mark.parametrize("options", [{"format": "pdf"}, {"format": "text", "route": "scenic"}])
+def test_an_unknown_choice_is_refused_with_the_known_ones(options):
+    with pytest.raises(SymemError, match="choose"):
+        document("three_coin").render(**options)
+
+
+def test_json_gives_each_parameter_its_kind():
+    updates = json.loads(document("gamma_mixture").render("json"))["updates"]
+    assert {name: update["kind"] for name, update in updates.items()} == {
+        "w": "closed",
+        "alpha": "numeric",
+        "beta": "closed",
+    }
+    assert updates["w"]["latex"] == r"w_{k}^{(i + 1)} = \frac{1}{n} \sum_{j = 1}^{n} \gamma_{jk}"
+
+
+def test_no_letter_of_the_derivation_is_one_of_the_specs():
+    text = flowing(document("clashing_names").text())
+    assert "τₜₗ = Pr(γₜ = l | D, Θ⁽ˢ⁾)" in text
+    assert "𝒬(Θ, Θ⁽ˢ⁾)" in text
+    assert "log(2 PI)" in text
+    assert "mu⁽ˢ⁺¹⁾" in text and "μ⁽ˢ⁺¹⁾" in text
+
+
+@pytest.mark.parametrize("name", ["gmm_hmm", "clashing_names"])
+def test_text_fits_a_terminal(name):
+    assert max(map(len, document(name).text(steps=True).splitlines())) < 80
+
+
+def test_html_is_well_formed_and_inert():
+    class Tags(HTMLParser):
+        seen, open = set(), []
+
+        def handle_starttag(self, tag, attributes):
+            assert not {"src", "href"} & dict(attributes).keys()
+            self.seen.add(tag)
+            self.open += [tag] * (tag != "meta")
+
+        def handle_endtag(self, tag):
+            assert self.open.pop() == tag
+
+    page = document("clashing_names").html(steps=True)
+    Tags().feed(page)
+    assert "math" in Tags.seen and not {"script", "b", "link"} & Tags.seen and not Tags.open
+    assert document("clashing_names").html_body(steps=True) in page
+
+
+def test_markdown_keeps_a_specs_text_from_becoming_markup():
+    markdown = document("clashing_names").markdown(steps=True)
+    prose = re.sub(r"```math\n[^`]*```|\$`[^`]*`\$", "", markdown).replace("**", "")
+    assert not set(prose) & set("<*`$\\")
+
+
+def test_jupyter_gets_html_and_latex():
+    coins = document("three_coin")
+    assert "<math" in coins._repr_html_() and "<html" not in coins._repr_html_()
+    assert r"\pi^{(i + 1)}" in coins._repr_latex_()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles_with_no_line_past_the_margin(tmp_path):
+    terms = " + ".join(f"slope{place} * x[j, {place}]" for place in range(12))
+    names = ", ".join(f"slope{place}" for place in range(12))
+    wide = f"data y[n], x[n, 12]: count\nparam {names}: real\nfor j in range(n):\n  y[j] ~ Normal({terms}, sd=1)\n"
+    documents = [document(name) for name in ("gmm_hmm", "t_mixture", "clashing_names")]
+    documents.append(DerivationDocument(derive(wide, check=False)))
+    body = "\n".join(each.latex(steps=True) for each in documents)
+    assert r"\input" not in body and r"\documentclass" not in body
+    assert documents[0].latex(standalone=True).startswith(PREAMBLE)
+    (tmp_path / "all.tex").write_text(f"{PREAMBLE}{body}\\end{{document}}\n", encoding="ascii")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "all.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert run.returncode == 0 and "Overfull" not in run.stdout, run.stdout[-2000:]
