@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from string import ascii_letters
 
-from sympy import Add, Expr, Mul, S, pi
+from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, canonical, opened, size_value, substitute, total
 from symem.algebra.nodes import (
-    CONDITIONS,
     Binder,
     Call,
     Element,
@@ -20,62 +18,30 @@ from symem.algebra.nodes import (
     call,
     free_indices,
     fresh_indices,
-    has_params,
     is_call,
     is_local,
     range_of,
     walk,
 )
+from symem.codegen.products import Factor, Products
 from symem.codegen.program import Operand
-from symem.codegen.routine import Routine
+from symem.codegen.scalars import BRACKETS, MARKS, TEMPLATES, TESTS, guarded, number_code
 from symem.model.factors import Model
 from symem.runtime.layout import SEQUENCES, Domain, Variable
 
-TEMPLATES = {
-    **{name: f"np.{name}({{}})" for name in ("exp", "abs", "sin", "cos", "sign", "floor")},
-    **{name: f"{name}({{}})" for name in ("softplus", "sigmoid")},
-    **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio", "log_rising")},
-    **{name: f"np.{name}({{}}, {{}})" for name in ("mod", "fmax", "fmin")},
-    "log": "safe_log({})",
-    "log1p": "safe_log1p({})",
-    "lgamma": "special.gammaln({})",
-    "polygamma": "special.polygamma({}, {})",
-    "digamma": "special.digamma({})",
-    "besseli": "special.iv({}, {})",
-    "Phi": "special.ndtr({})",
-    "log_Phi": "special.log_ndtr({})",
-    "mills": "mills_ratio({})",
-    # Their first operand is a condition.
-    "if": "np.where({}, {}, {})",
-    "only_if": "np.where({}, {}, np.nan)",
-    "require": "np.where({}, 0.0, LOG_ZERO)",
-}
-TESTS = {
-    "eq": "{} == {}",
-    "ne": "{} != {}",
-    "lt": "{} < {}",
-    "le": "{} <= {}",
-    "agrees": "({0} == {1}) | np.isnan({1})",
-    "not": "np.logical_not({})",
-    "or": "{} | {}",
-}
-MARKS = ("row", "unseen", "beside")
-BRACKETS = ("group", "level", "frozen", "seen")
 
-
-class Compiler(Routine):
+class Compiler(Products):
     def __init__(self, model: Model, data: str = "data") -> None:
         super().__init__(model, data)
         self.values: dict[Expr, Operand] = {}
         self.templates = dict(TEMPLATES)
         self.factorised: dict[Expr, Operand] = {}
-        self.written: dict[str, Operand] = {}
-        self.remembered += [self.values, self.factorised, self.written]
+        self.remembered += [self.values, self.factorised]
 
     def array(self, expr: Expr) -> Operand:
         """The value, with an axis for each free index on which it depends."""
         if expr.is_number:
-            return Operand(_number(expr))
+            return Operand(number_code(expr))
         if is_call(expr, *BRACKETS):
             return self.array(expr.operands[0])
         if is_call(expr, *MARKS):
@@ -105,13 +71,6 @@ class Compiler(Routine):
         template = "{} ** {}" if expr.exp.is_Integer else "np.float_power({}, {})"
         return self.broadcast("power", template, [self.array(expr.base), self.array(expr.exp)])
 
-    def broadcast(self, hint: str, template: str, operands: Sequence[Operand]) -> Operand:
-        axes = self.ordered(axis for operand in operands for axis in operand.axes)
-        code = template.format(*(self.aligned(operand, axes).code for operand in operands))
-        if code not in self.written:
-            self.written[code] = self.emit(hint, code, operands, axes)
-        return replace(self.written[code], axes=axes)
-
     def condition(self, expr: Expr) -> Operand:
         if expr.is_Mul:
             return self.broadcast(
@@ -138,7 +97,7 @@ class Compiler(Routine):
         if name == "log" and operands[0].as_coeff_Add()[0] == 1:
             name, operands = "log1p", (operands[0] - 1,)
         if name == "log" and operands[0].is_number and operands[0] > 0:
-            return Operand(f"math.log({_number(operands[0])})")
+            return Operand(f"math.log({number_code(operands[0])})")
         if name == "polygamma" and operands[0] == 0:
             name, operands = "digamma", operands[1:]
         first = self.condition if name in ("if", "only_if", "require") else self.array
@@ -182,7 +141,7 @@ class Compiler(Routine):
         if all(
             isinstance(place, Index) and place.size == size for place, size in zip(places, sizes, strict=True)
         ):
-            axes, letters = self.ordered(places), _letters(self.ordered(places), self.model.layout.rows)
+            axes, letters = self.ordered(places), self.letters(self.ordered(places))
             diagonal = "->".join("".join(letters[index] for index in side) for side in (places, axes))
             return self.call(_hint("diagonal", element), "np.einsum", [Operand(repr(diagonal)), array], axes)
         if len(computed) == 1 and free_indices(places[axis]).isdisjoint(places[:axis] + places[axis + 1 :]):
@@ -205,28 +164,13 @@ class Compiler(Routine):
         )
 
     def _product(self, expr: Expr) -> Operand:
-        factors = _guarded([factor for factor in Mul.make_args(expr) if not is_call(factor, *MARKS)])
-        return self._multiplied([self._factor(factor) for factor in factors], _hint("term", expr))
+        factors = guarded([factor for factor in Mul.make_args(expr) if not is_call(factor, *MARKS)])
+        return self.multiplied([self._factor(factor) for factor in factors], _hint("term", expr))
 
-    def _factor(self, factor: Expr) -> tuple[Operand, bool]:
-        """The array, and whether it divides."""
+    def _factor(self, factor: Expr) -> Factor:
         base, exponent = factor.as_base_exp()
         divides = not factor.is_number and exponent.is_number and exponent < 0
         return self.array(base**-exponent if divides else factor), bool(divides)
-
-    def _multiplied(self, factors: Sequence[tuple[Operand, bool]], hint: str) -> Operand:
-        """What is known earlier, or is smaller, is multiplied first."""
-        factors = sorted(factors, key=lambda item: (item[0].depth, item[1], len(item[0].axes)))
-        early = [item for item in factors if item[0].depth == 0]
-        if 1 < len(early) < len(factors):
-            factors = [(self._multiplied(early, hint), False), *factors[len(early) :]]
-        if not factors or (len(factors) == 1 and not factors[0][1]):
-            return factors[0][0] if factors else Operand("1")
-        template = " ".join("/ {}" if divides else "* {}" for _, divides in factors)
-        operands = [operand for operand, _ in factors]
-        if operands[0].code == "(-1)" and not factors[1][1]:
-            return self.broadcast(hint, "-" + template[7:], operands[1:])
-        return self.broadcast(hint, template[2:] if template[0] == "*" else f"1 {template}", operands)
 
     def _bound(self, expr: Binder) -> Operand:
         body, indices = opened(expr)
@@ -245,24 +189,13 @@ class Compiler(Routine):
             place, index = selector.operands
             if index in indices:
                 rest = self._at(index, place, [factor for factor in factors if factor != selector])
-                return self.array(
-                    total(rest * self._anchor(place, indices), *(i for i in indices if i != index))
-                )
+                # The mark keeps the rows in the sum, even if no factor is left that has them.
+                rows = call("row", *(i for i in indices if i in free_indices(place)))
+                return self.array(total(rest * rows, *(i for i in indices if i != index)))
         scatters = [s for s in selectors if not free_indices(s.operands[0]).isdisjoint(indices)]
         if scatters:
             return self._scattered(factors, scatters, indices)
-        return self._contracted([*map(self._factor, _guarded(factors))], indices, _hint("total", body))
-
-    def _anchor(self, place: Expr, indices: Sequence[Index]) -> Expr:
-        """A mark that keeps the rows in a sum, even if no factor is left that has them."""
-        return call(
-            "row",
-            *(
-                index
-                for index in indices
-                if index.size in self.model.split_axes and index in free_indices(place)
-            ),
-        )
+        return self.contracted([*map(self._factor, guarded(factors))], indices, _hint("total", body))
 
     def _at(self, index: Index, place: Expr, factors: Sequence[Expr]) -> Expr:
         """The product at `index = place`. What is free of the rows is tabulated once, and looked up."""
@@ -292,49 +225,6 @@ class Compiler(Routine):
         arguments = [self.aligned(values, (*lead, *cells)), indices, self.shape(targets)]
         return self.call("counts", "scatter_add", arguments, (*lead, *targets))
 
-    def _contracted(self, factors: list[tuple[Operand, bool]], summed: Sequence[Index], hint: str) -> Operand:
-        inner = [item for item in factors if not set(item[0].axes).isdisjoint(summed)]
-        outer = [item for item in factors if item not in inner]
-        outer += [(self.size(i.size), False) for i in summed if not any(i in item[0].axes for item in inner)]
-        groups: list[list[tuple[Operand, bool]]] = []
-        for item in sorted(inner, key=lambda item: -len(item[0].axes)):
-            if home := next((group for group in groups if _joins(item[0], group[0][0])), None):
-                home.append(item)
-            else:
-                groups.append([item])
-        early = [group for group in groups if group[0][0].depth == 0]
-        if early and any(group[0][0].depth for group in groups):
-            moved = [i for i in outer if i[0].depth == 0 and set(i[0].axes) <= set(early[0][0][0].axes)]
-            early[0] += moved
-            outer = [item for item in outer if item not in moved]
-        operands = [self._multiplied(group, "factor") for group in groups]
-        return self._multiplied(
-            [(self._einsum(operands, summed, hint), False)] * bool(operands) + outer, hint
-        )
-
-    def _einsum(self, operands: Sequence[Operand], summed: Sequence[Index], hint: str) -> Operand:
-        every = self.ordered(axis for operand in operands for axis in operand.axes)
-        axes = tuple(axis for axis in every if axis not in summed)
-        if len(operands) == 1:
-            (only,) = operands
-            over = tuple(place for place, axis in enumerate(only.axes) if axis in summed)
-            which = "" if not axes else str(over[0] if len(over) == 1 else over)
-            return self.emit(hint, f"{only.code}.sum({which})", operands, [a for a in only.axes if a in axes])
-        if len(operands) == 2 and len(every) == len(axes) + 1 and all(len(o.axes) <= 2 for o in operands):
-            left, right = sorted(operands, key=lambda operand: not set(operand.axes) & set(axes[:1]))
-            shared = [axis for axis in left.axes if axis in right.axes]
-            if len(shared) == 1 and shared[0] in summed:
-                left = self.aligned(left, [axis for axis in axes if axis in left.axes] + shared)
-                right = self.aligned(right, shared + [axis for axis in axes if axis in right.axes])
-                return self.emit(hint, f"{left.code} @ {right.code}", operands, axes)
-        letters = _letters(every, self.model.layout.rows)
-        spelt = [
-            "".join(letters[axis] for axis in own) for own in (*(operand.axes for operand in operands), axes)
-        ]
-        return self.call(
-            hint, "contract", [Operand(repr(f"{','.join(spelt[:-1])}->{spelt[-1]}")), *operands], axes
-        )
-
 
 def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
     """The names that a canonical form has for the indices."""
@@ -345,65 +235,8 @@ def _relabelled(operand: Operand, old: Sequence[Index], new: Sequence[Index]) ->
     return replace(operand, axes=tuple(new[old.index(axis)] for axis in operand.axes))
 
 
-def _joins(operand: Operand, other: Operand) -> bool:
-    """Whether to multiply the two before they are contracted: it costs less, or is done less often."""
-    same_stage = (operand.depth, operand.varies) == (
-        other.depth,
-        other.varies,
-    ) or operand.depth == other.depth == 0
-    smaller = set(operand.axes) <= set(other.axes)
-    return same_stage and smaller and not (operand.depth and operand.varies)
-
-
-def _letters(axes: Sequence[Index], rows: object) -> dict[Index, str]:
-    letters: dict[Index, str] = {}
-    for axis in axes:
-        initial = str(axis.size)[0].lower()
-        wishes = "j" * (axis.size == rows) + initial * (initial in ascii_letters) + ascii_letters
-        letters[axis] = next(letter for letter in wishes if letter not in letters.values())
-    return letters
-
-
 def _selects(place: Expr, index: Expr) -> bool:
     return isinstance(index, Index) and is_local(place) and index not in free_indices(place)
-
-
-def _guarded(factors: Sequence[Expr]) -> list[Expr]:
-    """A branch that is not taken is not evaluated: where a condition fails, a factor need not be a number."""
-    conditions = [factor for factor in factors if is_call(factor, *CONDITIONS)]
-    risky = [factor for factor in factors if factor not in conditions and _may_fail(factor)]
-    if not conditions or not risky:
-        return list(factors)
-    reach = frozenset().union(*map(free_indices, risky))
-    near = [
-        c for c in conditions if free_indices(c) <= reach and (is_local(c) or any(map(has_params, risky)))
-    ]
-    if not near:
-        return list(factors)
-    rest = [factor for factor in factors if factor not in near and factor not in risky]
-    return [*rest, *(call("if", Mul(*near), factor, S.Zero) for factor in risky)]
-
-
-def _may_fail(factor: Expr) -> bool:
-    def is_partial(node: Expr) -> bool:
-        whole_power = node.is_Pow and node.exp.is_Integer and node.exp > 0
-        return is_call(node, "log", "lgamma", "exp", "inv", "logdet", "polygamma") or (
-            node.is_Pow and not whole_power
-        )
-
-    return not is_call(factor, "require") and any(
-        is_partial(n) and (is_local(n) or free_indices(n)) for n in walk(factor)
-    )
-
-
-def _number(value: Expr) -> str:
-    if value.is_Integer and abs(value) < 2**53:
-        code = str(int(value))
-    elif value.as_coeff_Mul()[1] == pi and value.as_coeff_Mul()[0].is_Integer:
-        code = "math.pi" if value == pi else f"{value / pi} * math.pi"
-    else:
-        code = {S.Infinity: "np.inf", -S.Infinity: "-np.inf"}.get(value) or repr(float(value))
-    return f"({code})" if code[0] == "-" or " " in code else code
 
 
 def _hint(operation: str, expr: Expr) -> str:

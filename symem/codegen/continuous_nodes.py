@@ -12,10 +12,10 @@ from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
 from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
 from symem.algebra.terms import Term
-from symem.codegen.compiler import MARKS
 from symem.codegen.finite_nodes import tightest
 from symem.codegen.posterior import Key, Posterior, Tree
 from symem.codegen.program import Operand
+from symem.codegen.scalars import MARKS
 from symem.expectation.forms import conjugate_features
 from symem.expectation.planner import own_indices
 

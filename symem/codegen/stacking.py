@@ -10,8 +10,9 @@ from sympy import Add, Expr, Mul, S
 from symem.algebra.construct import canonical, rename, total
 from symem.algebra.nodes import Element, Index, calls, free_indices, has_params, is_call, is_local, roles
 from symem.algebra.terms import Term
-from symem.codegen.compiler import MARKS, Compiler
+from symem.codegen.compiler import Compiler
 from symem.codegen.program import Operand
+from symem.codegen.scalars import MARKS
 
 STACKED = 300  # serial numbers of the axes of features, which no term has
 

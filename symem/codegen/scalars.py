@@ -1,0 +1,75 @@
+"""The code for each function of scalars, and where a factor must not be evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sympy import Expr, Mul, S, pi
+
+from symem.algebra.nodes import CONDITIONS, call, free_indices, has_params, is_call, is_local, walk
+
+TEMPLATES = {
+    **{name: f"np.{name}({{}})" for name in ("abs", "sin", "cos", "sign", "floor")},
+    **{name: f"{name}({{}})" for name in ("exp", "softplus", "sigmoid")},
+    **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio", "log_rising")},
+    **{name: f"np.{name}({{}}, {{}})" for name in ("mod", "fmax", "fmin")},
+    "log": "safe_log({})",
+    "log1p": "safe_log1p({})",
+    "lgamma": "special.gammaln({})",
+    "polygamma": "special.polygamma({}, {})",
+    "digamma": "special.digamma({})",
+    "besseli": "special.iv({}, {})",
+    "Phi": "special.ndtr({})",
+    "log_Phi": "special.log_ndtr({})",
+    "mills": "mills_ratio({})",
+    # Their first operand is a condition.
+    "if": "np.where({}, {}, {})",
+    "only_if": "np.where({}, {}, np.nan)",
+    "require": "np.where({}, 0.0, LOG_ZERO)",
+}
+TESTS = {
+    "eq": "{} == {}",
+    "ne": "{} != {}",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "agrees": "({0} == {1}) | np.isnan({1})",
+    "not": "np.logical_not({})",
+    "or": "{} | {}",
+}
+MARKS = ("row", "unseen", "beside")
+BRACKETS = ("group", "level", "frozen", "seen")
+PARTIAL = ("log", "lgamma", "exp", "inv", "logdet", "polygamma")  # they can give NaN or infinity
+
+
+def number_code(value: Expr) -> str:
+    if value.is_Integer and abs(value) < 2**53:
+        code = str(int(value))
+    elif value.as_coeff_Mul()[1] == pi and value.as_coeff_Mul()[0].is_Integer:
+        code = "math.pi" if value == pi else f"{value / pi} * math.pi"
+    else:
+        code = {S.Infinity: "np.inf", -S.Infinity: "-np.inf"}.get(value) or repr(float(value))
+    return f"({code})" if code[0] == "-" or " " in code else code
+
+
+def guarded(factors: Sequence[Expr]) -> list[Expr]:
+    """A branch that is not taken is not evaluated: where a condition fails, a factor need not be a number."""
+    conditions = [factor for factor in factors if is_call(factor, *CONDITIONS)]
+    risky = [factor for factor in factors if factor not in conditions and _may_fail(factor)]
+    if not conditions or not risky:
+        return list(factors)
+    reach = frozenset().union(*map(free_indices, risky))
+    near = [
+        c for c in conditions if free_indices(c) <= reach and (is_local(c) or any(map(has_params, risky)))
+    ]
+    if not near:
+        return list(factors)
+    rest = [factor for factor in factors if factor not in near and factor not in risky]
+    return [*rest, *(call("if", Mul(*near), factor, S.Zero) for factor in risky)]
+
+
+def _may_fail(factor: Expr) -> bool:
+    def is_partial(node: Expr) -> bool:
+        return is_call(node, *PARTIAL) or (node.is_Pow and not (node.exp.is_Integer and node.exp > 0))
+
+    varying = (node for node in walk(factor) if is_local(node) or free_indices(node))
+    return not is_call(factor, "require") and any(map(is_partial, varying))
