@@ -47,9 +47,11 @@ class Assessor:
         """None if a sample clears the fit, or if the check costs too much beside starts of so many passes."""
         latents = self.execution.module.LAYOUT.of_role("latent").values()
         always = ALWAYS_CHECKED if any(each.domain.finite for each in latents) else CHECKED_WITHOUT_STATES
-        if n_params > min(MOST_CHECKED, max(always, SHARE_OF_PASSES * starts * passes)):
-            return None
         allowance = PASSES_FOR_A_PARAMETER * n_params + 100
+        if n_params > always:
+            allowance = min(allowance, int(SHARE_OF_PASSES * starts * passes))
+            if n_params > min(MOST_CHECKED, allowance / 1.5):
+                return None
         try:
             if self._is_cleared_by_sample(allowance):
                 return None
