@@ -52,6 +52,8 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
     for source in map(as_path, filter(None, inputs)):
         if os.path.isfile(target) and os.path.isfile(source) and target.samefile(source):
             raise SymemError(f"the output {path} would overwrite the input {source}", "give it another name")
+        if os.path.isdir(source) and _is_table_in(target, source):
+            raise SymemError(f"the output {path} would be part of the input {source}", "put it elsewhere")
     with _write_errors(path):
         if not _is_stream(target):
             _create_draft(target.resolve()).unlink()
@@ -83,6 +85,12 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
+
+
+def _is_table_in(target: Path, folder: Path) -> bool:
+    from symem.data.pieces import TABLES, format_of
+
+    return format_of(target) in TABLES and target.resolve().is_relative_to(folder.resolve())
 
 
 def _is_stream(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -92,7 +93,7 @@ class Placement:
         cluster: Workers | None,
     ) -> InMemory | InPieces:
         path = Path(inputs.data).expanduser()
-        wanted = (path.is_dir() or is_too_large(path)) if self.stream is None else self.stream
+        wanted = (os.path.isdir(path) or is_too_large(path)) if self.stream is None else self.stream
         files, notes = files_in(path)
         if not (wanted or cluster):
             return read_whole(inputs, hints)
@@ -100,14 +101,16 @@ class Placement:
         if not all(map(can_be_cut, files)):
             reason = "only text files and Parquet can be read in pieces"
         if reason:
-            return read_whole(inputs, hints, reason if self.stream or cluster or path.is_file() else None)
-        if cluster and not all(file.is_file() for file in files):
+            return read_whole(
+                inputs, hints, reason if self.stream or cluster or os.path.isfile(path) else None
+            )
+        if cluster and not all(map(os.path.isfile, files)):
             raise DataError(f"the workers cannot read {source_name(path)}", "give a file that they all see")
         workers = cluster or Streaming()
         pieces = [
             each for file in files for each in file_pieces(file, hints, workers.piece_bytes, workers.hold)
         ]
-        if not pieces or (len(pieces) == 1 and files[0].is_file() and not cluster):
+        if not pieces or (len(pieces) == 1 and os.path.isfile(files[0]) and not cluster):
             return read_whole(inputs, hints)
         return InPieces(workers, pieces, request, tuple(notes))
 
@@ -116,7 +119,7 @@ def read_whole(inputs: Inputs, hints: Hints, reason: str | None = None) -> InMem
     """A folder's files become one table."""
     path = Path(inputs.data).expanduser()
     files, notes = files_in(path)
-    if path.is_dir():
+    if os.path.isdir(path):
         inputs = replace(inputs, data=join_tables([read_file(file, hints) for file in files]))
     return InMemory(inputs, (*notes, *_held_whole(reason)))
 

@@ -40,6 +40,10 @@ def source_name(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
+def empty_file(source: str) -> DataError:
+    return DataError(f"{source} is empty", "give a file with rows of data")
+
+
 @contextmanager
 def reading(source: str) -> Iterator[None]:
     try:
@@ -63,7 +67,7 @@ def read_file(path: Path, hints: Hints) -> Any:
                 Path(path.stem).suffix.lower(),
             )
     if not content:
-        raise DataError(f"{source} is empty", "give a file with rows of data")
+        raise empty_file(source)
     if suffix not in READERS:
         return read_delimited(source, content, hints)
     try:
@@ -132,7 +136,7 @@ def _read_workbook(source: str, content: bytes, hints: Hints) -> Table:
     heads = {name: _typed(sheet.to_python(False, HEAD_ROWS)) for name, sheet in sheets.items()}
     filled = [name for name, head in heads.items() if any(map(extent, head))]
     if not filled:
-        raise DataError(f"{source} is empty", "give a file with rows of data")
+        raise empty_file(source)
     candidates = [name for name in filled if row_with_names(heads[name], hints) is not None] or filled
     name = candidates[0]
     header = find_header(heads[name], hints)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +25,7 @@ from symem.errors import DataError
 
 Piece = Callable[[], Table]
 
-TEXT = (".csv", ".tsv", ".txt")
+TABLES = (".csv", ".tsv", ".txt", *PARQUET)  # that are read from a folder
 # The peak memory of reading a file whole, by a byte of text, of packed text, and of Parquet's cells.
 TEXT_COST, PACKED_COST, CELL_COST = 8, 40, 4
 
@@ -35,7 +36,7 @@ def format_of(path: Path) -> str:
 
 def files_in(path: Path) -> tuple[list[Path], list[str]]:
     """The file itself, or a folder's tables in the order of their numbers; and notes on what was left out."""
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return [path], []
     found = [
         file
@@ -43,9 +44,9 @@ def files_in(path: Path) -> tuple[list[Path], list[str]]:
         if file.is_file() and not any(name[0] in "._" for name in file.relative_to(path).parts)
     ]
     found.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
-    tables = [file for file in found if format_of(file) in TEXT + PARQUET and file.stat().st_size]
+    tables = [file for file in found if format_of(file) in TABLES and file.stat().st_size]
     if not tables:
-        endings = ", ".join(TEXT + PARQUET)
+        endings = ", ".join(TABLES)
         raise DataError(f"the folder {path} holds no table", f"give one with files that end in {endings}")
     taken = set(tables)
     others = [file.name for file in found if file not in taken]

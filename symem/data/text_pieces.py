@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from symem.data.delimited import BLOCK_BYTES, DelimitedFile, decode, encoding_of, open_delimited
-from symem.data.files import COMPRESSED, reading, source_name
+from symem.data.files import COMPRESSED, empty_file, reading, source_name
 from symem.data.header import Hints
 from symem.data.numerals import Notation
 from symem.data.table import Table
@@ -53,7 +54,7 @@ class TextPiece:
 
 def is_seekable(path: Path) -> bool:
     """Whether the bytes of the file are its lines, so that any stretch can be read at any time."""
-    if not path.is_file() or path.suffix.lower() in COMPRESSED:
+    if not os.path.isfile(path) or path.suffix.lower() in COMPRESSED:
         return False
     with reading(str(path)), path.open("rb") as file:
         return not _wide_encoding(file.read(SNIFFED_BYTES))
@@ -64,6 +65,8 @@ def text_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Itera
     source, seekable = source_name(path), is_seekable(path)
     with reading(source), _opened(path) as stream:
         buffer = stream.read(HEAD_BYTES)
+        if not buffer:
+            raise empty_file(source)
         head = buffer if len(buffer) < HEAD_BYTES else buffer[: _last_line_end(buffer) or None]
         file, named, notation = open_delimited(source, head, hints)
         offset = sum(map(len, head.splitlines(keepends=True)[: file.lines_above]))

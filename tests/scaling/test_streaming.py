@@ -183,6 +183,12 @@ def test_predictions_are_those_in_memory(load, write, chains, plain, tmp_path, e
     pd.testing.assert_frame_equal(*tables)
 
 
+def test_predict_does_not_write_into_the_folder_that_it_reads(write, mixture, capsys):
+    path = write(mixture, "parts/a.csv")
+    assert run(["predict", "fit.json", str(path.parent), "-o", str(path)]) == 2
+    assert "would be part of the input" in capsys.readouterr().err
+
+
 def test_predict_refuses_a_scattered_sequence(load, write, chains, plain, tmp_path, capsys):
     load("hmm_poisson").fit(chains, sequence="id", **plain["hmm_poisson"]).save(
         saved := tmp_path / "fit.json"
