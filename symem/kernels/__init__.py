@@ -15,9 +15,10 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
 
     if vars(numba.config)["DISABLE_JIT"]:  # the kernels use machine operations that Python cannot run
         return {}
-    from symem.kernels import arrays, features, log_chain, scaled_chain, table
+    from symem.kernels import arrays, features, functions, log_chain, scaled_chain, table
 
     return {
+        **functions.STAND_INS,
         "rows_last": arrays.rows_last,
         "take": arrays.take,
         "sums_by_place": arrays.sums_by_place,

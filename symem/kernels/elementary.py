@@ -28,7 +28,7 @@ def polynomial(c: tuple[float, ...], x: float) -> float:
 
 @subroutine
 def exp(x: float) -> float:
-    """For a number or a vector, ≤ 0 or NaN. It is exactly 0 from LOG_UNDERFLOW down."""
+    """For a number or a vector, below 700 or NaN. It is exactly 0 from LOG_UNDERFLOW down."""
     rounded = x * (1 / LOG2) + (ROUNDER + 1023)
     power = rounded - (ROUNDER + 1023)
     rest = x - power * LOG2_HIGH - power * LOG2_LOW

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy import exp
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -35,7 +36,7 @@ def sigmoid(value: Array) -> Array:
 def log_sum_exp(values: Array) -> Array:
     """Along the first axis."""
     peak = values.max(0)
-    return peak + np.log(np.exp(values - peak).sum(0))
+    return peak + safe_log(exp(values - peak).sum(0))
 
 
 def log_rising(step: Array, start: Array) -> Array:
