@@ -82,9 +82,11 @@ def add_key(figure: Figure) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if 1 < len(entries) <= MOST_KEYS:
-        across = max(1, min(6, 100 // (max(map(len, entries)) + 8)))
-        place = {"loc": "outside lower center", "ncols": math.ceil(len(entries) / -(-len(entries) // across))}
-        figure.legend(entries.values(), entries, frameon=False, fontsize=9, **place)
+        lines = math.ceil(len(entries) / max(1, min(6, 100 // (max(map(len, entries)) + 8))))
+        across = math.ceil(len(entries) / lines)
+        figure.legend(
+            entries.values(), entries, loc="outside lower center", ncols=across, frameon=False, fontsize=9
+        )
 
 
 def name_axes(axes: Axes, across: str, up: str) -> None:

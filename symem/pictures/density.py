@@ -35,7 +35,7 @@ def draw_density(figure: Figure, subject: Subject, show: Sequence[str] | None = 
     kind = "probabilities" if all(column.variable.domain.discrete for column in shown) else "density"
     title = f"Fitted {kind}{first_of(len(shown), len(able))}"
     if are_items:
-        _draw_items(*canvas.panels(figure, title), probe, scales)
+        _draw_items(canvas.panels(figure, title)[0], probe, scales)
     else:
         for axes, scale in zip(canvas.panels(figure, title, len(shown)), scales, strict=True):
             _draw_marginal(axes, probe, scale)
@@ -108,9 +108,10 @@ def draw_pairs(figure: Figure, subject: Subject, show: Sequence[str] | None = No
 
 def _draw_pair(axes: Axes, probe: Probe, across: Scale, up: Scale, codes: Array) -> None:
     subject, colours = probe.subject, canvas.colours(len(probe.component_labels))
-    x, y = np.meshgrid(_widened(across), _widened(up))
+    marks = _widened(across), _widened(up)
+    x, y = np.meshgrid(*marks)
     joint = probe.density({across.column: x.ravel(), up.column: y.ravel()})
-    areas = np.abs(np.gradient(x, axis=1) * np.gradient(y, axis=0)).ravel()
+    areas = np.outer(np.gradient(marks[1]), np.gradient(marks[0])).ravel()
     canvas.draw_points(axes, *_coordinates(subject, across.column, up.column), colours[codes])
     for part, colour, label in zip(joint.T, colours, probe.component_labels, strict=True):
         levels = np.unique(enclosing_levels(part, areas, COVERAGES))

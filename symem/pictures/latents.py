@@ -59,13 +59,14 @@ def _draw_estimates(axes: Axes, latent: Variable, means: Array, variances: Array
     names = [canvas.literal(name) for name in element_names(latent.name, np.shape(means)[1:])]
     means, variances = as_columns(means), as_columns(variances)
     if len(names) > 1:
-        canvas.draw_points(axes, *means[:: 1 + len(means) // (MOST_POINTS + 1), :2].T, canvas.PALETTE[0])
+        thinned = means[:: 1 + len(means) // (MOST_POINTS + 1)]
+        canvas.draw_points(axes, thinned[:, 0], thinned[:, 1], canvas.PALETTE[0])
         axes.set(xlabel=f"mean of {names[0]}", ylabel=f"mean of {names[1]}")
         return
     shown, edges = _spaced(np.argsort(means[:, 0]))
     places, mean = (edges[1:] + edges[:-1]) / 2, means[shown, 0]
-    ends = spread(mean, variances[shown, 0], latent.domain)
-    axes.vlines(places, *ends, canvas.DATA, linewidth=1.5)
+    low, high = spread(mean, variances[shown, 0], latent.domain)
+    axes.vlines(places, low, high, canvas.DATA, linewidth=1.5)
     axes.plot(places, mean, "o", color=canvas.PALETTE[0], markersize=5 if len(shown) < 60 else 2)
     axes.set(xlim=(0, 1), xlabel=_sorted_cells(latent), ylabel=f"{names[0]}: mean ± 2 sd")
 

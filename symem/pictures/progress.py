@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,7 +16,11 @@ def draw_history(figure: Figure, history: Sequence[float], objective: str) -> No
     """The gains are on a log scale, where EM's linear convergence is a straight line."""
     values, steps = np.array(history), np.arange(len(history))
     gains = np.diff(values, prepend=np.nan)
-    style = {"color": canvas.PALETTE[0], "marker": "o" if len(values) <= 60 else "", "markersize": 4}
+    style: dict[str, Any] = {
+        "color": canvas.PALETTE[0],
+        "marker": "o" if len(values) <= 60 else "",
+        "markersize": 4,
+    }
     row = canvas.panels(figure, f"The {objective} by iteration", 1 + bool((gains > 0).any()))
     row[0].plot(steps, values, **style)
     row[0].set_ylabel(objective)
@@ -44,13 +49,13 @@ def draw_criteria(
     for axes, (name, scores) in zip(row, criteria.items(), strict=True):
         for (label, places), colour in zip(lines.items(), canvas.colours(len(lines)), strict=True):
             at = np.array(places)[np.argsort(x[places])]
-            style = {"color": colour, "label": canvas.literal(label)}
+            style: dict[str, Any] = {"color": colour, "label": canvas.literal(label)}
             if np.isnan(x[at]).any():  # a spec without this size
                 axes.axhline(scores[at[0]], linestyle="--", **style)
             else:
                 axes.plot(x[at], scores[at], "o-", markersize=4, **style)
         best = np.nanargmin(scores)
-        ring = {"color": canvas.INK, "fillstyle": "none", "markersize": 12, "clip_on": False}
+        ring: dict[str, Any] = {"color": canvas.INK, "fillstyle": "none", "markersize": 12, "clip_on": False}
         axes.plot(np.nanmin(x) if np.isnan(x[best]) else x[best], scores[best], "o", **ring)
         axes.set_title(name.upper(), fontsize=10)
         if across:

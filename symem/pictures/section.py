@@ -103,7 +103,7 @@ def named_section(layout: Layout, problem: Problem, params: Arrays, text: str) -
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[((?:\s*\d{1,9}\s*,)*\s*\d{1,9}\s*)\])?\s*", str(text))
     if not match:
         raise SymemError(f"{text!r} is not an element of a parameter", 'write it as in "mu[0, 1]"')
-    name = parameter(layout, match[1], "a picture").name
+    name = parameter(layout, match[1], "element=").name
     free = free_mask(np.shape(params[name]), problem.fixed.get(name))
     if problem.domains[name].kind == "simplex":
         free = free & (free.sum(-1, keepdims=True) > 1)

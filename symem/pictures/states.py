@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -82,7 +83,7 @@ def _check_range(keyword: str, value: object, least: int, most: int) -> None:
 
 def _draw_series(axes: Axes, subject: Subject, column: Column, steps: Array) -> None:
     values, is_finite = subject.values(column)[steps], column.variable.domain.finite
-    line = {"linestyle": "none" if is_finite else "-", "linewidth": 0.7}
+    line: dict[str, Any] = {"linestyle": "none" if is_finite else "-", "linewidth": 0.7}
     axes.plot(steps, values, color=canvas.INK, marker=".", markersize=3 if len(steps) < 600 else 1.5, **line)
     if is_finite and len(labels := subject.labels(column.variable)) <= 10:
         canvas.label_ticks(axes.yaxis, labels)
@@ -108,7 +109,7 @@ def _draw_probabilities(axes: Axes, subject: Subject, latent: Variable, steps: A
 def draw_stack(axes: Axes, edges: Array, shares: Array, labels: list[str]) -> None:
     """`shares` (columns, K), each column piled up to 1."""
     shares = np.vstack([shares, shares[-1]])
-    style = {"step": "post", "linewidth": 0, "rasterized": True}
+    style: dict[str, Any] = {"step": "post", "linewidth": 0, "rasterized": True}
     axes.stackplot(
         edges, shares.T, colors=canvas.colours(len(labels)), labels=[*map(canvas.literal, labels)], **style
     )
@@ -129,5 +130,9 @@ def _draw_moments(axes: Axes, latent: Variable, steps: Array, means: Array, vari
 def _add_side_key(axes: Axes) -> None:
     count = len(axes.get_legend_handles_labels()[1])
     if 1 < count <= 12:
-        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + (count - 1) // 6}
+        place: dict[str, Any] = {
+            "loc": "center left",
+            "bbox_to_anchor": (1, 0.5),
+            "ncols": 1 + (count - 1) // 6,
+        }
         axes.legend(frameon=False, fontsize=8, handlelength=1, labelspacing=0.15, **place)

@@ -96,7 +96,8 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
             data, weights = {name: rows[weights > 0] for name, rows in data.items()}, weights[weights > 0]
         if seed is not None and not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        options = {name: getattr(self, name) for name in PASSED_ON} | {"seed": seed, "weights": weights}
+        options = {name: getattr(self, name) for name in PASSED_ON}
+        options.update(seed=seed, weights=weights)
         fit = model.fit if self.on_collapse == "raise" else partial(fit_with_priors, model)
         self.fit_ = fit(data, extra=self.extra or {}, **options, **sequences)
         self.params_, self.n_iter_, self.converged_ = self.fit_.params, self.fit_.n_iter, self.fit_.converged

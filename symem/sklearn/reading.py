@@ -61,7 +61,8 @@ class SpecReader(BaseEstimator):
 
     def _read_first(self, X: ArrayLike, y: Any) -> Arrays:
         """As `_read`, but this data settles the columns and the classes."""
-        vars(self).pop("fit_", None)
+        if hasattr(self, "fit_"):  # the spec may have changed since
+            del self.fit_
         X, response = self._checked(X, reset=True), self._response
         names = list(getattr(self, "feature_names_in_", ())) or [f"x{i}" for i in range(X.shape[1])]
         self._places = place_features(features_of(self._model.layout, response), names, self.columns)
@@ -129,7 +130,7 @@ def count_samples(data: Arrays) -> int:
     return len(next(iter(data.values())))
 
 
-def checked_weights(weights: ArrayLike | None, data: Arrays) -> Array | None:
+def checked_weights(weights: Any, data: Arrays) -> Array | None:
     if weights is None:
         return None
     weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")

@@ -110,7 +110,8 @@ def test_what_cannot_be_drawn_is_refused_before_the_fit(arguments, words, tmp_pa
 
 
 def test_a_streamed_fit_draws_its_sample(tmp_path):
-    pd.DataFrame({"x": np.random.default_rng(0).normal(size=200)}).to_csv(tmp_path / "x.csv", index=False)
-    fit = symem.load("gmm_1d").fit(tmp_path / "x.csv", sizes={"K": 1}, stream=True)
+    for part, values in enumerate(np.random.default_rng(0).normal(size=(2, 100))):
+        pd.DataFrame({"x": values}).to_csv(tmp_path / f"{part}.csv", index=False)
+    fit = symem.load("gmm_1d").fit(tmp_path, sizes={"K": 1}, stream=True)
     assert fit.dataset is None
     assert fit.plot().get_suptitle() == "Fitted density"
