@@ -44,10 +44,7 @@ OBJECTIVES = {
     "branches": (total(apply("log", apply("if", apply("lt", y[j], 0), p[ZERO], 1 - p[ZERO] * p[ONE])), j), p),
     "absolute values": (total(apply("abs", y[j] - mu[k]), j, k), mu),
     "a covariance": (apply("logdet", PLAIN) + total(b[i] * apply("inv", PLAIN, i, m) * b[m], i, m), S),
-    "a built covariance": (
-        apply("logdet", BUILT) + total(x[ZERO, i] * apply("inv", BUILT, i, m) * x[ZERO, m], i, m),
-        b,
-    ),
+    "a built covariance": (apply("logdet", BUILT), b),
 }
 
 

@@ -109,7 +109,8 @@ class Composer:
             return self.table(domain, choices)
 
         def either():
-            return f"({table()} if {self.pick('f[j]', 'u[j] > 0', *(c.condition for c in choices))} else {table()})"
+            condition = self.pick("f[j]", "u[j] > 0", *(c.condition for c in choices))
+            return f"({table()} if {condition} else {table()})"
 
         links = {
             "real": [lambda: self.linear(choices)] * 2 + [lambda: f"{table()} + {table()}"],
@@ -163,7 +164,7 @@ class Composer:
         if choices and self.chance(0.25):
             inflates = domain in ("count", "real") and self.chance(0.5)
             first = "Point(0)" if inflates else self.family(domain, choices[1:])
-            second = self.family(domain, choices)
+            second = self.family(domain, choices[1:])
             return [
                 f"if {choices[0].condition}:",
                 f"    {name}[j] ~ {first}",

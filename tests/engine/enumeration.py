@@ -1,4 +1,4 @@
-"""The exact posterior of a tiny data set, by running the interpreter at every value of the finite unknowns."""
+"""The exact posterior of tiny data, from the interpreter at every value of the finite unknowns."""
 
 from dataclasses import dataclass
 from textwrap import dedent

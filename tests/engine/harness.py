@@ -35,6 +35,14 @@ def shape_of(variable, sizes):
     return tuple(sizes.get(axis, axis) for axis in variable.shape)
 
 
+def sizes_in(layout, sizes):
+    """Those of the sizes that the model has."""
+    axes = {
+        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
+    }
+    return {axis: size for axis, size in sizes.items() if axis in axes}
+
+
 def random_value(domain, shape, sizes, rng):
     match domain.kind:
         case "real":

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.codegen.loading import load_module
 from tests.engine.enumeration import enumerate_unknowns, states_of
-from tests.engine.harness import moved, random_value, random_values, shape_of, with_held
+from tests.engine.harness import moved, random_value, random_values, shape_of, sizes_in, with_held
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,11 @@ class Sample:
         return self.taken(picks, slice(None), lengths)
 
 
-def random_sample(module, sizes, rng, lengths=None):
+def random_sample(module, sizes, rng, lengths):
+    """The rows, along `n`, come in sequences of these lengths where the model has sequences."""
     layout = module.LAYOUT
-    sizes = sizes | ({layout.rows: sum(lengths)} if lengths else {})
+    sizes = sizes_in(layout, sizes | {"n": sum(lengths)})
+    lengths = lengths if layout.sequential or layout.per_sequence else None
     data = random_values(layout, "data", sizes, rng, len(lengths or [1]))
     sample = Sample(module, data, random_values(layout, "param", sizes, rng), sizes, lengths)
     return replace(sample, params=with_held(layout, sample.params, module.held(sample.blocks())))

@@ -19,9 +19,7 @@ def on_grid(values):
 
 def sample_of(name):
     module = module_of(SPECS[name])
-    used = {axis for v in module.LAYOUT.variables.values() for axis in (*v.shape, v.domain.size)}
-    sizes = {axis: size for axis, size in {"n": 80, "K": 2, "d": 3, "G": 6}.items() if axis in used}
-    sample = properties.random_sample(module, sizes, np.random.default_rng(13))
+    sample = properties.random_sample(module, {"K": 2, "d": 3, "G": 6}, np.random.default_rng(13), [80])
     real = {name: value for name, value in sample.params.items() if module.DOMAINS[name].kind == "real"}
     return sample, on_grid(sample.data), sample.params | on_grid(real)
 

@@ -150,7 +150,13 @@ def test_median_regression():
     ],
 )
 def test_partly_held_covariance_and_mean(held):
-    text = "data x[n, d]: real\nparam mu[d]: real\nparam S: covariance(d)\nfor j in range(n):\n x[j] ~ MvNormal(mu, S)"
+    text = """
+        data x[n, d]: real
+        param mu[d]: real
+        param S: covariance(d)
+        for j in range(n):
+            x[j] ~ MvNormal(mu, S)
+    """
     fixed = arrays(S=held, mu=[NAN, -1.5, NAN])
     init = {"mu": [0, -1.5, 0], "S": np.where(np.isnan(held), np.eye(3), held)}
     found = assert_fit_is_maximum(

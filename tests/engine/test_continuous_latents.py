@@ -1,4 +1,4 @@
-"""Each kind of continuous latent against numerical integration of a joint density written with scipy.stats."""
+"""Continuous latents against numerical integration of a joint density written with scipy.stats."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tests.engine.harness import module_of, source_of
 from tests.engine.spec_table import read_specs
 
 SPECS = read_specs("continuous")
-SIZES = {"n": 40, "K": 2, "d": 3, "G": 5}
+SIZES = {"K": 2, "d": 3, "G": 5}
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(12)
 
 
@@ -204,9 +204,7 @@ ORACLES = {
 
 
 def sample_of(name, rng):
-    module = module_of(SPECS[name])
-    used = {axis for v in module.LAYOUT.variables.values() for axis in (*v.shape, v.domain.size)}
-    return properties.random_sample(module, {axis: size for axis, size in SIZES.items() if axis in used}, rng)
+    return properties.random_sample(module_of(SPECS[name]), SIZES, rng, [40])
 
 
 def unit_of(sample, unit):
@@ -216,7 +214,7 @@ def unit_of(sample, unit):
     return {name: value[rows if sample.on_rows(name) else unit] for name, value in data.items()}
 
 
-@pytest.mark.parametrize("name", ORACLES)
+@pytest.mark.parametrize("name", SPECS)
 def test_against_numerical_integration(name):
     rng = np.random.default_rng(2)
     sample, (nodes, weights) = sample_of(name, rng), ORACLES[name].grid()
@@ -235,7 +233,7 @@ def test_against_numerical_integration(name):
     properties.assert_maximises_q(sample, rng)
 
 
-@pytest.mark.parametrize("name", ORACLES)
+@pytest.mark.parametrize("name", SPECS)
 def test_with_gaps_weights_and_small_blocks(name):
     rng = np.random.default_rng(3)
     sample = properties.with_labels(properties.with_gaps(sample_of(name, rng), rng), rng)

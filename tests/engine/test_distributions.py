@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from tests.engine.composer import element
 from tests.engine.harness import arrays, assert_fit_is_maximum, module_of
+from tests.engine.spec_table import THOROUGH
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,11 @@ OTHERS = {
     ),
 }
 FAMILIES = CONTINUOUS | DISCRETE | OTHERS
+# The quick run censors and truncates one form of each continuous distribution, and one for counts.
+VARIANTS = {"Normal sd", "LogNormal var", "Exponential scale", "Gamma scale", "StudentT df", *DISCRETE} - {
+    "Poisson"
+}
+ORDERED = [name for name in CONTINUOUS | DISCRETE if THOROUGH or name not in VARIANTS]
 
 
 class Wishart:
@@ -190,7 +196,8 @@ def away(family, component=0):
 def test_alone(name):
     family = FAMILIES[name]
     x = family.draw(151, 0)
-    text = f"data x[{family.shape}]: {family.domain}\n{family.declarations()}\nfor j in range(n):\n x[j] ~ {family.call}"
+    text = f"""data x[{family.shape}]: {family.domain}\n{family.declarations()}
+for j in range(n):\n x[j] ~ {family.call}"""
     assert_fit_is_maximum(text, {"x": x}, away(family), lambda **at: family.log_density(x, **at).sum())
 
 
@@ -210,7 +217,8 @@ def test_as_a_component(name):
 
 
 def censoring_spec(family):
-    return f"""data kind[n]: category("exact", "above", "below", "between")\ndata low[n], high[n]: {family.domain}
+    return f"""data kind[n]: category("exact", "above", "below", "between")
+data low[n], high[n]: {family.domain}
 latent x[n]: {family.domain}\n{family.declarations()}
 for j in range(n):
     x[j] ~ {family.call}
@@ -225,7 +233,7 @@ for j in range(n):
 """
 
 
-@pytest.mark.parametrize("name", CONTINUOUS | DISCRETE)
+@pytest.mark.parametrize("name", ORDERED)
 def test_censored(name):
     family, rng = FAMILIES[name], np.random.default_rng(1)
     x, truth = family.draw(60, 0), family.frozen(**family.values(0))
@@ -254,7 +262,7 @@ def test_censored(name):
     )
 
 
-@pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.parametrize("name", [name for name in ORDERED if name in CONTINUOUS])
 def test_censored_far_in_the_tails(name):
     family = FAMILIES[name]
     params = family.values(0)
@@ -265,7 +273,7 @@ def test_censored_far_in_the_tails(name):
     assert_allclose(found, [law.logsf(top), law.logcdf(bottom)], 0, 1e-6)
 
 
-@pytest.mark.parametrize("name", CONTINUOUS | DISCRETE)
+@pytest.mark.parametrize("name", ORDERED)
 def test_truncated(name):
     family = FAMILIES[name]
     cut = float(family.frozen(**family.values(0)).ppf(0.15))

@@ -13,7 +13,12 @@ from tests.engine.test_random_specs import sample_of
 
 ROWS, CHAINS = read_specs("finite"), read_specs("chains")
 # The interpreter skips a missing draw, so it cannot integrate out a real cell that a later one reads.
-READS_ITS_GAPS = {"each cell follows the one before", "switching autoregression", "Hamilton's model"}
+READS_ITS_GAPS = {
+    "each cell follows the one before",
+    "switching autoregression",
+    "Hamilton's model",
+    "switching vector autoregression",
+}
 # Blanking the later rows does not take away all that these say of the future.
 LOOKS_AHEAD = {
     "an outcome of the last state",
@@ -21,7 +26,13 @@ LOOKS_AHEAD = {
     "backwards in time",
     "emissions on the arcs",
 }
-LENGTHS = {"second order": [5, 2], "factorial": [2, 1]}
+LENGTHS = {
+    "second order": [5, 2],
+    "factorial": [2, 1],
+    "explicit durations": [3, 1],
+    "full GMM-HMM": [3, 1],
+    "parallel chains": [3, 1],
+}
 
 
 @pytest.mark.parametrize("name", ROWS | CHAINS)

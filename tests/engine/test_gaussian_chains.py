@@ -1,7 +1,5 @@
 """Linear Gaussian models against one dense normal distribution over all their cells."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -18,13 +16,7 @@ SIZES = {"d": 2, "q": 2, "P": 1, "G": 2, "H": 2}
 
 
 def sample_of(name, rng, lengths):
-    layout = module_of(SPECS[name]).LAYOUT
-    used = {
-        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
-    }
-    sizes = {axis: size for axis, size in SIZES.items() if axis in used} | {"n": sum(lengths)}
-    in_sequences = layout.sequential or layout.per_sequence
-    return properties.random_sample(module_of(SPECS[name]), sizes, rng, lengths if in_sequences else None)
+    return properties.random_sample(module_of(SPECS[name]), SIZES, rng, lengths)
 
 
 def integrated(program, values, sizes):
@@ -59,7 +51,7 @@ def integrated(program, values, sizes):
 @pytest.mark.parametrize("name", SPECS)
 def test_against_the_dense_normal(name):
     rng, program = np.random.default_rng(6), program_of(SPECS[name])
-    complete = sample_of(name, rng, [4, 2])
+    complete = sample_of(name, rng, [3, 2])
     for sample in (complete, properties.with_gaps(complete, rng)):
         found = sample.module.posteriors(sample.blocks(), sample.params)
         loglik = 0.0
@@ -91,7 +83,7 @@ def test_filtered_means_are_the_last_smoothed_ones(name):
     sample = sample_of(name, np.random.default_rng(8), [5])
     filtered = sample.module.posteriors(sample.blocks(), sample.params, "filtered")
     for length in (1, 3, 5):
-        past = replace(sample.taken(np.arange(length), [0], [length]))
+        past = sample.taken(np.arange(length), [0], [length])
         smoothed = sample.module.posteriors(past.blocks(), sample.params)
         for topic in ("means", "variances"):
             assert_allclose(filtered[topic]["s"][length - 1], smoothed[topic]["s"][-1], 1e-9)

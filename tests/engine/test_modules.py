@@ -93,5 +93,5 @@ def fitted_with(names, sample):
 @pytest.mark.parametrize("names", AWKWARD)
 def test_names_mean_only_what_the_spec_declares(names):
     module = module_of(PLAIN.format(*ORDINARY.split()))
-    sample = properties.random_sample(module, {"K": 2, "n": 30}, np.random.default_rng(0))
+    sample = properties.random_sample(module, {"K": 2}, np.random.default_rng(0), [30])
     assert_allclose(fitted_with(names, sample), fitted_with(ORDINARY, sample), 1e-7)

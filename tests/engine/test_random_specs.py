@@ -9,16 +9,12 @@ from tests.engine import properties
 from tests.engine.composer import SIZES, SKELETONS, random_spec
 from tests.engine.enumeration import program_of
 from tests.engine.harness import module_of, source_of
+from tests.engine.spec_table import THOROUGH
 
 
 def sample_of(text, rng, lengths):
-    module = module_of(text)
-    layout = module.LAYOUT
-    sizes = {name: size for name, size in SIZES.items() if re.search(rf"\b{name}\b", text)} | {
-        "n": sum(lengths)
-    }
-    in_sequences = layout.sequential or layout.per_sequence
-    sample = properties.random_sample(module, sizes, rng, lengths if in_sequences else None)
+    sample = properties.random_sample(module_of(text), SIZES, rng, lengths)
+    layout = sample.layout
     for name in re.findall(r"(\w+)\[j\] ~ Point", text):
         if not layout.group and not layout.per_sequence:  # or one row would settle the latent of many
             sample.data[name][::3] = 0
@@ -51,7 +47,7 @@ def checks_of(text, seed):
         yield lambda sample=sample: properties.assert_cut_does_not_matter(sample, source_of(text))
 
 
-@pytest.mark.parametrize("seed", range(len(SKELETONS)))
+@pytest.mark.parametrize("seed", range(len(SKELETONS) * (6 if THOROUGH else 1)))
 def test_random_spec(seed):
     text = random_spec(seed)
     print(text)
