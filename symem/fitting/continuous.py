@@ -10,8 +10,8 @@ from symem.runtime.layout import Array, Domain
 
 
 def manners_for(features: Features) -> tuple[str, ...]:
-    """The ways to guess that suit this model. They are for a factor ("scores"), a scale ("noise"),
-    a censored or noisily measured value ("data") and a random effect ("deviations").
+    """The ways to guess that suit this model. They are for a factor ("scores", "reversed"), a scale
+    ("noise"), a censored or noisily measured value ("data") and a random effect ("deviations").
     """
     variables = features.layout.variables
     latents = [
@@ -22,12 +22,17 @@ def manners_for(features: Features) -> tuple[str, ...]:
     measured = any(not variables[name].domain.discrete for name in features.outcomes)
     # A real latent acts on counts or flags through a link, and never has their unit.
     if measured or any(domain.kind != "real" for domain in latents):
-        return ("scores", "noise", "data", "deviations")
-    return ("scores", "noise")
+        return ("scores", "reversed", "noise", "data", "deviations")
+    return ("scores", "reversed", "noise")
 
 
-def guess_values(features: Features, domain: Domain, units: Units, manner: str, noise: Array) -> Array:
-    """Values in `domain`, shaped like the standard normal `noise` (units, cells)."""
+def guess_values(
+    features: Features, domain: Domain, units: Units, manner: str, noise: Array, parent: Array | None
+) -> Array:
+    """Values in `domain`, shaped like the standard normal `noise` (units, cells).
+
+    Scores are found within each label of `parent` (units,), and turned at random there.
+    """
     positive = domain.kind in ("positive", "nonnegative", "count")
     informed = units.kind != "none" and features.response.size > 0
     if (
@@ -44,8 +49,14 @@ def guess_values(features: Features, domain: Domain, units: Units, manner: str, 
         return np.round(values) if domain.kind == "count" else values
     scores = noise.copy()
     if manner != "noise" and informed:
-        found = principal_scores(units.means(features.response))[:, : noise.shape[1]]
-        scores[:, : found.shape[1]] = 0.9 * found + 0.45 * noise[:, : found.shape[1]]
+        points, labels = units.means(features.response), np.zeros(len(noise)) if parent is None else parent
+        for label in np.unique(labels):
+            found = principal_scores(points[members := labels == label])[:, : noise.shape[1]]
+            width = found.shape[1]
+            if parent is not None:
+                found = found @ _random_turn(width, features.rng)
+            found *= -0.9 if manner == "reversed" else 0.9
+            scores[members, :width] = found + 0.45 * noise[members, :width]
     if positive:
         return np.round(np.exp(scores)) if domain.kind == "count" else np.exp(np.tanh(scores / 2))
     if domain.kind == "simplex":
@@ -55,6 +66,11 @@ def guess_values(features: Features, domain: Domain, units: Units, manner: str, 
         return scores
     low, high = (0, 1) if domain.kind == "probability" else (domain.low, domain.high)
     return np.asarray(low + (high - low) / (1 + np.exp(-scores)))
+
+
+def _random_turn(width: int, rng: np.random.Generator) -> Array:
+    """A rotation or a reflection."""
+    return np.asarray(np.linalg.qr(rng.normal(size=(width, width)))[0] * rng.choice([-1, 1], width))
 
 
 def _measurements(features: Features, cells: int) -> Array:

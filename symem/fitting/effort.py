@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.capacity import count_elements
-from symem.fitting.structure import count_rows
+from symem.fitting.structure import count_rows, shape_of, size_of, units_of
 from symem.runtime.layout import Layout
+from symem.runtime.quadrature import place_with
 
-SAMPLE_ROWS = 4000
-HEAVY_PASS = 2e8  # rows times elements of the parameters
+SAMPLE_ROWS, FEWEST_ROWS = 4000, 300
+HEAVY_PASS = 2e8  # in products of a row and an element of the parameters
+NODES = 50  # of a quadrature, along each dimension
+NODE_COST = 60  # of a density at one node, in such products
 
 
 @dataclass(frozen=True)
@@ -21,27 +28,51 @@ class Effort:
     least: int
     most: int
     agreeing: int
+    wary: int = 0  # the least, where the starts show that there are several maxima
+
+    def wants_more(self, tried: int, reached: int, finished: int) -> bool:
+        """Of `finished` starts that did not fail, `reached` have the best value."""
+        least = max(self.least, self.wary if 3 * reached < 2 * finished else 0)
+        return tried < least or (tried < self.most and reached < self.agreeing)
 
 
-def sample_size(layout: Layout, dataset: Dataset) -> int:
+def sample_size(layout: Layout, dataset: Dataset, node_work: float = 0) -> int:
     """Rows for 20 cells of data to each parameter, or for 5 where that makes a pass heavy."""
     elements = max(count_elements(layout, dataset), 1)
     rows_for_one = elements * count_rows(dataset) / max(_count_cells(dataset), 1)
-    return int(max(SAMPLE_ROWS, 5 * rows_for_one, min(20 * rows_for_one, HEAVY_PASS / elements)))
+    usual = np.clip(HEAVY_PASS / 8 / max(node_work, 1), FEWEST_ROWS, SAMPLE_ROWS)
+    return int(max(usual, 5 * rows_for_one, min(20 * rows_for_one, HEAVY_PASS / (elements + node_work))))
 
 
-def choose_effort(layout: Layout, dataset: Dataset, raced: Dataset, restarts: int | None) -> Effort:
+def quadrature_work(module: ModuleType, dataset: Dataset) -> float:
+    """A rough cost of a row's integrals. A module carries the rules for them only if it needs them."""
+    if not hasattr(module, place_with.__name__):
+        return 0.0
+    layout, states, dimensions = module.LAYOUT, 1, 1
+    for latent in layout.of_role("latent").values():
+        if latent.domain.finite:
+            states *= size_of(latent.domain.size, dataset)
+        elif latent.domain.kind == "real":
+            cells = math.prod(shape_of(latent, dataset)) // max(units_of(latent, layout, dataset).count, 1)
+            dimensions = max(dimensions, 2 if cells == 2 else 1)
+    outcomes = sum(dataset.arrays[name].size for name in layout.observed if name in dataset.arrays)
+    return float(NODE_COST * NODES**dimensions * states * (1 + outcomes / max(count_rows(dataset), 1)))
+
+
+def choose_effort(module: ModuleType, dataset: Dataset, raced: Dataset, restarts: int | None) -> Effort:
     """For a race on `raced`, which is `dataset` or a sample of it."""
     if restarts is not None:
         count = max(1, int(restarts))
         return Effort(min(count, 10), count, count, 0)
-    work = count_rows(raced) * count_elements(layout, raced)
+    layout, rows = module.LAYOUT, count_rows(raced)
+    products = rows * count_elements(layout, raced)
+    work = products + rows * quadrature_work(module, raced)
     if work > HEAVY_PASS:
         return Effort(2, 2, 2, 0)
-    large = raced is not dataset or work > HEAVY_PASS / 40
-    if not any(latent.domain.finite for latent in layout.of_role("latent").values()):
-        return Effort(2, 2, 6, 2) if large else Effort(4, 4, 12, 2)
-    return Effort(4, 4, 16, 2) if large else Effort(8, 16, 64, 5)
+    large = raced is not dataset or products > HEAVY_PASS / 40 or work > HEAVY_PASS / 16
+    if not any(latent.domain.discrete for latent in layout.of_role("latent").values()):
+        return Effort(2, 2, 6, 2) if large else Effort(5, 5, 25, 3, wary=10)
+    return Effort(4, 4, 16, 2) if large else Effort(8, 16, 96, 5, wary=32)
 
 
 def _count_cells(dataset: Dataset) -> int:

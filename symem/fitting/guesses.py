@@ -21,6 +21,7 @@ from symem.fitting.structure import (
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 RELABELLED = 0.06  # of the units, in a soft guess
+STRAIGHT = 5  # guesses, before those in which principal scores are turned
 
 
 class Guesser:
@@ -51,10 +52,10 @@ class Guesser:
             guess[latent.name] = self._in_declared_shape(latent, table, keep_known=not latent.domain.finite)
         return guess
 
-    def guess(self, number: int, manner: str, soft: bool, outermost: Array | None = None) -> Arrays:
+    def guess(self, number: int, manner: str, soft: bool, labels: Arrays) -> Arrays:
         """A value for every latent cell, the continuous ones in `manner`.
 
-        `outermost` gives the labels of the first finite latent.
+        `labels` has tables (units, cells) for the finite latents that need no guess.
         """
         guess: Arrays = {}
         parents: dict[str, Array] = {}  # by kind of unit, the labels guessed so far
@@ -62,8 +63,8 @@ class Guesser:
             kind = self.units[latent.name].kind
             if latent.domain.finite:
                 count = size_of(latent.domain.size, self.sample)
-                if outermost is not None and latent is self.finite[0]:
-                    table = as_columns(outermost)
+                if latent.name in labels:
+                    table = labels[latent.name]
                 else:
                     table = self._finite(latent, number, parents.get(kind))
                 parents.setdefault(kind, table[:, 0])
@@ -71,29 +72,15 @@ class Guesser:
                     moved = self.rng.random(table.shape) < RELABELLED
                     table = np.where(moved, self.rng.integers(count, size=table.shape), table)
             else:
-                table = self._continuous(latent, manner)
+                whole = np.zeros(self.units[latent.name].count) if number >= STRAIGHT else None
+                table = self._continuous(latent, manner, parents.get(kind, whole) if number else None)
             guess[latent.name] = self._in_declared_shape(latent, table)
         return guess
 
-    def regrouped(self, probabilities: Array, fit_of_units: Array | None) -> Array:
-        """From a fit's (units, K) posterior, labels with one component given up and another split in two.
-
-        This leaves the commonest false maximum, where two components share a cluster and one covers two.
-        """
-        sizes = probabilities.sum(axis=0)
-        overlap = probabilities.T @ probabilities
-        needless = 1 - np.diag(overlap) / (sizes + 1e-9) + 1 / (1 + sizes)
-        freed = np.argmax(np.log(needless) + 0.4 * self.rng.gumbel(size=len(sizes)))
-        labels = np.argmax(probabilities - 2 * (np.arange(len(sizes)) == freed), axis=1)
-        strain = np.log(np.bincount(np.argmax(probabilities, axis=1), minlength=len(sizes)) + 1e-9)
-        if fit_of_units is not None and len(fit_of_units) == len(labels):
-            strain -= standardised((fit_of_units @ probabilities / (sizes + 1e-9))[:, None])[:, 0]
-        strain[freed] = -np.inf
-        members = np.flatnonzero(labels == np.argmax(strain + 0.7 * self.rng.gumbel(size=len(sizes))))
-        if len(members):
-            points = self.units[self.finite[0].name].means(self.features.view("joint"))
-            labels[members[kmeans(points[members], 2, self.rng) == 1]] = freed
-        return np.asarray(labels)
+    def as_table(self, latent: Variable, values: Array) -> Array:
+        """(units, cells, K), from K values for each cell of the latent's declared shape."""
+        moved = np.moveaxis(values, self.units[latent.name].axis or 0, 0)
+        return moved.reshape(*self._table_shape(latent), values.shape[-1])
 
     def _finite(self, latent: Variable, number: int, parent: Array | None) -> Array:
         """(units, cells) labels."""
@@ -168,9 +155,9 @@ class Guesser:
             return self._partition(means, count, number)
         return None
 
-    def _continuous(self, latent: Variable, manner: str) -> Array:
+    def _continuous(self, latent: Variable, manner: str, parent: Array | None = None) -> Array:
         noise = self.rng.normal(size=self._table_shape(latent))
-        return guess_values(self.features, latent.domain, self.units[latent.name], manner, noise)
+        return guess_values(self.features, latent.domain, self.units[latent.name], manner, noise, parent)
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
         leading = (len(sequence_lengths(self.sample)),) if latent.name in self.layout.per_sequence else ()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symem.fitting.starts import Starts
+from symem.fitting.guesses import Guesser
 from symem.runtime.driver import Problem, Result
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
@@ -14,20 +14,23 @@ from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 SORTED_BY = ("real", "positive", "nonnegative", "interval", "probability", "simplex", "covariance")
 
 
-def in_canonical_order(layout: Layout, starts: Starts, result: Result) -> Result:
+def in_canonical_order(guesser: Guesser, problem: Problem, result: Result) -> Result:
     """Sorts each latent's components, if that changes neither the objective nor a fixed element."""
-    problem, params = starts.problem, result.params
-
-    for latent in starts.guesser.finite:
+    params = result.params
+    for latent in guesser.finite:
         size = latent.domain.size
-        indexed = [param for param in layout.of_role("param").values() if size in param.shape]
-        if size is None or not indexed or latent.name in starts.sample.arrays:
+        indexed = indexed_by(guesser.layout, size)
+        if size is None or not indexed or latent.name in guesser.sample.arrays:
             continue
         order = _sorting(indexed, size, params)
         if np.all(np.diff(order) == 1):
             continue
         params = relabelled(problem, indexed, size, order, params)
     return replace(result, params=params)
+
+
+def indexed_by(layout: Layout, size: Axis | None) -> list[Variable]:
+    return [param for param in layout.of_role("param").values() if size in param.shape]
 
 
 def relabelled(problem: Problem, indexed: list[Variable], size: Axis, order: Array, params: Arrays) -> Arrays:

@@ -13,7 +13,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.capacity import check_capacity
 from symem.fitting.diagnosis import explain_failure
-from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, sample_size
+from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, quadrature_work, sample_size
 from symem.fitting.journal import Journal, Stage
 from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
@@ -99,7 +99,7 @@ class Searcher:
         self.record(winner, is_last=True)
         if not self.starts or self.options.init:
             return self.report(winner.result)
-        return self.report(in_canonical_order(self.module.LAYOUT, self.starts, winner.result))
+        return self.report(in_canonical_order(self.starts.guesser, self.starts.problem, winner.result))
 
     def given_start(self) -> Arrays | None:
         """The one start, if every element is given or fixed."""
@@ -129,26 +129,27 @@ class Searcher:
     def draw_starts(self) -> Dataset:
         """Gives the sample that the starts come from."""
         layout, rng = self.module.LAYOUT, np.random.default_rng(self.options.seed or 0)
-        sample = draw_sample(layout, self.dataset, sample_size(layout, self.dataset), rng)
+        size = sample_size(layout, self.dataset, quadrature_work(self.module, self.dataset))
+        sample = draw_sample(layout, self.dataset, size, rng)
         self.starts = Starts(self.module, sample, self.options, rng)
         return sample
 
     def explore(self) -> None:
-        layout, dataset, options = self.module.LAYOUT, self.dataset, self.options
+        module, dataset, options = self.module, self.dataset, self.options
         sample = self.draw_starts()
         assert self.starts
         if 3 * count_rows(sample) >= count_rows(dataset):
-            self.run_heats(self.starts, choose_effort(layout, dataset, dataset, options.restarts))
+            self.run_heats(self.starts, choose_effort(module, dataset, dataset, options.restarts))
             return
         problem = self.module.em_problem(self.prepare(sample), options.fixed)
         quick = replace(options, tol=None, accelerate=True, max_iter=None)
         self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
-        self.run_heats(self.starts, choose_effort(layout, dataset, sample, options.restarts))
+        self.run_heats(self.starts, choose_effort(module, dataset, sample, options.restarts))
         self.choose_finalists()
 
     def run_heats(self, starts: Starts, effort: Effort) -> None:
         heats, tried = self.heats, 0
-        while tried < effort.least or (tried < effort.most and heats.reached < effort.agreeing):
+        while effort.wants_more(tried, heats.reached, sum(runner.alive for runner in heats.runners)):
             leader = heats.leader
             numbers = range(tried, min(tried + effort.wave, effort.most))
             made = (starts.make(number, leader.result.params if leader else None) for number in numbers)

@@ -12,7 +12,8 @@ from symem.fitting.continuous import manners_for
 from symem.fitting.features import centred, numeric_cells
 from symem.fitting.guesses import Guesser
 from symem.fitting.options import Options
-from symem.fitting.structure import plain_blocks, shape_of, size_of
+from symem.fitting.rearranging import Rearranger
+from symem.fitting.structure import plain_blocks, shape_of
 from symem.runtime.chart import Chart, impose_fixed
 from symem.runtime.driver import run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
@@ -82,6 +83,7 @@ class Starts:
         self.given = bool(options.init or options.fixed)
         self.domains: dict[str, Domain] = self.held.domains
         self.shapes = {name: shape_of(module.LAYOUT.variables[name], sample) for name in self.domains}
+        self.rearranger: Rearranger | None = None
 
     def make(self, number: int, leader: Arrays | None = None) -> Arrays | None:
         """A start, or None if there is none of this kind. Some rearrange `leader`, the best fit so far."""
@@ -98,12 +100,12 @@ class Starts:
             start = self.pooled  # the given values alone tell the components apart
         else:
             number -= bool(self.given)
-            outermost = self._regrouped(leader) if leader and number % 2 else None
-            soft = number % 2 == 1 and outermost is None
-            # The manner that did best serves most often.
-            turn = number % 4 == 3 if self.guesser.finite else number % 2
-            manner, pooled = self.pooled_fits[turn * (1 + number // 4) % len(self.pooled_fits)]
-            fitted = self._fit_to(self.guesser.guess(number, manner, soft, outermost), pooled, rounds=2)
+            labels = self._rearranged(leader, number // 2) if leader and number % 2 else {}
+            soft = number % 2 == 1 and not labels
+            # Beside finite latents, which need many guesses, the manner that did best serves most often.
+            turn = (number % 4 == 2) * (1 + number // 4) if self.guesser.finite else number
+            manner, pooled = self.pooled_fits[turn % len(self.pooled_fits)]
+            fitted = self._fit_to(self.guesser.guess(number, manner, soft, labels), pooled, rounds=2)
             start = softened(self.domains, fitted, pooled, 0.1)
         start = impose_fixed(self.domains, start, self.held.fixed)
         if self.given:
@@ -181,19 +183,13 @@ class Starts:
             self.domains, softened(self.domains, params, valid, 0, smallest=0), self.held.fixed
         )
 
-    def _regrouped(self, leader: Arrays) -> Array | None:
-        outermost = next(iter(self.guesser.finite), None)
-        if outermost is None or size_of(outermost.domain.size, self.sample) < 3:
-            return None
-        found = self.module.posteriors(self.blocks, leader)
-        probabilities, units = found["probabilities"][outermost.name], self.guesser.units[outermost.name]
-        if (
-            units.kind == "none"
-            or probabilities.shape[:-1] != (units.count,)
-            or np.isnan(probabilities).any()
-        ):
-            return None
-        return self.guesser.regrouped(probabilities, found["loglik"])
+    def _rearranged(self, leader: Arrays, turn: int) -> Arrays:
+        if not self.guesser.finite:
+            return {}
+        if not self.rearranger or self.rearranger.params is not leader:
+            found = self.module.posteriors(self.blocks, leader)
+            self.rearranger = Rearranger(self.guesser, self.problem, leader, found)
+        return self.rearranger.labels(turn)
 
 
 def given_values(init: Arrays, fixed: Arrays) -> Arrays:

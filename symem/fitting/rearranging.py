@@ -1,0 +1,97 @@
+"""Labels made from the best fit so far, for starts that leave a false maximum and keep what is right."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symem.fitting.clustering import kmeans
+from symem.fitting.features import standardised
+from symem.fitting.guesses import Guesser
+from symem.fitting.ordering import indexed_by, relabelled
+from symem.fitting.structure import size_of
+from symem.runtime.driver import Problem
+from symem.runtime.layout import Array, Arrays, Variable
+
+
+class Rearranger:
+    """For the fit `params`, whose posteriors are `found`. Labels are tables (units, cells), by latent."""
+
+    def __init__(self, guesser: Guesser, problem: Problem, params: Arrays, found: dict[str, Any]) -> None:
+        self.guesser, self.problem, self.params, self.rng = guesser, problem, params, guesser.rng
+        self.fit_of_units: Array = found["loglik"]
+        self.probabilities = {  # (units, cells, K)
+            latent.name: np.nan_to_num(guesser.as_table(latent, found["probabilities"][latent.name]))
+            for latent in guesser.finite
+            if latent.name in found["probabilities"]
+        }
+
+    def labels(self, turn: int) -> Arrays:
+        """The kinds of change take turns. There are no labels where a fresh guess would do better."""
+        if turn % 2 == 0:
+            return self.regrouped() or self.permuted()
+        return self.redrawn() if turn % 4 == 3 else self.permuted()
+
+    def regrouped(self) -> Arrays:
+        """One component of the outermost latent is given up, and another is split in two.
+
+        This leaves the commonest false maximum, where two components share a cluster and one covers two.
+        """
+        name = next(iter(self.probabilities), "")
+        if not name or self.guesser.units[name].kind == "none":
+            return {}
+        probabilities = self.probabilities[name][:, 0]
+        if self.probabilities[name].shape[1] > 1 or probabilities.shape[1] < 3:
+            return {}
+        sizes = probabilities.sum(axis=0)
+        needless = 1 - np.sum(probabilities**2, axis=0) / (sizes + 1e-9) + 1 / (1 + sizes)
+        freed = np.argmax(np.log(needless) + 0.4 * self.rng.gumbel(size=len(sizes)))
+        labels = np.argmax(probabilities - 2 * (np.arange(len(sizes)) == freed), axis=1)
+        strain = np.log(np.bincount(np.argmax(probabilities, axis=1), minlength=len(sizes)) + 1e-9)
+        if np.shape(self.fit_of_units) == labels.shape:
+            strain -= standardised((self.fit_of_units @ probabilities / (sizes + 1e-9))[:, None])[:, 0]
+        strain[freed] = -np.inf
+        members = np.flatnonzero(labels == np.argmax(strain + 0.7 * self.rng.gumbel(size=len(sizes))))
+        if len(members):
+            points = self.guesser.units[name].means(self.guesser.features.view("joint"))
+            labels[members[kmeans(points[members], 2, self.rng) == 1]] = freed
+        return {name: labels[:, None]}
+
+    def permuted(self) -> Arrays:
+        """The same clusters in other roles, where the model's states each have a role of their own."""
+        if not self.with_roles:
+            return {}
+        labels = {name: table.argmax(axis=-1) for name, table in self.probabilities.items()}
+        name = self.with_roles[self.rng.integers(len(self.with_roles))]
+        _, cells, count = self.probabilities[name].shape
+        order, swapped = np.arange(count), np.arange(count)
+        pair = self.rng.choice(count, 2, replace=False)
+        swapped[pair] = pair[::-1]
+        order = (swapped, swapped, order[::-1], np.roll(order, 1), np.roll(order, -1))[self.rng.integers(5)]
+        chosen = (self.rng.random(cells) < 0.2) | (np.arange(cells) == self.rng.integers(cells))
+        return labels | {name: np.where(chosen, order[labels[name]], labels[name])}
+
+    def redrawn(self) -> Arrays:
+        """A draw from a flattened posterior, for maxima that lie close together."""
+        return {
+            name: np.argmax(np.log(table + 1e-3) / 2 + self.rng.gumbel(size=table.shape), axis=-1)
+            for name, table in self.probabilities.items()
+        }
+
+    @cached_property
+    def with_roles(self) -> list[str]:
+        finite = [latent for latent in self.guesser.finite if latent.name in self.probabilities]
+        return [latent.name for latent in finite if not self._is_exchangeable(latent)]
+
+    def _is_exchangeable(self, latent: Variable) -> bool:
+        size = latent.domain.size or 0
+        count, indexed = size_of(size, self.guesser.sample), indexed_by(self.guesser.layout, size)
+        if count < 2:
+            return True
+        shared = sum(other.domain.size == size for other in self.guesser.finite) > 1
+        if shared or not indexed or self.probabilities[latent.name].shape[1] > 1:
+            return False
+        order = np.roll(np.arange(count), 1)
+        return relabelled(self.problem, indexed, size, order, self.params) is not self.params
