@@ -1,24 +1,41 @@
-"""One plain EM iteration, against the fastest peer. Arguments, if any, are words that choose workloads."""
+"""One plain EM iteration, against the fastest peer."""
 
-import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from peers import COMPARED, PEERS
-from tabulate import tabulate
-from timing import interleaved, peak_megabytes
+from timing import chosen, interleaved, peak_megabytes, print_table
 from workloads import WORKLOADS
 
 import symem
 
 ROUNDS = 3
-HEADERS = ["workload", "fastest peer", "peer ms", "symem ms", "ratio", "module ms", "ratio", "peak MB", "differs by"]
+HOPELESS = 2.5  # a peer this many times slower than another in a short trial is left out
+HEADERS = [
+    "workload",
+    "fastest peer",
+    "peer ms",
+    "symem ms",
+    "ratio",
+    "module ms",
+    "ratio",
+    "peak MB",
+    "differs by",
+]
+
+
+def contenders(work):
+    short = replace(work, iterations=max(work.iterations // 10, 1))
+    times, _ = interleaved({peer: partial(peer, short) for peer in PEERS[work.spec]}, 1)
+    close = [peer for peer, time in times.items() if time < HOPELESS * min(times.values())]
+    return {peer.__name__: partial(peer, work) for peer in close}
 
 
 def measure(work):
     model = symem.load(work.spec)
     options = {"lengths": work.lengths, "max_iter": work.iterations, "tol": 0, "accelerate": False}
-    calls = {peer.__name__: partial(peer, work) for peer in PEERS[work.spec]}
+    calls = contenders(work)
     ours = {
         "library": partial(model.fit, {"x": work.x}, init=work.init, **options),
         "module": partial(model.module.fit, {"x": work.x}, work.init, **options),
@@ -31,14 +48,8 @@ def measure(work):
     row = [fastest.replace("_", "-"), milliseconds[fastest]]
     for name in ours:
         row += [milliseconds[name], f"{times[fastest] / times[name]:.1f}×"]
-    return [*row, peak_megabytes(ours["library"]), f"{min(gaps):.0e}"]
+    return [*row, peak_megabytes(ours["library"]), f"{min(gaps):.0e}" if gaps else ""]
 
 
 def main(words):
-    chosen = {name: make for name, make in WORKLOADS.items() if not words or any(word in name for word in words)}
-    rows = [[name, *measure(make())] for name, make in chosen.items()]
-    print(tabulate(rows, HEADERS, "github", floatfmt=".4g", disable_numparse=[8]))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+    print_table(HEADERS, [[name, *measure(make())] for name, make in chosen(WORKLOADS, words).items()])

@@ -7,7 +7,15 @@ import logging
 import warnings
 
 import numpy as np
+import torch
+from hmmlearn import hmm
+from pomegranate import distributions
+from pomegranate.gmm import GeneralMixtureModel
+from pomegranate.hmm import DenseHMM
+from sklearn.mixture import GaussianMixture
+from stepmix import StepMix
 
+torch.set_default_dtype(torch.float64)
 warnings.simplefilter("ignore")
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 COMPARED = ("mu", "rate", "theta", "B")
@@ -18,8 +26,6 @@ def columns(array):
 
 
 def scikit_learn(work):
-    from sklearn.mixture import GaussianMixture
-
     init, full = work.init, work.spec == "gmm"
     mixture = GaussianMixture(
         len(init["w"]),
@@ -36,8 +42,6 @@ def scikit_learn(work):
 
 
 def hmmlearn(work):
-    from hmmlearn import hmm
-
     init = work.init
     options = {"n_iter": work.iterations, "tol": -np.inf, "init_params": "", "implementation": "scaling"}
     if work.spec == "hmm_categorical":
@@ -57,11 +61,6 @@ def hmmlearn(work):
 
 
 def pomegranate(work):
-    import torch
-    from pomegranate import distributions
-    from pomegranate.gmm import GeneralMixtureModel
-    from pomegranate.hmm import DenseHMM
-
     init = {name: torch.tensor(value) for name, value in work.init.items()}
     x, options = torch.from_numpy(columns(work.x)), {"max_iter": work.iterations, "tol": -np.inf}
 
@@ -71,7 +70,9 @@ def pomegranate(work):
     if work.spec == "gmm_hmm":
         states = zip(init["mu"], init["sigma2"], init["w"], strict=True)
         mixtures = [GeneralMixtureModel(normals(mu, var, "diag"), priors=w) for mu, var, w in states]
-        model = DenseHMM(mixtures, edges=init["A"], starts=init["start"], ends=torch.full_like(init["start"], 0.01))
+        model = DenseHMM(
+            mixtures, edges=init["A"], starts=init["start"], ends=torch.full_like(init["start"], 0.01)
+        )
         model.max_iter, model.tol = work.iterations, -np.inf
         # It batches sequences of one length only, so it gets its best case: the same rows, cut evenly.
         length = int(work.lengths.mean())
@@ -94,8 +95,6 @@ def pomegranate(work):
 
 def stepmix(work):
     """It takes no start, so only its time is compared."""
-    from stepmix import StepMix
-
     kind = {"latent_class": "binary", "gmm": "gaussian_full"}.get(work.spec, "gaussian_diag")
     options = {"max_iter": work.iterations, "abs_tol": 0, "random_state": 0, "progress_bar": 0}
     StepMix(len(work.init["w"]), measurement=kind, **options).fit(columns(work.x))

@@ -3,16 +3,23 @@
 import time
 import tracemalloc
 
+from tabulate import tabulate
+
+
+def timed(call):
+    """The seconds that the call took, and what it returned."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
 
 def interleaved(calls, rounds):
-    """The least time of each call over the rounds, and what each returned. The first round only warms up."""
-    results = {name: call() for name, call in calls.items()}
-    times = dict.fromkeys(calls, float("inf"))
+    """The least time of each call over the rounds, and what each returned."""
+    times, results = dict.fromkeys(calls, float("inf")), {}
     for _ in range(rounds):
         for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            times[name] = min(times[name], time.perf_counter() - start)
+            seconds, results[name] = timed(call)
+            times[name] = min(times[name], seconds)
     return times, results
 
 
@@ -24,3 +31,16 @@ def peak_megabytes(call):
         return tracemalloc.get_traced_memory()[1] / 1e6
     finally:
         tracemalloc.stop()
+
+
+def chosen(named, words):
+    """The entries whose names hold one of the words, or all if there is no word."""
+    return {name: entry for name, entry in named.items() if not words or any(word in name for word in words)}
+
+
+def print_table(headers, rows):
+    """As Markdown, with three digits in each number."""
+    cells = [
+        [f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else cell for cell in row] for row in rows
+    ]
+    print(tabulate(cells, headers, "github", disable_numparse=True), end="\n\n", flush=True)

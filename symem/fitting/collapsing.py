@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,16 @@ def _merged(dataset: Dataset, codes: Array) -> Dataset:
     example[codes] = np.arange(len(codes))
     weights = totals[totals > 0]
     return replace(dataset.take(example[totals > 0]), weights=None if (weights == 1).all() else weights)
+
+
+def gap_patterns(blocks: Any) -> Array | None:
+    """A key for each row, to bring together rows that lack the same cells of a vector: they share a matrix."""
+    layout = blocks.layout
+    masks = [mask for name, mask in blocks.gaps.items() if blocks.leading_axis(name) == layout.rows]
+    widest = max(masks, key=np.size, default=np.empty(0))
+    if widest.ndim != 2 or layout.whole or blocks.units or blocks.rows < FEWEST_ROWS:
+        return None
+    return widest.sum(1, dtype=np.uint16) << 8 | np.packbits(widest[:, :8], 1)[:, 0]  # 16 bits sort fast
 
 
 def _pattern_codes(tables: list[Array]) -> Array | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from symem.codegen.loading import load_module
 from symem.data.dataset import Dataset
-from symem.fitting.collapsing import collapsed
+from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.structure import count_rows
 from symem.fitting.threads import core_count, threaded_map
 
@@ -43,6 +43,8 @@ class Execution:
             rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths
         )
         blocks.map = threaded_map
+        if (patterns := gap_patterns(blocks)) is not None:
+            blocks.sort_by(patterns)
         if self.is_compiled and self.module.LAYOUT.sequential:
             blocks.fewest_rows = COMPILED_CHAIN_ROWS
         return blocks

@@ -11,12 +11,13 @@ from numba.core import types
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
 from symem.kernels.table import fill, raise_peak
-from symem.kernels.vectors import WIDTH, add_up, item, load, spread, store
+from symem.kernels.vectors import LONG_WIDTH, WIDTH, add_up, item, load, load_long, spread, store
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.scaled_chain import LOSS_TOLERANCE, UNDERFLOW_BOUND
 from symem.runtime.table import NEGLIGIBLE
 
-TILE = 128  # rows that stay in the fastest cache while they are transposed
+TILE = 64  # rows that stay in the fastest cache while they are transposed
+HEADROOM = 2.0**960  # a factor that keeps a row from underflow until it is rescaled
 
 
 @subroutine
@@ -43,10 +44,19 @@ def read_emissions(scores: Array, first: int, peak: Array, emission: Array, line
             raise_peak(top, scores[i, first + start :])
         for i in range(len(scores)):
             row = scores[i, first + start :]
-            for t in range(len(top)):
+            whole = len(top) - len(top) % LONG_WIDTH
+            for t in range(0, whole, LONG_WIDTH):
+                store(line, t, exp(load_long(row, t) - load_long(top, t)))
+            for t in range(whole, len(top)):
                 line[t] = exp(row[t] - top[t])
             for t in range(len(top)):
-                tile[t, i] = line[t]
+                store(tile, t * tile.shape[1] + i, item(line, t))
+
+
+@subroutine
+def rescale(values: Array, row: int, scale: Any) -> None:
+    for j in range(row * values.shape[1], (row + 1) * values.shape[1], WIDTH):
+        store(values, j, load(values, j) * scale)
 
 
 @subroutine
@@ -59,24 +69,25 @@ def run_forward(
     predicted: Array,
     total: Array,
 ) -> None:
-    size = alpha.shape[1]
+    """A row is rescaled one step late, so that the next product need not wait for the division."""
+    size, scale = alpha.shape[1], spread(1.0)
     for t in range(len(position)):
         opens, step = t == 0 or position[t] == 0, min(t, len(transition) - 1)
-        sums = spread(NEGLIGIBLE / WIDTH)
+        sums = spread(NEGLIGIBLE * HEADROOM / WIDTH)
         for j in range(0, size, WIDTH):
             prior = (
                 spread(1.0)
                 if opens
-                else product(alpha, (t - 1) * size, transition, step * size * size + j, size)
+                else product(alpha, (t - 1) * size, transition, step * size * size + j, size) * scale
             )
-            joint = prior * load(emission, t * size + j) + spread(floor)
+            joint = prior * (load(emission, t * size + j) * HEADROOM) + floor * HEADROOM
             store(predicted, t * size + j, prior)
             store(alpha, t * size + j, joint)
             sums = sums + joint
-        total[t] = add_up(sums)
-        scale = spread(1 / total[t])
-        for j in range(t * size, (t + 1) * size, WIDTH):
-            store(alpha, j, load(alpha, j) * scale)
+        if t:
+            rescale(alpha, t - 1, scale)
+        total[t], scale = add_up(sums) * (1 / HEADROOM), spread(1 / add_up(sums))
+    rescale(alpha, len(position) - 1, scale)
 
 
 @subroutine
@@ -99,20 +110,26 @@ def run_backward(transposed: Array, position: Array, alpha: Array, ratio: Array,
 
 
 @subroutine
+def add_outer(sums: tuple[Any, ...], values: Array, at: int, vector: Any) -> tuple[Any, ...]:
+    a, b = sums[0] + item(values, at) * vector, sums[1] + item(values, at + 1) * vector
+    return a, b, sums[2] + item(values, at + 2) * vector, sums[3] + item(values, at + 3) * vector
+
+
+@subroutine
 def add_pairs(alpha: Array, ratio: Array, start: int, stop: int, pairs: Array) -> None:
     """Add Σₜ alpha[t - 1, i] ratio[t, j], for t from `start` to `stop`, to `pairs`, (P, P)."""
     size = alpha.shape[1]
     for i in range(0, size, WIDTH):
         for j in range(0, size, WIDTH):
-            a = b = c = d = spread(0.0)
-            for t in range(start, stop):
-                row, arrival = (t - 1) * size + i, load(ratio, t * size + j)
-                a, b = a + spread(item(alpha, row)) * arrival, b + spread(item(alpha, row + 1)) * arrival
-                c, d = c + spread(item(alpha, row + 2)) * arrival, d + spread(item(alpha, row + 3)) * arrival
-            at = i * size + j
-            for sums in a, b, c, d:
-                store(pairs, at, load(pairs, at) + sums)
-                at += size
+            even = odd = (spread(0.0), spread(0.0), spread(0.0), spread(0.0))  # two sums overlap
+            for t in range(start, stop - 1, 2):
+                even = add_outer(even, alpha, (t - 1) * size + i, load(ratio, t * size + j))
+                odd = add_outer(odd, alpha, t * size + i, load(ratio, (t + 1) * size + j))
+            if (stop - start) % 2:
+                even = add_outer(even, alpha, (stop - 2) * size + i, load(ratio, (stop - 1) * size + j))
+            for place in range(WIDTH):
+                at = (i + place) * size + j
+                store(pairs, at, load(pairs, at) + even[place] + odd[place])
 
 
 @kernel(
@@ -156,8 +173,7 @@ def smooth_windows(
             for side, t in enumerate((max(start - 1, 0), stop - 1)):
                 seams[w, 2 * side, i], seams[w, 2 * side + 1, i] = alpha[t, i], gamma[t, i]
         for t in range(start, stop if len(weight) else 0):
-            for j in range(t * ratio.shape[1], (t + 1) * ratio.shape[1], WIDTH):
-                store(ratio, j, load(ratio, j) * spread(weight[first + t]))
+            rescale(ratio, t, spread(weight[first + t]))
         size = 1 if varying else TILE
         for tile in range(start, stop, size):
             tile_end = min(tile + size, stop)

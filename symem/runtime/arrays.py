@@ -70,7 +70,7 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         or count > height * depth * width
         or (height * width == 1 and batch)
     ):
-        return partial(np.einsum, f"{left},{right}->{result}")
+        return partial(np.einsum, f"{left},{right}->{result}", order="C")
     first_order, second_order = (
         [*map(left.index, batch + rows + inner)],
         [*map(right.index, batch + inner + columns)],
