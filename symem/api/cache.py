@@ -22,18 +22,27 @@ def cached_source(text: str, name: str, generate: Callable[[], str]) -> str:
     folder = cache_folder()
     if folder is None:
         return generate()
+    if (source := stored_source(text, name)) is not None:
+        return source
     key = _digest(package_fingerprint(), name, text)
     entry = folder / f"{key}.module"
-    with suppress(OSError, UnicodeDecodeError):
-        checksum, _, source = entry.read_bytes().decode().partition("\n")
-        if checksum == _digest(key, source):
-            return source
     source = generate()
     with suppress(OSError, SymemError):  # a cache that cannot be written costs only time
         write_text(entry, f"{_digest(key, source)}\n{source}")
         entry.chmod(0o600)
         _drop_oldest(folder)
     return source
+
+
+def stored_source(text: str, name: str) -> str | None:
+    folder, key = cache_folder(), _digest(package_fingerprint(), name, text)
+    if folder is None:
+        return None
+    with suppress(OSError, UnicodeDecodeError):
+        checksum, _, source = (folder / f"{key}.module").read_bytes().decode().partition("\n")
+        if checksum == _digest(key, source):
+            return source
+    return None
 
 
 @cache

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from symem.api.bundled import Example, bundled_specs, example_for
-from symem.api.cache import cached_source
+from symem.api.cache import cached_source, stored_source
 from symem.api.files import PathLike, as_path, read_text
 from symem.data.wording import choices
 from symem.errors import SymemError
@@ -67,7 +67,9 @@ class Model:
         return Model, (self.text, self.name)
 
     def checked(self) -> Model:
-        self.source()
+        """Only a sound spec has a module in the cache. Any other is derived now, to show its faults."""
+        if stored_source(self.text, self.name) is None:
+            _ = self._derivation
         return self
 
     def derive(self) -> DerivationDocument:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from graphlib import TopologicalSorter
+from importlib import import_module
 from importlib.resources import files
 from itertools import pairwise
+from pkgutil import iter_modules
 from sys import stdlib_module_names
+from typing import Any
 
 PACKAGE = "symem.runtime"
 
@@ -17,7 +20,6 @@ PACKAGE = "symem.runtime"
 class Definition:
     source: str
     imported: tuple[str, str] | None = None  # for an import: the module, and the name taken from it, if any
-    home: str = field(default="", compare=False)  # a module of the runtime that has it
 
     @cached_property
     def uses(self) -> frozenset[str]:
@@ -34,6 +36,17 @@ def names_used(tree: ast.AST) -> frozenset[str]:
     inner = list(ast.walk(tree))
     stored = {node.id for node in inner if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     return used - stored - {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
+
+
+@cache
+def runtime_namespace() -> dict[str, Any]:
+    """Every name that a module's copy of the runtime may have, with the package's own object for it."""
+    modules = [
+        import_module(f"{PACKAGE}.{found.name}") for found in iter_modules(import_module(PACKAGE).__path__)
+    ]
+    return {
+        name: value for module in modules for name, value in vars(module).items() if not name.startswith("__")
+    }
 
 
 @cache
@@ -56,7 +69,7 @@ def runtime_definitions() -> dict[str, Definition]:
         lines = texts[module].splitlines()
         for node in trees[module].body:
             for name, definition in _defined_by(node, lines).items():
-                if found.setdefault(name, replace(definition, home=module)) != definition:
+                if found.setdefault(name, definition) != definition:
                     raise RuntimeError(f"the runtime defines {name} twice")
     return found
 

@@ -7,7 +7,7 @@ import keyword
 import unicodedata
 from collections.abc import Iterable
 
-from symem.codegen.bundling import runtime_definitions
+from symem.codegen.bundling import runtime_namespace
 
 ARGUMENTS = ("data", "params", "anchor", "stats", "free", "block", "saved", "kind", "softness")
 PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "NOTES", "e_step", "m_step", "fit", "prepare", "held")
@@ -25,7 +25,7 @@ class Names:
     """The names of one scope. `wanted` are served first, so that no temporary takes one."""
 
     def __init__(self, wanted: Iterable[str] = ()) -> None:
-        self.taken = {*ARGUMENTS, *PUBLIC, *runtime_definitions(), *keyword.kwlist, *vars(builtins)}
+        self.taken = {*ARGUMENTS, *PUBLIC, *runtime_namespace(), *keyword.kwlist, *vars(builtins)}
         self.reserved = {name: self.new(name) for name in wanted}
 
     def new(self, hint: str) -> str:

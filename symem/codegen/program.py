@@ -37,6 +37,7 @@ class Line:
     text: str = ""  # in place of a value: a nested function, or a statement
     reads: frozenset[str] = frozenset()  # by the text
     inline: bool = False
+    length: int = 0  # of the value's code
 
     def names(self) -> list[str]:
         if self.value is None:
@@ -85,7 +86,7 @@ class Program:
         varies = varies or any(operand.varies for operand in inputs)
         targets = tuple(map(self._placeholder, hints))
         lines = self.unvarying if depth == 1 and not varies and self.keeps else self.scopes[depth].lines
-        lines.append(Line(targets, _parsed(code), inline=inline))
+        lines.append(Line(targets, _parsed(code), inline=inline, length=len(code)))
         return [Operand(target, (), depth, varies) for target in targets]
 
     def _placeholder(self, hint: str) -> str:
@@ -140,7 +141,7 @@ class Program:
 
 def _alive(scope: Scope) -> list[Line]:
     """The lines that the result needs, ending with the result."""
-    lines = [Line(("return",), _parsed(scope.result))]
+    lines = [Line(("return",), _parsed(scope.result), length=len(scope.result))]
     needed = set(lines[0].names())
     for line in reversed(scope.lines):
         if not line.targets or needed.intersection(line.targets):
@@ -157,16 +158,16 @@ class _Inliner(ast.NodeTransformer):
         return self.value if node.id == self.name else node
 
 
-def _written_into(line: Line, name: str, value: ast.expr) -> bool:
-    if line.value is None:
+def _written_into(reader: Line, temporary: Line) -> bool:
+    (name,) = temporary.targets
+    growth = temporary.length - len(name)
+    if reader.value is None or temporary.value is None:
         return False
-    growth = len(ast.unparse(value)) - len(name)
-    fits = isinstance(line.value, ast.Name) or growth <= max(
-        LONGEST_INLINED - len(ast.unparse(line.value)), 0
-    )
-    if fits:
-        line.value = _Inliner(name, value).visit(line.value)
-    return fits
+    if growth > max(LONGEST_INLINED - reader.length, 0) and not isinstance(reader.value, ast.Name):
+        return False
+    reader.value = _Inliner(name, temporary.value).visit(reader.value)
+    reader.length += growth
+    return True
 
 
 def body_of(scope: Scope) -> str:
@@ -180,11 +181,7 @@ def body_of(scope: Scope) -> str:
         if line.value is None:
             written.append(line.text)
             continue
-        if (
-            line.inline
-            and uses[name := line.targets[0]] == 1
-            and _written_into(reader[name], name, line.value)
-        ):
+        if line.inline and uses[line.targets[0]] == 1 and _written_into(reader[line.targets[0]], line):
             continue
         targets = [target if uses[target] else "_" for target in line.targets]
         lead = "return " if line.targets == ("return",) else f"{', '.join(targets)} = "

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from symem.codegen.bundling import runtime_definitions
+from symem.codegen.bundling import runtime_namespace
 from symem.codegen.routines import Routines
 from symem.errors import SpecError
 from symem.maximization.derivation import Derivation
@@ -44,12 +43,8 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
 def _fitter_of(derivation: Derivation) -> Fitter:
     """The module's own routines, on the package's runtime in place of their copy of it."""
     code = Routines(derivation, for_check=True).write_fitter({})
-    source = f"{code.steps}\n{code.wiring}"
-    names: dict[str, Any] = {}
-    for name, definition in runtime_definitions().items():
-        if name in source:
-            names[name] = getattr(import_module(definition.home), name)
-    exec(compile(source, "<machine check>", "exec"), names)
+    names = dict(runtime_namespace())
+    exec(compile(f"{code.steps}\n{code.wiring}", "<machine check>", "exec"), names)
     return names["FITTER"]
 
 

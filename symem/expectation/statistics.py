@@ -41,21 +41,29 @@ class Statistics(Centring):
     def __init__(self, model: Model, plates: Plates, promoted: Collection[Tensor] = ()) -> None:
         super().__init__(model.split_axes)
         self.model, self.plates, self.hidden = model, plates, {*plates, *promoted}
+        self._multiplied_out: dict[tuple[Expr, frozenset[Index]], list[Term] | None] = {}
 
     def separated(self, term: Term) -> list[Term] | None:
         """The term as products whose every factor is free of parameters or free of rows, if it is such."""
-        anchored = {}
-        for base in (factor.as_base_exp()[0] for factor in term.factors if is_mixed(factor)):
-            anchored[base] = self.anchored(base.operands[0]) if is_call(base, "group") else None
-            if anchored[base] is None:
-                return None
-        factors = [
-            anchored.get(base, base) ** power for base, power in (f.as_base_exp() for f in term.factors)
-        ]
-        outer = free_indices(term.body)
-        terms = (
-            expand([Term(Mul(*factors), term.indices)], inside=is_mixed, avoid=outer) if anchored else [term]
+        mixed, rest = term.split(is_mixed)
+        if mixed == 1:
+            return [term]
+        key = mixed, free_indices(term.body).union(term.indices)
+        if key not in self._multiplied_out:
+            self._multiplied_out[key] = self._residuals_multiplied_out(*key)
+        parts = self._multiplied_out[key]
+        return (
+            None if parts is None else [Term(part.body * rest, term.indices + part.indices) for part in parts]
         )
+
+    def _residuals_multiplied_out(self, mixed: Expr, avoid: frozenset[Index]) -> list[Term] | None:
+        factors = []
+        for base, power in (factor.as_base_exp() for factor in Mul.make_args(mixed)):
+            anchored = self.anchored(base.operands[0]) if is_call(base, "group") else None
+            if anchored is None:
+                return None
+            factors.append(anchored**power)
+        terms = expand([Term(Mul(*factors))], inside=is_mixed, avoid=avoid)
         return None if any(is_mixed(factor) for part in terms for factor in part.factors) else terms
 
     def express(self, terms: Iterable[Term]) -> list[Term]:
