@@ -14,9 +14,9 @@ HEADLINE = ("three_coin", "normal", "gmm_1d", "gmm_diag", "gmm", "hmm_categorica
 INTRODUCTION = """\
 # Gallery
 
-Each bundled model's spec, and the updates that symem derives from it. γ and ξ are posterior probabilities, 𝔼 is a
-posterior expectation, and indices count from 1. `symem derive NAME` adds the E-step that defines them, and `--steps`
-gives the whole argument. [Derivations](derivations.md) explains the notation.
+Each bundled model's spec, and the updates that symem derives from it. γ and ξ are posterior probabilities,
+𝔼 is a posterior expectation, and indices count from 1. `symem derive NAME` adds the E-step that defines them,
+and `--steps` gives the whole argument. [Derivations](derivations.md) explains the notation.
 
 `python docs/rebuild.py` writes this page.
 """

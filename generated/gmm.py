@@ -167,13 +167,12 @@ def q_terms(stats, params):
     sum_x_z = stats.sums["sum_x_z"]
     total_mu = (gap_mu[:, :, None] * sum_x_z[:, None] * inv_Sigma).sum()
     count_z = stats.sums["count_z"]
-    term_Sigma = 0.5 * (logdet_Sigma * count_z).sum()
     sum_x_x_z = stats.sums["sum_x_x_z"]
-    term_Sigma_2 = 0.5 * (inv_Sigma * sum_x_x_z).sum()
+    term_Sigma = 0.5 * (inv_Sigma * sum_x_x_z).sum()
     term_mu = 0.5 * (count_z[:, None, None] * gap_mu[:, :, None] * gap_mu[:, None] * inv_Sigma).sum()
     w = params["w"]
     total_w = (floored(np.log(w)) * count_z).sum()
-    return total_w - total_mu - term_Sigma - term_Sigma_2 - term_mu
+    return total_w - total_mu - 0.5 * (logdet_Sigma * count_z).sum() - term_Sigma - term_mu
 
 
 def q_slopes(stats, params):
@@ -223,8 +222,9 @@ def cancellation(data, params):
     centre_x_x = data.centres["centre_x_x"]
     Sigma = params["Sigma"]
     inv_Sigma, _ = inverse_and_logdet(Sigma)
-    term_mu = -0.5 * ((centre_x - mu) ** 2 + centre_x_x) * np.einsum("kdd->kd", inv_Sigma)
-    return largest_size(term_mu)
+    return largest_size(
+        -0.5 * ((centre_x - mu) ** 2 + centre_x_x) * np.einsum("kdd->kd", inv_Sigma),
+    )
 
 
 def expect(data, params, anchor):
@@ -245,13 +245,13 @@ def expect(data, params, anchor):
     def visit(block):
         features, x, weight = block.keep(from_data)
         gap_mu = x - mu[:, :, None]
-        term_mu = -0.5 * contract("kdj,kaj,kda->kj", gap_mu, gap_mu, inv_Sigma)
+        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
         score_z = added(scores_of(natural, features), term_mu)
         gamma_z, log_total_z = normalise(score_z)
         weight_z = block.weighted(gamma_z)
         gap_x = x - origin_mu[:, :, None]
         total_x = contract("kdj,kj->kd", gap_x, weight_z)
-        total_x_2 = contract("kdj,kaj,kj->kda", gap_x, gap_x, weight_z)
+        total_x_2 = contract("kdj,kaj->kda", weight_z[:, None] * gap_x, gap_x)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     d = data.sizes["d"]
@@ -318,7 +318,7 @@ def expect_with_gaps(data, params, anchor):
         posterior_x = gaussian([[inv_Sigma.T[:, :, :, None]]], [total_Sigma.T[:, :, None]], [known_x[:, None]])
         mean_x = spread(posterior_x.mean[0], (d, K, n))
         gap_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
-        term_mu = -0.5 * contract("kdj,kaj,kda->kj", gap_mu, gap_mu, inv_Sigma)
+        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
         log_total_x = term_mu + spread(posterior_x.correction, (K, n))
         score_z = added(scores_of(natural, features), require, log_total_x)
         gamma_z, log_total_z = normalise(score_z)
@@ -327,7 +327,8 @@ def expect_with_gaps(data, params, anchor):
         total = contract("kdj,kj->kd", gap, weight_z)
         covariance_x = spread(posterior_x.weighted_covariance(0, 0, weight_z), (d, d, K))
         term = 0.5 * covariance_x.transpose(2, 0, 1)
-        sum_2 = term + term.transpose(0, 2, 1) + contract("kdj,kaj,kj->kda", gap, gap, weight_z)
+        total_2 = contract("kdj,kaj->kda", weight_z[:, None] * gap, gap)
+        sum_2 = term + term.transpose(0, 2, 1) + total_2
         return weight @ log_total_z, totals_of(weight_z, features), total, sum_2
 
     loglik, totals, sum_x_z, sum_x_x_z = data.total(visit, width=K * d)
@@ -359,7 +360,7 @@ def describe_with_gaps(data, params, kind):
         n = block.sizes["n"]
         mean_x = spread(posterior_x.mean[0], (d, K, n))
         gap_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
-        term_mu = -0.5 * contract("kdj,kaj,kda->kj", gap_mu, gap_mu, inv_Sigma)
+        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
         log_total_x = term_mu + spread(posterior_x.correction, (K, n))
         features = stack_features(block.rows, 1)
         known_z = block.known("z")
@@ -397,7 +398,7 @@ def describe(data, params, kind):
         features = stack_features(block.rows, 1)
         x = block["x"]
         gap_mu = x - mu[:, :, None]
-        term_mu = -0.5 * contract("kdj,kaj,kda->kj", gap_mu, gap_mu, inv_Sigma)
+        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
         score_z = added(scores_of(natural, features), term_mu)
         gamma_z, log_total_z = normalise(score_z)
         gap = log_total_z - term
@@ -556,7 +557,7 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         or count > height * depth * width
         or (height * width == 1 and batch)
     ):
-        return partial(np.einsum, f"{left},{right}->{result}")
+        return partial(np.einsum, f"{left},{right}->{result}", order="C")
     first_order, second_order = (
         [*map(left.index, batch + rows + inner)],
         [*map(right.index, batch + inner + columns)],

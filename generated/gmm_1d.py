@@ -142,14 +142,13 @@ def q_terms(stats, params):
     sum_x_z = stats.sums["sum_x_z"]
     total_sigma2 = (gap_mu * sum_x_z / sigma2).sum()
     sum_x_x_z = stats.sums["sum_x_x_z"]
-    term_sigma2 = 0.5 * (sum_x_x_z / sigma2).sum()
     count_z_2 = stats.sums["count_z_2"]
-    term_sigma2_2 = 0.5 * (floored(np.log(sigma2)) * count_z_2).sum()
+    term_sigma2 = 0.5 * (floored(np.log(sigma2)) * count_z_2).sum()
     term_mu = 0.5 * (gap_mu ** 2 * count_z_2 / sigma2).sum()
     w = params["w"]
     count_z = stats.sums["count_z"]
     total_w = (floored(np.log(w)) * count_z).sum()
-    return total_w - total_sigma2 - term_sigma2 - term_sigma2_2 - term_mu
+    return total_w - total_sigma2 - 0.5 * (sum_x_x_z / sigma2).sum() - term_sigma2 - term_mu
 
 
 def q_slopes(stats, params):
@@ -298,8 +297,9 @@ def expect_with_gaps(data, params, anchor):
         gamma_z, log_total_z = normalise(score_z)
         weight_z = block.weighted(gamma_z)
         gap_x = x - origin_mu[:, None]
-        total_x = contract("kj,kj,j->k", gap_x, weight_z, seen_x)
-        total_x_2 = contract("kj,kj,j->k", gap_x ** 2, weight_z, seen_x)
+        factor = seen_x * weight_z
+        total_x = contract("kj,kj->k", factor, gap_x)
+        total_x_2 = contract("kj,kj->k", factor, gap_x ** 2)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     loglik, totals, sum_x_z, sum_x_x_z = data.total(visit, width=K)
@@ -499,7 +499,7 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         or count > height * depth * width
         or (height * width == 1 and batch)
     ):
-        return partial(np.einsum, f"{left},{right}->{result}")
+        return partial(np.einsum, f"{left},{right}->{result}", order="C")
     first_order, second_order = (
         [*map(left.index, batch + rows + inner)],
         [*map(right.index, batch + inner + columns)],

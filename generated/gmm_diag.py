@@ -145,14 +145,13 @@ def q_terms(stats, params):
     sum_x_z = stats.sums["sum_x_z"]
     total_sigma2 = (gap_mu * sum_x_z / sigma2).sum()
     sum_x_x_z = stats.sums["sum_x_x_z"]
-    term_sigma2 = 0.5 * (sum_x_x_z / sigma2).sum()
     count_z_2 = stats.sums["count_z_2"]
-    term_sigma2_2 = 0.5 * (floored(np.log(sigma2)) * count_z_2).sum()
+    term_sigma2 = 0.5 * (floored(np.log(sigma2)) * count_z_2).sum()
     term_mu = 0.5 * (gap_mu ** 2 * count_z_2 / sigma2).sum()
     w = params["w"]
     count_z = stats.sums["count_z"]
     total_w = (floored(np.log(w)) * count_z).sum()
-    return total_w - total_sigma2 - term_sigma2 - term_sigma2_2 - term_mu
+    return total_w - total_sigma2 - 0.5 * (sum_x_x_z / sigma2).sum() - term_sigma2 - term_mu
 
 
 def q_slopes(stats, params):
@@ -296,13 +295,13 @@ def expect_with_gaps(data, params, anchor):
 
     def visit(block):
         seen_x, features, x, require, weight = block.keep(from_data)
-        term_mu = -0.5 * contract("kdj,kd,dj->kj", (x - mu[:, :, None]) ** 2, factor, seen_x)
+        term_mu = -0.5 * contract("kdj,kd->kj", seen_x * (x - mu[:, :, None]) ** 2, factor)
         score_z = added(scores_of(natural, features), term_mu, require)
         gamma_z, log_total_z = normalise(score_z)
         weight_z = block.weighted(gamma_z)
         gap_x = x - origin_mu[:, :, None]
-        total_x = contract("kdj,dj,kj->kd", gap_x, seen_x, weight_z)
-        total_x_2 = contract("kdj,dj,kj->kd", gap_x ** 2, seen_x, weight_z)
+        total_x = contract("kdj,kj->kd", seen_x * gap_x, weight_z)
+        total_x_2 = contract("kdj,kj->kd", seen_x * gap_x ** 2, weight_z)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     d = data.sizes["d"]
@@ -335,7 +334,7 @@ def describe_with_gaps(data, params, kind):
         seen_x = block.seen("x")
         features = stack_features(block.rows, 1, seen_x)
         x = block["x"]
-        term_mu = -0.5 * contract("kdj,kd,dj->kj", (x - mu[:, :, None]) ** 2, factor, seen_x)
+        term_mu = -0.5 * contract("kdj,kd->kj", seen_x * (x - mu[:, :, None]) ** 2, factor)
         known_z = block.known("z")
         require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
         score_z = added(scores_of(natural, features), term_mu, require)
@@ -507,7 +506,7 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         or count > height * depth * width
         or (height * width == 1 and batch)
     ):
-        return partial(np.einsum, f"{left},{right}->{result}")
+        return partial(np.einsum, f"{left},{right}->{result}", order="C")
     first_order, second_order = (
         [*map(left.index, batch + rows + inner)],
         [*map(right.index, batch + inner + columns)],

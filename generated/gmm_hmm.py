@@ -417,7 +417,7 @@ def expect_with_gaps(data, params, anchor):
 
     def visit(block):
         seen_x, features, x, require, features_2, require_2, weight = block.keep(from_data)
-        term_mu = -0.5 * contract("kmdj,kmd,dj->kmj", (x - mu[:, :, :, None]) ** 2, factor, seen_x)
+        term_mu = -0.5 * contract("kmdj,kmd->kmj", seen_x * (x - mu[:, :, :, None]) ** 2, factor)
         score_c = added(scores_of(natural, features), term_mu.transpose(1, 0, 2), require[:, None])
         gamma_c, log_total_c = normalise(score_c)
         score_z = added(scores_of(natural_2, features_2), require_2, log_total_c)
@@ -428,8 +428,8 @@ def expect_with_gaps(data, params, anchor):
         totals_2 = totals_of(weight_c.transpose(1, 0, 2), features)
         xi = chain_z.pairs(block.weights)
         gap_x = x - origin_mu[:, :, :, None]
-        total_x = contract("kmdj,kmj,dj->kmd", gap_x, weight_c, seen_x)
-        total_x_2 = contract("kmdj,kmj,dj->kmd", gap_x ** 2, weight_c, seen_x)
+        total_x = contract("kmdj,kmj->kmd", seen_x * gap_x, weight_c)
+        total_x_2 = contract("kmdj,kmj->kmd", seen_x * gap_x ** 2, weight_c)
         return weight @ chain_z.log_total, totals, totals_2, xi, total_x, total_x_2
 
     d = data.sizes["d"]
@@ -471,7 +471,7 @@ def describe_with_gaps(data, params, kind):
         seen_x = block.seen("x")
         features = stack_features(block.rows, 1, seen_x)
         x = block["x"]
-        term_mu = -0.5 * contract("kmdj,kmd,dj->kmj", (x - mu[:, :, :, None]) ** 2, factor, seen_x)
+        term_mu = -0.5 * contract("kmdj,kmd->kmj", seen_x * (x - mu[:, :, :, None]) ** 2, factor)
         known_c = block.known("c")
         require = np.where((index[:, None] == known_c) | np.isnan(known_c), 0.0, LOG_ZERO)
         score_c = added(scores_of(natural, features), term_mu.transpose(1, 0, 2), require[:, None])
@@ -655,7 +655,7 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         or count > height * depth * width
         or (height * width == 1 and batch)
     ):
-        return partial(np.einsum, f"{left},{right}->{result}")
+        return partial(np.einsum, f"{left},{right}->{result}", order="C")
     first_order, second_order = (
         [*map(left.index, batch + rows + inner)],
         [*map(right.index, batch + inner + columns)],

@@ -67,11 +67,9 @@ def expect(data, params, anchor):
 
     def visit(block):
         weight, total_sigma2, x, total = block.keep(from_data)
-        term_mu = 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ weight))
+        gap_sigma2 = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ weight))
         gap_x = x - origin_mu
-        total_x = gap_x @ weight
-        total_x_2 = gap_x ** 2 @ weight
-        return -(0.5 * (log_sigma2 * total_sigma2)) - term_mu, total, total_x, total_x_2
+        return gap_sigma2, total, gap_x @ weight, gap_x ** 2 @ weight
 
     loglik, count, sum_x, sum_x_x = data.total(visit, width=1)
     statistics = Statistics(
@@ -195,11 +193,9 @@ def expect_with_gaps(data, params, anchor):
 
     def visit(block):
         factor, total_sigma2, x, total = block.keep(from_data)
-        term_mu = 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ factor))
+        gap_sigma2 = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ factor))
         gap_x = x - origin_mu
-        total_x = gap_x @ factor
-        total_x_2 = gap_x ** 2 @ factor
-        return -(0.5 * (log_sigma2 * total_sigma2)) - term_mu, total, total_x, total_x_2
+        return gap_sigma2, total, gap_x @ factor, gap_x ** 2 @ factor
 
     loglik, count, sum_x, sum_x_x = data.total(visit, width=1)
     statistics = Statistics(

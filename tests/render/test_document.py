@@ -139,7 +139,8 @@ def test_jupyter_gets_html_and_latex():
 def test_latex_compiles_with_no_line_past_the_margin(tmp_path):
     terms = " + ".join(f"slope{place} * x[j, {place}]" for place in range(12))
     names = ", ".join(f"slope{place}" for place in range(12))
-    wide = f"data y[n], x[n, 12]: count\nparam {names}: real\nfor j in range(n):\n  y[j] ~ Normal({terms}, sd=1)\n"
+    wide = f"data y[n], x[n, 12]: count\nparam {names}: real\n"
+    wide += f"for j in range(n):\n  y[j] ~ Normal({terms}, sd=1)\n"
     documents = [document(name) for name in ("gmm_hmm", "t_mixture", "clashing_names")]
     documents.append(DerivationDocument(derive(wide, check=False)))
     body = "\n".join(each.latex(steps=True) for each in documents)

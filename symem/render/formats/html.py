@@ -10,6 +10,7 @@ from html import escape
 from symem.render.formats.boxes import GAPS, Box, Fence, Gap, Glyph, Medium, Root, Row, Scripts, Stacked, ems
 from symem.render.formats.layout import Layout
 from symem.render.formats.lines import set_lines
+from symem.render.greek import GREEK_NAMES
 from symem.render.outline import Algorithm, Block, Display, Heading, Inline
 
 SCREEN = Medium(37, ems)
@@ -61,9 +62,10 @@ def _glyph(glyph: Glyph, small: bool) -> str:
     text = escape("".join(map(_bold, glyph.text)) if glyph.kind == "bold" else glyph.text)
     if glyph.kind in ("number", "words"):
         return f"<mn>{text}</mn>" if glyph.kind == "number" else f"<mtext>{text}</mtext>"
-    if glyph.kind == "italic":
+    is_capital_greek = glyph.text in GREEK_NAMES and glyph.text.isupper()
+    if glyph.kind == "italic" and not is_capital_greek:
         return f"<mi>{text}</mi>" if len(glyph.text) == 1 else f'<mi style="font-style:italic">{text}</mi>'
-    if glyph.kind in ("bold", "upright"):
+    if glyph.kind in ("bold", "upright", "italic"):
         return f'<mi mathvariant="normal">{text}</mi>'
     space = 0 if small else SPACES.get(glyph.kind, 0)
     after = 0.17 if glyph.text == "," and not small else 0 if glyph.kind == "big" else space

@@ -262,7 +262,8 @@ class Layout:
         return *self.row(value), Gap("none", AT_WORD), Glyph("|", "relation"), *self.row(condition)
 
     def _list(self, *items: Formula) -> Row:
-        return joined(map(self.row, items), COMMA, Gap("between", AT_TERM))
+        has_words = any(is_op(item, "phrase") for item in items)
+        return joined(map(self.row, items), COMMA, Gap("word" if has_words else "between", AT_TERM))
 
     def _phrase(self, *items: Formula) -> Row:
         return joined((dearer(self.row(item), AT_TERM) for item in items), Gap("word", AT_SLASH))

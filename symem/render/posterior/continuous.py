@@ -110,8 +110,8 @@ def bounds_of(stage: Stage) -> Bounds:
     blocks *= bool(formulas)
     for guard, value in (unmarked(limit, stage.notation).operands for limit in limits.known):
         if not ("latent" in roles(guard) and value == harmless_value(u.tensor)):
-            sentence = "Where {}, nothing is hidden: {} stands for its own moments, and no integral is taken."
-            blocks.append(say(sentence, writer.condition(guard), writer.equation(whole, value)))
+            sentence = "Where {}, the latent is known to be {}. That value takes the place of any integral."
+            blocks.append(say(sentence, writer.condition(guard), writer.formula(value)))
     return Bounds(ends[0], ends[1], blocks)
 
 
