@@ -23,6 +23,7 @@ STYLE = """\
   padding: .3em 0; overflow: auto hidden; }
 .symem-derivation .display > :nth-child(3n + 1) { justify-self: end; }
 .symem-derivation .display > :nth-child(3n):not(:empty) { margin-left: 2em; }
+.symem-derivation mover[accent] > mo { padding-bottom: .15em; }
 .symem-derivation .algorithm { border: 1px solid; padding: .3em 1em .3em 2.5em; }
 """
 PAGE = """\
