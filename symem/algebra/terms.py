@@ -10,6 +10,7 @@ from sympy import Add, Expr, Mul, S
 from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import apply, opened, substitute, total, without_deltas
 from symem.algebra.nodes import (
+    CONDITIONS,
     Index,
     call,
     calls,
@@ -24,6 +25,7 @@ from symem.algebra.nodes import (
 )
 
 MOST_TERMS = 5000
+MOST_CONDITIONS = 2  # in a logarithm that is split by them
 Test = Callable[[Expr], object]
 
 
@@ -117,21 +119,26 @@ def _replaced(term: Term, factor: Expr, replacement: Expr) -> Expr:
 
 
 def _unrolled(term: Term) -> list[Term] | None:
-    """F(a if c else b) = [c] F(a) + [not c] F(b), and likewise for a list."""
-    if calls(term.body).isdisjoint(["if", "pick"]):
-        return None
-    for choice in find(term.body, lambda node: is_call(node, "if", "pick") and has_unknowns(node)):
-        selector = choice.operands[0]
+    """F(a if c else b) = [c] F(a) + [not c] F(b), and likewise for a list, or a condition in a logarithm."""
+    for selector, count in _selectors(term.body):
         if not free_indices(selector) <= free_indices(term.body):
             continue
-        if choice.name == "if":
-            cases = [(selector, S.One), (apply("not", selector), S.Zero)]
-        else:
-            cases = [(apply("eq", selector, m), S(m)) for m in range(len(choice.operands) - 1)]
-        return [
-            Term(holds * substitute(term.body, {selector: value}), term.indices) for holds, value in cases
-        ]
+        cases = [(apply("eq", selector, place), S(place)) for place in range(count)]
+        cases = cases or [(selector, S.One), (apply("not", selector), S.Zero)]
+        return [Term(holds * substitute(term.body, {selector: case}), term.indices) for holds, case in cases]
     return None
+
+
+def _selectors(body: Expr) -> Iterator[tuple[Expr, int]]:
+    """What chooses among expressions with unknowns, and from how many items; 0 for a condition."""
+    if calls(body).isdisjoint(["if", "pick", "log"]):
+        return
+    for node in find(body, lambda node: is_call(node, "if", "pick", "log") and has_unknowns(node)):
+        if node.name != "log":
+            yield node.operands[0], 0 if node.name == "if" else len(node.operands) - 1
+        elif "matrix" not in calls(node):
+            conditions = find(node, lambda inner: is_call(inner, *CONDITIONS) and not has_unknowns(inner))
+            yield from ((condition, 0) for condition in conditions[:1] if len(conditions) <= MOST_CONDITIONS)
 
 
 def is_mixed(expr: Expr) -> bool:

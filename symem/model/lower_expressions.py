@@ -227,13 +227,9 @@ class ExpressionLowering(Arithmetic):
         mark = len(self.overruns)
         body = self.value(node.body, {**scope, node.over.index.name: Value(index)})
         self.overruns[mark:] = [total(within * overrun, index) for overrun in self.overruns[mark:]]
-
-        def summed(part: Expr) -> Expr:
-            return total(within * part, index)
-
-        return Value(
-            summed(body.expr) if node.operator == "sum" else product_over(body.expr, summed), body.axes
-        )
+        if node.operator == "sum":
+            return Value(total(within * body.expr, index), body.axes)
+        return Value(product_over(body.expr, index, within), body.axes)
 
 
 def _axis_of(stop: Expr) -> Axis | None:

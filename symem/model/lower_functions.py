@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from sympy import Expr, Float, Rational, S
+from sympy import Expr, Float, Integer, Mul, Rational, S
 
-from symem.algebra.construct import apply, bind, size_value, total
-from symem.algebra.nodes import Size
+from symem.algebra.bounds import is_nonnegative
+from symem.algebra.construct import apply, bind, size_value, substitute, total
+from symem.algebra.nodes import Index, Size, has_unknowns
 from symem.errors import Span, SpecError
 from symem.model.values import Arithmetic, Value, described
 
@@ -39,8 +40,15 @@ def too_large(span: Span) -> SpecError:
     return SpecError("this number is too large", f"{limits}; change the units, or work with logarithms", span)
 
 
-def product_over(body: Expr, sum_over: Callable[[Expr], Expr]) -> Expr:
-    return apply("exp", sum_over(apply("log", body)))
+def product_over(body: Expr, index: Index, within: Expr = S.One) -> Expr:
+    """Through logarithms, so that the logarithm of a product is a sum."""
+    if is_nonnegative(body) or (has_unknowns(body) and isinstance(index.size, str)):
+        return apply("exp", total(within * apply("log", body), index))
+    if has_unknowns(body):
+        factor = apply("if", within, body, 1)
+        return Mul(*(substitute(factor, {index: Integer(place)}) for place in range(int(index.size))))
+    negatives = total(within * apply("lt", body, 0), index)
+    return (1 - 2 * apply("mod", negatives, 2)) * product_over(apply("abs", body), index, within)
 
 
 def call_function(arithmetic: Arithmetic, name: str, arguments: Sequence[Value], span: Span) -> Value:
@@ -77,5 +85,5 @@ def _of_vector(arithmetic: Arithmetic, name: str, vector: Value) -> Value:
     if name == "len":
         return Value(size_value(vector.shape[0]))
     if name == "prod":
-        return Value(product_over(vector.expr, lambda body: total(body, *vector.axes)))
+        return Value(product_over(vector.expr, *vector.axes))
     return Value(total(vector.expr, *vector.axes))
