@@ -126,7 +126,14 @@ def rows_last(array: Array) -> Array:
 
 
 def spread(array: ArrayLike, shape: Shape) -> Array:
-    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+    array = np.asarray(array)
+    if array.shape == shape:
+        return array
+    if math.prod(shape) > SMALL_CONTRACTION:
+        return np.broadcast_to(array, shape)
+    full = np.empty(shape, array.dtype)  # a small copy is made sooner than a view
+    full[...] = array
+    return full
 
 
 def added(score: Array, *parts: ArrayLike) -> Array:

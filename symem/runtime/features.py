@@ -27,12 +27,12 @@ class Squares(NamedTuple):
 
 
 @cache
-def upper_triangle(size: int) -> tuple[Array, Array, Array, Array]:
-    """The rows and columns of its entries, their shares of a symmetric sum, and each entry's place in it."""
+def upper_triangle(size: int) -> tuple[Array, Array, Array]:
+    """The flat indices of its entries, their shares of a symmetric sum, and each entry's place in it."""
     rows, columns = np.triu_indices(size)
     places = np.empty((size, size), np.intp)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-    return rows, columns, np.where(rows == columns, 0.5, 1.0), places
+    return rows * size + columns, np.where(rows == columns, 0.5, 1.0), places
 
 
 def stack_features(rows: int, *features: Array | Products | Squares | float) -> Array:
@@ -71,17 +71,17 @@ def write_products(vector: Array, out: Array) -> None:
 
 def folded(matrix: Array) -> Array:
     """The coefficients (..., d, d) of all products, as those of `Products`."""
-    rows, columns, share, _ = upper_triangle(matrix.shape[-1])
-    return (matrix + matrix.swapaxes(-1, -2))[..., rows, columns] * share
+    entries, share, _ = upper_triangle(matrix.shape[-1])
+    return (matrix + matrix.mT).reshape(*matrix.shape[:-2], -1).take(entries, -1) * share
 
 
 def unfolded(totals: Array, size: int) -> Array:
-    return totals[..., upper_triangle(size)[3]]
+    return totals.take(upper_triangle(size)[2], -1)
 
 
 def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
     """(*states, features), from arrays (*states, ...)."""
-    full = [spread(part, states + np.shape(part)[len(states) :]) for part in coefficients]
+    full = [spread(part, states + part.shape[len(states) :]) for part in map(np.asarray, coefficients)]
     return np.concatenate([part.reshape(*states, -1) for part in full], axis=-1, dtype=float)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy import exp
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from symem.runtime.layout import LOG_ZERO, Array, Domain
+
+LARGEST_REMEMBERED = 1 << 17  # numbers in the matrices
 
 
 def safe_log(value: ArrayLike) -> Array:
@@ -64,12 +67,24 @@ def mills_ratio(value: Array) -> Array:
 
 def inverse_and_logdet(matrices: Array) -> tuple[Array, Array]:
     """Of symmetric matrices (..., d, d); NaN for any that is not positive definite."""
+    if matrices.size > LARGEST_REMEMBERED:
+        return invert_by_cholesky(matrices)
+    return remembered_inverse(np.asarray(matrices, float).tobytes(), matrices.shape)
+
+
+@lru_cache(maxsize=4)
+def remembered_inverse(content: bytes, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Several steps of an iteration need the same one."""
+    return invert_by_cholesky(np.frombuffer(content).reshape(shape))
+
+
+def invert_by_cholesky(matrices: Array) -> tuple[Array, Array]:
     try:
         root = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         if matrices.ndim == 2:
             return np.full(matrices.shape, np.nan), np.array(np.nan)
-        inverses, logdets = zip(*map(inverse_and_logdet, matrices), strict=True)
+        inverses, logdets = zip(*map(invert_by_cholesky, matrices), strict=True)
         return np.array(inverses), np.array(logdets)
     diagonal = root.diagonal(0, -2, -1)
     # With rows of one scale, the pivoting of a general inverse does not depend on the units.
