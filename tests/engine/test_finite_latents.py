@@ -23,9 +23,9 @@ READS_ITS_GAPS = {
 LOOKS_AHEAD = {
     "an outcome of the last state",
     "a known end and a forbidden move",
-    "backwards in time",
     "emissions on the arcs",
 }
+NO_FILTER = {"backwards in time", "a switch that decides whether to jump"}
 LENGTHS = {
     "second order": [5, 2],
     "factorial": [2, 1],
@@ -62,7 +62,7 @@ def test_likeliest_path(name):
         assert_allclose(scores[found], max(scores.values()), 1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name in CHAINS if name not in LOOKS_AHEAD])
+@pytest.mark.parametrize("name", [name for name in CHAINS if name not in LOOKS_AHEAD | NO_FILTER])
 def test_filtered_posteriors_use_no_future_data(name):
     text, rng = CHAINS[name], np.random.default_rng(5)
     sample = sample_of(text, rng, [LENGTHS.get(name, [3])[0]] * 2)
@@ -77,3 +77,10 @@ def test_filtered_posteriors_use_no_future_data(name):
             if sample.on_rows(latent):
                 wanted = exact.marginal(latent, states_of(variable, sample.sizes))[step]
                 assert_allclose(found[latent][row], wanted, 0, 1e-10, err_msg=f"{latent}[{step}]")
+
+
+@pytest.mark.parametrize("name", [name for name in CHAINS if name in NO_FILTER])
+def test_filtering_is_refused_where_a_latent_reaches_across_steps(name):
+    sample = sample_of(CHAINS[name], np.random.default_rng(5), [3])
+    with pytest.raises(ValueError, match="no filtered posterior"):
+        sample.module.posteriors(sample.blocks(), sample.params, "filtered")
