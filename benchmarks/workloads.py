@@ -33,7 +33,8 @@ def gmm(n, d, K, spec, iterations=10):
     means = rng.normal(0, 3 / d**0.25, (K, d))
     x = means[rng.integers(K, size=n)] + rng.normal(size=(n, d))
     init = {"w": simplex(rng, K), "mu": means + rng.normal(0, 0.3, (K, d))}
-    init |= {"Sigma": np.tile(1.5 * np.eye(d), (K, 1, 1))} if spec == "gmm" else {"sigma2": np.full((K, d), 1.5)}
+    variances = np.full((K, d), 1.5)
+    init |= {"Sigma": variances[..., None] * np.eye(d)} if spec == "gmm" else {"sigma2": variances}
     if spec == "gmm_1d":
         x, init = x[:, 0].copy(), {name: value.reshape(K) for name, value in init.items()}
     return Workload(spec, x, init, iterations=iterations)
@@ -57,7 +58,8 @@ def gaussian_hmm(T, K):
     rng = np.random.default_rng(4)
     means = 2.5 * np.arange(K)[:, None]
     x = means[states_of(rng, K, T)] + rng.normal(size=(T, 1))
-    init = {"start": simplex(rng, K), "A": sticky(rng, K), "mu": means + 0.3, "Sigma": np.full((K, 1, 1), 1.5)}
+    init = {"start": simplex(rng, K), "A": sticky(rng, K)}
+    init |= {"mu": means + 0.3, "Sigma": np.full((K, 1, 1), 1.5)}
     return Workload("hmm_gaussian", x, init)
 
 

@@ -14,6 +14,7 @@ from symem.api.model import Model
 from symem.data.dataset import Dataset
 from symem.data.wording import choices, quoted
 from symem.errors import DataError, SymemError
+from symem.fitting.execution import for_one_pass
 from symem.fitting.structure import plain_blocks
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
@@ -84,7 +85,8 @@ class Posteriors:
     @property
     def loglik(self) -> float:
         with running_module():
-            return float(self.model.module.e_step(self._blocks, self.params)[1])
+            module, blocks = self._prepared
+            return float(module.e_step(blocks, self.params)[1])
 
     def in_input_order(self, values: Array, axis: int = 0) -> Array:
         order = self.dataset.order
@@ -100,14 +102,14 @@ class Posteriors:
         return f"{units.removesuffix('s')} {quoted(labels[unit]) if labels else unit}"
 
     @cached_property
-    def _blocks(self) -> Any:
-        return plain_blocks(self.model.module, self.dataset)
+    def _prepared(self) -> tuple[ModuleType, Any]:
+        return for_one_pass(self.model.module, self.model.source(), self.dataset)
 
     @cached_property
     def _describer(self) -> tuple[ModuleType, Any]:
         """The module that has a posterior for everything that is missing here, and its blocks."""
-        if self._blocks.gaps.keys().isdisjoint(self.model.layout.observed):
-            return self.model.module, self._blocks
+        if self._prepared[1].gaps.keys().isdisjoint(self.model.layout.observed):
+            return self._prepared
         return self.model.predictor, plain_blocks(self.model.predictor, self.dataset)
 
     def _compute(self, kind: str) -> dict[str, Any]:

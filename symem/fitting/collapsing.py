@@ -52,7 +52,7 @@ def _merged(dataset: Dataset, codes: Array) -> Dataset:
 
 
 def gap_patterns(blocks: Any) -> Array | None:
-    """A key for each row, to bring together rows that lack the same cells of a vector: they share a matrix."""
+    """A key for each row, to bring together those that lack the same cells and so share a matrix."""
     layout = blocks.layout
     masks = [mask for name, mask in blocks.gaps.items() if blocks.leading_axis(name) == layout.rows]
     widest = max(masks, key=np.size, default=np.empty(0))

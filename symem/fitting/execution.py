@@ -11,11 +11,15 @@ from typing import Any
 from symem.codegen.loading import load_module
 from symem.data.dataset import Dataset
 from symem.fitting.collapsing import collapsed, gap_patterns
-from symem.fitting.structure import count_rows
+from symem.fitting.effort import NODES
+from symem.fitting.structure import count_rows, plain_blocks
 from symem.fitting.threads import core_count, threaded_map
+from symem.runtime.quadrature import place_with
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
 WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
+ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as much as one state's exp
+USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
 
 
@@ -42,19 +46,33 @@ class Execution:
         blocks = self.module.prepare(
             rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths
         )
-        blocks.map = threaded_map
         if (patterns := gap_patterns(blocks)) is not None:
             blocks.sort_by(patterns)
-        if self.is_compiled and self.module.LAYOUT.sequential:
-            blocks.fewest_rows = COMPILED_CHAIN_ROWS
-        return blocks
+        return _threaded(blocks, self.is_compiled)
+
+
+def for_one_pass(module: ModuleType, source: str, dataset: Dataset) -> tuple[ModuleType, Any]:
+    """The module that serves a single pass best, and its blocks, with every row in its place."""
+    is_compiled = repays_compiling(module, dataset.sizes, count_rows(dataset) // USUAL_PASSES)
+    module = with_kernels(source) if is_compiled else module
+    return module, _threaded(plain_blocks(module, dataset), is_compiled)
+
+
+def _threaded(blocks: Any, is_compiled: bool) -> Any:
+    blocks.map = threaded_map
+    if is_compiled and blocks.layout.sequential:
+        blocks.fewest_rows = COMPILED_CHAIN_ROWS
+    return blocks
 
 
 def repays_compiling(module: ModuleType, named_sizes: dict[str, int], rows: int) -> bool:
-    sizes = [
-        latent.domain.size for latent in module.LAYOUT.of_role("latent").values() if latent.domain.finite
-    ]
-    states = math.prod(named_sizes[size] if isinstance(size, str) else size for size in sizes)
+    def product(axes: Iterable[Any]) -> int:
+        return math.prod(named_sizes[axis] if isinstance(axis, str) else axis for axis in axes)
+
+    latents, params = (module.LAYOUT.of_role(role).values() for role in ("latent", "param"))
+    elements = sum(product(param.shape) for param in params)
+    states = product(latent.domain.size for latent in latents if latent.domain.finite)
+    states += NODES * elements // 2 if hasattr(module, place_with.__name__) else elements // ELEMENTS_A_STATE
     is_chain = hasattr(module, "forward_backward")
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
     return hasattr(module, "normalise") and rows * states >= needed

@@ -1,0 +1,66 @@
+"""Kernels, threads, collapsing and sorting change no number: the standalone module is the oracle."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import symem
+
+RNG = np.random.default_rng(0)
+ROWS = 9000
+W, A = np.array([0.2, 0.3, 0.5]), 0.7 * np.eye(3) + 0.1
+X = RNG.normal(size=(ROWS, 4)) + 2 * RNG.integers(3, size=(ROWS, 1))
+MEANS = np.arange(3.0)[:, None] + RNG.normal(size=(3, 4))
+FULL = {"w": W, "mu": MEANS, "Sigma": np.tile(np.eye(4), (3, 1, 1))}
+CASES = {
+    "full": ("gmm", {"x": X}, FULL, {}),
+    "weights": ("gmm", {"x": X}, FULL, {"weights": RNG.random(ROWS)}),
+    "gaps": (
+        "gmm",
+        {"x": np.where(RNG.random(X.shape) < 0.2, np.nan, X)},
+        FULL,
+        {"weights": RNG.random(ROWS)},
+    ),
+    "patterns": ("latent_class", {"x": 1.0 * (X > 1)}, {"w": W, "theta": RNG.random((3, 4))}, {}),
+    "chain": (
+        "hmm_categorical",
+        {"x": RNG.integers(4, size=ROWS)},
+        {"start": W, "A": A, "B": RNG.dirichlet(np.ones(4), 3)},
+        {"lengths": [1, 4000, ROWS - 4001]},
+    ),
+    "newton": (
+        "logistic_regression",
+        {"x": X[:, 1:], "y": 1.0 * (X[:, 0] > 2)},
+        {"b0": 0, "b": np.zeros(3)},
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_same_numbers_as_the_module(case, backend):
+    spec, data, init, options = CASES[case]
+    model, options = symem.load(spec), options | {"max_iter": 3, "tol": 0, "accelerate": False}
+    fit, expected = (
+        model.fit(data, init=init, backend=backend, **options),
+        model.module.fit(data, init, **options),
+    )
+    np.testing.assert_allclose(fit.history, expected.history, rtol=1e-12)
+    for name, value in expected.params.items():
+        np.testing.assert_allclose(fit.params[name], value, rtol=1e-9, atol=1e-12)
+
+
+def test_a_mixture_needs_no_more_memory_for_more_rows():
+    model = symem.load("gmm")
+
+    def peak(copies):
+        data = {"x": np.tile(X, (copies, 1))}
+        tracemalloc.start()
+        model.fit(data, init=FULL, max_iter=1, backend="numpy")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(120) < peak(30) + 2e6
