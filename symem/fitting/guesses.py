@@ -6,7 +6,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.clustering import kmeans, slices, thorough_kmeans, voronoi
-from symem.fitting.continuous import guess_values
+from symem.fitting.continuous import Manner, guess_values, manners_for
 from symem.fitting.features import Features, standardised
 from symem.fitting.structure import (
     as_columns,
@@ -38,8 +38,10 @@ class Guesser:
             key=lambda v: (not v.domain.finite, self.units[v.name].count, not transitions_of(v, layout)),
         )
         self.finite = [latent for latent in self.latents if latent.domain.finite]
+        widths = {self._table_shape(latent)[1] for latent in latents if not latent.domain.finite}
+        self.manners = manners_for(self.features, widths)
 
-    def shapeless(self, manner: str) -> Arrays:
+    def shapeless(self, manner: Manner) -> Arrays:
         """A guess that tells no components apart, so that each is fitted to all the data."""
         guess = {}
         for latent in self.latents:
@@ -52,7 +54,7 @@ class Guesser:
             guess[latent.name] = self._in_declared_shape(latent, table, keep_known=not latent.domain.finite)
         return guess
 
-    def guess(self, number: int, manner: str, soft: bool, labels: Arrays) -> Arrays:
+    def guess(self, number: int, manner: Manner, soft: bool, labels: Arrays) -> Arrays:
         """A value for every latent cell, the continuous ones in `manner`.
 
         `labels` has tables (units, cells) for the finite latents that need no guess.
@@ -155,7 +157,7 @@ class Guesser:
             return self._partition(means, count, number)
         return None
 
-    def _continuous(self, latent: Variable, manner: str, parent: Array | None = None) -> Array:
+    def _continuous(self, latent: Variable, manner: Manner, parent: Array | None = None) -> Array:
         noise = self.rng.normal(size=self._table_shape(latent))
         return guess_values(self.features, latent.domain, self.units[latent.name], manner, noise, parent)
 

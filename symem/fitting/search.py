@@ -20,6 +20,7 @@ from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_order
 from symem.fitting.progress import Progress
 from symem.fitting.race import LAP, Race, Runner
+from symem.fitting.rescaling import rescaled
 from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
@@ -159,6 +160,12 @@ class Searcher:
                 break  # so few iterations cannot agree
         if not heats.runners:
             heats.enter(starts.pooled)
+        # The unit of a parameter is in doubt only where it meets a covariate or a continuous latent.
+        guesser = starts.guesser
+        in_doubt = guesser.features.covariates.size or len(guesser.finite) < len(guesser.latents)
+        if in_doubt and self.options.restarts is None and (leader := heats.leader):
+            start = rescaled(heats.problem, leader.result.params, leader.result.objective)
+            heats.run([heats.enter(start)] if start else [])
 
     def choose_finalists(self) -> None:
         """A sample cannot rank maxima that are close, so the best few distinct ones meet on all the data."""

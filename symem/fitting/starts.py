@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.fitting.continuous import manners_for
+from symem.fitting.continuous import Manner
 from symem.fitting.features import centred, numeric_cells
 from symem.fitting.guesses import Guesser
 from symem.fitting.options import Options
@@ -20,6 +20,7 @@ from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
 from symem.runtime.stopping import singular_to_rounding
 
 SHARES = ("simplex", "probability")
+FAR_BEHIND = 3  # in the objective, for each row
 
 
 def neutral_value(domain: Domain, shape: tuple[int, ...], centre: float = 0, scale: float = 1) -> Array:
@@ -120,19 +121,28 @@ class Starts:
 
     @cached_property
     @np.errstate(all="ignore")
-    def pooled_fits(self) -> list[tuple[str, Arrays]]:
+    def pooled_fits(self) -> list[tuple[Manner, Arrays]]:
         """Such parameters for each manner of guessing the continuous latents, the likeliest first."""
-        manners = manners_for(self.guesser.features)
-        for in_data_units in (False, True):
-            neutral = self._neutral(in_data_units)
-            fits = [(manner, *self._pool(manner, neutral)) for manner in manners]
-            if valid := sorted((fit for fit in fits if fit[2] > IMPOSSIBLE), key=lambda fit: -fit[2]):
-                return [(manner, params) for manner, params, _ in valid]
-        return [(manners[0], self._neutral(in_data_units=False))]
+        fits: list[tuple[Manner, Arrays, float]] = []
+        guesses = {manner: self.guesser.shapeless(manner) for manner in self.guesser.manners}
+        for neutral in self.neutrals:
+            # The first fits are given up only if the best of them does clearly better from here.
+            if (
+                fits
+                and not self._pool(guesses[fits[0][0]], neutral)[1] > fits[0][2] + self.problem.weight / 50
+            ):
+                continue
+            pooled = [(manner, *self._pool(guess, neutral)) for manner, guess in guesses.items()]
+            fits = sorted((fit for fit in pooled if fit[2] > IMPOSSIBLE), key=lambda fit: -fit[2]) or fits
+        if not fits:
+            return [(self.guesser.manners[0], self.neutrals[0])]
+        # One that is far behind has the wrong unit, and would only waste starts or break down.
+        least = fits[0][2] - FAR_BEHIND * self.problem.weight
+        return [(manner, params) for manner, params, objective in fits if objective >= least]
 
-    def _pool(self, manner: str, neutral: Arrays) -> tuple[Arrays, float]:
+    def _pool(self, guess: Arrays, neutral: Arrays) -> tuple[Arrays, float]:
         try:
-            fitted = self._fit_to(self.guesser.shapeless(manner), neutral, rounds=3)
+            fitted = self._fit_to(guess, neutral, rounds=3)
         except ArithmeticError:
             return neutral, -np.inf
         pooled = softened(self.domains, fitted, neutral, 0.01, smallest=0)
@@ -147,7 +157,7 @@ class Starts:
         which shows as parameters that are equal, or still 0. Later starts shake those apart.
         """
         if number < 2:
-            return self._neutral(in_data_units=True) if number else self.pooled
+            return self.neutrals[-1] if number else self.pooled
         chart = Chart(self.domains, self.pooled, self.held.fixed)
         point = chart.flatten(self.pooled)
         _, which, counts = np.unique(point.astype(np.float32), return_inverse=True, return_counts=True)
@@ -157,13 +167,21 @@ class Starts:
             chart.restore(point + stuck * reach * self.rng.normal(size=chart.size)) if stuck.any() else None
         )
 
-    def _neutral(self, in_data_units: bool) -> Arrays:
-        centre, scale = 0.0, 1.0
-        features = self.guesser.features
-        if in_data_units and (names := [name for name in features.numeric if name in features.outcomes]):
+    @cached_property
+    def neutrals(self) -> list[Arrays]:
+        """Values that favour nothing: of size 1, then with the data's scale, then about its centre too."""
+        features, places = self.guesser.features, [(0.0, 1.0)]
+        if names := [name for name in features.numeric if name in features.outcomes]:
             cells = numeric_cells(self.sample, names[0])
-            if np.any(spread := centred(cells)):
-                centre, scale = float(np.nanmedian(cells)), float(spread.std())
+            if scale := float(centred(cells).std()):
+                places += [(0.0, scale)] if abs(np.log10(scale)) > 1 else []
+                places += [(float(np.nanmedian(cells)), scale)]
+        first, *others = (self._neutral(*place) for place in places)
+        # From a hopeless point, a numeric step takes long and arrives nowhere.
+        least = np.fmax(self.held.e_step(first)[1], IMPOSSIBLE) - FAR_BEHIND * self.problem.weight
+        return [first, *(other for other in others if self.held.e_step(other)[1] >= least)]
+
+    def _neutral(self, centre: float, scale: float) -> Arrays:
         neutral = {
             name: neutral_value(self.domains[name], shape, centre, scale)
             for name, shape in self.shapes.items()
