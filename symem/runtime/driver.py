@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symem.runtime.acceleration import AndersonMixer
-from symem.runtime.chart import impose_fixed
+from symem.runtime.chart import Chart, impose_fixed
+from symem.runtime.finishing import newton_proposals
 from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain
-from symem.runtime.stopping import near_maximum, nudge, widen_singular, within_noise
+from symem.runtime.stopping import NEAR_ENOUGH, near_maximum, nudge, widen_singular, within_noise
 
 DEFAULT_MAX_ITER = 10_000
 STOPPING_RULES = ("loglik", "params", "q")
+SLOW_CLIMB = 60  # iterations, after which Newton's method checks the end
+NEWTON_ALLOWANCE = 8  # times the passes that EM took
+MOST_NEWTON_COORDINATES = 200
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Problem:
     domains: dict[str, Domain]
     fixed: Arrays  # only parameters with a held element; NaN where free
     weight: float  # of all the rows
+    q_gradient: Callable[[Any, Arrays], Arrays] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class Climb:
         self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
         self.n_passes, self.calm_steps, self.reason = 0, 0, ""
         self.refused: Arrays | None = None
+        self.summit = -np.inf  # what acceleration reaches, for a plain climb to measure itself by
         with np.errstate(all="ignore"):
             self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
         self.history = [self.point.objective]
@@ -133,7 +139,11 @@ class Climb:
         self.history.append(new.objective)
         if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
             return "cap"
-        return "converged" if new is old or self.settled(old, updated) else "cap"
+        if new is not old and not self.settled(old, updated):
+            return "cap"
+        if self.mixer and self.problem.q_gradient and len(self.history) >= SLOW_CLIMB:
+            self.finish(self.problem.q_gradient)
+        return "converged"
 
     def leap(self, updated: Arrays) -> Iterate | None:
         """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
@@ -152,7 +162,7 @@ class Climb:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
-            return near_maximum(self.history, problem.weight)
+            return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
         if self.stop == "loglik":
             change = (new.objective - old.objective) / problem.weight
         elif self.stop == "q":
@@ -162,6 +172,33 @@ class Climb:
         self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
         # One extrapolation may gain little by bad luck.
         return self.calm_steps >= (2 if self.mixer else 1)
+
+    def near_summit(self) -> bool:
+        """Plain EM can crawl too slowly for its gains to tell what is left, so a faster climb scouts ahead."""
+        reach = self.point.objective + 5 * NEAR_ENOUGH
+        if reach >= self.summit and (scout := run_em(self.problem, self.point.params)).converged:
+            self.summit = scout.objective
+        return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
+
+    def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
+        """Takes a slow climb on by Newton steps, as part of its last iteration, where they cost little more."""
+        problem, spent = self.problem, self.n_passes
+        enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
+
+        def score(params: Arrays) -> Arrays:
+            return q_gradient(self.evaluate(params).stats, params)
+
+        while self.n_passes < NEWTON_ALLOWANCE * spent:
+            params, stats, _, objective = self.point
+            chart = Chart(problem.domains, params, problem.fixed)
+            if not 0 < chart.size <= min(MOST_NEWTON_COORDINATES, spent / 3):
+                return
+            proposals = newton_proposals(chart, params, partial(problem.q_value, stats), score)
+            for trial in map(self.evaluate, proposals):
+                if self.point.objective < trial.objective < np.inf:
+                    self.point, self.history[-1] = trial, trial.objective
+            if self.point.objective - objective <= enough:
+                return
 
     def held_by_rounding(self) -> bool:
         """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""

@@ -174,6 +174,7 @@ class Fitter:
             {name: variable.domain for name, variable in self.layout.of_role("param").items()},
             held,
             data.weight,
+            self.q_gradient,
         )
 
     def fit(
