@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from symem.data.numerals import CellFault
+from symem.runtime.arrays import has_fractions
 from symem.runtime.layout import Array, Domain
 
 EXACT = 1e-9  # a sum this close to 1 is left as it is
@@ -41,7 +42,7 @@ def check_domain(values: Array, domain: Domain, name: str, open_ended: bool = Fa
     outside = None
     if least < low or greatest > high:
         outside = (values < low) | (values > high)
-    elif domain.discrete:
+    elif domain.discrete and has_fractions(values):
         outside = np.floor(values) < values
     if outside is not None and outside.any():
         raise CellFault(outside.argmax(), f"but {name} must be {words}", "correct the value")

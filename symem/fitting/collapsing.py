@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.structure import as_columns, count_rows
+from symem.runtime.arrays import SLAB_CELLS
 from symem.runtime.layout import Array, Layout
 
 FEWEST_ROWS = 2000
 MOST_SORTED_CELLS = 100_000
 MOST_CODES = 1 << 62
 TRIAL_ROWS = 8192
+
+
+class Digits(NamedTuple):
+    table: Array
+    lowest: float
+    places: Array  # the value of each column in the code
+
+
+class Patterns(NamedTuple):
+    codes: Array
+    examples: Array  # a row that has each
+    weights: Array
 
 
 def collapsed(layout: Layout, dataset: Dataset) -> Dataset:
@@ -27,12 +42,29 @@ def collapsed(layout: Layout, dataset: Dataset) -> Dataset:
         return _in_canonical_order(dataset, tables)
     if not all(layout.variables[name].domain.discrete for name in dataset.row_axes):
         return dataset
-    trial = _pattern_codes([table[:: max(rows // TRIAL_ROWS, 1)] for table in tables])
-    if trial is None or len(np.unique(trial)) > 0.8 * len(trial) or (codes := _pattern_codes(tables)) is None:
+    digits = _digits_of(tables)
+    if digits is None:
         return dataset
-    if codes.max() >= rows:
-        codes = np.unique(codes, return_inverse=True)[1]
-    return _merged(dataset, codes)
+    trial = _codes(digits, slice(None, None, max(rows // TRIAL_ROWS, 1)))
+    if len(np.unique(trial)) > 0.8 * len(trial):
+        return dataset
+    return _merged(dataset, find_patterns(dataset, lambda run: (slice(None), _codes(digits, run))))
+
+
+def find_patterns(dataset: Dataset, coded: Callable[[slice], tuple[Array | slice, Array]]) -> Patterns:
+    """`coded` picks some rows of a run, and gives their codes. Memory follows the patterns, not the rows."""
+    patterns = Patterns(np.empty(0, np.int64), np.empty(0, np.intp), np.empty(0))
+    start, rows, weights = 0, count_rows(dataset), dataset.weights
+    while start < rows:
+        run = slice(start, start := min(start + max(SLAB_CELLS, len(patterns.codes)), rows))
+        picked, codes = coded(run)
+        found = _distinct(codes, None if weights is None else weights[run][picked])
+        examples = np.append(patterns.examples, np.arange(run.start, run.stop)[picked][found.examples])
+        patterns = _distinct(
+            np.append(patterns.codes, found.codes), np.append(patterns.weights, found.weights)
+        )
+        patterns = patterns._replace(examples=examples[patterns.examples])
+    return patterns
 
 
 def _in_canonical_order(dataset: Dataset, tables: list[Array]) -> Dataset:
@@ -40,15 +72,23 @@ def _in_canonical_order(dataset: Dataset, tables: list[Array]) -> Dataset:
     the same sums to the bit."""
     cells = np.ascontiguousarray(np.hstack(tables, dtype=float))
     as_bytes = cells.view(f"V{cells.itemsize * cells.shape[1]}").ravel()
-    return _merged(dataset, np.unique(as_bytes, return_inverse=True)[1])
+    return _merged(dataset, _distinct(np.unique(as_bytes, return_inverse=True)[1], dataset.weights))
 
 
-def _merged(dataset: Dataset, codes: Array) -> Dataset:
-    totals = np.bincount(codes, dataset.weights).astype(float)
-    example = np.empty(len(totals), np.intp)
-    example[codes] = np.arange(len(codes))
-    weights = totals[totals > 0]
-    return replace(dataset.take(example[totals > 0]), weights=None if (weights == 1).all() else weights)
+def _distinct(codes: Array, weights: Array | None) -> Patterns:
+    """In the order of their codes, and without those of no weight."""
+    names, places = None, codes
+    if codes.dtype == float or codes.max(initial=0) >= len(codes):
+        names, places = np.unique(codes, return_inverse=True)
+    totals = np.bincount(places, weights).astype(float)
+    examples, kept = np.empty(len(totals), np.intp), np.flatnonzero(totals)
+    examples[places] = np.arange(len(places))
+    return Patterns(kept if names is None else names[kept], examples[kept], totals[kept])
+
+
+def _merged(dataset: Dataset, patterns: Patterns) -> Dataset:
+    weights = None if (patterns.weights == 1).all() else patterns.weights
+    return replace(dataset.take(patterns.examples), weights=weights)
 
 
 def gap_patterns(blocks: Any) -> Array | None:
@@ -61,17 +101,22 @@ def gap_patterns(blocks: Any) -> Array | None:
     return widest.sum(1, dtype=np.uint16) << 8 | np.packbits(widest[:, :8], 1)[:, 0]  # 16 bits sort fast
 
 
-def _pattern_codes(tables: list[Array]) -> Array | None:
-    """A number for each row that only equal rows share, if 62 bits can hold one."""
-    codes, span = np.zeros(len(tables[0]), np.int64), 1
+def _digits_of(tables: list[Array]) -> list[Digits] | None:
+    """A code for each row that only equal rows share, if 62 bits can hold one."""
+    digits, span = [], 1
     for table in tables:
-        if np.isnan(lowest := table.min()):
-            table, lowest = np.nan_to_num(table, nan=-1), -1
-        base = int(table.max() - lowest) + 1
+        lowest = np.nan_to_num(table.min(), nan=-1)
+        base = int(np.fmax.reduce(table, None, initial=lowest) - lowest) + 1
         if span * base ** min(table.shape[1], 64) > MOST_CODES:
             return None
-        places = span * base ** np.arange(table.shape[1])
-        digits = (table - lowest if lowest else table).astype(np.int64, copy=False)
-        codes += digits[:, 0] * span if len(places) == 1 else digits @ places
+        digits.append(Digits(table, lowest, span * base ** np.arange(table.shape[1])))
         span *= base ** table.shape[1]
-    return codes
+    return digits
+
+
+def _codes(digits: list[Digits], rows: slice) -> Array:
+    parts = []
+    for table, lowest, places in digits:
+        cells = np.fmax(table[rows] - lowest, 0).astype(np.int64, copy=False)  # a gap is the lowest
+        parts.append(cells[:, 0] * places[0] if len(places) == 1 else cells @ places)
+    return reduce(np.add, parts)

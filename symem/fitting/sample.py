@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.collapsing import find_patterns
 from symem.fitting.structure import (
     Units,
     as_columns,
     count_rows,
     groupings,
-    row_weights,
     sequence_lengths,
     sequence_units,
 )
+from symem.runtime.arrays import has_fractions, row_slabs
 from symem.runtime.layout import Array, Layout
 
 WINDOWS = 24  # a sequence that would fill much of the sample is cut, so that all its parts are seen
+MOST_BINS = 1 << 18
+
+Keys = Callable[[slice], Array]  # of some rows
 
 
 def draw_sample(layout: Layout, dataset: Dataset, size: int, rng: np.random.Generator) -> Dataset:
@@ -28,20 +34,48 @@ def draw_sample(layout: Layout, dataset: Dataset, size: int, rng: np.random.Gene
     """
     if layout.whole or not count_rows(dataset):
         return dataset
-    keys = _row_keys(layout, dataset, rng)
-    if layout.sequential:
+    keys_of = _row_keys(layout, dataset, rng)
+    grouping = groupings(layout, dataset).get(layout.group or "")
+    if not (layout.sequential or grouping):
+        total = float(count_rows(dataset) if dataset.weights is None else math.fsum(dataset.weights))
+        is_whole = total <= size and (dataset.weights is None or not has_fractions(dataset.weights))
+        count = int(total) if is_whole else size
+        rows = _rows_at(dataset, keys_of, (np.arange(count) + 0.4321) * (total / count))
+        return replace(dataset.take(rows), weights=None if total >= count else np.full(count, total / count))
+    keys = keys_of(slice(None))
+    if layout.sequential or not grouping:
         if count_rows(dataset) > size and not layout.per_sequence and layout.group is None:
             dataset = cut_sequences(dataset, size // WINDOWS)
         return dataset.take(_whole_units(sequence_units(dataset), keys, size, np.arange(len(keys))))
-    order = np.argsort(keys)
-    if grouping := groupings(layout, dataset).get(layout.group or ""):
-        return without_empty_groups(layout, dataset.take(_whole_units(grouping, keys, size, order)))
-    weights = row_weights(dataset)[order]
-    total = weights.sum()
-    count = int(total) if total <= size and np.all(weights % 1 == 0) else size
-    rows = order[np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.4321) * (total / count))]
-    shrunk = None if total >= count else np.full(count, total / count)
-    return replace(dataset.take(rows), weights=shrunk)
+    return without_empty_groups(layout, dataset.take(_whole_units(grouping, keys, size, np.argsort(keys))))
+
+
+def _rows_at(dataset: Dataset, keys_of: Keys, targets: Array) -> Array:
+    """The rows, in the order of their keys, at which the running total of the weights passes the targets.
+
+    A histogram of the keys leaves few rows to sort, so the memory hardly grows with the data.
+    """
+    rows, weights = count_rows(dataset), dataset.weights
+    runs, bins = row_slabs(rows, 1), min(rows, MOST_BINS)
+    low, high = np.quantile(keys_of(slice(None, None, len(runs))), [0.001, 0.999], method="nearest")
+
+    def bins_of(keys: Array) -> Array:
+        return np.clip((keys - low) / ((high - low) or 1.0) * bins, 0, bins - 1).astype(np.intp)
+
+    totals = np.zeros(bins)
+    for run in runs:
+        np.add.at(totals, bins_of(keys_of(run)), 1.0 if weights is None else weights[run])
+    wanted = np.zeros(bins, bool)
+    wanted[np.searchsorted(np.cumsum(totals), targets)] = True
+
+    def candidates(run: slice) -> tuple[Array, Array]:
+        picked = np.flatnonzero(wanted[bins_of(keys := keys_of(run))])
+        return picked, keys[picked]
+
+    found = find_patterns(dataset, candidates)
+    totals[wanted] = 0.0
+    passed = np.cumsum(found.weights) + np.cumsum(totals, out=totals)[bins_of(found.codes)]
+    return found.examples.take(np.searchsorted(passed, targets), mode="clip")
 
 
 def glance(layout: Layout, dataset: Dataset, size: int) -> Dataset:
@@ -52,20 +86,44 @@ def glance(layout: Layout, dataset: Dataset, size: int) -> Dataset:
     return dataset.take(np.arange(size) if layout.sequential else np.arange(size) * rows // size)
 
 
-def _row_keys(layout: Layout, dataset: Dataset, rng: np.random.Generator) -> Array:
+def _row_keys(layout: Layout, dataset: Dataset, rng: np.random.Generator) -> Keys:
     """A number for each row that only equal rows share: a random direction through the scaled columns."""
-    keys = np.zeros(count_rows(dataset))
+    parts = []
     for name in layout.variables:
         if name in dataset.row_axes:
             cells = as_columns(dataset.arrays[name], dataset.row_axes[name])
-            present = np.isfinite(cells)
-            if not present.all():
-                keys += ~present @ rng.normal(size=cells.shape[1])
-                lowest = np.min(cells, axis=0, where=present, initial=np.finfo(float).max)
+            ranges = [_column_ranges(cells[slab]) for slab in row_slabs(*cells.shape)]
+            lowest, highest, has_gaps = (np.array(each) for each in zip(*ranges, strict=True))
+            gaps = rng.normal(size=cells.shape[1]) if has_gaps.any() else None
+            span = highest.max(0) - lowest.min(0)
+            parts.append(
+                (cells, lowest.min(0), gaps, rng.normal(size=len(span)) / np.where(span > 0, span, np.inf))
+            )
+
+    def keys_of(rows: slice) -> Array:
+        keys = np.zeros(len(range(count_rows(dataset))[rows]))
+        for table, lowest, gaps, direction in parts:
+            cells = table[rows]
+            if gaps is not None:
+                present = np.isfinite(cells)
+                keys += ~present @ gaps
                 cells = np.where(present, cells, lowest)
-            span = np.ptp(cells, axis=0).astype(float)
-            keys += cells @ (rng.normal(size=len(span)) / np.where(span > 0, span, np.inf))
-    return keys
+            keys += cells.dot(direction)
+        return keys
+
+    return keys_of
+
+
+def _column_ranges(cells: Array) -> tuple[Array, Array, bool]:
+    """The least and the greatest finite value of each column, and whether any value is not finite."""
+    columns, largest = np.ascontiguousarray(cells.T, float), np.finfo(float).max
+    present = np.isfinite(columns)
+    where = True if present.all() else present
+    return (
+        columns.min(1, where=where, initial=largest),
+        columns.max(1, where=where, initial=-largest),
+        where is not True,
+    )
 
 
 def without_empty_groups(layout: Layout, sample: Dataset) -> Dataset:

@@ -32,7 +32,8 @@ class Features:
     """As `runtime.features.stack_features`. It holds the arrays, so that their addresses stay valid."""
 
     def __init__(self, rows: int, *features: Array | tuple[Array] | float) -> None:
-        self.rows, self.arrays = rows, {}
+        self.rows = rows
+        self.arrays: dict[int, Array] = {}
         parts, starts = [], []
         for feature in features:
             if isinstance(feature, int) and feature == 1:
@@ -99,7 +100,7 @@ def scores_of(coefficients: Array, features: Features) -> Array:
 
 
 def totals_of(posterior: Array, features: Features) -> Array:
-    table = np.require(posterior.reshape(-1, features.rows), float, "CW")
+    table = np.require(posterior.reshape(-1, features.rows), float, ["C", "W"])
     return _swept(features, None, table, NO_WEIGHTS, True)[1].reshape(*posterior.shape[:-1], -1)
 
 

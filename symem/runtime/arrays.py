@@ -15,6 +15,7 @@ from symem.runtime.layout import Array, PastLimit
 Shape = tuple[int, ...]
 SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
 MOST_JOINT_STATES = 1 << 16
+SLAB_CELLS = 40_000  # numbers that fit the processor's cache
 
 
 def contract(subscripts: str, *arrays: Array) -> Array:
@@ -119,6 +120,18 @@ def sums_by_place(values: Array, places: Array, size: int) -> Array:
     """(lines, size), from `values` (lines, n) and `places` (n,)."""
     cells = np.add.outer(size * np.arange(len(values)), places)
     return np.bincount(cells.ravel(), values.ravel(), len(values) * size).reshape(len(values), size)
+
+
+def row_slabs(rows: int, cells: int) -> list[slice]:
+    """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
+    size = max(SLAB_CELLS // max(cells, 1), 16)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def has_fractions(values: Array) -> bool:
+    values = np.atleast_1d(values)
+    runs = row_slabs(len(values), math.prod(values.shape[1:])) if values.dtype.kind == "f" else []
+    return any((np.floor(values[run]) < values[run]).any() for run in runs)
 
 
 def rows_last(array: Array) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from symem.runtime.arrays import has_fractions
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 
@@ -92,14 +93,28 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
             gaps[name] = missing = array == -1 if are_codes else np.isnan(array)
             check_gaps(layout, variable, missing)
             array = filled(array, missing, variable)
-        size = variable.domain.size
         if variable.domain.finite:
-            count = sizes[size] if isinstance(size, str) else size or 0
-            if array.min() < 0 or array.max() >= count or not (are_codes or (np.floor(array) == array).all()):
-                raise ValueError(f"{name} must hold the codes 0 to {count - 1}.")
-            array = array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+            array = checked_codes(array, variable, sizes)
+        elif name not in layout.open_ended:
+            check_bounds(array, variable)
         arrays[name] = array
     return arrays, gaps
+
+
+def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:
+    size = variable.domain.size
+    count = sizes[size] if isinstance(size, str) else size or 0
+    is_whole = array.dtype.kind in "iu" or (np.floor(array) == array).all()
+    if array.min() < 0 or array.max() >= count or not is_whole:
+        raise ValueError(f"{variable.name} must hold the codes 0 to {count - 1}.")
+    return array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+
+
+def check_bounds(array: Array, variable: Variable) -> None:
+    """The derivation takes the declared domain on trust."""
+    low, high = variable.domain.low, variable.domain.high
+    if (low > -np.inf and array.min() < low) or (high < np.inf and array.max() > high):
+        raise ValueError(f"{variable.name} has a value outside its domain, {low:g} to {high:g}.")
 
 
 def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
@@ -114,14 +129,16 @@ def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
 
 def filled(array: Array, missing: Array, variable: Variable) -> Array:
     """A real cell gets its column's mean, and any other a value that was seen."""
-    if missing.all():
-        simplex = variable.domain.kind == "simplex"
-        return np.full(
-            array.shape,
-            1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high),
-        )
+    domain = variable.domain
+    if domain.kind == "covariance":
+        return np.where(missing, np.eye(array.shape[-1]), array)
+    if domain.kind == "simplex":
+        return np.where(missing, 1 / array.shape[-1], array)
+    if missing.all():  # away from the edges, where a density need not be a number
+        inner = (domain.low + domain.high) / 2 if domain.high < np.inf else max(domain.low + 1, 1.0)
+        return np.full(array.shape, 0.0 if domain.discrete else inner)
     value = array.flat[missing.argmin()]
-    if variable.domain.kind == "real":
+    if domain.kind == "real":
         count = (~missing).sum(0)
         value = np.where(count > 0, np.where(missing, 0, array).sum(0) / np.maximum(count, 1), value)
     return np.where(missing, value, array)

@@ -12,9 +12,9 @@ import weakref
 
 import numpy as np
 
+from symem.runtime.arrays import SLAB_CELLS
 from symem.runtime.layout import Array
 
-SLAB_CELLS = 40_000  # numbers that fit the processor's cache
 STEP_CELLS = 8_000  # numbers that NumPy works through in the time that one step of a Python loop takes
 
 
@@ -87,12 +87,6 @@ def lanes_for(position: Array, cells: int, cells_if_cut: int) -> Lanes:
         KNOWN_LANES[key] = Lanes(position, span)
         weakref.finalize(position, KNOWN_LANES.pop, key, None)
     return KNOWN_LANES[key]
-
-
-def row_slabs(rows: int, cells: int) -> list[slice]:
-    """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
-    size = max(SLAB_CELLS // cells, 16)
-    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def at_steps(transition: Array, steps: slice | Array) -> Array:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symem.runtime.lanes import at_steps, lanes_for, reversed_position, row_slabs, sequence_bounds
+from symem.runtime.arrays import row_slabs
+from symem.runtime.lanes import at_steps, lanes_for, reversed_position, sequence_bounds
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.table import LOG_UNDERFLOW, normalise
 

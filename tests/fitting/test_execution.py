@@ -52,15 +52,17 @@ def test_same_numbers_as_the_module(case, backend):
         np.testing.assert_allclose(fit.params[name], value, rtol=1e-9, atol=1e-12)
 
 
-def test_a_mixture_needs_no_more_memory_for_more_rows():
-    model = symem.load("gmm")
+@pytest.mark.parametrize("case", ["full", "patterns"])
+def test_a_mixture_needs_no_more_memory_for_more_rows(case):
+    spec, rows, init, _ = CASES[case]
+    model = symem.load(spec)
 
     def peak(copies):
-        data = {"x": np.tile(X, (copies, 1))}
+        data = {"x": np.tile(rows["x"], (copies, 1))}
         tracemalloc.start()
-        model.fit(data, init=FULL, max_iter=1, backend="numpy")
+        model.fit(data, init={"w": init["w"]}, restarts=1, max_iter=1, backend="numpy")
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    assert peak(120) < peak(30) + 2e6
+    assert peak(30) + 2e6 > peak(120)
