@@ -19,30 +19,29 @@ MOST_ENTRIES = 500
 
 def cached_source(text: str, name: str, generate: Callable[[], str]) -> str:
     """The module of a spec: from the cache if a sound entry is there, and otherwise from `generate`."""
-    folder = cache_folder()
-    if folder is None:
-        return generate()
     if (source := stored_source(text, name)) is not None:
         return source
-    key = _digest(package_fingerprint(), name, text)
-    entry = folder / f"{key}.module"
     source = generate()
-    with suppress(OSError, SymemError):  # a cache that cannot be written costs only time
-        write_text(entry, f"{_digest(key, source)}\n{source}")
-        entry.chmod(0o600)
-        _drop_oldest(folder)
+    if entry := _entry(text, name):
+        with suppress(OSError, SymemError):  # a cache that cannot be written costs only time
+            write_text(entry, f"{_digest(entry.stem, source)}\n{source}")
+            entry.chmod(0o600)
+            _drop_oldest(entry.parent)
     return source
 
 
 def stored_source(text: str, name: str) -> str | None:
-    folder, key = cache_folder(), _digest(package_fingerprint(), name, text)
-    if folder is None:
-        return None
-    with suppress(OSError, UnicodeDecodeError):
-        checksum, _, source = (folder / f"{key}.module").read_bytes().decode().partition("\n")
-        if checksum == _digest(key, source):
-            return source
+    if entry := _entry(text, name):
+        with suppress(OSError, UnicodeDecodeError):
+            checksum, _, source = entry.read_bytes().decode().partition("\n")
+            if checksum == _digest(entry.stem, source):
+                return source
     return None
+
+
+def _entry(text: str, name: str) -> Path | None:
+    folder = cache_folder()
+    return folder and folder / f"{_digest(package_fingerprint(), name, text)}.module"
 
 
 @cache

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symem.api.files import PathLike, as_path, check_output, parse_json, read_text, write_text
+from symem.api.inputs import checked_seed
 from symem.api.model import Model
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters
@@ -21,7 +22,8 @@ from symem.fitting.options import Options
 
 FORMAT = "symem checkpoint 1"
 INTERVAL_S = 1.0  # between writes, so that short iterations do not wait for the disk
-REMEDY = "remove it to start again, or give --checkpoint another name"
+NOT_OURS = "give --checkpoint another name"
+REMEDY = f"remove it to start again, or {NOT_OURS}"
 
 
 class Checkpoint:
@@ -32,7 +34,7 @@ class Checkpoint:
         self.path, self.due = path, 0.0
         settings = {key: value for key, value in vars(options).items() if key not in ("max_iter", "progress")}
         settings |= {
-            "seed": options.seed or 0,
+            "seed": checked_seed(options.seed),
             "tol": options.tol if options.tol is None else float(options.tol),
         }
         self.digests = {
@@ -48,9 +50,9 @@ class Checkpoint:
             self.due = time.monotonic() + INTERVAL_S
 
     def _read(self, model: Model, execution: Execution) -> Stage:
-        document = parse_json(read_text(self.path), str(self.path), REMEDY)
+        document = parse_json(read_text(self.path), str(self.path), NOT_OURS)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise SymemError(f"{self.path} is not a checkpoint", "give --checkpoint another name")
+            raise SymemError(f"{self.path} is not a checkpoint", NOT_OURS)
         if changed := [key for key, digest in self.digests.items() if document.get(key) != digest]:
             raise SymemError(
                 f"the checkpoint {self.path} is of another fit: it differs in its {' and '.join(changed)}",

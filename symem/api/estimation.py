@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -12,7 +12,7 @@ from symem.api.checkpoints import Checkpoint
 from symem.api.failures import running_module
 from symem.api.files import PathLike
 from symem.api.fit import Fit
-from symem.api.inputs import Inputs, check_mapping
+from symem.api.inputs import Inputs, check_mapping, checked_seed
 from symem.api.model import Model
 from symem.api.placement import InMemory, Placement
 from symem.api.schema import Schema
@@ -24,44 +24,64 @@ from symem.fitting.execution import Execution
 from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.structure import plain_blocks
-from symem.runtime.layout import Arrays
+from symem.runtime.layout import Arrays, Layout
 
 BACKENDS = ("auto", "numpy", "numba")
 Values = Mapping[str, Any] | Fit | None
 
 
+@dataclass(frozen=True)
+class Given:
+    """What the user says of the sizes and the parameters. The fields are keywords of `Model.fit`."""
+
+    sizes: Mapping[str, int] | None
+    init: Values
+    fixed: Values
+
+    def __post_init__(self) -> None:
+        check_mapping("sizes", self.sizes, '{"K": 3}')
+
+    def for_binding(self) -> dict[str, Any]:
+        """The keywords of `bind` that do not come with the data."""
+        init, fixed = (shapes_of(_by_name(each)) for each in (self.init, self.fixed))
+        # An earlier fit's parameters mean something only under its coding of the categories.
+        labels = [each.labels for each in (self.fixed, self.init) if isinstance(each, Fit) and each.labels]
+        shapes = init | {name: shape for name, shape in fixed.items() if shape}
+        return {"sizes": self.sizes, "shapes": shapes, "labels": labels[0] if labels else None}
+
+    def checked_into(self, options: Options, layout: Layout, sizes: dict[str, int]) -> Options:
+        return replace(
+            options,
+            init=check_parameters(layout, _by_name(self.init), sizes, "--init", partial_elements=False),
+            fixed=check_parameters(layout, _by_name(self.fixed), sizes, "--fix", partial_elements=True),
+        )
+
+
+def _by_name(values: Values) -> Mapping[str, Any] | None:
+    return values.params if isinstance(values, Fit) else values
+
+
 def estimate(
     model: Model,
     inputs: Inputs,
-    sizes: Mapping[str, int] | None,
-    init: Values,
-    fixed: Values,
+    given: Given,
     options: Options,
+    placement: Placement,
+    *,
     backend: str,
     se: bool,
-    placement: Placement,
     checkpoint: PathLike | None,
 ) -> Fit:
     if backend not in BACKENDS:
         raise SymemError(f"there is no back end {backend!r}", f"use {', '.join(BACKENDS)}")
-    check_mapping("sizes", sizes, '{"K": 3}')
     layout, notes = model.layout, list(model.module.NOTES)
     if inputs.empty:
-        inputs = inputs.with_example(model.example)
-        notes += [f"Example data: {example.credit}" for example in [model.example] if example]
-    # An earlier fit's parameters mean something only under its coding of the categories.
-    labels = next((each.labels for each in (fixed, init) if isinstance(each, Fit) and each.labels), None)
-    init, fixed = (each.params if isinstance(each, Fit) else each for each in (init, fixed))
-    with running_module(), placement.opened(layout, inputs, sizes or ()) as placed:
-        shapes = shapes_of(init) | {name: shape for name, shape in shapes_of(fixed).items() if shape}
-        known = {"sizes": sizes, "shapes": shapes, "labels": labels}
-        execution = placed.execution(model, known, backend, options.seed or 0)
+        inputs = inputs.with_example(example := model.example)
+        notes += [f"Example data: {example.credit}"] if example else []
+    with running_module(), placement.opened(layout, inputs, given.sizes or ()) as placed:
+        execution = placed.execution(model, given.for_binding(), backend, checked_seed(options.seed))
         dataset = execution.dataset
-        options = replace(
-            options,
-            init=check_parameters(layout, init, dataset.sizes, "--init", partial_elements=False),
-            fixed=check_parameters(layout, fixed, dataset.sizes, "--fix", partial_elements=True),
-        )
+        options = given.checked_into(options, layout, dataset.sizes)
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         found = search(execution.module, dataset, options, execution.prepare, execution.each_part, journal)
         result = found.result

@@ -7,6 +7,7 @@ import errno
 import json
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,10 @@ from typing import Any, BinaryIO
 from symem.errors import SymemError
 
 PathLike = str | os.PathLike[str]
+DATA_ENDINGS = (
+    ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods", ".npy", ".npz",
+    ".gz", ".bz2", ".zst", ".zip",
+)  # fmt: skip
 
 
 def as_path(path: PathLike) -> Path:
@@ -41,7 +46,7 @@ def read_text(path: PathLike, most_bytes: int | None = None) -> str:
 
 def parse_json(text: str, source: str, remedy: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise SymemError(f"{source} is not valid JSON: {error}", remedy) from None
 
@@ -85,6 +90,14 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """`json` would keep the last value of a name, and drop the others in silence."""
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{name!r:.60} is given twice")
+    return dict(pairs)
 
 
 def _is_table_in(target: Path, folder: Path) -> bool:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symem.api.files import PathLike, check_output, parse_json, read_text, write_text
-from symem.api.inputs import Inputs
+from symem.api.bundled import bundled_specs
+from symem.api.files import PathLike, as_path, check_output, parse_json, read_text, write_text
+from symem.api.inputs import READING, Inputs
 from symem.api.model import Model
 from symem.api.posteriors import Moments, Posteriors
 from symem.api.saving import fit_fields, to_json
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 def load_fit(path: PathLike) -> Fit:
     """A fit from a file that `Fit.save` or `symem fit` wrote. The file holds no code."""
     remedy = "give a file that `symem fit -o` or Fit.save wrote; if this was one, it is damaged"
+    if not os.path.exists(as_path(path)) and path in bundled_specs():
+        raise SymemError(f"{path} is a model, not a fit", f"save one with `symem fit {path} -o FIT.json`")
     return Fit(**fit_fields(parse_json(read_text(path), str(path), remedy), str(path)))
 
 
@@ -61,26 +64,26 @@ class Fit:
     fixed: Arrays  # what the user held fixed, NaN where free
     schema: Schema
     unseen: float | None = None  # the estimated number of draws that truncation hid
-    errors: dict[str, Any] | None = None  # the standard errors, if the fit was asked for them
+    errors: Arrays | None = None  # the standard errors, if the fit was asked for them
     dataset: Dataset | None = None  # a saved or streamed fit has none
     sample: Dataset | None = None  # of the rows of a streamed fit, for pictures
 
     @cached_property
     def params(self) -> dict[str, Any]:
         """By name, an array in the declared shape, or a float."""
-        return {name: value if np.ndim(value) else float(value) for name, value in self.arrays.items()}
+        return _with_floats(self.arrays)
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
         """Standard errors, shaped like `params`, with NaN where there is none. Computed on first use."""
         from symem.api.uncertainty import standard_errors
 
-        return standard_errors(self) if self.errors is None else self.errors
+        return _with_floats(standard_errors(self) if self.errors is None else self.errors)
 
     @property
     def known_stderr(self) -> dict[str, Any] | None:
         """`stderr` if it has been computed, as tables and saved fits show it."""
-        return vars(self).get("stderr", self.errors)
+        return vars(self).get("stderr") if self.errors is None else self.stderr
 
     def confint(self, level: float = 0.95) -> dict[str, Interval]:
         """By parameter, `.low` and `.high` of Wald intervals that stay inside the domain."""
@@ -94,7 +97,7 @@ class Fit:
 
     def bootstrap(self, replicates: int = 200, seed: int | None = None) -> Bootstrap:
         """Estimates from data that is simulated from this fit: `.draws`, `.stderr` and `.confint(level)`."""
-        from symem.api.uncertainty import bootstrap
+        from symem.api.bootstrap import bootstrap
 
         return bootstrap(self, replicates, seed)
 
@@ -134,6 +137,7 @@ class Fit:
 
         With `filtered`, a step of a chain uses no later data.
         """
+        _check_name(name, 'fit.posterior("z", data)')
         return self._posteriors(data, reading).of(name, filtered)
 
     def predict(self, data: Any = None, name: str | None = None, **reading: Any) -> Array:
@@ -142,6 +146,10 @@ class Fit:
         `name` picks the variable. The default is the first that fits this list, and in a model with no
         latent the observed variable, which is predicted from the others.
         """
+        if isinstance(data, str) and data in self.model.layout.variables and not os.path.exists(data):
+            raise SymemError(f"{data} is a variable, not data", f"write fit.predict(name={data!r})")
+        if name is not None:
+            _check_name(name, 'fit.predict(data, "z")')
         return self._posteriors(data, reading).best(name)
 
     def score(self, data: Any = None, **reading: Any) -> float:
@@ -185,10 +193,10 @@ class Fit:
         lengths: Any = None,
         **reading: Any,
     ) -> Simulation:
-        """As `Model.simulate`, at the estimates. By default it has the fitted rows, covariates and lengths."""
-        from symem.api.simulation import Request, simulate_with_warnings
+        """As `Model.simulate`, at the estimates. By default: the fitted rows, covariates and lengths."""
+        from symem.api.simulation import Draws, simulate_with_warnings
 
-        return simulate_with_warnings(self, Request(None, n, sizes, lengths, seed), data, reading)
+        return simulate_with_warnings(self, Draws(None, n, sizes, lengths, seed), data, reading)
 
     def table(self, name: str | None = None) -> pd.DataFrame:
         """One parameter with labelled axes, or else every element of every parameter, one to a row."""
@@ -211,7 +219,7 @@ class Fit:
         """
         from symem.api.plotting import plot
 
-        reading = {name: options.pop(name) for name in options.keys() & vars(Inputs())}
+        reading = {name: options.pop(name) for name in options.keys() & READING}
         return plot(self, kind, self._rows_to_draw(data, reading), figure, options)
 
     def report(self, path: PathLike, data: Any = None, **reading: Any) -> None:
@@ -252,16 +260,26 @@ class Fit:
             dataset = self.schema.bind(self.model.layout, self.arrays, inputs, optional)
         elif any(value is not None for value in vars(inputs).values()):
             raise SymemError("options for reading data are given, but no data", "pass the data too")
-        elif self.dataset is None:
-            raise DataError(
-                "a saved or streamed fit does not hold its data", "pass the data, as in data=frame"
-            )
         else:
-            dataset = replace(self.dataset, notes=())
+            dataset = replace(self.own_data("pass the data, as in data=frame"), notes=())
         return Posteriors(self.model, self.arrays, dataset)
 
+    def own_data(self, remedy: str) -> Dataset:
+        if self.dataset is None:
+            raise DataError("a saved or streamed fit does not hold its data", remedy)
+        return self.dataset
+
     def _posteriors(self, data: Any, reading: dict[str, Any], optional: bool = True) -> Posteriors:
-        posteriors = self.posteriors(Inputs(data, **reading), optional)
+        posteriors = self.posteriors(Inputs.of(data, reading), optional)
         for note in posteriors.dataset.notes:
             warnings.warn(note, stacklevel=3)
         return posteriors
+
+
+def _check_name(name: Any, usage: str) -> None:
+    if not isinstance(name, str):
+        raise SymemError(f"a variable's name is text, not {type(name).__name__}", f"write it as in {usage}")
+
+
+def _with_floats(arrays: Arrays) -> dict[str, Any]:
+    return {name: value if np.ndim(value) else float(value) for name, value in arrays.items()}

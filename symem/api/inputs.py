@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from symem.api.bundled import Example
 from symem.data.binding import bind
 from symem.data.dataset import Dataset
 from symem.data.selection import Request
+from symem.data.wording import choices
 from symem.errors import DataError, SymemError
+from symem.fitting.options import Options
 from symem.runtime.layout import Layout
 
 
@@ -28,7 +33,19 @@ class Inputs:
 
     def __post_init__(self) -> None:
         check_mapping("columns", self.columns, '{"x": ["a", "b"]}')
+        for name, patterns in (self.columns or {}).items():
+            if patterns is None:
+                raise SymemError(f"columns names no column for {name}", "name one, or leave the entry out")
         check_mapping("extra", self.extra, '{"dose": "doses.csv"}')
+
+    @classmethod
+    def of(cls, data: Any, reading: Mapping[str, Any]) -> Inputs:
+        """From the keywords that a method has collected."""
+        for keyword in reading.keys() - READING:
+            raise SymemError(
+                f"there is no keyword {keyword!r}", choices(keyword, READING, "keywords for data")
+            )
+        return cls(data, **reading)
 
     @property
     def empty(self) -> bool:
@@ -36,9 +53,7 @@ class Inputs:
 
     def with_example(self, example: Example | None) -> Inputs:
         if example is None:
-            raise DataError(
-                "no data is given", "name a data file after the spec: only bundled models have examples"
-            )
+            raise DataError("no data is given", "name a data file: only bundled models have examples")
         return replace(
             self,
             data=example.path,
@@ -46,6 +61,13 @@ class Inputs:
             weights=example.weights if self.weights is None else self.weights,
             sequence=example.sequence if self.sequence is None and self.lengths is None else self.sequence,
         )
+
+    def with_array_as(self, covariates: Sequence[str]) -> Inputs:
+        """As in `predict(X)`: a bare array is the covariate, where there is just one."""
+        first = self.data[0] if isinstance(self.data, list) and self.data else self.data
+        if len(covariates) == 1 and isinstance(first, np.ndarray | list | Real) and not self.columns:
+            return replace(self, data={covariates[0]: self.data})
+        return self
 
     def request(self, optional: bool = False) -> Request:
         return Request(
@@ -57,6 +79,13 @@ class Inputs:
         return bind(layout, **vars(self), **known)
 
 
+READING = tuple(field.name for field in fields(Inputs)[1:])
+
+
 def check_mapping(keyword: str, value: Any, example: str) -> None:
     if value is not None and not isinstance(value, Mapping):
         raise SymemError(f"{keyword} must be a mapping by name", f"write it as in {keyword}={example}")
+
+
+def checked_seed(seed: Any) -> int:
+    return Options(seed=seed).seed or 0

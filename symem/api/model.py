@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from symem.api.bundled import Example, bundled_specs, example_for
 from symem.api.cache import cached_source, stored_source
-from symem.api.files import PathLike, as_path, read_text
-from symem.data.wording import choices
+from symem.api.files import DATA_ENDINGS, PathLike, as_path, read_text
 from symem.errors import SymemError
 from symem.language.limits import MAX_CHARACTERS
 from symem.runtime.layout import Layout
@@ -35,21 +35,29 @@ def parse(text: str, name: str = "<spec>") -> Model:
     """The model that a text describes. `name` is what messages call it."""
     if not isinstance(text, str):
         raise SymemError(f"a spec is text, not {type(text).__name__}", "for a file, call symem.load(path)")
-    return Model(text, name).checked()
+    if text in bundled_specs() or (text.endswith(".em") and "\n" not in text):
+        raise SymemError(f"{text} names a spec, and is not its text", f"call symem.load({text!r})")
+    return Model(text, str(name)).checked()
 
 
 def read_model(spec: PathLike) -> Model:
     """As `load`, but nothing is derived until it is needed."""
-    path, bundled = as_path(spec), bundled_specs()
-    if os.path.exists(path) and not (path.is_dir() and spec in bundled):
-        return Model(read_text(path, MOST_SPEC_BYTES), os.fspath(spec))
-    if spec in bundled:
-        return Model(read_text(bundled[str(spec)]), f"{spec}.em")
-    if "\n" in os.fspath(spec):
+    path, given, bundled = as_path(spec), os.fspath(spec), bundled_specs()
+    if path.suffix.lower() in DATA_ENDINGS:
+        raise SymemError(
+            f"{spec} is not a spec: its name ends in {path.suffix}",
+            "the spec comes first, as in `symem fit gmm data.csv`, and is a .em file or a bundled name",
+        )
+    if os.path.exists(path) and not (path.is_dir() and given in bundled):
+        return Model(read_text(path, MOST_SPEC_BYTES), given)
+    if given in bundled:
+        return Model(read_text(bundled[given]), f"{spec}.em")
+    if "\n" in given:
         raise SymemError("this is the text of a spec, not its path", "call symem.parse(text)")
+    near = [f"{spec}.em"] if os.path.isfile(f"{path}.em") else get_close_matches(path.stem.lower(), bundled)
     raise SymemError(
         f"{spec} is neither a file nor the name of a bundled model",
-        choices(path.stem, bundled, "bundled models"),
+        f"did you mean {' or '.join(near)}? " * bool(near) + "`symem models` lists the bundled ones",
     )
 
 
@@ -148,15 +156,16 @@ class Model:
         checkpoint: a file that records the fit as it runs, and from which the same call goes on.
         se: compute `stderr` now, so that the summary and the warnings cover it.
         """
-        from symem.api.estimation import estimate
+        from symem.api.estimation import Given, estimate
         from symem.api.inputs import Inputs
         from symem.api.placement import Placement
         from symem.fitting.options import Options
 
         inputs = Inputs(data, columns, extra, weights, sequence, lengths, decimal)
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
+        given, placement = Given(sizes, init, fixed), Placement(stream, scheduler)
         return estimate(
-            self, inputs, sizes, init, fixed, options, backend, se, Placement(stream, scheduler), checkpoint
+            self, inputs, given, options, placement, backend=backend, se=se, checkpoint=checkpoint
         )
 
     def simulate(
@@ -177,9 +186,9 @@ class Model:
         lengths: of the sequences to draw.
         seed: a whole number or a NumPy generator. The default is 0.
         """
-        from symem.api.simulation import Request, simulate_with_warnings
+        from symem.api.simulation import Draws, simulate_with_warnings
 
-        return simulate_with_warnings(self, Request(params, n, sizes, lengths, seed), data, reading)
+        return simulate_with_warnings(self, Draws(params, n, sizes, lengths, seed), data, reading)
 
     @cached_property
     def simulator(self) -> Simulator:

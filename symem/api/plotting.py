@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from symem.api.failures import running_module
-from symem.api.files import PathLike, as_path
 from symem.data.dataset import Dataset
 from symem.data.wording import choices, listing
 from symem.errors import SymemError
@@ -19,21 +18,10 @@ if TYPE_CHECKING:
 
     from symem.api.fit import Fit
 
-FORMATS = ("png", "svg", "pdf")
-
 
 def require_matplotlib() -> None:
     if find_spec("matplotlib") is None:
         raise SymemError("pictures need matplotlib, which is not installed", "run: pip install matplotlib")
-
-
-def picture_format(path: PathLike) -> str:
-    """By the file's ending. Whatever would keep a picture from being made is refused here."""
-    require_matplotlib()
-    ending = as_path(path).suffix.lower().removeprefix(".")
-    if ending not in FORMATS:
-        raise SymemError(f"{path} does not end as a picture does", f"end it in .{' or .'.join(FORMATS)}")
-    return ending
 
 
 def blank_figure(figure: Figure | None = None) -> Figure:

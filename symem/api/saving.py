@@ -102,8 +102,7 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
     if "unseen" in document:
         fields["unseen"] = _entry(document, "unseen", float)
     if "stderr" in document:
-        errors = _like(arrays, document, "stderr")
-        fields["errors"] = {name: value if value.ndim else float(value) for name, value in errors.items()}
+        fields["errors"] = _like(arrays, document, "stderr")
     return fields
 
 

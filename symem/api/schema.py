@@ -51,9 +51,8 @@ class Schema:
         inputs, table = self._open(inputs)
         inputs, notes = self.recall(layout, inputs, table)
         needed = [name for name in layout.of_role("data") if name not in self.constants]
-        covariates = [name for name in needed if name not in layout.observed]
-        if optional and len(covariates) == 1 and isinstance(inputs.data, np.ndarray) and not inputs.columns:
-            inputs = replace(inputs, data={covariates[0]: inputs.data})  # as in predict(X)
+        if optional:
+            inputs = inputs.with_array_as([name for name in needed if name not in layout.observed])
         unsettled = _varying_sizes(layout) | _parameter_axes(layout)
         dataset = inputs.bind(
             layout,

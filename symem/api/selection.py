@@ -15,7 +15,7 @@ from tabulate import tabulate
 from symem.api.failures import running_module
 from symem.api.files import PathLike
 from symem.api.fit import Fit
-from symem.api.inputs import Inputs, check_mapping
+from symem.api.inputs import READING, Inputs, check_mapping
 from symem.api.model import Model, load
 from symem.data.sizes import Sizes, size_names
 from symem.data.wording import choices, printable
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 CRITERIA = ("aic", "bic", "icl")
 MOST_CANDIDATES = 1000
-READING = ("weights", "sequence", "lengths", "decimal")
 Specs = Model | PathLike | Sequence[Model | PathLike]
 
 
@@ -98,8 +97,7 @@ class Selection:
         return json.dumps({"candidates": rows, "best": best}, allow_nan=False, indent=2) + "\n"
 
     def summary(self) -> str:
-        remarks = [f"warning: {printable(sentence)}" for sentence in self.warnings]
-        return "\n".join([self._tabulated("simple"), "", "* the lowest, which is the best", *remarks])
+        return f"{self._tabulated('simple')}\n\n* the lowest, which is the best"
 
     @property
     def warnings(self) -> list[str]:
@@ -110,7 +108,7 @@ class Selection:
         ]
 
     def __repr__(self) -> str:
-        return self.summary()
+        return "\n".join([self.summary(), *(f"warning: {printable(each)}" for each in self.warnings)])
 
     def _repr_html_(self) -> str:
         return self._tabulated("html")
@@ -118,9 +116,8 @@ class Selection:
     def _best(self, criterion: str) -> int:
         if criterion not in CRITERIA:
             raise SymemError(f"there is no criterion {criterion!r}", f"use {', '.join(CRITERIA)}")
-        return min((each.scores[criterion], place) for place, each in enumerate(self.candidates) if each.fit)[
-            1
-        ]
+        fitted = [place for place, each in enumerate(self.candidates) if each.fit]
+        return min(fitted, key=lambda place: self.candidates[place].scores[criterion])
 
     def _tabulated(self, style: str) -> str:
         names = list(dict.fromkeys(name for each in self.candidates for name in each.sizes))
@@ -150,6 +147,8 @@ def select(
     A size, column or extra goes to the specs that have its name. `options` are other keywords of `Model.fit`.
     """
     models = _models(specs)
+    if options.pop("stream", None):
+        raise SymemError("select needs the data in memory", "select on a sample, then stream the best model")
     check_mapping("sizes", sizes, '{"K": range(1, 7)}')
     inputs = Inputs(data, columns, extra, **{key: options.pop(key) for key in READING if key in options})
     given = {"size": sizes or {}, "variable": {**(columns or {}), **(extra or {})}}
@@ -191,7 +190,8 @@ def _models(specs: Specs) -> dict[str, Model]:
 
 
 def _listed(values: Any) -> list[Any]:
-    return list(islice(values, MOST_CANDIDATES + 1)) if isinstance(values, Iterable) else [values]
+    is_many = isinstance(values, Iterable) and not isinstance(values, str)
+    return list(islice(values, MOST_CANDIDATES + 1)) if is_many else [values]
 
 
 def _grid(model: Model, sizes: Mapping[str, Any]) -> list[dict[str, int]]:
@@ -200,7 +200,7 @@ def _grid(model: Model, sizes: Mapping[str, Any]) -> list[dict[str, int]]:
     if not 0 < math.prod(map(len, lists)) <= MOST_CANDIDATES:
         raise SymemError(
             f"the sizes must give a spec from 1 to {MOST_CANDIDATES:,} combinations",
-            "ask for one range, such as 1..6",
+            "ask for a range that runs upwards, such as 1..6",
         )
     return [Sizes(model.layout, dict(zip(own, values, strict=True))).values for values in product(*lists)]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symem.api.failures import running_module
 from symem.api.fit import Fit
-from symem.api.inputs import Inputs, check_mapping
+from symem.api.inputs import Inputs, check_mapping, checked_seed
 from symem.api.model import Model
 from symem.data.cells import numbers
 from symem.data.dataset import Dataset
@@ -21,7 +21,6 @@ from symem.data.sequences import sequences_by_length
 from symem.data.sizes import Sizes
 from symem.data.wording import declared
 from symem.errors import DataError, SymemError
-from symem.fitting.options import Options
 from symem.runtime.intake import check_size_limits
 from symem.runtime.layout import Array, Layout
 from symem.simulation.design import has_sequences, resampled, row_count, without_weights
@@ -29,7 +28,9 @@ from symem.simulation.result import Simulation
 
 
 @dataclass(frozen=True)
-class Request:
+class Draws:
+    """What is asked for. The fields are keywords of `Model.simulate`."""
+
     params: Mapping[str, Any] | Fit | None = None
     n: int | None = None
     sizes: Mapping[str, int] | None = None
@@ -37,18 +38,18 @@ class Request:
     seed: int | np.random.Generator | np.random.SeedSequence | None = None
 
 
-def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulation:
-    """From a fit, `request.params` replace some of the estimates."""
+def simulate(source: Model | Fit, draws: Draws, inputs: Inputs) -> Simulation:
+    """From a fit, `draws.params` replace some of the estimates."""
     model, fit = (source.model, source) if isinstance(source, Fit) else (source, None)
-    layout, simulator, rng = model.layout, model.simulator, _generator(request.seed)
-    given, labels = request.params, fit.labels if fit else None
+    layout, simulator, rng = model.layout, model.simulator, _generator(draws.seed)
+    given, labels = draws.params, fit.labels if fit else None
     if isinstance(given, Fit):
         labels, given = labels or given.labels or None, given.params
     check_mapping("params", given, '{"mu": [0, 1]}')
     values = {**(fit.params if fit else {}), **(given or {})}
     simulator.require(values)
     with running_module():
-        sizes, lengths = _asked_sizes(layout, request)
+        sizes, lengths = _asked_sizes(layout, draws)
         rows = sizes.get(str(layout.rows))
         if not inputs.empty:
             lenient = _with_optional(layout, simulator.needed)
@@ -64,9 +65,9 @@ def simulate(source: Model | Fit, request: Request, inputs: Inputs) -> Simulatio
 
 
 def simulate_with_warnings(
-    source: Model | Fit, request: Request, data: Any, reading: dict[str, Any]
+    source: Model | Fit, draws: Draws, data: Any, reading: dict[str, Any]
 ) -> Simulation:
-    simulation = simulate(source, request, Inputs(data, **reading))
+    simulation = simulate(source, draws, Inputs.of(data, reading))
     for note in simulation.notes:
         warnings.warn(note, stacklevel=3)
     return simulation
@@ -75,21 +76,21 @@ def simulate_with_warnings(
 def _generator(seed: Any) -> np.random.Generator:
     if isinstance(seed, np.random.Generator | np.random.SeedSequence):
         return np.random.default_rng(seed)
-    return np.random.default_rng(Options(seed=seed).seed or 0)
+    return np.random.default_rng(checked_seed(seed))
 
 
-def _asked_sizes(layout: Layout, request: Request) -> tuple[dict[str, int], Array | None]:
-    check_mapping("sizes", request.sizes, '{"n": 1000}')
-    sizes, lengths, rows = Sizes(layout, request.sizes or {}), None, layout.rows
+def _asked_sizes(layout: Layout, draws: Draws) -> tuple[dict[str, int], Array | None]:
+    check_mapping("sizes", draws.sizes, '{"n": 1000}')
+    sizes, lengths, rows = Sizes(layout, draws.sizes or {}), None, layout.rows
     if not isinstance(rows, str):
-        if request.n is not None or request.lengths is not None:
+        if draws.n is not None or draws.lengths is not None:
             raise SymemError("this spec has no size that counts rows", "leave out n and lengths")
         return sizes.values, None
-    if request.n is not None:
-        sizes.settle(rows, Sizes(layout, {rows: request.n}).values[rows], "n")
-    if request.lengths is not None:
-        total = Field.of_array(request.lengths, "lengths").read(numbers).sum()
-        lengths = sequences_by_length(request.lengths, total).lengths
+    if draws.n is not None:
+        sizes.settle(rows, Sizes(layout, {rows: draws.n}).values[rows], "n")
+    if draws.lengths is not None:
+        total = Field.of_array(draws.lengths, "lengths").read(numbers).sum()
+        lengths = sequences_by_length(draws.lengths, total).lengths
         sizes.settle(rows, int(lengths.sum()), "the sum of the lengths")
     return sizes.values, lengths
 
@@ -113,8 +114,7 @@ def _read(
     covariates = [
         name for name in layout.of_role("data") if name not in (*layout.gaps, *(inputs.extra or ()))
     ]
-    if len(covariates) == 1 and isinstance(inputs.data, np.ndarray) and not inputs.columns:
-        inputs = replace(inputs, data={covariates[0]: inputs.data})
+    inputs = inputs.with_array_as(covariates)
     if not _has_rows(layout, inputs):
         extra = {**(fit.schema.constants if fit else {}), **(inputs.extra or {})}
         extra = {name: value for name, value in extra.items() if name not in (inputs.data or ())}
@@ -157,6 +157,10 @@ def _blank(
     known.match_parameters(shapes_of(values))
     for name, value in constants.items():
         known.match(layout.variables[name], value.shape, f"the fit's {name}")
+    if isinstance(layout.rows, str) and layout.rows not in layout.defaults | known.values:
+        raise SymemError(
+            "the number of rows is not given", f"give --size {layout.rows}=1000, or n= in Python"
+        )
     return Dataset(constants, known.complete(), labels=labels or {})
 
 

@@ -144,9 +144,17 @@ def _cells(fit: Fit, name: str, width: int) -> list[list[str]]:
     if fit.known_stderr is None:
         return cells
     return [
-        [cell if math.isnan(error) else f"{cell} ± {error:.2g}" for cell, error in zip(*pair, strict=True)]
+        [
+            cell if math.isnan(error) else f"{cell} ± {_error(error)}"
+            for cell, error in zip(*pair, strict=True)
+        ]
         for pair in zip(cells, _corner(fit.stderr[name], width).tolist(), strict=True)
     ]
+
+
+def _error(value: float) -> str:
+    """Two digits, as 1100 and not 1.1e+03."""
+    return f"{float(f'{value:.2g}'):.{DIGITS}g}"
 
 
 def _corner(values: Array | float, width: int) -> Array:

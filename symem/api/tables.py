@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from symem.data.sizes import parameter
+from symem.data.wording import choices, element
+from symem.errors import SymemError
 from symem.runtime.layout import Axis, Variable
 
 if TYPE_CHECKING:
@@ -47,7 +48,9 @@ def parameter_frame(fit: Fit, name: str) -> pd.DataFrame:
     """The last of several axes gives the columns."""
     import pandas as pd
 
-    axes, values = labelled_axes(fit, parameter(fit.model.layout, name)), fit.arrays[name]
+    if not isinstance(name, str) or name not in fit.arrays:
+        raise SymemError(f"there is no parameter {name!r:.60}", choices(str(name), fit.arrays, "parameters"))
+    axes, values = labelled_axes(fit, fit.model.layout.variables[name]), fit.arrays[name]
     indexes = [pd.Index(axis.labels, name=axis.title or None) for axis in axes]
     if len(axes) < 2:
         return pd.DataFrame({name: np.ravel(values)}, index=indexes[0] if axes else None)
@@ -60,9 +63,9 @@ def element_frame(fit: Fit) -> pd.DataFrame:
     import pandas as pd
 
     names = [
-        element
-        for variable in fit.model.layout.of_role("param").values()
-        for element in _elements(fit, variable)
+        element(name, place)
+        for name, variable in fit.model.layout.of_role("param").items()
+        for place in product(*(axis.labels for axis in labelled_axes(fit, variable)))
     ]
     columns = {"estimate": fit.params} | ({} if fit.known_stderr is None else {"stderr": fit.stderr})
     flat = {
@@ -70,10 +73,3 @@ def element_frame(fit: Fit) -> pd.DataFrame:
         for title, values in columns.items()
     }
     return pd.DataFrame(flat, pd.Index(names, name="parameter"))
-
-
-def _elements(fit: Fit, variable: Variable) -> list[str]:
-    if not variable.shape:
-        return [variable.name]
-    places = product(*(map(str, axis.labels) for axis in labelled_axes(fit, variable)))
-    return [f"{variable.name}[{', '.join(place)}]" for place in places]

@@ -14,7 +14,7 @@ from symem.cli.derive import derive
 from symem.cli.fit import fit
 from symem.cli.generate import generate
 from symem.cli.models import models
-from symem.cli.output import INTERRUPTED, tell
+from symem.cli.output import INTERRUPTED
 from symem.cli.predict import predict
 from symem.cli.select import select
 from symem.cli.simulate import simulate
@@ -41,21 +41,24 @@ def run(arguments: Sequence[str] | None) -> int:
     """The exit status of a command line. Click itself ends quietly on a closed pipe."""
     try:
         return symem.main(arguments, "symem", standalone_mode=False) or 0
-    except click.ClickException as error:
+    except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return SymemError.status
     except (click.Abort, KeyboardInterrupt):
-        tell("interrupted")
+        click.echo("interrupted", err=True)
         return INTERRUPTED
-    except (SymemError, MemoryError, OSError) as error:
+    except (SymemError, click.UsageError, MemoryError, OSError) as error:
         if os.environ.get("SYMEM_TRACEBACK"):
             raise
         fault = _as_fault(error)
-        tell(f"error: {fault}")
+        click.echo(f"error: {fault}", err=True)
         return fault.status
 
 
 def _as_fault(error: Exception) -> SymemError:
+    if isinstance(error, click.UsageError):
+        command = error.ctx.command_path if error.ctx else "symem"
+        return SymemError(error.format_message(), f"see `{command} --help`")
     if isinstance(error, MemoryError):
         from symem.api.failures import out_of_memory
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from symem.cli.output import emit, output_option, reserve
+from symem.cli.output import Output, emit, output_option, reserve
 
 FORMATS = {".txt": "text", ".tex": "latex", ".md": "markdown", ".html": "html", ".json": "json"}
 
@@ -23,11 +23,10 @@ FORMATS = {".txt": "text", ".tex": "latex", ".md": "markdown", ".html": "html", 
 @click.option(
     "--route",
     type=click.Choice(["difference", "distribution"]),
-    default="difference",
-    help="How the working reaches Q: from L(θ) - L(θᵢ) (default), or from a distribution over the latents.",
+    help="Show the working, from L(θ) - L(θᵢ) as --steps does, or from a distribution over the latents.",
 )
 @output_option
-def derive(spec: str, form: str | None, steps: bool, route: str, output: str | None) -> None:
+def derive(spec: str, form: str | None, steps: bool, route: str | None, output: str | None) -> None:
     """Print a model's E-step, Q function and updates.
 
     SPEC is a file or the name of a bundled model. LaTeX is a fragment to paste, and with -o FILE.tex a whole
@@ -35,9 +34,13 @@ def derive(spec: str, form: str | None, steps: bool, route: str, output: str | N
     """
     from symem.api.model import read_model
 
-    reserve(output, spec)
+    reserve(Output(output, "a derivation", FORMATS), inputs=[spec])
     by_ending = FORMATS.get(Path(output or "").suffix.lower(), "text")
     document = read_model(spec).derive()
-    emit(
-        document.render(form or by_ending, steps=steps, route=route, standalone=by_ending == "latex"), output
+    text = document.render(
+        form or by_ending,
+        steps=steps or bool(route),
+        route=route or "difference",
+        standalone=by_ending == "latex",
     )
+    emit(text, output)

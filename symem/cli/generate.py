@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from symem.cli.output import emit, output_option, reserve
+from symem.cli.output import Output, emit, output_option, reserve
 
 
 @click.command()
@@ -17,5 +17,5 @@ def generate(spec: str, output: str | None) -> None:
     """
     from symem.api.model import load
 
-    reserve(output, spec)
+    reserve(Output(output, "a module", [".py"]), inputs=[spec])
     emit(load(spec).source(), output)

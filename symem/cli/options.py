@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import click
-
-from symem.api.files import parse_json, read_text
-from symem.errors import SymemError
 
 
 def assignments(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -28,9 +24,14 @@ def assignments(context: click.Context, option: click.Parameter, given: tuple[st
 def _sizes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
     values = assignments(context, option, given)
     try:
-        return {name: int(value) for name, value in values.items()}
+        return {name: _whole(value) for name, value in values.items()}
     except ValueError:
         raise click.BadParameter(f"a size is a whole number, as in K=3, not {' '.join(given)}") from None
+
+
+def _whole(text: str) -> int:
+    """Also 1e6."""
+    return int(number) if (number := float(text)).is_integer() else int(text)
 
 
 size_option = click.option(
@@ -72,6 +73,13 @@ _SEARCH = [
         default="loglik",
         help="What --tol bounds: the gain per observation (default), the change of parameters, or Q's gain.",
     ),
+    click.option(
+        "--plain",
+        "accelerate",
+        is_flag=True,
+        callback=lambda context, option, plain: not plain,
+        help="Textbook EM, with no acceleration.",
+    ),
     click.option("--restarts", type=int, metavar="R", help="How many starts to try."),
     click.option("--seed", type=int, metavar="S", help="The seed of the starts. The default is fixed."),
     click.option(
@@ -83,44 +91,24 @@ _SEARCH = [
 ]
 
 
+_PLACEMENT = [
+    click.option(
+        "--stream/--no-stream",
+        default=None,
+        help="Read DATA part by part. Automatic for a folder, and for a file too large for memory.",
+    ),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Let the workers of this Dask scheduler read and hold DATA."
+    ),
+]
+
+
 def _with_options(options: list[Any], command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(options):
         command = option(command)
     return command
 
 
-reading_options, search_options = partial(_with_options, _READING), partial(_with_options, _SEARCH)
-
-
-def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    stream = click.option(
-        "--stream/--no-stream",
-        default=None,
-        help="Read DATA part by part. Automatic for a folder, and for a file too large for memory.",
-    )
-    scheduler = click.option(
-        "--scheduler", metavar="ADDRESS", help="Let the workers of this Dask scheduler read and hold DATA."
-    )
-    return stream(scheduler(command))
-
-
-def parameter_values(given: str | None, option: str) -> Any:
-    """Values by name, or a saved fit, from JSON or from the file that holds it."""
-    from symem.api.fit import Fit
-    from symem.api.saving import fit_fields, is_saved_fit
-
-    if given is None:
-        return None
-    remedy = f"""write it as in {option} '{{"mu": [0, 1]}}', or give a file of JSON or a saved fit"""
-    if os.path.exists(os.path.expanduser(given)):
-        source, text = given, read_text(given)
-    elif given.lstrip(" '\n").startswith(("{", "[")):
-        source, text = option, given
-    else:
-        raise SymemError(f"{option} {given} is neither JSON nor a file", remedy)
-    document = parse_json(text, source, remedy)
-    if not isinstance(document, dict):
-        raise SymemError(f"{source} must map names to values", remedy)
-    if is_saved_fit(document):
-        return Fit(**fit_fields(document, source))
-    return document["params"] if isinstance(document.get("params"), dict) else document
+reading_options = partial(_with_options, _READING)
+search_options = partial(_with_options, _SEARCH)
+placement_options = partial(_with_options, _PLACEMENT)

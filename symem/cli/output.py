@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
 import click
 
-from symem.api.files import check_output, write_text
+from symem.api.files import DATA_ENDINGS, check_output, write_text
+from symem.errors import SymemError
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
+# Each promises a format, so no other content is written under it.
+KNOWN_ENDINGS = (
+    *DATA_ENDINGS, ".docx", ".html", ".md", ".pdf", ".py", ".tex",
+    ".eps", ".gif", ".jpeg", ".jpg", ".png", ".svg", ".tif", ".tiff",
+)  # fmt: skip
 
 output_option = click.option(
     "-o",
@@ -17,9 +28,23 @@ output_option = click.option(
 )
 
 
-def reserve(output: str | None, *inputs: str | None) -> None:
-    if output is not None:
-        check_output(output, inputs)
+class Output(NamedTuple):
+    path: str | None
+    content: str  # as messages call it
+    endings: Iterable[str]  # that suit it
+
+
+def reserve(*outputs: Output, inputs: Iterable[str | None]) -> None:
+    """Refuses, before any work, whatever would keep an output from being written or would lose a file."""
+    inputs, taken = list(inputs), dict[str, str]()
+    for path, content, endings in outputs:
+        if path is None:
+            continue
+        check_output(path, inputs)
+        if (other := taken.setdefault(os.path.realpath(path), content)) != content:
+            raise SymemError(f"{other} and {content} would both go to {path}", "give each a file of its own")
+        if (ending := Path(path).suffix.lower()) in KNOWN_ENDINGS and ending not in endings:
+            raise SymemError(f"cannot write {content} as {ending}", f"end its name in {' or '.join(endings)}")
 
 
 def emit(text: str, output: str | None = None) -> None:
@@ -30,5 +55,9 @@ def emit(text: str, output: str | None = None) -> None:
         write_text(output, text)
 
 
-def tell(message: str) -> None:
-    click.echo(message, err=True)
+def tell(kind: str, *sentences: str) -> None:
+    """`kind` is "note" or "warning"."""
+    from symem.data.wording import printable
+
+    for sentence in sentences:
+        click.echo(f"{kind}: {printable(sentence)}", err=True)

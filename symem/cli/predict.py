@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import click
@@ -33,11 +34,10 @@ def predict(
     from symem.api.inputs import Inputs
     from symem.api.placement import Placement
     from symem.api.prediction import annotated_frames
-    from symem.cli.tables import emit_frames, table_writer
+    from symem.cli.tables import emit_frames, table_output
 
-    reserve(output, saved, data, *reading["extra"].values())
-    writer = table_writer(output)
+    reserve(table_output(output), inputs=[saved, data, *reading["extra"].values()])
     fit, inputs = load_fit(saved), Inputs(data, **reading)
     inputs = inputs.with_example(fit.model.example) if inputs.empty else inputs
-    frames = annotated_frames(fit, inputs, Placement(stream, scheduler), lambda note: tell(f"note: {note}"))
-    emit_frames(frames, writer, output)
+    frames = annotated_frames(fit, inputs, Placement(stream, scheduler), partial(tell, "note"))
+    emit_frames(frames, output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ from typing import Any
 import click
 
 from symem.cli.options import assignments, reading_options, search_options
-from symem.cli.output import emit, reserve, tell
+from symem.cli.output import Output, emit, reserve, tell
+
+PICTURES = {".png": "png", ".svg": "svg", ".pdf": "pdf"}
 
 
 def _ranges(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -64,21 +67,27 @@ def select(names: tuple[str, ...], as_json: bool, plot: str | None, **keywords: 
     Each SPEC is a file or the name of a bundled model, and is fitted at each combination of the sizes that it
     has. If DATA is left out, all use the example data of the first.
     """
-    from symem.api.bundled import bundled_specs
     from symem.api.files import replacing
-    from symem.api.plotting import picture_format
+    from symem.api.plotting import require_matplotlib
     from symem.api.selection import select
 
-    has_data = len(names) > 1 and not (names[-1].endswith(".em") or names[-1] in bundled_specs())
-    specs, data = (names[:-1], names[-1]) if has_data else (names, None)
-    reserve(plot, *names, *keywords["extra"].values())
-    format = plot and picture_format(plot)
+    specs, data = (names[:-1], names[-1]) if len(names) > 1 and _is_data(names[-1]) else (names, None)
+    reserve(Output(plot, "a picture", PICTURES), inputs=[*names, *keywords["extra"].values()])
+    if plot:
+        require_matplotlib()
     with _readable_again(data) as source:
         selection = select(specs, source, progress=sys.stderr.isatty(), **keywords)
     emit(selection.to_json() if as_json else selection.summary())
-    if as_json or not sys.stdout.isatty():  # otherwise the summary has just shown them
-        for warning in selection.warnings:
-            tell(f"warning: {warning}")
+    tell("warning", *selection.warnings)
     if plot:
         with replacing(plot) as file:
-            selection.plot().savefig(file, format=format, dpi=150)
+            selection.plot().savefig(file, format=PICTURES.get(Path(plot).suffix.lower(), "png"), dpi=150)
+
+
+def _is_data(name: str) -> bool:
+    """A word that names no file is taken for a model, so that a misspelt one is reported as such."""
+    from symem.api.bundled import bundled_specs
+
+    if name.endswith(".em") or name in bundled_specs():
+        return False
+    return not name.isidentifier() or os.path.exists(name)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from symem.cli.options import parameter_values, reading_options, size_option
+from symem.cli.options import reading_options, size_option
 from symem.cli.output import output_option, reserve, tell
+from symem.cli.values import parameter_values, values_option
 from symem.errors import SymemError
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("source", metavar="SPEC|FIT")
 @click.argument("data", required=False)
-@click.option("--params", metavar="JSON|FILE", help="The parameters. With a FIT, they replace its estimates.")
+@values_option("--params", "The parameters. With a FIT, they replace its estimates.")
 @size_option
 @click.option("--sequences", type=click.IntRange(1, 10**9), metavar="N", help="How many sequences to draw.")
 @click.option("--seed", type=int, metavar="S", help="The same seed gives the same data. The default is 0.")
@@ -34,7 +35,7 @@ def simulate(
     output: str | None,
     **reading: Any,
 ) -> None:
-    """Draw random data, and its latents, from a spec with parameters or from a fit.
+    """Draw random data and latents from a spec or a fit.
 
     --size gives the number of rows, or the length of each sequence. DATA has the covariates, if the spec has
     any. The result is CSV, or what the ending of -o says: .tsv, .json, .jsonl or .parquet.
@@ -43,23 +44,22 @@ def simulate(
 
     from symem.api import simulation
     from symem.api.inputs import Inputs
-    from symem.cli.tables import emit_table, table_writer
+    from symem.cli.tables import emit_frames, table_output
 
-    reserve(output, source, data, params, *reading["extra"].values())
-    writer, (model, fit), lengths = table_writer(output), _open(source), None
+    reserve(table_output(output), inputs=[source, data, params, *reading["extra"].values()])
+    (model, fit), lengths = _open(source), None
     if sequences:
         if (rows := str(model.layout.rows)) not in sizes:
             raise SymemError("--sequences needs the length of a sequence", f"give --size {rows}=100")
         lengths = np.full(sequences, sizes.pop(rows))
-    request = simulation.Request(parameter_values(params, "--params"), None, sizes, lengths, seed)
-    drawn = simulation.simulate(fit or model, request, Inputs(data, **reading))
-    for note in drawn.notes:
-        tell(f"note: {note}")
+    draws = simulation.Draws(parameter_values(params, "--params"), None, sizes, lengths, seed)
+    drawn = simulation.simulate(fit or model, draws, Inputs(data, **reading))
+    tell("note", *drawn.notes)
     for name in drawn.left_out:
-        tell(f"note: {name} has no place in the table. To fit it, give --data {name}=FILE.")
+        tell("note", f"{name} has no place in the table. To fit it, give --data {name}=FILE.")
     if drawn.lengths is not None:
-        tell(f"note: to fit these sequences, give --sequence {drawn.sequence_column}.")
-    emit_table(drawn.table(), writer, output)
+        tell("note", f"To fit these sequences, give --sequence {drawn.sequence_column}.")
+    emit_frames([drawn.table()], output)
 
 
 def _open(source: str) -> tuple[Model, Fit | None]:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from symem.api.files import replacing
+from symem.cli.output import Output
 from symem.errors import SymemError
 from symem.scaling.workers import Shelf
 
@@ -25,23 +26,16 @@ FORMULA = r"^[ \t\r\n]*(?:[=@]|[+-].)"
 SIGNED_NUMBER = r"^ *[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity)) *$"
 # No leading zero and at most 15 digits before the point, so that an identifier stays text.
 PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][+-]?\d+)?)?$"
-OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".npy", ".npz", ".gz", ".bz2", ".zst", ".zip")
 
 
-def table_writer(output: str | None) -> Writer:
-    ending = Path(output or "").suffix.lower()
-    if ending in OTHER_FORMATS:
-        raise SymemError(f"cannot write a table as {ending}", f"end its name in .csv or {', '.join(WRITERS)}")
-    return WRITERS.get(ending, partial(_write_delimited, separator=","))
+def table_output(path: str | None) -> Output:
+    return Output(path, "a table", WRITERS)
 
 
-def emit_table(frame: pd.DataFrame, writer: Writer, output: str | None) -> None:
-    emit_frames([frame], writer, output)
-
-
-def emit_frames(frames: Iterable[pd.DataFrame], writer: Writer, output: str | None) -> None:
+def emit_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
     """Frames with the same columns, as one table. Only one is held at a time."""
     tables = map(_as_arrow, frames)
+    writer = WRITERS.get(Path(output or "").suffix.lower(), WRITERS[".csv"])
     if output is None:
         writer(tables, sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -152,6 +146,7 @@ def _write_parquet(tables: Iterable[Any], file: BinaryIO) -> None:
 
 
 WRITERS: dict[str, Writer] = {
+    ".csv": partial(_write_delimited, separator=","),
     ".tsv": partial(_write_delimited, separator="\t"),
     ".json": partial(_write_json, lines=False),
     ".jsonl": partial(_write_json, lines=True),

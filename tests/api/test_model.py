@@ -71,7 +71,13 @@ def test_a_model_can_be_pickled():
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: symem.load("gmn"), "did you mean 'gmm'"),
+        (lambda: symem.load("gmn"), "did you mean gmm"),
+        (lambda: symem.parse("gmm"), "symem.load"),
+        (lambda: symem.load("normal").fit(X, columns={"x": None}), "no column for x"),
+        (lambda: symem.load("normal").fit(X).score(X, weight=X), "did you mean 'weights'"),
+        (lambda: symem.load("normal").fit(X).posterior(X), "name is text"),
+        (lambda: symem.load("normal").fit(X).predict("x"), "name='x'"),
+        (lambda: symem.load("normal").fit(X).table("sigma"), "did you mean 'sigma2'"),
         (lambda: symem.load("data x[n]: real\n"), "symem.parse"),
         (lambda: symem.load(3), "not a path"),
         (lambda: symem.parse("data x[n]: reel"), "<spec>:1"),

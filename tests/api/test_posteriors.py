@@ -47,7 +47,7 @@ def test_a_continuous_latent_has_its_conjugate_moments(example_fit):
 
 def test_a_regression_predicts_its_outcome_without_looking_at_it(example_fit):
     fit, x = example_fit("regression"), np.array([[60.0, 20, 85], [70, 25, 90]])
-    for data in (x, {"x": x}, {"x": x, "y": [0, 0]}):
+    for data in (x, x.tolist(), {"x": x}, {"x": x, "y": [0, 0]}):
         np.testing.assert_allclose(fit.predict(data), fit.params["b0"] + x @ fit.params["b"])
 
 

@@ -40,5 +40,9 @@ def test_tables_are_labelled(example_fit):
     assert fit.table("mu").loc[1, "waiting"] == fit.params["mu"][1, 1]
     assert fit.table("Sigma").loc[(1, "eruptions"), "waiting"] == fit.params["Sigma"][1, 0, 1]
     assert fit.table().loc["mu[0, waiting]", "estimate"] == fit.params["mu"][0, 1]
-    with pytest.raises(symem.SymemError, match="not a parameter"):
+    with pytest.raises(symem.SymemError, match="no parameter"):
         fit.table("z")
+
+
+def test_a_large_standard_error_has_no_exponent():
+    assert "± 710" in symem.load("normal").fit([-1000, 1000], se=True).summary()

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from symem import load
 
 
@@ -37,6 +39,29 @@ def test_a_faulty_spec_is_shown_with_its_place(symem):
     done = symem("generate", "bad.em")
     assert (done.status, done.out) == (2, "")
     assert "bad.em:1:12" in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["derive", "gmm", "-o", "gmm.pdf"], "cannot write a derivation as .pdf"),
+        (["fit", "gmm", "-o", "gmm.csv"], "cannot write the fit as .csv"),
+        (["derive", "mine"], "did you mean mine.em?"),
+        (["predict", "gmm"], "gmm is a model, not a fit"),
+        (["select", "gmm", "gmm_dig"], "did you mean gmm_diag"),
+        (["simulate", "normal", "--params", '{"mu": 0, "sigma2": 1}'], "--size n=1000"),
+    ],
+)
+def test_a_newcomer_is_told_the_remedy(symem, arguments, words):
+    Path("mine.em").touch()
+    done = symem(*arguments)
+    assert (done.status, done.out, os.listdir()) == (2, "", ["mine.em"])
+    assert words in done.err
+
+
+def test_a_size_may_have_an_exponent(symem):
+    done = symem("simulate", "normal", "--params", '{"mu": 0, "sigma2": 1}', "--size", "n=1e2")
+    assert len(done.out.splitlines()) == 101
 
 
 def test_a_closed_pipe_ends_the_command_quietly():

@@ -23,6 +23,18 @@ def test_options_choose_the_columns_and_the_weights(symem):
     assert json.loads(done.out)["params"] == pytest.approx({"mu": 12.5, "sigma2": 18.75})
 
 
+def test_plain_turns_acceleration_off(symem):
+    plain, fast = (json.loads(symem("fit", "gmm_1d", "--json", *option).out) for option in (["--plain"], []))
+    assert plain["n_passes"] == plain["n_iter"] + 1
+    assert plain["history"] != fast["history"]
+
+
+@pytest.mark.parametrize("command", ["fit", "select"])
+def test_a_warning_is_a_message_and_shows_once(symem, command):
+    done = symem(command, "three_coin")
+    assert (done.out.count("not identifiable"), done.err.count("not identifiable")) == (0, 1)
+
+
 def test_a_saved_fit_serves_as_a_start(symem):
     first = symem(
         "fit", "gmm_1d", "--size", "K=3", "--restarts", "1", "--max-iter", "2", "--json", "-o", "a.json"
@@ -49,7 +61,14 @@ def test_a_saved_fit_serves_as_a_start(symem):
         (["gmm", "--size", "K=2", "--size", "K=3"], 2, "twice"),
         (["normal", "--tol", "nan"], 2, "tol"),
         (["normal", "--tolerance", "1"], 2, "No such option"),
-        (["normal", "same.csv"], 3, "error:"),
+        (["same.csv", "normal"], 2, "the spec comes first"),
+        (["gmm_dig"], 2, "did you mean gmm_diag"),
+        (["normal", "--fix", '{"mu": 0}', "--fix", '{"sigma2": 1}'], 2, "--fix is given more than once"),
+        (["normal", "--fix", '{"mu": 0, "mu": 1}'], 2, "'mu' is given twice"),
+        (["normal", "same.csv", "--checkpoint", "same.csv"], 2, "overwrite the input"),
+        (["normal", "--checkpoint", "fit.json"], 2, "a file of its own"),
+        (["normal", "--report", "fit.pdf"], 2, "cannot write the report as .pdf"),
+        (["normal", "same.csv"], 3, "collapsed"),
     ],
 )
 def test_a_failure_explains_itself_and_keeps_the_output(symem, arguments, status, words):
@@ -57,6 +76,7 @@ def test_a_failure_explains_itself_and_keeps_the_output(symem, arguments, status
     Path("fit.json").write_text("old")
     done = symem("fit", *arguments, "-o", "fit.json")
     assert (done.status, done.out, Path("fit.json").read_text()) == (status, "", "old")
+    assert done.err.startswith("error: ")
     assert words in done.err
 
 

@@ -97,7 +97,7 @@ def test_the_commands_draw_without_pyplot(tmp_path, monkeypatch):
     [
         (["fit", "gmm", "absent.csv", "--report", "fit.html"], "pip install matplotlib"),
         (["select", "gmm", "absent.csv", "--plot", "a.png"], "pip install matplotlib"),
-        (["fit", "gmm", "absent.csv", "--report", "fit.html", "-o", "fit.html"], "a file of its own"),
+        (["fit", "gmm", "absent.csv", "--report", "fit.out", "-o", "fit.out"], "a file of its own"),
         (["fit", "gmm", "data.csv", "--report", "data.csv"], "would overwrite"),
     ],
 )

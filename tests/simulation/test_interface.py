@@ -83,7 +83,7 @@ def test_the_table_has_a_place_for_each_kind_of_variable(spec):
     [
         ("gmm", {"w": [0.5, 0.5]}, {}, r"needs values of mu\[K, d\], Sigma"),
         ("gmm", GMM | {"w": [0.5, 0.9]}, {"n": 5}, "--params"),
-        ("gmm", GMM, {}, "nothing fixes the size n"),
+        ("gmm", GMM, {}, "number of rows is not given"),
         ("gmm", GMM, {"n": 0}, "cannot be 0"),
         ("gmm", GMM, {"n": 5, "seed": -1}, "seed"),
         ("gmm", GMM, {"n": 10**12}, "memory"),
