@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
+from symem.algebra.terms import MOST_TERMS, TooManyTerms
 from symem.codegen import module
-from symem.codegen.module import generate_predictor
-from symem.codegen.verification import verify
+from symem.codegen.verification import own_fault, verify
+from symem.errors import SpecError
 from symem.expectation.expectation import expect
 from symem.language.parser import parse_spec
 from symem.maximization.derivation import Derivation, maximize
@@ -15,9 +18,23 @@ from symem.model.declare import declare
 from symem.model.lowering import lower
 from symem.render.document import update_texts
 
-__all__ = ["derive", "generate", "generate_predictor"]
+
+@contextmanager
+def _refusing_the_unmanageable() -> Iterator[None]:
+    """Any stage can meet these, since derivatives and expectations are larger than the spec."""
+    try:
+        yield
+    except TooManyTerms:
+        cause = f"the derivation multiplies out to more than the limit of {MOST_TERMS:,} terms"
+        raise SpecError(cause, "use arrays and loops in place of repeated terms", None) from None
+    except RecursionError:
+        cause = "the formulas of the derivation are nested too deeply"
+        raise SpecError(cause, "use fewer functions of functions, or loops in their place", None) from None
+    except AssertionError as fault:
+        raise own_fault(f"no code can be written for this spec: {fault}") from fault
 
 
+@_refusing_the_unmanageable()
 def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     declarations = declare(parse_spec(text, name))
     model = lower(declarations)
@@ -26,5 +43,11 @@ def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
 
 
+@_refusing_the_unmanageable()
 def generate(derivation: Derivation) -> str:
     return module.generate(derivation, update_texts(derivation))
+
+
+@_refusing_the_unmanageable()
+def generate_predictor(derivation: Derivation) -> str:
+    return module.generate_predictor(derivation)

@@ -183,7 +183,12 @@ def find(expr: Expr, wanted: Callable[[Expr], bool]) -> list[Any]:
     return list(dict.fromkeys(node for node in walk(expr) if wanted(node)))
 
 
-def elements(expr: Expr, of: Callable[[Tensor], bool]) -> list[Element]:
+def find_calls(expr: Expr, *names: str) -> list[Any]:
+    return find(expr, lambda node: is_call(node, *names))
+
+
+def elements(expr: Expr, of: Callable[[Tensor], bool] = bool) -> list[Element]:
+    """The distinct elements of the tensors that pass `of`; by default, of all."""
     return [element for element in _elements(expr) if of(element.tensor)]
 
 
@@ -215,6 +220,11 @@ def calls(expr: Expr) -> frozenset[str]:
 @remembered
 def node_count(expr: Expr) -> int:
     return 1 + sum(map(node_count, expr.args))
+
+
+@remembered
+def nesting(expr: Expr) -> int:
+    return 1 + max(map(nesting, expr.args), default=0)
 
 
 @remembered

@@ -25,7 +25,7 @@ from symem.algebra.nodes import (
 )
 from symem.codegen.products import Factor, Products
 from symem.codegen.program import Operand
-from symem.codegen.scalars import BRACKETS, MARKS, TEMPLATES, TESTS, guarded, number_code
+from symem.codegen.scalars import BRACKETS, MARKS, TEMPLATES, TESTS, guarded, is_integer_array, number_code
 from symem.model.factors import Model
 from symem.runtime.layout import SEQUENCES, Domain, Variable
 
@@ -64,21 +64,31 @@ class Compiler(Products):
             return self._called(expr)
         if expr.is_Add:
             return self._sum(expr)
-        if expr.is_Mul or expr.exp.is_number and expr.exp < 0:
+        if expr.is_Mul or (expr.exp.is_number and expr.exp < 0):
             return self._product(expr)
         if expr.exp == S.Half:
             return self.broadcast("root", "np.sqrt({})", [self.array(expr.base)])
         template = "{} ** {}" if expr.exp.is_Integer else "np.float_power({}, {})"
-        return self.broadcast("power", template, [self.array(expr.base), self.array(expr.exp)])
+        return self.broadcast("power", template, [self._floating(expr.base), self.array(expr.exp)])
+
+    def _floating(self, expr: Expr) -> Operand:
+        array = self.array(expr)
+        return self.broadcast("number", "1.0 * {}", [array]) if is_integer_array(expr) else array
+
+    def _divided(self, expr: Expr) -> Operand:
+        """With a division where the algebra has a fraction, for what jumps: 49 * (1/49) is less than 1."""
+        top, bottom = expr.as_numer_denom()
+        if expr.is_number or bottom == 1 or not bottom.is_Integer:
+            return self.array(expr)
+        return self.broadcast("quotient", "{} / {}", [self.array(top), self.array(bottom)])
 
     def condition(self, expr: Expr) -> Operand:
         if expr.is_Mul:
-            return self.broadcast(
-                "holds", " & ".join(["{}"] * len(expr.args)), [*map(self.condition, expr.args)]
-            )
+            template = " & ".join("{}" for _ in expr.args)
+            return self.broadcast("holds", template, [*map(self.condition, expr.args)])
         if not is_call(expr, *TESTS):
             return self.broadcast("holds", "{} != 0", [self.array(expr)])
-        compile_operand = self.condition if expr.name in ("not", "or") else self.array
+        compile_operand = self.condition if expr.name in ("not", "or") else self._divided
         return self.broadcast("holds", TESTS[expr.name], [*map(compile_operand, expr.operands)])
 
     def _called(self, expr: Call) -> Operand:
@@ -100,6 +110,8 @@ class Compiler(Products):
             return Operand(f"math.log({number_code(operands[0])})")
         if name == "polygamma" and operands[0] == 0:
             name, operands = "digamma", operands[1:]
+        if name in ("floor", "mod"):
+            return self.broadcast(_hint(name, expr), self.templates[name], [*map(self._divided, operands)])
         first = self.condition if name in ("if", "only_if", "require") else self.array
         arrays = [first(operands[0]), *map(self.array, operands[1:])]
         return self.broadcast(_hint(name, expr), self.templates[name], arrays)
@@ -170,7 +182,7 @@ class Compiler(Products):
     def _factor(self, factor: Expr) -> Factor:
         base, exponent = factor.as_base_exp()
         divides = not factor.is_number and exponent.is_number and exponent < 0
-        return self.array(base**-exponent if divides else factor), bool(divides)
+        return self._floating(base**-exponent if divides else factor), bool(divides)
 
     def _bound(self, expr: Binder) -> Operand:
         body, indices = opened(expr)
@@ -199,7 +211,12 @@ class Compiler(Products):
 
     def _at(self, index: Index, place: Expr, factors: Sequence[Expr]) -> Expr:
         """The product at `index = place`. What is free of the rows is tabulated once, and looked up."""
-        tables = [f for f in factors if index in free_indices(f) and not is_local(f)]
+
+        def is_table(factor: Expr) -> bool:
+            sums_its_rows = is_call(factor, "total") and free_indices(factor).isdisjoint(free_indices(place))
+            return index in free_indices(factor) and (not is_local(factor) or sums_its_rows)
+
+        tables = [factor for factor in factors if is_table(factor)]
         product = Mul(*(factor for factor in factors if factor not in tables))
         for table in tables:
             product *= table if isinstance(table, Element) else self.named(self.array(table))

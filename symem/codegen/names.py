@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import keyword
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from itertools import chain, count
 
 from symem.codegen.bundling import runtime_namespace
 
@@ -14,9 +15,8 @@ PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "NOTES", "e_step", "m_step", "fit", "pr
 
 
 def identifier(name: str) -> str:
-    letters = (
-        letter if f"a{letter}".isidentifier() else "_" for letter in unicodedata.normalize("NFKC", name)
-    )
+    normal = unicodedata.normalize("NFKC", name)
+    letters = (letter if f"a{letter}".isidentifier() else "_" for letter in normal)
     plain = "_".join(filter(None, "".join(letters).split("_")))
     return plain if plain.isidentifier() else f"v{plain}"
 
@@ -30,9 +30,13 @@ class Names:
 
     def new(self, hint: str) -> str:
         base = identifier(hint)
-        candidates = (base if n == 1 else f"{base}_{n}" for n in range(1, len(self.taken) + 2))
-        if keyword.iskeyword(base) and f"{base}_" not in self.taken:
-            candidates = (f"{base}_" for _ in range(1))
+        first = f"{base}_" if keyword.iskeyword(base) else base
+        candidates = chain([first], (f"{base}_{number}" for number in count(2)))
         name = next(candidate for candidate in candidates if candidate not in self.taken)
         self.taken.add(name)
         return name
+
+    def avoid(self, names: Set[str]) -> None:
+        """Give out none of these, even if it was wanted: the scope reads them from outside."""
+        self.taken |= names
+        self.reserved = {wanted: name for wanted, name in self.reserved.items() if name not in names}

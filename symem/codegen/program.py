@@ -96,6 +96,7 @@ class Program:
 
     def _with_names(self, text: str) -> str:
         names: dict[str, str] = {}
+        self.names.avoid(_reads(text).difference(self.hints))
 
         def settled(match: re.Match[str]) -> str:
             if match[0] in self.hints and match[0] not in names:

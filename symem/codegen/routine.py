@@ -60,7 +60,8 @@ class Routine:
         (name,) = self.program.assign([hint], code, inputs, inline=inline, depth=depth, varies=varies)
         own = tuple(axis.size for axis in self.ordered(axes) if axis.size not in self.model.split_axes)
         if len(own) < len(axes):
-            self.widths.add(own)
+            rows = [axis.size for axis in axes if axis.size == self.model.layout.rows]
+            self.widths.add((*own, *rows[1:]))
         return Operand(name.code, tuple(axes), name.depth, name.varies)
 
     def call(

@@ -6,7 +6,18 @@ from collections.abc import Sequence
 
 from sympy import Expr, Mul, S, pi
 
-from symem.algebra.nodes import CONDITIONS, call, free_indices, has_params, is_call, is_local, walk
+from symem.algebra.nodes import (
+    CONDITIONS,
+    Element,
+    Index,
+    Size,
+    call,
+    free_indices,
+    has_params,
+    is_call,
+    is_local,
+    walk,
+)
 
 TEMPLATES = {
     **{name: f"np.{name}({{}})" for name in ("abs", "sin", "cos", "sign", "floor")},
@@ -51,6 +62,21 @@ def number_code(value: Expr) -> str:
     return f"({code})" if code[0] == "-" or " " in code else code
 
 
+def is_integer_array(expr: Expr) -> bool:
+    """Whether its code gives an array of machine integers, whose products would wrap round."""
+    if isinstance(expr, Element):
+        domain = expr.tensor.domain
+        return domain.kind == "category" or (expr.tensor.role == "table" and domain.discrete)
+    if is_call(expr, "if", "pick"):
+        return all(option.is_Integer or is_integer_array(option) for option in expr.operands[1:])
+    if expr.is_Add or is_call(expr, "abs", "mod", *BRACKETS):
+        parts = expr.args if expr.is_Add else expr.operands
+        arrays = [part for part in parts if not (part.is_Integer or isinstance(part, Size))]
+        unsigned = [-part if part.as_coeff_Mul()[0] == -1 else part for part in arrays]
+        return bool(arrays) and all(map(is_integer_array, unsigned))
+    return isinstance(expr, Index) or is_call(expr, "position", "length")
+
+
 def guarded(factors: Sequence[Expr]) -> list[Expr]:
     """A branch that is not taken is not evaluated: where a condition fails, a factor need not be a number."""
     conditions = [factor for factor in factors if is_call(factor, *CONDITIONS)]
@@ -58,9 +84,8 @@ def guarded(factors: Sequence[Expr]) -> list[Expr]:
     if not conditions or not risky:
         return list(factors)
     reach = frozenset().union(*map(free_indices, risky))
-    near = [
-        c for c in conditions if free_indices(c) <= reach and (is_local(c) or any(map(has_params, risky)))
-    ]
+    has_risky_params = any(map(has_params, risky))
+    near = [c for c in conditions if free_indices(c) <= reach and (is_local(c) or has_risky_params)]
     if not near:
         return list(factors)
     rest = [factor for factor in factors if factor not in near and factor not in risky]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from symem.errors import SpecError
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import example, log_joint, log_likelihood
 from symem.runtime.fitter import Fitter, Statistics
-from symem.runtime.layout import Array, Arrays, Domain, PastLimit
+from symem.runtime.layout import Array, Arrays, Domain, PastLimit, Variable
 
 TOLERANCE = 1e-6
 NUDGE = 1e-5
@@ -29,15 +28,22 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
     rng = np.random.default_rng(0)
     fitter = _fitter_of(derivation)
     sentences: list[str] = []
+    layout = derivation.model.layout
+    least = {size: fewest for size, (fewest, _) in layout.size_limits.items()}
+    rows = str(layout.rows)
+    more_rows = max(ROWS, least.get(rows, 0))
     # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
-    for least, checks in (
-        ({}, Trial.of_e_step),
-        ({str(derivation.model.layout.rows): ROWS}, Trial.of_m_step),
-    ):
-        found = example(derivation.model.declarations, rng, least)
+    for sizes, checks in ((least, Trial.of_e_step), (least | {rows: more_rows}, Trial.of_m_step)):
+        found = example(derivation.model.declarations, rng, sizes)
+        if not found:
+            continue
         with np.errstate(all="ignore"), suppress(PastLimit):  # the sizes of a fit may be within the limit
-            sentences += checks(Trial(derivation, fitter, *found, rng)) if found else []
+            sentences += checks(Trial(derivation, fitter, *found, rng))
     return tuple(sentences)
+
+
+def own_fault(cause: str) -> SpecError:
+    return SpecError(cause, "this is a fault of symem, not of the spec; please report it with the spec", None)
 
 
 def _fitter_of(derivation: Derivation) -> Fitter:
@@ -83,9 +89,7 @@ class Trial:
     def agree(self, what: str, derived: float, expected: float, tolerance: float = TOLERANCE) -> None:
         if not abs(derived - expected) <= tolerance * (1 + abs(expected)):
             cause = f"the machine check of this derivation failed: {what} ({derived:.9g}, not {expected:.9g})"
-            raise SpecError(
-                cause, "this is a fault of symem, not of the spec; please report it with the spec", None
-            )
+            raise own_fault(cause)
 
     def of_e_step(self) -> Iterator[str]:
         yield from self.complete_data()
@@ -137,9 +141,8 @@ class Trial:
         except ArithmeticError:
             return  # these few rows have no maximum
         before, best = (self.fitter.q_value(stats, point) for point in (self.here, new))
-        if not abs(best - before) < LARGEST_SOUND_GAIN or _is_degenerate(
-            new, self.here, self.layout.variables
-        ):
+        is_sound = abs(best - before) < LARGEST_SOUND_GAIN
+        if not is_sound or _is_degenerate(new, self.here, self.layout.variables):
             return
         self.agree("the update lowers Q", min(best, before), before)
         yield "The update raises Q."
@@ -157,7 +160,7 @@ class Trial:
         )
 
 
-def _is_degenerate(new: Arrays, old: Arrays, variables: dict[str, Any]) -> bool:
+def _is_degenerate(new: Arrays, old: Arrays, variables: dict[str, Variable]) -> bool:
     """Whether a scale has shrunk to rounding, where Q is no longer a number to trust."""
     for name, value in new.items():
         kind = variables[name].domain.kind

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sympy import Expr, S
 
@@ -12,6 +13,15 @@ from symem.algebra.nodes import Element, Index, Tensor, call, calls, elements, f
 from symem.algebra.terms import Term
 from symem.expectation.plan import Limits
 from symem.model.factors import Factor
+
+
+class Limit(NamedTuple):
+    """A comparison, solved for one cell of a latent."""
+
+    side: str  # lower, upper or known
+    cell: Element
+    value: Expr
+    slope: Expr  # by which the comparison multiplies the cell
 
 
 def conjugate_features(u: Expr) -> dict[str, tuple[Expr, Expr]]:
@@ -65,24 +75,35 @@ def limits_of(
         limit = _limit(required.operands[0], cell.tensor) if cell.tensor not in tensors(guard) else None
         if limit is None:
             is_a_gap_of_no_width = is_call(required.operands[0], "ne") and not cell.tensor.domain.discrete
-            others += [] if is_a_gap_of_no_width else [term]
+            if not is_a_gap_of_no_width:
+                others.append(term)
             continue
-        side, place, value = limit
         guard = Term(guard).split(lambda factor: is_call(factor, "row", "unseen", "weight"))[1]
-        own = place.indices[len(place.indices) - len(event) :]
+        own = limit.cell.indices[len(limit.cell.indices) - len(event) :]
         names = {mine: axis for mine, axis in zip(own, event, strict=True) if mine in term.indices}
         for mine, axis in zip(own, event, strict=True):
             guard *= apply("eq", mine, axis)
-        bound = substitute(call("only_if", guard, value), names)
+        bound = substitute(call("only_if", guard, limit.value), names)
         if free_indices(bound) <= free_indices(cell):
-            found[side].append(bound)
+            found[limit.side].append(bound)
         else:
             others.append(term)
     return Limits(event, tuple(found["lower"]), tuple(found["upper"]), tuple(found["known"])), others
 
 
-def _limit(condition: Expr, tensor: Tensor) -> tuple[str, Element, Expr] | None:
-    """A comparison that is linear in one cell of the latent, solved for that cell."""
+def jacobians(tensor: Tensor, terms: Sequence[Term]) -> Iterator[Term]:
+    """An equation c·u = y pins a continuous latent at y/c, and the density of y is that of u over |c|."""
+    if tensor.domain.discrete:
+        return
+    for term in filter(is_constraint, terms):
+        required, guard = term.split(lambda factor: is_call(factor, "require"))
+        limit = _limit(required.operands[0], tensor)
+        if limit and limit.side == "known" and abs(limit.slope) != 1:
+            yield Term(-guard * apply("log", abs(limit.slope)), term.indices)
+
+
+def _limit(condition: Expr, tensor: Tensor) -> Limit | None:
+    """None unless the condition is a comparison that is linear in one cell of the latent."""
     cells = elements(condition, tensor.__eq__)
     if not is_call(condition, "eq", "lt", "le") or len(cells) != 1:
         return None
@@ -93,9 +114,11 @@ def _limit(condition: Expr, tensor: Tensor) -> tuple[str, Element, Expr] | None:
     slope = substitute(gap, {cells[0]: S.One}) - rest
     if not slope.is_number or slope == 0:
         return None
-    side, value = "known" if condition.name == "eq" else "lower" if slope > 0 else "upper", -rest / slope
-    if tensor.domain.discrete and side != "known":
-        sign = 1 if side == "lower" else -1
+    value = -rest / slope
+    if condition.name == "eq":
+        return Limit("known", cells[0], value, slope)
+    sign = 1 if slope > 0 else -1
+    if tensor.domain.discrete:  # the nearest whole number that is allowed
         strict = sign * (apply("floor", sign * value) + 1)
         value = strict if condition.name == "lt" else -sign * apply("floor", -sign * value)
-    return side, cells[0], value
+    return Limit("lower" if slope > 0 else "upper", cells[0], value, slope)

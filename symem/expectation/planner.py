@@ -10,11 +10,11 @@ from sympy import Expr, Integer, Mul, S
 
 from symem.algebra.calculus import apart_from
 from symem.algebra.construct import apply, substitute, without_deltas
-from symem.algebra.nodes import STATE, Index, Tensor, call, find, free_indices, is_call, range_of, tensors
+from symem.algebra.nodes import STATE, Index, Tensor, call, find_calls, free_indices, range_of, tensors
 from symem.algebra.terms import Term
 from symem.errors import SpecError
 from symem.expectation.complete import known, row_mark
-from symem.expectation.forms import has_degree, is_constraint, limits_of, scalar_form
+from symem.expectation.forms import has_degree, is_constraint, jacobians, limits_of, scalar_form
 from symem.expectation.latents import Occurrence, Plates, occurrences
 from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
@@ -40,13 +40,11 @@ def plan(
 
 def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
     """The weights that a term takes on its way up to a node whose plates are `within`."""
-    weighted: tuple[Axis | None, ...] = (model.layout.rows, *[SEQUENCES] * model.layout.sequential)
+    weighted = (model.layout.rows, SEQUENCES) if model.layout.sequential else (model.layout.rows,)
     if any(range_of(place) in weighted for place in within):
         return S.One
-    marks = find(body, lambda node: is_call(node, "row"))
-    return Mul(
-        *(call("weight", index) for mark in marks for index in mark.operands if index.size in weighted)
-    )
+    marked = [index for mark in find_calls(body, "row") for index in mark.operands]
+    return Mul(*(call("weight", index) for index in marked if index.size in weighted))
 
 
 def localised(
@@ -79,7 +77,7 @@ class Planner:
         by_any_means: bool,
     ) -> None:
         self.model, self.plates, self.by_any_means = model, plates, by_any_means
-        self.draws = [factor for factor in factors if factor.kind == "draw"]
+        self.factors = factors
         self.pending = list(terms)
         self.remaining = list(plates)
         self.nodes: list[Node] = []
@@ -90,15 +88,13 @@ class Planner:
         groups = [self.linked(tensor, real) for tensor in real]
         for group in dict.fromkeys([*groups, *((tensor,) for tensor in real)]):
             yield from self.gaussian(group)
-        unlisted = [
-            t for t in self.remaining if not t.domain.finite and (t.role == "latent" or self.by_any_means)
-        ]
+        unlisted = [tensor for tensor in self.remaining if not tensor.domain.finite]
+        unlisted = [tensor for tensor in unlisted if tensor.role == "latent" or self.by_any_means]
         others = [node for tensor in unlisted for node in self.scalar_or_numerical(tensor)]
         yield from sorted(others, key=lambda node: node.kind in ("quadrature", "counts"))
         finite = [tensor for tensor in self.remaining if tensor.domain.finite]
-        tables = [
-            node for tensor in finite for node in self.gathered((tensor,), "table") if not any(node.lags)
-        ]
+        tables = [node for tensor in finite for node in self.gathered((tensor,), "table")]
+        tables = [node for node in tables if not any(node.lags)]
         yield from sorted(tables, key=lambda node: (node.latents[0].name == TRIAL, len(node.context)))
         chains = [tensor for tensor in finite if self.lag(tensor)]
         for tensor in chains:
@@ -159,7 +155,7 @@ class Planner:
         return replace(node, terms=tuple(terms), limits=limits), stray
 
     def draws_of(self, group: Sequence[Tensor]) -> list[Factor]:
-        return [draw for draw in self.draws if draw.target is not None and draw.target.tensor in group]
+        return [factor for factor in self.factors if any(map(factor.draws, group))]
 
     def gaussian(self, group: tuple[Tensor, ...]) -> Iterator[Node]:
         for node in self.gathered(group, "gaussian"):
@@ -179,16 +175,13 @@ class Planner:
             if not limits.event and not tensor.domain.discrete:
                 form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
                 node = replace(node, kind=form or node.kind)
-            if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not (
-                limits.event and tensor.domain.discrete
-            ):
+            is_array_of_counts = limits.event and tensor.domain.discrete
+            if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not is_array_of_counts:
                 yield replace(node, terms=node.terms + tuple(stray))
 
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
-        messages = [
-            found for term in node.terms for found in find(term.body, lambda n: is_call(n, "message"))
-        ]
+        messages = [found for term in node.terms for found in find_calls(term.body, "message")]
         below = max((self.numerical_axes(self.nodes[int(m.operands[0])]) for m in messages), default=0)
         if node.kind not in ("quadrature", "counts"):
             return below
@@ -207,7 +200,8 @@ class Planner:
         if (couples_rows and node.latents[0].domain.finite) or len(node.context) > MOST_JOINT_LATENTS:
             self.remaining = [*node.latents, *(other.tensor for other in node.context)]
             raise self.refusal()
-        self.pending = [term for term in self.pending if tensors(term.body).isdisjoint(node.latents)]
+        scales = [term for tensor in node.latents for term in jacobians(tensor, self.touching([tensor]))]
+        self.pending = [term for term in self.pending if tensors(term.body).isdisjoint(node.latents)] + scales
         message = call("message", Integer(len(self.nodes)), *node.plates, *(o.element for o in node.context))
         self.pending.append(Term(row_mark(node.plates, self.model) * message, node.plates))
         self.nodes.append(node)
@@ -222,19 +216,15 @@ class Planner:
     def obstacle(self, stuck: Sequence[Tensor]) -> tuple[str, str]:
         continuous = [tensor for tensor in stuck if not tensor.domain.finite]
         if any(tensor.domain.trailing_axes for tensor in stuck):
-            return (
-                "a latent simplex or covariance has no exact posterior",
-                "declare it as a param with a prior",
-            )
+            why = "a latent simplex or covariance has no exact posterior"
+            return why, "declare it as a param with a prior"
         if any(map(self.lag, continuous)):
             why = "a continuous chain is exact only if it is linear and Gaussian, and nothing switches it"
             return why, "make the state finite, or make all that depends on it linear and Gaussian"
         for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
             if self.with_limits(node)[1]:
-                return (
-                    "a condition on it is not a simple bound",
-                    "compare the latent itself with data or a number",
-                )
+                why = "a condition on it is not a simple bound"
+                return why, "compare the latent itself with data or a number"
             why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
             return why, "use fewer latent dimensions, or Gaussian observations"
         why = "they are crossed or coupled, so every copy depends on all the others"

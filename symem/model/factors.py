@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, S
 
-from symem.algebra.nodes import Element, Index, Tensor
+from symem.algebra.nodes import Element, Index, Tensor, elements
 from symem.errors import Span
 from symem.model.declare import Declarations
 from symem.runtime.layout import Axis, Layout
@@ -40,6 +40,16 @@ class Factor:
     def parts(self) -> tuple[Expr, ...]:
         return self.guard, self.value, self.support, *([] if self.target is None else [self.target])
 
+    @property
+    def elements(self) -> list[Element]:
+        return [element for part in self.parts for element in elements(part)]
+
+    def draws(self, tensor: Tensor) -> bool:
+        return self.kind == "draw" and self.target is not None and self.target.tensor.name == tensor.name
+
+    def plate_over(self, axis: Axis | None) -> Index | None:
+        return next((plate for plate in self.plates if plate.size == axis), None)
+
     def mapped(self, change: Callable[[Expr], Expr]) -> Factor:
         guard, value, support, *target = map(change, self.parts)
         return replace(self, guard=guard, value=value, support=support, target=target[0] if target else None)
@@ -61,9 +71,7 @@ class Model:
         return [tensor for tensor in self.tensors.values() if tensor.role == role]
 
     def draws_of(self, tensor: Tensor) -> list[Factor]:
-        return [
-            f for f in self.of_kind("draw") if f.target is not None and f.target.tensor.name == tensor.name
-        ]
+        return [factor for factor in self.factors if factor.draws(tensor)]
 
     def with_sizes_at_most(self, most: Mapping[str, int]) -> Model:
         limits = self.layout.size_limits

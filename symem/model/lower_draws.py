@@ -41,9 +41,8 @@ def lower_draw(
     drawn, *formals = signature(form, declarations.spec).values()
     name, leading = form.name.name, len(target.axes) - len(drawn.shape)
     if leading < 0:
-        cause = (
-            f"{name} draws {described(drawn.shape)}, but {draw.target.span.text} is {described(target.shape)}"
-        )
+        found = f"{draw.target.span.text} is {described(target.shape)}"
+        cause = f"{name} draws {described(drawn.shape)}, but {found}"
         raise SpecError(cause, "drop an index, or declare the missing axis", draw.target.span)
     plates = new_plates(target.shape[:leading])
     value = lowering.build(target.shape[leading:], lambda *at: target.at(*plates, *at))
@@ -56,26 +55,19 @@ def lower_draw(
     given = {}
     for formal in formals:
         node = written[formal.name]
-        given[formal.name] = actual = lowering.value(node, scope, value.expr)
-        if (
-            leading
-            and actual.shape[:leading] == target.shape[:leading]
-            and len(actual.axes) > len(formal.shape)
-        ):
-            inner = actual.axes[leading:]
-            given[formal.name] = actual = Value(actual.at(*plates, *inner), inner)
-        if actual.axes or len(formal.shape) != 1:
+        actual = _at_plates(lowering.value(node, scope, value.expr), formal, plates)
+        stands_for_vector = not actual.axes and len(formal.shape) == 1
+        if not stands_for_vector:
             wanted = described([sizes.get(str(size), size) for size in formal.shape])
-            cause = (
-                f"the argument {formal.name} of {name} must be {wanted} here, not {described(actual.shape)}"
-            )
+            found = described(actual.shape)
+            cause = f"the argument {formal.name} of {name} must be {wanted} here, not {found}"
             _unify(formal.shape, actual.shape, sizes, cause, node.span)
+        given[formal.name] = actual
 
     inside = {size: Value(size_value(axis)) for size, axis in sizes.items()} | {drawn.name: value}
     for formal in formals:
-        inside[formal.name] = _at_full_shape(
-            lowering, given[formal.name], formal, sizes, written[formal.name].span
-        )
+        span = written[formal.name].span
+        inside[formal.name] = _at_full_shape(lowering, given[formal.name], formal, sizes, span)
     for let in form.lets:
         inside[let.name.name] = lowering.value(let.value, inside)
     density = lowering.scalar(form.density, inside, "a density")
@@ -87,14 +79,24 @@ def lower_draw(
     return Density(plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete)
 
 
+def _at_plates(actual: Value, formal: Variable, plates: tuple[Index, ...]) -> Value:
+    """An argument that has the target's leading axes gives each draw a value of its own."""
+    leading = tuple(plate.size for plate in plates)
+    if not plates or actual.shape[: len(plates)] != leading or len(actual.axes) <= len(formal.shape):
+        return actual
+    inner = actual.axes[len(plates) :]
+    return Value(actual.at(*plates, *inner), inner)
+
+
 def _unify(
     formal: tuple[Axis, ...], actual: tuple[Axis, ...], sizes: dict[str, Axis], cause: str, span: Span
 ) -> None:
-    pairs = zip(formal, actual, strict=False)
-    if len(formal) != len(actual) or any(
-        (sizes.setdefault(size, found) if isinstance(size, str) else size) != found for size, found in pairs
-    ):
+    if len(formal) != len(actual):
         raise mismatch(cause, span)
+    for size, found in zip(formal, actual, strict=True):
+        wanted = sizes.setdefault(size, found) if isinstance(size, str) else size
+        if wanted != found:
+            raise mismatch(cause, span)
 
 
 def _at_full_shape(
@@ -115,14 +117,12 @@ def _everywhere(condition: Value) -> Expr:
 
 def _within(cell: Element, domain: Domain) -> Expr:
     """What the distribution's domain asks beyond the declared one."""
-    is_open = domain.kind == "positive" and cell.tensor.role != "param"
-    conditions = []
+    conditions = [apply("eq", apply("floor", cell), cell)] if domain.discrete else []
     if domain.kind in ("category", "covariance"):
-        return apply("eq", apply("floor", cell), cell) if domain.discrete else S.One
+        return Mul(*conditions)
+    is_open = domain.kind == "positive" and cell.tensor.role != "param"
     if isfinite(domain.low):
         conditions.append(apply("lt" if is_open else "le", Rational(repr(domain.low)), cell))
     if isfinite(domain.high):
         conditions.append(apply("le", cell, Rational(repr(domain.high))))
-    if domain.discrete:
-        conditions.append(apply("eq", apply("floor", cell), cell))
     return Mul(*conditions)

@@ -6,22 +6,11 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sympy import Add, Expr, Integer, Mul, Rational, S, pi
+from sympy import Expr, Integer, Mul, Rational, S, pi
 
 from symem.algebra.conditions import truth
-from symem.algebra.construct import apply, size_value, substitute, total
-from symem.algebra.nodes import (
-    CONDITIONS,
-    Element,
-    Index,
-    Size,
-    Tensor,
-    find,
-    is_call,
-    is_local,
-    node_count,
-    range_of,
-)
+from symem.algebra.construct import apply, size_value, total
+from symem.algebra.nodes import Element, Index, Tensor, is_local, nesting, node_count, range_of
 from symem.errors import SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
@@ -33,11 +22,12 @@ from symem.model.lower_functions import (
     product_over,
     too_large,
 )
+from symem.model.lower_ranges import Loop, is_whole, loop_over
 from symem.model.values import Arithmetic, Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
 Scope = Mapping[str, Value]
-MOST_NODES = 20_000  # in one expression, once every `let` is written out
+MOST_NODES, DEEPEST = 20_000, 100  # of one expression, once every `let` is written out
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -69,13 +59,10 @@ class ExpressionLowering(Arithmetic):
         if isinstance(node, syntax.Label):
             return Value(self._code(node, beside))
         value: Value = getattr(self, f"_{type(node).__name__.lower()}")(node, scope)
-        if node_count(value.expr) > MOST_NODES:
-            cause = (
-                f"this expression is past the limit of {MOST_NODES:,} operations, with its lets written out"
-            )
-            raise SpecError(
-                cause, "use loops, sums and matrix products in place of repeated terms", node.span
-            )
+        if node_count(value.expr) > MOST_NODES or nesting(value.expr) > DEEPEST:
+            limit = f"the limit of {MOST_NODES:,} operations, nested {DEEPEST} deep"
+            remedy = "use loops, sums and matrix products in place of repeated terms"
+            raise SpecError(f"this expression is past {limit}, with its lets written out", remedy, node.span)
         number = value.expr if value.expr.is_number else value.expr.as_coeff_Mul()[0]
         if not number.is_real or value.expr.has(S.ComplexInfinity, S.NaN, S.ImaginaryUnit):
             raise SpecError("this is not a real number", "look for a division by 0 or a root", node.span)
@@ -89,16 +76,10 @@ class ExpressionLowering(Arithmetic):
             raise SpecError(f"{what} must be a scalar, not {described(value.shape)}", "index it", node.span)
         return value.expr
 
-    def loop(self, over: syntax.Range, scope: Scope, make: Callable[[Axis], Index]) -> tuple[Index, Expr]:
-        """An index over a whole axis, and the condition that keeps it within the range."""
+    def loop(self, over: syntax.Range, scope: Scope, new_index: Callable[[Axis], Index]) -> Loop:
         stop = self.scalar(over.stop, scope, "the end of a range")
         start = self.scalar(over.start, scope, "the start of a range") if over.start else S.Zero
-        size = _axis_of(stop)
-        if size is None or not (_is_whole(start) and _is_whole(stop)) or (start.is_number and start < 0):
-            remedy = "a range runs from 0 or later up to a size or less, as in range(1, T) or range(K - 1)"
-            raise SpecError("this range does not lie within an axis", remedy, over.span)
-        index = make(size)
-        return index, apply("le", start, index) * apply("lt", index, stop)
+        return loop_over(start, stop, new_index, over.span)
 
     def _number(self, node: syntax.Number, scope: Scope) -> Value:
         return Value(Rational(node.value.numerator, node.value.denominator))
@@ -177,31 +158,29 @@ class ExpressionLowering(Arithmetic):
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
         base = self.value(node.base, scope)
         if len(node.indices) > len(base.axes):
-            cause = (
-                f"{node.base.span.text} is {described(base.shape)}, which has too few axes for these indices"
-            )
+            found = f"{node.base.span.text} is {described(base.shape)}"
+            cause = f"{found}, which has too few axes for these indices"
             raise SpecError(cause, "remove an index, or declare the missing axis", node.span)
         written = [*node.indices, *[None] * (len(base.axes) - len(node.indices))]
-        own = self.axes(base.shape)
-        places = [
-            a if i is None else self._place(i, a.size, scope) for i, a in zip(written, own, strict=True)
-        ]
-        return Value(base.at(*places), tuple(a for i, a in zip(written, own, strict=True) if i is None))
+        places, kept = [], []
+        for index, axis in zip(written, self.axes(base.shape), strict=True):
+            if index is None:
+                kept.append(axis)
+            places.append(axis if index is None else self._place(index, axis.size, scope))
+        return Value(base.at(*places), tuple(kept))
 
     def _place(self, node: syntax.Expression, size: Axis, scope: Scope) -> Expr:
         place = self.scalar(node, scope, "an index")
-        if not _is_whole(place):
+        if not is_whole(place):
             remedy = "index by a loop variable, or by a variable whose domain is binary, count or category"
             raise SpecError(f"the index {node.span.text} is not a whole number", remedy, node.span)
         runs_over = range_of(place)
-        codes_meet_list = isinstance(size, int) and isinstance(place, Element) and place.tensor.role == "data"
+        is_data = isinstance(place, Element) and place.tensor.role == "data"
+        codes_meet_list = is_data and isinstance(runs_over, str) and isinstance(size, int)
         numbered_loop = isinstance(place, Index) and isinstance(runs_over, int)
-        if runs_over not in (None, size) and not (
-            numbered_loop or (codes_meet_list and isinstance(runs_over, str))
-        ):
-            raise mismatch(
-                f"{node.span.text} runs over {runs_over}, but this axis has size {size}", node.span
-            )
+        if runs_over not in (None, size) and not numbered_loop and not codes_meet_list:
+            cause = f"{node.span.text} runs over {runs_over}, but this axis has size {size}"
+            raise mismatch(cause, node.span)
         if place.is_Integer and (place < 0 or (isinstance(size, int) and place >= size)):
             cause = f"the index {node.span.text} leaves its axis, of size {size}"
             raise SpecError(cause, "indices start at 0, and nothing wraps round", node.span)
@@ -223,45 +202,13 @@ class ExpressionLowering(Arithmetic):
         return call_function(self, name, [self.value(a.value, scope) for a in node.arguments], node.span)
 
     def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
-        index, within = self.loop(node.over, scope, lambda size: self.axes([size])[0])
+        loop = self.loop(node.over, scope, lambda size: self.axes([size])[0])
         mark = len(self.overruns)
-        body = self.value(node.body, {**scope, node.over.index.name: Value(index)})
-        self.overruns[mark:] = [total(within * overrun, index) for overrun in self.overruns[mark:]]
+        body = self.value(node.body, {**scope, node.over.index.name: Value(loop.variable)})
+        self.overruns[mark:] = [total(loop.within * overrun, loop.index) for overrun in self.overruns[mark:]]
         if node.operator == "sum":
-            return Value(total(within * body.expr, index), body.axes)
-        return Value(product_over(body.expr, index, within), body.axes)
-
-
-def _axis_of(stop: Expr) -> Axis | None:
-    """The axis within which a range that ends at `stop` lies."""
-    if stop.is_Integer:
-        return max(int(stop), 1)
-    leaves = find(stop, lambda node: isinstance(node, Element)) or find(
-        stop, lambda n: isinstance(n, Size | Index)
-    )
-    if len(leaves) != 1:
-        return None
-    (leaf,) = leaves
-    if isinstance(leaf, Size):
-        return leaf.name if _at(stop, leaf, 1000) <= 1000 else None
-    return range_of(leaf) if _at(stop, leaf, 1000) <= 1001 else None
-
-
-def _at(expr: Expr, leaf: Expr, number: int) -> Expr:
-    value = substitute(expr, {leaf: Integer(number)})
-    return value if value.is_number else S.Infinity
-
-
-def _is_whole(expr: Expr) -> bool:
-    if isinstance(expr, Element):
-        return expr.tensor.domain.discrete
-    if is_call(expr, "if", "pick", "mod", "abs"):
-        return all(map(_is_whole, expr.operands))
-    if is_call(expr, "total"):
-        return _is_whole(expr.body)
-    if isinstance(expr, Add | Mul) or (expr.is_Pow and expr.exp.is_positive):
-        return all(map(_is_whole, expr.args))
-    return expr.is_Integer or isinstance(expr, Index | Size) or is_call(expr, "floor", *CONDITIONS)
+            return Value(total(loop.within * body.expr, loop.index), body.axes)
+        return Value(product_over(body.expr, loop.index, loop.within), body.axes)
 
 
 def _entries(value: Value) -> Any:
@@ -272,6 +219,6 @@ def _entries(value: Value) -> Any:
 
 
 def _flat(entries: Any) -> list[Expr]:
-    return (
-        [number for entry in entries for number in _flat(entry)] if isinstance(entries, tuple) else [entries]
-    )
+    if not isinstance(entries, tuple):
+        return [entries]
+    return [number for entry in entries for number in _flat(entry)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sympy import Expr, Float, Integer, Mul, Rational, S
+from sympy import Expr, Float, Integer, Mul, Rational, S, pi
 
 from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import apply, bind, size_value, substitute, total
@@ -42,13 +42,13 @@ def too_large(span: Span) -> SpecError:
 
 def product_over(body: Expr, index: Index, within: Expr = S.One) -> Expr:
     """Through logarithms, so that the logarithm of a product is a sum."""
-    if is_nonnegative(body) or (has_unknowns(body) and isinstance(index.size, str)):
+    if is_nonnegative(body):
         return apply("exp", total(within * apply("log", body), index))
-    if has_unknowns(body):
+    if has_unknowns(body) and isinstance(index.size, int):
         factor = apply("if", within, body, 1)
-        return Mul(*(substitute(factor, {index: Integer(place)}) for place in range(int(index.size))))
-    negatives = total(within * apply("lt", body, 0), index)
-    return (1 - 2 * apply("mod", negatives, 2)) * product_over(apply("abs", body), index, within)
+        return Mul(*(substitute(factor, {index: Integer(place)}) for place in range(index.size)))
+    negatives = total(within * (1 - apply("sign", body)), index) / 2
+    return apply("cos", pi * negatives) * product_over(apply("abs", body), index, within)
 
 
 def call_function(arithmetic: Arithmetic, name: str, arguments: Sequence[Value], span: Span) -> Value:

@@ -16,7 +16,7 @@ from symem.algebra.nodes import (
     Size,
     Tensor,
     elements,
-    find,
+    find_calls,
     fresh_indices,
     has_params,
     has_unknowns,
@@ -32,6 +32,7 @@ from symem.model.lower_draws import lower_draw
 from symem.model.lower_expressions import ExpressionLowering
 from symem.model.rows import arrange
 from symem.model.values import Value, described, mismatch
+from symem.runtime.layout import Axis
 
 MOST_UNROLLED = 64
 
@@ -47,18 +48,20 @@ class Place:
     def factor(self, kind: str, value: Expr, span: Span, target: Element | None = None) -> Factor:
         return Factor(kind, self.plates, self.guard, value, span, target)
 
+    def new_plates(self, shape: Sequence[Axis]) -> tuple[Index, ...]:
+        return fresh_indices(shape, self.plates)
+
     def over(self, value: Value) -> tuple[Place, tuple[Index, ...]]:
         """The place inside loops over the axes of `value`."""
-        plates = fresh_indices(value.shape, self.plates)
+        plates = self.new_plates(value.shape)
         return replace(self, plates=self.plates + plates), plates
 
 
 def lower(declarations: Declarations) -> Model:
     lowering = StatementLowering(declarations)
     factors = [f for f in lowering.block(declarations.spec.statements, lowering.top()) if f.guard != 0]
-    return arrange(
-        declarations, [*factors, *lowering.points_beside_densities(factors)], frozenset(lowering.absent)
-    )
+    factors += list(lowering.points_beside_densities(factors))
+    return arrange(declarations, factors, frozenset(lowering.absent))
 
 
 class StatementLowering(ExpressionLowering):
@@ -93,25 +96,19 @@ class StatementLowering(ExpressionLowering):
         self.table_name = "table"
         return []
 
-    def _for(self, loop: syntax.For, place: Place) -> list[Factor]:
-        index, within = self.loop(loop.over, place.scope, lambda size: fresh_indices([size], place.plates)[0])
-        name = loop.over.index.name
-        inside = Place(place.scope | {name: Value(index)}, (*place.plates, index), place.guard * within)
-        factors = self._overruns(place, loop.span) + self.block(loop.body, inside)
+    def _for(self, statement: syntax.For, place: Place) -> list[Factor]:
+        loop = self.loop(statement.over, place.scope, lambda size: place.new_plates([size])[0])
+        name, index = statement.over.index.name, loop.index
+        scope = place.scope | {name: Value(loop.variable)}
+        inside = Place(scope, (*place.plates, index), place.guard * loop.within)
+        factors = self._overruns(place, statement.span) + self.block(statement.body, inside)
         if isinstance(index.size, str) or not any(_covers_part(factor, index) for factor in factors):
             return factors
         if index.size > MOST_UNROLLED:
             cause = f"a loop over part of an axis is past the limit of {MOST_UNROLLED} steps"
-            raise SpecError(
-                cause, f"loop over the whole axis, and put `if {name} < ...:` inside", loop.over.span
-            )
-        return [
-            replace(factor, plates=tuple(plate for plate in factor.plates if plate != index)).mapped(
-                lambda expr, step=step: substitute(expr, {index: Integer(step)})  # type: ignore[misc]
-            )
-            for step in range(index.size)
-            for factor in factors
-        ]
+            remedy = f"loop over the whole axis, and put `if {name} < ...:` inside"
+            raise SpecError(cause, remedy, statement.over.span)
+        return [_at_step(factor, index, step) for step in range(index.size) for factor in factors]
 
     def _if(self, choice: syntax.If, place: Place) -> list[Factor]:
         condition = truth(self.scalar(choice.condition, place.scope, "a condition"))
@@ -131,21 +128,15 @@ class StatementLowering(ExpressionLowering):
 
     def _draw(self, draw: syntax.Draw, place: Place) -> Iterator[Factor]:
         target = self._target(draw.target, place, ("data", "latent", "param"), "have a distribution")
-        density = lower_draw(
-            self,
-            self.declarations,
-            draw,
-            target,
-            place.scope,
-            lambda shape: fresh_indices(shape, place.plates),
-        )
+        density = lower_draw(self, self.declarations, draw, target, place.scope, place.new_plates)
         inside, cell = replace(place, plates=place.plates + density.plates), density.cell
         _refuse_jumps(density.log_density, draw.distribution.span)
         if cell.tensor.role == "param":
             yield _prior(inside.factor("prior", density.log_density, draw.span, cell), density.support, draw)
             return
         factor = inside.factor("draw", density.log_density, draw.span, cell)
-        yield (factor := replace(factor, joint=density.joint, support=density.support))
+        factor = replace(factor, joint=density.joint, support=density.support)
+        yield factor
         if density.continuous and _point(density.support, cell) is None:
             self.densities.append(factor)
         if density.support != 1:
@@ -170,15 +161,11 @@ class StatementLowering(ExpressionLowering):
         return [place.factor(kind, value, statement.span)]
 
     def _fix(self, fix: syntax.Fix, place: Place) -> list[Factor]:
-        target, value = (
-            self._target(fix.target, place, ["param"], "be fixed"),
-            self.value(fix.value, place.scope),
-        )
+        target = self._target(fix.target, place, ["param"], "be fixed")
+        value = self.value(fix.value, place.scope)
         if value.axes and value.shape != target.shape:
-            cause = (
-                f"this is {described(value.shape)}, but {fix.target.span.text} is {described(target.shape)}"
-            )
-            raise mismatch(cause, fix.value.span)
+            wanted = f"{fix.target.span.text} is {described(target.shape)}"
+            raise mismatch(f"this is {described(value.shape)}, but {wanted}", fix.value.span)
         if roles(Add(value.expr, place.guard, *target.expr.indices)) - {"table"}:
             remedy = "write numbers; to tie parameters together, use one parameter in both places"
             raise SpecError("what a fix says must not depend on a variable", remedy, fix.span)
@@ -207,16 +194,20 @@ def _point(support: Expr, cell: Element) -> Expr | None:
     if not is_call(support, "eq") or cell not in support.operands:
         return None
     other = support.operands[1 - support.operands.index(cell)]
-    return None if cell in elements(other, bool) else other
+    return None if cell in elements(other) else other
 
 
 def _covers_part(factor: Factor, index: Index) -> bool:
     return any(
         place == index and size != index.size
-        for part in factor.parts
-        for found in elements(part, bool)
+        for found in factor.elements
         for place, size in zip(found.indices, found.tensor.shape, strict=True)
     )
+
+
+def _at_step(factor: Factor, index: Index, step: int) -> Factor:
+    others = tuple(plate for plate in factor.plates if plate != index)
+    return replace(factor, plates=others).mapped(lambda expr: substitute(expr, {index: Integer(step)}))
 
 
 def _drawn_latents(factors: Sequence[Factor]) -> set[str]:
@@ -244,13 +235,14 @@ def _prior(factor: Factor, support: Expr, draw: syntax.Draw) -> Factor:
 
 
 def _refuse_jumps(expr: Expr, span: Span) -> None:
-    for node in find(expr, lambda node: is_call(node, *CONDITIONS, "floor", "mod", "besseli", "log_besseli")):
-        if "besseli" in node.name and has_params(node.operands[0]):
+    for node in find_calls(expr, "besseli", "log_besseli"):
+        if has_params(node.operands[0]):
             raise SpecError("the order of besseli depends on a parameter", "give it as a number", span)
-        smooth = [t for t in tensors(node) if t.role in ("param", "latent") and not t.domain.discrete]
-        if smooth and "besseli" not in node.name:
-            name = min(tensor.name for tensor in smooth)
+    for node in find_calls(expr, *CONDITIONS, "floor", "mod"):
+        smooth = [t.name for t in tensors(node) if t.role in ("param", "latent") and not t.domain.discrete]
+        if smooth:
+            cause = f"this jumps as {min(smooth)} changes, so it has no derivative"
             remedy = (
                 "branch on data or on a discrete latent; say with `observe` where a continuous latent lies"
             )
-            raise SpecError(f"this jumps as {name} changes, so it has no derivative", remedy, span)
+            raise SpecError(cause, remedy, span)

@@ -58,11 +58,11 @@ class Arithmetic:
 
     def product(self, left: Value, right: Value, span: Span) -> Value:
         if not (1 <= len(left.axes) <= 2 and 1 <= len(right.axes) <= 2):
-            cause = (
-                f"@ multiplies vectors and matrices, not {described(left.shape)} and {described(right.shape)}"
-            )
+            found = f"{described(left.shape)} and {described(right.shape)}"
+            cause = f"@ multiplies vectors and matrices, not {found}"
             raise SpecError(cause, "write * for a scalar, and index an array down to a matrix", span)
         if left.shape[-1] != right.shape[0]:
             raise mismatch(f"@ cannot multiply {described(left.shape)} by {described(right.shape)}", span)
-        rows, (inner,), columns = (self.axes(s) for s in (left.shape[:-1], right.shape[:1], right.shape[1:]))
-        return Value(total(left.at(*rows, inner) * right.at(inner, *columns), inner), rows + columns)
+        rows = self.axes(left.shape[:-1])
+        inner, *columns = self.axes(right.shape)
+        return Value(total(left.at(*rows, inner) * right.at(inner, *columns), inner), (*rows, *columns))

@@ -125,12 +125,8 @@ def fixed_values(name: str, sums: Array, counts: Array, domain: Domain) -> Array
     values = np.divide(sums, counts)
     if domain.kind == "covariance":
         values = np.where(np.isnan(values), values.swapaxes(-1, -2), values)
-    over = domain.kind == "simplex" and (np.nansum(values, -1) > 1 + 1e-12).any()
-    if (
-        over
-        or (
-            (values < domain.low) | (values > domain.high) | ((values == 0) & (domain.kind == "positive"))
-        ).any()
-    ):
+    outside = (values < domain.low) | (values > domain.high) | ((values == 0) & (domain.kind == "positive"))
+    sums_past_one = domain.kind == "simplex" and (np.nansum(values, -1) > 1 + 1e-12).any()
+    if outside.any() or sums_past_one:
         raise ValueError(f"The spec fixes {name} outside its domain, {domain.kind}. Change the fix line.")
     return values

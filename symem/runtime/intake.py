@@ -7,7 +7,6 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symem.runtime.arrays import has_fractions
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 

@@ -1,0 +1,85 @@
+"""What the factors ask of the data and of the sizes, for the layout to pass on to those who bind data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import isfinite
+
+from sympy import Expr, Mul, S
+
+from symem.algebra.bounds import bounds
+from symem.algebra.nodes import Element, Size, Tensor, find, find_calls, is_call, is_local, range_of, roles
+from symem.model.factors import Factor
+from symem.runtime.layout import SEQUENCES, Axis
+
+
+def first_drawn_row(tensor: Tensor, factors: Sequence[Factor]) -> Axis:
+    """Where all its draws begin after the start of a sequence, as those of an autoregression do."""
+    starts = {_first_row(factor.guard) for factor in factors if factor.draws(tensor)}
+    return starts.pop() if len(starts) == 1 else 0
+
+
+def _first_row(guard: Expr) -> Axis:
+    limits = [part.operands for part in Mul.make_args(guard) if is_call(part, "le")]
+    first = next((low for low, high in limits if is_call(high, "position")), S.Zero)
+    if isinstance(first, Size):
+        return first.name
+    return int(first) if first.is_Integer else 0
+
+
+def only_bounds(tensor: Tensor, factors: Sequence[Factor]) -> bool:
+    """Whether it is continuous data that only conditions read, so that it may be infinite."""
+    uses = [factor for factor in factors if any(found.tensor == tensor for found in factor.elements)]
+    is_plain_data = tensor.role in ("data", "constant") and not tensor.domain.discrete
+    return is_plain_data and bool(uses) and all(factor.kind in ("constraint", "given") for factor in uses)
+
+
+def size_limits(factors: Sequence[Factor]) -> dict[str, tuple[int, int | None]]:
+    """A named size must be large enough for every position that the spec names on it."""
+    least: dict[str, int] = {}
+    for factor in factors:
+        for size, place in _named_positions(factor):
+            highest = bounds(place)[1]
+            if isinstance(size, str) and isfinite(highest) and highest > 0:
+                least[size] = max(least.get(size, 0), int(highest) + 1)
+    return {size: (count, None) for size, count in least.items()}
+
+
+def _named_positions(factor: Factor) -> Iterator[tuple[Axis | None, Expr]]:
+    """Places that no data decides, as in `x[j, 2]` or `k == 2`, each with the size of its axis."""
+    for found in factor.elements:
+        for size, place in zip(found.tensor.shape, found.indices, strict=True):
+            if not is_local(place):
+                yield size, place
+    for part in factor.parts:
+        for comparison in find_calls(part, "eq", "ne"):
+            left, right = comparison.operands
+            if right.is_Integer and ("latent" in roles(left) or not roles(left)):
+                yield range_of(left), right
+
+
+def numbered(factors: Sequence[Factor]) -> tuple[str, ...]:
+    """The category data whose codes are used as numbers, and not just to tell its labels apart."""
+    parts = [part for factor in factors for part in (factor.guard, factor.value)]
+    names = [
+        child.tensor.name
+        for part in parts
+        for node in find(part, lambda node: bool(node.args))
+        for place, child in enumerate(node.args)
+        if _has_unlisted_codes(child) and not _tells_apart(node, place, child.tensor.domain.size)
+    ]
+    return tuple(dict.fromkeys(names))
+
+
+def _has_unlisted_codes(expr: Expr) -> bool:
+    if not isinstance(expr, Element) or expr.tensor.role not in ("data", "constant"):
+        return False
+    domain = expr.tensor.domain
+    return domain.kind == "category" and not domain.labels and expr.tensor.name != SEQUENCES
+
+
+def _tells_apart(node: Expr, place: int, size: Axis | None) -> bool:
+    """Whether the argument at `place` selects along an axis of its own size, or meets codes of that size."""
+    if isinstance(node, Element):
+        return node.tensor.role != "table" and node.tensor.shape[place - 1] == size
+    return is_call(node, "eq", "ne") and all(range_of(side) == size for side in node.operands)
