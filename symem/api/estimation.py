@@ -20,6 +20,7 @@ from symem.api.uncertainty import assessed
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters, shapes_of
 from symem.errors import SymemError
+from symem.fitting.collapsing import collapsed
 from symem.fitting.execution import Execution
 from symem.fitting.options import Options
 from symem.fitting.search import search
@@ -115,4 +116,5 @@ def _unseen_draws(model: Model, execution: Execution, params: Arrays) -> float |
 
 
 def _unseen_in(params: Arrays, module: ModuleType, dataset: Dataset) -> float:
-    return float(module.posteriors(plain_blocks(module, dataset), params)["unseen"])
+    blocks = plain_blocks(module, collapsed(module.LAYOUT, dataset))
+    return float(module.posteriors(blocks, params)["unseen"])
