@@ -9,16 +9,20 @@ from symem.kernels.vectors import item, store
 from symem.runtime import arrays
 from symem.runtime.layout import Array
 
-TILE = 64  # rows that stay in the fastest cache while they are transposed
+LINE = 8  # numbers in a line of the cache
 
 
 @kernel(reads(2), writes(2))
 def transpose(source: Array, target: Array) -> None:
     rows, cells = source.shape
-    for start in range(0, rows, TILE):
+    whole = rows - rows % LINE
+    for start in range(0, whole, LINE):
         for cell in range(cells):
-            for row in range(start, min(start + TILE, rows)):
-                store(target, cell * rows + row, item(source, row * cells + cell))
+            for row in range(LINE):
+                store(target, cell * rows + start + row, item(source, (start + row) * cells + cell))
+    for row in range(whole, rows):
+        for cell in range(cells):
+            target[cell, row] = source[row, cell]
 
 
 @kernel(reads(2), reads(1, types.uintp), writes(2))
