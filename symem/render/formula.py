@@ -5,7 +5,7 @@ Vectors are columns, and `times` is the matrix product. The names of `Op`:
 | name | operands |
 | --- | --- |
 | plus, minus, times, elementwise, over, power, mod | as usual; `minus` has one |
-| transpose, inverse, det, norm, abs, floor, sqrt, indicator | one |
+| transpose, inverse, det, norm, abs, floor, sqrt, factorial, indicator | one |
 | a function such as log, exp or tr | its arguments |
 | a relation such as =, ≤, ∈ or ∼ | two or more sides |
 | expect | a value, and perhaps the event that is given |
@@ -18,7 +18,7 @@ Vectors are columns, and `times` is the matrix product. The names of `Op`:
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -178,3 +178,16 @@ def relation(name: str, *sides: Formula) -> Op:
     if len(terms) == 2 and isinstance(terms[1], Number) and not any(isinstance(s, Words) for s in sides):
         sides = tuple(plus(side, minus(terms[1])) for side in sides)
     return Op(name, sides)
+
+
+def all_of(conditions: Sequence[Formula], conjunction: str = "and") -> Formula:
+    """Beside z = 1, the z ≠ 0 that an `elif` leaves says nothing."""
+
+    def with_constant(name: str) -> dict[Formula, tuple[Formula, ...]]:
+        sides = {condition: parts(condition, name) for condition in conditions if is_op(condition, name)}
+        return {condition: pair for condition, pair in sides.items() if isinstance(pair[-1], Number | Words)}
+
+    equal = {sides[0]: sides[-1] for sides in with_constant("=").values()}
+    idle = [c for c, sides in with_constant("≠").items() if equal.get(sides[0], sides[-1]) != sides[-1]]
+    kept = [condition for condition in conditions if condition not in idle]
+    return kept[0] if len(kept) == 1 else op(conjunction, *kept)

@@ -59,6 +59,7 @@ OPERATIONS = {
     "or": lambda *conditions: any(conditions),
     "not": operator.not_,
     "if": lambda then, holds, otherwise: then if holds else otherwise,
+    "factorial": special.factorial,
     "sigmoid": special.expit,
     "atan2": np.arctan2,
     **{
@@ -153,6 +154,8 @@ class Reader:
                 multiply, [f for f in factors if np.ndim(f)] + [f for f in factors if not np.ndim(f)]
             )
             return np.zeros_like(result) if any(np.size(f) == 1 and f == 0 for f in factors) else result
+        if name == "log" and is_op(operands[0], "apply") and operands[0].operands[0].meaning == "gamma":
+            return special.gammaln(self(operands[0].operands[1], at))  # Γ itself overflows from 172
         if name in COMPARISONS:
             return self.comparison(formula, at)
         if name == "entry":
@@ -294,6 +297,8 @@ class Reader:
         if aside and is_op(aside[0], "phrase") and not self(aside[0].operands[1], at):
             return None
         value, rest = self(definition.operands[-1], at), cell[len(left.subscripts) :]
+        if left.bold and np.ndim(value) == 0:  # the zero vector
+            value = column(np.full([*map(self.size, tensor.shape[len(left.subscripts) :])], value))
         return (
             value[rest].item() if rest and value[rest].size == 1 else column(value[rest]) if rest else value
         )

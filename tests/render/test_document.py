@@ -13,6 +13,9 @@ from symem.errors import SymemError
 from symem.pipeline import derive
 from symem.render.document import DerivationDocument, update_texts
 from symem.render.formats.latex import PREAMBLE
+from symem.render.formats.text import text_document
+from symem.render.formula import Big, Letter, Symbol, over, times
+from symem.render.outline import show
 from tests.render.reader import derived
 
 
@@ -39,6 +42,8 @@ def flowing(text):
         ("linear_dynamical_system", "A", "A⁽ⁱ⁺¹⁾ = (∑ₜ₌₂ᵀ 𝔼[xₜ xₜ₋₁ᵀ])(∑ₜ₌₂ᵀ 𝔼[xₜ₋₁ xₜ₋₁ᵀ])⁻¹"),
         ("student_t", "nu", "n log(ν/2) − n ψ(ν/2) + ∑ⱼ [𝔼[log uⱼ] − 𝔼[uⱼ]] + n = 0"),
         ("gamma_mixture", "alpha", "∑ⱼ γⱼₖ [log βₖ − ψ(αₖ) + log xⱼ] = 0"),
+        ("sticky_chain", "stay", "stay⁽ⁱ⁺¹⁾ = (1/(T − 1)) ∑ₜ₌₂ᵀ ∑ₖ ξₜₖₖ"),
+        ("awkward_phrases", "mu", "μ⁽ⁱ⁺¹⁾ = ∑ⱼ γⱼ₂ xⱼ / ∑ⱼ γⱼ₂"),
         ("gmm_map", "w", "wₖ⁽ⁱ⁺¹⁾ = (∑ⱼ γⱼₖ + 9) / (n + 9K)"),
         ("truncated_mixture", "w", "wₖ⁽ⁱ⁺¹⁾ = ∑ⱼ (γⱼₖ + mⱼ γ̃ⱼₖ) / (n + ∑ⱼ mⱼ)"),
         (
@@ -61,12 +66,35 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("hmm_categorical", "A Lagrange multiplier λₖ"),
         ("student_t", "uⱼ | Y, θ⁽ⁱ⁾ ∼ Gamma(shape = aⱼ, rate = bⱼ)"),
         ("priors", "conditional maximisation"),
+        ("background_class", "exp(−(1/2)(xⱼ − μₖ)²) if k ≠ 1"),
+        ("negative_binomial_mixture", "− (rₖ + xⱼ) log(1 + μₖ/rₖ)] − ∑ⱼ log xⱼ!"),
+        ("mvn_missing", "𝔼[xⱼₘ | xⱼₒ] = μₘ + Σₘₒ Σₒₒ⁻¹ (xⱼₒ − μₒ)"),
+        ("mvn_missing", "Cov(xⱼₘ | xⱼₒ) = Σₘₘ − Σₘₒ Σₒₒ⁻¹ Σₒₘ"),
+        ("linear_dynamical_system", "fₜ = aₜ + Kₜ (yₜ − C aₜ)"),
+        ("two_sensors", "Its precision has the blocks"),
+        ("cure_model", "hⱼ₀ = 1 "),
+        ("cure_model", "For j = 1, …, n: at_riskⱼ ∼ Bernoulli(p) at_riskⱼ = 1 observed if diedⱼ = 1 "),
+        ("sticky_chain", "(1 1ᵀ − I)"),
+        ("awkward_phrases", "xⱼ ∼ Normal(φ, var = s²) if zⱼ = 1 "),
+        ("awkward_phrases", "tr(S⁻¹)"),
+        ("censored_cells", "𝔼[xⱼᵣ | zⱼ = k]"),
         ("two_normals", "InverseGamma(shape"),
         ("truncated_mixture", "mⱼ = (1 − P(xⱼ > 0 | θ⁽ⁱ⁾)) / P(xⱼ > 0 | θ⁽ⁱ⁾)"),
     ],
 )
 def test_the_steps_say(name, sentence):
     assert sentence in flowing(document(name).text(steps=True))
+
+
+def test_a_variable_is_not_taken_for_a_function_or_an_index():
+    text = document("awkward_phrases").text()
+    assert "normal density" not in text and "ₛ" not in text
+
+
+def test_a_ratio_of_sums_that_breaks_across_lines_is_bracketed():
+    total = Big("sum", Symbol(Letter("j")), times(*(Symbol(Letter(name * 9)) for name in "abcde")))
+    top, bottom = map(str.strip, text_document([show(over(total, total))]).splitlines())
+    assert bottom == f"/ {top}" and top[0] + top[-1] == "()"
 
 
 def test_the_working_is_shown_on_request_by_either_route():

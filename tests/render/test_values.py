@@ -7,7 +7,7 @@ import pytest
 
 from symem.maximization.steps import LinearStep
 from symem.model.interpreter import log_joint
-from symem.render.formula import Symbol, is_op
+from symem.render.formula import Letter, Symbol, is_op
 from symem.render.outline import formulas_in
 from symem.render.posterior.likelihood import log_likelihood
 from tests.render.reader import Reader, case, scalar
@@ -16,10 +16,11 @@ FINITE = [
     *("three_coin", "gmm", "gmm_hmm", "gmm_map", "hmm_categorical", "abo_alleles", "genetic_linkage"),
     *("dawid_skene", "gamma_mixture", "von_mises_mixture", "mixture_of_experts", "switching_autoregression"),
     *("zero_inflated_poisson", "second_order", "coupled_chains", "hmm_mixture", "nested_classes"),
+    *("sticky_chain", "switches_read_late", "background_class"),
 ]
 CONTINUOUS = [
     *("factor_analysis", "student_t", "t_mixture", "linear_dynamical_system", "random_slopes"),
-    *("tobit", "cure_model", "priors", "roots"),
+    *("tobit", "cure_model", "priors", "roots", "negative_binomial_mixture"),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -75,7 +76,9 @@ def test_updates(name):
                 reader = Reader(
                     own, knows_latents, {p.name: new[p.name] for u in updates for p in u.params}, new
                 )
-                close(reader(left), reader(right))
+                writer, _ = m_step.writer(number, update).opening(*update.unknowns, update.left, update.right)
+                for at in reader.places(Symbol(Letter(""), subscripts=tuple(writer.letters.values()))):
+                    close(reader(left, at), reader(right, at))
 
 
 def check_solution(reader, left, right, definitions):
@@ -85,16 +88,15 @@ def check_solution(reader, left, right, definitions):
         found = reader(right, at)
         if stacked and len(stacked[0].operands[0].subscripts) > len(left.subscripts):
             wanted = [
-                at_new(stacked[0].operands[1], row).ravel() for row in reader.places(stacked[0].operands[0])
+                at_new(stacked[0].operands[1], row).ravel()
+                for row in reader.places(stacked[0].operands[0])
+                if at.items() <= row.items()
             ]
         else:
             wanted = at_new(stacked[0].operands[1], at) if stacked else reader(left, at)
         domain = left.meaning.domain
-        was_empty = (
-            not stacked
-            and np.array_equal(wanted, reader(replace(left, iteration=None), at))
-            and left.iteration
-        )
+        old = Reader(reader.case, reader.knows_latents)
+        was_empty = not stacked and np.array_equal(wanted, old(replace(left, iteration=None), at))
         if not was_empty:  # or else it kept its old value
             close(np.clip(found, domain.low, domain.high), wanted, 1e-6)
 
@@ -102,7 +104,11 @@ def check_solution(reader, left, right, definitions):
 @pytest.mark.parametrize(
     "name",
     [
-        *(name for name in FINITE if name not in ("gmm_hmm", "nested_classes", "coupled_chains")),
+        *(
+            name
+            for name in FINITE
+            if name not in ("gmm_hmm", "nested_classes", "coupled_chains", "switches_read_late")
+        ),
         "student_t",
         "poisson_gamma",
         "regression",
@@ -121,12 +127,13 @@ def test_complete_data_log_likelihood_is_the_interpreters(name):
     close(Reader(own, True)(own.sections.complete_data()), wanted)
 
 
-@pytest.mark.parametrize("name", ["t_mixture", "factor_analyser_mixture"])
+@pytest.mark.parametrize("name", ["t_mixture", "factor_analyser_mixture", "spike_and_slab"])
 def test_responsibilities_above_a_continuous_latent(name):
     own = case(name)
     reader = Reader(own, False)
     wanted = own.module.posteriors(own.blocks("data"), own.of_role("param"))["probabilities"]["z"]
     (weight,) = own.sections.notation.weights.values()
+    wanted = wanted[..., 1] if weight.is_bare else wanted
     close([scalar(reader.defined(weight.tensor, cell)) for cell in np.ndindex(wanted.shape)], wanted.ravel())
 
 
@@ -140,6 +147,8 @@ def test_responsibilities_above_a_continuous_latent(name):
         "poisson_gamma",
         "linear_dynamical_system",
         "local_level",
+        "driven_state",
+        "two_sensors",
         "probit",
         "grouped_normal",
         "censored_exponential",
@@ -162,3 +171,15 @@ def test_posterior_moments(name):
         close(reader(mean, at), means[cell], 1e-6)
         for square in squares:
             close(np.diag(np.atleast_2d(reader(square, at))), variances[cell] + means[cell] ** 2, 1e-6)
+
+
+def test_the_smoothers_moment_across_a_step_gives_the_modules_update():
+    own = case("linear_dynamical_system")
+    reader, params = Reader(own, False), own.of_role("param")
+    moments = [f.operands for f in formulas_in(own.sections.posterior) if is_op(f.operands[0], "expect")]
+    (state, _), (_, square), (_, across) = moments
+    steps = reader.places(state.operands[0])
+    found = sum(reader(across, at) for at in steps[1:]) @ np.linalg.inv(
+        sum(reader(square, at) for at in steps[:-1])
+    )
+    close(found, own.module.m_step(own.module.e_step(own.blocks("data"), params)[0], params)["A"], 1e-6)

@@ -66,8 +66,9 @@ class MStep:
                     ]
                     run = []
                     yield self._to_solve(number, told)
-                if told and update.is_solved and run:
-                    yield from (show(*run), say("and"))
+                if told and update.is_solved and run and update.params[0] not in told:
+                    yield from (show(*run), say("At the solution,"))
+                    told += [param for other in self.updates[number] for param in other.params]
                     run = []
                 run.append(self.equation(number, update))
                 if where := self.definitions(number, update):

@@ -6,17 +6,20 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import PurePath
 
-from symem.algebra.nodes import is_local
+from sympy import S, pi
+
+from symem.algebra.nodes import call, is_local
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.algorithm import algorithm
 from symem.render.chapters.argument import Argument
 from symem.render.chapters.domains import conventions, declarations, whole
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.statements import model_statements
-from symem.render.formula import Formula, Symbol, descend, op
+from symem.render.formula import Formula, Symbol, descend, op, parts
 from symem.render.outline import Block, Display, Paragraph, heading, run_on, say, show
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.likelihood import log_likelihood, marginalised
+from symem.render.posterior.missing import missing_cells
 from symem.render.writing.functions import SPECIAL
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
@@ -31,7 +34,9 @@ class Sections:
         self.notation = notation = Notation(derivation.expectation, textbook)
         self.m_step = MStep(derivation, notation)
         self.results = list(self.m_step.results(range(len(derivation.steps))))
-        self.objective = Writer(notation, expects=True).terms(plain(derivation.expectation.terms, notation))
+        # What the model forbids has no posterior weight.
+        possible = [term for term in derivation.expectation.terms if call("log", S.Zero) not in term.factors]
+        self.objective = Writer(notation, expects=True).terms(plain(possible, notation))
         self.e_step = EStep(derivation.expectation, notation)
         self.posterior = self.e_step.blocks()
         self.argument = Argument(notation, partial(marginalised, e_step=self.e_step))
@@ -48,9 +53,9 @@ class Sections:
             body += self._likelihood()
         if steps and self.has_latents:
             body += [heading(2, "A lower bound"), *self.argument.lower_bound(route), *self._complete()]
-        body += [*self._e_step(), *self._q(), heading(2, "M-step"), self._order()]
+        body += [*self._e_step(steps), *self._q(), heading(2, "M-step"), self._order()]
         if not steps:
-            return list(_with_functions_named(body + self.results))
+            return list(_with_symbols_explained(body + self.results))
         body += [block for number in range(len(derivation.steps)) for block in self.m_step.working(number)]
         body += [
             heading(2, "The algorithm"),
@@ -61,12 +66,12 @@ class Sections:
                 heading(2, "What the machine check confirmed"),
                 run_on(say("{}", check) for check in derivation.checks),
             ]
-        return list(_with_functions_named(body))
+        return list(_with_symbols_explained(body))
 
     def _model(self) -> Iterator[Block]:
         if description := " ".join(self.model.declarations.spec.description.split()):
             yield say("{}", description)
-        yield from (heading(2, "Model"), declarations(self.notation), show(*model_statements(self.notation)))
+        yield from (heading(2, "Model"), declarations(self.notation), *model_statements(self.notation))
         yield from conventions(self.notation)
         yield from (say("{}", note) for note in self.derivation.notes)
 
@@ -107,8 +112,8 @@ class Sections:
                 "stands for a sum over them."
             )
 
-    def _e_step(self) -> Iterator[Block]:
-        promoted = [whole(tensor, self.notation) for tensor in self.derivation.expectation.promoted]
+    def _e_step(self, steps: bool) -> Iterator[Block]:
+        promoted = self.derivation.expectation.promoted
         if self.has_latents or promoted:
             yield heading(2, "E-step")
             yield say("Every parameter in this step is at its current value {}.", self.argument.old)
@@ -118,8 +123,10 @@ class Sections:
                 "Any cells of {} that are missing join the latents. Their posterior is the model's "
                 "distribution given the cells that are seen, and every sum below is replaced by its "
                 "expectation.",
-                promoted,
+                [whole(tensor, self.notation) for tensor in promoted],
             )
+        for tensor in promoted if steps or not self.has_latents else ():
+            yield from missing_cells(tensor, self.notation)
 
     def _q(self) -> Iterator[Block]:
         argument, name = self.argument, self.notation.named("Q")
@@ -128,7 +135,8 @@ class Sections:
         if self.has_latents:
             yield say(f"{{}} is the posterior expectation of the complete-data log-likelihood{prior}:", name)
         else:
-            yield say(f"With nothing hidden, {{}} is the log-likelihood itself{prior}:", name)
+            hidden = "no cell missing" if self.derivation.expectation.promoted else "nothing hidden"
+            yield say(f"With {hidden}, {{}} is the log-likelihood itself{prior}:", name)
         left = argument.objective if self.has_latents else op("apply", name, argument.theta)
         yield show(op("=", left, self.objective))
 
@@ -147,13 +155,23 @@ class Sections:
         return say(f"{opening} the exact maximum of {{}}.", name)
 
 
-def _with_functions_named(blocks: Iterable[Block]) -> Iterator[Block]:
+def _with_symbols_explained(blocks: Iterable[Block]) -> Iterator[Block]:
     """After its first display, a special symbol is said to be what it is."""
     told: set[str] = set()
     for block in blocks:
         yield block
         formulas = block.formulas if isinstance(block, Display) else ()
-        symbols = (part for formula in formulas for part in descend(formula) if isinstance(part, Symbol))
-        if new := {str(s.meaning): s for s in symbols if s.meaning in SPECIAL and s.meaning not in told}:
+        found = (_explained(part) for formula in formulas for part in descend(formula))
+        if new := {meaning: symbol for meaning, symbol in filter(None, found) if meaning not in told}:
             told.update(new)
-            yield say(f"Here {' and '.join(f'{{}} is {SPECIAL[name][2]}' for name in new)}.", *new.values())
+            yield say(f"Here {' and '.join(f'{{}} is {meaning}' for meaning in new)}.", *new.values())
+
+
+def _explained(part: Formula) -> tuple[str, Symbol] | None:
+    """A function is known by its place, since a variable of the spec may have its name."""
+    if isinstance(part, Symbol) and part.meaning == pi and part.letter.text != "π":
+        return "the circle constant", part
+    head = parts(part, "apply")[0]
+    if head is not part and isinstance(head, Symbol) and head.meaning in SPECIAL:
+        return (SPECIAL[str(head.meaning)][2], head) if head.letter.text != head.meaning else None
+    return None

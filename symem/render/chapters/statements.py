@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from symem.algebra.nodes import Element, Index, fresh_indices
+from sympy import Expr
+
+from symem.algebra.nodes import Element, fresh_indices
 from symem.language import syntax
 from symem.model.lowering import StatementLowering
 from symem.model.values import Value
@@ -16,8 +19,10 @@ from symem.render.formula import (
     ZERO,
     Big,
     Formula,
+    Letter,
     Number,
     Symbol,
+    all_of,
     label,
     minus,
     op,
@@ -30,13 +35,27 @@ from symem.render.formula import (
     times,
     transposed,
 )
+from symem.render.outline import Block, say, show
 from symem.render.writing.functions import SPECIAL
 from symem.render.writing.notation import Notation
 from symem.render.writing.writer import Writer
 
 COMPARISONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
 STATUS = {syntax.Fix: ["held fixed"], syntax.Observe: ["observed"]}
+ONES = Symbol(Letter("1"), bold=True)
+ALL_ONES = (ONES, transposed(ONES))  # a number beside a matrix meets every entry, not just the diagonal
 FUNCTIONS = {"inv": "inverse", "trace": "tr"}
+
+
+@dataclass(frozen=True)
+class Line:
+    formula: Formula
+    status: Formula | None  # such as "observed if z = 1"
+    ranges: tuple[Formula, ...]
+
+    def with_aside(self, has_range: bool) -> Formula:
+        aside = op("list", *self.ranges) if has_range and self.ranges else self.status
+        return op("remark", self.formula, aside) if aside else self.formula
 
 
 @dataclass(frozen=True)
@@ -46,7 +65,7 @@ class Scope:
     writer: Writer
     lowering: StatementLowering
     values: dict[str, Value]
-    loops: dict[str, Index]
+    loops: dict[str, Expr]
     conditions: tuple[Formula, ...] = ()
     ranges: tuple[Formula, ...] = ()
 
@@ -58,19 +77,15 @@ class Scope:
 
     def looping(self, over: syntax.Range) -> tuple[Scope, Symbol, Formula, Formula]:
         """The scope inside a loop, its letter, and its first and last value."""
-        index, _ = self.lowering.loop(
+        loop = self.lowering.loop(
             over, self.values, lambda size: fresh_indices([size], self.writer.letters)[0]
         )
-        name, origin, writer = (
-            over.index.name,
-            self.writer.notation.origin(index.size),
-            self.writer.binding(index),
-        )
-        inside = replace(
-            self, writer=writer, values=self.values | {name: Value(index)}, loops=self.loops | {name: index}
-        )
-        first = shifted(self.formula(over.start) if over.start else ZERO, origin)
-        return inside, writer.letters[index], first, shifted(self.formula(over.stop), origin - 1)
+        named, writer = {over.index.name: loop.variable}, self.writer.binding(loop.index)
+        values = self.values | {over.index.name: Value(loop.variable)}
+        inside = replace(self, writer=writer, values=values, loops=self.loops | named)
+        shift = writer.notation.origin(loop.index.size) - int(loop.variable - loop.index)
+        first = shifted(self.formula(over.start) if over.start else ZERO, shift)
+        return inside, writer.letters[loop.index], first, shifted(self.formula(over.stop), shift - 1)
 
     def formula(self, node: syntax.Expression) -> Formula:
         return getattr(self, f"_{type(node).__name__.lower()}")(node)
@@ -109,7 +124,7 @@ class Scope:
 
     def _name(self, node: syntax.Name) -> Formula:
         if node.name in self.loops:
-            return self.writer.atom(self.loops[node.name])
+            return self.writer.formula(self.loops[node.name])
         return self._part(node, []) if node.name in self.values else self.writer.circle()
 
     def _part(self, name: syntax.Name, subscripts: Sequence[Formula]) -> Formula:
@@ -148,6 +163,11 @@ class Scope:
         if node.operator == "*" and self.rank(node.left) and self.rank(node.right):
             return op("elementwise", left, right)
         if node.operator in "+-":
+            ranks = self.rank(node.left), self.rank(node.right)
+            left, right = (
+                times(left, *ALL_ONES * (ranks == (0, 2))),
+                times(right, *ALL_ONES * (ranks == (2, 0))),
+            )
             return plus(left, right if node.operator == "+" else minus(right))
         if node.operator in ("//", "%"):
             return op("floor", over(left, right)) if node.operator == "//" else op("mod", left, right)
@@ -185,7 +205,7 @@ class Scope:
         name = "sum" if node.operator == "sum" else "product"
         return Big(name, letter, inside.formula(node.body), first, last, whole=False)
 
-    def statements(self, statements: Sequence[syntax.Statement]) -> Iterator[Formula]:
+    def statements(self, statements: Sequence[syntax.Statement]) -> Iterator[Line]:
         scope = self
         for statement in statements:
             if isinstance(statement, syntax.For):
@@ -200,20 +220,13 @@ class Scope:
                     conditions = (*scope.conditions, holds(statement.condition))
                     yield from replace(scope, conditions=conditions).statements(branch)
             else:
-                formula, asides = scope._simple(statement), scope._asides(statement)
-                yield op("remark", formula, op("list", *asides)) if asides else formula
+                words: list[Formula | str] = [*STATUS.get(type(statement), ())]
+                words += ["if", all_of(scope.conditions)] if scope.conditions else []
+                yield Line(scope._simple(statement), op("phrase", *words) if words else None, scope.ranges)
             if isinstance(statement, syntax.Let):
                 values = scope.values | {statement.name.name: scope.value(statement.value)}
                 loops = {name: index for name, index in scope.loops.items() if name != statement.name.name}
                 scope = replace(scope, values=values, loops=loops)
-
-    def _asides(self, statement: syntax.Statement) -> list[Formula]:
-        words: list[Formula | str] = [*STATUS.get(type(statement), ())]
-        if self.conditions:
-            words += ["if", op("and", *self.conditions) if len(self.conditions) > 1 else self.conditions[0]]
-        if not words or not self.ranges:
-            return [op("phrase", *words)] if words else list(self.ranges)
-        return [op("phrase", *words), op("phrase", "for", op("list", *self.ranges))]
 
     def _simple(self, statement: syntax.Statement) -> Formula:
         if isinstance(statement, syntax.Let):
@@ -240,12 +253,24 @@ class Scope:
         law: Formula = op("apply", call.function.name, *arguments)
         if statement.given:
             law = op("phrase", law, "given", self.condition(statement.given))
-        return op("∼", parts(self.formula(statement.target), "plus")[0], law)
+        # Only a distribution over categories follows them in counting from 1.
+        forms = self.writer.notation.model.declarations.distributions[call.function.name]
+        target = self.formula(statement.target)
+        return op("∼", parts(target, "plus")[0] if forms[0].value.domain.name == "category" else target, law)
 
 
-def model_statements(notation: Notation) -> list[Formula]:
+def model_statements(notation: Notation) -> Iterator[Block]:
     declarations = notation.model.declarations
     lowering = StatementLowering(declarations)
-    return list(
-        Scope(Writer(notation), lowering, lowering.top().scope, {}).statements(declarations.spec.statements)
-    )
+    scope = Scope(Writer(notation), lowering, lowering.top().scope, {})
+    return _displays(list(scope.statements(declarations.spec.statements)))
+
+
+def _displays(lines: Sequence[Line]) -> Iterator[Block]:
+    """A line has room for one aside. So where conditions stand in a loop, a sentence gives its range."""
+    crowded = {line.ranges for line in lines if line.status}
+    runs = groupby(lines, key=lambda line: line.ranges if line.ranges in crowded else ())
+    for place, (ranges, run) in enumerate(runs):
+        if ranges or place:
+            yield say("For {}:", ranges) if ranges else say("Also,")
+        yield show(*(line.with_aside(has_range=not ranges) for line in run))

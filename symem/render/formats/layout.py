@@ -132,7 +132,8 @@ class Layout:
         is_plain = all(
             len(row) == 1 and isinstance(row[0], Glyph) and len(row[0].text) == 1 for row in subscripts
         )
-        below = joined(subscripts) if is_plain else joined(subscripts, COMMA)
+        runs_together = bool(letter.suffix) and any(isinstance(s, Number) for s in symbol.subscripts[:1])
+        below = joined(subscripts) if is_plain and not runs_together else joined(subscripts, COMMA)
         above = (Glyph("′", "sign"),) * letter.primes + (Glyph("2", "number"),) * letter.squared
         row: Row = (Scripts(base, below, above) if below or above else base,)
         return raised(row, self._script(op("tuple", symbol.iteration))) if symbol.iteration else row
@@ -153,6 +154,9 @@ class Layout:
 
     def _transpose(self, base: Formula) -> Row:
         return raised(self._base(base), (TRANSPOSE,))
+
+    def _factorial(self, count: Formula) -> Row:
+        return *self._base(count), Glyph("!", "sign")
 
     def _inverse(self, base: Formula) -> Row:
         return self._power(base, number(-1))
@@ -202,10 +206,14 @@ class Layout:
             return (stacked,)
         is_long = sum(isinstance(box, Gap) for box in left + right) > 3
         is_spaced = is_long or has_big(top) or has_big(bottom)
-        if is_op(top, *LOOSE, "over"):
+        # Where a line may break inside the ratio, only brackets show how far each sum reaches.
+        runs_on = has_big(bottom) and not self._fits(left + right)
+        if is_op(top, *LOOSE, "over") or (runs_on and has_big(top)):
             left = self._fenced(left)
-        if is_op(bottom, *LOOSE, "over", "times", *WITHOUT_BRACKETS) or is_ratio(bottom):
+        if is_op(bottom, *LOOSE, "over", "times", *WITHOUT_BRACKETS) or is_ratio(bottom) or runs_on:
             right = self._fenced(right)
+        elif has_big(bottom):
+            right = dearer(right, NEVER)
         slash = Glyph("/", "binary" if is_spaced else "sign")
         return *left, Gap("none", AT_SLASH if is_spaced else NEVER), slash, *right
 
@@ -231,7 +239,7 @@ class Layout:
 
     def _function(self, formula: Op) -> Row:
         first, name = formula.operands[0], Words(formula.name)
-        is_simple = isinstance(first, Symbol | Big) or is_op(first, "det", "apply", "integral")
+        is_simple = isinstance(first, Symbol | Big) or is_op(first, "det", "apply", "integral", "factorial")
         is_digits = isinstance(first, Number) and len(self.row(first)) == 1 and not is_ratio(first)
         if formula.name in WITHOUT_BRACKETS and (is_simple or is_digits):
             return *self.row(name), Gap("thin"), *self.row(first)
@@ -249,7 +257,9 @@ class Layout:
         return Glyph("𝕀", "upright"), *self._fenced(self.row(condition))
 
     def _entry(self, array: Formula, *subscripts: Formula) -> Row:
-        row = self.row(array) if is_op(array, "tuple") else self._fenced(self.row(array))
+        row = self.row(array)
+        is_closed = is_op(array, "tuple") or (len(row) == 1 and isinstance(row[0], Glyph))
+        row = row if is_closed else self._fenced(row)
         return lowered(row, self._script(op("list", *subscripts)))
 
     def _array(self, row_index: Formula, column_index: Formula, entry: Formula) -> Row:

@@ -57,7 +57,7 @@ def multiplied(left: Row, right: Row) -> Row:
     if isinstance(after, Glyph) and after.kind == "number":
         return *left, Gap("none", AT_FACTOR), Glyph("·", "binary"), *right
     is_coefficient = len(left) == 1 and isinstance(left[0], Glyph) and left[0].kind == "number"
-    is_pair = isinstance(before, Fence) and isinstance(after, Fence)
+    is_pair = isinstance(left[-1], Fence) and isinstance(after, Fence)
     kind = "none" if is_pair or (is_coefficient and height(right[:1]) < 3) else "between"
     if any(isinstance(box, Glyph) and _is_word(box) for box in (before, after)):
         kind = "thin"

@@ -65,7 +65,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "not": sympy.Not,
     **{
         name: getattr(sympy, name)
-        for name in ("exp", "log", "sqrt", "sin", "cos", "atan2", "sign", "floor", "polygamma")
+        for name in ("exp", "log", "sqrt", "sin", "cos", "atan2", "sign", "floor", "polygamma", "factorial")
     },
     **{
         name: _chained(relation)

@@ -18,6 +18,7 @@ from symem.render.posterior.continuous import (
     coefficient,
     distributed_as,
     live_cases,
+    live_states,
     outside_expectation,
     where_absent,
 )
@@ -25,7 +26,6 @@ from symem.render.posterior.stages import (
     Posterior,
     Stage,
     exponential,
-    states_of,
 )
 
 
@@ -87,7 +87,7 @@ def conjugate(stage: Stage, is_needed: bool) -> Posterior:
         logarithm = [*coefficient(terms, S.One, u), Term(substitute(form.log_normaliser(a, b), states))]
         normalisers.append(stage.equation(states, normaliser, exponential(logarithm)))
     normalisers += where_absent(stage, normaliser)
-    generic = states_of(stage.switches)
+    generic = live_states(stage)
     means = zip(features, form.means(a, b), strict=True)
     upward: list[Block] = [
         say(

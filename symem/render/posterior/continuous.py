@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from math import isfinite
 
-from sympy import Expr, Rational
+from sympy import Expr, Rational, S
 
 from symem.algebra.construct import apply, substitute
 from symem.algebra.nodes import Element, roles, tensors
 from symem.algebra.terms import Term
-from symem.expectation.expectation import harmless_value
+from symem.expectation.constraints import harmless_value
 from symem.maximization.blocks import holding
 from symem.render.formula import INFINITY, Big, Formula, Symbol, minus, op, over
 from symem.render.outline import Block, say, show
@@ -25,6 +26,7 @@ from symem.render.posterior.stages import (
     states_of,
 )
 from symem.render.writing.plain import summed, unmarked
+from symem.render.writing.tidying import with_codes_settled
 from symem.render.writing.writer import Writer
 
 METHODS = {
@@ -36,22 +38,33 @@ METHODS = {
 
 
 def live_cases(stage: Stage) -> Iterator[tuple[States, list[Term]]]:
-    """The states of the switches in which the latent exists, with the log joint there."""
+    """The states of the switches in which the latent exists and is uncertain, with the log joint there."""
     for states in stage.cases(stage.switches):
-        if holding(terms := stage.at(states), [cell.tensor for cell in stage.cells]):
+        terms = stage.at(states)
+        if stage.pinned(states) is None and holding(terms, [cell.tensor for cell in stage.cells]):
             yield states, terms
 
 
-def distributed_as(stage: Stage, name: str, *arguments: tuple[str, Expr]) -> Formula:
-    states = states_of(stage.switches)
-    writer = Writer(stage.notation).binding(*stage.plates, *states.values())
+def live_states(stage: Stage) -> States:
+    """An index for each switch, unless the latent is uncertain in just one of their states."""
+    live = [states for states, _ in live_cases(stage)]
+    return live[0] if len(live) == 1 else states_of(stage.switches)
+
+
+def _given_context(subject: Formula, stage: Stage) -> Formula:
+    states = live_states(stage)
+    writer = stage.writer(states)
     events = [writer.condition(apply("eq", cell, state)) for cell, state in states.items()]
     events += [writer.formula(cell) for cell in stage.context if cell not in states]
+    return given_data(subject, stage.notation, *events)
+
+
+def distributed_as(stage: Stage, name: str, *arguments: tuple[str, Expr]) -> Formula:
+    states = live_states(stage)
+    writer = stage.writer(states)
     values = [(keyword, writer.formula(substitute(value, states))) for keyword, value in arguments]
     written = [op("=", keyword, value) if keyword else value for keyword, value in values]
-    return op(
-        "∼", given_data(writer.formula(stage.cells[0]), stage.notation, *events), op("apply", name, *written)
-    )
+    return op("∼", _given_context(writer.formula(stage.cells[0]), stage), op("apply", name, *written))
 
 
 def coefficient(terms: Sequence[Term], feature: Expr, latent: Element) -> list[Term]:
@@ -65,9 +78,14 @@ def outside_expectation(terms: Sequence[Term], stage: Stage) -> Expr:
 
 
 def where_absent(stage: Stage, normaliser: Element) -> list[Formula]:
+    """The normaliser where the latent is absent or certain, so that there is nothing to integrate."""
     live = [states for states, _ in live_cases(stage)]
-    absent = (states for states in stage.cases(stage.switches) if states not in live)
-    return [stage.equation(states, normaliser, exponential(stage.at(states))) for states in absent]
+    formulas: list[Formula] = []
+    for states in (states for states in stage.cases(stage.switches) if states not in live):
+        value = stage.pinned(states)
+        terms = stage.at({} if value is None else {stage.cells[0]: value}, stage.at(states))
+        formulas.append(stage.equation(states, normaliser, exponential(terms)))
+    return formulas
 
 
 @dataclass(frozen=True)
@@ -86,12 +104,15 @@ def bounds_of(stage: Stage) -> Bounds:
         return Bounds(None, None, [])
     whole = u.tensor[(*u.indices, *limits.event)]
     writer = Writer(stage.notation).binding(*whole.indices)
-    ends, formulas = [], []
+    pins = [unmarked(limit, stage.notation).operands for limit in limits.known]
+    ends, formulas, overlap = [], [], False
     for found, edge, wishes in (
         (limits.lower, u.tensor.domain.low, "l lo"),
-        (limits.upper, u.tensor.domain.high, "u hi"),
+        (limits.upper, u.tensor.domain.high, "u r hi"),
     ):
         cases = [unmarked(limit, stage.notation).operands for limit in found]
+        cases = [(guard, value) for guard, value in cases if guard not in dict(pins)]
+        overlap |= any(with_codes_settled(a * b) != 0 for (a, _), (b, _) in combinations(cases, 2))
         default = Rational(repr(edge)) if isfinite(edge) else None
         if not cases or (len(cases) == 1 and cases[0][0] == 1):
             ends.append(cases[0][1] if cases else default)
@@ -108,10 +129,15 @@ def bounds_of(stage: Stage) -> Bounds:
         show(*formulas),
     ]
     blocks *= bool(formulas)
-    for guard, value in (unmarked(limit, stage.notation).operands for limit in limits.known):
-        if not ("latent" in roles(guard) and value == harmless_value(u.tensor)):
-            sentence = "Where {}, the latent is known to be {}. That value takes the place of any integral."
-            blocks.append(say(sentence, writer.condition(guard), writer.formula(value)))
+    blocks += [say("Where several lines apply, the tightest limit holds.")] * overlap
+    may_be_absent = u.tensor.name in stage.notation.model.sometimes_absent
+    for guard, value in pins:
+        known = op("=", writer.formula(whole), writer.formula(value))
+        if guard == 1:
+            blocks.append(say("The model settles that {}.", known))
+        elif not (may_be_absent and "latent" in roles(guard) and value == harmless_value(u.tensor)):
+            sentence = "Where {}, it is certain that {}. That value takes the place of any mean or integral."
+            blocks.append(say(sentence, writer.condition(guard), known))
     return Bounds(ends[0], ends[1], blocks)
 
 
@@ -140,7 +166,7 @@ def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[For
     joint, normaliser = stage.symbol("f g F", stage.plates, stage.cells), stage.symbol("h g H", stage.plates)
     formulas = []
     for states, terms in live_cases(stage):
-        writer, _ = Writer(stage.notation).binding(*stage.plates).opening(substitute(joint, states))
+        writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
         left = body = writer.formula(substitute(joint, states))
         for cell in stage.cells:
             body = integral(body, cell, writer, bounds if len(stage.cells) == 1 else None)
@@ -153,10 +179,12 @@ def in_general(stage: Stage, is_needed: bool) -> Posterior:
     bounds = bounds_of(stage)
     joint, normaliser, formulas = integrated(stage, bounds)
     latents = list(map(stage.written, stage.cells))
-    ratio = over(stage.written(joint), stage.written(normaliser))
-    density = probability(
-        given_data(op("list", *latents), stage.notation, *map(stage.written, stage.context)), stage.notation
-    )
+    if not any(live_cases(stage)):
+        return Posterior([*bounds.blocks, say("Its factors are then"), show(*formulas)], [], normaliser)
+    states = live_states(stage)
+    writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
+    ratio = over(*(writer.formula(substitute(part, states)) for part in (joint, normaliser)))
+    density = probability(_given_context(op("list", *latents), stage), stage.notation)
     method = METHODS.get(stage.node.kind, "Its expectations are sums over the joint values.")
     scope = "" if not any(stage.node.lags) else " at one step (the posterior is their product over the steps)"
     upward = [*bounds.blocks, say(f"Multiply the factors of the model that hold {{}}{scope}:", latents)]

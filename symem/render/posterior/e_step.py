@@ -13,7 +13,7 @@ from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
 from symem.render.formula import ONE, Formula, minus, op, over, plus
 from symem.render.outline import Block, say, show
-from symem.render.posterior import censored, conjugate, continuous, finite, gaussian
+from symem.render.posterior import censored, conjugate, continuous, finite, gaussian, kalman, tridiagonal
 from symem.render.posterior.stages import (
     Posterior,
     Stage,
@@ -145,7 +145,7 @@ class EStep:
         writer = Writer(self.notation).binding(*indices)
         event = op("list", *(writer.condition(call("eq", cell, state)) for cell, state in states.items()))
         given = (
-            op("given", event, old_parameters(self.notation))
+            op("given", event, op("list", "thrown away", old_parameters(self.notation)))
             if stage.is_thrown_away
             else given_data(event, self.notation)
         )
@@ -203,5 +203,5 @@ def _posterior(stage: Stage, is_needed: bool) -> Posterior:
         and stage.node.lags == (1,)
         and not is_needed
     ):
-        return gaussian.normal_chain(stage)
+        return kalman.filter_and_smoother(stage) or tridiagonal.normal_chain(stage)
     return FORMS.get(kind, continuous.in_general)(stage, is_needed)

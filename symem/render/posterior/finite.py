@@ -10,8 +10,9 @@ from sympy import Add, Expr, Mul, S
 from symem.algebra.construct import apply, size_value, substitute, total
 from symem.algebra.nodes import Element, Index, call, calls, free_indices, is_call, node_count
 from symem.algebra.terms import Term, sum_of
-from symem.render.formula import DOTS, Formula, op
+from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
+from symem.render.posterior.branches import branches
 from symem.render.posterior.stages import Posterior, Stage, codes, exponential, states_of
 from symem.render.writing.writer import Writer
 
@@ -61,7 +62,8 @@ def table(stage: Stage) -> FinitePosterior:
 
 
 def _is_a_plain_product(stage: Stage) -> bool:
-    return all(not term.indices and "log" in calls(term.body) for term in stage.terms)
+    is_product = all(not term.indices and "log" in calls(term.body) for term in stage.terms)
+    return is_product and len(branches(stage.terms, stage.notation)) == 1
 
 
 class Chain:
@@ -129,10 +131,7 @@ class Chain:
             for side in (left, right)
         ]
         equation = writer.binding(*states.values()).equation(*sides)
-        if not steps:
-            return equation
-        first, last = (writer.subscript(step, self.step.size) for step in steps)
-        return op("remark", equation, op("=", writer.letters[self.step], op("list", first, DOTS, last)))
+        return self.stage.running(equation, *steps) if steps else equation
 
     def recursions(self) -> list[Block]:
         before_the_start = Mul(*(apply("eq", cell, 0) for cell in self.state if cell not in self.stage.cells))
@@ -148,9 +147,10 @@ class Chain:
             * self.reads_before_the_start,
             *(blocks if self.defined else []),
             say(
-                "The forward variable {} is the joint probability of a state and the data up to its step. "
+                "The forward variable {} is {}the joint probability of a state and the data up to its step. "
                 "The backward variable {} is the probability of the later data, given that state:",
                 forward,
+                "proportional to " * (self.start == 1),
                 backward,
             ),
             show(
@@ -168,6 +168,9 @@ class Chain:
             joint, cells = self.forward * self.backward, self.state
         elif all(cell in self.window for cell in own):
             joint, cells = self._before(self.forward) * self.move * self.emit * self.backward, self.window
+            if self.reads_before_the_start:
+                is_first = Mul(*(apply("eq", part, 0) for part in (self.step, *self.oldest)))
+                joint = apply("le", 1, self.step) * joint + is_first * self.forward * self.backward
         else:
             return None
         marginal = sum_over(substitute(joint, own), [cell for cell in cells if cell not in own])

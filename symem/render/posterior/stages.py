@@ -14,8 +14,9 @@ from symem.algebra.nodes import Element, Index, Tensor, call, find, is_call, ran
 from symem.algebra.terms import Term, sum_of
 from symem.expectation.latents import Occurrence
 from symem.expectation.plan import Node
-from symem.render.formula import Formula, Op, op
+from symem.render.formula import DOTS, Formula, Op, all_of, op
 from symem.render.outline import Block
+from symem.render.posterior.branches import branches
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import in_one_sequence, plain, unmarked
 from symem.render.writing.writer import Writer
@@ -93,6 +94,9 @@ class Stage:
     def cases(self, cells: Sequence[Element], terms: Iterable[Term] | None = None) -> list[States]:
         """An index for each cell, but each value in turn for those that the terms compare with numbers."""
         bodies = [term.body for term in (self.terms if terms is None else terms)]
+        bodies += [
+            unmarked(pin, self.notation) for limits in self.node.limits.values() for pin in limits.known
+        ]
         compared = {eq.operands[0] for body in bodies for eq in find(body, _is_comparison_with_number)}
         listed = {
             cell: size for cell in cells if cell in compared and isinstance(size := range_of(cell), int)
@@ -105,15 +109,40 @@ class Stage:
         """An equation in which expectations are given the states of the switches."""
         event = Mul(*(apply("eq", cell, states[cell]) for cell in self.switches if cell in states))
         event *= Mul(*(call("known", cell) for cell in self.context if not is_switch(cell)))
-        known = [*self.plates, *(state for state in states.values() if isinstance(state, Index))]
-        writer = replace(Writer(self.notation).binding(*known), given=event)
+        writer = replace(self.writer(states), given=event)
         at = [substitute(side, states) for side in sides]
         return writer.equation(*at, shape=None if shape is None else substitute(shape, states))
 
+    def writer(self, states: States) -> Writer:
+        indices = (state for state in states.values() if isinstance(state, Index))
+        return Writer(self.notation).binding(*self.plates, *indices)
+
+    def running(self, equation: Formula, first: Expr, last: Expr) -> Formula:
+        """An equation of a chain, with the steps for which it holds."""
+        (step,), writer = self.plates, self.writer({})
+        ends = [writer.subscript(end, step.size) for end in (first, last)]
+        return op("remark", equation, op("=", writer.letters[step], op("list", ends[0], DOTS, ends[1])))
+
     def definitions(self, symbol: Element, cells: Sequence[Element], terms: Sequence[Term]) -> list[Formula]:
         """`symbol` as the exponential of some terms."""
-        cases = self.cases([*self.switches, *cells], terms)
-        return [self.equation(states, symbol, exponential(self.at(states, terms))) for states in cases]
+        formulas: list[Formula] = []
+        for states in self.cases([*self.switches, *cells], terms):
+            writer = self.writer(states)
+            for conditions, own in branches(self.at(states, terms), self.notation):
+                equation = self.equation(states, symbol, exponential(own))
+                where = [writer.condition(condition) for condition in conditions]
+                formulas.append(
+                    op("remark", equation, op("phrase", "if", all_of(where))) if where else equation
+                )
+        return formulas
+
+    def pinned(self, states: States) -> Expr | None:
+        """The value to which those states of the switches alone hold a scalar latent."""
+        limits = self.node.limits.get(self.node.latents[0])
+        if limits is None or limits.event or len(self.cells) > 1:
+            return None
+        pins = (substitute(unmarked(pin, self.notation), states).operands for pin in limits.known)
+        return next((value for guard, value in pins if guard == 1), None)
 
     def written(self, expr: Expr) -> Formula:
         writer, _ = Writer(self.notation).binding(*self.plates).opening(S.One, expr)

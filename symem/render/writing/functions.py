@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sympy import Expr
+from sympy import Expr, Integer
 
 from symem.algebra.construct import opened, total
-from symem.algebra.nodes import call
+from symem.algebra.nodes import Element, Index, Size, call, is_call
 
 # What each of these is the logarithm of.
 _ANTILOGS: dict[str, Callable[..., Expr]] = {
@@ -38,3 +38,18 @@ def antilog(logarithm: Expr) -> Expr:
         body, indices = opened(logarithm)
         return total(call("exp", body), *indices)
     return _ANTILOGS[logarithm.name](*logarithm.operands)
+
+
+def is_factorial(argument: Expr) -> bool:
+    """Whether Γ of it is the factorial of a whole number."""
+    return bool(argument.as_coeff_Add()[0] >= 1) and _is_whole(argument)
+
+
+def _is_whole(expr: Expr) -> bool:
+    if expr.is_Add or expr.is_Mul:
+        return all(map(_is_whole, expr.args))
+    if is_call(expr, "total"):
+        return _is_whole(expr.body)
+    return (
+        expr.tensor.domain.discrete if isinstance(expr, Element) else isinstance(expr, Index | Size | Integer)
+    )

@@ -24,7 +24,6 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term, sum_of
 from symem.maximization.blocks import Block, holding, scaled
-from symem.maximization.shapes import other_element
 from symem.render.formula import Letter
 from symem.render.writing.matrices import is_array
 from symem.render.writing.notation import Notation
@@ -109,7 +108,7 @@ def linear_solution(block: Block, notation: Notation) -> tuple[list[Sides], Stac
 
 def _solution(block: Block, notation: Notation) -> Expr | None:
     (element,) = block.elements
-    other = other_element(element, block)
+    other = block.other_element(element)
     axes = tuple(index for index in (*element.indices, *other.indices) if index not in block.batch)
     if len(axes) > 2:
         return None
@@ -129,7 +128,7 @@ def _solution(block: Block, notation: Notation) -> Expr | None:
 
 def _normal_equation(block: Block, element: Element, notation: Notation) -> Sides:
     left = []
-    for other in (other_element(unknown, block) for unknown in block.elements):
+    for other in map(block.other_element, block.elements):
         axes = tuple(index for index in other.indices if index not in block.batch)
         left += [
             Term(term.body * other, term.indices + axes) for term in curvature(block.terms, element, other)
@@ -156,13 +155,8 @@ def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
     design = notation.invent(
         ("design", axis), [i.size for i in (*places, along)], _design_letter(regressors, notation), role
     )
-    letter = notation.claim_like(
-        replace(
-            notation.letter(max(reversed(block.params), key=lambda param: len(param.shape)).name),
-            tilde=True,
-            suffix="",
-        )
-    )
+    stem = notation.letter(max(reversed(block.params), key=lambda param: len(param.shape)).name).text
+    letter = notation.claim_like(Letter(stem if len(stem) == 1 else "β", tilde=True))
     unknown = notation.invent(("stack", axis), [i.size for i in (*block.batch, along)], letter, "param")
     stack = Stack(unknown[(*block.batch, along)], design[(*places, along)], block.elements, axes, regressors)
     fitted = total(stack.coefficients * stack.design, along)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sympy import Add, Expr, Mul, expand_mul, factor_terms
 
@@ -13,7 +13,20 @@ from symem.algebra.terms import Term, Test, expand
 
 def merged(terms: Iterable[Term]) -> list[Term]:
     """Like terms must have their indices under the same names."""
-    return _with_logarithms_merged(_with_sizes_merged(_with_cases_merged(_with_data_merged(terms))))
+    terms = _with_sizes_merged(_with_cases_merged(_with_data_merged(terms)))
+    return _with_logarithms_shared(_with_logarithms_merged(terms))
+
+
+def with_opposites_merged(terms: list[Term], normal: Callable[[list[Term]], list[Term]]) -> list[Term]:
+    """Σ [a ≠ b] f + Σ [a = b] f = Σ f, where the form that `normal` gives has used up the equation."""
+    for term in terms:
+        for unequal in (factor for factor in term.factors if is_call(factor, "ne")):
+            rest = term.body / unequal
+            opposite = normal([Term(rest * apply("not", unequal), term.indices)])
+            if opposite and set(opposite) <= set(terms):
+                others = [other for other in terms if other not in (term, *opposite)]
+                return with_opposites_merged(normal([Term(rest, term.indices), *others]), normal)
+    return terms
 
 
 def _families(terms: Iterable[Term], differ_in: Test) -> dict[Term, list[Expr]]:
@@ -93,3 +106,19 @@ def _with_logarithms_merged(terms: list[Term]) -> list[Term]:
                 terms[terms.index(partner)] = Term(rest.body * joined, term.indices)
                 terms.remove(term)
     return terms
+
+
+def _with_logarithms_shared(terms: list[Term]) -> list[Term]:
+    """r log(1 + μ/r) + x log(1 + μ/r) = (r + x) log(1 + μ/r)."""
+
+    def is_coefficient(factor: Expr) -> bool:
+        return "latent" not in roles(factor) and not calls(factor)
+
+    def has_long_logarithm(term: Term) -> bool:
+        return any(is_call(factor, "log") and factor.operands[0].is_Add for factor in term.factors)
+
+    result = [term for term in terms if not has_long_logarithm(term)]
+    for family, members in _families(filter(has_long_logarithm, terms), is_coefficient).items():
+        sign = -1 if all(member.as_coeff_Mul()[0] < 0 for member in members) else 1
+        result.append(Term(sign * apply("group", sign * Add(*members)) * family.body, family.indices))
+    return result

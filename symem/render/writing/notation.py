@@ -33,6 +33,8 @@ SCALARS = ("weight", "scalar")  # a weight leads its product
 # Unicode has subscripts for all of these.
 ROW_LETTERS, STATE_LETTERS, OTHER_LETTERS = "j t s u r", "k l m h s v", "r s u v p e x o"
 
+SPARE_LETTERS = "U W M N D O"  # better than a prime, which reads as a derivative or a transpose
+
 
 @dataclass(frozen=True)
 class Weight:
@@ -70,6 +72,7 @@ class Notation:
         names = list(dict.fromkeys([*declarations.variables, *declarations.sizes, *lets]))
         for name in sorted(names, key=lambda name: len(name) > 1):
             self._letters[name] = self._claim([self._drawn(name, names), Letter(name)])
+        self._taken |= {Letter(letter.text) for letter in self._taken if letter.squared}  # no s beside s²
         for role, wishes in STANDARD.items():
             self.named(role, wishes)
         domains = [variable.domain for variable in declarations.variables.values()]
@@ -103,7 +106,9 @@ class Notation:
         if not found or not (found[1] in GREEK or len(found[1]) == 1):
             return Letter(name)
         stem, suffix = GREEK.get(found[1], found[1]), found[2] or found[3] or ""
-        if name == f"{found[1]}2" and stem in "στs" and not {found[1], stem, f"{found[1]}1"} & set(names):
+        own = self.model.declarations.variables.get(name)
+        is_a_variance = name == f"{found[1]}2" and stem in "στs" and not (own and own.domain.low < 0)
+        if is_a_variance and not {found[1], stem, f"{found[1]}1"} & set(names):
             return Letter(stem, squared=True)
         array = self.model.declarations.variables.get(found[1])
         looks_like_an_element = array and array.shape and (suffix != "0" or not self.origin(array.shape[0]))
@@ -136,7 +141,9 @@ class Notation:
         """A tensor of the derivation's own. With a role of SCALARS it is never printed as a vector."""
         if key not in self._invented:
             name = f"#{len(self._invented):03}"
-            self._letters[name] = wishes if isinstance(wishes, Letter) else self.named(name, wishes).letter
+            self._letters[name] = (
+                wishes if isinstance(wishes, Letter) else self.named(name, f"{wishes} {SPARE_LETTERS}").letter
+            )
             self._invented[key] = Tensor(Variable(name, role, tuple(shape), Domain("real")))
         return self._invented[key]
 

@@ -11,6 +11,7 @@ from symem.algebra.construct import apply, canonical, rename, rewrite, size_valu
 from symem.algebra.nodes import (
     Element,
     Index,
+    Size,
     Tensor,
     call,
     calls,
@@ -24,8 +25,9 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, expand, sum_of
-from symem.render.writing.merging import merged
+from symem.render.writing.merging import merged, with_opposites_merged
 from symem.render.writing.notation import Notation
+from symem.render.writing.tidying import tidied, with_codes_settled
 from symem.runtime.layout import SEQUENCES, Variable
 
 MARKS = ("row", "seen", "weight")
@@ -69,6 +71,10 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
             and _is_backward(node.base.operands[0])
         ):
             return call("group", -node.base.operands[0]) ** 2
+        if is_call(node, "agrees") and all(is_call(pin, "only_if") for pin in node.operands):
+            return _in_agreement(*node.operands)
+        if is_call(node, "or") and node.operands[0] == node.operands[1]:
+            return node.operands[0]
         if is_call(node, "unseen"):
             return rejected(notation)[node.operands[0].indices]
         if isinstance(node, Element) and node.tensor.shape[:1] == (SEQUENCES,):
@@ -77,9 +83,16 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
 
     def is_marked(node: Expr) -> bool:
         in_sequences = any(SEQUENCES in (tensor.name, *tensor.shape) for tensor in tensors(node))
-        return in_sequences or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen"])
+        return in_sequences or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen", "agrees"])
 
     return rewrite(expr, change, is_marked)
+
+
+def _in_agreement(first: Expr, second: Expr) -> Expr:
+    """Two values for one latent, each under its own condition, are equal where both conditions hold."""
+    (one, value), (other, rival) = first.operands, second.operands
+    both = with_codes_settled(one * other)
+    return apply("or", apply("not", both), apply("eq", value, rival))
 
 
 def _is_backward(residual: Expr) -> bool:
@@ -93,11 +106,12 @@ def plain(terms: Iterable[Term], notation: Notation, by_latents: bool = False) -
     bare = (
         Term(unmarked(t.body, notation), tuple(i for i in t.indices if i.size != SEQUENCES)) for t in terms
     )
-    like = expand(
-        (_carried_out(_without_support(term, notation), notation, by_latents) for term in bare),
-        inside=lambda expr: False,
-    )
-    return merged(map(_standard, like))
+
+    def normal(terms: Iterable[Term]) -> list[Term]:
+        tidy = (_carried_out(tidied(term, notation.textbook), notation, by_latents) for term in terms)
+        return list(map(_standard, expand(tidy, inside=lambda expr: False)))
+
+    return merged(with_opposites_merged(normal(_without_support(term, notation) for term in bare), normal))
 
 
 def summed(terms: Iterable[Term], notation: Notation) -> Expr:
@@ -126,7 +140,7 @@ def _stays_on_axis(limit: Expr, side: int, index: Index, known: Iterable[Index])
     offset, start = limit.as_coeff_Add()
     ends = [other for other in known if other.size == index.size]
     if side == 1:
-        return bool(offset >= 0) and start in (0, *ends)
+        return bool(offset >= 0) and (start in (0, *ends) or isinstance(start, Size))
     return (start == size_value(index.size) and bool(offset < 0)) or (start in ends and bool(offset <= 0))
 
 

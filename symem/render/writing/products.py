@@ -61,7 +61,9 @@ def _as_power(writer: Writer, term: Term, logarithm: Expr) -> tuple[tuple[Range,
     """The ranges of the product that the term is the logarithm of, its base and its exponent."""
     if logarithm.name == "require":
         guard = Term(term.body / logarithm).split(is_condition)[0]
-        term = Term(call("log", apply("or", apply("not", guard), logarithm.operands[0])), term.indices)
+        required = logarithm.operands[0]
+        holds = S.One if required in Mul.make_args(guard) else apply("or", apply("not", guard), required)
+        term = Term(call("log", holds), term.indices)
         logarithm = term.body
     outer = in_order(index for index in term.indices if index in free_indices(logarithm))
     outer = tuple(sorted(outer, key=lambda index: index.size not in writer.notation.model.split_axes))

@@ -19,6 +19,7 @@ from symem.algebra.nodes import (
     fresh_indices,
     has_params,
     in_order,
+    is_call,
     is_local,
     node_count,
     tensors,
@@ -73,7 +74,8 @@ def by_parameter(notation: Notation) -> Order:
 
 
 def as_residual(terms: Sequence[Term]) -> Order:
-    """x − μ − Wz, b₀ + b₁x, 1 − p and ν + 1."""
+    """x − μ − Wz, b₀ + b₁x, 1 − p, ν + 1 and 1 + μ/r."""
+    is_ratio = any(f.as_base_exp()[1] == -1 or is_call(f, "exp") for term in terms for f in term.factors)
     is_difference = any(term.body.as_coeff_Mul()[0] < 0 for term in terms)
 
     def rank(term: Term) -> tuple[Any, ...]:
@@ -82,7 +84,7 @@ def as_residual(terms: Sequence[Term]) -> Order:
         is_heads = isinstance(body, Element) and body.tensor.role == "scalar" and 1 in body.indices
         return (
             bool(body.as_coeff_Mul()[0] < 0),
-            body.is_number,
+            (-1 if is_ratio and body == 1 and len(terms) == 2 else body.is_number),
             not is_observed,
             node_count(term.expr),
             not is_heads,

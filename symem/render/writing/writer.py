@@ -28,6 +28,7 @@ from symem.algebra.nodes import (
     is_condition,
     is_local,
     range_of,
+    tensors,
 )
 from symem.algebra.terms import Term
 from symem.render.formula import (
@@ -36,6 +37,7 @@ from symem.render.formula import (
     Formula,
     Op,
     Symbol,
+    all_of,
     label,
     minus,
     number,
@@ -48,7 +50,7 @@ from symem.render.formula import (
     times,
     transposed,
 )
-from symem.render.writing.functions import LOGARITHMS, SPECIAL, SPELLED_OUT, antilog
+from symem.render.writing.functions import LOGARITHMS, SPECIAL, SPELLED_OUT, antilog, is_factorial
 from symem.render.writing.matrices import Axes, is_array, terms_of
 from symem.render.writing.notation import Notation
 from symem.render.writing.products import write_exponential
@@ -131,13 +133,14 @@ class Writer:
         if is_call(expr, "known"):
             return self.variable(expr.operands[0])
         if expr.is_Mul and (is_condition(expr) or "known" in calls(expr)):
-            return op(conjunction, *map(self.condition, expr.args))
+            return all_of([self.condition(part) for part in expr.args], conjunction)
         if is_call(expr, "or", "not"):
             return op(expr.name, *map(self.condition, expr.operands))
         if not is_call(expr, *COMPARISONS):
             return op("≠", self.formula(expr), number(0))
         (left, right), name = expr.operands, COMPARISONS[expr.name]
-        if left.is_number or (name in MIRRORED and self._is_drawn(right) and not self._is_drawn(left)):
+        is_constant = not free_indices(left) and not tensors(left) and not right.is_number
+        if is_constant or (name in MIRRORED and self._is_drawn(right) and not self._is_drawn(left)):
             left, right, name = right, left, MIRRORED.get(name, name)
         labels = left.tensor.domain.labels if isinstance(left, Element) else ()
         if right.is_Integer and 0 <= right < len(labels) and self.notation.textbook:
@@ -222,7 +225,9 @@ class Writer:
             return replace(self, expects=True).terms(terms_of(first, [*self.letters, *axes]), axes)
         if name == "expect":
             return self.expectation(self.formula(first, axes))
-        if name == "exponential":
+        if name == "exponential" or (
+            name == "exp" and is_call(first, "total") and is_call(first.body, "log")
+        ):
             return write_exponential(self, terms_of(first, list(self.letters)))
         if name in ("inv", "det"):
             matrix = op("inverse" if name == "inv" else name, self._matrix(first))
@@ -231,6 +236,10 @@ class Writer:
                 self.subscript(place, size) for place in others if place not in axes
             ]
             return op("entry", matrix, *places) if places else matrix
+        if name == "tr":
+            return op("tr", self._matrix(first))
+        if name == "gamma" and is_factorial(first):
+            return self.formula(first - 1) if first in (2, 3) else op("factorial", self.formula(first - 1))
         if name == "diagonal":
             return op("diag", self.atom(first, (others[0],)))
         if is_condition(expr):

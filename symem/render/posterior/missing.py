@@ -1,0 +1,71 @@
+"""The missing cells of a normal vector, given those that are seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sympy import Expr
+
+from symem.algebra.nodes import Element, Index, Tensor, roles, tensors
+from symem.render.formula import Formula, Symbol, minus, op, parts, plus, times, transposed
+from symem.render.outline import Block, say, show
+from symem.render.posterior.normal_draws import as_normal
+from symem.render.writing.matrices import is_array
+from symem.render.writing.notation import Notation
+from symem.render.writing.writer import Writer
+
+
+def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
+    """Nothing, unless each row is one normal vector that no other statement reads."""
+    model, row = notation.model, Index(tensor.shape[0], 0)
+    own = [factor for factor in model.factors if any(tensor in tensors(part) for part in factor.parts)]
+    draw = as_normal(own[0], row, notation) if len(own) == 1 and own[0].joint else None
+    if draw is None or tensor in tensors(draw.own_mean) or not all(map(notation.is_coordinate, draw.axes)):
+        return
+    writer = Writer(notation).binding(row)
+    x = writer.formula(tensor[row])
+    seen, missing = notation.named("seen cells", "o obs"), notation.named("missing cells", "m u mis")
+
+    def short(value: Expr, axes: tuple[Index, ...], wishes: str) -> Formula:
+        """The array's symbol, with a definition where the spec gives it none."""
+        if isinstance(value, Element) and value.indices[-len(axes) :] == axes and value.tensor.values is None:
+            return writer.formula(value, axes)
+        symbol = notation.invent((tensor, wishes), [index.size for index in (row, *axes)], wishes, "moment")
+        whole = writer.formula(symbol[row])
+        is_whole = value == 0 or is_array(value, axes, notation.is_coordinate)
+        return op("=", whole, writer.formula(value, axes)) if is_whole else whole
+
+    named = short(draw.own_mean, draw.axes[:1], "μ a"), short(draw.own_covariance, draw.axes, "Σ S")
+    mean, covariance = (parts(formula, "=")[0] for formula in named)
+
+    def part(array: Formula, *sets: Symbol) -> Formula:
+        assert isinstance(array, Symbol)
+        return replace(array, subscripts=(*array.subscripts, *sets))
+
+    regression = times(part(covariance, missing, seen), op("inverse", part(covariance, seen, seen)))
+    residual, gaps = plus(part(x, seen), minus(part(mean, seen))), part(x, missing)
+    latents = "Given the latents, " if "latent" in roles(draw.own_mean + draw.own_covariance) else "Here "
+    yield say(
+        f"{latents}{{}} is normal with the mean {{}} and the covariance {{}}. Let {{}} be its observed cells "
+        "and {} its missing ones. Then the missing cells are normal too, with",
+        x,
+        *named,
+        seen,
+        missing,
+    )
+    explained = times(regression, part(covariance, seen, missing))
+    yield show(
+        op("=", op("expect", gaps, part(x, seen)), plus(part(mean, missing), times(regression, residual))),
+        op(
+            "=",
+            op("apply", "Cov", op("given", gaps, part(x, seen))),
+            plus(part(covariance, missing, missing), minus(explained)),
+        ),
+    )
+    yield say(
+        "So {} is the row with its gaps filled by that mean, and {} is its outer product plus that "
+        "covariance in the block of the gaps.",
+        op("expect", x),
+        op("expect", times(x, transposed(x))),
+    )
