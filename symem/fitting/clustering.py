@@ -64,7 +64,7 @@ def thorough_kmeans(points: Array, count: int, rng: np.random.Generator) -> Arra
         distances = squared_distances(centres, points)
         labels, (first, second) = distances.argmin(axis=0), np.partition(distances, 1, axis=0)[:2]
         members = (labels == np.arange(count)[:, None]).astype(float)
-        halves, gains = _splits(points - centres[labels], labels, members, rng)
+        halves, gains = splits(points - centres[labels], labels, members, rng)
         losses = members @ (second - first)
         freed = np.argmin(losses)
         split = np.argmax(np.where(np.arange(count) == freed, -1, gains))
@@ -80,7 +80,7 @@ def thorough_kmeans(points: Array, count: int, rng: np.random.Generator) -> Arra
     return nearest_centre(centres, points)
 
 
-def _splits(offsets: Array, labels: Array, members: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def splits(offsets: Array, labels: Array, members: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """For each cluster, the step from its centre to one of its halves, and what halving it would gain."""
     sizes = members.sum(axis=1)
     halves = rng.normal(size=(len(members), offsets.shape[1]))

@@ -119,7 +119,7 @@ class Guesser:
         return (voronoi if number % 2 else kmeans)(points, count, self.rng, codes)[:, None]
 
     def _partition(self, points: Array, count: int, number: int) -> Array:
-        if number < 2:
+        if number < 3:
             return thorough_kmeans(points, count, self.rng)
         method = 0 if number < 4 else self.rng.integers(5)
         if method < 2:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from symem.fitting.clustering import kmeans
+from symem.fitting.clustering import kmeans, splits
 from symem.fitting.features import standardised
 from symem.fitting.guesses import Guesser
 from symem.fitting.ordering import indexed_by, relabelled
-from symem.fitting.structure import size_of
+from symem.fitting.structure import mean_by, size_of
 from symem.runtime.driver import Problem
 from symem.runtime.layout import Array, Arrays, Variable
 
@@ -32,7 +32,7 @@ class Rearranger:
         """The kinds of change take turns. There are no labels where a fresh guess would do better."""
         if turn % 2 == 0:
             return self.regrouped() or self.permuted()
-        return self.redrawn() if turn % 4 == 3 else self.permuted()
+        return self.redrawn() if turn % 8 == 7 else self.permuted() or self.regrouped()
 
     def regrouped(self) -> Arrays:
         """One component of the outermost latent is given up, and another is split in two.
@@ -47,17 +47,26 @@ class Rearranger:
             return {}
         sizes = probabilities.sum(axis=0)
         needless = 1 - np.sum(probabilities**2, axis=0) / (sizes + 1e-9) + 1 / (1 + sizes)
-        freed = np.argmax(np.log(needless) + 0.4 * self.rng.gumbel(size=len(sizes)))
-        labels = np.argmax(probabilities - 2 * (np.arange(len(sizes)) == freed), axis=1)
-        strain = np.log(np.bincount(np.argmax(probabilities, axis=1), minlength=len(sizes)) + 1e-9)
+        freed = self._pick(np.log(needless), -np.log1p(sizes))
+        labels = probabilities.argmax(axis=1)
+        view = "smoothed" if self.guesser.layout.sequential and self.rng.random() < 0.7 else "joint"
+        points = self.guesser.units[name].means(self.guesser.features.view(view))
+        members = (labels == np.arange(len(sizes))[:, None]).astype(float)
+        offsets = points - mean_by(labels, points, len(sizes))[labels]
+        signs = [np.log1p(sizes), splits(offsets, labels, members, self.rng)[1]]
         if np.shape(self.fit_of_units) == labels.shape:
-            strain -= standardised((self.fit_of_units @ probabilities / (sizes + 1e-9))[:, None])[:, 0]
-        strain[freed] = -np.inf
-        members = np.flatnonzero(labels == np.argmax(strain + 0.7 * self.rng.gumbel(size=len(sizes))))
-        if len(members):
-            points = self.guesser.units[name].means(self.guesser.features.view("joint"))
-            labels[members[kmeans(points[members], 2, self.rng) == 1]] = freed
+            signs.append(-self.fit_of_units @ probabilities / (sizes + 1e-9))
+        split = np.flatnonzero(labels == self._pick(*signs, but=freed))
+        labels = np.argmax(probabilities - 2 * (np.arange(len(sizes)) == freed), axis=1)
+        if len(split):
+            labels[split[kmeans(points[split], 2, self.rng) == 1]] = freed
         return {name: labels[:, None]}
+
+    def _pick(self, *signs: Array, but: int | None = None) -> int:
+        """A component, the likelier the more it stands out in these signs."""
+        scores = standardised(np.column_stack(signs)).sum(axis=1) / np.sqrt(len(signs))
+        scores += 0.7 * self.rng.gumbel(size=len(scores))
+        return int(np.argmax(np.where(np.arange(len(scores)) == but, -np.inf, scores)))
 
     def permuted(self) -> Arrays:
         """The same clusters in other roles, where the model's states each have a role of their own."""

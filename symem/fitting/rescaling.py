@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from symem.runtime.chart import free_mask
-from symem.runtime.driver import Problem
+from symem.runtime.driver import Climb, Problem
 from symem.runtime.layout import Arrays
 
 MOST_SCALES = 24  # elements that are tried, at a pass or a few each
@@ -19,15 +19,17 @@ def rescaled(problem: Problem, params: Arrays, objective: float) -> Arrays | Non
     """`params`, with each scale moved by as many orders of magnitude as pay. None if none pays."""
     best = None
     for (name, place), factor in product(_scales(problem, params)[:MOST_SCALES], (FACTOR, 1 / FACTOR)):
-        trial = best or params
+        trial, level = best or params, objective
         for _ in range(MOST_STEPS):
             trial = trial | {name: np.array(trial[name])}
             trial[name][place] *= factor
-            gain = problem.e_step(trial)[1] + problem.log_prior(trial) - objective
-            if not gain > -NOTICEABLE:
+            climb = Climb(problem, trial, tol=0, accelerate=False)
+            if not climb.point.objective > level - NOTICEABLE:
                 break
-            if NOTICEABLE < gain < np.inf:
-                best, objective = trial, objective + gain
+            # The other parameters may have to move before the new scale shows its worth.
+            result = climb.advance(1)
+            if result.outcome == "cap" and result.objective > objective + NOTICEABLE:
+                best, objective = result.params, result.objective
     return best
 
 

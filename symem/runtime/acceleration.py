@@ -46,6 +46,7 @@ class AndersonMixer:
         self.longest_moves: Arrays = {}  # of each element of the real parameters
         self.n_steps, self.next_survey = 0, 3
         self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
+        self.longest = 0.0  # of the leaps that paid
         self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
 
     def propose(self, params: Arrays, updated: Arrays, q_value: Callable[[Arrays], float]) -> Arrays | None:
@@ -85,6 +86,7 @@ class AndersonMixer:
     def learn(self, accepted: bool) -> None:
         """Takes note of whether the last proposal raised the objective."""
         self.escaping &= accepted
+        self.longest = max(self.longest, self.length * accepted)
         self.reach = max(self.reach, 3 * self.length) if accepted else max(self.length / 4, 1)
 
     def relevance(self, point: Array) -> Array:

@@ -17,7 +17,10 @@ from symem.runtime.stopping import NEAR_ENOUGH, near_maximum, nudge, widen_singu
 
 DEFAULT_MAX_ITER = 10_000
 STOPPING_RULES = ("loglik", "params", "q")
-SLOW_CLIMB = 60  # iterations, after which Newton's method checks the end
+SLOW_CLIMB, LONG_LEAP = (
+    60,
+    1000,
+)  # in iterations and in EM steps; after either, Newton's method checks the end
 NEWTON_ALLOWANCE = 8  # times the passes that EM took
 MOST_NEWTON_COORDINATES = 200
 
@@ -141,7 +144,8 @@ class Climb:
             return "cap"
         if new is not old and not self.settled(old, updated):
             return "cap"
-        if self.mixer and self.problem.q_gradient and len(self.history) >= SLOW_CLIMB:
+        is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
+        if is_slow and self.problem.q_gradient:
             self.finish(self.problem.q_gradient)
         return "converged"
 
@@ -174,15 +178,15 @@ class Climb:
         return self.calm_steps >= (2 if self.mixer else 1)
 
     def near_summit(self) -> bool:
-        """Plain EM can crawl too slowly for its gains to tell what is left, so a faster climb scouts ahead."""
+        """Plain EM can be too slow for its gains to tell what is left, so a faster climb scouts ahead."""
         reach = self.point.objective + 5 * NEAR_ENOUGH
         if reach >= self.summit and (scout := run_em(self.problem, self.point.params)).converged:
             self.summit = scout.objective
         return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
 
     def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
-        """Takes a slow climb on by Newton steps, as part of its last iteration, where they cost little more."""
-        problem, spent = self.problem, self.n_passes
+        """Adds Newton steps to the last iteration of a slow climb, where they cost little more."""
+        problem, spent = self.problem, max(self.n_passes, 2 * SLOW_CLIMB)
         enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
 
         def score(params: Arrays) -> Arrays:

@@ -1,6 +1,6 @@
 """Newton steps on the objective itself, for where EM has all but stopped short of the top.
 
-Beside a variance near 0, say, the data is nearly all missing, and EM moves the other parameters by next to nothing.
+Beside a variance near 0, say, EM moves the other parameters by next to nothing.
 """
 
 from __future__ import annotations

@@ -110,6 +110,11 @@ def test_a_weight_comes_back_from_next_to_zero():
     assert result.loglik == pytest.approx(-1989.94586, abs=1e-4)
 
 
+def test_plain_em_waits_for_a_weight_that_is_growing_unseen():
+    start = arrays(w=[1e-12, 1], rate=[0.5, 2])
+    assert run_em(poissons(), start, accelerate=False).loglik == pytest.approx(-1989.94586, abs=0.01)
+
+
 def test_a_zero_stays_zero():
     result = run_em(poissons(), arrays(w=[0.3, 0, 0.7], rate=[1, 2, 2.5]))
     assert (result.params["w"][1], result.params["rate"][1], result.outcome) == (0, 2, "converged")
