@@ -21,6 +21,7 @@ WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
 ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as much as one state's exp
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
+COMPILED_STRETCH = 2  # kernels work in tiles of their own, and longer blocks leave less to Python
 
 
 class Execution:
@@ -60,6 +61,7 @@ def for_one_pass(module: ModuleType, source: str, dataset: Dataset) -> tuple[Mod
 
 def _threaded(blocks: Any, is_compiled: bool) -> Any:
     blocks.map = threaded_map
+    blocks.stretch = COMPILED_STRETCH if is_compiled else 1
     if is_compiled and blocks.layout.sequential:
         blocks.fewest_rows = COMPILED_CHAIN_ROWS
     return blocks

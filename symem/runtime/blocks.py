@@ -50,6 +50,7 @@ class Blocks:
             self.sort_by(self.arrays[layout.group])
         self.map: Callable[..., Iterable[Any]] = map
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
         self.room = KEPT_BYTES
         self.cuts: dict[int, list[Block]] = {}
@@ -83,6 +84,7 @@ class Blocks:
     def blocks_of(self, rows: int) -> Iterator[Block]:
         """Blocks of about that many rows, and of about one length."""
         count = 1 if self.layout.whole else -(-self.rows // rows)
+        count += count > 1 and count % 2  # so that two threads finish together
         stops = np.arange(count + 1) * self.rows // count
         axis, starts = self.units or (None, stops)
         inner = np.unique(np.searchsorted(starts, stops[1:-1]))
@@ -98,7 +100,7 @@ class Blocks:
 
     def fitting(self, width: int) -> list[Block]:
         """The blocks for a pass whose widest array has `width` elements to a row."""
-        rows = min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
         rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
         if rows not in self.cuts:
             self.cuts[rows] = list(self.blocks_of(rows))
