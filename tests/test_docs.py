@@ -17,6 +17,11 @@ def blocks_of(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def symem_commands(block):
     """Other commands install, test or time the project."""
     for command in re.split(r"\n|&&", block.replace("\\\n", " ")):
@@ -42,5 +47,7 @@ def test_links_lead_somewhere(page):
     prose = re.sub(
         r"^```.*?^```|`[^`\n]*`|\$[^\n]*\$", "", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE
     )
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
