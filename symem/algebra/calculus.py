@@ -84,9 +84,8 @@ def _products(expr: Expr, by: Element) -> list[Expr]:
     if isinstance(expr, Element):
         if expr.tensor != by.tensor:
             return []
-        return [
-            Mul(*(apply("eq", mine, other) for mine, other in zip(expr.indices, by.indices, strict=True)))
-        ]
+        pairs = zip(expr.indices, by.indices, strict=True)
+        return [Mul(*(apply("eq", mine, other) for mine, other in pairs))]
     if expr.is_Add:
         return [product for part in expr.args for product in _products(part, by)]
     if expr.is_Mul:
@@ -97,19 +96,15 @@ def _products(expr: Expr, by: Element) -> list[Expr]:
         ]
     if expr.is_Pow:
         base, exponent = expr.args
-        lower = base ** (exponent - 1) if exponent.is_number else expr / _bracketed(base)
-        return [exponent * lower * product for product in _products(base, by)] + [
-            expr * _bracketed(apply("log", base)) * product for product in _products(exponent, by)
-        ]
+        lower = base ** (exponent - 1) if exponent.is_number else expr / apply("group", base)
+        by_base = [exponent * lower * product for product in _products(base, by)]
+        logarithms = (apply("group", apply("log", base)) * product for product in _products(exponent, by))
+        return by_base + [expr * logarithm for logarithm in logarithms]
     if isinstance(expr, Binder):
         body, indices = opened(expr, free_indices(by))
         share = call("exp", body - expr) if expr.name == "logsumexp" else S.One
         return [total(share * product, *indices) for product in _products(body, by)]
     return _through_call(expr, by)
-
-
-def _bracketed(expr: Expr) -> Expr:
-    return apply("group", expr)
 
 
 def _through_call(expr: Call, by: Element) -> list[Expr]:
@@ -119,18 +114,16 @@ def _through_call(expr: Call, by: Element) -> list[Expr]:
         if expr.name == "logdet":
             outer = apply("inv", matrix, row, column)
         else:
-            outer = -apply("inv", matrix, expr.operands[1], row) * apply(
-                "inv", matrix, column, expr.operands[2]
-            )
+            first, second = expr.operands[1:]
+            outer = -apply("inv", matrix, first, row) * apply("inv", matrix, column, second)
         return [total(outer * product, row, column) for product in _products(body, by)]
     if expr.name in ("if", "pick"):
         selector, *options = expr.operands
-        holds = [apply("eq", selector, place) for place in range(len(options))]
+        conditions = [apply("eq", selector, place) for place in range(len(options))]
         if expr.name == "if":
-            holds = [selector, apply("not", selector)]
-        return [
-            h * product for h, option in zip(holds, options, strict=True) for product in _products(option, by)
-        ]
+            conditions = [selector, apply("not", selector)]
+        branches = zip(conditions, options, strict=True)
+        return [holds * product for holds, option in branches for product in _products(option, by)]
     slope = SLOPES[expr.name](*expr.operands)
     return [slope * product for product in _gathered(_products(expr.operands[-1], by))]
 
@@ -139,11 +132,14 @@ def _gathered(products: list[Expr]) -> list[Expr]:
     """Products of parameters that share their deltas stay one sum: its parts may nearly cancel."""
     sums: dict[Expr, list[Expr]] = {}
     for product in products:
-        deltas, rest = Term(product).split(lambda factor: is_call(factor, "eq") or is_local(product))
+        deltas, rest = Term(product).split(lambda factor: is_call(factor, "eq"))
+        if is_local(product):
+            deltas, rest = product, S.One
         sums.setdefault(deltas, []).append(rest)
-    return [
-        deltas * (_bracketed(Add(*parts)) if len(parts) > 1 else parts[0]) for deltas, parts in sums.items()
-    ]
+    gathered = []
+    for deltas, parts in sums.items():
+        gathered.append(deltas * (apply("group", Add(*parts)) if len(parts) > 1 else parts[0]))
+    return gathered
 
 
 def degree(expr: Expr, of: Collection[Tensor]) -> float:

@@ -133,16 +133,18 @@ def without_deltas(body: Expr, indices: Sequence[Index]) -> tuple[Expr, tuple[In
             if index not in indices or index in free_indices(other):
                 continue
             rest = Mul(*(kept for kept in factors if kept != factor))
-            same_axis = range_of(other) == index.size
-            if (
-                (other.is_Integer and not (isinstance(index.size, int) and other >= index.size))
-                or (same_axis and isinstance(other, Index))
-                or (same_axis and index not in free_indices(rest))
-            ):
+            if _may_stand_for(index, other, rest):
                 return without_deltas(substitute(rest, {index: other}), [i for i in indices if i != index])
     used = free_indices(body)
     repeats = [size_value(index.size) for index in indices if index not in used]
     return Mul(*factors, *repeats), tuple(index for index in indices if index in used)
+
+
+def _may_stand_for(index: Index, other: Expr, rest: Expr) -> bool:
+    """`other` must lie on the axis. If it is data or a latent, it stays out of `rest`: that is indexing."""
+    if other.is_Integer:
+        return isinstance(index.size, str) or other < index.size  # the layout's limits see to a named size
+    return range_of(other) == index.size and (isinstance(other, Index) or index not in free_indices(rest))
 
 
 def _plain(factor: Expr) -> Expr:

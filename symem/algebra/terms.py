@@ -15,7 +15,7 @@ from symem.algebra.nodes import (
     call,
     calls,
     elements,
-    find,
+    find_calls,
     free_indices,
     has_params,
     has_unknowns,
@@ -51,6 +51,14 @@ class Term:
         passed = [factor for factor in self.factors if test(factor)]
         return Mul(*passed), Mul(*(factor for factor in self.factors if factor not in passed))
 
+    def without(self, *names: str) -> Expr:
+        """The body, less the factors that are calls of those names."""
+        return self.split(lambda factor: is_call(factor, *names))[1]
+
+
+def never(expr: Expr) -> bool:
+    return False
+
 
 def sum_of(terms: Iterable[Term]) -> Expr:
     return Add(*(term.expr for term in terms))
@@ -78,7 +86,10 @@ def expand(
             return
         parts = _opened(term, inside, taken) or (_unrolled(term) if unroll else None) or _rewritten(term)
         parts = parts or _multiplied_out(term, inside, taken)
-        yield from (found for part in parts for found in expanded(part)) if parts else [term]
+        if not parts:
+            yield term
+        for part in parts or ():
+            yield from expanded(part)
 
     merged: dict[Expr, tuple[Expr, Term]] = {}
     for count, term in enumerate(found for start in pending for found in expanded(start)):
@@ -121,11 +132,11 @@ def _replaced(term: Term, factor: Expr, replacement: Expr) -> Expr:
 def _unrolled(term: Term) -> list[Term] | None:
     """F(a if c else b) = [c] F(a) + [not c] F(b), and likewise for a list, or a condition in a logarithm."""
     for selector, count in _selectors(term.body):
-        if not free_indices(selector) <= free_indices(term.body):
-            continue
-        cases = [(apply("eq", selector, place), S(place)) for place in range(count)]
-        cases = cases or [(selector, S.One), (apply("not", selector), S.Zero)]
-        return [Term(holds * substitute(term.body, {selector: case}), term.indices) for holds, case in cases]
+        if free_indices(selector) <= free_indices(term.body):
+            cases = [(apply("eq", selector, place), S(place)) for place in range(count)]
+            cases = cases or [(selector, S.One), (apply("not", selector), S.Zero)]
+            bodies = [holds * substitute(term.body, {selector: case}) for holds, case in cases]
+            return [Term(body, term.indices) for body in bodies]
     return None
 
 
@@ -133,12 +144,15 @@ def _selectors(body: Expr) -> Iterator[tuple[Expr, int]]:
     """What chooses among expressions with unknowns, and from how many items; 0 for a condition."""
     if calls(body).isdisjoint(["if", "pick", "log"]):
         return
-    for node in find(body, lambda node: is_call(node, "if", "pick", "log") and has_unknowns(node)):
-        if node.name != "log":
-            yield node.operands[0], 0 if node.name == "if" else len(node.operands) - 1
+    for node in filter(has_unknowns, find_calls(body, "if", "pick", "log")):
+        if node.name == "if":
+            yield node.operands[0], 0
+        elif node.name == "pick":
+            yield node.operands[0], len(node.operands) - 1
         elif "matrix" not in calls(node):
-            conditions = find(node, lambda inner: is_call(inner, *CONDITIONS) and not has_unknowns(inner))
-            yield from ((condition, 0) for condition in conditions[:1] if len(conditions) <= MOST_CONDITIONS)
+            conditions = [inner for inner in find_calls(node, *CONDITIONS) if not has_unknowns(inner)]
+            if 0 < len(conditions) <= MOST_CONDITIONS:
+                yield conditions[0], 0
 
 
 def is_mixed(expr: Expr) -> bool:
@@ -158,10 +172,9 @@ def _separated(factor: Expr) -> Expr | None:
     moving = Add(*(part for part in base.operands[0].args if has_params(part)))
     still = base.operands[0] - moving
     if base.name == "exp":
-        # With data in the exponent, either half could overflow where the whole does not.
-        return (
-            (apply("exp", moving) * apply("exp", still)) ** exponent if "data" not in roles(still) else None
-        )
+        if "data" in roles(still):
+            return None  # either half could overflow where the whole does not
+        return (apply("exp", moving) * apply("exp", still)) ** exponent
     if exponent != 1:
         return None
     sign = -1 if moving.as_coeff_Mul()[0] < 0 else 1
@@ -200,7 +213,7 @@ def _as_residual(value: Expr) -> Expr:
     """`value` as a number times a group that leads with what is observed: x - mu, never (mu - x)/2."""
 
     def rank(part: Expr) -> tuple[bool, ...]:
-        lagged = any(index.is_Add for found in elements(part, bool) for index in found.indices)
+        lagged = any(index.is_Add for found in elements(part) for index in found.indices)
         return not is_local(part), is_local(part) == has_params(part), lagged, has_unknowns(part)
 
     number = min(Add.make_args(value), key=rank).as_coeff_Mul()[0]

@@ -41,12 +41,10 @@ def names_used(tree: ast.AST) -> frozenset[str]:
 @cache
 def runtime_namespace() -> dict[str, Any]:
     """Every name that a module's copy of the runtime may have, with the package's own object for it."""
-    modules = [
-        import_module(f"{PACKAGE}.{found.name}") for found in iter_modules(import_module(PACKAGE).__path__)
-    ]
-    return {
-        name: value for module in modules for name, value in vars(module).items() if not name.startswith("__")
-    }
+    names: dict[str, Any] = {}
+    for found in iter_modules(import_module(PACKAGE).__path__):
+        names |= vars(import_module(f"{PACKAGE}.{found.name}"))
+    return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
 @cache
@@ -58,12 +56,7 @@ def runtime_definitions() -> dict[str, Definition]:
         if file.name.endswith(".py")
     }
     trees = {module: ast.parse(text) for module, text in texts.items()}
-    needs = {
-        module: [
-            node.module for node in tree.body if isinstance(node, ast.ImportFrom) and node.module in trees
-        ]
-        for module, tree in trees.items()
-    }
+    needs = {module: [name for name in _imported_by(tree) if name in trees] for module, tree in trees.items()}
     found: dict[str, Definition] = {}
     for module in TopologicalSorter(needs).static_order():
         lines = texts[module].splitlines()
@@ -72,6 +65,10 @@ def runtime_definitions() -> dict[str, Definition]:
                 if found.setdefault(name, definition) != definition:
                     raise RuntimeError(f"the runtime defines {name} twice")
     return found
+
+
+def _imported_by(tree: ast.Module) -> list[str]:
+    return [node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
 
 
 def _defined_by(node: ast.stmt, lines: list[str]) -> dict[str, Definition]:
@@ -106,18 +103,12 @@ def bundle(code: str) -> tuple[str, str]:
 
 
 def _imports(definitions: list[Definition]) -> str:
-    groups = []
-    for standard in (True, False):
-        own = [
-            d
-            for d in definitions
-            if d.imported and (d.imported[0].split(".")[0] in stdlib_module_names) == standard
-        ]
-        taken: dict[str, list[str]] = {}
-        for module, name in sorted(d.imported for d in own if d.imported and d.imported[1]):
-            taken.setdefault(module, []).append(name)
-        lines = sorted(d.source for d in own if d.source)
-        groups.append(
-            "\n".join(lines + [f"from {module} import {', '.join(names)}" for module, names in taken.items()])
-        )
-    return "\n\n".join(["from __future__ import annotations", *groups])
+    whole = {d.imported[0]: d.source for d in definitions if d.imported and not d.imported[1]}
+    taken: dict[str, list[str]] = {}
+    for module, name in sorted(d.imported for d in definitions if d.imported and d.imported[1]):
+        taken.setdefault(module, []).append(name)
+    lines = sorted(whole.items())
+    lines += [(module, f"from {module} import {', '.join(names)}") for module, names in taken.items()]
+    standard = [line for module, line in lines if module.split(".")[0] in stdlib_module_names]
+    others = [line for _, line in lines if line not in standard]
+    return "\n\n".join(["from __future__ import annotations", "\n".join(standard), "\n".join(others)])

@@ -21,11 +21,11 @@ from symem.algebra.nodes import (
     is_call,
     is_local,
     range_of,
-    walk,
 )
 from symem.codegen.products import Factor, Products
 from symem.codegen.program import Operand
 from symem.codegen.scalars import BRACKETS, MARKS, TEMPLATES, TESTS, guarded, is_integer_array, number_code
+from symem.codegen.wording import indicator_name, sum_name, temporary
 from symem.model.factors import Model
 from symem.runtime.layout import SEQUENCES, Domain, Variable
 
@@ -53,7 +53,7 @@ class Compiler(Products):
 
     def _compiled(self, expr: Expr) -> Operand:
         if isinstance(expr, Index):
-            return self.call("index", "np.arange", [self.size(expr.size)], [expr])
+            return self.call(f"range_{expr.size}", "np.arange", [self.size(expr.size)], [expr])
         if isinstance(expr, Size):
             return self.size(expr.name)
         if isinstance(expr, Element):
@@ -94,7 +94,7 @@ class Compiler(Products):
     def _called(self, expr: Call) -> Operand:
         name, operands = expr.name, expr.operands
         if name in TESTS:
-            return self.broadcast("indicator", "1.0 * {}", [self.condition(expr)])
+            return self.broadcast(indicator_name(expr), "1.0 * {}", [self.condition(expr)])
         if name in ("position", "length", "weight"):
             size = range_of(operands[0]) or self.model.layout.rows or 0
             attribute = "#sequence_weight" if size == SEQUENCES else f"#{name}"
@@ -102,19 +102,18 @@ class Compiler(Products):
         if name in ("inv", "logdet"):
             return self._of_matrix(expr)
         if name == "pick":
-            options = ", ".join(["{}"] * (len(operands) - 1))
-            return self.broadcast("picked", f"pick({{}}, {options})", [*map(self.array, operands)])
+            return self.broadcast("picked", f"pick({_slots(operands)})", [*map(self.array, operands)])
         if name == "log" and operands[0].as_coeff_Add()[0] == 1:
             name, operands = "log1p", (operands[0] - 1,)
         if name == "log" and operands[0].is_number and operands[0] > 0:
             return Operand(f"math.log({number_code(operands[0])})")
         if name == "polygamma" and operands[0] == 0:
             name, operands = "digamma", operands[1:]
-        if name in ("floor", "mod"):
-            return self.broadcast(_hint(name, expr), self.templates[name], [*map(self._divided, operands)])
-        first = self.condition if name in ("if", "only_if", "require") else self.array
-        arrays = [first(operands[0]), *map(self.array, operands[1:])]
-        return self.broadcast(_hint(name, expr), self.templates[name], arrays)
+        if name in ("if", "only_if", "require"):
+            arrays = [self.condition(operands[0]), *map(self.array, operands[1:])]
+        else:
+            arrays = [*map(self._divided if name in ("floor", "mod") else self.array, operands)]
+        return self.broadcast(temporary(name, expr), self.templates[name], arrays)
 
     def _of_matrix(self, expr: Call) -> Operand:
         matrix = expr.operands[0]
@@ -123,7 +122,7 @@ class Compiler(Products):
         if form not in self.factorised:
             batch = self.ordered(indices)
             full = self.full(self.array(body), (*batch, *axes))
-            hints = [_hint("inv", matrix), _hint("logdet", matrix)]
+            hints = [temporary("inv", matrix), temporary("logdet", matrix)]
             inverse, logdet = self.program.assign(hints, f"inverse_and_logdet({full.code})", [full])
             for key, result in ((form, inverse), (call("logdet", form), logdet)):
                 self.factorised[key] = _relabelled(replace(result, axes=batch), indices, _standard(indices))
@@ -149,35 +148,43 @@ class Compiler(Products):
         ]
         if not computed:
             return replace(array, axes=tuple(places))
-        hint, axis = _hint("at", element), computed[0]
-        if all(
-            isinstance(place, Index) and place.size == size for place, size in zip(places, sizes, strict=True)
-        ):
-            axes, letters = self.ordered(places), self.letters(self.ordered(places))
-            diagonal = "->".join("".join(letters[index] for index in side) for side in (places, axes))
-            return self.call(_hint("diagonal", element), "np.einsum", [Operand(repr(diagonal)), array], axes)
+        hint, axis = temporary("at", element), computed[0]
+        if all(isinstance(p, Index) and p.size == size for p, size in zip(places, sizes, strict=True)):
+            return self._diagonal(array, places, temporary("diagonal", element))
         if len(computed) == 1 and free_indices(places[axis]).isdisjoint(places[:axis] + places[axis + 1 :]):
             index = self.array(places[axis])
             axes = (*places[:axis], *index.axes, *places[axis + 1 :])
             return self.call(hint, "take", [array, index, Operand(str(axis))], axes)
-        template = f"gather({array.code}, {', '.join(['{}'] * len(places))})"
+        template = f"gather({array.code}, {_slots(places)})"
         return self.broadcast(hint, template, [*map(self.array, places), replace(array, axes=())])
 
+    def _diagonal(self, array: Operand, places: Sequence[Index], hint: str) -> Operand:
+        axes = self.ordered(places)
+        letters = self.letters(axes)
+        before, after = ("".join(letters[index] for index in side) for side in (places, axes))
+        return self.call(hint, "np.einsum", [Operand(f"'{before}->{after}'"), array], axes)
+
     def _sum(self, expr: Add) -> Operand:
-        parts = [(bool(part.as_coeff_Mul()[0] < 0), part) for part in expr.args]
-        signed = [(negative, self.array(-part if negative else part)) for negative, part in parts]
-        early = [part for (_, part), (_, o) in zip(parts, signed, strict=True) if o.depth == 0]
-        if 1 < len(early) < len(parts):
+        added: list[Operand] = []
+        taken: list[Operand] = []
+        early = []  # the parts that need no rows
+        for part in expr.args:
+            is_negative = part.as_coeff_Mul()[0] < 0
+            operand = self.array(-part if is_negative else part)
+            side = taken if is_negative else added
+            side.append(operand)
+            if operand.depth == 0:
+                early.append(part)
+        if 1 < len(early) < len(expr.args):
             return self.array(self.named(self.array(Add(*early))) + expr - Add(*early))
-        signed.sort(key=lambda item: (item[0], -len(item[1].axes)))
-        template = " ".join(("- {}" if negative else "+ {}") for negative, _ in signed).removeprefix("+ ")
-        return self.broadcast(
-            _hint("gap" if signed[-1][0] else "sum", expr), template, [operand for _, operand in signed]
-        )
+        for operands in (added, taken):
+            operands.sort(key=lambda operand: -len(operand.axes))
+        template = " + ".join("{}" for _ in added) + "".join(" - {}" for _ in taken)
+        return self.broadcast(sum_name(expr), template.strip(), added + taken)
 
     def _product(self, expr: Expr) -> Operand:
         factors = guarded([factor for factor in Mul.make_args(expr) if not is_call(factor, *MARKS)])
-        return self.multiplied([self._factor(factor) for factor in factors], _hint("term", expr))
+        return self.multiplied([self._factor(factor) for factor in factors], temporary("term", expr))
 
     def _factor(self, factor: Expr) -> Factor:
         base, exponent = factor.as_base_exp()
@@ -207,7 +214,7 @@ class Compiler(Products):
         scatters = [s for s in selectors if not free_indices(s.operands[0]).isdisjoint(indices)]
         if scatters:
             return self._scattered(factors, scatters, indices)
-        return self.contracted([*map(self._factor, guarded(factors))], indices, _hint("total", body))
+        return self.contracted([*map(self._factor, guarded(factors))], indices, temporary("total", body))
 
     def _at(self, index: Index, place: Expr, factors: Sequence[Expr]) -> Expr:
         """The product at `index = place`. What is free of the rows is tabulated once, and looked up."""
@@ -229,9 +236,8 @@ class Compiler(Products):
         self, factors: Sequence[Expr], selectors: Sequence[Call], summed: Sequence[Index]
     ) -> Operand:
         places = dict(selector.operands[::-1] for selector in selectors)
-        rest = Mul(
-            *(f for f in factors if not is_call(f, "eq") or places.get(f.operands[1]) != f.operands[0])
-        )
+        used = [call("eq", place, index) for index, place in places.items()]
+        rest = Mul(*(factor for factor in factors if factor not in used))
         for index, place in places.items():
             rest = self._at(index, place, Mul.make_args(rest))
         cells = self.ordered(axis for place in places.values() for axis in free_indices(place))
@@ -240,7 +246,11 @@ class Compiler(Products):
         lead, targets = self.ordered(axis for axis in values.axes if axis not in cells), self.ordered(places)
         indices = self.literal([self.aligned(self.array(places[target]), cells) for target in targets])
         arguments = [self.aligned(values, (*lead, *cells)), indices, self.shape(targets)]
-        return self.call("counts", "scatter_add", arguments, (*lead, *targets))
+        return self.call(temporary("totals", rest), "scatter_add", arguments, (*lead, *targets))
+
+
+def _slots(items: Sequence[Expr]) -> str:
+    return ", ".join("{}" for _ in items)
 
 
 def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
@@ -254,9 +264,3 @@ def _relabelled(operand: Operand, old: Sequence[Index], new: Sequence[Index]) ->
 
 def _selects(place: Expr, index: Expr) -> bool:
     return isinstance(index, Index) and is_local(place) and index not in free_indices(place)
-
-
-def _hint(operation: str, expr: Expr) -> str:
-    """A name for a temporary: what is done, and to the first variable of the spec in it."""
-    names = (node.name for node in walk(expr) if isinstance(node, Tensor) and not node.name.startswith("#"))
-    return f"{operation}_{next(names, '')}"

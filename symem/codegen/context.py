@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
-from sympy import Expr, Mul
-
-from symem.algebra.nodes import CONDITIONS, Tensor, is_call, walk
+from symem.algebra.nodes import Tensor
 from symem.algebra.terms import Term
 from symem.codegen.compiler import Compiler
 from symem.codegen.names import Names
 from symem.codegen.program import Operand
+from symem.codegen.wording import statistic_name
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.statistics import Statistics
 from symem.maximization.derivation import Derivation
@@ -34,9 +33,8 @@ class Context:
 
     def label(self, tensor: Tensor) -> str:
         if tensor not in self.labels:
-            self.labels[tensor] = self._label_names.new(
-                _described(tensor, self.statistics.definitions[tensor].expr)
-            )
+            meaning = self.statistics.definitions[tensor].expr
+            self.labels[tensor] = self._label_names.new(statistic_name(tensor, meaning))
         return self.labels[tensor]
 
     def labelled(self, role: str) -> list[Tensor]:
@@ -45,9 +43,7 @@ class Context:
     def compiler(self, data: str) -> Compiler:
         """One that finds the data under that name."""
         compiler = Compiler(self.model, data)
-        compiler.loaders["centre"] = lambda tensor: self.entry(
-            compiler, tensor, f"{data}.centres", varies=False
-        )
+        compiler.loaders["centre"] = partial(self.entry, compiler, mapping=f"{data}.centres", varies=False)
         return compiler
 
     def entry(
@@ -60,23 +56,3 @@ class Context:
         """An array over the indices of the tensor's definition, as readers of the tensor expect it."""
         indices = self.statistics.definitions[tensor].indices
         return compiler.full(operand, [indices[axis] for axis in compiler.storage(tensor)])
-
-
-def _described(tensor: Tensor, meaning: Expr) -> str:
-    """A name from what it stands for, such as count_z, or sum_z_x_x for a weighted sum of squares."""
-    if tensor.role == "anchor":
-        meaning = meaning.operands[0]
-    words, counts = [], True
-    for factor in Mul.make_args(meaning.body if is_call(meaning, "total", "mean") else meaning):
-        base, exponent = factor.as_base_exp()
-        names = [
-            node.name for node in walk(base) if isinstance(node, Tensor) and not node.name.startswith("#")
-        ]
-        is_guard = is_call(base, *CONDITIONS, "row", "seen", "unseen")
-        counts &= is_guard
-        word = "_".join(([base.name] if is_call(base, "log", "exp", "sin", "cos") else []) + names[:1])
-        words += (
-            [word] * (2 if exponent == 2 else 1) if names and (not is_guard or is_call(base, "eq")) else []
-        )
-    kind = {"statistic": "count" if counts else "sum", "anchor": "origin"}.get(tensor.role, tensor.role)
-    return "_".join([kind, *words[:4]])

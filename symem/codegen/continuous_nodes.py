@@ -10,7 +10,7 @@ from sympy import Add, Expr, S
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
-from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
+from symem.algebra.nodes import Element, Index, call, free_indices, is_local, tensors
 from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import tightest
 from symem.codegen.posterior import Key, Posterior, Tree
@@ -18,6 +18,7 @@ from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
 from symem.expectation.forms import conjugate_features
 from symem.expectation.planner import own_indices
+from symem.language.limits import MAX_AXES
 
 # For each form, the runtime's function, and its two arguments from the coefficients of the features.
 CONJUGATE = {
@@ -32,8 +33,9 @@ def cell(
 ) -> tuple[Element, tuple[Index, ...]]:
     """A generic cell of a latent, and its own indices. The `second` has other ones."""
     (tensor, lag), plates = key, posterior.node.plates
-    event = own_indices(tree.event(tensor), len(plates) + 10 * second)
-    return tensor[(*(plate - lag * (place == 0) for place, plate in enumerate(plates)), *event)], event
+    event = own_indices(tree.event(tensor), len(plates) + (MAX_AXES if second else 0))
+    places = (plates[0] - lag, *plates[1:]) if lag else plates
+    return tensor[(*places, *event)], event
 
 
 def _at_zero(terms: Sequence[Term], posterior: Posterior) -> list[Term]:
@@ -42,9 +44,10 @@ def _at_zero(terms: Sequence[Term], posterior: Posterior) -> list[Term]:
     def change(node: Expr) -> Expr:
         return S.Zero if isinstance(node, Element) and node.tensor in latents else node
 
-    return [
-        Term(rewrite(t.body, change, lambda n: not tensors(n).isdisjoint(latents)), t.indices) for t in terms
-    ]
+    def has_latents(node: Expr) -> bool:
+        return not tensors(node).isdisjoint(latents)
+
+    return [Term(rewrite(term.body, change, has_latents), term.indices) for term in terms]
 
 
 def _negated(terms: Sequence[Term]) -> list[Term]:
@@ -91,20 +94,20 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
         for other in parts[: place + 1]:
             second, second_event = cell(tree, posterior, other, second=True)
             curvature = _negated(differentiate(gradient, second))
-            row.append(
-                stacked(tree.array(curvature) if curvature or other == part else None, event, second_event)
-            )
+            block = tree.array(curvature) if curvature or other == part else None
+            row.append(stacked(block, event, second_event))
         precision.append(compiler.literal(row, "[]"))
-    arguments = [compiler.literal(items, "[]") for items in (precision, linear, known)]
-    if all(item.code == "None" for item in known):
-        arguments[2:] = [Operand("None")] * bool(lagged)
+    arguments = [compiler.literal(precision, "[]"), compiler.literal(linear, "[]")]
+    if any(item.code != "None" for item in known):
+        arguments.append(compiler.literal(known, "[]"))
+    elif lagged:
+        arguments.append(Operand("None"))
     if lagged:
         sources = tuple((node.latents.index(tensor), lag) if lag else None for tensor, lag in parts)
         arguments += [Operand(repr(sources)), Operand("block.position", depth=1)]
     solver = compiler.call("posterior", node.kind, arguments)
-    posterior.solver = solver = compiler.held(
-        f"posterior_{posterior.name}", replace(solver, depth=solver.depth or 1, varies=True)
-    )
+    solver = replace(solver, depth=solver.depth or 1, varies=True)
+    posterior.solver = solver = compiler.held(f"posterior_{posterior.name}", solver)
     for place, part in enumerate(parts):
         event = cell(tree, posterior, part)[1]
         mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
@@ -120,9 +123,8 @@ def unmerged(
     array = replace(posterior.solver, code=code)
     if all(len(event) == 1 for event in events):
         return compiler.call("moment", "spread", [array, compiler.shape(axes)], axes)
-    return compiler.call(
-        "moment", "split_axes", [array, compiler.shape(batch), *map(compiler.shape, events)], axes
-    )
+    shapes = [compiler.shape(indices) for indices in (batch, *events)]
+    return compiler.call("moment", "split_axes", [array, *shapes], axes)
 
 
 def between_limits(tree: Tree, posterior: Posterior) -> None:
@@ -188,11 +190,8 @@ def expected(tree: Tree, posterior: Posterior, term: Term) -> Expr:
             other, other_event = cell(tree, posterior, second, second=True)
             for curvature in differentiate(gradient, other):
                 weight = posterior.joint * tree.concrete(curvature.body) / (2 if p == q else 1)
-                parts.append(
-                    _with_covariance(
-                        tree, posterior, Term(weight, curvature.indices), p, q, event, other_event
-                    )
-                )
+                factor = Term(weight, curvature.indices)
+                parts.append(_with_covariance(tree, posterior, factor, p, q, event, other_event))
     return Add(*parts)
 
 
@@ -203,7 +202,7 @@ def _with_covariance(
     summed = (*weight.indices, *sum(events, ()))
     if posterior.variance is not None:
         return total(weight.body * posterior.variance, *summed, *batch)
-    local, rest = Term(weight.split(lambda factor: is_call(factor, *MARKS))[1]).split(is_local)
+    local, rest = Term(weight.without(*MARKS)).split(is_local)
     plates, solver = posterior.node.plates, posterior.solver.code
     split = [index for index in weight.indices if index.size in compiler.model.split_axes]
     if plates and not split and free_indices(local) <= set(batch) and plates[-1] not in free_indices(rest):
@@ -218,8 +217,7 @@ def _remembered(
     tree: Tree, posterior: Posterior, code: str, batch: Sequence[Index], events: Sequence[tuple[Index, ...]]
 ) -> Expr:
     if code not in posterior.asked:
-        covariance = tree.compiler.held(
-            f"covariance_{posterior.name}", unmerged(tree, posterior, code, batch, *events)
-        )
+        covariance = unmerged(tree, posterior, code, batch, *events)
+        covariance = tree.compiler.held(f"covariance_{posterior.name}", covariance)
         posterior.asked[code] = tree.compiler.named(covariance)
     return posterior.asked[code]

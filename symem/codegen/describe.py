@@ -7,42 +7,35 @@ from dataclasses import replace
 from sympy import Add, Expr, S
 
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import STATE, Index, Tensor, call, is_call
+from symem.algebra.nodes import STATE, Index, Tensor, call
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
 from symem.codegen.posterior import Posterior, Tree
-from symem.codegen.program import Operand
+from symem.codegen.program import Operand, dict_of
 from symem.expectation.latents import lag_of
 from symem.expectation.plan import GAUSSIAN, Plan
 from symem.runtime.layout import SEQUENCES
+
+TOPICS = ("probabilities", "means", "variances", "path", "units")
+UNIT, LABEL = STATE - 100, STATE - 101  # serial numbers that no term and no node has
 
 
 def describe_function(context: Context, plan: Plan, name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
     tree = Tree(compiler, plan, INTEGRATORS)
-    topics: dict[str, dict[str, str]] = {
-        "probabilities": {},
-        "means": {},
-        "variances": {},
-        "path": {},
-        "units": {},
-    }
-    with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
+    topics: dict[str, dict[str, str]] = {topic: {} for topic in TOPICS}
+    with compiler.visitor() as (visit, scope):
         tree.up(plan.rest)
         topics["units"]["loglik"] = _by_unit(tree)
         tree.down(weighted=False, adjust=_filtered_on_request)
         for posterior in tree.posteriors.values():
             _report(tree, posterior, topics)
-        inner = {
-            topic: ", ".join(f"{key!r}: {code}" for key, code in found.items())
-            for topic, found in topics.items()
-        }
-        entries = {topic: f"{{{items}}}" for topic, items in inner.items() if items}
+        entries = {topic: dict_of(found) for topic, found in topics.items() if found}
         if "path" in entries:
             entries["path"] += " if kind == 'path' else {}"
-        scope.result = "{" + ", ".join(f"{topic!r}: {code}" for topic, code in entries.items()) + "}"
+        scope.result = dict_of(entries)
     summary = "For each block, what the data says of the latents and of the missing cells."
     result = f"list(data.each({visit}, data.fitting(width={compiler.width()})))"
     return compiler.program.function(name, "data, params, kind", summary, result)
@@ -51,15 +44,12 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
 def _by_unit(tree: Tree) -> str:
     compiler, model = tree.compiler, tree.compiler.model
     levels: dict[str, list[Expr]] = {}
-    units: dict[str, tuple[Index, ...]] = {}
+    names = {model.layout.rows: "rows", SEQUENCES: "sequences"}
     for term in tree.plan.rest:
-        body = tree.concrete(term.split(lambda factor: is_call(factor, "weight"))[1])
+        body = tree.concrete(term.without("weight"))
         own = [index for size in model.split_axes for index in term.indices if index.size == size][-1:]
-        level = (
-            {model.layout.rows: "rows", SEQUENCES: "sequences"}.get(own[0].size, "groups") if own else "rest"
-        )
-        units[level] = tuple(Index(index.size, STATE - 100) for index in own)
-        selector = apply("eq", own[0], units[level][0]) if own else S.One
+        level = names.get(own[0].size, "groups") if own else "rest"
+        selector = apply("eq", own[0], Index(own[0].size, UNIT)) if own else S.One
         levels.setdefault(level, []).append(total(selector * body, *term.indices))
     parts = (f"{level}={compiler.array(Add(*sums)).code}" for level, sums in levels.items())
     return f"by_unit({', '.join(['block', *parts])})"
@@ -68,9 +58,8 @@ def _by_unit(tree: Tree) -> str:
 def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
     compiler, node, solver = tree.compiler, posterior.node, posterior.solver
     draws = [draw for tensor in node.latents for draw in compiler.model.draws_of(tensor)]
-    runs_backwards = any(node.lags) and any(
-        lag_of(d.target.indices[0]) for d in draws if d.target is not None
-    )
+    lags = [lag_of(place) for draw in draws if draw.target is not None for place in draw.target.indices[:1]]
+    runs_backwards = any(node.lags) and any(lags)
     prior = _prior_of_context(tree, posterior) if node.kind == "chain" and node.context else None
     lacks_prior = any(node.lags) and node.context and prior is None
     if runs_backwards or lacks_prior or any(other.lag for other in node.context):
@@ -85,9 +74,8 @@ def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
         axes = (*posterior.own, *posterior.batch)
         posterior.conditional = either(f"{solver.code}.filtered()", posterior.conditional, axes)
     if prior is not None:
-        posterior.weight = either(
-            f"{solver.code}.filtered_context({prior.code})", posterior.weight, posterior.batch
-        )
+        filtered = f"{solver.code}.filtered_context({prior.code})"
+        posterior.weight = either(filtered, posterior.weight, posterior.batch)
 
 
 def _prior_of_context(tree: Tree, chain: Posterior) -> Operand | None:
@@ -116,22 +104,21 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
 
     if node.kind == "rejection":
         (row,) = node.plates
-        topics["units"]["unseen"] = compiler.array(
-            total(posterior.joint * call("weight", row), *states, row)
-        ).code
+        unseen = total(posterior.joint * call("weight", row), *states, row)
+        topics["units"]["unseen"] = compiler.array(unseen).code
     for place, tensor in enumerate(node.latents):
         if tensor.name.startswith("#"):
             continue
         element, event = cell(tree, posterior, (tensor, 0))
         if tensor.domain.finite:
-            label = Index(tensor.domain.size or 0, STATE - 101)
+            label = Index(tensor.domain.size or 0, LABEL)
             chance = mean_of(apply("eq", tree.concrete(element), label))
             topics["probabilities"][tensor.name] = reported(chance, (*event, label))
             if node.kind == "chain":
                 topics["path"][tensor.name] = _path(tree, posterior, place)
             continue
         mean, variance = _mean_and_variance(tree, posterior, place, tensor)
-        overall = compiler.named(compiler.array(mean_of(mean)))
+        overall = compiler.named(compiler.held(f"mean_{tensor.name}", compiler.array(mean_of(mean))))
         topics["means"][tensor.name] = reported(overall, event)
         spread = variance + (call("group", mean - overall) ** 2 if states else 0)
         topics["variances"][tensor.name] = reported(mean_of(spread), event)
@@ -139,10 +126,10 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
 
 def _path(tree: Tree, posterior: Posterior, place: int) -> str:
     compiler, tensor = tree.compiler, posterior.node.latents[place]
-    context = (
-        compiler.full(compiler.array(posterior.weight), posterior.batch).code if posterior.context else "1"
-    )
-    path = f"likeliest_path({posterior.solver.code}.path(), {context})[{place}]"
+    context = Operand("1")
+    if posterior.context:
+        context = compiler.full(compiler.array(posterior.weight), posterior.batch)
+    path = f"likeliest_path({posterior.solver.code}.path(), {context.code})[{place}]"
     if not tree.event(tensor):
         return path
     table = tree.concrete(cell(tree, posterior, (tensor, 0))[0]).tensor
@@ -160,13 +147,11 @@ def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Ten
         moments = compiler.program.assign(["mean", "variance"], code, [solver], depth=1)
         mean, variance = (compiler.named(replace(moment, axes=posterior.batch)) for moment in moments)
         return mean, variance
-    codes = [f"{solver.code}.mean[{place}]", f"{solver.code}.variance({place})"]
-    if node.kind == "gaussian_chain":
-        codes = [
-            f"({solver.code}.filtered()[{m}][{place}] if kind == 'filtered' else {c})"
-            for m, c in enumerate(codes)
-        ]
-    mean, variance = (
-        compiler.named(unmerged(tree, posterior, code, posterior.batch, event)) for code in codes
-    )
-    return mean, variance
+
+    def moment(smoothed: str, order: int) -> Expr:
+        code = f"{solver.code}.{smoothed}"
+        if node.kind == "gaussian_chain":
+            code = f"({solver.code}.filtered()[{order}][{place}] if kind == 'filtered' else {code})"
+        return compiler.named(unmerged(tree, posterior, code, posterior.batch, event))
+
+    return moment(f"mean[{place}]", 0), moment(f"variance({place})", 1)

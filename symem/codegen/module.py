@@ -41,7 +41,7 @@ def _as_text(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"""', '\\"\\"\\"').expandtabs(4)
     lines = ("".join(c if c.isprintable() else " " for c in line).rstrip() for line in escaped.splitlines())
     plain = "\n".join(lines)
-    return plain + " " * plain.endswith('"')
+    return f"{plain} " if plain.endswith('"') else plain
 
 
 def _shape_line(variable: Variable) -> str:

@@ -15,7 +15,7 @@ from symem.algebra.nodes import (
     Tensor,
     call,
     calls,
-    find,
+    find_calls,
     fresh_indices,
     is_call,
     tensors,
@@ -82,10 +82,8 @@ class Tree:
 
     def first(self, expr: Expr) -> Posterior | None:
         """The innermost node that has a latent of `expr`."""
-        found = [
-            number for number, p in self.posteriors.items() if not tensors(expr).isdisjoint(p.node.latents)
-        ]
-        return self.posteriors[min(found)] if found else None
+        leaves_first = reversed(self.posteriors.values())
+        return next((p for p in leaves_first if not tensors(expr).isdisjoint(p.node.latents)), None)
 
     def event(self, tensor: Tensor) -> tuple[str | int, ...]:
         return tensor.shape[self.plan.plates[tensor] :]
@@ -106,14 +104,10 @@ class Tree:
 
     def joint_states(self, tensor: Tensor, state: Index) -> Element:
         compiler, event = self.compiler, fresh_indices(self.event(tensor))
-        arguments = [
-            Operand(repr(tensor.name)),
-            compiler.size(tensor.domain.size or 0),
-            compiler.shape(event),
-        ]
-        table = compiler.held(
-            f"{tensor.name}_values", compiler.call("values", "joint_states", arguments, (state, *event))
-        )
+        count = compiler.size(tensor.domain.size or 0)
+        arguments = [Operand(repr(tensor.name)), count, compiler.shape(event)]
+        values = compiler.call("values", "joint_states", arguments, (state, *event))
+        table = compiler.held(f"{tensor.name}_values", values)
         compiler.sizes[state.size] = Operand(f"len({table.code})")
         return compiler.named(table)
 
@@ -126,9 +120,8 @@ class Tree:
         def change(node: Expr) -> Expr:
             if is_call(node, "message"):
                 child = self.posteriors[int(node.operands[0])]
-                return substitute(
-                    child.message, dict(zip(child.node.plates, node.operands[1:], strict=False))
-                )
+                places = dict(zip(child.node.plates, node.operands[1:], strict=False))
+                return substitute(child.message, places)
             if not isinstance(node, Element) or node.tensor not in self.plan.plates:
                 return node
             found = occurrence(node, self.plan.plates)
@@ -138,7 +131,7 @@ class Tree:
             plates = len(self.plan.nodes[int(node.operands[0])].plates)
             return call("message", *node.operands[: 1 + plates])
 
-        messages = {node: without_context(node) for node in find(expr, lambda node: is_call(node, "message"))}
+        messages = {node: without_context(node) for node in find_calls(expr, "message")}
         return rewrite(expr.xreplace(messages), change, is_hidden)
 
     def array(self, terms: Sequence[Term]) -> Operand:
@@ -149,14 +142,13 @@ class Tree:
         element = self.compiler.named(values)
 
         def lookup(places: tuple[Expr, ...], event: tuple[Expr, ...]) -> Expr:
-            return substitute(
-                element, dict(zip((*posterior.node.plates, *own), (*places, *event), strict=True))
-            )
+            axes = (*posterior.node.plates, *own)
+            return substitute(element, dict(zip(axes, (*places, *event), strict=True)))
 
         self.lookups[key] = lookup
 
     def children(self, terms: Sequence[Term]) -> list[Posterior]:
-        messages = [found for term in terms for found in find(term.body, lambda n: is_call(n, "message"))]
+        messages = [found for term in terms for found in find_calls(term.body, "message")]
         return [self.posteriors[int(message.operands[0])] for message in messages]
 
     def up(self, terms: Sequence[Term]) -> None:
@@ -168,33 +160,32 @@ class Tree:
         """`adjust` may change a node's posterior and weight before its children take theirs from it."""
         model = self.compiler.model
         for posterior in self.posteriors.values():
-            node = posterior.node
-            parent, places, weight = self.first(Mul(*(other.element for other in node.context))), (), S.One
-            if parent is not None:
-                above = [other for other in node.context if other.tensor in parent.node.latents]
-                places = above[0].places
-                lagged = self.lagged(parent) if any(other.lag for other in above) else ()
-                joint = self.pairs_by_step(parent) if lagged else parent.joint
-                unused = [
-                    axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context
-                ]
-                weight = substitute(total(joint, *unused), dict(zip(parent.node.plates, places, strict=True)))
-            posterior.weight = weight * (
-                row_weights(row_mark(node.plates, model), places, model) if weighted else 1
-            )
+            posterior.weight, places = self._weight_of_context(posterior)
+            if weighted:
+                posterior.weight *= row_weights(row_mark(posterior.node.plates, model), places, model)
             if adjust:
                 adjust(self, posterior)
             posterior.joint = self.weighted(posterior)
+
+    def _weight_of_context(self, posterior: Posterior) -> tuple[Expr, tuple[Expr, ...]]:
+        """The joint weight of the latents on which a node is conditional, and where its parent stands."""
+        context = posterior.node.context
+        parent = self.first(Mul(*(other.element for other in context)))
+        if parent is None:
+            return S.One, ()
+        above = [other for other in context if other.tensor in parent.node.latents]
+        lagged = self.lagged(parent) if any(other.lag for other in above) else ()
+        joint = self.pairs_by_step(parent) if lagged else parent.joint
+        unused = [axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context]
+        places = above[0].places
+        return substitute(total(joint, *unused), dict(zip(parent.node.plates, places, strict=True))), places
 
     def weighted(self, posterior: Posterior) -> Expr:
         compiler, plates = self.compiler, posterior.node.plates
         if not posterior.own or posterior.weight == 1:
             return posterior.conditional * posterior.weight
-        if (
-            plates
-            and plates[-1].size == compiler.model.layout.rows
-            and posterior.weight == call("weight", plates[-1])
-        ):
+        is_by_row = plates and plates[-1].size == compiler.model.layout.rows
+        if is_by_row and posterior.weight == call("weight", plates[-1]):
             conditional = compiler.array(posterior.conditional)
             joint = compiler.call("weighted", "block.weighted", [conditional], conditional.axes)
         else:
@@ -225,16 +216,14 @@ class Tree:
     def _pairs(self, chain: Posterior, method: str, batch: Sequence[Index]) -> Expr:
         if method not in chain.asked:
             axes = (*self.lagged(chain), *chain.own, *batch)
-            pairs = self.compiler.emit(
-                "xi", f"{chain.solver.code}.{method}", [chain.solver], axes, inline=False
-            )
+            code = f"{chain.solver.code}.{method}"
+            pairs = self.compiler.emit("xi", code, [chain.solver], axes, inline=False)
             chain.asked[method] = self.compiler.named(pairs)
         return chain.asked[method]
 
     def local(self, term: Term, posterior: Posterior) -> Term:
-        found = localised(
-            term, posterior.node.latents, posterior.node.plates, self.plan.plates, self.compiler.model
-        )
+        node = posterior.node
+        found = localised(term, node.latents, node.plates, self.plan.plates, self.compiler.model)
         assert found is not None, "a statistic holds no more latents than the term that it comes from"
         return found
 

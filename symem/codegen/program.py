@@ -9,9 +9,9 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from textwrap import indent
 
 from symem.algebra.nodes import Index
@@ -60,7 +60,15 @@ def _reads(text: str) -> frozenset[str]:
 
 
 def tuple_of(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def list_of(items: Iterable[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def dict_of(entries: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{key!r}: {code}" for key, code in entries.items()) + "}"
 
 
 class Program:
@@ -69,6 +77,7 @@ class Program:
         self.scopes = [Scope()]
         self.unvarying: list[Line] = []
         self.hints: dict[str, str] = {}
+        self.shown: set[str] = set()  # the placeholders that are sure to stay as names
         self.keeps = True  # False for a function that runs once
 
     def assign(
@@ -85,13 +94,16 @@ class Program:
         depth = max([depth, *(operand.depth for operand in inputs)])
         varies = varies or any(operand.varies for operand in inputs)
         targets = tuple(map(self._placeholder, hints))
+        if not inline:
+            self.shown.update(targets)
         lines = self.unvarying if depth == 1 and not varies and self.keeps else self.scopes[depth].lines
         lines.append(Line(targets, _parsed(code), inline=inline, length=len(code)))
         return [Operand(target, (), depth, varies) for target in targets]
 
     def _placeholder(self, hint: str) -> str:
         """Names are settled last, so that temporaries that vanish use up none."""
-        self.hints[name := f"{identifier(hint)}_{len(self.hints)}_"] = hint
+        name = f"{identifier(hint)}_{len(self.hints)}_"
+        self.hints[name] = hint
         return name
 
     def _with_names(self, text: str) -> str:
@@ -105,6 +117,10 @@ class Program:
             return names.get(match[0], match[0])
 
         return re.sub(r'"[^"]*"|\w+', settled, text)
+
+    def parts(self, hints: Sequence[str], code: str, varies: bool = False) -> list[Operand]:
+        """Like `assign`, for code that gives a sequence even where it has one item."""
+        return self.assign(hints, f"{code}[0]" if len(hints) == 1 else code, [], varies=varies)
 
     def open_with(self, statement: str) -> None:
         self.scopes[0].lines.insert(0, Line((), None, statement.replace("'", '"')))
@@ -151,6 +167,15 @@ def _alive(scope: Scope) -> list[Line]:
     return lines[::-1]
 
 
+def _without_relay(lines: list[Line]) -> list[Line]:
+    """`return f()`, in place of `a, b = f()` and `return a, b`."""
+    if len(lines) > 1 and lines[-2].value and isinstance(result := lines[-1].value, ast.Tuple):
+        returned = tuple(map(ast.unparse, result.elts))
+        if len(returned) > 1 and returned == lines[-2].targets:
+            return [*lines[:-2], replace(lines[-2], targets=("return",))]
+    return lines
+
+
 class _Inliner(ast.NodeTransformer):
     def __init__(self, name: str, value: ast.expr) -> None:
         self.name, self.value = name, value
@@ -173,7 +198,7 @@ def _written_into(reader: Line, temporary: Line) -> bool:
 
 def body_of(scope: Scope) -> str:
     """The lines, with each temporary that is used once written in place while the line stays short."""
-    lines = _alive(scope)
+    lines = _without_relay(_alive(scope))
     reads = [line.names() for line in lines]
     uses = Counter(name for names in reads for name in names)
     reader = {name: line for line, names in zip(lines, reads, strict=True) for name in names}

@@ -20,7 +20,7 @@ from symem.algebra.nodes import (
 from symem.algebra.terms import Term, is_mixed, sum_of
 from symem.codegen.context import Context
 from symem.codegen.m_step import reader
-from symem.codegen.program import Operand
+from symem.codegen.program import Operand, dict_of
 from symem.expectation.plan import Plan
 
 
@@ -45,9 +45,7 @@ def cheap_plan(context: Context) -> Plan | None:
     if any(node.kind not in ("table", "chain") for node in context.expectation.plan.nodes):
         return None
     for term, first, second in squares:
-        others = term.split(
-            lambda factor: is_call(factor, *CONDITIONS, "row", "seen") or not is_local(factor)
-        )[1]
+        others = Term(term.without(*CONDITIONS, "row", "seen")).split(is_local)[0]
         if others != first * second or "latent" in roles(first * second):
             return None
     terms = [part for term in context.terms for part in statistics.separated(term) or [term]]
@@ -68,14 +66,16 @@ def cancellation_function(context: Context, name: str) -> str:
     for term, first, second in _squares(context):
         precision = Mul(*(factor for factor in term.factors if not is_local(factor)))
         size = substitute(precision, _diagonal(first, second)) * squared_size(first)
-        largest.append(compiler.call("largest", "largest_size", [compiler.array(size)]).code)
+        squares = compiler.held("squares", compiler.array(size))
+        largest.append(compiler.call("largest", "largest_size", [squares]).code)
     summary = "The largest square in the centred scores, in variances: their rounding grows with it."
     return compiler.program.function(name, "data, params", summary, " + ".join(largest))
 
 
 def _diagonal(first: Expr, second: Expr) -> dict[Expr, Expr]:
     """The indices that make the second residual the first."""
-    own, other = (in_order(free_indices(a) - free_indices(b)) for a, b in ((first, second), (second, first)))
+    own = in_order(free_indices(first) - free_indices(second))
+    other = in_order(free_indices(second) - free_indices(first))
     return dict(zip(other, own, strict=False)) if [i.size for i in own] == [i.size for i in other] else {}
 
 
@@ -86,14 +86,12 @@ def moved_far_function(context: Context, name: str) -> str | None:
         diagonal = _diagonal(first, second)
         if substitute(second, diagonal) != first:
             continue
-        rows = [
-            i
-            for i in term.indices
-            if i.size in context.model.split_axes or i not in free_indices(coefficient)
-        ]
+        inner, split = free_indices(coefficient), context.model.split_axes
+        rows = [index for index in term.indices if index.size in split or index not in inner]
         parts = context.statistics.express([Term(summand, tuple(rows))])
         now, before = sum_of(parts), sum_of(part for part in parts if not has_params(part.body))
-        arrays = [compiler.array(substitute(expr, diagonal)) for expr in (now, before)]
+        squares = compiler.held("squares", compiler.array(substitute(now, diagonal)))
+        arrays = [squares, compiler.array(substitute(before, diagonal))]
         tests.append(compiler.broadcast("cancelled", "has_cancelled({}, {})", arrays).code)
     summary = "Whether the parameters are so far from the anchors that the statistics must be taken again."
     return compiler.program.function(name, "stats, params", summary, " or ".join(tests)) if tests else None
@@ -111,9 +109,7 @@ def centres_function(context: Context, name: str) -> str | None:
         return context.stored(compiler, tensor, compiler.array(context.statistics.definitions[tensor].expr))
 
     compiler.loaders["centre"] = computed
-    with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
-        scope.result = (
-            "{" + ", ".join(f"{context.label(t)!r}: {compiler.source(t).code}" for t in centres) + "}"
-        )
+    with compiler.visitor() as (visit, scope):
+        scope.result = dict_of({context.label(tensor): compiler.source(tensor).code for tensor in centres})
     summary = "Typical values of the data, from its first rows. They affect nothing but rounding."
     return compiler.program.function(name, "data", summary, f"{visit}(data.head())")

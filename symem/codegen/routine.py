@@ -10,7 +10,7 @@ from typing import Any
 
 from symem.algebra.nodes import Element, Index, Tensor
 from symem.codegen.names import Names
-from symem.codegen.program import Operand, Program, Scope, tuple_of
+from symem.codegen.program import Operand, Program, Scope, list_of, tuple_of
 from symem.expectation.complete import KNOWN, SEEN
 from symem.model.factors import Model
 from symem.runtime.layout import SEQUENCES, Axis, Domain, Variable
@@ -33,10 +33,8 @@ class Routine:
         self._serials = count()
         states = [t.domain.size for t in model.of_role("latent") if t.domain.finite]
         declared = [size for tensor in model.tensors.values() for size in tensor.shape]
-        self._order = [
-            *dict.fromkeys(s for s in states + declared if s not in model.split_axes),
-            *model.split_axes,
-        ]
+        inner = dict.fromkeys(size for size in states + declared if size not in model.split_axes)
+        self._order = [*inner, *model.split_axes]
 
     def ordered(self, axes: Iterable[Index]) -> tuple[Index, ...]:
         """States first and rows last."""
@@ -71,11 +69,13 @@ class Routine:
 
     def held(self, hint: str, operand: Operand) -> Operand:
         """The same array, under a name that shows in the code."""
+        if operand.code in self.program.shown:
+            return operand
         return self.emit(hint, operand.code, [operand], operand.axes, inline=False)
 
     def literal(self, items: Sequence[Operand], brackets: str = "()") -> Operand:
         codes = [item.code for item in items]
-        code = tuple_of(codes) if brackets == "()" else f"[{', '.join(codes)}]"
+        code = tuple_of(codes) if brackets == "()" else list_of(codes)
         return Operand(code, (), max((i.depth for i in items), default=0), any(i.varies for i in items))
 
     def size(self, axis: Axis) -> Operand:
@@ -83,9 +83,8 @@ class Routine:
             return Operand(str(axis))
         if axis not in self.sizes:
             owner = "block" if axis in self.model.split_axes and len(self.program.scopes) > 1 else self.data
-            self.sizes[axis] = self.emit(
-                axis, f"{owner}.sizes[{axis!r}]", inline=False, depth=owner == "block"
-            )
+            depth = int(owner == "block")
+            self.sizes[axis] = self.emit(axis, f"{owner}.sizes[{axis!r}]", inline=False, depth=depth)
         return self.sizes[axis]
 
     def shape(self, axes: Iterable[Index]) -> Operand:
@@ -144,11 +143,10 @@ class Routine:
             return self.emit(name, f"{self.data}.arrays[{name!r}]", inline=False)
         if tensor.role == "table":
             return self.emit(name, f"np.array({_numbers(tensor.values)})", inline=False)
-        for prefix in (SEEN, KNOWN):
+        for prefix, method in ((SEEN, "seen"), (KNOWN, "known")):
             if name.startswith(prefix):
-                return self.emit(
-                    name, f"block.{prefix[1:-1]}({name.removeprefix(prefix)!r})", inline=False, depth=1
-                )
+                code = f"block.{method}({name.removeprefix(prefix)!r})"
+                return self.emit(name, code, inline=False, depth=1)
         if name.startswith("#"):
             return self.emit(name, f"block.{'sequence' if name == SEQUENCES else name[1:]}", depth=1)
         return self.emit(name, f"block[{name!r}]", inline=False, depth=1)
@@ -164,17 +162,25 @@ class Routine:
             for key in [key for key, operand in memory.items() if operand.depth >= depth]:
                 del memory[key]
 
+    @contextmanager
+    def visitor(self, arguments: str = "block") -> Iterator[tuple[str, Scope]]:
+        """A function of one block of rows: its name, and its scope."""
+        name = self.program.names.new("visit")
+        with self.nested(name, arguments) as scope:
+            yield name, scope
+
     def _forget_split_sizes(self) -> None:
         for axis in self.model.split_axes:
             self.sizes.pop(axis, None)
 
     def width(self) -> str:
         """Code for the most elements that an array of this function has for each row."""
-        widest = [
-            w for w in self.widths if w and not any(Counter(w) < Counter(other) for other in self.widths)
-        ]
+        counts = {sizes: Counter(sizes) for sizes in self.widths if sizes}
+        widest = [sizes for sizes, own in counts.items() if not any(own < other for other in counts.values())]
         products = sorted({" * ".join(map(self._guess, sizes)) for sizes in widest} | self.other_widths)
-        return f"max({', '.join(products)})" if len(products) > 1 else "".join(products) or "1"
+        if len(products) > 1:
+            return f"max({', '.join(products)})"
+        return products[0] if products else "1"
 
     def _guess(self, size: Axis) -> str:
         numerical = isinstance(size, str) and size.startswith("#") and size not in self.sizes

@@ -12,7 +12,7 @@ from symem.codegen import m_step, rounding
 from symem.codegen.context import Context
 from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
-from symem.codegen.program import laid_out
+from symem.codegen.program import dict_of, laid_out
 from symem.codegen.updates import ARGUMENTS, update_functions
 from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
@@ -67,9 +67,8 @@ class Routines:
         return self
 
     def write_predictor(self) -> Routines:
-        self.add(
-            "describe_with_gaps", partial(describe_function, plan=self.context.expectation.predictive_plan())
-        )
+        plan = self.context.expectation.predictive_plan()
+        self.add("describe_with_gaps", partial(describe_function, plan=plan))
         self.add("find_centres", rounding.centres_function)
         return self
 
@@ -77,21 +76,20 @@ class Routines:
         lines, functions = [], []
         for merged in context.derivation.steps:
             for step in (merged, *merged.partners) if isinstance(merged, NumericStep) else (merged,):
-                summary = "\n".join(
-                    dict.fromkeys(formulas.get(param.name, "") for param in step.block.params)
-                )
+                printed = [formulas.get(param.name, "") for param in step.block.params]
+                summary = "\n".join(dict.fromkeys(printed))
                 update, texts = update_functions(context, step, summary, may_be_held=not self.for_check)
                 lines.append(f"    params = params | {update}({ARGUMENTS})\n")
                 functions += texts
         summary = '    """The M-step. Each update sees the new values of those before it."""\n'
-        return "\n\n\n".join(
-            [f"def {name}({ARGUMENTS}):\n{summary}{''.join(lines)}    return params", *functions]
-        )
+        main = f"def {name}({ARGUMENTS}):\n{summary}{''.join(lines)}    return params"
+        return "\n\n\n".join([main, *functions])
 
     def _statistics(self, role: str, plan: Plan, **options: bool) -> None:
         terms = tuple(term for term in plan.rest if is_constant(term))
         if terms and terms not in self.constants:
-            self.constants[terms] = name = self.context.function_names.new("constant_terms")
+            hint = "constant_terms_with_gaps" if options.get("with_gaps") else "constant_terms"
+            self.constants[terms] = name = self.context.function_names.new(hint)
             self.helpers.append(constant_function(self.context, terms, name))
         write = StatisticsPass(self.context, plan, **options).function
         self.add(role, lambda context, name: write(name, SUMMARIES[role], self.constants.get(terms)))
@@ -123,8 +121,11 @@ def _code_of(value: Any) -> str:
         for field in fields(value):
             own = getattr(value, field.name)
             default = field.default if field.default_factory is MISSING else field.default_factory()
-            parts += [] if own == default else [f"{field.name}=" * (default is not MISSING) + _code_of(own)]
+            if default is MISSING:
+                parts.append(_code_of(own))
+            elif own != default:
+                parts.append(f"{field.name}={_code_of(own)}")
         return f"{type(value).__name__}({', '.join(parts)})"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_code_of(item)}" for key, item in value.items()) + "}"
+        return dict_of({key: _code_of(item) for key, item in value.items()})
     return repr(value)

@@ -35,7 +35,7 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
     # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
     for sizes, checks in ((least, Trial.of_e_step), (least | {rows: more_rows}, Trial.of_m_step)):
         found = example(derivation.model.declarations, rng, sizes)
-        if not found:
+        if not found or any(found[1][size] < fewest for size, fewest in least.items()):
             continue
         with np.errstate(all="ignore"), suppress(PastLimit):  # the sizes of a fit may be within the limit
             sentences += checks(Trial(derivation, fitter, *found, rng))

@@ -79,20 +79,25 @@ class Centring(Glossary):
         return self.define("centre", bind("mean", feature, rows))
 
     def centred(self, expr: Expr) -> Expr:
-        return rewrite(
-            expr, lambda node: self._centred_sum(_with_gamma_ratio(node)) if node.is_Add else node, is_mixed
-        )
+        def change(node: Expr) -> Expr:
+            return self._centred_sum(_with_gamma_ratio(node)) if node.is_Add else node
+
+        return rewrite(expr, change, is_mixed)
 
     def _centred_sum(self, affine: Expr) -> Expr:
         intercepts = [part for part in Add.make_args(affine) if _is_real_param(part)]
+        if not intercepts:
+            return affine
         levels, rest = [], []
-        for part in Add.make_args(affine):
-            terms = _linear_terms(part, affine) if intercepts and part not in intercepts else []
-            rest += [] if terms or part in intercepts else [part]
+        for part in (part for part in Add.make_args(affine) if part not in intercepts):
+            terms = _linear_terms(part, affine)
+            if not terms:
+                rest.append(part)
             for term in terms:
                 feature, slope = term.split(is_local)
                 centre = self.centre(feature) if _is_real_param(slope) and not has_params(feature) else S.Zero
-                levels += [total(slope * centre, *term.indices)] if centre != 0 else []
+                if centre != 0:
+                    levels.append(total(slope * centre, *term.indices))
                 rest.append(total(slope * apply("group", feature - centre), *term.indices))
         if not levels:
             return affine
@@ -126,11 +131,8 @@ class Centring(Glossary):
         """With every anchor at its cheap value."""
 
         def change(node: Expr) -> Expr:
-            return (
-                self.meaning(node).operands[1]
-                if isinstance(node, Element) and node.tensor.role == "anchor"
-                else node
-            )
+            is_anchor = isinstance(node, Element) and node.tensor.role == "anchor"
+            return self.meaning(node).operands[1] if is_anchor else node
 
         return rewrite(expr, change, lambda node: "anchor" in roles(node))
 

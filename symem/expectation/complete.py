@@ -56,11 +56,9 @@ def marked_guard(factor: Factor, model: Model, masked: Collection[str]) -> Expr:
     if factor.kind == "prior":
         return factor.guard
     guard = row_mark(factor.plates, model) * factor.guard
-    return (
-        guard * seen(factor.target)
-        if factor.target is not None and factor.target.tensor.name in masked
-        else guard
-    )
+    if factor.target is not None and factor.target.tensor.name in masked:
+        return guard * seen(factor.target)
+    return guard
 
 
 def log_joint_terms(
@@ -76,9 +74,8 @@ def log_joint_terms(
         if factor.kind not in ("draw", "term", "prior"):
             continue
         guard = marked_guard(factor, model, masked)
-        if factor.target is not None and (
-            factor.target.tensor.role == "data" or factor.target.tensor.domain.discrete
-        ):
+        drawn = factor.target.tensor if factor.target is not None else None
+        if drawn is not None and (drawn.role == "data" or drawn.domain.discrete):
             guard *= factor.support
         try:
             for case in _by_latent_state(replace(factor, guard=guard), plates):
@@ -108,18 +105,15 @@ def _by_latent_state(factor: Factor, plates: Plates) -> Iterator[Factor]:
         cases = added = fresh_indices([state.tensor.domain.size or 0], factor.plates)
     for case in cases:
         guard = substitute(factor.guard, {state: case}) * apply("eq", state, case)
-        chosen = replace(
-            factor, plates=factor.plates + added, guard=guard, value=substitute(value, {state: case})
-        )
-        yield from _by_latent_state(chosen, plates)
+        chosen = substitute(value, {state: case})
+        settled = replace(factor, plates=factor.plates + added, guard=guard, value=chosen)
+        yield from _by_latent_state(settled, plates)
 
 
 def _is_state(expr: Expr, plates: Plates) -> bool:
-    return (
-        isinstance(expr, Element)
-        and expr.tensor.domain.finite
-        and plates.get(expr.tensor) == len(expr.indices)
-    )
+    if not isinstance(expr, Element):
+        return False
+    return expr.tensor.domain.finite and plates.get(expr.tensor) == len(expr.indices)
 
 
 def _selected(value: Expr, indices: tuple[Index, ...]) -> tuple[Expr, Expr, tuple[Index, ...]]:

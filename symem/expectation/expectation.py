@@ -2,34 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from math import isfinite
 
-from sympy import Add, Expr, Mul, Rational, S
-
-from symem.algebra.calculus import apart_from, degree, generic
-from symem.algebra.construct import apply, total
-from symem.algebra.nodes import (
-    Element,
-    Tensor,
-    call,
-    elements,
-    has_unknowns,
-    is_call,
-    is_condition,
-    roles,
-    tensors,
-    walk,
-)
+from symem.algebra.calculus import degree
+from symem.algebra.nodes import Tensor, is_call, tensors
 from symem.algebra.terms import Term, is_mixed
 from symem.errors import SpecError
-from symem.expectation.complete import known, log_joint_terms, marked_guard, row_mark, seen
+from symem.expectation.complete import log_joint_terms
+from symem.expectation.constraints import pins, requirements
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.plan import Plan
 from symem.expectation.planner import plan
 from symem.expectation.statistics import Statistics
-from symem.expectation.truncation import UNSEEN, unseen_factors
+from symem.expectation.truncation import unseen_factors
 from symem.model.factors import Factor, Model
 
 
@@ -86,26 +72,20 @@ def expect(model: Model) -> Expectation:
         hopeful = list(promoted)
     gaps = {name: "vector" if model.tensors[name] in joint else "cell" for name in masked}
     layout = replace(model.layout, gaps=gaps | {tensor.name: "cell" for tensor in promoted})
-    return Expectation(
-        replace(model, layout=layout), factors, tuple(terms), masked, promoted, complete, with_gaps
-    )
+    model = replace(model, layout=layout)
+    return Expectation(model, factors, tuple(terms), masked, promoted, complete, with_gaps)
 
 
 def _has_no_children(tensor: Tensor, model: Model) -> bool:
     """Whether each cell occurs in its own distribution alone, so that summing it out just drops that."""
+    is_joint = any(draw.joint for draw in model.draws_of(tensor))
     for factor in model.factors:
-        found = [element for part in factor.parts for element in elements(part, tensor.__eq__)]
+        found = [element for element in factor.elements if element.tensor == tensor]
         if not found:
             continue
-        if (
-            factor.kind not in ("draw", "constraint")
-            or factor.target is None
-            or factor.target.tensor != tensor
-        ):
+        if factor.kind not in ("draw", "constraint") or factor.target is None or not factor.is_about(tensor):
             return False
-        axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0]
-        if not any(draw.joint for draw in model.draws_of(tensor)):
-            axes = list(range(len(tensor.shape)))
+        axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0 or not is_joint]
         if any(element.indices[axis] != factor.target.indices[axis] for element in found for axis in axes):
             return False
     return True
@@ -147,13 +127,10 @@ def _most_promoted(
 
 
 def _plates(factors: Sequence[Factor], model: Model, promoted: Sequence[Tensor]) -> Plates:
-    used = [found.tensor for factor in factors for part in factor.parts for found in elements(part, bool)]
-    latents = [
-        tensor for tensor in dict.fromkeys([*model.tensors.values(), *used]) if tensor.role == "latent"
-    ]
-    return count_plates(
-        [*(tensor for tensor in latents if tensor in used), *promoted], factors, model.layout.rows
-    )
+    used = [found.tensor for factor in factors for found in factor.elements]
+    known = dict.fromkeys([*model.tensors.values(), *used])
+    latents = [tensor for tensor in known if tensor.role == "latent" and tensor in used]
+    return count_plates([*latents, *promoted], factors, model.layout.rows)
 
 
 def _planned(
@@ -167,85 +144,12 @@ def _planned(
     """With `promoted` None, the data is complete."""
     plates = _plates(factors, model, promoted or ())
     terms = [term for term in terms if any(is_call(factor, "row") for factor in term.factors)]
-    for factor in factors:
-        if factor.kind == "constraint":
-            cases = _simple_conditions(marked_guard(factor, model, masked), factor.value)
-            terms += [Term(guard * apply("require", part), factor.plates) for guard, part in cases]
-    terms += [term for tensor in plates for term in _pins(tensor, factors, model, promoted is not None)]
+    terms += requirements(factors, model, masked)
+    terms += [term for tensor in plates for term in pins(tensor, factors, model, promoted is not None)]
     if promoted is None:
         terms = [without_gaps(term) for term in terms]
     return plan([term for term in terms if term.body != 0], factors, model, plates, by_any_means)
 
 
-def _simple_conditions(guard: Expr, condition: Expr) -> Iterator[tuple[Expr, Expr]]:
-    """Single comparisons, each with the guard under which it must hold.
-
-    Data that equals `u > 0`, or `u if u > 0 else 0`, shows which branch was taken, and so bounds the latent.
-    """
-    for part in Mul.make_args(condition):
-        sides = sorted(part.operands, key=has_unknowns) if is_call(part, "eq") else ()
-        branches = _branches(sides[1]) if sides and not has_unknowns(sides[0]) else None
-        if branches is None:
-            yield guard, part
-            continue
-        taken, value, otherwise = branches
-        yield from _simple_conditions(guard * apply("eq", sides[0], value), taken)
-        rest = apply("not", taken) * apply("eq", sides[0], otherwise)
-        yield from _simple_conditions(guard * apply("ne", sides[0], value), rest)
-
-
-def _branches(choice: Expr) -> tuple[Expr, Expr, Expr] | None:
-    """The condition under which a choice has a value that no other branch has, that value, and the rest."""
-    if is_condition(choice) and has_unknowns(choice):
-        return choice, S.One, S.Zero
-    if not is_call(choice, "if") or not has_unknowns(choice.operands[0]):
-        return None
-    test, then, otherwise = choice.operands
-    for taken, value, rest in ((test, then, otherwise), (apply("not", test), otherwise, then)):
-        others = [leaf for node in walk(rest) if is_call(node, "if") for leaf in node.operands[1:]]
-        if not has_unknowns(value) and value not in others:
-            return taken, value, rest
-    return None
-
-
 def without_gaps(term: Term) -> Term:
-    return Term(term.split(lambda factor: is_call(factor, "seen"))[1], term.indices)
-
-
-def _pins(tensor: Tensor, factors: Sequence[Factor], model: Model, with_gaps: bool) -> Iterator[Term]:
-    """Constraints that hold a hidden cell at its known value, or at a harmless one where it is absent."""
-    cell = generic(tensor)
-    mark = row_mark(cell.indices, model)
-    may_be_known = with_gaps and tensor.domain.finite and not tensor.name.startswith("#")
-    if may_be_known:
-        yield Term(mark * call("require", call("agrees", cell, known(cell))), cell.indices)
-    if tensor.role == "latent" and tensor.name.removeprefix(UNSEEN) not in model.sometimes_absent:
-        return
-    draws = [f for f in factors if f.kind == "draw" and f.target is not None and f.target.tensor == tensor]
-    absent = apply("eq", Add(*(_reaches(draw, cell) for draw in draws)), 0)
-    if tensor.role == "latent":
-        if may_be_known:  # a label shows that its branch was taken
-            yield Term(mark * absent * call("require", apply("eq", seen(cell), 0)), cell.indices)
-        yield Term(mark * absent * apply("require", apply("eq", cell, harmless_value(tensor))), cell.indices)
-    elif all(
-        "latent" not in roles(draw.guard) and tensors(draw.guard).isdisjoint([tensor]) for draw in draws
-    ):
-        yield Term(mark * absent * call("require", seen(cell)), cell.indices)  # it is conditioned on
-
-
-def _reaches(draw: Factor, cell: Element) -> Expr:
-    """1 where the draw defines the cell."""
-    term = apart_from(Term(call("draw", draw.guard, draw.target), draw.plates), cell.indices)
-    guard, target = term.body.operands
-    places = [
-        (a, b) for a, b in zip(target.indices, cell.indices, strict=True) if not (draw.joint and a == 0)
-    ]
-    guard = Term(guard).split(lambda factor: is_call(factor, "unseen"))[1]
-    return total(guard * Mul(*(apply("eq", a, b) for a, b in places)), *term.indices)
-
-
-def harmless_value(tensor: Tensor) -> Expr:
-    low, high = tensor.domain.low, tensor.domain.high
-    if tensor.domain.discrete or not isfinite(low):
-        return S.Zero
-    return Rational((low + high) / 2 if isfinite(high) else low + 1)
+    return Term(term.without("seen"), term.indices)

@@ -78,7 +78,7 @@ def limits_of(
             if not is_a_gap_of_no_width:
                 others.append(term)
             continue
-        guard = Term(guard).split(lambda factor: is_call(factor, "row", "unseen", "weight"))[1]
+        guard = Term(guard).without("row", "unseen", "weight")
         own = limit.cell.indices[len(limit.cell.indices) - len(event) :]
         names = {mine: axis for mine, axis in zip(own, event, strict=True) if mine in term.indices}
         for mine, axis in zip(own, event, strict=True):

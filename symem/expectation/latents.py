@@ -49,7 +49,7 @@ def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], rows: Axis
 
 
 def _plates_of(tensor: Tensor, factors: Sequence[Factor], rows: Axis | None) -> int:
-    uses = [[found for part in factor.parts for found in elements(part, tensor.__eq__)] for factor in factors]
+    uses = [[found for found in factor.elements if found.tensor == tensor] for factor in factors]
     if tensor.shape[:1] == (rows,) and any(lag_of(found.indices[0]) for use in uses for found in use):
         return 1
     for axis in range(len(tensor.shape)):

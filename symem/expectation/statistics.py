@@ -22,7 +22,7 @@ from symem.algebra.nodes import (
     roles,
     tensors,
 )
-from symem.algebra.terms import Term, expand, is_mixed
+from symem.algebra.terms import Term, expand, is_mixed, never
 from symem.expectation.centring import Centring
 from symem.expectation.latents import Plates, occurrence
 from symem.expectation.planner import row_weights
@@ -52,9 +52,9 @@ class Statistics(Centring):
         if key not in self._multiplied_out:
             self._multiplied_out[key] = self._residuals_multiplied_out(*key)
         parts = self._multiplied_out[key]
-        return (
-            None if parts is None else [Term(part.body * rest, term.indices + part.indices) for part in parts]
-        )
+        if parts is None:
+            return None
+        return [Term(part.body * rest, term.indices + part.indices) for part in parts]
 
     def _residuals_multiplied_out(self, mixed: Expr, avoid: frozenset[Index]) -> list[Term] | None:
         factors = []
@@ -75,7 +75,7 @@ class Statistics(Centring):
             if parts is None:
                 by_row += self._apart_from_latents(term)
             separate += map(self._on_statistic, parts or [])
-        return expand(separate, inside=_never, avoid=_outer(separate)) + list(self._on_saved_rows(by_row))
+        return expand(separate, inside=never, avoid=_outer(separate)) + list(self._on_saved_rows(by_row))
 
     def _on_statistic(self, term: Term) -> Term:
         summand, coefficient = term.split(is_local)
@@ -98,9 +98,7 @@ class Statistics(Centring):
         """Terms that share their costly part become one, so that it is evaluated once."""
         multipliers: dict[Term, list[Expr]] = {}
         for term in map(self._with_saved, terms):
-            plain, costly = term.split(
-                lambda factor: not has_params(factor) and not is_call(factor, "eq", "row")
-            )
+            costly, plain = term.split(lambda factor: has_params(factor) or is_call(factor, "eq", "row"))
             multipliers.setdefault(Term(costly, term.indices), []).append(plain)
         for term, parts in multipliers.items():
             shared = Mul(*(f for f in Mul.make_args(parts[0]) if all(f in Mul.make_args(p) for p in parts)))
@@ -116,10 +114,8 @@ class Statistics(Centring):
             return Term(weight * rest, term.indices)
         names = sorted(tensor.name for tensor in tensors(term.body) if tensor in self.plates)
         (draw,) = fresh_indices([DRAWS + " ".join(names)])
-        copies = {
-            e.tensor: occurrence(e, self.plates).element
-            for e in elements(term.body, self.plates.__contains__)
-        }
+        latents = elements(term.body, self.plates.__contains__)
+        copies = {latent.tensor: occurrence(latent, self.plates).element for latent in latents}
         beside = [call("beside", copy) for copy in copies.values()]
 
         def drawn(node: Expr) -> Expr:
@@ -131,13 +127,8 @@ class Statistics(Centring):
             return substitute(saved, dict(zip(event, node.indices[self.plates[node.tensor] :], strict=True)))
 
         weight = self.define("saved", call("draws", draw, mark * hidden * Mul(*beside)))
-        return Term(
-            weight * rewrite(rest, drawn, lambda node: "latent" in roles(node)), (*term.indices, draw)
-        )
-
-
-def _never(expr: Expr) -> bool:
-    return False
+        at_draws = rewrite(rest, drawn, lambda node: "latent" in roles(node))
+        return Term(weight * at_draws, (*term.indices, draw))
 
 
 def _outer(terms: Sequence[Term]) -> set[Index]:

@@ -13,7 +13,7 @@ from functools import partial
 from sympy import Expr
 
 from symem.algebra.construct import apply, rewrite
-from symem.algebra.nodes import Element, Index, Tensor, call, elements, is_local
+from symem.algebra.nodes import Element, Index, Tensor, call, is_local
 from symem.errors import SpecError
 from symem.expectation.latents import lag_of
 from symem.model.factors import Factor, Model
@@ -28,7 +28,7 @@ def unseen_factors(model: Model) -> list[Factor]:
         return []
     rows = model.layout.rows
     for condition in conditions:
-        if rows is None or _step(condition, model) is None:
+        if rows is None or condition.plate_over(rows) is None:
             remedy = "truncate a variable that has a value in each row, inside the loop over the rows"
             raise SpecError("`given` needs rows that could have been drawn again", remedy, condition.span)
     twins = {
@@ -38,7 +38,7 @@ def unseen_factors(model: Model) -> list[Factor]:
     trial = Tensor(Variable(TRIAL, "latent", (rows or 0,), Domain("category", 0, 1, 2)))
     factors = []
     for factor in model.of_kind("draw", "constraint", "given"):
-        step = _step(factor, model)
+        step = factor.plate_over(rows)
         is_the_condition = factor.kind == "constraint" and replace(factor, kind="given") in conditions
         if step is None or factor.target is None or factor.target.tensor not in twins or is_the_condition:
             continue
@@ -48,10 +48,6 @@ def unseen_factors(model: Model) -> list[Factor]:
             twin, guard = replace(twin, kind="constraint"), guard * apply("eq", trial[step], 1)
         factors.append(replace(twin, guard=guard))
     return factors
-
-
-def _step(factor: Factor, model: Model) -> Index | None:
-    return next((plate for plate in factor.plates if plate.size == model.layout.rows), None)
 
 
 def _for_twins(expr: Expr, twins: dict[Tensor, Tensor], step: Index) -> Expr:
@@ -65,15 +61,15 @@ def _for_twins(expr: Expr, twins: dict[Tensor, Tensor], step: Index) -> Expr:
 
 def _drawn_again(model: Model, conditions: list[Factor]) -> list[Tensor]:
     """The truncated variables, and all that is drawn in the same row on the way to them."""
-    used = [found for factor in model.factors for part in factor.parts for found in elements(part, bool)]
+    used = [found for factor in model.factors for found in factor.elements]
     chains = {e.tensor for e in used if e.tensor.role == "latent" and e.indices and lag_of(e.indices[0])}
     found: list[Tensor] = []
     pending = list(conditions)
     while pending:
         factor = pending.pop(0)
-        for element in (element for part in factor.parts for element in elements(part, bool)):
+        for element in factor.elements:
             tensor, draws = element.tensor, model.draws_of(element.tensor)
-            in_row = element.indices[:1] == (_step(factor, model),)
+            in_row = element.indices[:1] == (factor.plate_over(model.layout.rows),)
             if in_row and draws and tensor not in found and tensor not in chains:
                 found.append(tensor)
                 pending += draws

@@ -47,6 +47,16 @@ class Block:
     def is_scalar(self) -> bool:
         return len(self.elements) == 1 and len(self.batch) == len(self.elements[0].indices)
 
+    def axes_of(self, *cells: Element) -> tuple[Index, ...]:
+        """Those of a derivative by the cells: the batch, then each cell's own."""
+        return (*self.batch, *(index for cell in cells for index in cell.indices if index not in self.batch))
+
+    def other_element(self, element: Element) -> Element:
+        """A second generic element in the same problem of the batch: the other index of a Hessian."""
+        taken = [index for known in self.elements for index in known.indices]
+        pairs = zip(element.indices, fresh_indices(element.tensor.shape, taken), strict=True)
+        return element.tensor[tuple(own if own in self.batch else other for own, other in pairs)]
+
 
 def holding(terms: Iterable[Term], params: Sequence[Tensor]) -> list[Term]:
     return [term for term in terms if not tensors(term.body).isdisjoint(params)]
@@ -89,23 +99,20 @@ def _at_batch(term: Term, shared: Sequence[Axes], batch: Sequence[Index]) -> Ter
         own = {choice[node.tensor]: index for choice, index in zip(shared, batch, strict=True)}
         return node.tensor[tuple(own.get(axis, place) for axis, place in enumerate(node.indices))]
 
-    selector = Mul(
-        *(apply("eq", _place(term, choice), index) for choice, index in zip(shared, batch, strict=True))
-    )
+    places = [_place(term, choice) for choice in shared]
+    selector = Mul(*(apply("eq", place, index) for place, index in zip(places, batch, strict=True)))
     return Term(*without_deltas(selector * rewrite(term.body, change, has_params, batch), term.indices))
 
 
 def common_factors(terms: Sequence[Term], block: Block) -> Expr:
     """The positive function of other parameters by which all the terms are scaled."""
-    return Mul(
-        *(
-            factor
-            for factor in (terms[0].factors if terms else ())
-            if has_params(factor) and not is_local(factor) and tensors(factor).isdisjoint(block.params)
-            if free_indices(factor) <= set(block.batch) and is_nonnegative(factor)
-            if all(factor in term.factors for term in terms)
-        )
-    )
+
+    def is_scale(factor: Expr) -> bool:
+        of_others = has_params(factor) and not is_local(factor) and tensors(factor).isdisjoint(block.params)
+        return of_others and free_indices(factor) <= set(block.batch) and is_nonnegative(factor)
+
+    scales = filter(is_scale, terms[0].factors if terms else ())
+    return Mul(*(scale for scale in scales if all(scale in term.factors for term in terms)))
 
 
 def scaled(terms: Iterable[Term], factor: Expr | int) -> Terms:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from symem.algebra.nodes import Tensor, tensors
 from symem.algebra.terms import Term
 from symem.errors import SpecError
 from symem.expectation.expectation import Expectation
-from symem.maximization.blocks import block_of, holding
+from symem.maximization.blocks import Block, block_of, holding
 from symem.maximization.scalar import scalar_step
 from symem.maximization.shapes import covariance_step, is_quadratic, linear_step, simplex_step
 from symem.maximization.steps import LinearStep, NumericStep, Step
 from symem.model.factors import Model
+
+SHAPES: dict[str, Callable[[Block], Step | None]] = {"simplex": simplex_step, "covariance": covariance_step}
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,19 @@ def maximize(expectation: Expectation) -> Derivation:
     for param in params:
         if not holding(terms, [param]):
             cause = f"the likelihood does not depend on the parameter {param.name}"
-            raise SpecError(
-                cause, "use it in a distribution, or remove it", model.declarations.spans[param.name]
-            )
+            span = model.declarations.spans[param.name]
+            raise SpecError(cause, "use it in a distribution, or remove it", span)
     steps, cycles = [], []
     for cycle in _in_order(list(_separate_steps(terms, params))):
         turns = _with_numeric_merged(cycle, terms)
         steps += turns
-        cycles += [tuple(param for step in turns for param in step.block.params)] if len(turns) > 1 else []
+        if len(turns) > 1:
+            cycles.append(_params_of(turns))
     return Derivation(expectation, tuple(steps), tuple(cycles))
+
+
+def _params_of(steps: Sequence[Step]) -> tuple[Tensor, ...]:
+    return tuple(param for step in steps for param in step.block.params)
 
 
 def _separate_steps(terms: Sequence[Term], params: Sequence[Tensor]) -> Iterator[Step]:
@@ -60,9 +66,7 @@ def _separate_steps(terms: Sequence[Term], params: Sequence[Tensor]) -> Iterator
         group = [pending.pop(0)]
         if not is_quadratic(terms, group):
             block = block_of(terms, group)
-            shape = {"simplex": simplex_step, "covariance": covariance_step}.get(
-                group[0].domain.kind, scalar_step
-            )
+            shape = SHAPES.get(group[0].domain.kind, scalar_step)
             yield shape(block) or NumericStep(block)
             continue
         for member in group:
@@ -75,20 +79,26 @@ def _separate_steps(terms: Sequence[Term], params: Sequence[Tensor]) -> Iterator
 
 def _in_order(steps: Sequence[Step]) -> Iterator[list[Step]]:
     """The cycles of steps that need one another, each after all that it needs."""
-    used = [frozenset().union(*(tensors(term.body) for term in step.formulas)) for step in steps]
-    places = range(len(steps))
-    needs = [
-        {place} | {o for o in places if not used[place].isdisjoint(steps[o].block.params)} for place in places
-    ]
-    for middle in places:
-        for reached in needs:
-            reached |= needs[middle] if middle in reached else set()
+    places, needs = range(len(steps)), _needs(steps)
+    cycles = [[other for other in sorted(needs[place]) if place in needs[other]] for place in places]
     done: set[int] = set()
     while len(done) < len(steps):
-        cycles = ([other for other in places if other in needs[p] and p in needs[other]] for p in places)
-        cycle = next(c for c in cycles if c[0] not in done and needs[c[0]] <= done.union(c))
+        cycle = next(cycles[p] for p in places if p not in done and needs[p] <= done.union(cycles[p]))
         done.update(cycle)
         yield sorted((steps[place] for place in cycle), key=lambda step: not isinstance(step, LinearStep))
+
+
+def _needs(steps: Sequence[Step]) -> list[set[int]]:
+    """For each step, the places of itself and of all whose parameters it reads, directly or not."""
+    needs = []
+    for place, step in enumerate(steps):
+        read = {tensor for term in step.formulas for tensor in tensors(term.body)}
+        needs.append({place, *(p for p, other in enumerate(steps) if read.intersection(other.block.params))})
+    for middle, beyond in enumerate(needs):
+        for reached in needs:
+            if middle in reached:
+                reached |= beyond
+    return needs
 
 
 def _with_numeric_merged(cycle: list[Step], terms: Sequence[Term]) -> list[Step]:
@@ -98,7 +108,4 @@ def _with_numeric_merged(cycle: list[Step], terms: Sequence[Term]) -> list[Step]
     apart = [s for s in cycle if not isinstance(s, NumericStep) and s.block.params[0].domain.trailing_axes]
     merged = [step for step in cycle if step not in apart]
     partners = tuple(step for step in merged if not isinstance(step, NumericStep))
-    return [
-        NumericStep(block_of(terms, [param for step in merged for param in step.block.params]), partners),
-        *apart,
-    ]
+    return [NumericStep(block_of(terms, _params_of(merged)), partners), *apart]

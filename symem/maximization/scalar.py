@@ -19,6 +19,7 @@ from symem.maximization.steps import ScalarStep
 KERNELS = ("power", "log", "exp", "sin", "cos")
 MOST_DENOMINATORS = 3
 Monomial = tuple[Expr, ...]  # an exponent for each kernel
+SINE, COSINE = (0, 0, 0, 1, 0), (0, 0, 0, 0, 1)
 
 
 def scalar_step(block: Block) -> ScalarStep | None:
@@ -32,15 +33,20 @@ def scalar_step(block: Block) -> ScalarStep | None:
     for monomial, term in filter(None, parts):
         by_monomial.setdefault(monomial, []).extend(scaled([term], 1 / common))
     domain = theta.tensor.domain
-    if set(by_monomial) == {(0, 0, 0, 1, 0), (0, 0, 0, 0, 1)} and domain.high - domain.low > tau - 1e-9:
-        sine, cosine = by_monomial[0, 0, 0, 0, 1], scaled(by_monomial[0, 0, 0, 1, 0], -1)
-        return ScalarStep(block, "angle", S.One, (tuple(sine), cosine))
-    varying = [
-        place for place in range(len(KERNELS)) if len({monomial[place] for monomial in by_monomial}) > 1
-    ]
+    if set(by_monomial) == {SINE, COSINE} and domain.high - domain.low > tau - 1e-9:
+        # These are terms of the derivative, in which the sine has become the cosine.
+        return ScalarStep(block, "angle", S.One, (tuple(by_monomial[COSINE]), scaled(by_monomial[SINE], -1)))
+    return _root_step(block, by_monomial)
+
+
+def _root_step(block: Block, by_monomial: dict[Monomial, list[Term]]) -> ScalarStep | None:
+    """If just one kernel varies, and what divides out of the derivative leaves its sign as it is."""
+    domain = block.params[0].domain
+    varying = [place for place, own in enumerate(zip(*by_monomial, strict=True)) if len(set(own)) > 1]
     if len(varying) != 1 or KERNELS[varying[0]] in ("sin", "cos"):
         return None
-    kernel, exponents = KERNELS[varying[0]], {monomial[varying[0]]: t for monomial, t in by_monomial.items()}
+    kernel = KERNELS[varying[0]]
+    exponents = {monomial[varying[0]]: terms for monomial, terms in by_monomial.items()}
     lowest = min(exponents)
     rate = S.One if kernel == "log" else reduce(Rational.gcd, (e - lowest for e in exponents if e != lowest))
     power, *others = (exponent for place, exponent in enumerate(min(by_monomial)) if KERNELS[place] != "exp")
@@ -60,9 +66,8 @@ def _numerator(gradient: Sequence[Term], block: Block) -> list[Term] | None:
 
     terms = expand(gradient, inside=holds, avoid=block.batch)
     powers: dict[Expr, Expr] = {}
-    for base, exponent in (
-        factor.as_base_exp() for term in terms for factor in term.factors if holds(factor)
-    ):
+    own = [factor for term in terms for factor in term.factors if holds(factor)]
+    for base, exponent in (factor.as_base_exp() for factor in own):
         if (base.is_Add or is_call(base, "group")) and exponent.is_Integer and exponent < 0:
             if is_local(base) or not free_indices(base) <= set(block.batch) or not is_nonnegative(base):
                 return None

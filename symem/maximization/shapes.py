@@ -8,8 +8,8 @@ from sympy import Expr
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import apply, opened, rewrite
-from symem.algebra.nodes import Element, Tensor, free_indices, fresh_indices, has_params, is_call, tensors
-from symem.algebra.terms import Term, expand
+from symem.algebra.nodes import Element, Tensor, free_indices, has_params, is_call, tensors
+from symem.algebra.terms import Term, expand, never
 from symem.maximization.blocks import Block, block_of, holding, scaled, without_common_factors
 from symem.maximization.steps import CovarianceStep, LinearStep, SimplexStep
 from symem.runtime.layout import Domain, Variable
@@ -42,13 +42,9 @@ def _without_precision(block: Block, terms: Sequence[Term]) -> Block | None:
     for term in terms:
         inverse, rest = term.split(lambda factor: is_call(factor, "inv"))
         plain.append(Term(apply("eq", *inverse.operands[1:]) * rest, term.indices))
-    reduced = block_of(expand(plain, inside=lambda expr: False), block.params)
-    first, before = reduced.elements[0], block.elements[0]
-    added = [
-        a
-        for a, b in zip(first.indices, before.indices, strict=True)
-        if a in reduced.batch and b not in block.batch
-    ]
+    reduced = block_of(expand(plain, inside=never), block.params)
+    pairs = zip(reduced.elements[0].indices, block.elements[0].indices, strict=True)
+    added = [now for now, before in pairs if now in reduced.batch and before not in block.batch]
     if len(added) != 1 or added[0].size != matrix.indices[0].size:
         return None
     gradients = [differentiate(reduced.terms, element) for element in reduced.elements]
@@ -56,18 +52,9 @@ def _without_precision(block: Block, terms: Sequence[Term]) -> Block | None:
         term
         for gradient in gradients
         for element in reduced.elements
-        for term in differentiate(gradient, other_element(element, reduced))
+        for term in differentiate(gradient, reduced.other_element(element))
     ]
     return None if any(added[0] in free_indices(term.expr) for term in curvature) else reduced
-
-
-def other_element(element: Element, block: Block) -> Element:
-    """A second generic element in the same problem of the batch: the other index of a Hessian."""
-    taken = [index for known in block.elements for index in known.indices]
-    others = iter(fresh_indices([index.size for index in element.indices], taken))
-    return element.tensor[
-        tuple(i if i in block.batch else o for i, o in zip(element.indices, others, strict=True))
-    ]
 
 
 def _stand_in(name: str, shape: tuple[str | int, ...]) -> Tensor:
@@ -84,11 +71,8 @@ def simplex_step(block: Block) -> SimplexStep | None:
 
     def change(node: Expr) -> Expr:
         inner = node.operands[0] if is_call(node, "log") else None
-        return (
-            logarithm[inner.indices]
-            if isinstance(inner, Element) and inner.tensor == element.tensor
-            else node
-        )
+        is_own = isinstance(inner, Element) and inner.tensor == element.tensor
+        return logarithm[node.operands[0].indices] if is_own else node
 
     terms = [Term(rewrite(term.body, change, has_params), term.indices) for term in block.terms]
     if not _is_linear_in(terms, [logarithm], element.tensor):
@@ -111,7 +95,6 @@ def covariance_step(block: Block) -> CovarianceStep | None:
     terms = [Term(rewrite(term.body, change, has_params), term.indices) for term in block.terms]
     if not _is_linear_in(terms, [inverse, logdet], element.tensor):
         return None
-    scatter, count = (
-        differentiate(terms, by) for by in (inverse[element.indices], logdet[element.indices[:-2]])
-    )
+    scatter = differentiate(terms, inverse[element.indices])
+    count = differentiate(terms, logdet[element.indices[:-2]])
     return CovarianceStep(block, scaled(scatter, -2), scaled(count, -2)) if scatter and count else None

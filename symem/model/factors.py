@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from sympy import Expr, S
+from sympy import Expr, Mul, S
 
-from symem.algebra.nodes import Element, Index, Tensor, elements
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import Element, Index, Tensor, elements, fresh_indices
 from symem.errors import Span
 from symem.model.declare import Declarations
 from symem.runtime.layout import Axis, Layout
@@ -44,8 +45,11 @@ class Factor:
     def elements(self) -> list[Element]:
         return [element for part in self.parts for element in elements(part)]
 
+    def is_about(self, tensor: Tensor) -> bool:
+        return self.target is not None and self.target.tensor.name == tensor.name
+
     def draws(self, tensor: Tensor) -> bool:
-        return self.kind == "draw" and self.target is not None and self.target.tensor.name == tensor.name
+        return self.kind == "draw" and self.is_about(tensor)
 
     def plate_over(self, axis: Axis | None) -> Index | None:
         return next((plate for plate in self.plates if plate.size == axis), None)
@@ -53,6 +57,14 @@ class Factor:
     def mapped(self, change: Callable[[Expr], Expr]) -> Factor:
         guard, value, support, *target = map(change, self.parts)
         return replace(self, guard=guard, value=value, support=support, target=target[0] if target else None)
+
+    def at_cell(self, cell: Element) -> Factor:
+        """The same on other plates than the cell's indices, with a guard that its target is that cell."""
+        plates = fresh_indices((plate.size for plate in self.plates), cell.indices)
+        moved = self.mapped(lambda expr: substitute(expr, dict(zip(self.plates, plates, strict=True))))
+        pairs = zip(moved.target.indices, cell.indices, strict=True) if moved.target is not None else ()
+        matches = [apply("eq", own, other) for own, other in pairs if not (self.joint and own == 0)]
+        return replace(moved, plates=plates, guard=Mul(moved.guard, *matches))
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ def loop_over(start: Expr, stop: Expr, new_index: Callable[[Axis], Index], span:
 def _axis_of(stop: Expr) -> Axis | None:
     """The axis within which a range that ends at `stop` lies."""
     if isfinite(highest := bounds(stop)[1]):
-        return max(int(highest), 1, *(size for size in map(range_of, _leaves(stop)) if isinstance(size, int)))
+        own = [size for size in map(range_of, _leaves(stop)) if isinstance(size, int)]
+        return max([int(highest), 1, *own])
     for size in find(stop, lambda node: isinstance(node, Size)):
         if is_nonnegative(size - stop):
             return size.name

@@ -242,7 +242,5 @@ def _refuse_jumps(expr: Expr, span: Span) -> None:
         smooth = [t.name for t in tensors(node) if t.role in ("param", "latent") and not t.domain.discrete]
         if smooth:
             cause = f"this jumps as {min(smooth)} changes, so it has no derivative"
-            remedy = (
-                "branch on data or on a discrete latent; say with `observe` where a continuous latent lies"
-            )
+            remedy = "branch on data or a discrete latent; say with `observe` where a continuous latent lies"
             raise SpecError(cause, remedy, span)
