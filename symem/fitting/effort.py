@@ -12,10 +12,12 @@ from symem.data.dataset import Dataset
 from symem.fitting.capacity import count_elements
 from symem.fitting.structure import count_rows, shape_of, size_of, units_of
 from symem.runtime.layout import Layout
+from symem.runtime.newton import maximize
 from symem.runtime.quadrature import place_with
 
 SAMPLE_ROWS, FEWEST_ROWS = 4000, 300
 HEAVY_PASS = 2e8  # in products of a row and an element of the parameters
+COSTLY_ROWS = 1500  # for a chain, or for a numeric M-step
 NODES = 50  # of a quadrature, along each dimension
 NODE_COST = 60  # of a density at one node, in such products
 
@@ -72,7 +74,10 @@ def choose_effort(module: ModuleType, dataset: Dataset, raced: Dataset, restarts
     large = raced is not dataset or products > HEAVY_PASS / 40 or work > HEAVY_PASS / 16
     if not any(latent.domain.discrete for latent in layout.of_role("latent").values()):
         return Effort(2, 2, 6, 2) if large else Effort(5, 5, 25, 3, wary=10)
-    return Effort(4, 4, 16, 2) if large else Effort(8, 16, 96, 5, wary=32)
+    if large:
+        return Effort(4, 4, 16, 2)
+    is_costly = rows > COSTLY_ROWS and (layout.sequential or hasattr(module, maximize.__name__))
+    return Effort(8, 16, 40 if is_costly or work > HEAVY_PASS / 64 else 96, 5, wary=32)
 
 
 def _count_cells(dataset: Dataset) -> int:

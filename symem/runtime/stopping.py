@@ -23,7 +23,9 @@ def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
     if recent <= noise:
         return 0.0
     earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
-    if recent >= earlier or history[-1] - history[-2] > history[-2] - history[-3] + noise:
+    # A saddle takes a few iterations to show, so until then only gains that vanish fast are believed.
+    shrinking = 0.01 if len(history) < 7 else 1
+    if recent >= earlier or history[-1] - history[-2] > shrinking * (history[-2] - history[-3]) + noise:
         return np.inf
     return recent * max(recent / (earlier - recent), horizon / stretch)
 

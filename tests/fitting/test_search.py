@@ -107,7 +107,8 @@ def test_many_components_are_all_found_and_sorted():
     centres = 8.0 * np.arange(7)
     found = fit(MIXTURE, clusters(centres, 500), {"K": 7})
     np.testing.assert_allclose(found.result.params["mu"], centres, atol=0.5)
-    assert (found.n_params, found.warnings) == (20, ()) and 1 < found.reached <= found.starts
+    assert found.n_params == 20 and 1 < found.reached <= found.starts
+    assert len(found.warnings) == bool(found.dropped)
 
 
 def test_large_data_is_raced_on_a_sample_and_finished_on_all():

@@ -105,6 +105,14 @@ def test_a_plateau_beside_a_saddle_is_not_convergence(accelerate):
     np.testing.assert_allclose(result.params["mu"], [0, 5], atol=0.2)
 
 
+@pytest.mark.parametrize("offset", [0.03, 0.01])
+def test_a_saddle_does_not_stop_a_fit_of_many_rows(offset):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40_000) + 5 * (np.arange(40_000) % 2)
+    start = arrays(w=[0.5, 0.5], mu=x.mean() + np.array([-offset, offset]), v=[x.var()] * 2)
+    np.testing.assert_allclose(np.sort(run_em(normals(x), start).params["mu"]), [0, 5], atol=0.1)
+
+
 def test_a_weight_comes_back_from_next_to_zero():
     result = run_em(poissons(), arrays(w=[1e-80, 1], rate=[0.5, 2]))
     assert result.loglik == pytest.approx(-1989.94586, abs=1e-4)
