@@ -13,7 +13,7 @@ from symem.errors import SymemError
 from symem.pipeline import derive
 from symem.render.document import DerivationDocument, update_texts
 from symem.render.formats.latex import PREAMBLE
-from symem.render.formats.text import text_document
+from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Big, Letter, Symbol, over, times
 from symem.render.outline import show
 from tests.render.reader import derived
@@ -65,6 +65,7 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("three_coin", "the exact maximum"),
         ("hmm_categorical", "A Lagrange multiplier λₖ"),
         ("student_t", "uⱼ | Y, θ⁽ⁱ⁾ ∼ Gamma(shape = aⱼ, rate = bⱼ)"),
+        ("student_t", "aⱼ = (ν + 1)/2"),
         ("priors", "conditional maximisation"),
         ("background_class", "exp(−(1/2)(xⱼ − μₖ)²) if k ≠ 1"),
         ("negative_binomial_mixture", "− (rₖ + xⱼ) log(1 + μₖ/rₖ)] − ∑ⱼ log xⱼ!"),
@@ -74,6 +75,11 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("two_sensors", "Its precision has the blocks"),
         ("cure_model", "hⱼ₀ = 1 "),
         ("cure_model", "For j = 1, …, n: at_riskⱼ ∼ Bernoulli(p) at_riskⱼ = 1 observed if diedⱼ = 1 "),
+        ("cure_model", "∫ 𝕀(diedⱼ = 0 or at_riskⱼ = 1)(p rate)^at_riskⱼ"),
+        ("three_coin", "γⱼ = P(zⱼ = 1 | Y, θ⁽ⁱ⁾) = π p^yⱼ (1−p)^(1−yⱼ) /"),
+        ("second_order", "aₜₖₗₘ = Aₖₗₘ if t ≠ 2 bₜₖ"),
+        ("beta_binomial", "(xⱼ + α − 1) 𝔼[log pⱼ]"),
+        ("von_mises_mixture", "wₖ/(2π I₀(κₖ))"),
         ("sticky_chain", "(1 1ᵀ − I)"),
         ("awkward_phrases", "xⱼ ∼ Normal(φ, var = s²) if zⱼ = 1 "),
         ("awkward_phrases", "tr(S⁻¹)"),
@@ -95,6 +101,11 @@ def test_a_ratio_of_sums_that_breaks_across_lines_is_bracketed():
     total = Big("sum", Symbol(Letter("j")), times(*(Symbol(Letter(name * 9)) for name in "abcde")))
     top, bottom = map(str.strip, text_document([show(over(total, total))]).splitlines())
     assert bottom == f"/ {top}" and top[0] + top[-1] == "()"
+
+
+def test_a_product_over_a_slash_is_bracketed():
+    j, a, b = (Symbol(Letter(name)) for name in "jab")
+    assert text_formula(over(Big("product", j, a), b)) == "(∏ⱼ a) / b"
 
 
 def test_the_working_is_shown_on_request_by_either_route():

@@ -84,6 +84,8 @@ class Sections:
         limits = [limit for stage in stages for limit in stage.node.limits.values()]
         if any(limit.lower or limit.upper or limit.known for limit in limits):
             yield say("A latent runs only over the values that the observations allow.")
+        if self.model.sometimes_absent:
+            yield say("A latent is summed or integrated out only in the branches that define it.")
         if stages:
             what = (
                 "A sum"
@@ -171,6 +173,8 @@ def _explained(part: Formula) -> tuple[str, Symbol] | None:
     """A function is known by its place, since a variable of the spec may have its name."""
     if isinstance(part, Symbol) and part.meaning == pi and part.letter.text != "π":
         return "the circle constant", part
+    if isinstance(part, Symbol) and isinstance(part.meaning, tuple) and part.meaning[0] == "unit":
+        return "the unit vector with a 1 at that index", part
     head = parts(part, "apply")[0]
     if head is not part and isinstance(head, Symbol) and head.meaning in SPECIAL:
         return (SPECIAL[str(head.meaning)][2], head) if head.letter.text != head.meaning else None

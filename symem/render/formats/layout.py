@@ -19,6 +19,7 @@ from symem.render.formats.boxes import (
     Tilde,
     height,
 )
+from symem.render.formats.brackets import ends_in_a_product, is_long_sum
 from symem.render.formats.rows import (
     AT_FACTOR,
     AT_RELATION,
@@ -50,7 +51,6 @@ from symem.render.formula import (
     minus,
     number,
     op,
-    parts,
 )
 
 FENCES = {"det": "||", "abs": "||", "norm": "‖‖", "floor": "⌊⌋", "tuple": "()", "set": "{}", "interval": "[]"}
@@ -102,7 +102,7 @@ class Layout:
         row = self.row(formula)
         if not is_op(formula, *loose):
             return row
-        if not _is_long_sum(formula):
+        if not is_long_sum(formula):
             return self._fenced(row)
         neighbours = zip(row, row[1:], strict=False)
         is_outer = any(isinstance(a, Gap) and isinstance(b, Fence) and b.text == "[" for a, b in neighbours)
@@ -208,7 +208,7 @@ class Layout:
         is_spaced = is_long or has_big(top) or has_big(bottom)
         # Where a line may break inside the ratio, only brackets show how far each sum reaches.
         runs_on = has_big(bottom) and not self._fits(left + right)
-        if is_op(top, *LOOSE, "over") or (runs_on and has_big(top)):
+        if is_op(top, *LOOSE, "over") or (runs_on and has_big(top)) or ends_in_a_product(top):
             left = self._fenced(left)
         if is_op(bottom, *LOOSE, "over", "times", *WITHOUT_BRACKETS) or is_ratio(bottom) or runs_on:
             right = self._fenced(right)
@@ -297,12 +297,3 @@ class Layout:
     def _if(self, value: Formula, condition: Formula, otherwise: Formula) -> Row:
         first = op("tuple", value) if is_op(value, "if") else value
         return self._phrase(first, Words("if"), condition, Words("else"), otherwise)
-
-
-def _is_long_sum(formula: Formula) -> bool:
-    """Square brackets suit a sum of products and functions, and round ones a residual."""
-    terms = [parts(term, "minus")[0] for term in parts(formula, "plus")]
-    factors = [factor for term in terms for factor in parts(term, "times")]
-    is_long = any(isinstance(f, Big) or is_op(f, "log", "over", "expect") for f in factors)
-    holds_one = any(is_op(factor, "plus") and _is_long_sum(factor) for factor in factors)
-    return len(terms) > 1 and not isinstance(terms[0], Number) and (is_long or holds_one)

@@ -8,12 +8,13 @@ from math import inf
 
 from symem.render.formats.boxes import Fence, Gap, Glyph, Medium, Row
 from symem.render.formats.layout import Layout
+from symem.render.formats.rows import AT_RELATION
 from symem.render.formula import RELATIONS, Formula, Op, parts
 
 Line = tuple[Row, Row, Row]  # left and right of the point of alignment, and an aside
 INDENT, TIMES = Gap("wide"), Glyph("×", "binary")
 WIDEST_LEFT = 0.3  # of a line
-LINE_COST, SLACK_COST, OVERFLOW_COST = 3, 4, 1000
+LINE_COST, SLACK_COST, BURIED_RELATION_COST, OVERFLOW_COST = 3, 4, 20, 1000
 
 
 def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
@@ -80,23 +81,18 @@ def _broken(row: Row, room: float, medium: Medium, is_aligned: bool) -> list[Row
     costs = {
         place: box.cost for place, box in enumerate(row) if isinstance(box, Gap) and box.cost is not None
     }
+    relations = [place for place in costs if is_aligned and row[place] == Gap("none", AT_RELATION)]
     indent = medium.length((INDENT, TIMES))
     best: dict[int, tuple[float, int]] = {-1: (0.0, -1)}  # a break: the cost up to it, and the one before
     for stop, cost in (costs | {len(row): 0}).items():
         choice = (inf, -1)
         for start in reversed(best):
-            length = (
-                ends[stop]
-                - ends[start + 1]
-                + (
-                    0
-                    if start < 0 or (is_aligned and _opens_with_relation(row[start + 1 : start + 2]))
-                    else indent
-                )
-            )
+            is_flush = start < 0 or (is_aligned and _opens_with_relation(row[start + 1 : start + 2]))
+            length = ends[stop] - ends[start + 1] + (0 if is_flush else indent)
             if length > room and choice[0] < inf:
                 break
             badness = OVERFLOW_COST if length > room else SLACK_COST * (1 - length / room) ** 2
+            badness += BURIED_RELATION_COST * (not is_flush and any(start < r < stop for r in relations))
             choice = min(choice, (best[start][0] + cost + LINE_COST + badness, start))
         best[stop] = choice
     lines, stop = [], len(row)

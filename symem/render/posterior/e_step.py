@@ -42,7 +42,8 @@ class EStep:
         self.stages: list[Stage] = []
         self.posteriors: list[Posterior] = []
         plan = expectation.plan
-        self.rest = [term for term in plan.rest if "message" not in calls(term.body)]
+        # Recorded data meets the conditions that concern it alone.
+        self.rest = [term for term in plan.rest if calls(term.body).isdisjoint(["message", "require"])]
         sent_on = [factor for node in plan.nodes for term in node.terms for factor in term.factors]
         needed = {int(factor.operands[0]) for factor in sent_on if is_call(factor, "message")}
         for number, node in enumerate(plan.nodes):

@@ -93,6 +93,7 @@ class Chain:
         """The terms of the first step alone, of every later step, and of all steps."""
         is_first = apply("eq", self.step, 0)
         is_later = {apply("le", 1, self.step): S.One, apply("ne", self.step, 0): S.One}
+        is_later[apply("le", 2, self.step)] = apply("ne", self.step, 1)
         earlier = [cell for cell in self.window if cell not in self.stage.cells]
         opening, later, always = [], [], []
         for term in self.stage.terms:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sympy import Expr
 
-from symem.algebra.nodes import Element, Index, Tensor, roles, tensors
+from symem.algebra.nodes import Element, Index, Tensor, free_indices, roles, tensors
 from symem.render.formula import Formula, Symbol, minus, op, parts, plus, times, transposed
 from symem.render.outline import Block, say, show
 from symem.render.posterior.normal_draws import as_normal
@@ -31,8 +31,9 @@ def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
         """The array's symbol, with a definition where the spec gives it none."""
         if isinstance(value, Element) and value.indices[-len(axes) :] == axes and value.tensor.values is None:
             return writer.formula(value, axes)
-        symbol = notation.invent((tensor, wishes), [index.size for index in (row, *axes)], wishes, "moment")
-        whole = writer.formula(symbol[row])
+        rows = (row,) * (row in free_indices(value))
+        symbol = notation.invent((tensor, wishes), [index.size for index in rows + axes], wishes, "moment")
+        whole = writer.formula(symbol[rows])
         is_whole = value == 0 or is_array(value, axes, notation.is_coordinate)
         return op("=", whole, writer.formula(value, axes)) if is_whole else whole
 

@@ -26,7 +26,7 @@ from symem.render.formula import (
     times,
     transposed,
 )
-from symem.render.writing.functions import antilog
+from symem.render.writing.functions import LOGARITHMS, antilog
 from symem.render.writing.matrices import Link
 from symem.render.writing.notation import Notation
 from symem.render.writing.weights import is_random
@@ -63,11 +63,9 @@ def write_product(
         top.append(Piece(MATRIX, _expected_chains(writer, write_product(inner, S.One, random, ()), chains)))
     else:
         top += [Piece(MATRIX, _chains(inner, chains))] if chains else []
-        top += (
-            [Piece(EXPECTATION, writer.expectation(write_product(inner, S.One, random, ())))]
-            if random
-            else []
-        )
+        if random:
+            rank = FUNCTION if all(is_call(factor, *LOGARITHMS) for factor in random) else EXPECTATION
+            top.append(Piece(rank, writer.expectation(write_product(inner, S.One, random, ()))))
     top += (
         [] if tail is None else [Piece(BIG if has_big(tail) and not is_op(tail, "plus") else BRACKET, tail)]
     )

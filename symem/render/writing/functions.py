@@ -41,8 +41,8 @@ def antilog(logarithm: Expr) -> Expr:
 
 
 def is_factorial(argument: Expr) -> bool:
-    """Whether Γ of it is the factorial of a whole number."""
-    return bool(argument.as_coeff_Add()[0] >= 1) and _is_whole(argument)
+    """Whether Γ of it reads better as the factorial of a whole number."""
+    return 1 <= argument.as_coeff_Add()[0] <= 3 and _is_whole(argument)
 
 
 def _is_whole(expr: Expr) -> bool:

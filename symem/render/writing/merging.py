@@ -13,8 +13,7 @@ from symem.algebra.terms import Term, Test, expand
 
 def merged(terms: Iterable[Term]) -> list[Term]:
     """Like terms must have their indices under the same names."""
-    terms = _with_sizes_merged(_with_cases_merged(_with_data_merged(terms)))
-    return _with_logarithms_shared(_with_logarithms_merged(terms))
+    return _with_logarithms_merged(_with_sizes_merged(_with_cases_merged(_with_data_merged(terms))))
 
 
 def with_opposites_merged(terms: list[Term], normal: Callable[[list[Term]], list[Term]]) -> list[Term]:
@@ -108,17 +107,19 @@ def _with_logarithms_merged(terms: list[Term]) -> list[Term]:
     return terms
 
 
-def _with_logarithms_shared(terms: list[Term]) -> list[Term]:
+def with_logarithms_shared(terms: list[Term]) -> list[Term]:
     """r log(1 + μ/r) + x log(1 + μ/r) = (r + x) log(1 + μ/r)."""
 
     def is_coefficient(factor: Expr) -> bool:
         return "latent" not in roles(factor) and not calls(factor)
 
-    def has_long_logarithm(term: Term) -> bool:
-        return any(is_call(factor, "log") and factor.operands[0].is_Add for factor in term.factors)
+    def is_worth_sharing(term: Term) -> bool:
+        values = (factor.operands[0] for factor in term.factors if is_call(factor, "log"))
+        return any(value.is_Add or "latent" in roles(value) for value in values)
 
-    result = [term for term in terms if not has_long_logarithm(term)]
-    for family, members in _families(filter(has_long_logarithm, terms), is_coefficient).items():
+    result = [term for term in terms if not is_worth_sharing(term)]
+    for family, members in _families(filter(is_worth_sharing, terms), is_coefficient).items():
         sign = -1 if all(member.as_coeff_Mul()[0] < 0 for member in members) else 1
-        result.append(Term(sign * apply("group", sign * Add(*members)) * family.body, family.indices))
+        shared = members[0] if len(members) == 1 else sign * apply("group", sign * Add(*members))
+        result.append(Term(shared * family.body, family.indices))
     return result

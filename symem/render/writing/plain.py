@@ -85,7 +85,7 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
         in_sequences = any(SEQUENCES in (tensor.name, *tensor.shape) for tensor in tensors(node))
         return in_sequences or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen", "agrees"])
 
-    return rewrite(expr, change, is_marked)
+    return rewrite(expr, change, is_marked).xreplace({size_value(SEQUENCES): S.One})
 
 
 def _in_agreement(first: Expr, second: Expr) -> Expr:

@@ -34,7 +34,7 @@ Powers = dict[Expr, Expr]  # the exponent of each base
 def write_exponential(writer: Writer, terms: Iterable[Term]) -> Formula:
     products: dict[tuple[Range, ...], Powers] = {(): {}}
     rest = []
-    for term in terms:
+    for term in (part for term in terms for part in _with_logarithms_apart(term)):
         logarithm = next((f for f in term.factors if is_call(f, *LOGARITHMS, "require")), None)
         if logarithm is None:
             rest += [term] * (term.body != 0)
@@ -50,6 +50,14 @@ def write_exponential(writer: Writer, terms: Iterable[Term]) -> Formula:
         _repeated(writer, spans, powers) for spans, powers in sorted(products.items(), key=_outermost)
     ]
     return times(over(top, bottom), exponential, *repeated)
+
+
+def _with_logarithms_apart(term: Term) -> list[Term]:
+    """c (log ν − log 2) is two powers."""
+    for factor in term.factors:
+        if factor.is_Add and all(is_call(part.as_coeff_Mul()[1], "log") for part in factor.args):
+            return [Term(term.body / factor * part, term.indices) for part in factor.args]
+    return [term]
 
 
 def _outermost(product: tuple[tuple[Range, ...], Powers]) -> tuple[int, bool]:
@@ -90,8 +98,10 @@ def _powers(writer: Writer, powers: Powers) -> tuple[Formula, Formula]:
     """The numerator and the denominator. Bases with one exponent share it, as in √(2πσ²)."""
     shared: dict[Expr, Expr] = {}
     for base, exponent in sorted(powers.items(), key=_rank):
-        if exponent != 0:
-            shared[exponent] = shared.get(exponent, S.One) * base
+        below = Term(base).split(lambda factor: factor.is_number)[0].as_numer_denom()[1]
+        for part, own in ((base * below, exponent), (below, -exponent)):
+            if own != 0 and part != 1:
+                shared[own] = shared.get(own, S.One) * part
     top, bottom = [], []
     for exponent, base in shared.items():
         if exponent == 1:

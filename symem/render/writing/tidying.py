@@ -5,7 +5,7 @@ from __future__ import annotations
 from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, bind
-from symem.algebra.nodes import call, free_indices, fresh_indices, is_call, range_of, roles
+from symem.algebra.nodes import call, free_indices, fresh_indices, is_call, is_condition, range_of, roles
 from symem.algebra.terms import Term
 
 
@@ -16,8 +16,8 @@ def tidied(term: Term, has_matrices: bool) -> Term:
 
 def with_codes_settled(product: Expr) -> Expr:
     """What `elif` and `else` leave: [z ≠ 0][z = 1] is [z = 1], and of 3 codes [z ≠ 0][z ≠ 1] is [z = 2]."""
-    factors = Mul.make_args(product)
-    comparisons = [f for f in factors if is_call(f, "eq", "ne") and f.operands[1].is_Integer]
+    product = Mul(*map(_as_negation, Mul.make_args(product)))
+    comparisons = [f for f in Mul.make_args(product) if is_call(f, "eq", "ne") and f.operands[1].is_Integer]
     for subject in dict.fromkeys(comparison.operands[0] for comparison in comparisons):
         own = [comparison for comparison in comparisons if comparison.operands[0] == subject]
         equal, unequal = ({c.operands[1] for c in own if c.name == name} for name in ("eq", "ne"))
@@ -29,6 +29,11 @@ def with_codes_settled(product: Expr) -> Expr:
         if equal:
             product = product / Mul(*own) * apply("eq", subject, *equal)
     return product
+
+
+def _as_negation(factor: Expr) -> Expr:
+    is_denial = is_call(factor, "eq") and factor.operands[1] == 0 and is_condition(factor.operands[0])
+    return apply("not", factor.operands[0]) if is_denial else factor
 
 
 def _without_inner_fractions(factor: Expr) -> Expr:

@@ -52,6 +52,7 @@ from symem.render.formula import (
 )
 from symem.render.writing.functions import LOGARITHMS, SPECIAL, SPELLED_OUT, antilog, is_factorial
 from symem.render.writing.matrices import Axes, is_array, terms_of
+from symem.render.writing.merging import with_logarithms_shared
 from symem.render.writing.notation import Notation
 from symem.render.writing.products import write_exponential
 from symem.render.writing.sums import as_residual, by_parameter, write_sum
@@ -115,7 +116,9 @@ class Writer:
         return write_sum(replace(self, expects=False), terms, axes, as_residual(terms), has_events=False)
 
     def terms(self, terms: Iterable[Term], axes: Axes = ()) -> Formula:
-        return write_sum(self, terms, axes, by_parameter(self.notation), has_events=True)
+        return write_sum(
+            self, with_logarithms_shared(list(terms)), axes, by_parameter(self.notation), has_events=True
+        )
 
     def subscript(self, place: Expr, axis: Axis | None) -> Formula:
         return shifted(self.formula(place), self.notation.origin(axis))
@@ -191,6 +194,8 @@ class Writer:
         while subscripts and subscripts[-1] == OPEN:
             subscripts.pop()
         if tensor.values is not None and self.notation.textbook and tensor.name not in self.notation.tables:
+            if not axes and len(tensor.shape) == len(set(tensor.values)) == 1:
+                return _tabulated(tensor.values[0])
             table = _tabulated(tensor.values)
             table = op("entry", table, *subscripts) if subscripts else table
             return (
@@ -239,7 +244,7 @@ class Writer:
         if name == "tr":
             return op("tr", self._matrix(first))
         if name == "gamma" and is_factorial(first):
-            return self.formula(first - 1) if first in (2, 3) else op("factorial", self.formula(first - 1))
+            return self.formula(first - 1) if first == 3 else op("factorial", self.formula(first - 1))
         if name == "diagonal":
             return op("diag", self.atom(first, (others[0],)))
         if is_condition(expr):
