@@ -24,7 +24,16 @@ from symem.algebra.nodes import (
 )
 from symem.codegen.products import Factor, Products
 from symem.codegen.program import Operand
-from symem.codegen.scalars import BRACKETS, MARKS, TEMPLATES, TESTS, guarded, is_integer_array, number_code
+from symem.codegen.scalars import (
+    BRACKETS,
+    MARKS,
+    MIRRORED,
+    TEMPLATES,
+    TESTS,
+    guarded,
+    is_integer_array,
+    number_code,
+)
 from symem.codegen.wording import indicator_name, sum_name, temporary
 from symem.model.factors import Model
 from symem.runtime.layout import SEQUENCES, Domain, Variable
@@ -89,7 +98,8 @@ class Compiler(Products):
         if not is_call(expr, *TESTS):
             return self.broadcast("holds", "{} != 0", [self.array(expr)])
         compile_operand = self.condition if expr.name in ("not", "or") else self._divided
-        return self.broadcast("holds", TESTS[expr.name], [*map(compile_operand, expr.operands)])
+        templates = MIRRORED if expr.name in MIRRORED and expr.operands[0].is_number else TESTS
+        return self.broadcast("holds", templates[expr.name], [*map(compile_operand, expr.operands)])
 
     def _called(self, expr: Call) -> Operand:
         name, operands = expr.name, expr.operands

@@ -17,7 +17,7 @@ from textwrap import indent
 from symem.algebra.nodes import Index
 from symem.codegen.names import Names, identifier
 
-LONGEST_INLINED = 100
+LONGEST_INLINED, LONGEST_LINE = 100, 112
 
 
 @dataclass(frozen=True)
@@ -169,11 +169,13 @@ def _alive(scope: Scope) -> list[Line]:
 
 def _without_relay(lines: list[Line]) -> list[Line]:
     """`return f()`, in place of `a, b = f()` and `return a, b`."""
-    if len(lines) > 1 and lines[-2].value and isinstance(result := lines[-1].value, ast.Tuple):
-        returned = tuple(map(ast.unparse, result.elts))
-        if len(returned) > 1 and returned == lines[-2].targets:
-            return [*lines[:-2], replace(lines[-2], targets=("return",))]
-    return lines
+    if len(lines) < 2 or lines[-2].value is None:
+        return lines
+    *earlier, last, result = lines
+    relayed = last.targets[0] if len(last.targets) == 1 else tuple_of(last.targets)
+    if result.value is None or ast.unparse(result.value) != relayed:
+        return lines
+    return [*earlier, replace(last, targets=("return",))]
 
 
 class _Inliner(ast.NodeTransformer):
@@ -211,7 +213,7 @@ def body_of(scope: Scope) -> str:
             continue
         targets = [target if uses[target] else "_" for target in line.targets]
         lead = "return " if line.targets == ("return",) else f"{', '.join(targets)} = "
-        code = _laid_out(line.value).replace("'", '"')
+        code = _laid_out(line.value, min(LONGEST_INLINED, LONGEST_LINE - len(lead))).replace("'", '"')
         is_short_tuple = isinstance(line.value, ast.Tuple) and len(line.value.elts) > 1 and "\n" not in code
         written.append(lead + (code[1:-1] if is_short_tuple and lead == "return " else code))
     return "\n".join(written).replace("\n\n\n", "\n\n").strip("\n")
@@ -221,10 +223,10 @@ def laid_out(code: str) -> str:
     return _laid_out(_parsed(code))
 
 
-def _laid_out(value: ast.expr) -> str:
+def _laid_out(value: ast.expr, room: int = LONGEST_INLINED) -> str:
     """A long call, list, tuple or dictionary gets a line for each item."""
     code = ast.unparse(value)
-    if len(code) <= LONGEST_INLINED or not isinstance(value, ast.Dict | ast.Call | ast.Tuple | ast.List):
+    if len(code) <= room or not isinstance(value, ast.Dict | ast.Call | ast.Tuple | ast.List):
         return code
     start = code[0]
     if isinstance(value, ast.Dict):

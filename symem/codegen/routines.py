@@ -73,17 +73,21 @@ class Routines:
         return self
 
     def _updates(self, context: Context, name: str, formulas: Mapping[str, str]) -> str:
-        lines, functions = [], []
+        calls, functions = [], []
         for merged in context.derivation.steps:
             for step in (merged, *merged.partners) if isinstance(merged, NumericStep) else (merged,):
                 printed = [formulas.get(param.name, "") for param in step.block.params]
                 summary = "\n".join(dict.fromkeys(printed))
                 update, texts = update_functions(context, step, summary, may_be_held=not self.for_check)
-                lines.append(f"    params = params | {update}({ARGUMENTS})\n")
+                calls.append(f"params | {update}({ARGUMENTS})")
                 functions += texts
-        summary = '    """The M-step. Each update sees the new values of those before it."""\n'
-        main = f"def {name}({ARGUMENTS}):\n{summary}{''.join(lines)}    return params"
-        return "\n\n\n".join([main, *functions])
+        lines = [
+            f"def {name}({ARGUMENTS}):",
+            '"""The M-step. Each update sees the new values of those before it."""',
+            *(f"params = {call}" for call in calls[:-1]),
+            f"return {calls[-1]}",
+        ]
+        return "\n\n\n".join(["\n    ".join(lines), *functions])
 
     def _statistics(self, role: str, plan: Plan, **options: bool) -> None:
         terms = tuple(term for term in plan.rest if is_constant(term))

@@ -47,6 +47,8 @@ TESTS = {
     "not": "np.logical_not({})",
     "or": "{} | {}",
 }
+# For a number on the left, which reads better on the right.
+MIRRORED = {"lt": "{1} > {0}", "le": "{1} >= {0}"}
 MARKS = ("row", "unseen", "beside")
 BRACKETS = ("group", "level", "frozen", "seen")
 PARTIAL = ("log", "lgamma", "exp", "inv", "logdet", "polygamma")  # they can give NaN or infinity

@@ -94,7 +94,7 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
             array = filled(array, missing, variable)
         if variable.domain.finite:
             array = checked_codes(array, variable, sizes)
-        elif name not in layout.open_ended:
+        elif variable.role == "data" and name not in layout.open_ended:
             check_bounds(array, variable)
         arrays[name] = array
     return arrays, gaps
