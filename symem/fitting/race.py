@@ -55,8 +55,7 @@ class Race:
 
     def advance(self, runner: Runner, n_iter: int) -> None:
         runner.result = runner.climb.advance(min(n_iter, self.options.cap), self.observer)
-        if runner.result.outcome == "interrupted":
-            raise KeyboardInterrupt
+        runner.result.unless_interrupted()
 
     def run(self, running: list[Runner]) -> None:
         """Runs these until each has arrived, collapsed or fallen hopelessly behind."""

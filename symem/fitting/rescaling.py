@@ -27,7 +27,7 @@ def rescaled(problem: Problem, params: Arrays, objective: float) -> Arrays | Non
             if not climb.point.objective > level - NOTICEABLE:
                 break
             # The other parameters may have to move before the new scale shows its worth.
-            result = climb.advance(1)
+            result = climb.advance(1).unless_interrupted()
             if result.outcome == "cap" and result.objective > objective + NOTICEABLE:
                 best, objective = result.params, result.objective
     return best

@@ -163,7 +163,8 @@ class Searcher:
         # The unit of a parameter is in doubt only where it meets a covariate or a continuous latent.
         guesser = starts.guesser
         in_doubt = guesser.features.covariates.size or len(guesser.finite) < len(guesser.latents)
-        if in_doubt and self.options.restarts is None and (leader := heats.leader):
+        is_free = self.options.restarts is None and not self.options.init
+        if in_doubt and is_free and (leader := heats.leader):
             start = rescaled(heats.problem, leader.result.params, leader.result.objective)
             heats.run([heats.enter(start)] if start else [])
 

@@ -15,7 +15,7 @@ from symem.fitting.options import Options
 from symem.fitting.rearranging import Rearranger
 from symem.fitting.structure import plain_blocks, shape_of
 from symem.runtime.chart import Chart, impose_fixed
-from symem.runtime.driver import run_em
+from symem.runtime.driver import Result, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
 from symem.runtime.stopping import singular_to_rounding
 
@@ -110,7 +110,7 @@ class Starts:
             start = softened(self.domains, fitted, pooled, 0.1)
         start = impose_fixed(self.domains, start, self.held.fixed)
         if self.given:
-            settled = run_em(self.held, start, max_iter=2, tol=0, accelerate=False).params
+            settled = self._settled(start).params
             return impose_fixed(self.domains, softened(self.domains, settled, start, 0.02), self.held.fixed)
         return start
 
@@ -150,7 +150,10 @@ class Starts:
         if len(self.guesser.finite) == len(self.guesser.latents):
             return pooled, self.held.e_step(pooled)[1]
         # A guess's noise weighs more in some manners than in others, and a few steps take it out.
-        return pooled, run_em(self.held, pooled, max_iter=2, tol=0, accelerate=False).objective
+        return pooled, self._settled(pooled).objective
+
+    def _settled(self, params: Arrays) -> Result:
+        return run_em(self.held, params, max_iter=2, tol=0, accelerate=False).unless_interrupted()
 
     def _without_latents(self, number: int) -> Arrays | None:
         """Q is the objective here, so only a numeric step can go astray: most often onto a saddle,

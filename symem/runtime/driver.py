@@ -58,6 +58,12 @@ class Result:
     def objective(self) -> float:
         return self.history[-1]
 
+    def unless_interrupted(self) -> Result:
+        """For a climb that is only a step of a larger job, which Ctrl-C must stop too."""
+        if self.outcome == "interrupted":
+            raise KeyboardInterrupt
+        return self
+
 
 class Iterate(NamedTuple):
     params: Arrays
@@ -180,8 +186,9 @@ class Climb:
     def near_summit(self) -> bool:
         """Plain EM can be too slow for its gains to tell what is left, so a faster climb scouts ahead."""
         reach = self.point.objective + 5 * NEAR_ENOUGH
-        if reach >= self.summit and (scout := run_em(self.problem, self.point.params)).converged:
-            self.summit = scout.objective
+        if reach >= self.summit:
+            scout = run_em(self.problem, self.point.params).unless_interrupted()
+            self.summit = scout.objective if scout.converged else self.summit
         return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
 
     def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
