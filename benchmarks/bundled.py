@@ -68,7 +68,7 @@ def reading():
 
 def main(words):
     warnings.simplefilter("ignore")
-    headers = [f"{job} ms, {rows:,}" for job in ("iteration", "prediction", "simulation") for rows in ROWS]
+    headers = [header for job in ("iteration", "prediction", "simulation") for header in (job, "×10")]
     names = [name for name in chosen(bundled_specs(), words) if isinstance(symem.load(name).layout.rows, str)]
     print_table(["model", "peak MB", *headers], [[name, *measure(name)] for name in names])
     reading()

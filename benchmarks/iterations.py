@@ -10,8 +10,8 @@ from workloads import WORKLOADS
 
 import symem
 
-ROUNDS = 3
-HOPELESS = 2.5  # a peer this many times slower than another in a short trial is left out
+ROUNDS = 2
+HOPELESS = 2  # a peer this many times slower than another in a short trial is left out
 HEADERS = [
     "workload",
     "fastest peer",
@@ -27,7 +27,7 @@ HEADERS = [
 
 def contenders(work):
     short = replace(work, iterations=max(work.iterations // 10, 1))
-    times, _ = interleaved({peer: partial(peer, short) for peer in PEERS[work.spec]}, 1)
+    times, _ = interleaved({peer: partial(peer, short) for peer in PEERS[work.spec]}, 2)
     close = [peer for peer, time in times.items() if time < HOPELESS * min(times.values())]
     return {peer.__name__: partial(peer, work) for peer in close}
 
@@ -40,6 +40,7 @@ def measure(work):
         "library": partial(model.fit, {"x": work.x}, init=work.init, **options),
         "module": partial(model.module.fit, {"x": work.x}, work.init, **options),
     }
+    megabytes = [peak_megabytes(ours["library"]) for _ in range(2)][-1]  # the first call loads the kernels
     times, results = interleaved(calls | ours, ROUNDS)
     milliseconds = {name: 1000 * time / work.iterations for name, time in times.items()}
     fastest = min(calls, key=times.get)
@@ -48,7 +49,7 @@ def measure(work):
     row = [fastest.replace("_", "-"), milliseconds[fastest]]
     for name in ours:
         row += [milliseconds[name], f"{times[fastest] / times[name]:.1f}×"]
-    return [*row, peak_megabytes(ours["library"]), f"{min(gaps):.0e}" if gaps else ""]
+    return [*row, megabytes, f"{min(gaps):.0e}" if gaps else ""]
 
 
 def main(words):

@@ -74,7 +74,7 @@ def measure(density, slope, words):
     data, init = simulated(density, slope)
     calls = {given: partial(by_hand, density, data, init, given) for given in (False, True)}
     calls["symem"] = partial(symem.parse(SPEC.format(**words)).fit, data, init=init)
-    times, results = interleaved(calls, 3)
+    times, results = interleaved(calls, 2)
     gain = results["symem"].loglik - max(results[False], results[True])
     ratios = [f"{times[given]:.2f} ({times[given] / times['symem']:.1f}×)" for given in (False, True)]
     return [times["symem"], *ratios, f"{gain:+.3f}", peak_megabytes(calls["symem"])]

@@ -44,14 +44,14 @@ def poisson_mixture(n, K):
     rng = np.random.default_rng(2)
     rates = 2.0 * 3 ** np.arange(K)
     x = rng.poisson(rates[rng.integers(K, size=n)]).astype(float)
-    return Workload("poisson_mixture", x, {"w": simplex(rng, K), "rate": 1.2 * rates}, iterations=50)
+    return Workload("poisson_mixture", x, {"w": simplex(rng, K), "rate": 1.2 * rates}, iterations=20)
 
 
 def latent_class(n, d, K):
     rng = np.random.default_rng(3)
     theta = rng.uniform(0.1, 0.9, (K, d))
     x = (rng.random((n, d)) < theta[rng.integers(K, size=n)]).astype(float)
-    return Workload("latent_class", x, {"w": simplex(rng, K), "theta": 0.7 * theta + 0.15}, iterations=50)
+    return Workload("latent_class", x, {"w": simplex(rng, K), "theta": 0.7 * theta + 0.15}, iterations=20)
 
 
 def gaussian_hmm(T, K):
