@@ -71,6 +71,7 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("negative_binomial_mixture", "− (rₖ + xⱼ) log(1 + μₖ/rₖ)] − ∑ⱼ log xⱼ!"),
         ("mvn_missing", "𝔼[xⱼₘ | xⱼₒ] = μₘ + Σₘₒ Σₒₒ⁻¹ (xⱼₒ − μₒ)"),
         ("mvn_missing", "Cov(xⱼₘ | xⱼₒ) = Σₘₘ − Σₘₒ Σₒₒ⁻¹ Σₒₘ"),
+        ("mvn_missing", "Σ⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ 𝔼[(xⱼ − μ⁽ⁱ⁺¹⁾)(xⱼ − μ⁽ⁱ⁺¹⁾)ᵀ]"),
         ("linear_dynamical_system", "fₜ = aₜ + Kₜ (yₜ − C aₜ)"),
         ("two_sensors", "Its precision has the blocks"),
         ("cure_model", "hⱼ₀ = 1 "),

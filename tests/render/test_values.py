@@ -16,7 +16,7 @@ FINITE = [
     *("three_coin", "gmm", "gmm_hmm", "gmm_map", "hmm_categorical", "abo_alleles", "genetic_linkage"),
     *("dawid_skene", "gamma_mixture", "von_mises_mixture", "mixture_of_experts", "switching_autoregression"),
     *("zero_inflated_poisson", "second_order", "coupled_chains", "hmm_mixture", "nested_classes"),
-    *("sticky_chain", "switches_read_late", "background_class"),
+    *("sticky_chain", "switches_read_late", "background_class", "switching_mean"),
 ]
 CONTINUOUS = [
     *("factor_analysis", "student_t", "t_mixture", "linear_dynamical_system", "random_slopes"),
@@ -73,9 +73,8 @@ def test_updates(name):
                 reader = Reader(own, knows_latents, {} if m_step.iterates else new, new)
                 check_solution(reader, left, right, m_step.definitions(number, update))
             elif isinstance(own.sections.derivation.steps[number], LinearStep):
-                reader = Reader(
-                    own, knows_latents, {p.name: new[p.name] for u in updates for p in u.params}, new
-                )
+                solved = {param.name: new[param.name] for other in updates for param in other.params}
+                reader = Reader(own, knows_latents, solved, new, posterior=Reader(own, knows_latents))
                 writer, _ = m_step.writer(number, update).opening(*update.unknowns, update.left, update.right)
                 for at in reader.places(Symbol(Letter(""), subscripts=tuple(writer.letters.values()))):
                     close(reader(left, at), reader(right, at))

@@ -39,7 +39,8 @@ def algorithm(
     expect = say(
         "E-step. With the parameters at {}, compute {}.",
         argument.old,
-        needed or "the expectations in the updates",
+        needed
+        or ("the expectations in the updates" if posterior else "the expectation of each sum in the updates"),
     )
     new = replace(theta, iteration=shifted(iteration, 1))
     prior = ", with the log prior added," * bool(derivation.model.of_kind("prior"))

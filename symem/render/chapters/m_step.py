@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from symem.algebra.nodes import Element, Tensor, fresh_indices
+from symem.algebra.nodes import Element, Tensor, fresh_indices, tensors
 from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
@@ -12,6 +13,7 @@ from symem.render.chapters.domains import whole
 from symem.render.chapters.updates import Update, gradient, multiplier, total_count, updates_of
 from symem.render.formula import ONE, ZERO, Formula, minus, op, plus, shifted, times, transposed
 from symem.render.outline import Block, Paragraph, heading, say, show
+from symem.render.posterior.missing import as_hidden
 from symem.render.writing.linear import Stack
 from symem.render.writing.matrices import is_array
 from symem.render.writing.notation import Notation
@@ -80,6 +82,18 @@ class MStep:
                 yield from [show(*run)] * bool(run) + remarks
                 run = []
         yield from [show(*run)] * bool(run)
+
+    def with_missing_cells(self) -> Iterator[Block]:
+        """The closed forms again, with an expectation round the data that may have gaps."""
+        promoted = self.derivation.expectation.promoted
+        formulas = [
+            self.equation(number, replace(update, right=as_hidden(update.right, promoted)))
+            for number, updates in enumerate(self.updates)
+            for update in updates
+            if update.is_solved and not tensors(update.right).isdisjoint(promoted)
+        ]
+        if formulas:
+            yield from (say("With missing cells, these updates are"), show(*formulas))
 
     def _to_solve(self, number: int, params: Sequence[Tensor]) -> Paragraph:
         names = self.names(params)

@@ -54,10 +54,14 @@ class Sections:
         if steps and self.has_latents:
             body += [heading(2, "A lower bound"), *self.argument.lower_bound(route), *self._complete()]
         body += [*self._e_step(steps), *self._q(), heading(2, "M-step"), self._order()]
+        # With other latents, or in a series, a gap is a rare case and the E-step's sentence is enough.
+        is_about_gaps = not self.has_latents and not self.model.layout.sequential
+        with_gaps = list(self.m_step.with_missing_cells()) if is_about_gaps else []
         if not steps:
-            return list(_with_symbols_explained(body + self.results))
+            return list(_with_symbols_explained(body + self.results + with_gaps))
         body += [block for number in range(len(derivation.steps)) for block in self.m_step.working(number)]
         body += [
+            *with_gaps,
             heading(2, "The algorithm"),
             algorithm(self.m_step, self.argument, self.posterior, self.results),
         ]

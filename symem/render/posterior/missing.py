@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from sympy import Expr
 
+from symem.algebra.construct import rewrite
 from symem.algebra.nodes import Element, Index, Tensor, free_indices, roles, tensors
 from symem.render.formula import Formula, Symbol, minus, op, parts, plus, times, transposed
 from symem.render.outline import Block, say, show
@@ -14,6 +15,7 @@ from symem.render.posterior.normal_draws import as_normal
 from symem.render.writing.matrices import is_array
 from symem.render.writing.notation import Notation
 from symem.render.writing.writer import Writer
+from symem.runtime.layout import Variable
 
 
 def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
@@ -70,3 +72,16 @@ def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
         op("expect", x),
         op("expect", times(x, transposed(x))),
     )
+
+
+def as_hidden(expr: Expr, data: Collection[Tensor]) -> Expr:
+    """With a latent of the same name in place of each of some data."""
+
+    def change(node: Expr) -> Expr:
+        if not isinstance(node, Element) or node.tensor not in data:
+            return node
+        return Tensor(Variable(node.tensor.name, "latent", node.tensor.shape, node.tensor.domain))[
+            node.indices
+        ]
+
+    return rewrite(expr, change, lambda node: not tensors(node).isdisjoint(data))

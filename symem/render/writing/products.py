@@ -34,7 +34,7 @@ Powers = dict[Expr, Expr]  # the exponent of each base
 def write_exponential(writer: Writer, terms: Iterable[Term]) -> Formula:
     products: dict[tuple[Range, ...], Powers] = {(): {}}
     rest = []
-    for term in (part for term in terms for part in _with_logarithms_apart(term)):
+    for term in (part for whole in terms for part in _with_logarithms_apart(whole)):
         logarithm = next((f for f in term.factors if is_call(f, *LOGARITHMS, "require")), None)
         if logarithm is None:
             rest += [term] * (term.body != 0)
