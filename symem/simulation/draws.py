@@ -42,7 +42,8 @@ class Draw:
         self.view, self.cells, self.locate = target.view, target.view.table, target.view.locator()
         self.arguments = {name: context.term(node) for name, node in law.arguments.items()}
         given = {law.value.name: target} | self.arguments
-        self.value = _for_each_entry(law, self.world, given)
+        self.sizes = local_sizes(law, given, self.world.sizes)
+        self.value = _for_each_entry(law, self.world, given, self.sizes)
         self.width = max(prod(target.shape), self.value.width, *(term.width for term in given.values()))
 
     @property
@@ -102,6 +103,8 @@ class Draw:
     def _check_arguments(self, frame: Frame) -> None:
         for name, argument in self.arguments.items():
             domain = self.law.formals[name].domain
+            if domain.kind == "simplex" and not argument.shape:  # a scalar stands for equal entries
+                argument = spread(argument, _shape_of(self.law, name, self.sizes))
             # A faulty covariance shows when it is factorised, and to look first would double the work.
             if domain.kind != "covariance" and not lies_in(np.asarray(argument.run(frame)), domain):
                 raise DataError(
@@ -112,13 +115,13 @@ class Draw:
                 )
 
 
-def _for_each_entry(law: Law, world: World, given: Scope) -> Term:
+def _shape_of(law: Law, formal: str, sizes: dict[str, int]) -> tuple[int, ...]:
+    return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in law.formals[formal].shape)
+
+
+def _for_each_entry(law: Law, world: World, given: Scope, sizes: dict[str, int]) -> Term:
     """A draw for each entry of the target. `given` has the target and the arguments, by formal name."""
-    sizes = local_sizes(law, given, world.sizes)
-    shapes = {
-        name: tuple(sizes[axis] if isinstance(axis, str) else axis for axis in law.formals[name].shape)
-        for name in given
-    }
+    shapes = {name: _shape_of(law, name, sizes) for name in given}
     shape = given[law.value.name].shape
     entries = shape[: len(shape) - len(law.value.shape)]
     scope = {name: constant(value) for name, value in {"PI": np.pi, **sizes}.items()}

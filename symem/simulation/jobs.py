@@ -102,7 +102,9 @@ class Chain:
     def _links(self) -> tuple[Array, Array]:
         """Pairs of a task that writes a cell and another that reads it."""
         world, owners = self.draws[0].world, self.owners()
-        unknown = frozenset(draw.law.variable.name for draw in self.draws)
+        # The links are found before anything is drawn, so what earlier jobs will draw is unknown too.
+        variables = (law.variable for law in world.program.laws.values())
+        unknown = frozenset(variable.name for variable in variables if variable.role != "param")
         writers: dict[str, list[Array]] = {name: [] for name in unknown}
         for draw, owner in zip(self.draws, owners, strict=True):
             writer = np.full(draw.view.array.size, -1)

@@ -272,3 +272,17 @@ def test_data_that_the_latents_determine(spec, domain, facts, outcome):
 def test_a_fault_is_named(spec, lines, words):
     with pytest.raises(SymemError, match=words):
         spec(f"data x[T]: real; {lines}").simulate(n=5000)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_chain_may_branch_on_what_is_drawn_before_it(spec, shape):
+    model = spec(
+        "data x[T]: real; latent z[T]: category(2); latent jump[T]: binary; param p: probability;"
+        "z[0] ~ Categorical(1/2); for t in range(T): jump[t] ~ Bernoulli(p);"
+        "for t in range(1, T):; >if jump[t]: z[t] ~ Categorical(1/2); >else: z[t] ~ Point(z[t-1])" + EMISSION
+    )
+    drawn = model.simulate({"p": 0.3}, **shape)
+    later = np.flatnonzero(steps(drawn) > 0)
+    assert np.allclose(
+        shares(drawn["z"][later - 1], drawn["z"][later]), [[0.85, 0.15], [0.15, 0.85]], atol=0.03
+    )
