@@ -26,6 +26,9 @@ def repeated(example, rows):
     }
     if group:
         data[group] = data[group] + copy * (data[group].max() + 1)
+    for name, variable in example.model.layout.of_role("data").items():
+        if variable.domain.labels:
+            data[name] = np.array(variable.domain.labels)[data[name]]
     return data
 
 

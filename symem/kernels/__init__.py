@@ -23,7 +23,7 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "take": arrays.take,
         "sums_by_place": arrays.sums_by_place,
         "products_width": features.products_width,
-        "stack_features": features.Features,
+        "stack_features": partial(features.Features, threads=threads),
         "scores_of": features.scores_of,
         "totals_of": features.totals_of,
         "softmax_totals": features.softmax_totals,

@@ -1,15 +1,18 @@
 """Stand-ins for `runtime.features`, with features that are never written out for a whole block."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
 
 from symem.kernels.bundles import BUNDLE, VECTORS
 from symem.kernels.sweep import sweep
+from symem.runtime.blocks import add_up
 from symem.runtime.layout import Array
 
 TILE_FEATURES, TILE_ROWS = 8 * VECTORS, 8 * BUNDLE
+SHARE_ROWS = 1 << 17  # for one thread. Only a long sequence makes a block longer
 CACHE_LINE = 64
 NO_WEIGHTS = np.empty(0)
 
@@ -31,8 +34,8 @@ def factors_of(parts: tuple[Part, ...]) -> tuple[Array, Array]:
 class Features:
     """As `runtime.features.stack_features`. It holds the arrays, so that their addresses stay valid."""
 
-    def __init__(self, rows: int, *features: Array | tuple[Array] | float) -> None:
-        self.rows = rows
+    def __init__(self, rows: int, *features: Array | tuple[Array] | float, threads: int | None = 1) -> None:
+        self.rows, self.threads = rows, threads
         self.arrays: dict[int, Array] = {}
         parts, starts = [], []
         for feature in features:
@@ -70,27 +73,22 @@ def _swept(
     even, whole = _rounded_up(states, 2), _rounded_up(count, VECTORS)
     height = min(whole, TILE_FEATURES)
     cells = (height + even + 2) * TILE_ROWS
-    memory = np.zeros(cells + CACHE_LINE)
-    space = memory[-memory.ctypes.data % CACHE_LINE // 8 :][:cells].reshape(-1, TILE_ROWS)
-    padded, totals = (
-        np.zeros((even * (coefficients is not None), count)),
-        np.zeros((even * with_totals, whole)),
-    )
+    padded = np.zeros((even * (coefficients is not None), count))
     if coefficients is not None:
         padded[:states] = coefficients.reshape(states, count)
-    loglik = np.zeros(1)
-    sweep(
-        features.addresses,
-        features.rows,
-        padded,
-        weights,
-        table,
-        totals,
-        space[:height],
-        space[height:],
-        loglik,
-    )
-    return loglik[0], totals[:states, :count]
+
+    def work(begin: int) -> tuple[float, Array]:
+        memory = np.zeros(cells + CACHE_LINE)
+        space = memory[-memory.ctypes.data % CACHE_LINE // 8 :][:cells].reshape(-1, TILE_ROWS)
+        totals, loglik = np.zeros((even * with_totals, whole)), np.zeros(1)
+        inputs = features.addresses, begin, min(begin + SHARE_ROWS, features.rows), padded, weights
+        sweep(*inputs, table, totals, space[:height], space[height:], loglik)
+        return loglik[0], totals[:states, :count]
+
+    if features.rows <= SHARE_ROWS:
+        return work(0)
+    with ThreadPoolExecutor(features.threads) as pool:
+        return add_up(pool.map(work, range(0, features.rows, SHARE_ROWS)))
 
 
 def scores_of(coefficients: Array, features: Features) -> Array:

@@ -6,6 +6,7 @@ forget their start within a margin. Where neighbouring windows show otherwise, t
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,6 +24,13 @@ SEAM_TOLERANCE = 1e-12
 
 def plan_windows(bounds: Array, states: int, cut: bool) -> Array:
     """(W, 4): the first row read, the first written, and the ends of those written and read."""
+    return _planned(np.asarray(bounds, np.intp).tobytes(), states, cut)
+
+
+@lru_cache(maxsize=256)
+def _planned(content: bytes, states: int, cut: bool) -> Array:
+    """Every iteration asks again."""
+    bounds = np.frombuffer(content, np.intp)
     rows, lengths = bounds[-1], np.diff(bounds)
     edges = bounds[np.searchsorted(bounds, np.arange(0, rows, max(WINDOW_CELLS // states, 256)))]
     long = np.flatnonzero(cut & (lengths >= 2 * PIECE_ROWS))

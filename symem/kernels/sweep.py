@@ -100,10 +100,11 @@ def normalise_tile(score: Array, weights: Array, peak: Array, total: Array) -> f
     return loglik
 
 
-@kernel(reads(2, types.intp), types.intp, reads(2), reads(1), *[writes(2)] * 4, writes(1))
+@kernel(reads(2, types.intp), types.intp, types.intp, reads(2), reads(1), *[writes(2)] * 4, writes(1))
 def sweep(
     addresses: Array,  # (F, 2)
-    rows: int,
+    begin: int,  # the first row to take
+    end: int,
     coefficients: Array,  # (K, F); or (0, F), and then `table` holds the posterior
     weights: Array,  # (rows or 0,)
     table: Array,  # (K unpadded, rows), or (K unpadded, 0) where both products are taken
@@ -113,8 +114,8 @@ def sweep(
     loglik: Array,  # (1,) zeros
 ) -> None:
     features, states, score = len(addresses), len(table), space[2:]
-    for start in range(0, rows, tile.shape[1]):
-        count = min(rows - start, tile.shape[1])
+    for start in range(begin, end, tile.shape[1]):
+        count = min(end - start, tile.shape[1])
         for first in range(0, features if len(coefficients) else 0, len(tile)):
             some = addresses[first : first + len(tile)]
             write_features(some, start, count, tile)

@@ -11,7 +11,7 @@ import numpy as np
 
 from symem.runtime.arrays import Shape, spread
 from symem.runtime.layout import Array
-from symem.runtime.table import normalise
+from symem.runtime.table import NEGLIGIBLE, exponentiate
 
 
 class Products(NamedTuple):
@@ -97,10 +97,15 @@ def totals_of(posterior: Array, features: Array) -> Array:
 
 def softmax_totals(coefficients: Array, features: Array, weights: Array | None) -> tuple[float, Array]:
     """The log-likelihood and the totals (K, features) of a mixture whose scores are all in the features."""
-    posterior, log_total = normalise(scores_of(coefficients, features))
-    if weights is None:
-        return log_total.sum(), totals_of(posterior, features)
-    return weights @ log_total, totals_of(np.multiply(posterior, weights, out=posterior), features)
+    score = coefficients @ features
+    peak = exponentiate(score, 0)[0]
+    total = score.sum(0, initial=NEGLIGIBLE)
+    if weights is None:  # no total is above K, so one logarithm serves the product of many
+        loglik = peak.sum() + np.log(np.multiply.reduceat(total, np.arange(0, len(total), 32))).sum()
+    else:
+        loglik = weights @ (peak + np.log(total))
+    score *= np.divide(1.0 if weights is None else weights, total, out=total)
+    return loglik, score @ features.T
 
 
 def unstack(totals: Array, shapes: Sequence[Shape]) -> list[Array]:

@@ -37,6 +37,14 @@ def test_against_written_out_features(backend, rows, states, cells, weighted):
     np.testing.assert_allclose(module.totals_of(posterior[None], features), totals[None], atol=1e-11)
 
 
+def test_a_long_block_is_shared_among_threads():
+    x = np.random.default_rng(0).normal(size=2 * compiled.SHARE_ROWS + 5)
+    features, written = compiled.Features(len(x), 1, Squares(x), threads=2), np.array([x**0, x**2])
+    score = compiled.scores_of(np.array([[1.0, 2.0]]), features)
+    np.testing.assert_allclose(score[0], 1 + 2 * x**2)
+    np.testing.assert_allclose(compiled.totals_of(score, features), score @ written.T)
+
+
 @pytest.mark.parametrize("rows", [3, 200])
 def test_zeros_are_exact_and_faults_show(backend, rows):
     module, stack = backend
