@@ -59,7 +59,7 @@ def scaled_smoother(
     transposed, bounds = padded.swapaxes(2, 3).copy(), sequence_bounds(position)
     lost = np.zeros(rows if check else 0, bool)
 
-    def smooth(weight: Array, cut: bool) -> tuple[Array, Array, Array]:
+    def attempt(weight: Array, cut: bool) -> tuple[Array, ...]:
         windows = plan_windows(bounds, states, cut)
         posterior, log_total = np.empty(emission.shape), np.empty((problems, rows))
         pairs = np.zeros((problems, rows if steps > 1 else len(windows), size, size))
@@ -82,13 +82,17 @@ def scaled_smoother(
         else:
             work(slice(None))
         if pieces and not seams_agree(windows, seams):
-            return smooth(weight, False)
+            return ()
         counts = (pairs if steps > 1 else pairs.sum(1, keepdims=True))[..., :states, :states]
         return log_total, posterior, transition * counts.transpose(0, 2, 3, 1)
 
-    log_total, posterior, pairs = smooth(np.empty((problems, 0)), not check)
+    def smooth(weight: Array) -> tuple[Array, ...]:
+        """Not by recursion: a function that holds itself would keep these arrays alive after the call."""
+        return attempt(weight, not check) or attempt(weight, False)
+
+    log_total, posterior, pairs = smooth(np.empty((problems, 0)))
 
     def count_pairs(weight: Array | None) -> Array:
-        return pairs.copy() if weight is None else smooth(np.ascontiguousarray(weight, float), not check)[2]
+        return pairs.copy() if weight is None else smooth(np.ascontiguousarray(weight, float))[2]
 
     return (log_total, posterior, count_pairs), np.flatnonzero(lost)
