@@ -13,7 +13,7 @@ from symem.data.dataset import Dataset
 from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
-from symem.fitting.threads import core_count, threaded_map
+from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
 from symem.runtime.quadrature import place_with
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
@@ -63,7 +63,7 @@ def _threaded(blocks: Any, is_compiled: bool) -> Any:
     blocks.map = threaded_map
     blocks.stretch = COMPILED_STRETCH if is_compiled else 1
     if is_compiled and blocks.layout.sequential:
-        blocks.fewest_rows = COMPILED_CHAIN_ROWS
+        blocks.fewest_rows, blocks.map = COMPILED_CHAIN_ROWS, map_beside_kernels
     return blocks
 
 

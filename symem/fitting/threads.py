@@ -68,6 +68,11 @@ def threaded_map(function: Callable[..., Any], *arguments: Iterable[Any]) -> Ite
         )
 
 
+def map_beside_kernels(function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
+    """For a long sequence: it is one block, and idle BLAS threads would spin against its kernels' threads."""
+    return threaded_map(BLAS.held()(function), *arguments)
+
+
 def _in_threads(function: Callable[..., Any], jobs: list[tuple[Any, ...]]) -> list[Any]:
     results, places = [None] * len(jobs), count()
 

@@ -120,7 +120,8 @@ class Blocks:
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
         blocks = self.fitting(width)
-        return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
+        is_small = len(blocks) == 1 and self.rows <= MOST_BLOCK_ROWS
+        return visit(blocks[0]) if is_small else add_up(self.each(visit, blocks))
 
     def revisit(
         self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
