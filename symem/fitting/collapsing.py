@@ -95,7 +95,7 @@ def gap_patterns(blocks: Any) -> Array | None:
     """A key for each row, to bring together those that lack the same cells and so share a matrix."""
     layout = blocks.layout
     masks = [mask for name, mask in blocks.gaps.items() if blocks.leading_axis(name) == layout.rows]
-    widest = max(masks, key=np.size, default=np.empty(0))
+    widest = max(masks, key=np.size, default=np.empty(0, bool))
     if widest.ndim != 2 or layout.whole or blocks.units or blocks.rows < FEWEST_ROWS:
         return None
     return widest.sum(1, dtype=np.uint16) << 8 | np.packbits(widest[:, :8], 1)[:, 0]  # 16 bits sort fast
