@@ -63,54 +63,51 @@ def expect_centred(data, params, anchor):
     """The E-step as two matrix products a block: scores from features, then their totals."""
     mu = params["mu"]
     centre_x = data.centres["centre_x"]
-    gap_mu = centre_x - mu
+    centre_minus_mu = centre_x - mu
     Sigma = params["Sigma"]
     inv_Sigma, logdet_Sigma = inverse_and_logdet(Sigma)
-    term_mu = 0.5 * (gap_mu[:, :, None] * gap_mu[:, None] * inv_Sigma).sum((1, 2))
+    term_mu_Sigma = 0.5 * (centre_minus_mu[:, :, None] * centre_minus_mu[:, None] * inv_Sigma).sum((1, 2))
     w = params["w"]
-    gap_mu_2 = safe_log(w) - term_mu - 0.5 * logdet_Sigma
+    terms_mu_Sigma = safe_log(w) - term_mu_Sigma - 0.5 * logdet_Sigma
     d = data.sizes["d"]
-    term_mu_2 = -(gap_mu[:, :, None] * inv_Sigma).sum(1)
+    term_mu_Sigma_2 = -(centre_minus_mu[:, :, None] * inv_Sigma).sum(1)
     K = data.sizes["K"]
-    natural = stack_coefficients((K,), gap_mu_2, folded(-0.5 * inv_Sigma), term_mu_2)
+    natural = stack_coefficients((K,), terms_mu_Sigma, folded(-0.5 * inv_Sigma), term_mu_Sigma_2)
 
     def from_data(block):
         x = block["x"]
-        gap_x = x - centre_x[:, None]
-        features = stack_features(block.rows, 1, Products(gap_x), gap_x)
+        x_minus_centre = x - centre_x[:, None]
+        features = stack_features(block.rows, 1, Products(x_minus_centre), x_minus_centre)
         return (features,)
 
     def visit(block):
         (features,) = block.keep(from_data)
-        loglik, totals = softmax_totals(natural, features, block.weights)
-        return loglik, totals
+        return softmax_totals(natural, features, block.weights)
 
-    loglik_2, totals_2 = data.total(visit, width=max(K, d, products_width(d)))
-    total_0, total_1, total_2 = unstack(totals_2, [(), (d * (d + 1) // 2,), (d,)])
+    loglik, totals = data.total(visit, width=max(K, d, products_width(d)))
+    total_0, total_1, total_2 = unstack(totals, [(), (d * (d + 1) // 2,), (d,)])
     total = unfolded(total_1, d)
     origin_mu = spread(centre_x, (K, d))
     statistics = Statistics(
         data,
-        {"count_z": total_0, "sum_x_z": total_2, "sum_x_x_z": total},
+        {"count_z": total_0, "sum_z_x": total_2, "sum_z_x_x": total},
         {"origin_mu": origin_mu},
     )
-    return statistics, loglik_2 + data.once(constant_terms)
+    return statistics, loglik + data.once(constant_terms)
 
 
 def maximise(stats, params, free):
     """The M-step. Each update sees the new values of those before it."""
     params = params | update_w(stats, params, free)
     params = params | update_mu(stats, params, free)
-    params = params | update_Sigma(stats, params, free)
-    return params
+    return params | update_Sigma(stats, params, free)
 
 
 def update_w(stats, params, free):
     """wₖ⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ γⱼₖ"""
     w = params["w"]
     count_z = stats.sums["count_z"]
-    counts = count_z
-    return {"w": on_simplex(counts, w, free.get("w"))}
+    return {"w": on_simplex(count_z, w, free.get("w"))}
 
 
 def update_mu(stats, params, free):
@@ -120,8 +117,8 @@ def update_mu(stats, params, free):
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
     count_z = stats.sums["count_z"]
-    sum_x_z = stats.sums["sum_x_z"]
-    slope = count_z[:, None] * (origin_mu - mu) + sum_x_z
+    sum_z_x = stats.sums["sum_z_x"]
+    slope = count_z[:, None] * (origin_mu - mu) + sum_z_x
     curvature = count_z[:, None]
     return {"mu": settle(mu + ratio(slope, curvature), mu, DOMAINS["mu"], free.get("mu"))}
 
@@ -130,12 +127,12 @@ def update_mu_partly_held(stats, params, free):
     """The same where elements are held, so that the precision matrix no longer cancels."""
     Sigma = params["Sigma"]
     inv_Sigma, _ = inverse_and_logdet(Sigma)
-    sum_x_z = stats.sums["sum_x_z"]
+    sum_z_x = stats.sums["sum_z_x"]
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
     count_z = stats.sums["count_z"]
-    total_mu = count_z[:, None] * ((origin_mu - mu)[:, None] * inv_Sigma).sum(2)
-    gradient = [(sum_x_z[:, None] * inv_Sigma).sum(2) + total_mu]
+    total_mu_Sigma = count_z[:, None] * ((origin_mu - mu)[:, None] * inv_Sigma).sum(2)
+    gradient = [(sum_z_x[:, None] * inv_Sigma).sum(2) + total_mu_Sigma]
     hessian = [[-count_z[:, None, None] * inv_Sigma]]
     new_mu = solve_linear([Unknown("mu", DOMAINS["mu"], batch=(0,))], params, gradient, hessian, free)[0]
     return {"mu": new_mu}
@@ -146,59 +143,60 @@ def update_Sigma(stats, params, free):
     Sigma = params["Sigma"]
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
-    sum_x_z = stats.sums["sum_x_z"]
-    term_mu = gap_mu[:, :, None] * sum_x_z[:, None]
+    origin_minus_mu = origin_mu - mu
+    sum_z_x = stats.sums["sum_z_x"]
+    term_mu = origin_minus_mu[:, :, None] * sum_z_x[:, None]
     count_z = stats.sums["count_z"]
-    term_mu_2 = count_z[:, None, None] * gap_mu[:, :, None] * gap_mu[:, None]
-    sum_x_x_z = stats.sums["sum_x_x_z"]
-    scatter = term_mu + term_mu.transpose(0, 2, 1) + term_mu_2 + sum_x_x_z
-    count = count_z
-    return {"Sigma": as_covariance(scatter, count, Sigma, free.get("Sigma"))}
+    term_mu_2 = count_z[:, None, None] * origin_minus_mu[:, :, None] * origin_minus_mu[:, None]
+    sum_z_x_x = stats.sums["sum_z_x_x"]
+    scatter = term_mu + term_mu.transpose(0, 2, 1) + term_mu_2 + sum_z_x_x
+    return {"Sigma": as_covariance(scatter, count_z, Sigma, free.get("Sigma"))}
 
 
 def q_terms(stats, params):
     """Q, without its terms that hold no parameter."""
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
+    origin_minus_mu = origin_mu - mu
     Sigma = params["Sigma"]
     inv_Sigma, logdet_Sigma = inverse_and_logdet(Sigma)
-    sum_x_z = stats.sums["sum_x_z"]
-    total_mu = (gap_mu[:, :, None] * sum_x_z[:, None] * inv_Sigma).sum()
+    sum_z_x = stats.sums["sum_z_x"]
+    total_mu_Sigma = (origin_minus_mu[:, :, None] * sum_z_x[:, None] * inv_Sigma).sum()
     count_z = stats.sums["count_z"]
-    sum_x_x_z = stats.sums["sum_x_x_z"]
-    term_Sigma = 0.5 * (inv_Sigma * sum_x_x_z).sum()
-    term_mu = 0.5 * (count_z[:, None, None] * gap_mu[:, :, None] * gap_mu[:, None] * inv_Sigma).sum()
+    term_Sigma = 0.5 * (logdet_Sigma * count_z).sum()
+    sum_z_x_x = stats.sums["sum_z_x_x"]
+    term_Sigma_2 = 0.5 * (inv_Sigma * sum_z_x_x).sum()
+    factor = count_z[:, None, None] * origin_minus_mu[:, :, None] * origin_minus_mu[:, None] * inv_Sigma
     w = params["w"]
     total_w = (floored(np.log(w)) * count_z).sum()
-    return total_w - total_mu - 0.5 * (logdet_Sigma * count_z).sum() - term_Sigma - term_mu
+    return total_w - total_mu_Sigma - term_Sigma - term_Sigma_2 - 0.5 * factor.sum()
 
 
 def q_slopes(stats, params):
     """The gradient of Q."""
     w = params["w"]
     count_z = stats.sums["count_z"]
-    term_w = count_z / w
     Sigma = params["Sigma"]
     inv_Sigma, _ = inverse_and_logdet(Sigma)
-    sum_x_z = stats.sums["sum_x_z"]
-    factor = sum_x_z[:, None] * inv_Sigma
+    sum_z_x = stats.sums["sum_z_x"]
+    factor = sum_z_x[:, None] * inv_Sigma
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
     factor_2 = (origin_mu - mu)[:, None] * inv_Sigma
-    sum_Sigma = factor.sum(2) + count_z[:, None] * factor_2.sum(2)
-    sum_x_x_z = stats.sums["sum_x_x_z"]
-    term_Sigma = 0.5 * contract("kdb,kac,kbc->kda", inv_Sigma, inv_Sigma, sum_x_x_z)
-    term_mu = 0.5 * (count_z[:, None, None] * contract("kdb,kac->kda", factor_2, factor_2))
-    total_mu = contract("kdc,kab->kda", factor, factor_2)
-    gap_Sigma = term_Sigma + term_mu + total_mu - 0.5 * count_z[:, None, None] * inv_Sigma
+    sum_z_x_x = stats.sums["sum_z_x_x"]
+    term_Sigma = 0.5 * contract("kdb,kac,kbc->kda", inv_Sigma, inv_Sigma, sum_z_x_x)
+    term_mu_Sigma = 0.5 * (count_z[:, None, None] * contract("kdb,kac->kda", factor_2, factor_2))
+    term_Sigma_2 = 0.5 * count_z[:, None, None] * inv_Sigma
+    total_mu_Sigma = contract("kdc,kab->kda", factor, factor_2)
+    by_w = count_z / w
     K = stats.data.sizes["K"]
+    by_mu = factor.sum(2) + count_z[:, None] * factor_2.sum(2)
     d = stats.data.sizes["d"]
+    by_Sigma = term_Sigma + term_mu_Sigma + total_mu_Sigma - term_Sigma_2
     return {
-        "w": spread(term_w, (K,)),
-        "mu": spread(sum_Sigma, (K, d)),
-        "Sigma": spread(gap_Sigma, (K, d, d)),
+        "w": spread(by_w, (K,)),
+        "mu": spread(by_mu, (K, d)),
+        "Sigma": spread(by_Sigma, (K, d, d)),
     }
 
 
@@ -206,13 +204,13 @@ def moved_far(stats, params):
     """Whether the parameters are so far from the anchors that the statistics must be taken again."""
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
+    origin_minus_mu = origin_mu - mu
     count_z = stats.sums["count_z"]
-    sum_x_z = stats.sums["sum_x_z"]
-    sum_x_x_z = stats.sums["sum_x_x_z"]
-    diagonal = np.einsum("kdd->kd", sum_x_x_z)
-    sum_mu = count_z[:, None] * gap_mu ** 2 + 2 * gap_mu * sum_x_z + diagonal
-    return has_cancelled(sum_mu, diagonal)
+    sum_z_x = stats.sums["sum_z_x"]
+    sum_z_x_x = stats.sums["sum_z_x_x"]
+    diagonal = np.einsum("kdd->kd", sum_z_x_x)
+    squares = count_z[:, None] * origin_minus_mu ** 2 + 2 * origin_minus_mu * sum_z_x + diagonal
+    return has_cancelled(squares, diagonal)
 
 
 def cancellation(data, params):
@@ -222,9 +220,8 @@ def cancellation(data, params):
     centre_x_x = data.centres["centre_x_x"]
     Sigma = params["Sigma"]
     inv_Sigma, _ = inverse_and_logdet(Sigma)
-    return largest_size(
-        -0.5 * ((centre_x - mu) ** 2 + centre_x_x) * np.einsum("kdd->kd", inv_Sigma),
-    )
+    squares = -0.5 * ((centre_x - mu) ** 2 + centre_x_x) * np.einsum("kdd->kd", inv_Sigma)
+    return largest_size(squares)
 
 
 def expect(data, params, anchor):
@@ -244,22 +241,22 @@ def expect(data, params, anchor):
 
     def visit(block):
         features, x, weight = block.keep(from_data)
-        gap_mu = x - mu[:, :, None]
-        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
-        score_z = added(scores_of(natural, features), term_mu)
+        x_minus_mu = x - mu[:, :, None]
+        term_mu_x = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, x_minus_mu, x_minus_mu)
+        score_z = added(scores_of(natural, features), term_mu_x)
         gamma_z, log_total_z = normalise(score_z)
         weight_z = block.weighted(gamma_z)
-        gap_x = x - origin_mu[:, :, None]
-        total_x = contract("kdj,kj->kd", gap_x, weight_z)
-        total_x_2 = contract("kdj,kaj->kda", weight_z[:, None] * gap_x, gap_x)
+        x_minus_origin = x - origin_mu[:, :, None]
+        total_x = contract("kdj,kj->kd", x_minus_origin, weight_z)
+        total_x_2 = contract("kdj,kaj->kda", weight_z[:, None] * x_minus_origin, x_minus_origin)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     d = data.sizes["d"]
-    loglik, totals, sum_x_z, sum_x_x_z = data.total(visit, width=K * d)
+    loglik, totals, sum_z_x, sum_z_x_x = data.total(visit, width=K * d)
     total_0 = unstack(totals, [()])[0]
     statistics = Statistics(
         data,
-        {"count_z": total_0, "sum_x_z": sum_x_z, "sum_x_x_z": sum_x_x_z},
+        {"count_z": total_0, "sum_z_x": sum_z_x, "sum_z_x_x": sum_z_x_x},
         {"origin_mu": origin_mu},
     )
     return statistics, loglik + data.once(constant_terms)
@@ -277,16 +274,17 @@ def count(data, params, anchor):
         return weight, z, scatter_add(weight, (z,), (K,)), x
 
     def visit(block):
-        weight, z, counts, x = block.keep(from_data)
-        gap_z = x - take(origin_mu, z, 0).T
-        counts_2 = scatter_add(weight * gap_z[:, None] * gap_z, (z,), (K,))
-        return 0, counts, scatter_add(weight * gap_z, (z,), (K,)).T, counts_2.transpose(2, 0, 1)
+        weight, z, totals, x = block.keep(from_data)
+        x_minus_origin = x - take(origin_mu, z, 0).T
+        totals_z_x = scatter_add(weight * x_minus_origin, (z,), (K,))
+        totals_z_x_2 = scatter_add(weight * x_minus_origin[:, None] * x_minus_origin, (z,), (K,))
+        return 0, totals, totals_z_x.T, totals_z_x_2.transpose(2, 0, 1)
 
     d = data.sizes["d"]
-    loglik, count_z, sum_x_z, sum_x_x_z = data.total(visit, width=d * d)
+    loglik, count_z, sum_z_x, sum_z_x_x = data.total(visit, width=d * d)
     statistics = Statistics(
         data,
-        {"count_z": count_z, "sum_x_z": sum_x_z, "sum_x_x_z": sum_x_x_z},
+        {"count_z": count_z, "sum_z_x": sum_z_x, "sum_z_x_x": sum_z_x_x},
         {"origin_mu": origin_mu},
     )
     return statistics, loglik
@@ -297,12 +295,12 @@ def expect_with_gaps(data, params, anchor):
     Sigma = params["Sigma"]
     inv_Sigma, logdet_Sigma = inverse_and_logdet(Sigma)
     mu = params["mu"]
-    total_Sigma = (mu[:, :, None] * inv_Sigma).sum(1)
+    total_Sigma_mu = (mu[:, :, None] * inv_Sigma).sum(1)
     d = data.sizes["d"]
     K = data.sizes["K"]
     w = params["w"]
     natural = stack_coefficients((K,), safe_log(w) - 0.5 * logdet_Sigma)
-    index = np.arange(K)
+    range_K = np.arange(K)
     origin_mu = anchor["mu"]
 
     def from_data(block):
@@ -310,32 +308,36 @@ def expect_with_gaps(data, params, anchor):
         n = block.sizes["n"]
         features = stack_features(block.rows, 1)
         known_z = block.known("z")
-        require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
+        require = np.where((range_K[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
         return known_x, n, features, require, block.weight
 
     def visit(block):
         known_x, n, features, require, weight = block.keep(from_data)
-        posterior_x = gaussian([[inv_Sigma.T[:, :, :, None]]], [total_Sigma.T[:, :, None]], [known_x[:, None]])
+        posterior_x = gaussian(
+            [[inv_Sigma.T[:, :, :, None]]],
+            [total_Sigma_mu.T[:, :, None]],
+            [known_x[:, None]],
+        )
         mean_x = spread(posterior_x.mean[0], (d, K, n))
-        gap_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
-        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
-        log_total_x = term_mu + spread(posterior_x.correction, (K, n))
+        terms_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
+        term_mu_Sigma = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, terms_mu, terms_mu)
+        log_total_x = term_mu_Sigma + spread(posterior_x.correction, (K, n))
         score_z = added(scores_of(natural, features), require, log_total_x)
         gamma_z, log_total_z = normalise(score_z)
         weight_z = block.weighted(gamma_z)
-        gap = mean_x.transpose(1, 0, 2) - origin_mu[:, :, None]
-        total = contract("kdj,kj->kd", gap, weight_z)
+        terms = mean_x.transpose(1, 0, 2) - origin_mu[:, :, None]
+        total = contract("kdj,kj->kd", terms, weight_z)
         covariance_x = spread(posterior_x.weighted_covariance(0, 0, weight_z), (d, d, K))
         term = 0.5 * covariance_x.transpose(2, 0, 1)
-        total_2 = contract("kdj,kaj->kda", weight_z[:, None] * gap, gap)
-        sum_2 = term + term.transpose(0, 2, 1) + total_2
-        return weight @ log_total_z, totals_of(weight_z, features), total, sum_2
+        total_2 = contract("kdj,kaj->kda", weight_z[:, None] * terms, terms)
+        terms_2 = term + term.transpose(0, 2, 1) + total_2
+        return weight @ log_total_z, totals_of(weight_z, features), total, terms_2
 
-    loglik, totals, sum_x_z, sum_x_x_z = data.total(visit, width=K * d)
+    loglik, totals, sum_z_x, sum_z_x_x = data.total(visit, width=K * d)
     total_0 = unstack(totals, [()])[0]
     statistics = Statistics(
         data,
-        {"count_z": total_0, "sum_x_z": sum_x_z, "sum_x_x_z": sum_x_x_z},
+        {"count_z": total_0, "sum_z_x": sum_z_x, "sum_z_x_x": sum_z_x_x},
         {"origin_mu": origin_mu},
     )
     return statistics, loglik + data.once(constant_terms)
@@ -346,38 +348,42 @@ def describe_with_gaps(data, params, kind):
     Sigma = params["Sigma"]
     inv_Sigma, logdet_Sigma = inverse_and_logdet(Sigma)
     mu = params["mu"]
-    total_Sigma = (mu[:, :, None] * inv_Sigma).sum(1)
+    total_Sigma_mu = (mu[:, :, None] * inv_Sigma).sum(1)
     d = data.sizes["d"]
     K = data.sizes["K"]
     w = params["w"]
     natural = stack_coefficients((K,), safe_log(w) - 0.5 * logdet_Sigma)
-    index = np.arange(K)
+    range_K = np.arange(K)
     term = 0.5 * math.log(2 * math.pi) * d
 
     def visit(block):
         known_x = block.known("x")
-        posterior_x = gaussian([[inv_Sigma.T[:, :, :, None]]], [total_Sigma.T[:, :, None]], [known_x[:, None]])
+        posterior_x = gaussian(
+            [[inv_Sigma.T[:, :, :, None]]],
+            [total_Sigma_mu.T[:, :, None]],
+            [known_x[:, None]],
+        )
         n = block.sizes["n"]
         mean_x = spread(posterior_x.mean[0], (d, K, n))
-        gap_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
-        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
-        log_total_x = term_mu + spread(posterior_x.correction, (K, n))
+        terms_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
+        term_mu_Sigma = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, terms_mu, terms_mu)
+        log_total_x = term_mu_Sigma + spread(posterior_x.correction, (K, n))
         features = stack_features(block.rows, 1)
         known_z = block.known("z")
-        require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
+        require = np.where((range_K[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
         score_z = added(scores_of(natural, features), require, log_total_x)
         gamma_z, log_total_z = normalise(score_z)
-        gap = log_total_z - term
+        terms = log_total_z - term
         moment = spread(posterior_x.mean[0], (d, K, n))
-        total = contract("dkj,kj->dj", moment, gamma_z)
-        power = (moment.transpose(1, 0, 2) - total) ** 2
-        sum_2 = power + spread(posterior_x.variance(0), (d, K, n)).transpose(1, 0, 2)
-        total_2 = contract("kdj,kj->dj", sum_2, gamma_z)
+        mean_x_2 = contract("dkj,kj->dj", moment, gamma_z)
+        power = (moment.transpose(1, 0, 2) - mean_x_2) ** 2
+        terms_2 = power + spread(posterior_x.variance(0), (d, K, n)).transpose(1, 0, 2)
+        total = contract("kdj,kj->dj", terms_2, gamma_z)
         return {
             "probabilities": {"z": gamma_z},
-            "means": {"x": total},
-            "variances": {"x": total_2},
-            "units": {"loglik": by_unit(block, rows=gap)},
+            "means": {"x": mean_x_2},
+            "variances": {"x": total},
+            "units": {"loglik": by_unit(block, rows=terms)},
         }
 
     return list(data.each(visit, data.fitting(width=K * d)))
@@ -397,12 +403,12 @@ def describe(data, params, kind):
     def visit(block):
         features = stack_features(block.rows, 1)
         x = block["x"]
-        gap_mu = x - mu[:, :, None]
-        term_mu = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, gap_mu, gap_mu)
-        score_z = added(scores_of(natural, features), term_mu)
+        x_minus_mu = x - mu[:, :, None]
+        term_mu_x = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, x_minus_mu, x_minus_mu)
+        score_z = added(scores_of(natural, features), term_mu_x)
         gamma_z, log_total_z = normalise(score_z)
-        gap = log_total_z - term
-        return {"probabilities": {"z": gamma_z}, "units": {"loglik": by_unit(block, rows=gap)}}
+        terms = log_total_z - term
+        return {"probabilities": {"z": gamma_z}, "units": {"loglik": by_unit(block, rows=terms)}}
 
     return list(data.each(visit, data.fitting(width=K * d)))
 
@@ -604,7 +610,14 @@ def rows_last(array: Array) -> Array:
 
 
 def spread(array: ArrayLike, shape: Shape) -> Array:
-    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+    array = np.asarray(array)
+    if array.shape == shape:
+        return array
+    if math.prod(shape) > SMALL_CONTRACTION:
+        return np.broadcast_to(array, shape)
+    full = np.empty(shape, array.dtype)  # a small copy is made sooner than a view
+    full[...] = array
+    return full
 
 
 def added(score: Array, *parts: ArrayLike) -> Array:
@@ -731,6 +744,9 @@ class Chart:
         return chosen
 
 
+LARGEST_REMEMBERED = 1 << 17  # numbers in the matrices
+
+
 def safe_log(value: ArrayLike) -> Array:
     return np.maximum(np.log(value), LOG_ZERO)
 
@@ -742,12 +758,24 @@ def floored(logarithm: Array) -> Array:
 
 def inverse_and_logdet(matrices: Array) -> tuple[Array, Array]:
     """Of symmetric matrices (..., d, d); NaN for any that is not positive definite."""
+    if matrices.size > LARGEST_REMEMBERED:
+        return invert_by_cholesky(matrices)
+    return remembered_inverse(np.asarray(matrices, float).tobytes(), matrices.shape)
+
+
+@lru_cache(maxsize=4)
+def remembered_inverse(content: bytes, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Several steps of an iteration need the same one."""
+    return invert_by_cholesky(np.frombuffer(content).reshape(shape))
+
+
+def invert_by_cholesky(matrices: Array) -> tuple[Array, Array]:
     try:
         root = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         if matrices.ndim == 2:
             return np.full(matrices.shape, np.nan), np.array(np.nan)
-        inverses, logdets = zip(*map(inverse_and_logdet, matrices), strict=True)
+        inverses, logdets = zip(*map(invert_by_cholesky, matrices), strict=True)
         return np.array(inverses), np.array(logdets)
     diagonal = root.diagonal(0, -2, -1)
     # With rows of one scale, the pivoting of a general inverse does not depend on the units.
@@ -843,14 +871,28 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
             gaps[name] = missing = array == -1 if are_codes else np.isnan(array)
             check_gaps(layout, variable, missing)
             array = filled(array, missing, variable)
-        size = variable.domain.size
         if variable.domain.finite:
-            count = sizes[size] if isinstance(size, str) else size or 0
-            if array.min() < 0 or array.max() >= count or not (are_codes or (np.floor(array) == array).all()):
-                raise ValueError(f"{name} must hold the codes 0 to {count - 1}.")
-            array = array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+            array = checked_codes(array, variable, sizes)
+        elif variable.role == "data" and name not in layout.open_ended:
+            check_bounds(array, variable)
         arrays[name] = array
     return arrays, gaps
+
+
+def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:
+    size = variable.domain.size
+    count = sizes[size] if isinstance(size, str) else size or 0
+    is_whole = array.dtype.kind in "iu" or (np.floor(array) == array).all()
+    if array.min() < 0 or array.max() >= count or not is_whole:
+        raise ValueError(f"{variable.name} must hold the codes 0 to {count - 1}.")
+    return array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+
+
+def check_bounds(array: Array, variable: Variable) -> None:
+    """The derivation takes the declared domain on trust."""
+    low, high = variable.domain.low, variable.domain.high
+    if (low > -np.inf and array.min() < low) or (high < np.inf and array.max() > high):
+        raise ValueError(f"{variable.name} has a value outside its domain, {low:g} to {high:g}.")
 
 
 def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
@@ -865,14 +907,16 @@ def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
 
 def filled(array: Array, missing: Array, variable: Variable) -> Array:
     """A real cell gets its column's mean, and any other a value that was seen."""
-    if missing.all():
-        simplex = variable.domain.kind == "simplex"
-        return np.full(
-            array.shape,
-            1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high),
-        )
+    domain = variable.domain
+    if domain.kind == "covariance":
+        return np.where(missing, np.eye(array.shape[-1]), array)
+    if domain.kind == "simplex":
+        return np.where(missing, 1 / array.shape[-1], array)
+    if missing.all():  # away from the edges, where a density need not be a number
+        inner = (domain.low + domain.high) / 2 if domain.high < np.inf else max(domain.low + 1, 1.0)
+        return np.full(array.shape, 0.0 if domain.discrete else inner)
     value = array.flat[missing.argmin()]
-    if variable.domain.kind == "real":
+    if domain.kind == "real":
         count = (~missing).sum(0)
         value = np.where(count > 0, np.where(missing, 0, array).sum(0) / np.maximum(count, 1), value)
     return np.where(missing, value, array)
@@ -1042,7 +1086,9 @@ def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
     if recent <= noise:
         return 0.0
     earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
-    if recent >= earlier or history[-1] - history[-2] > history[-2] - history[-3] + noise:
+    # A saddle takes a few iterations to show, so until then only gains that vanish fast are believed.
+    shrinking = 0.01 if len(history) < 7 else 1
+    if recent >= earlier or history[-1] - history[-2] > shrinking * (history[-2] - history[-3]) + noise:
         return np.inf
     return recent * max(recent / (earlier - recent), horizon / stretch)
 
@@ -1150,6 +1196,7 @@ class AndersonMixer:
         self.longest_moves: Arrays = {}  # of each element of the real parameters
         self.n_steps, self.next_survey = 0, 3
         self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
+        self.longest = 0.0  # of the leaps that paid
         self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
 
     def propose(self, params: Arrays, updated: Arrays, q_value: Callable[[Arrays], float]) -> Arrays | None:
@@ -1189,6 +1236,7 @@ class AndersonMixer:
     def learn(self, accepted: bool) -> None:
         """Takes note of whether the last proposal raised the objective."""
         self.escaping &= accepted
+        self.longest = max(self.longest, self.length * accepted)
         self.reach = max(self.reach, 3 * self.length) if accepted else max(self.length / 4, 1)
 
     def relevance(self, point: Array) -> Array:
@@ -1252,6 +1300,7 @@ class Blocks:
             self.sort_by(self.arrays[layout.group])
         self.map: Callable[..., Iterable[Any]] = map
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
         self.room = KEPT_BYTES
         self.cuts: dict[int, list[Block]] = {}
@@ -1285,6 +1334,7 @@ class Blocks:
     def blocks_of(self, rows: int) -> Iterator[Block]:
         """Blocks of about that many rows, and of about one length."""
         count = 1 if self.layout.whole else -(-self.rows // rows)
+        count += count > 1 and count % 2  # so that two threads finish together
         stops = np.arange(count + 1) * self.rows // count
         axis, starts = self.units or (None, stops)
         inner = np.unique(np.searchsorted(starts, stops[1:-1]))
@@ -1300,7 +1350,7 @@ class Blocks:
 
     def fitting(self, width: int) -> list[Block]:
         """The blocks for a pass whose widest array has `width` elements to a row."""
-        rows = min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
         rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
         if rows not in self.cuts:
             self.cuts[rows] = list(self.blocks_of(rows))
@@ -1320,7 +1370,8 @@ class Blocks:
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
         blocks = self.fitting(width)
-        return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
+        is_small = len(blocks) == 1 and self.rows <= MOST_BLOCK_ROWS
+        return visit(blocks[0]) if is_small else add_up(self.each(visit, blocks))
 
     def revisit(
         self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
@@ -1795,12 +1846,12 @@ class Squares(NamedTuple):
 
 
 @cache
-def upper_triangle(size: int) -> tuple[Array, Array, Array, Array]:
-    """The rows and columns of its entries, their shares of a symmetric sum, and each entry's place in it."""
+def upper_triangle(size: int) -> tuple[Array, Array, Array]:
+    """The flat indices of its entries, their shares of a symmetric sum, and each entry's place in it."""
     rows, columns = np.triu_indices(size)
     places = np.empty((size, size), np.intp)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-    return rows, columns, np.where(rows == columns, 0.5, 1.0), places
+    return rows * size + columns, np.where(rows == columns, 0.5, 1.0), places
 
 
 def stack_features(rows: int, *features: Array | Products | Squares | float) -> Array:
@@ -1839,17 +1890,17 @@ def write_products(vector: Array, out: Array) -> None:
 
 def folded(matrix: Array) -> Array:
     """The coefficients (..., d, d) of all products, as those of `Products`."""
-    rows, columns, share, _ = upper_triangle(matrix.shape[-1])
-    return (matrix + matrix.swapaxes(-1, -2))[..., rows, columns] * share
+    entries, share, _ = upper_triangle(matrix.shape[-1])
+    return (matrix + matrix.mT).reshape(*matrix.shape[:-2], -1).take(entries, -1) * share
 
 
 def unfolded(totals: Array, size: int) -> Array:
-    return totals[..., upper_triangle(size)[3]]
+    return totals.take(upper_triangle(size)[2], -1)
 
 
 def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
     """(*states, features), from arrays (*states, ...)."""
-    full = [spread(part, states + np.shape(part)[len(states) :]) for part in coefficients]
+    full = [spread(part, states + part.shape[len(states) :]) for part in map(np.asarray, coefficients)]
     return np.concatenate([part.reshape(*states, -1) for part in full], axis=-1, dtype=float)
 
 
@@ -1865,10 +1916,15 @@ def totals_of(posterior: Array, features: Array) -> Array:
 
 def softmax_totals(coefficients: Array, features: Array, weights: Array | None) -> tuple[float, Array]:
     """The log-likelihood and the totals (K, features) of a mixture whose scores are all in the features."""
-    posterior, log_total = normalise(scores_of(coefficients, features))
-    if weights is None:
-        return log_total.sum(), totals_of(posterior, features)
-    return weights @ log_total, totals_of(np.multiply(posterior, weights, out=posterior), features)
+    score = coefficients @ features
+    peak = exponentiate(score, 0)[0]
+    total = score.sum(0, initial=NEGLIGIBLE)
+    if weights is None:  # no total is above K, so one logarithm serves the product of many
+        loglik = peak.sum() + np.log(np.multiply.reduceat(total, np.arange(0, len(total), 32))).sum()
+    else:
+        loglik = weights @ (peak + np.log(total))
+    score *= np.divide(1.0 if weights is None else weights, total, out=total)
+    return loglik, score @ features.T
 
 
 def unstack(totals: Array, shapes: Sequence[Shape]) -> list[Array]:
@@ -1881,188 +1937,55 @@ def unstack(totals: Array, shapes: Sequence[Shape]) -> list[Array]:
     return parts
 
 
-DEFAULT_MAX_ITER = 10_000
-STOPPING_RULES = ("loglik", "params", "q")
+PROBING_DROP = 0.01  # of Q, over the step of a finite difference
+LONGEST_LOG_PROBE = 0.05
+FINISHING_DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A model bound to its data."""
-
-    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
-    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
-    q_value: Callable[[Any, Arrays], float]
-    log_prior: Callable[[Arrays], float]
-    domains: dict[str, Domain]
-    fixed: Arrays  # only parameters with a held element; NaN where free
-    weight: float  # of all the rows
-
-
-@dataclass(frozen=True)
-class Result:
-    params: Arrays
-    loglik: float  # at `params`, without the prior
-    history: list[float]  # the objective at the start and after each iteration
-    n_iter: int
-    n_passes: int  # E-steps
-    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
-    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
-    reason: str = ""  # why the M-step found no maximum
-
-    @property
-    def converged(self) -> bool:
-        return self.outcome == "converged"
-
-    @property
-    def objective(self) -> float:
-        return self.history[-1]
+def probing_steps(chart: Chart, point: Array, q_value: Callable[[Arrays], float]) -> Array:
+    """For each coordinate a step that Q just notices, whatever its unit."""
+    real = chart.of_kind("real")
+    steps, peak = 1e-4 * np.where(real & (point != 0), np.abs(point), 1), q_value(chart.restore(point))
+    for place, axis in enumerate(np.eye(chart.size)):
+        for _ in range(8):
+            ends = [q_value(chart.restore(point + sign * steps[place] * axis)) for sign in (1, -1)]
+            stretch = np.nan_to_num(np.sqrt(PROBING_DROP / np.abs(peak - np.mean(ends))), nan=0)
+            steps[place] *= np.clip(stretch, 1e-3, 1e3)
+            if 0.1 < stretch < 10 or (steps[place] > LONGEST_LOG_PROBE and not real[place]):
+                break
+    return np.where(real, steps, np.minimum(steps, LONGEST_LOG_PROBE))
 
 
-class Iterate(NamedTuple):
-    params: Arrays
-    stats: Any
-    loglik: float
-    objective: float
+def newton_proposals(
+    chart: Chart, params: Arrays, q_value: Callable[[Arrays], float], score: Callable[[Arrays], Arrays]
+) -> Iterator[Arrays]:
+    """Ever more cautious steps from `params`. The Hessian costs two scores for each coordinate."""
 
+    def joined(arrays: Arrays) -> Array:
+        return np.concatenate([np.ravel(arrays[name]) for name in chart.parts])
 
-class Climb:
-    """EM from one start. It can be paused, so that several starts can race."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        init: Arrays,
-        *,
-        tol: float | None = None,
-        stop: str = "loglik",
-        accelerate: bool = True,
-    ) -> None:
-        if stop not in STOPPING_RULES:
-            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
-        self.problem, self.tol, self.stop = problem, tol, stop
-        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
-        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
-        self.refused: Arrays | None = None
-        with np.errstate(all="ignore"):
-            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
-        self.history = [self.point.objective]
-        self.outcome = "cap"  # for as long as the climb can go on
-        if not np.isfinite(self.point.objective):
-            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
-
-    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
-        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
-        before = len(self.history)
-        try:
-            with np.errstate(all="ignore"):
-                while self.outcome == "cap" and len(self.history) <= max_iter:
-                    done = len(self.history)
-                    self.outcome = self.iterate()
-                    if observer and len(self.history) > done:
-                        observer(done, self.point.params, self.point.objective)
-                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
-                    self.outcome = "collapsed"
-        except KeyboardInterrupt:
-            self.outcome = "interrupted"
-        params, _, loglik, objective = self.point
-        history = [*self.history[:-1], objective]
-        return Result(
-            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
-        )
-
-    def evaluate(self, params: Arrays) -> Iterate:
-        self.n_passes += 1
-        stats, loglik = self.problem.e_step(params)
-        objective = float(loglik + self.problem.log_prior(params))
-        if abs(objective) > -IMPOSSIBLE:
-            objective *= np.inf
-        return Iterate(params, stats, float(loglik), objective)
-
-    def iterate(self) -> str:
-        """One iteration, and the outcome so far."""
-        old, weight = self.point, self.problem.weight
-        try:
-            updated = self.problem.m_step(old.stats, old.params)
-        except ArithmeticError as error:
-            self.reason = str(error)
-            return "collapsed"
-        new = self.leap(updated) or self.evaluate(updated)
-        fall = old.objective - new.objective
-        if not -np.inf < fall < np.inf:
-            self.refused = updated
-            return "collapsed"
-        if fall > 0 and not within_noise(fall, old.objective, weight):
-            self.refused = updated
-            return "fell"
-        if fall > 0 and self.tol != 0:
-            new = old
-        self.point = new
-        self.history.append(new.objective)
-        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
-            return "cap"
-        return "converged" if new is old or self.settled(old, updated) else "cap"
-
-    def leap(self, updated: Arrays) -> Iterate | None:
-        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
-        if not self.mixer:
-            return None
-        params, stats, _, objective = self.point
-        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
-        if proposal is None:
-            return None
-        trial = self.evaluate(proposal)
-        accepted = objective < trial.objective < np.inf
-        self.mixer.learn(accepted)
-        return trial if accepted else None
-
-    def settled(self, old: Iterate, updated: Arrays) -> bool:
-        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
-        problem, new = self.problem, self.point
-        if self.tol is None:
-            return near_maximum(self.history, problem.weight)
-        if self.stop == "loglik":
-            change = (new.objective - old.objective) / problem.weight
-        elif self.stop == "q":
-            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
-        else:
-            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
-        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
-        # One extrapolation may gain little by bad luck.
-        return self.calm_steps >= (2 if self.mixer else 1)
-
-    def held_by_rounding(self) -> bool:
-        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
-        problem, (params, stats, loglik, _) = self.problem, self.point
-        widened = widen_singular(problem.domains, params)
-        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
-            return True
-        slack = 0.01 + problem.weight / 1000
-        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
-        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
-        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
-        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
-            return False
-        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
-
-
-def run_em(
-    problem: Problem,
-    init: Arrays,
-    *,
-    max_iter: int | None = None,
-    tol: float | None = None,
-    stop: str = "loglik",
-    accelerate: bool = True,
-    observer: Callable[[int, Arrays, float], None] | None = None,
-) -> Result:
-    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
-
-    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
-    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
-    and `tol=0` runs exactly `max_iter` iterations.
-    """
-    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
-    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
+    point = chart.flatten(params)
+    steps = probing_steps(chart, point, q_value)
+    probes = [[chart.restore(point + sign * step) for step in np.diag(steps)] for sign in (1, -1)]
+    ahead, behind = np.array([[joined(probe) for probe in side] for side in probes])
+    # An element that no coordinate moves may have an infinite score.
+    moved = (ahead != behind).any(axis=0)
+    scores = np.array([[joined(score(probe))[moved] for probe in side] for side in probes])
+    here, directions = joined(score(params))[moved], (ahead - behind)[:, moved] / 2
+    bends = (ahead + behind - 2 * joined(params))[:, moved] @ here
+    hessian = directions @ (scores[0] - scores[1]).T / 2 + np.diag(bends)
+    if not np.isfinite(hessian).all():
+        return
+    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + 1e-14)
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 * units * units[:, None])
+    slopes, limits = (
+        (units * (directions @ here)) @ axes,
+        np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP),
+    )
+    for damping in FINISHING_DAMPINGS:
+        # The absolute value turns the step away from a saddle.
+        leap = steps * units * (axes @ (slopes / (np.abs(curvatures) + damping)))
+        yield chart.restore(point + np.clip(leap, -limits, limits))
 
 
 # By topic and name, each array of one block, with the axis that blocks divide last.
@@ -2185,6 +2108,241 @@ def solve_linear(
         step = bounded_step(slope, curvature, movable, joint.low - old, joint.high - old)
         new = joint.advance(old, joint.uncentre(step))
     return joint.unpack(np.where(movable, new, old))
+
+
+DEFAULT_MAX_ITER = 10_000
+STOPPING_RULES = ("loglik", "params", "q")
+
+
+SLOW_CLIMB, LONG_LEAP = (
+    60,
+    1000,
+)  # in iterations and in EM steps; after either, Newton's method checks the end
+
+
+NEWTON_ALLOWANCE = 8  # times the passes that EM took
+MOST_NEWTON_COORDINATES = 200
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model bound to its data."""
+
+    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
+    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
+    q_value: Callable[[Any, Arrays], float]
+    log_prior: Callable[[Arrays], float]
+    domains: dict[str, Domain]
+    fixed: Arrays  # only parameters with a held element; NaN where free
+    weight: float  # of all the rows
+    q_gradient: Callable[[Any, Arrays], Arrays] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    params: Arrays
+    loglik: float  # at `params`, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_iter: int
+    n_passes: int  # E-steps
+    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
+    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
+    reason: str = ""  # why the M-step found no maximum
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome == "converged"
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+    def unless_interrupted(self) -> Result:
+        """For a climb that is only a step of a larger job, which Ctrl-C must stop too."""
+        if self.outcome == "interrupted":
+            raise KeyboardInterrupt
+        return self
+
+
+class Iterate(NamedTuple):
+    params: Arrays
+    stats: Any
+    loglik: float
+    objective: float
+
+
+class Climb:
+    """EM from one start. It can be paused, so that several starts can race."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        init: Arrays,
+        *,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool = True,
+    ) -> None:
+        if stop not in STOPPING_RULES:
+            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
+        self.problem, self.tol, self.stop = problem, tol, stop
+        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
+        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
+        self.refused: Arrays | None = None
+        self.summit = -np.inf  # what acceleration reaches, for a plain climb to measure itself by
+        with np.errstate(all="ignore"):
+            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
+        self.history = [self.point.objective]
+        self.outcome = "cap"  # for as long as the climb can go on
+        if not np.isfinite(self.point.objective):
+            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
+
+    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
+        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
+        before = len(self.history)
+        try:
+            with np.errstate(all="ignore"):
+                while self.outcome == "cap" and len(self.history) <= max_iter:
+                    done = len(self.history)
+                    self.outcome = self.iterate()
+                    if observer and len(self.history) > done:
+                        observer(done, self.point.params, self.point.objective)
+                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
+                    self.outcome = "collapsed"
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+        params, _, loglik, objective = self.point
+        history = [*self.history[:-1], objective]
+        return Result(
+            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
+        )
+
+    def evaluate(self, params: Arrays) -> Iterate:
+        self.n_passes += 1
+        stats, loglik = self.problem.e_step(params)
+        objective = float(loglik + self.problem.log_prior(params))
+        if abs(objective) > -IMPOSSIBLE:
+            objective *= np.inf
+        return Iterate(params, stats, float(loglik), objective)
+
+    def iterate(self) -> str:
+        """One iteration, and the outcome so far."""
+        old, weight = self.point, self.problem.weight
+        try:
+            updated = self.problem.m_step(old.stats, old.params)
+        except ArithmeticError as error:
+            self.reason = str(error)
+            return "collapsed"
+        new = self.leap(updated) or self.evaluate(updated)
+        fall = old.objective - new.objective
+        if not -np.inf < fall < np.inf:
+            self.refused = updated
+            return "collapsed"
+        if fall > 0 and not within_noise(fall, old.objective, weight):
+            self.refused = updated
+            return "fell"
+        if fall > 0 and self.tol != 0:
+            new = old
+        self.point = new
+        self.history.append(new.objective)
+        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
+            return "cap"
+        if new is not old and not self.settled(old, updated):
+            return "cap"
+        is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
+        if is_slow and self.problem.q_gradient:
+            self.finish(self.problem.q_gradient)
+        return "converged"
+
+    def leap(self, updated: Arrays) -> Iterate | None:
+        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
+        if not self.mixer:
+            return None
+        params, stats, _, objective = self.point
+        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
+        if proposal is None:
+            return None
+        trial = self.evaluate(proposal)
+        accepted = objective < trial.objective < np.inf
+        self.mixer.learn(accepted)
+        return trial if accepted else None
+
+    def settled(self, old: Iterate, updated: Arrays) -> bool:
+        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
+        problem, new = self.problem, self.point
+        if self.tol is None:
+            return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
+        if self.stop == "loglik":
+            change = (new.objective - old.objective) / problem.weight
+        elif self.stop == "q":
+            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
+        else:
+            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
+        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
+        # One extrapolation may gain little by bad luck.
+        return self.calm_steps >= (2 if self.mixer else 1)
+
+    def near_summit(self) -> bool:
+        """Plain EM can be too slow for its gains to tell what is left, so a faster climb scouts ahead."""
+        reach = self.point.objective + 5 * NEAR_ENOUGH
+        if reach >= self.summit:
+            scout = run_em(self.problem, self.point.params).unless_interrupted()
+            self.summit = scout.objective if scout.converged else self.summit
+        return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
+
+    def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
+        """Adds Newton steps to the last iteration of a slow climb, where they cost little more."""
+        problem, spent = self.problem, max(self.n_passes, 2 * SLOW_CLIMB)
+        enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
+
+        def score(params: Arrays) -> Arrays:
+            return q_gradient(self.evaluate(params).stats, params)
+
+        while self.n_passes < NEWTON_ALLOWANCE * spent:
+            params, stats, _, objective = self.point
+            chart = Chart(problem.domains, params, problem.fixed)
+            if not 0 < chart.size <= min(MOST_NEWTON_COORDINATES, spent / 3):
+                return
+            proposals = newton_proposals(chart, params, partial(problem.q_value, stats), score)
+            for trial in map(self.evaluate, proposals):
+                if self.point.objective < trial.objective < np.inf:
+                    self.point, self.history[-1] = trial, trial.objective
+            if self.point.objective - objective <= enough:
+                return
+
+    def held_by_rounding(self) -> bool:
+        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
+        problem, (params, stats, loglik, _) = self.problem, self.point
+        widened = widen_singular(problem.domains, params)
+        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
+            return True
+        slack = 0.01 + problem.weight / 1000
+        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
+        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
+        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
+        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
+            return False
+        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
+
+
+def run_em(
+    problem: Problem,
+    init: Arrays,
+    *,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    stop: str = "loglik",
+    accelerate: bool = True,
+    observer: Callable[[int, Arrays, float], None] | None = None,
+) -> Result:
+    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
+
+    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
+    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
+    and `tol=0` runs exactly `max_iter` iterations.
+    """
+    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
+    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
 
 
 Given = Mapping[str, ArrayLike]
@@ -2348,6 +2506,7 @@ class Fitter:
             {name: variable.domain for name, variable in self.layout.of_role("param").items()},
             held,
             data.weight,
+            self.q_gradient,
         )
 
     def fit(

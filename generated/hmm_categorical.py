@@ -84,14 +84,18 @@ def expect(data, params, anchor):
         chain_z = forward_backward(score_z, log_A.T[:, :, None], block.position)
         weight_z = block.weighted(chain_z.posterior)
         xi = chain_z.pairs(block.weights)
-        counts = scatter_add(weight_z, (x,), (V,))
-        return weight @ chain_z.log_total, totals_of(weight_z, features), xi, counts
+        totals = scatter_add(weight_z, (x,), (V,))
+        return weight @ chain_z.log_total, totals_of(weight_z, features), xi, totals
 
-    loglik, totals, count_z_z, count_x_z = data.total(visit, width=K)
-    total_0 = unstack(totals, [()])[0]
+    loglik, totals_2, count_last_z_z, count_x_z_seen_x = data.total(visit, width=K)
+    total_0 = unstack(totals_2, [()])[0]
     statistics = Statistics(
         data,
-        {"count_z": total_0, "count_z_z": count_z_z, "count_x_z": count_x_z},
+        {
+            "count_first_z": total_0,
+            "count_last_z_z": count_last_z_z,
+            "count_x_z_seen_x": count_x_z_seen_x,
+        },
         {},
     )
     return statistics, loglik
@@ -101,64 +105,60 @@ def maximise(stats, params, free):
     """The M-step. Each update sees the new values of those before it."""
     params = params | update_start(stats, params, free)
     params = params | update_A(stats, params, free)
-    params = params | update_B(stats, params, free)
-    return params
+    return params | update_B(stats, params, free)
 
 
 def update_start(stats, params, free):
     """startₖ⁽ⁱ⁺¹⁾ = γ₁ₖ"""
     start = params["start"]
-    count_z = stats.sums["count_z"]
-    counts = count_z
-    return {"start": on_simplex(counts, start, free.get("start"))}
+    count_first_z = stats.sums["count_first_z"]
+    return {"start": on_simplex(count_first_z, start, free.get("start"))}
 
 
 def update_A(stats, params, free):
     """Aₖₗ⁽ⁱ⁺¹⁾ = ∑ₜ₌₂ᵀ ξₜₖₗ / ∑ₜ₌₂ᵀ γₜ₋₁,ₖ"""
     A = params["A"]
-    count_z_z = stats.sums["count_z_z"]
-    counts = count_z_z
-    return {"A": on_simplex(counts, A, free.get("A"))}
+    count_last_z_z = stats.sums["count_last_z_z"]
+    return {"A": on_simplex(count_last_z_z, A, free.get("A"))}
 
 
 def update_B(stats, params, free):
     """Bₖᵥ⁽ⁱ⁺¹⁾ = ∑ₜ γₜₖ 𝕀(xₜ = v) / ∑ₜ γₜₖ"""
     B = params["B"]
-    count_x_z = stats.sums["count_x_z"]
-    counts = count_x_z
-    return {"B": on_simplex(counts, B, free.get("B"))}
+    count_x_z_seen_x = stats.sums["count_x_z_seen_x"]
+    return {"B": on_simplex(count_x_z_seen_x, B, free.get("B"))}
 
 
 def q_terms(stats, params):
     """Q, without its terms that hold no parameter."""
     start = params["start"]
-    count_z = stats.sums["count_z"]
+    count_first_z = stats.sums["count_first_z"]
     A = params["A"]
-    count_z_z = stats.sums["count_z_z"]
-    total_A = (floored(np.log(A)) * count_z_z).sum()
+    count_last_z_z = stats.sums["count_last_z_z"]
+    total_A = (floored(np.log(A)) * count_last_z_z).sum()
     B = params["B"]
-    count_x_z = stats.sums["count_x_z"]
-    total_B = (floored(np.log(B)) * count_x_z).sum()
-    return (floored(np.log(start)) * count_z).sum() + total_A + total_B
+    count_x_z_seen_x = stats.sums["count_x_z_seen_x"]
+    total_B = (floored(np.log(B)) * count_x_z_seen_x).sum()
+    return (floored(np.log(start)) * count_first_z).sum() + total_A + total_B
 
 
 def q_slopes(stats, params):
     """The gradient of Q."""
     start = params["start"]
-    count_z = stats.sums["count_z"]
-    term_start = count_z / start
+    count_first_z = stats.sums["count_first_z"]
     A = params["A"]
-    count_z_z = stats.sums["count_z_z"]
-    term_A = count_z_z / A
+    count_last_z_z = stats.sums["count_last_z_z"]
     B = params["B"]
-    count_x_z = stats.sums["count_x_z"]
-    term_B = count_x_z / B
+    count_x_z_seen_x = stats.sums["count_x_z_seen_x"]
+    by_start = count_first_z / start
     K = stats.data.sizes["K"]
+    by_A = count_last_z_z / A
+    by_B = count_x_z_seen_x / B
     V = stats.data.sizes["V"]
     return {
-        "start": spread(term_start, (K,)),
-        "A": spread(term_A, (K, K)),
-        "B": spread(term_B, (K, V)),
+        "start": spread(by_start, (K,)),
+        "A": spread(by_A, (K, K)),
+        "B": spread(by_B, (K, V)),
     }
 
 
@@ -173,20 +173,24 @@ def count(data, params, anchor):
         z = block["z"]
         T = block.sizes["T"]
         at_z = take(z, np.arange(T) - 1, 0)
-        counts = scatter_add(weight * (1.0 * (1 <= position)), (at_z, z), (K, K))
+        totals = scatter_add(weight * (1.0 * (position >= 1)), (at_z, z), (K, K))
         seen_x = block.seen("x")
         x = block["x"]
-        counts_2 = scatter_add(seen_x * weight, (z, x), (K, V))
-        return scatter_add(weight * (1.0 * (position == 0)), (z,), (K,)), counts, counts_2
+        totals_2 = scatter_add(seen_x * weight, (z, x), (K, V))
+        return scatter_add(weight * (1.0 * (position == 0)), (z,), (K,)), totals, totals_2
 
     def visit(block):
-        counts_3, counts, counts_2 = block.keep(from_data)
-        return 0, counts_3, counts, counts_2
+        totals_3, totals, totals_2 = block.keep(from_data)
+        return 0, totals_3, totals, totals_2
 
-    loglik, count_z, count_z_z, count_x_z = data.total(visit, width=1)
+    loglik, count_first_z, count_last_z_z, count_x_z_seen_x = data.total(visit, width=1)
     statistics = Statistics(
         data,
-        {"count_z": count_z, "count_z_z": count_z_z, "count_x_z": count_x_z},
+        {
+            "count_first_z": count_first_z,
+            "count_last_z_z": count_last_z_z,
+            "count_x_z_seen_x": count_x_z_seen_x,
+        },
         {},
     )
     return statistics, loglik
@@ -199,7 +203,7 @@ def expect_with_gaps(data, params, anchor):
     natural = stack_coefficients((K,), safe_log(start))
     B = params["B"]
     log_B = safe_log(B)
-    index = np.arange(K)
+    range_K = np.arange(K)
     A = params["A"]
     log_A = safe_log(A.T)
     V = data.sizes["V"]
@@ -209,7 +213,7 @@ def expect_with_gaps(data, params, anchor):
         seen_x = block.seen("x")
         x = block["x"]
         known_z = block.known("z")
-        require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
+        require = np.where((range_K[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
         return features, seen_x, x, require, block.weight
 
     def visit(block):
@@ -218,14 +222,18 @@ def expect_with_gaps(data, params, anchor):
         chain_z = forward_backward(score_z, log_A.T[:, :, None], block.position)
         weight_z = block.weighted(chain_z.posterior)
         xi = chain_z.pairs(block.weights)
-        counts = scatter_add(seen_x * weight_z, (x,), (V,))
-        return weight @ chain_z.log_total, totals_of(weight_z, features), xi, counts
+        totals = scatter_add(seen_x * weight_z, (x,), (V,))
+        return weight @ chain_z.log_total, totals_of(weight_z, features), xi, totals
 
-    loglik, totals, count_z_z, count_x_z = data.total(visit, width=K)
-    total_0 = unstack(totals, [()])[0]
+    loglik, totals_2, count_last_z_z, count_x_z_seen_x = data.total(visit, width=K)
+    total_0 = unstack(totals_2, [()])[0]
     statistics = Statistics(
         data,
-        {"count_z": total_0, "count_z_z": count_z_z, "count_x_z": count_x_z},
+        {
+            "count_first_z": total_0,
+            "count_last_z_z": count_last_z_z,
+            "count_x_z_seen_x": count_x_z_seen_x,
+        },
         {},
     )
     return statistics, loglik
@@ -238,7 +246,7 @@ def describe_with_gaps(data, params, kind):
     natural = stack_coefficients((K,), safe_log(start))
     B = params["B"]
     log_B = safe_log(B)
-    index = np.arange(K)
+    range_K = np.arange(K)
     A = params["A"]
     log_A = safe_log(A.T)
 
@@ -247,7 +255,7 @@ def describe_with_gaps(data, params, kind):
         seen_x = block.seen("x")
         x = block["x"]
         known_z = block.known("z")
-        require = np.where((index[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
+        require = np.where((range_K[:, None] == known_z) | np.isnan(known_z), 0.0, LOG_ZERO)
         score_z = added(scores_of(natural, features), seen_x * take(log_B, x, 1), require)
         chain_z = forward_backward(score_z, log_A.T[:, :, None], block.position)
         gamma = chain_z.filtered() if kind == "filtered" else chain_z.posterior
@@ -333,6 +341,8 @@ class Layout:
 
 
 Shape = tuple[int, ...]
+SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
+SLAB_CELLS = 40_000  # numbers that fit the processor's cache
 
 
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
@@ -361,12 +371,25 @@ def sums_by_place(values: Array, places: Array, size: int) -> Array:
     return np.bincount(cells.ravel(), values.ravel(), len(values) * size).reshape(len(values), size)
 
 
+def row_slabs(rows: int, cells: int) -> list[slice]:
+    """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
+    size = max(SLAB_CELLS // max(cells, 1), 16)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
 def rows_last(array: Array) -> Array:
     return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
 
 
 def spread(array: ArrayLike, shape: Shape) -> Array:
-    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+    array = np.asarray(array)
+    if array.shape == shape:
+        return array
+    if math.prod(shape) > SMALL_CONTRACTION:
+        return np.broadcast_to(array, shape)
+    full = np.empty(shape, array.dtype)  # a small copy is made sooner than a view
+    full[...] = array
+    return full
 
 
 def added(score: Array, *parts: ArrayLike) -> Array:
@@ -584,14 +607,28 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
             gaps[name] = missing = array == -1 if are_codes else np.isnan(array)
             check_gaps(layout, variable, missing)
             array = filled(array, missing, variable)
-        size = variable.domain.size
         if variable.domain.finite:
-            count = sizes[size] if isinstance(size, str) else size or 0
-            if array.min() < 0 or array.max() >= count or not (are_codes or (np.floor(array) == array).all()):
-                raise ValueError(f"{name} must hold the codes 0 to {count - 1}.")
-            array = array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+            array = checked_codes(array, variable, sizes)
+        elif variable.role == "data" and name not in layout.open_ended:
+            check_bounds(array, variable)
         arrays[name] = array
     return arrays, gaps
+
+
+def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:
+    size = variable.domain.size
+    count = sizes[size] if isinstance(size, str) else size or 0
+    is_whole = array.dtype.kind in "iu" or (np.floor(array) == array).all()
+    if array.min() < 0 or array.max() >= count or not is_whole:
+        raise ValueError(f"{variable.name} must hold the codes 0 to {count - 1}.")
+    return array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+
+
+def check_bounds(array: Array, variable: Variable) -> None:
+    """The derivation takes the declared domain on trust."""
+    low, high = variable.domain.low, variable.domain.high
+    if (low > -np.inf and array.min() < low) or (high < np.inf and array.max() > high):
+        raise ValueError(f"{variable.name} has a value outside its domain, {low:g} to {high:g}.")
 
 
 def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
@@ -606,20 +643,112 @@ def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
 
 def filled(array: Array, missing: Array, variable: Variable) -> Array:
     """A real cell gets its column's mean, and any other a value that was seen."""
-    if missing.all():
-        simplex = variable.domain.kind == "simplex"
-        return np.full(
-            array.shape,
-            1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high),
-        )
+    domain = variable.domain
+    if domain.kind == "covariance":
+        return np.where(missing, np.eye(array.shape[-1]), array)
+    if domain.kind == "simplex":
+        return np.where(missing, 1 / array.shape[-1], array)
+    if missing.all():  # away from the edges, where a density need not be a number
+        inner = (domain.low + domain.high) / 2 if domain.high < np.inf else max(domain.low + 1, 1.0)
+        return np.full(array.shape, 0.0 if domain.discrete else inner)
     value = array.flat[missing.argmin()]
-    if variable.domain.kind == "real":
+    if domain.kind == "real":
         count = (~missing).sum(0)
         value = np.where(count > 0, np.where(missing, 0, array).sum(0) / np.maximum(count, 1), value)
     return np.where(missing, value, array)
 
 
-SLAB_CELLS = 40_000  # numbers that fit the processor's cache
+NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
+ROUNDING = 2.0**-52
+
+
+def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
+    """Extrapolates the gains of the last two stretches of iterations as a geometric series.
+
+    A fast direction that is dying out can hide a slow one, so the estimate is never less than
+    `horizon` more iterations would gain at the present pace.
+    """
+    stretch = min(max(2, len(history) // 10), 8)
+    if len(history) <= stretch:
+        return np.inf
+    recent = history[-1] - history[-1 - stretch]
+    if recent <= noise:
+        return 0.0
+    earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
+    # A saddle takes a few iterations to show, so until then only gains that vanish fast are believed.
+    shrinking = 0.01 if len(history) < 7 else 1
+    if recent >= earlier or history[-1] - history[-2] > shrinking * (history[-2] - history[-3]) + noise:
+        return np.inf
+    return recent * max(recent / (earlier - recent), horizon / stretch)
+
+
+def near_maximum(history: list[float], weight: float) -> bool:
+    """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
+    wanted = min(NEAR_ENOUGH, 1e-16 * min(weight, 1e9) ** 3 * 1.2 ** min(len(history), 500))
+    noise = 4 * ROUNDING * (abs(history[-1]) + weight)
+    return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
+
+
+def within_noise(fall: float, objective: float, weight: float) -> bool:
+    """Whether rounding, or the error of a quadrature, can explain a fall of the objective."""
+    size = abs(objective) + weight
+    return fall <= min(1e-6 * size, 10 * NEAR_ENOUGH) + 1e-12 * size
+
+
+def singular_to_rounding(matrices: Array) -> Array:
+    """For covariances (..., d, d), whether each is singular as far as its digits can tell."""
+    sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
+    correlations = np.nan_to_num(matrices / sd[..., None] / sd[..., None, :], posinf=0, neginf=0)
+    return np.linalg.eigvalsh(correlations)[..., 0] < 256 * ROUNDING * matrices.shape[-1]
+
+
+def widen_singular(domains: dict[str, Domain], params: Arrays) -> Arrays:
+    """The covariances that are singular to rounding, with their variances a hair larger."""
+    widened = {}
+    for name, value in params.items():
+        if domains[name].kind == "covariance" and (singular := singular_to_rounding(value)).any():
+            widened[name] = value * (1 + 1e-10 * singular[..., None, None] * np.eye(value.shape[-1]))
+    return widened
+
+
+def nudge(domains: dict[str, Domain], params: Arrays, ulps: int) -> Arrays:
+    """Changes the last digits, by unequal amounts so that two parameters cannot make up for one another."""
+    return {
+        name: value * (1 + ulps * (1 + place % 4 / 2) * ROUNDING)
+        if domains[name].kind in ("real", "positive", "nonnegative")
+        else value
+        for place, (name, value) in enumerate(params.items())
+    }
+
+
+LOG_UNDERFLOW = -700.0  # below this exp is slow, and soon gives denormal numbers
+NEGLIGIBLE = 1e-300  # added to a divisor, so that 0 / 0 gives 0
+
+
+def exponentiate(score: Array, axis: int) -> Array:
+    """Overwrite `score` with exp(score - peak), and return the peak along `axis`, which keeps length 1."""
+    peak = score.max(axis, keepdims=True, initial=LOG_ZERO)
+    score -= peak
+    score += 1e-16  # lost in rounding, but exp has a branch for 0 that the processor cannot predict
+    if score.min(initial=0.0) > LOG_UNDERFLOW:
+        np.exp(score, out=score)
+    else:
+        kept = score > LOG_UNDERFLOW
+        np.exp(np.maximum(score, LOG_UNDERFLOW, out=score), out=score)
+        score *= kept
+    return peak
+
+
+def normalise(score: Array) -> tuple[Array, Array]:
+    """Turn log scores (K, *batch), which may be overwritten, into probabilities and log totals (*batch)."""
+    score = np.require(score, float, ["C", "W"])
+    peak = exponentiate(score, 0)
+    total = score.sum(0, keepdims=True, initial=NEGLIGIBLE)
+    peak += np.log(total)
+    score *= np.reciprocal(total, out=total)
+    return score, peak[0]
+
+
 STEP_CELLS = 8_000  # numbers that NumPy works through in the time that one step of a Python loop takes
 
 
@@ -694,12 +823,6 @@ def lanes_for(position: Array, cells: int, cells_if_cut: int) -> Lanes:
     return KNOWN_LANES[key]
 
 
-def row_slabs(rows: int, cells: int) -> list[slice]:
-    """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
-    size = max(SLAB_CELLS // cells, 16)
-    return [slice(start, start + size) for start in range(0, rows, size)]
-
-
 def at_steps(transition: Array, steps: slice | Array) -> Array:
     """Select along the last axis, unless it has length 1 and so serves every step."""
     return transition if transition.shape[-1] == 1 else transition[..., steps]
@@ -714,95 +837,6 @@ def reversed_position(position: Array) -> Array:
     """The `position` of the rows when they are read from last to first."""
     lengths = np.diff(sequence_bounds(position))
     return (np.repeat(lengths - 1, lengths) - position)[::-1].copy()
-
-
-NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
-ROUNDING = 2.0**-52
-
-
-def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
-    """Extrapolates the gains of the last two stretches of iterations as a geometric series.
-
-    A fast direction that is dying out can hide a slow one, so the estimate is never less than
-    `horizon` more iterations would gain at the present pace.
-    """
-    stretch = min(max(2, len(history) // 10), 8)
-    if len(history) <= stretch:
-        return np.inf
-    recent = history[-1] - history[-1 - stretch]
-    if recent <= noise:
-        return 0.0
-    earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
-    if recent >= earlier or history[-1] - history[-2] > history[-2] - history[-3] + noise:
-        return np.inf
-    return recent * max(recent / (earlier - recent), horizon / stretch)
-
-
-def near_maximum(history: list[float], weight: float) -> bool:
-    """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
-    wanted = min(NEAR_ENOUGH, 1e-16 * min(weight, 1e9) ** 3 * 1.2 ** min(len(history), 500))
-    noise = 4 * ROUNDING * (abs(history[-1]) + weight)
-    return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
-
-
-def within_noise(fall: float, objective: float, weight: float) -> bool:
-    """Whether rounding, or the error of a quadrature, can explain a fall of the objective."""
-    size = abs(objective) + weight
-    return fall <= min(1e-6 * size, 10 * NEAR_ENOUGH) + 1e-12 * size
-
-
-def singular_to_rounding(matrices: Array) -> Array:
-    """For covariances (..., d, d), whether each is singular as far as its digits can tell."""
-    sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
-    correlations = np.nan_to_num(matrices / sd[..., None] / sd[..., None, :], posinf=0, neginf=0)
-    return np.linalg.eigvalsh(correlations)[..., 0] < 256 * ROUNDING * matrices.shape[-1]
-
-
-def widen_singular(domains: dict[str, Domain], params: Arrays) -> Arrays:
-    """The covariances that are singular to rounding, with their variances a hair larger."""
-    widened = {}
-    for name, value in params.items():
-        if domains[name].kind == "covariance" and (singular := singular_to_rounding(value)).any():
-            widened[name] = value * (1 + 1e-10 * singular[..., None, None] * np.eye(value.shape[-1]))
-    return widened
-
-
-def nudge(domains: dict[str, Domain], params: Arrays, ulps: int) -> Arrays:
-    """Changes the last digits, by unequal amounts so that two parameters cannot make up for one another."""
-    return {
-        name: value * (1 + ulps * (1 + place % 4 / 2) * ROUNDING)
-        if domains[name].kind in ("real", "positive", "nonnegative")
-        else value
-        for place, (name, value) in enumerate(params.items())
-    }
-
-
-LOG_UNDERFLOW = -700.0  # below this exp is slow, and soon gives denormal numbers
-NEGLIGIBLE = 1e-300  # added to a divisor, so that 0 / 0 gives 0
-
-
-def exponentiate(score: Array, axis: int) -> Array:
-    """Overwrite `score` with exp(score - peak), and return the peak along `axis`, which keeps length 1."""
-    peak = score.max(axis, keepdims=True, initial=LOG_ZERO)
-    score -= peak
-    score += 1e-16  # lost in rounding, but exp has a branch for 0 that the processor cannot predict
-    if score.min(initial=0.0) > LOG_UNDERFLOW:
-        np.exp(score, out=score)
-    else:
-        kept = score > LOG_UNDERFLOW
-        np.exp(np.maximum(score, LOG_UNDERFLOW, out=score), out=score)
-        score *= kept
-    return peak
-
-
-def normalise(score: Array) -> tuple[Array, Array]:
-    """Turn log scores (K, *batch), which may be overwritten, into probabilities and log totals (*batch)."""
-    score = np.require(score, float, ["C", "W"])
-    peak = exponentiate(score, 0)
-    total = score.sum(0, keepdims=True, initial=NEGLIGIBLE)
-    peak += np.log(total)
-    score *= np.reciprocal(total, out=total)
-    return score, peak[0]
 
 
 MIXING_DEPTH = 5
@@ -841,6 +875,7 @@ class AndersonMixer:
         self.longest_moves: Arrays = {}  # of each element of the real parameters
         self.n_steps, self.next_survey = 0, 3
         self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
+        self.longest = 0.0  # of the leaps that paid
         self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
 
     def propose(self, params: Arrays, updated: Arrays, q_value: Callable[[Arrays], float]) -> Arrays | None:
@@ -880,6 +915,7 @@ class AndersonMixer:
     def learn(self, accepted: bool) -> None:
         """Takes note of whether the last proposal raised the objective."""
         self.escaping &= accepted
+        self.longest = max(self.longest, self.length * accepted)
         self.reach = max(self.reach, 3 * self.length) if accepted else max(self.length / 4, 1)
 
     def relevance(self, point: Array) -> Array:
@@ -943,6 +979,7 @@ class Blocks:
             self.sort_by(self.arrays[layout.group])
         self.map: Callable[..., Iterable[Any]] = map
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
         self.room = KEPT_BYTES
         self.cuts: dict[int, list[Block]] = {}
@@ -976,6 +1013,7 @@ class Blocks:
     def blocks_of(self, rows: int) -> Iterator[Block]:
         """Blocks of about that many rows, and of about one length."""
         count = 1 if self.layout.whole else -(-self.rows // rows)
+        count += count > 1 and count % 2  # so that two threads finish together
         stops = np.arange(count + 1) * self.rows // count
         axis, starts = self.units or (None, stops)
         inner = np.unique(np.searchsorted(starts, stops[1:-1]))
@@ -991,7 +1029,7 @@ class Blocks:
 
     def fitting(self, width: int) -> list[Block]:
         """The blocks for a pass whose widest array has `width` elements to a row."""
-        rows = min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
         rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
         if rows not in self.cuts:
             self.cuts[rows] = list(self.blocks_of(rows))
@@ -1011,7 +1049,8 @@ class Blocks:
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
         blocks = self.fitting(width)
-        return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
+        is_small = len(blocks) == 1 and self.rows <= MOST_BLOCK_ROWS
+        return visit(blocks[0]) if is_small else add_up(self.each(visit, blocks))
 
     def revisit(
         self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
@@ -1159,7 +1198,7 @@ def write_products(vector: Array, out: Array) -> None:
 
 def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
     """(*states, features), from arrays (*states, ...)."""
-    full = [spread(part, states + np.shape(part)[len(states) :]) for part in coefficients]
+    full = [spread(part, states + part.shape[len(states) :]) for part in map(np.asarray, coefficients)]
     return np.concatenate([part.reshape(*states, -1) for part in full], axis=-1, dtype=float)
 
 
@@ -1287,188 +1326,55 @@ def most_probable_states(emission: Array, transition: Array, position: Array) ->
     return choice[:, 0]
 
 
-DEFAULT_MAX_ITER = 10_000
-STOPPING_RULES = ("loglik", "params", "q")
+PROBING_DROP = 0.01  # of Q, over the step of a finite difference
+LONGEST_LOG_PROBE = 0.05
+FINISHING_DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A model bound to its data."""
-
-    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
-    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
-    q_value: Callable[[Any, Arrays], float]
-    log_prior: Callable[[Arrays], float]
-    domains: dict[str, Domain]
-    fixed: Arrays  # only parameters with a held element; NaN where free
-    weight: float  # of all the rows
-
-
-@dataclass(frozen=True)
-class Result:
-    params: Arrays
-    loglik: float  # at `params`, without the prior
-    history: list[float]  # the objective at the start and after each iteration
-    n_iter: int
-    n_passes: int  # E-steps
-    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
-    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
-    reason: str = ""  # why the M-step found no maximum
-
-    @property
-    def converged(self) -> bool:
-        return self.outcome == "converged"
-
-    @property
-    def objective(self) -> float:
-        return self.history[-1]
+def probing_steps(chart: Chart, point: Array, q_value: Callable[[Arrays], float]) -> Array:
+    """For each coordinate a step that Q just notices, whatever its unit."""
+    real = chart.of_kind("real")
+    steps, peak = 1e-4 * np.where(real & (point != 0), np.abs(point), 1), q_value(chart.restore(point))
+    for place, axis in enumerate(np.eye(chart.size)):
+        for _ in range(8):
+            ends = [q_value(chart.restore(point + sign * steps[place] * axis)) for sign in (1, -1)]
+            stretch = np.nan_to_num(np.sqrt(PROBING_DROP / np.abs(peak - np.mean(ends))), nan=0)
+            steps[place] *= np.clip(stretch, 1e-3, 1e3)
+            if 0.1 < stretch < 10 or (steps[place] > LONGEST_LOG_PROBE and not real[place]):
+                break
+    return np.where(real, steps, np.minimum(steps, LONGEST_LOG_PROBE))
 
 
-class Iterate(NamedTuple):
-    params: Arrays
-    stats: Any
-    loglik: float
-    objective: float
+def newton_proposals(
+    chart: Chart, params: Arrays, q_value: Callable[[Arrays], float], score: Callable[[Arrays], Arrays]
+) -> Iterator[Arrays]:
+    """Ever more cautious steps from `params`. The Hessian costs two scores for each coordinate."""
 
+    def joined(arrays: Arrays) -> Array:
+        return np.concatenate([np.ravel(arrays[name]) for name in chart.parts])
 
-class Climb:
-    """EM from one start. It can be paused, so that several starts can race."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        init: Arrays,
-        *,
-        tol: float | None = None,
-        stop: str = "loglik",
-        accelerate: bool = True,
-    ) -> None:
-        if stop not in STOPPING_RULES:
-            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
-        self.problem, self.tol, self.stop = problem, tol, stop
-        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
-        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
-        self.refused: Arrays | None = None
-        with np.errstate(all="ignore"):
-            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
-        self.history = [self.point.objective]
-        self.outcome = "cap"  # for as long as the climb can go on
-        if not np.isfinite(self.point.objective):
-            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
-
-    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
-        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
-        before = len(self.history)
-        try:
-            with np.errstate(all="ignore"):
-                while self.outcome == "cap" and len(self.history) <= max_iter:
-                    done = len(self.history)
-                    self.outcome = self.iterate()
-                    if observer and len(self.history) > done:
-                        observer(done, self.point.params, self.point.objective)
-                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
-                    self.outcome = "collapsed"
-        except KeyboardInterrupt:
-            self.outcome = "interrupted"
-        params, _, loglik, objective = self.point
-        history = [*self.history[:-1], objective]
-        return Result(
-            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
-        )
-
-    def evaluate(self, params: Arrays) -> Iterate:
-        self.n_passes += 1
-        stats, loglik = self.problem.e_step(params)
-        objective = float(loglik + self.problem.log_prior(params))
-        if abs(objective) > -IMPOSSIBLE:
-            objective *= np.inf
-        return Iterate(params, stats, float(loglik), objective)
-
-    def iterate(self) -> str:
-        """One iteration, and the outcome so far."""
-        old, weight = self.point, self.problem.weight
-        try:
-            updated = self.problem.m_step(old.stats, old.params)
-        except ArithmeticError as error:
-            self.reason = str(error)
-            return "collapsed"
-        new = self.leap(updated) or self.evaluate(updated)
-        fall = old.objective - new.objective
-        if not -np.inf < fall < np.inf:
-            self.refused = updated
-            return "collapsed"
-        if fall > 0 and not within_noise(fall, old.objective, weight):
-            self.refused = updated
-            return "fell"
-        if fall > 0 and self.tol != 0:
-            new = old
-        self.point = new
-        self.history.append(new.objective)
-        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
-            return "cap"
-        return "converged" if new is old or self.settled(old, updated) else "cap"
-
-    def leap(self, updated: Arrays) -> Iterate | None:
-        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
-        if not self.mixer:
-            return None
-        params, stats, _, objective = self.point
-        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
-        if proposal is None:
-            return None
-        trial = self.evaluate(proposal)
-        accepted = objective < trial.objective < np.inf
-        self.mixer.learn(accepted)
-        return trial if accepted else None
-
-    def settled(self, old: Iterate, updated: Arrays) -> bool:
-        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
-        problem, new = self.problem, self.point
-        if self.tol is None:
-            return near_maximum(self.history, problem.weight)
-        if self.stop == "loglik":
-            change = (new.objective - old.objective) / problem.weight
-        elif self.stop == "q":
-            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
-        else:
-            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
-        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
-        # One extrapolation may gain little by bad luck.
-        return self.calm_steps >= (2 if self.mixer else 1)
-
-    def held_by_rounding(self) -> bool:
-        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
-        problem, (params, stats, loglik, _) = self.problem, self.point
-        widened = widen_singular(problem.domains, params)
-        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
-            return True
-        slack = 0.01 + problem.weight / 1000
-        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
-        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
-        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
-        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
-            return False
-        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
-
-
-def run_em(
-    problem: Problem,
-    init: Arrays,
-    *,
-    max_iter: int | None = None,
-    tol: float | None = None,
-    stop: str = "loglik",
-    accelerate: bool = True,
-    observer: Callable[[int, Arrays, float], None] | None = None,
-) -> Result:
-    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
-
-    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
-    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
-    and `tol=0` runs exactly `max_iter` iterations.
-    """
-    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
-    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
+    point = chart.flatten(params)
+    steps = probing_steps(chart, point, q_value)
+    probes = [[chart.restore(point + sign * step) for step in np.diag(steps)] for sign in (1, -1)]
+    ahead, behind = np.array([[joined(probe) for probe in side] for side in probes])
+    # An element that no coordinate moves may have an infinite score.
+    moved = (ahead != behind).any(axis=0)
+    scores = np.array([[joined(score(probe))[moved] for probe in side] for side in probes])
+    here, directions = joined(score(params))[moved], (ahead - behind)[:, moved] / 2
+    bends = (ahead + behind - 2 * joined(params))[:, moved] @ here
+    hessian = directions @ (scores[0] - scores[1]).T / 2 + np.diag(bends)
+    if not np.isfinite(hessian).all():
+        return
+    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + 1e-14)
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 * units * units[:, None])
+    slopes, limits = (
+        (units * (directions @ here)) @ axes,
+        np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP),
+    )
+    for damping in FINISHING_DAMPINGS:
+        # The absolute value turns the step away from a saddle.
+        leap = steps * units * (axes @ (slopes / (np.abs(curvatures) + damping)))
+        yield chart.restore(point + np.clip(leap, -limits, limits))
 
 
 # By topic and name, each array of one block, with the axis that blocks divide last.
@@ -1707,6 +1613,379 @@ def smooth_chain(emission: Array, transition: Array, position: Array) -> Smoothe
     return log_total, posterior, count_pairs
 
 
+DEFAULT_MAX_ITER = 10_000
+STOPPING_RULES = ("loglik", "params", "q")
+
+
+SLOW_CLIMB, LONG_LEAP = (
+    60,
+    1000,
+)  # in iterations and in EM steps; after either, Newton's method checks the end
+
+
+NEWTON_ALLOWANCE = 8  # times the passes that EM took
+MOST_NEWTON_COORDINATES = 200
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model bound to its data."""
+
+    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
+    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
+    q_value: Callable[[Any, Arrays], float]
+    log_prior: Callable[[Arrays], float]
+    domains: dict[str, Domain]
+    fixed: Arrays  # only parameters with a held element; NaN where free
+    weight: float  # of all the rows
+    q_gradient: Callable[[Any, Arrays], Arrays] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    params: Arrays
+    loglik: float  # at `params`, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_iter: int
+    n_passes: int  # E-steps
+    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
+    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
+    reason: str = ""  # why the M-step found no maximum
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome == "converged"
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+    def unless_interrupted(self) -> Result:
+        """For a climb that is only a step of a larger job, which Ctrl-C must stop too."""
+        if self.outcome == "interrupted":
+            raise KeyboardInterrupt
+        return self
+
+
+class Iterate(NamedTuple):
+    params: Arrays
+    stats: Any
+    loglik: float
+    objective: float
+
+
+class Climb:
+    """EM from one start. It can be paused, so that several starts can race."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        init: Arrays,
+        *,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool = True,
+    ) -> None:
+        if stop not in STOPPING_RULES:
+            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
+        self.problem, self.tol, self.stop = problem, tol, stop
+        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
+        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
+        self.refused: Arrays | None = None
+        self.summit = -np.inf  # what acceleration reaches, for a plain climb to measure itself by
+        with np.errstate(all="ignore"):
+            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
+        self.history = [self.point.objective]
+        self.outcome = "cap"  # for as long as the climb can go on
+        if not np.isfinite(self.point.objective):
+            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
+
+    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
+        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
+        before = len(self.history)
+        try:
+            with np.errstate(all="ignore"):
+                while self.outcome == "cap" and len(self.history) <= max_iter:
+                    done = len(self.history)
+                    self.outcome = self.iterate()
+                    if observer and len(self.history) > done:
+                        observer(done, self.point.params, self.point.objective)
+                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
+                    self.outcome = "collapsed"
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+        params, _, loglik, objective = self.point
+        history = [*self.history[:-1], objective]
+        return Result(
+            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
+        )
+
+    def evaluate(self, params: Arrays) -> Iterate:
+        self.n_passes += 1
+        stats, loglik = self.problem.e_step(params)
+        objective = float(loglik + self.problem.log_prior(params))
+        if abs(objective) > -IMPOSSIBLE:
+            objective *= np.inf
+        return Iterate(params, stats, float(loglik), objective)
+
+    def iterate(self) -> str:
+        """One iteration, and the outcome so far."""
+        old, weight = self.point, self.problem.weight
+        try:
+            updated = self.problem.m_step(old.stats, old.params)
+        except ArithmeticError as error:
+            self.reason = str(error)
+            return "collapsed"
+        new = self.leap(updated) or self.evaluate(updated)
+        fall = old.objective - new.objective
+        if not -np.inf < fall < np.inf:
+            self.refused = updated
+            return "collapsed"
+        if fall > 0 and not within_noise(fall, old.objective, weight):
+            self.refused = updated
+            return "fell"
+        if fall > 0 and self.tol != 0:
+            new = old
+        self.point = new
+        self.history.append(new.objective)
+        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
+            return "cap"
+        if new is not old and not self.settled(old, updated):
+            return "cap"
+        is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
+        if is_slow and self.problem.q_gradient:
+            self.finish(self.problem.q_gradient)
+        return "converged"
+
+    def leap(self, updated: Arrays) -> Iterate | None:
+        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
+        if not self.mixer:
+            return None
+        params, stats, _, objective = self.point
+        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
+        if proposal is None:
+            return None
+        trial = self.evaluate(proposal)
+        accepted = objective < trial.objective < np.inf
+        self.mixer.learn(accepted)
+        return trial if accepted else None
+
+    def settled(self, old: Iterate, updated: Arrays) -> bool:
+        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
+        problem, new = self.problem, self.point
+        if self.tol is None:
+            return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
+        if self.stop == "loglik":
+            change = (new.objective - old.objective) / problem.weight
+        elif self.stop == "q":
+            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
+        else:
+            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
+        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
+        # One extrapolation may gain little by bad luck.
+        return self.calm_steps >= (2 if self.mixer else 1)
+
+    def near_summit(self) -> bool:
+        """Plain EM can be too slow for its gains to tell what is left, so a faster climb scouts ahead."""
+        reach = self.point.objective + 5 * NEAR_ENOUGH
+        if reach >= self.summit:
+            scout = run_em(self.problem, self.point.params).unless_interrupted()
+            self.summit = scout.objective if scout.converged else self.summit
+        return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
+
+    def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
+        """Adds Newton steps to the last iteration of a slow climb, where they cost little more."""
+        problem, spent = self.problem, max(self.n_passes, 2 * SLOW_CLIMB)
+        enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
+
+        def score(params: Arrays) -> Arrays:
+            return q_gradient(self.evaluate(params).stats, params)
+
+        while self.n_passes < NEWTON_ALLOWANCE * spent:
+            params, stats, _, objective = self.point
+            chart = Chart(problem.domains, params, problem.fixed)
+            if not 0 < chart.size <= min(MOST_NEWTON_COORDINATES, spent / 3):
+                return
+            proposals = newton_proposals(chart, params, partial(problem.q_value, stats), score)
+            for trial in map(self.evaluate, proposals):
+                if self.point.objective < trial.objective < np.inf:
+                    self.point, self.history[-1] = trial, trial.objective
+            if self.point.objective - objective <= enough:
+                return
+
+    def held_by_rounding(self) -> bool:
+        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
+        problem, (params, stats, loglik, _) = self.problem, self.point
+        widened = widen_singular(problem.domains, params)
+        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
+            return True
+        slack = 0.01 + problem.weight / 1000
+        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
+        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
+        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
+        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
+            return False
+        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
+
+
+def run_em(
+    problem: Problem,
+    init: Arrays,
+    *,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    stop: str = "loglik",
+    accelerate: bool = True,
+    observer: Callable[[int, Arrays, float], None] | None = None,
+) -> Result:
+    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
+
+    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
+    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
+    and `tol=0` runs exactly `max_iter` iterations.
+    """
+    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
+    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
+
+
+class ChainStates:
+    """The joint state of chains with `sizes` values each, which remembers the last `orders` steps of each.
+
+    There are S joint states, and K combinations of the chains' current values.
+    """
+
+    def __init__(self, sizes: tuple[int, ...], orders: tuple[int, ...]) -> None:
+        self.sizes = sizes
+        self.lagged = tuple(size for size, order in zip(sizes, orders, strict=True) for _ in range(order))
+        self.count, self.values = math.prod(self.lagged), math.prod(sizes)
+        self.has_memory = self.count > self.values
+        self.current: Array = np.arange(self.count)  # (S,): the current values in each state
+        self.successor = self.current[None]  # (S or 1, K): the state after each state and new values
+        if self.has_memory:
+            histories = tuple(size**order for size, order in zip(sizes, orders, strict=True))
+            old, new = (
+                np.indices(histories).reshape(len(sizes), -1),
+                np.indices(sizes).reshape(len(sizes), -1),
+            )
+            shifted = (old * np.array(sizes)[:, None])[:, :, None] + new[:, None]
+            self.current = np.asarray(np.ravel_multi_index(tuple(old), sizes, mode="wrap"))
+            self.successor = np.ravel_multi_index(tuple(shifted), histories, mode="wrap")
+
+    def embed(self, emission: Array, transition: Array, position: Array) -> tuple[Array, Array]:
+        """Turn scores (C, K, T) and (C, S, K, steps) into (C, S, T) and (C, S, S, steps)."""
+        if not self.has_memory:
+            return emission, transition
+        emission = emission.take(self.current, 1)
+        remembers = ~np.isin(np.arange(self.count), self.successor[0])
+        emission[:, remembers[:, None] & (position == 0)] = LOG_ZERO
+        square = np.full((len(transition), self.count, self.count, transition.shape[-1]), LOG_ZERO)
+        square[:, np.arange(self.count)[:, None], self.successor] = transition
+        return emission, square
+
+    def marginal(self, probability: Array) -> Array:
+        """(C, S, T) to (C, K, T)."""
+        if not self.has_memory:
+            return probability
+        return np.eye(self.values)[:, self.current] @ probability
+
+    def moves(self, pairs: Array) -> Array:
+        """(C, S, S, steps) to (C, S, K, steps)."""
+        return pairs[:, np.arange(self.count)[:, None], self.successor] if self.has_memory else pairs
+
+
+class Chain:
+    """What the data say of the states. Shapes are as in `forward_backward`.
+
+    `log_total`, (*context, T), sums over a sequence to its log normaliser. `posterior` is like `emission`.
+    """
+
+    def __init__(
+        self, emission: Array, transition: Array, position: Array, orders: tuple[int, ...], varying: bool
+    ) -> None:
+        self.states = states = ChainStates(emission.shape[: len(orders)], orders)
+        self.context, self.position, self.varying = emission.shape[len(orders) : -1], position, varying
+        problems, rows = math.prod(self.context), len(position)
+        steps = rows if varying else 1
+        shape = (*states.lagged, *states.sizes, *self.context, steps)
+        transition = np.broadcast_to(np.asarray(transition, float), shape)
+        transition = transition.reshape(states.count, states.values, problems, steps).transpose(2, 0, 1, 3)
+        emission = np.asarray(emission, float).reshape(states.values, problems, rows).swapaxes(0, 1)
+        if varying:
+            emission = emission + np.where(position == 0, transition[:, 0], 0.0)
+        self.emission, self.transition = states.embed(emission, transition, position)
+
+        log_total, posterior, self.count_pairs = smooth_chain(self.emission, self.transition, position)
+        self.log_total = log_total.reshape(*self.context, rows)
+        self.posterior = self.in_declared_axes(states.marginal(posterior), states.sizes)
+
+    def in_declared_axes(self, values: Array, leading: tuple[int, ...]) -> Array:
+        """(C, ..., steps) to (*leading, *context, steps)."""
+        return np.moveaxis(values, 0, -2).reshape(*leading, *self.context, values.shape[-1])
+
+    def expected_moves(self, weight: Array | None) -> Array:
+        moves = self.states.moves(self.count_pairs(weight))
+        return self.in_declared_axes(moves, self.states.lagged + self.states.sizes)
+
+    def pairs(self, weight: Array | None = None) -> Array:
+        """Σₜ weightₜ ξₜ, (*lagged, *current, *context). A weight is constant within a sequence."""
+        if self.varying:
+            return (self.pairs_by_step() * (1.0 if weight is None else weight)).sum(-1)
+        if weight is not None:
+            weight = np.broadcast_to(weight, self.log_total.shape).reshape(self.emission[:, 0].shape)
+        return self.expected_moves(weight)[..., 0]
+
+    def pairs_by_step(self) -> Array:
+        """ξₜ of a varying chain, (*lagged, *current, *context, T)."""
+        pairs, first = self.expected_moves(None), self.position == 0
+        pairs[(0,) * len(self.states.lagged)][..., first] = self.posterior[..., first]
+        return pairs
+
+    def filtered(self) -> Array:
+        """The posterior at each step, given no later data."""
+        forward, _ = normalise_states(log_forward(self.emission, self.transition, self.position))
+        return self.in_declared_axes(self.states.marginal(forward), self.states.sizes)
+
+    def filtered_context(self, log_prior: Array) -> Array:
+        """The probability (problems, T) of each of the independent problems, given no later data."""
+        steps = smooth_in_logs(self.emission, self.transition, self.position)[0]
+        steps = np.maximum(steps - steps.max(0), -1e6)  # so that an impossible step spoils no later sequence
+        sums = np.cumsum(steps, -1)
+        evidence = sums - (sums - steps)[:, np.arange(len(self.position)) - self.position]
+        return normalise_states((log_prior + evidence)[None])[0][0]
+
+    @functools.cached_property
+    def best_states(self) -> Array:
+        return most_probable_states(self.emission, self.transition, self.position)
+
+    def path(self) -> Array:
+        """The most probable path of each chain, (chains, *context, T)."""
+        values = self.states.current[self.best_states]
+        return np.array(np.unravel_index(values, self.states.sizes)).reshape(-1, *self.log_total.shape)
+
+    def path_score(self) -> Array:
+        """Each step's part of the log score of the most probable path, (*context, T)."""
+        path = self.best_states
+        problem, row = np.arange(len(path))[:, None], np.arange(len(self.position))
+        move = self.transition[problem, np.roll(path, 1, -1), path, row if self.varying else 0]
+        score = self.emission[problem, path, row] + np.where(self.position > 0, move, 0.0)
+        return score.reshape(self.log_total.shape)
+
+
+def forward_backward(
+    emission: Array, transition: Array, position: Array, orders: tuple[int, ...] = (1,), varying: bool = False
+) -> Chain:
+    """Smooth coupled chains, of which chain c looks back `orders[c]` steps. Scores are logs.
+
+    emission: (*current, *context, T), with the initial distribution included at first steps. `current` has
+        an axis for each chain, and `context` holds independent problems.
+    transition: broadcasts to (*lagged, *current, *context, T if varying else 1). `lagged` has each chain's
+        lags, oldest first. A varying transition applies at first steps too. States before the start are 0.
+    position: (T,), each row's place in its sequence. The sequences lie end to end. Work that depends on
+        this array alone is remembered, so it must not be changed afterwards.
+    """
+    return Chain(emission, transition, position, orders, varying)
+
+
 Given = Mapping[str, ArrayLike]
 MOST_RETAKES = 2
 
@@ -1859,6 +2138,7 @@ class Fitter:
             {name: variable.domain for name, variable in self.layout.of_role("param").items()},
             held,
             data.weight,
+            self.q_gradient,
         )
 
     def fit(
@@ -1883,144 +2163,6 @@ class Fitter:
                 "The data has no likelihood at the start. Check that all values are in their domains."
             )
         return result
-
-
-class ChainStates:
-    """The joint state of chains with `sizes` values each, which remembers the last `orders` steps of each.
-
-    There are S joint states, and K combinations of the chains' current values.
-    """
-
-    def __init__(self, sizes: tuple[int, ...], orders: tuple[int, ...]) -> None:
-        self.sizes = sizes
-        self.lagged = tuple(size for size, order in zip(sizes, orders, strict=True) for _ in range(order))
-        self.count, self.values = math.prod(self.lagged), math.prod(sizes)
-        self.has_memory = self.count > self.values
-        self.current: Array = np.arange(self.count)  # (S,): the current values in each state
-        self.successor = self.current[None]  # (S or 1, K): the state after each state and new values
-        if self.has_memory:
-            histories = tuple(size**order for size, order in zip(sizes, orders, strict=True))
-            old, new = (
-                np.indices(histories).reshape(len(sizes), -1),
-                np.indices(sizes).reshape(len(sizes), -1),
-            )
-            shifted = (old * np.array(sizes)[:, None])[:, :, None] + new[:, None]
-            self.current = np.asarray(np.ravel_multi_index(tuple(old), sizes, mode="wrap"))
-            self.successor = np.ravel_multi_index(tuple(shifted), histories, mode="wrap")
-
-    def embed(self, emission: Array, transition: Array, position: Array) -> tuple[Array, Array]:
-        """Turn scores (C, K, T) and (C, S, K, steps) into (C, S, T) and (C, S, S, steps)."""
-        if not self.has_memory:
-            return emission, transition
-        emission = emission.take(self.current, 1)
-        remembers = ~np.isin(np.arange(self.count), self.successor[0])
-        emission[:, remembers[:, None] & (position == 0)] = LOG_ZERO
-        square = np.full((len(transition), self.count, self.count, transition.shape[-1]), LOG_ZERO)
-        square[:, np.arange(self.count)[:, None], self.successor] = transition
-        return emission, square
-
-    def marginal(self, probability: Array) -> Array:
-        """(C, S, T) to (C, K, T)."""
-        if not self.has_memory:
-            return probability
-        return np.eye(self.values)[:, self.current] @ probability
-
-    def moves(self, pairs: Array) -> Array:
-        """(C, S, S, steps) to (C, S, K, steps)."""
-        return pairs[:, np.arange(self.count)[:, None], self.successor] if self.has_memory else pairs
-
-
-class Chain:
-    """What the data say of the states. Shapes are as in `forward_backward`.
-
-    `log_total`, (*context, T), sums over a sequence to its log normaliser. `posterior` is like `emission`.
-    """
-
-    def __init__(
-        self, emission: Array, transition: Array, position: Array, orders: tuple[int, ...], varying: bool
-    ) -> None:
-        self.states = states = ChainStates(emission.shape[: len(orders)], orders)
-        self.context, self.position, self.varying = emission.shape[len(orders) : -1], position, varying
-        problems, rows = math.prod(self.context), len(position)
-        steps = rows if varying else 1
-        shape = (*states.lagged, *states.sizes, *self.context, steps)
-        transition = np.broadcast_to(np.asarray(transition, float), shape)
-        transition = transition.reshape(states.count, states.values, problems, steps).transpose(2, 0, 1, 3)
-        emission = np.asarray(emission, float).reshape(states.values, problems, rows).swapaxes(0, 1)
-        if varying:
-            emission = emission + np.where(position == 0, transition[:, 0], 0.0)
-        self.emission, self.transition = states.embed(emission, transition, position)
-
-        log_total, posterior, self.count_pairs = smooth_chain(self.emission, self.transition, position)
-        self.log_total = log_total.reshape(*self.context, rows)
-        self.posterior = self.in_declared_axes(states.marginal(posterior), states.sizes)
-
-    def in_declared_axes(self, values: Array, leading: tuple[int, ...]) -> Array:
-        """(C, ..., steps) to (*leading, *context, steps)."""
-        return np.moveaxis(values, 0, -2).reshape(*leading, *self.context, values.shape[-1])
-
-    def expected_moves(self, weight: Array | None) -> Array:
-        moves = self.states.moves(self.count_pairs(weight))
-        return self.in_declared_axes(moves, self.states.lagged + self.states.sizes)
-
-    def pairs(self, weight: Array | None = None) -> Array:
-        """Σₜ weightₜ ξₜ, (*lagged, *current, *context). A weight is constant within a sequence."""
-        if self.varying:
-            return (self.pairs_by_step() * (1.0 if weight is None else weight)).sum(-1)
-        if weight is not None:
-            weight = np.broadcast_to(weight, self.log_total.shape).reshape(self.emission[:, 0].shape)
-        return self.expected_moves(weight)[..., 0]
-
-    def pairs_by_step(self) -> Array:
-        """ξₜ of a varying chain, (*lagged, *current, *context, T)."""
-        pairs, first = self.expected_moves(None), self.position == 0
-        pairs[(0,) * len(self.states.lagged)][..., first] = self.posterior[..., first]
-        return pairs
-
-    def filtered(self) -> Array:
-        """The posterior at each step, given no later data."""
-        forward, _ = normalise_states(log_forward(self.emission, self.transition, self.position))
-        return self.in_declared_axes(self.states.marginal(forward), self.states.sizes)
-
-    def filtered_context(self, log_prior: Array) -> Array:
-        """The probability (problems, T) of each of the independent problems, given no later data."""
-        steps = smooth_in_logs(self.emission, self.transition, self.position)[0]
-        steps = np.maximum(steps - steps.max(0), -1e6)  # so that an impossible step spoils no later sequence
-        sums = np.cumsum(steps, -1)
-        evidence = sums - (sums - steps)[:, np.arange(len(self.position)) - self.position]
-        return normalise_states((log_prior + evidence)[None])[0][0]
-
-    @functools.cached_property
-    def best_states(self) -> Array:
-        return most_probable_states(self.emission, self.transition, self.position)
-
-    def path(self) -> Array:
-        """The most probable path of each chain, (chains, *context, T)."""
-        values = self.states.current[self.best_states]
-        return np.array(np.unravel_index(values, self.states.sizes)).reshape(-1, *self.log_total.shape)
-
-    def path_score(self) -> Array:
-        """Each step's part of the log score of the most probable path, (*context, T)."""
-        path = self.best_states
-        problem, row = np.arange(len(path))[:, None], np.arange(len(self.position))
-        move = self.transition[problem, np.roll(path, 1, -1), path, row if self.varying else 0]
-        score = self.emission[problem, path, row] + np.where(self.position > 0, move, 0.0)
-        return score.reshape(self.log_total.shape)
-
-
-def forward_backward(
-    emission: Array, transition: Array, position: Array, orders: tuple[int, ...] = (1,), varying: bool = False
-) -> Chain:
-    """Smooth coupled chains, of which chain c looks back `orders[c]` steps. Scores are logs.
-
-    emission: (*current, *context, T), with the initial distribution included at first steps. `current` has
-        an axis for each chain, and `context` holds independent problems.
-    transition: broadcasts to (*lagged, *current, *context, T if varying else 1). `lagged` has each chain's
-        lags, oldest first. A varying transition applies at first steps too. States before the start are 0.
-    position: (T,), each row's place in its sequence. The sequences lie end to end. Work that depends on
-        this array alone is remembered, so it must not be changed afterwards.
-    """
-    return Chain(emission, transition, position, orders, varying)
 
 
 NOTES = ()

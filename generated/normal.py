@@ -67,14 +67,15 @@ def expect(data, params, anchor):
 
     def visit(block):
         weight, total_sigma2, x, total = block.keep(from_data)
-        gap_sigma2 = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ weight))
-        gap_x = x - origin_mu
-        return gap_sigma2, total, gap_x @ weight, gap_x ** 2 @ weight
+        terms_sigma2_mu = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ weight))
+        x_minus_origin = x - origin_mu
+        total_x = x_minus_origin ** 2 @ weight
+        return terms_sigma2_mu, total, x_minus_origin @ weight, total_x
 
-    loglik, count, sum_x, sum_x_x = data.total(visit, width=1)
+    loglik, count_seen_x, sum_x, sum_x_x = data.total(visit, width=1)
     statistics = Statistics(
         data,
-        {"count": count, "sum_x": sum_x, "sum_x_x": sum_x_x},
+        {"count_seen_x": count_seen_x, "sum_x": sum_x, "sum_x_x": sum_x_x},
         {"origin_mu": origin_mu},
     )
     return statistics, loglik + data.once(constant_terms)
@@ -83,19 +84,17 @@ def expect(data, params, anchor):
 def maximise(stats, params, free):
     """The M-step. Each update sees the new values of those before it."""
     params = params | update_mu(stats, params, free)
-    params = params | update_sigma2(stats, params, free)
-    return params
+    return params | update_sigma2(stats, params, free)
 
 
 def update_mu(stats, params, free):
     """μ = (1/n) ∑ⱼ xⱼ"""
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    count = stats.sums["count"]
+    count_seen_x = stats.sums["count_seen_x"]
     sum_x = stats.sums["sum_x"]
-    slope = (origin_mu - mu) * count + sum_x
-    curvature = count
-    return {"mu": settle(mu + ratio(slope, curvature), mu, DOMAINS["mu"], free.get("mu"))}
+    slope = (origin_mu - mu) * count_seen_x + sum_x
+    return {"mu": settle(mu + ratio(slope, count_seen_x), mu, DOMAINS["mu"], free.get("mu"))}
 
 
 def update_sigma2(stats, params, free):
@@ -104,11 +103,11 @@ def update_sigma2(stats, params, free):
     sum_x_x = stats.sums["sum_x_x"]
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
+    origin_minus_mu = origin_mu - mu
     sum_x = stats.sums["sum_x"]
-    count = stats.sums["count"]
-    top = 0.5 * sum_x_x + gap_mu * sum_x + 0.5 * gap_mu ** 2 * count
-    bottom = 0.5 * count
+    count_seen_x = stats.sums["count_seen_x"]
+    top = 0.5 * sum_x_x + origin_minus_mu * sum_x + 0.5 * origin_minus_mu ** 2 * count_seen_x
+    bottom = 0.5 * count_seen_x
     return {"sigma2": settle(ratio(top, bottom), sigma2, DOMAINS["sigma2"], free.get("sigma2"))}
 
 
@@ -116,14 +115,15 @@ def q_terms(stats, params):
     """Q, without its terms that hold no parameter."""
     sigma2 = params["sigma2"]
     sum_x_x = stats.sums["sum_x_x"]
-    count = stats.sums["count"]
-    term_sigma2 = 0.5 * floored(np.log(sigma2)) * count
+    count_seen_x = stats.sums["count_seen_x"]
+    term_sigma2 = 0.5 * floored(np.log(sigma2)) * count_seen_x
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
+    origin_minus_mu = origin_mu - mu
     sum_x = stats.sums["sum_x"]
-    term_mu = 0.5 * gap_mu ** 2 * count / sigma2
-    return -(0.5 * sum_x_x / sigma2) - term_sigma2 - gap_mu * sum_x / sigma2 - term_mu
+    term_sigma2_mu = origin_minus_mu * sum_x / sigma2
+    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_seen_x / sigma2
+    return -(0.5 * sum_x_x / sigma2) - term_sigma2 - term_sigma2_mu - term_mu_sigma2
 
 
 def q_slopes(stats, params):
@@ -132,26 +132,28 @@ def q_slopes(stats, params):
     sum_x = stats.sums["sum_x"]
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
-    count = stats.sums["count"]
-    sum_sigma2 = sum_x / sigma2 + gap_mu * count / sigma2
+    origin_minus_mu = origin_mu - mu
+    count_seen_x = stats.sums["count_seen_x"]
     power = sigma2 ** 2
     sum_x_x = stats.sums["sum_x_x"]
-    term_sigma2 = gap_mu * sum_x / power
-    term_mu = 0.5 * gap_mu ** 2 * count / power
-    gap_sigma2 = 0.5 * sum_x_x / power + term_sigma2 + term_mu - 0.5 * count / sigma2
-    return {"mu": spread(sum_sigma2, ()), "sigma2": spread(gap_sigma2, ())}
+    term_sigma2 = 0.5 * count_seen_x / sigma2
+    term_sigma2_mu = origin_minus_mu * sum_x / power
+    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_seen_x / power
+    by_mu = sum_x / sigma2 + origin_minus_mu * count_seen_x / sigma2
+    by_sigma2 = 0.5 * sum_x_x / power + term_sigma2_mu + term_mu_sigma2 - term_sigma2
+    return {"mu": spread(by_mu, ()), "sigma2": spread(by_sigma2, ())}
 
 
 def moved_far(stats, params):
     """Whether the parameters are so far from the anchors that the statistics must be taken again."""
     mu = params["mu"]
     origin_mu = stats.anchors["origin_mu"]
-    gap_mu = origin_mu - mu
-    count = stats.sums["count"]
+    origin_minus_mu = origin_mu - mu
+    count_seen_x = stats.sums["count_seen_x"]
     sum_x = stats.sums["sum_x"]
     sum_x_x = stats.sums["sum_x_x"]
-    return has_cancelled(gap_mu ** 2 * count + 2 * gap_mu * sum_x + sum_x_x, sum_x_x)
+    squares = origin_minus_mu ** 2 * count_seen_x + 2 * origin_minus_mu * sum_x + sum_x_x
+    return has_cancelled(squares, sum_x_x)
 
 
 def count(data, params, anchor):
@@ -166,13 +168,13 @@ def count(data, params, anchor):
 
     def visit(block):
         factor, total, x = block.keep(from_data)
-        gap_x = x - origin_mu
-        return 0, total, gap_x @ factor, gap_x ** 2 @ factor
+        x_minus_origin = x - origin_mu
+        return 0, total, x_minus_origin @ factor, x_minus_origin ** 2 @ factor
 
-    loglik, count, sum_x, sum_x_x = data.total(visit, width=1)
+    loglik, count_seen_x, sum_x, sum_x_x = data.total(visit, width=1)
     statistics = Statistics(
         data,
-        {"count": count, "sum_x": sum_x, "sum_x_x": sum_x_x},
+        {"count_seen_x": count_seen_x, "sum_x": sum_x, "sum_x_x": sum_x_x},
         {"origin_mu": origin_mu},
     )
     return statistics, loglik
@@ -193,17 +195,18 @@ def expect_with_gaps(data, params, anchor):
 
     def visit(block):
         factor, total_sigma2, x, total = block.keep(from_data)
-        gap_sigma2 = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ factor))
-        gap_x = x - origin_mu
-        return gap_sigma2, total, gap_x @ factor, gap_x ** 2 @ factor
+        terms_sigma2_mu = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ factor))
+        x_minus_origin = x - origin_mu
+        total_x = x_minus_origin ** 2 @ factor
+        return terms_sigma2_mu, total, x_minus_origin @ factor, total_x
 
-    loglik, count, sum_x, sum_x_x = data.total(visit, width=1)
+    loglik, count_seen_x, sum_x, sum_x_x = data.total(visit, width=1)
     statistics = Statistics(
         data,
-        {"count": count, "sum_x": sum_x, "sum_x_x": sum_x_x},
+        {"count_seen_x": count_seen_x, "sum_x": sum_x, "sum_x_x": sum_x_x},
         {"origin_mu": origin_mu},
     )
-    return statistics, loglik + data.once(constant_terms_2)
+    return statistics, loglik + data.once(constant_terms_with_gaps)
 
 
 def describe_with_gaps(data, params, kind):
@@ -212,13 +215,13 @@ def describe_with_gaps(data, params, kind):
     sigma2 = params["sigma2"]
     term_sigma2 = 0.5 * safe_log(sigma2)
     mu = params["mu"]
-    term_mu = 0.5 / sigma2
+    term_mu_x = 0.5 / sigma2
 
     def visit(block):
         seen_x = block.seen("x")
         x = block["x"]
-        gap_sigma2 = -(term * seen_x) - term_sigma2 * seen_x - term_mu * (x - mu) ** 2 * seen_x
-        return {"units": {"loglik": by_unit(block, rows=gap_sigma2)}}
+        terms_sigma2_mu = -(term * seen_x) - term_sigma2 * seen_x - term_mu_x * (x - mu) ** 2 * seen_x
+        return {"units": {"loglik": by_unit(block, rows=terms_sigma2_mu)}}
 
     return list(data.each(visit, data.fitting(width=1)))
 
@@ -231,7 +234,7 @@ def constant_terms(data):
     return data.total(visit, width=1)[0]
 
 
-def constant_terms_2(data):
+def constant_terms_with_gaps(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
     def visit(block):
         seen_x = block.seen("x")
@@ -313,6 +316,7 @@ class Layout:
 
 
 Shape = tuple[int, ...]
+SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
 
 
 def rows_last(array: Array) -> Array:
@@ -320,7 +324,14 @@ def rows_last(array: Array) -> Array:
 
 
 def spread(array: ArrayLike, shape: Shape) -> Array:
-    return np.asarray(array) if np.shape(array) == shape else np.broadcast_to(array, shape)
+    array = np.asarray(array)
+    if array.shape == shape:
+        return array
+    if math.prod(shape) > SMALL_CONTRACTION:
+        return np.broadcast_to(array, shape)
+    full = np.empty(shape, array.dtype)  # a small copy is made sooner than a view
+    full[...] = array
+    return full
 
 
 def free_mask(shape: tuple[int, ...], held: Array | None) -> Array:
@@ -531,14 +542,28 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
             gaps[name] = missing = array == -1 if are_codes else np.isnan(array)
             check_gaps(layout, variable, missing)
             array = filled(array, missing, variable)
-        size = variable.domain.size
         if variable.domain.finite:
-            count = sizes[size] if isinstance(size, str) else size or 0
-            if array.min() < 0 or array.max() >= count or not (are_codes or (np.floor(array) == array).all()):
-                raise ValueError(f"{name} must hold the codes 0 to {count - 1}.")
-            array = array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+            array = checked_codes(array, variable, sizes)
+        elif variable.role == "data" and name not in layout.open_ended:
+            check_bounds(array, variable)
         arrays[name] = array
     return arrays, gaps
+
+
+def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:
+    size = variable.domain.size
+    count = sizes[size] if isinstance(size, str) else size or 0
+    is_whole = array.dtype.kind in "iu" or (np.floor(array) == array).all()
+    if array.min() < 0 or array.max() >= count or not is_whole:
+        raise ValueError(f"{variable.name} must hold the codes 0 to {count - 1}.")
+    return array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
+
+
+def check_bounds(array: Array, variable: Variable) -> None:
+    """The derivation takes the declared domain on trust."""
+    low, high = variable.domain.low, variable.domain.high
+    if (low > -np.inf and array.min() < low) or (high < np.inf and array.max() > high):
+        raise ValueError(f"{variable.name} has a value outside its domain, {low:g} to {high:g}.")
 
 
 def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
@@ -553,14 +578,16 @@ def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
 
 def filled(array: Array, missing: Array, variable: Variable) -> Array:
     """A real cell gets its column's mean, and any other a value that was seen."""
-    if missing.all():
-        simplex = variable.domain.kind == "simplex"
-        return np.full(
-            array.shape,
-            1 / array.shape[-1] if simplex else np.clip(0, variable.domain.low, variable.domain.high),
-        )
+    domain = variable.domain
+    if domain.kind == "covariance":
+        return np.where(missing, np.eye(array.shape[-1]), array)
+    if domain.kind == "simplex":
+        return np.where(missing, 1 / array.shape[-1], array)
+    if missing.all():  # away from the edges, where a density need not be a number
+        inner = (domain.low + domain.high) / 2 if domain.high < np.inf else max(domain.low + 1, 1.0)
+        return np.full(array.shape, 0.0 if domain.discrete else inner)
     value = array.flat[missing.argmin()]
-    if variable.domain.kind == "real":
+    if domain.kind == "real":
         count = (~missing).sum(0)
         value = np.where(count > 0, np.where(missing, 0, array).sum(0) / np.maximum(count, 1), value)
     return np.where(missing, value, array)
@@ -583,7 +610,9 @@ def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
     if recent <= noise:
         return 0.0
     earlier = history[-1 - stretch] - history[max(-1 - 2 * stretch, -len(history))]
-    if recent >= earlier or history[-1] - history[-2] > history[-2] - history[-3] + noise:
+    # A saddle takes a few iterations to show, so until then only gains that vanish fast are believed.
+    shrinking = 0.01 if len(history) < 7 else 1
+    if recent >= earlier or history[-1] - history[-2] > shrinking * (history[-2] - history[-3]) + noise:
         return np.inf
     return recent * max(recent / (earlier - recent), horizon / stretch)
 
@@ -663,6 +692,7 @@ class AndersonMixer:
         self.longest_moves: Arrays = {}  # of each element of the real parameters
         self.n_steps, self.next_survey = 0, 3
         self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
+        self.longest = 0.0  # of the leaps that paid
         self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
 
     def propose(self, params: Arrays, updated: Arrays, q_value: Callable[[Arrays], float]) -> Arrays | None:
@@ -702,6 +732,7 @@ class AndersonMixer:
     def learn(self, accepted: bool) -> None:
         """Takes note of whether the last proposal raised the objective."""
         self.escaping &= accepted
+        self.longest = max(self.longest, self.length * accepted)
         self.reach = max(self.reach, 3 * self.length) if accepted else max(self.length / 4, 1)
 
     def relevance(self, point: Array) -> Array:
@@ -765,6 +796,7 @@ class Blocks:
             self.sort_by(self.arrays[layout.group])
         self.map: Callable[..., Iterable[Any]] = map
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
         self.room = KEPT_BYTES
         self.cuts: dict[int, list[Block]] = {}
@@ -798,6 +830,7 @@ class Blocks:
     def blocks_of(self, rows: int) -> Iterator[Block]:
         """Blocks of about that many rows, and of about one length."""
         count = 1 if self.layout.whole else -(-self.rows // rows)
+        count += count > 1 and count % 2  # so that two threads finish together
         stops = np.arange(count + 1) * self.rows // count
         axis, starts = self.units or (None, stops)
         inner = np.unique(np.searchsorted(starts, stops[1:-1]))
@@ -813,7 +846,7 @@ class Blocks:
 
     def fitting(self, width: int) -> list[Block]:
         """The blocks for a pass whose widest array has `width` elements to a row."""
-        rows = min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
         rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
         if rows not in self.cuts:
             self.cuts[rows] = list(self.blocks_of(rows))
@@ -833,7 +866,8 @@ class Blocks:
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
         blocks = self.fitting(width)
-        return visit(blocks[0]) if len(blocks) == 1 else add_up(self.each(visit, blocks))
+        is_small = len(blocks) == 1 and self.rows <= MOST_BLOCK_ROWS
+        return visit(blocks[0]) if is_small else add_up(self.each(visit, blocks))
 
     def revisit(
         self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
@@ -938,188 +972,55 @@ class Block:
         return self.weight[self.position == 0]
 
 
-DEFAULT_MAX_ITER = 10_000
-STOPPING_RULES = ("loglik", "params", "q")
+PROBING_DROP = 0.01  # of Q, over the step of a finite difference
+LONGEST_LOG_PROBE = 0.05
+FINISHING_DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A model bound to its data."""
-
-    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
-    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
-    q_value: Callable[[Any, Arrays], float]
-    log_prior: Callable[[Arrays], float]
-    domains: dict[str, Domain]
-    fixed: Arrays  # only parameters with a held element; NaN where free
-    weight: float  # of all the rows
-
-
-@dataclass(frozen=True)
-class Result:
-    params: Arrays
-    loglik: float  # at `params`, without the prior
-    history: list[float]  # the objective at the start and after each iteration
-    n_iter: int
-    n_passes: int  # E-steps
-    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
-    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
-    reason: str = ""  # why the M-step found no maximum
-
-    @property
-    def converged(self) -> bool:
-        return self.outcome == "converged"
-
-    @property
-    def objective(self) -> float:
-        return self.history[-1]
+def probing_steps(chart: Chart, point: Array, q_value: Callable[[Arrays], float]) -> Array:
+    """For each coordinate a step that Q just notices, whatever its unit."""
+    real = chart.of_kind("real")
+    steps, peak = 1e-4 * np.where(real & (point != 0), np.abs(point), 1), q_value(chart.restore(point))
+    for place, axis in enumerate(np.eye(chart.size)):
+        for _ in range(8):
+            ends = [q_value(chart.restore(point + sign * steps[place] * axis)) for sign in (1, -1)]
+            stretch = np.nan_to_num(np.sqrt(PROBING_DROP / np.abs(peak - np.mean(ends))), nan=0)
+            steps[place] *= np.clip(stretch, 1e-3, 1e3)
+            if 0.1 < stretch < 10 or (steps[place] > LONGEST_LOG_PROBE and not real[place]):
+                break
+    return np.where(real, steps, np.minimum(steps, LONGEST_LOG_PROBE))
 
 
-class Iterate(NamedTuple):
-    params: Arrays
-    stats: Any
-    loglik: float
-    objective: float
+def newton_proposals(
+    chart: Chart, params: Arrays, q_value: Callable[[Arrays], float], score: Callable[[Arrays], Arrays]
+) -> Iterator[Arrays]:
+    """Ever more cautious steps from `params`. The Hessian costs two scores for each coordinate."""
 
+    def joined(arrays: Arrays) -> Array:
+        return np.concatenate([np.ravel(arrays[name]) for name in chart.parts])
 
-class Climb:
-    """EM from one start. It can be paused, so that several starts can race."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        init: Arrays,
-        *,
-        tol: float | None = None,
-        stop: str = "loglik",
-        accelerate: bool = True,
-    ) -> None:
-        if stop not in STOPPING_RULES:
-            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
-        self.problem, self.tol, self.stop = problem, tol, stop
-        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
-        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
-        self.refused: Arrays | None = None
-        with np.errstate(all="ignore"):
-            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
-        self.history = [self.point.objective]
-        self.outcome = "cap"  # for as long as the climb can go on
-        if not np.isfinite(self.point.objective):
-            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
-
-    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
-        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
-        before = len(self.history)
-        try:
-            with np.errstate(all="ignore"):
-                while self.outcome == "cap" and len(self.history) <= max_iter:
-                    done = len(self.history)
-                    self.outcome = self.iterate()
-                    if observer and len(self.history) > done:
-                        observer(done, self.point.params, self.point.objective)
-                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
-                    self.outcome = "collapsed"
-        except KeyboardInterrupt:
-            self.outcome = "interrupted"
-        params, _, loglik, objective = self.point
-        history = [*self.history[:-1], objective]
-        return Result(
-            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
-        )
-
-    def evaluate(self, params: Arrays) -> Iterate:
-        self.n_passes += 1
-        stats, loglik = self.problem.e_step(params)
-        objective = float(loglik + self.problem.log_prior(params))
-        if abs(objective) > -IMPOSSIBLE:
-            objective *= np.inf
-        return Iterate(params, stats, float(loglik), objective)
-
-    def iterate(self) -> str:
-        """One iteration, and the outcome so far."""
-        old, weight = self.point, self.problem.weight
-        try:
-            updated = self.problem.m_step(old.stats, old.params)
-        except ArithmeticError as error:
-            self.reason = str(error)
-            return "collapsed"
-        new = self.leap(updated) or self.evaluate(updated)
-        fall = old.objective - new.objective
-        if not -np.inf < fall < np.inf:
-            self.refused = updated
-            return "collapsed"
-        if fall > 0 and not within_noise(fall, old.objective, weight):
-            self.refused = updated
-            return "fell"
-        if fall > 0 and self.tol != 0:
-            new = old
-        self.point = new
-        self.history.append(new.objective)
-        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
-            return "cap"
-        return "converged" if new is old or self.settled(old, updated) else "cap"
-
-    def leap(self, updated: Arrays) -> Iterate | None:
-        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
-        if not self.mixer:
-            return None
-        params, stats, _, objective = self.point
-        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
-        if proposal is None:
-            return None
-        trial = self.evaluate(proposal)
-        accepted = objective < trial.objective < np.inf
-        self.mixer.learn(accepted)
-        return trial if accepted else None
-
-    def settled(self, old: Iterate, updated: Arrays) -> bool:
-        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
-        problem, new = self.problem, self.point
-        if self.tol is None:
-            return near_maximum(self.history, problem.weight)
-        if self.stop == "loglik":
-            change = (new.objective - old.objective) / problem.weight
-        elif self.stop == "q":
-            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
-        else:
-            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
-        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
-        # One extrapolation may gain little by bad luck.
-        return self.calm_steps >= (2 if self.mixer else 1)
-
-    def held_by_rounding(self) -> bool:
-        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
-        problem, (params, stats, loglik, _) = self.problem, self.point
-        widened = widen_singular(problem.domains, params)
-        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
-            return True
-        slack = 0.01 + problem.weight / 1000
-        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
-        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
-        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
-        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
-            return False
-        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
-
-
-def run_em(
-    problem: Problem,
-    init: Arrays,
-    *,
-    max_iter: int | None = None,
-    tol: float | None = None,
-    stop: str = "loglik",
-    accelerate: bool = True,
-    observer: Callable[[int, Arrays, float], None] | None = None,
-) -> Result:
-    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
-
-    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
-    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
-    and `tol=0` runs exactly `max_iter` iterations.
-    """
-    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
-    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
+    point = chart.flatten(params)
+    steps = probing_steps(chart, point, q_value)
+    probes = [[chart.restore(point + sign * step) for step in np.diag(steps)] for sign in (1, -1)]
+    ahead, behind = np.array([[joined(probe) for probe in side] for side in probes])
+    # An element that no coordinate moves may have an infinite score.
+    moved = (ahead != behind).any(axis=0)
+    scores = np.array([[joined(score(probe))[moved] for probe in side] for side in probes])
+    here, directions = joined(score(params))[moved], (ahead - behind)[:, moved] / 2
+    bends = (ahead + behind - 2 * joined(params))[:, moved] @ here
+    hessian = directions @ (scores[0] - scores[1]).T / 2 + np.diag(bends)
+    if not np.isfinite(hessian).all():
+        return
+    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + 1e-14)
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 * units * units[:, None])
+    slopes, limits = (
+        (units * (directions @ here)) @ axes,
+        np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP),
+    )
+    for damping in FINISHING_DAMPINGS:
+        # The absolute value turns the step away from a saddle.
+        leap = steps * units * (axes @ (slopes / (np.abs(curvatures) + damping)))
+        yield chart.restore(point + np.clip(leap, -limits, limits))
 
 
 # By topic and name, each array of one block, with the axis that blocks divide last.
@@ -1181,6 +1082,241 @@ def settle(value: ArrayLike, old: Array, domain: Domain, free: Array | None) -> 
             "Give that parameter a prior, or hold it fixed."
         )
     return new
+
+
+DEFAULT_MAX_ITER = 10_000
+STOPPING_RULES = ("loglik", "params", "q")
+
+
+SLOW_CLIMB, LONG_LEAP = (
+    60,
+    1000,
+)  # in iterations and in EM steps; after either, Newton's method checks the end
+
+
+NEWTON_ALLOWANCE = 8  # times the passes that EM took
+MOST_NEWTON_COORDINATES = 200
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model bound to its data."""
+
+    e_step: Callable[[Arrays], tuple[Any, float]]  # params -> statistics, log-likelihood
+    m_step: Callable[[Any, Arrays], Arrays]  # honours `fixed`; raises ArithmeticError where Q is unbounded
+    q_value: Callable[[Any, Arrays], float]
+    log_prior: Callable[[Arrays], float]
+    domains: dict[str, Domain]
+    fixed: Arrays  # only parameters with a held element; NaN where free
+    weight: float  # of all the rows
+    q_gradient: Callable[[Any, Arrays], Arrays] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    params: Arrays
+    loglik: float  # at `params`, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_iter: int
+    n_passes: int  # E-steps
+    outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
+    refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
+    reason: str = ""  # why the M-step found no maximum
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome == "converged"
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1]
+
+    def unless_interrupted(self) -> Result:
+        """For a climb that is only a step of a larger job, which Ctrl-C must stop too."""
+        if self.outcome == "interrupted":
+            raise KeyboardInterrupt
+        return self
+
+
+class Iterate(NamedTuple):
+    params: Arrays
+    stats: Any
+    loglik: float
+    objective: float
+
+
+class Climb:
+    """EM from one start. It can be paused, so that several starts can race."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        init: Arrays,
+        *,
+        tol: float | None = None,
+        stop: str = "loglik",
+        accelerate: bool = True,
+    ) -> None:
+        if stop not in STOPPING_RULES:
+            raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
+        self.problem, self.tol, self.stop = problem, tol, stop
+        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
+        self.n_passes, self.calm_steps, self.reason = 0, 0, ""
+        self.refused: Arrays | None = None
+        self.summit = -np.inf  # what acceleration reaches, for a plain climb to measure itself by
+        with np.errstate(all="ignore"):
+            self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
+        self.history = [self.point.objective]
+        self.outcome = "cap"  # for as long as the climb can go on
+        if not np.isfinite(self.point.objective):
+            self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
+
+    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
+        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
+        before = len(self.history)
+        try:
+            with np.errstate(all="ignore"):
+                while self.outcome == "cap" and len(self.history) <= max_iter:
+                    done = len(self.history)
+                    self.outcome = self.iterate()
+                    if observer and len(self.history) > done:
+                        observer(done, self.point.params, self.point.objective)
+                if len(self.history) > before and self.outcome != "collapsed" and self.held_by_rounding():
+                    self.outcome = "collapsed"
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+        params, _, loglik, objective = self.point
+        history = [*self.history[:-1], objective]
+        return Result(
+            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
+        )
+
+    def evaluate(self, params: Arrays) -> Iterate:
+        self.n_passes += 1
+        stats, loglik = self.problem.e_step(params)
+        objective = float(loglik + self.problem.log_prior(params))
+        if abs(objective) > -IMPOSSIBLE:
+            objective *= np.inf
+        return Iterate(params, stats, float(loglik), objective)
+
+    def iterate(self) -> str:
+        """One iteration, and the outcome so far."""
+        old, weight = self.point, self.problem.weight
+        try:
+            updated = self.problem.m_step(old.stats, old.params)
+        except ArithmeticError as error:
+            self.reason = str(error)
+            return "collapsed"
+        new = self.leap(updated) or self.evaluate(updated)
+        fall = old.objective - new.objective
+        if not -np.inf < fall < np.inf:
+            self.refused = updated
+            return "collapsed"
+        if fall > 0 and not within_noise(fall, old.objective, weight):
+            self.refused = updated
+            return "fell"
+        if fall > 0 and self.tol != 0:
+            new = old
+        self.point = new
+        self.history.append(new.objective)
+        if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
+            return "cap"
+        if new is not old and not self.settled(old, updated):
+            return "cap"
+        is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
+        if is_slow and self.problem.q_gradient:
+            self.finish(self.problem.q_gradient)
+        return "converged"
+
+    def leap(self, updated: Arrays) -> Iterate | None:
+        """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
+        if not self.mixer:
+            return None
+        params, stats, _, objective = self.point
+        proposal = self.mixer.propose(params, updated, partial(self.problem.q_value, stats))
+        if proposal is None:
+            return None
+        trial = self.evaluate(proposal)
+        accepted = objective < trial.objective < np.inf
+        self.mixer.learn(accepted)
+        return trial if accepted else None
+
+    def settled(self, old: Iterate, updated: Arrays) -> bool:
+        """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
+        problem, new = self.problem, self.point
+        if self.tol is None:
+            return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
+        if self.stop == "loglik":
+            change = (new.objective - old.objective) / problem.weight
+        elif self.stop == "q":
+            change = problem.q_value(old.stats, updated) - problem.q_value(old.stats, old.params)
+        else:
+            change = np.sqrt(sum(np.sum((new.params[name] - old.params[name]) ** 2) for name in old.params))
+        self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
+        # One extrapolation may gain little by bad luck.
+        return self.calm_steps >= (2 if self.mixer else 1)
+
+    def near_summit(self) -> bool:
+        """Plain EM can be too slow for its gains to tell what is left, so a faster climb scouts ahead."""
+        reach = self.point.objective + 5 * NEAR_ENOUGH
+        if reach >= self.summit:
+            scout = run_em(self.problem, self.point.params).unless_interrupted()
+            self.summit = scout.objective if scout.converged else self.summit
+        return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
+
+    def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
+        """Adds Newton steps to the last iteration of a slow climb, where they cost little more."""
+        problem, spent = self.problem, max(self.n_passes, 2 * SLOW_CLIMB)
+        enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
+
+        def score(params: Arrays) -> Arrays:
+            return q_gradient(self.evaluate(params).stats, params)
+
+        while self.n_passes < NEWTON_ALLOWANCE * spent:
+            params, stats, _, objective = self.point
+            chart = Chart(problem.domains, params, problem.fixed)
+            if not 0 < chart.size <= min(MOST_NEWTON_COORDINATES, spent / 3):
+                return
+            proposals = newton_proposals(chart, params, partial(problem.q_value, stats), score)
+            for trial in map(self.evaluate, proposals):
+                if self.point.objective < trial.objective < np.inf:
+                    self.point, self.history[-1] = trial, trial.objective
+            if self.point.objective - objective <= enough:
+                return
+
+    def held_by_rounding(self) -> bool:
+        """Whether the likelihood hangs on the last digits of a parameter, as it does after a collapse."""
+        problem, (params, stats, loglik, _) = self.problem, self.point
+        widened = widen_singular(problem.domains, params)
+        if widened and not abs(problem.e_step(params | widened)[1] - loglik) <= 0.5:
+            return True
+        slack = 0.01 + problem.weight / 1000
+        nudged = [nudge(problem.domains, params, ulps) for ulps in (7, -9, 12)]
+        # Q spares the passes. It cannot convict: it is as sharp where only a latent's variance vanishes.
+        sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
+        if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
+            return False
+        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
+
+
+def run_em(
+    problem: Problem,
+    init: Arrays,
+    *,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    stop: str = "loglik",
+    accelerate: bool = True,
+    observer: Callable[[int, Arrays, float], None] | None = None,
+) -> Result:
+    """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
+
+    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
+    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
+    and `tol=0` runs exactly `max_iter` iterations.
+    """
+    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
+    return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
 
 
 Given = Mapping[str, ArrayLike]
@@ -1340,6 +1476,7 @@ class Fitter:
             {name: variable.domain for name, variable in self.layout.of_role("param").items()},
             held,
             data.weight,
+            self.q_gradient,
         )
 
     def fit(

@@ -18,8 +18,9 @@ from symem.algebra.nodes import (
 from symem.algebra.terms import Term
 from symem.codegen import continuous_nodes, finite_nodes
 from symem.codegen.context import Context
-from symem.codegen.posterior import Posterior, Tree, after_first_step
-from symem.codegen.program import Operand, tuple_of
+from symem.codegen.posterior import Tree, after_first_step
+from symem.codegen.program import Operand, dict_of, tuple_of
+from symem.codegen.stacking import Stack
 from symem.expectation.plan import Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import UNSEEN
@@ -34,6 +35,8 @@ INTEGRATORS = {
     "chain": finite_nodes.chain,
 }
 NO_PLAN = Plan((), (), {})
+Summed = str | Stack | Tensor  # the log-likelihood, the saved rows, the totals of a stack, or a statistic
+Stacked = tuple[Stack, Term]  # the stack that has a statistic's feature, and the statistic in its indices
 
 
 class StatisticsPass:
@@ -78,57 +81,66 @@ class StatisticsPass:
 
     def function(self, name: str, summary: str, constant: str | None = None) -> str:
         """`constant` names the function that gives the part of the log-likelihood that never changes."""
-        compiler, context, tree = self.compiler, self.context, self.tree
+        compiler, context = self.compiler, self.context
         statistics = {tensor: _as_term(self.meaning(tensor)) for tensor in context.labelled("statistic")}
-        rest = [term for term in tree.plan.rest if not is_constant(term)]
-        sums: dict[object, Operand] = {}
-        with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
-            tree.up(rest)
-            tree.down(weighted=True)
-            stacked = {tensor: found for tensor, term in statistics.items() if (found := self.stacked(term))}
-            if len(stacked) == len(statistics) and (mixture := self.plain_mixture(rest)):
-                sums["loglik"], sums[id(mixture)] = mixture.stack.softmax_totals()
-            else:
-                sums["loglik"] = tree.array(rest)
-            for posterior, _ in stacked.values():
-                if id(posterior) not in sums:
-                    sums[id(posterior)] = self.totals(posterior)
-            for tensor, term in statistics.items():
-                if tensor not in stacked:
-                    sums[tensor] = context.stored(compiler, tensor, compiler.array(self.expectation(term)))
-            saved = ", ".join(
-                f"{context.label(t)!r}: {self.saved(t).code}" for t in context.labelled("saved")
-            )
-            scope.result = tuple_of(
-                [operand.code for operand in sums.values()] + [f"[(block, {{{saved}}})]"] * context.keeps_rows
-            )
-        hints = [
-            context.label(key) if isinstance(key, Tensor) else key if key == "loglik" else "totals"
-            for key in sums
-        ]
-        hints += ["rows"] * context.keeps_rows
-        code = f"data.total({visit}, width={compiler.width()})" + "[0]" * (len(hints) == 1)
-        results = compiler.program.assign(hints, code, [], varies=True)
-        totals = dict(zip(sums, results, strict=False))
-        for tensor, (posterior, term) in stacked.items():
-            if not posterior.stack.totals:
-                posterior.stack.unstack(totals[id(posterior)])
-            totals[tensor] = context.stored(
-                compiler, tensor, compiler.array(posterior.stack.expectation(term))
-            )
-        parts = [
-            _mapping({context.label(tensor): totals[tensor] for tensor in statistics}),
-            _mapping(
-                {context.label(tensor): compiler.source(tensor) for tensor in context.labelled("anchor")}
-            ),
-            *[results[-1].code] * context.keeps_rows,
-        ]
+        with compiler.visitor() as (visit, scope):
+            sums, stacked = self.of_one_block(statistics)
+            scope.result = tuple_of([operand.code for operand in sums.values()])
+
+        code = f"data.total({visit}, width={compiler.width()})"
+        hints = [self.hint(key) for key in sums]
+        results = compiler.program.assign(hints, code if len(sums) > 1 else f"{code}[0]", [], varies=True)
+        totals = dict(zip(sums, results, strict=True))
+        for tensor, (stack, term) in stacked.items():
+            if not stack.totals:
+                stack.unstack(totals[stack])
+            totals[tensor] = context.stored(compiler, tensor, compiler.array(stack.expectation(term)))
+
+        anchors = {tensor: compiler.source(tensor) for tensor in context.labelled("anchor")}
+        parts = [self.by_label({tensor: totals[tensor] for tensor in statistics}), self.by_label(anchors)]
+        if "rows" in totals:
+            parts.append(totals["rows"].code)
         loglik = totals["loglik"].code + (f" + data.once({constant})" if constant else "")
         stats = compiler.emit("statistics", f"Statistics(data, {', '.join(parts)})", inline=False)
         return compiler.program.function(name, "data, params, anchor", summary, f"{stats.code}, {loglik}")
 
-    def plain_mixture(self, rest: Sequence[Term]) -> Posterior | None:
-        """The only node, if it is a table of stacked scores whose log totals are the whole likelihood."""
+    def of_one_block(
+        self, statistics: dict[Tensor, Term]
+    ) -> tuple[dict[Summed, Operand], dict[Tensor, Stacked]]:
+        """What is added over the blocks, and the statistics that a stack's totals will give."""
+        compiler, context, tree = self.compiler, self.context, self.tree
+        rest = [term for term in tree.plan.rest if not is_constant(term)]
+        tree.up(rest)
+        tree.down(weighted=True)
+        stacked = {tensor: found for tensor, term in statistics.items() if (found := self.stacked(term))}
+        sums: dict[Summed, Operand] = {}
+        if len(stacked) == len(statistics) and (stack := self.plain_mixture(rest)):
+            sums["loglik"], sums[stack] = stack.softmax_totals()
+        else:
+            sums["loglik"] = tree.array(rest)
+        needed = [stack for stack, _ in stacked.values()]
+        for posterior in tree.posteriors.values():
+            if (stack := posterior.stack) and stack in needed and stack not in sums:
+                joint = compiler.full(compiler.array(posterior.joint), (*stack.states, stack.row))
+                sums[stack] = compiler.call("totals", "totals_of", [joint, stack.matrix])
+        for tensor, term in statistics.items():
+            if tensor not in stacked:
+                sums[tensor] = context.stored(compiler, tensor, compiler.array(self.expectation(term)))
+        if context.keeps_rows:
+            saved = self.by_label({tensor: self.saved(tensor) for tensor in context.labelled("saved")})
+            sums["rows"] = Operand(f"[(block, {saved})]")
+        return sums, stacked
+
+    def hint(self, key: Summed) -> str:
+        if isinstance(key, Stack):
+            return "totals"
+        return key if isinstance(key, str) else self.context.label(key)
+
+    def by_label(self, arrays: dict[Tensor, Operand]) -> str:
+        return dict_of({self.context.label(tensor): array.code for tensor, array in arrays.items()})
+
+    def plain_mixture(self, rest: Sequence[Term]) -> Stack | None:
+        """The stack of the only node, if that is a table whose log totals are the whole likelihood."""
         if len(self.tree.posteriors) != 1 or len(rest) != 1 or self.context.labelled("saved"):
             return None
         (posterior,), (term,) = self.tree.posteriors.values(), rest
@@ -137,10 +149,9 @@ class StatisticsPass:
             return None
         names = sorted(factor.name for factor in term.factors if is_call(factor, "message", "weight"))
         others = term.split(lambda factor: is_call(factor, "message", "weight", "row"))[1]
-        return posterior if names == ["message", "weight"] and others == 1 else None
+        return stack if names == ["message", "weight"] and others == 1 else None
 
-    def stacked(self, term: Term) -> tuple[Posterior, Term] | None:
-        """The node among whose features the statistic is, and the statistic in that node's indices."""
+    def stacked(self, term: Term) -> Stacked | None:
         posterior = self.tree.first(term.body)
         if posterior is None or posterior.stack is None or self.tree.is_lagged(term):
             return None
@@ -149,12 +160,7 @@ class StatisticsPass:
         is_summed = not any(
             is_call(factor, "eq") and posterior.stack.row in factor.operands for factor in local.factors
         )
-        return (posterior, local) if is_summed and posterior.stack.holds(local) else None
-
-    def totals(self, posterior: Posterior) -> Operand:
-        stack = posterior.stack
-        joint = self.compiler.full(self.compiler.array(posterior.joint), (*stack.states, stack.row))
-        return self.compiler.call("totals", "totals_of", [joint, stack.matrix])
+        return (posterior.stack, local) if is_summed and posterior.stack.holds(local) else None
 
     def expectation(self, term: Term) -> Expr:
         tree, posterior = self.tree, self.tree.first(term.body)
@@ -202,10 +208,6 @@ def _as_term(expr: Expr) -> Term:
     return Term(number * body, indices)
 
 
-def _mapping(entries: dict[str, Operand]) -> str:
-    return "{" + ", ".join(f"{key!r}: {operand.code}" for key, operand in entries.items()) + "}"
-
-
 def is_constant(term: Term) -> bool:
     return not has_params(term.body) and "message" not in calls(term.body)
 
@@ -213,7 +215,7 @@ def is_constant(term: Term) -> bool:
 def constant_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
-    with compiler.nested(visit := compiler.program.names.new("visit"), "block") as scope:
+    with compiler.visitor() as (visit, scope):
         scope.result = tuple_of([compiler.array(Add(*(term.expr for term in terms))).code])
     summary = "The part of the log-likelihood that holds no parameter and no latent."
     return compiler.program.function(

@@ -60,7 +60,7 @@ class Products(Routine):
         return self.multiplied([(self._einsum(operands, summed, hint), False)] * bool(operands) + outer, hint)
 
     def _merged(self, operands: list[Operand]) -> list[Operand]:
-        """Multiplies arrays over the rows that fit one in another, oldest first, so that sums share the work."""
+        """Multiplies row arrays that fit one in another, oldest first, so that sums share the work."""
         age = {name: place for place, name in enumerate(self.program.hints)}
         while len(operands) > 2:
             operands = sorted(operands, key=lambda operand: (len(operand.axes), age.get(operand.code, 0)))
