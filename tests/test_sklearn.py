@@ -128,7 +128,7 @@ def test_sequences_and_labels_reach_the_fit(rng):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"spec": "gmn"}, "did you mean 'gmm'"),
+        ({"spec": "gmn"}, r"did you mean gmm\?"),
         ({"spec": "gmm_1d"}, "2 feature"),
         ({"columns": {"x": ["height"]}}, "no column 'height'"),
         ({"response": "t"}, "not data of the spec"),
