@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from symem.runtime.integrand import Integrand
 from symem.runtime.layout import Array
-from symem.runtime.peaks import centre_on_peak, finite_top, hidden_peaks
+from symem.runtime.peaks import centre_on_peak, finite_top, hidden_peaks, hidden_spikes
 
-NEGLIGIBLE_FALL = 25.0  # below the largest term, in logs
-IDLE_FALL = 28.0  # a node this far below it is dropped even inside the range
-TAIL_RUNGS = np.array(
-    [3, 5, 8.5, 13, 19, 28, 42, 65, 100, 160, 260]
-)  # in sds; close enough to notice another mode between
 CACHED_NODES = 8192  # arithmetic on this many at a time stays in the cache
-FAR_RUNGS = (1e3, 1e4, 1e6, 1e9, 1e13, 1e20, 1e30, 1e50, 1e90, 1e150)
+SURVEY_POINTS, SURVEY_SDS = 133, 1e7  # each point is then less than twice as far out as the one before
+FARTHEST_SDS = 1e150
+MOST_POINTS = 200  # along an axis
+ROUGHNESS, SMOOTH_ROUGHNESS = 3e-7, 1e-4  # the largest ripple of a grid that is accepted
+PLAIN_SDS = 12.0  # a concave log joint has most often fallen far enough by then
 
 
 class WeightedNodes(NamedTuple):
@@ -31,71 +31,100 @@ def stretch_tails(t: Array) -> tuple[Array, Array]:
     return 3 * np.sinh(inner), np.log(np.cosh(inner) * np.cosh(t / 6))
 
 
-def unstretch_tails(sds: Array) -> Array:
+def unstretch_tails(sds: Array | float) -> Array:
     return 6 * np.arcsinh(np.arcsinh(sds / 3) / 2)
 
 
 class PeakedIntegrand:
-    """The integrand over t (dim, S, N), in which the peak is about a standard normal and tails are short."""
+    """The integrand over coordinates t in which the peak is about a standard normal and tails are short.
 
-    def __init__(self, integrand: Integrand) -> None:
-        self.integrand = integrand
-        self.axes = centre_on_peak(integrand)
+    A `plain` one is known to be smooth and log-concave, so it has one peak and light tails.
+    """
+
+    def __init__(self, integrand: Integrand, plain: bool) -> None:
+        self.integrand, self.plain = integrand, plain
+        self.fall = 21.0 if plain else 28.0  # in logs: a term this far below the largest adds nothing
+        self.axes, top = centre_on_peak(integrand)
         self.dim = len(self.axes)
+        self.accuracy = 5e-8 if self.dim == 2 else 3e-9 if plain else 1e-11  # of a grid that is thinned
         self.log_volume = np.log(np.einsum("aa...->a...", self.axes)).sum(axis=0)
         sd = np.abs(self.axes).max(axis=1)
         either_side = integrand.locate(np.concatenate([-sd, sd], axis=1))[0]
         self.spread = np.abs(either_side - integrand.origin).min(axis=1, keepdims=True)
         # The relative error that rounding the nodes and the values causes, which no rule can remove.
         rounding = np.where(integrand.known, 0.0, np.abs(integrand.origin) / np.fmax(self.spread, 1e-300))
-        top = finite_top(integrand(0 * sd))
-        self.noise = np.minimum(np.finfo(float).eps * (rounding.sum(axis=0) + np.abs(top))[0], 0.1)
+        size = rounding.sum(axis=0)[0] + np.abs(finite_top(top[None]))
+        self.noise = np.minimum(np.finfo(float).eps * size, 0.1)
 
-    def locate(self, t: Array) -> tuple[Array, Array]:
-        shape = (*t.shape[:2], len(self.noise))
-        nodes, log_volume = np.empty(shape), np.empty(shape[1:])
-        run = max(CACHED_NODES // shape[-1], 1)
+    def locate(self, lines: Sequence[Array]) -> tuple[Array, Array]:
+        """For the grid that a line of t (n, N) for each axis spans: the nodes, and the log volume of t."""
+        sds, log_slope = stretch_tails(lines[0])
+        steps, log_volume = self.axes[:, 0] * sds, self.log_volume + log_slope
+        if self.dim == 2:
+            sds, log_slope = stretch_tails(lines[1])
+            steps = (steps[:, :, None] + (self.axes[:, 1] * sds)[:, None]).reshape(2, -1, len(self.noise))
+            log_volume = (log_volume[:, None] + log_slope).reshape(steps.shape[1:])
+        run = max(CACHED_NODES // len(self.noise), 1)
         for start in range(0, len(log_volume), run):
             some = slice(start, start + run)
-            sds, log_slope = stretch_tails(t[:, some])
-            nodes[:, some], log_volume[some] = self.integrand.locate((self.axes * sds).sum(axis=1))
-            log_volume[some] += log_slope.sum(axis=0) + self.log_volume
-        return nodes, log_volume
+            steps[:, some], log_bend = self.integrand.locate(steps[:, some])
+            log_volume[some] += log_bend
+        return steps, log_volume
 
-    def evaluate(self, t: Array) -> tuple[Array, Array, Array]:
-        """The nodes, the log volume of a unit of t there, and the log of the integrand."""
-        nodes, log_volume = self.locate(t)
+    def evaluate(self, lines: Sequence[Array]) -> tuple[Array, Array, Array]:
+        """The nodes (dim, S, N), the log volume of a unit of t there, and the log of the integrand."""
+        nodes, log_volume = self.locate(lines)
         return nodes, log_volume, log_volume + self.integrand.log_joint(nodes)
 
     def importance(self, nodes: Array, log_terms: Array) -> Array:
-        """The log of each node's term (S, N) against the largest, in the integral or in a second moment."""
-        distance = np.fmax.reduce(np.abs(nodes - self.integrand.origin) / self.spread, axis=0, initial=1.0)
-        squares = log_terms + np.minimum(2 * np.log(distance), 40.0)  # capped, as the moment may not exist
-        return np.maximum(log_terms - finite_top(log_terms), squares - finite_top(squares))
+        """The log of each node's term (S, N) against the largest, in the integral or in a moment."""
+        share = log_terms - finite_top(log_terms)
+        if self.plain:
+            return share
+        origin = self.integrand.origin
+        factor = np.fmax.reduce(((nodes - origin) / self.spread) ** 2, axis=0, initial=1.0)
+        if self.dim == 1:  # a variance may go as 1 / u
+            factor = np.fmax(factor, (origin * (self.integrand.lower == 0) / nodes)[0])
+        moments = log_terms + np.minimum(np.log(factor), 40.0)  # capped, as the moment may not exist
+        return np.maximum(share, moments - finite_top(moments))
 
     def weighted(self, nodes: Array, log_weights: Array, log_terms: Array) -> WeightedNodes:
-        return WeightedNodes(nodes, log_weights, self.importance(nodes, log_terms) > -IDLE_FALL)
+        return WeightedNodes(nodes, log_weights, self.importance(nodes, log_terms) > -self.fall)
 
-    def box(self) -> Array:
-        """(dim, 2, N): for each axis, the range of t that holds everything that matters along it."""
-        return np.array([self.range_along(np.eye(self.dim)[:, j, None, None]) for j in range(self.dim)])
+    def first_box(self) -> Array:
+        """(dim, 2, N): the range of t in which to look first, along each axis."""
+        # Towards a bound a step is a logarithm, and a hundred of those go far enough.
+        farthest = 100 / np.abs(self.axes * self.integrand.bounded[:, None]).max(axis=0)
+        sds = np.clip(farthest, PLAIN_SDS, PLAIN_SDS if self.plain else SURVEY_SDS)
+        return unstretch_tails(sds) * np.array([[-1.0], [1.0]])
 
-    def range_along(self, direction: Array) -> Array:
-        t = unstretch_tails(np.concatenate([-TAIL_RUNGS[::-1], [0.0], TAIL_RUNGS]))
-        nodes, _, values = self.evaluate(direction * t[:, None])
-        for rung in FAR_RUNGS:
-            if not worth_keeping(self.importance(nodes, values))[[0, -1]].any():
-                break
-            ends = unstretch_tails(np.array([-rung, rung]))
-            far_nodes, _, far = self.evaluate(direction * ends[:, None])
-            t, values = np.insert(ends, 1, t), np.concatenate([far[:1], values, far[1:]])
-            nodes = np.concatenate([far_nodes[:, :1], nodes, far_nodes[:, 1:]], axis=1)
-        return t[span_of(worth_keeping(self.importance(nodes, values)))]
+    def survey_axes(self, box: Array) -> bool:
+        """Trim the box to what matters along each axis of a plane. False if one shows a second peak."""
+        for axis, ends in enumerate(box):
+            lines = [np.zeros((1, 1))] * 2
+            lines[axis] = np.linspace(ends[0], ends[1], SURVEY_POINTS)
+            nodes, _, values = self.evaluate(lines)
+            # However low it is on the axis, it may be the flank of a high one.
+            if (np.isfinite(hidden_peaks(values)) & (np.abs(lines[axis]) > 1)).any():
+                return False
+            self.fit_range(ends, lines[axis], self.importance(nodes, values), -np.inf)
+        return True
 
+    def hidden(self, profile: Array) -> Array:
+        """How high the logs (n, N) along a line might rise between its points."""
+        if self.plain:
+            return np.full((1, 1), -np.inf)
+        return hidden_spikes(profile) if self.dim == 1 else hidden_peaks(profile)
 
-def worth_keeping(values: Array, fall: float = NEGLIGIBLE_FALL) -> Array:
-    """Which of the logs (S, N), taken in order along a line, matter or may lie beside a peak that does."""
-    return np.maximum(values, hidden_peaks(values)) > values.max(axis=0) - fall
+    def fit_range(self, ends: Array, line: Array, profile: Array, hidden: Array | float) -> bool:
+        """Set `ends` (2, N) to the part of a line (n, N) that matters. True if that reaches past the line."""
+        floor = profile.max(axis=0) - self.fall
+        spills = profile[[0, -1]] > floor + 4
+        ends[:] = np.take_along_axis(line, span_of(np.maximum(profile, hidden) > floor), axis=0)
+        ends += spills * np.array([[-0.25], [0.25]]) * (line[-1] - line[0])
+        limit = unstretch_tails(FARTHEST_SDS)
+        np.clip(ends, -limit, limit, out=ends)
+        return bool((spills & (np.abs(line[[0, -1]]) < limit)).any())
 
 
 def span_of(kept: Array) -> Array:
@@ -103,64 +132,66 @@ def span_of(kept: Array) -> Array:
     return np.clip([kept.argmax(axis=0) - 1, len(kept) - kept[::-1].argmax(axis=0)], 0, len(kept) - 1)
 
 
-def grid_roughness(log_terms: Array) -> Array:
-    """The share of (n, others, N) at the highest frequencies that its first axis can carry.
+def ripple(shares: Array, places: Array, lowest: float) -> Array:
+    """The part of `shares` (S, N) that alternates with their whole-numbered `places` (S,), or nearly does.
 
-    The rule's error is the share at twice the highest: about the square of this for a smooth function,
-    and somewhat less than this beside a kink.
+    It is the error of a rule on every second place. That of the rule on all places is about its square
+    for a smooth function, and somewhat less than it beside a kink.
     """
-    profile = log_terms.max(axis=1)
-    top = finite_top(profile)
-    marginal = np.exp(log_terms - top).sum(axis=1)
-    phases = np.pi * np.array([[0.85], [1.0]]) * np.arange(len(marginal))
-    amplitude = np.hypot(np.cos(phases) @ marginal, np.sin(phases) @ marginal).max(axis=0)
-    hidden = np.exp(hidden_peaks(profile).max(axis=0) - top)
-    return np.minimum(np.maximum(amplitude, hidden) / np.maximum(marginal.sum(axis=0), 1.0), 0.5)
+    phases = np.pi * np.array([[lowest], [1.0]]) * places
+    return np.hypot(np.cos(phases) @ shares, np.sin(phases) @ shares).max(axis=0)
+
+
+def is_resolved(values: Array, shares: Array) -> Array:
+    """For logs and shares on a plane (n, n', N): whether next to no mass lies beside a sharp bend."""
+    across = shares[2:-2] * ~(np.abs(np.diff(values, 4, axis=0)) < 2)
+    along = shares[:, 2:-2] * ~(np.abs(np.diff(values, 4, axis=1)) < 2)
+    return across.sum(axis=(0, 1)) + along.sum(axis=(0, 1)) < 5e-6
 
 
 def refine_grid(
-    peaked: PeakedIntegrand, box: Array, tolerance: float, least: int, most: int
+    peaked: PeakedIntegrand, box: Array, least: int, smooth: bool = False
 ) -> WeightedNodes | None:
-    """A grid with `least` to `most` points along an axis whose roughness is within the tolerance, if any.
+    """A grid that is fine enough for the integrand, with `least` points along an axis or more, if any is.
 
-    `box` is trimmed or widened in place, to what the last grid showed.
+    `box` is trimmed or widened in place, to what the last grid showed. On a plane, where points are dear,
+    `smooth` promises that there is no kink, so that the error is about the square of the ripple.
     """
     counts = np.full(peaked.dim, least)
     for _ in range(12):
         lines = [np.linspace(low, high, count) for (low, high), count in zip(box, counts, strict=True)]
         cells = np.indices(counts.tolist()).reshape(peaked.dim, -1)
-        nodes, log_volume, values = peaked.evaluate(
-            np.array([x[i] for x, i in zip(lines, cells, strict=True)])
-        )
+        nodes, log_volume, values = peaked.evaluate(lines)
         importance = peaked.importance(nodes, values)
-        wanted, worst, spills = counts.astype(float), 0.0, False
+        values -= finite_top(values)
+        shares = np.exp(np.maximum(values, -2 * peaked.fall))
+        shares *= np.isfinite(values).any(axis=0) / shares.sum(axis=0)
+        tolerance: Array | float = ROUGHNESS
+        if smooth:
+            resolved = is_resolved(values.reshape(*counts, -1), shares.reshape(*counts, -1))
+            tolerance = np.where(resolved, SMOOTH_ROUGHNESS, ROUGHNESS)
+        diagonal = ripple(shares, cells.sum(axis=0), 0.97)
+        wanted, is_rough, spills = counts.astype(float), False, False
         for axis, line in enumerate(lines):
-            terms, ranks = (
-                np.moveaxis(x.reshape(*counts, -1), axis, 0).reshape(len(line), -1, x.shape[-1])
-                for x in (values, importance)
-            )
-            roughness = grid_roughness(terms)
-            roughness[roughness < 4 * peaked.noise] = 0.0
-            spills |= fit_range(box[axis], line, ranks.max(axis=1))
+            others = tuple(other for other in range(peaked.dim) if other != axis)
+            profile = importance.reshape(*counts, -1).max(axis=others)
+            hidden = peaked.hidden(values.reshape(*counts, -1).max(axis=others))
+            roughness = np.maximum(ripple(shares, cells[axis], 0.9), np.exp(hidden.max(axis=0)))
+            roughness = np.minimum(np.maximum(roughness, diagonal), 0.5)
+            roughness[(roughness < 4 * peaked.noise) | (peaked.noise > 0.01)] = 0.0
+            spills |= peaked.fit_range(box[axis], line, profile, hidden)
             # The log of a smooth function's roughness falls at least in proportion to the number of points.
             growth = np.clip(1.1 * np.log(tolerance) / np.log(roughness), 1.0, 3.0)
             wanted[axis] *= (growth * (box[axis, 1] - box[axis, 0]) / (line[-1] - line[0])).max()
-            worst = max(worst, roughness.max())
-        wanted = np.clip(np.ceil(wanted), counts, most).astype(int)
-        if not spills and worst <= tolerance:
-            log_cell = np.log([line[1] - line[0] for line in lines]).sum(axis=0)
-            return WeightedNodes(nodes, log_volume + log_cell, importance > -IDLE_FALL)
-        if not spills and (wanted == counts).all() and counts.max() == most:
+            is_rough |= bool((roughness > tolerance).any())
+        wanted = np.clip(np.ceil(wanted), counts, MOST_POINTS).astype(int)
+        if not (spills or is_rough):
+            # Every second node, like one colour of a chessboard, may do. The M-step then has half the work.
+            thinned = diagonal < peaked.accuracy
+            log_cell = np.log([line[1] - line[0] for line in lines]).sum(axis=0) + np.log(2) * thinned
+            dropped = thinned & (cells.sum(axis=0) % 2 == 1)[:, None]
+            return WeightedNodes(nodes, log_volume + log_cell, (importance > -peaked.fall) & ~dropped)
+        if not spills and (wanted == counts).all() and counts.max() == MOST_POINTS:
             break
         counts = wanted
     return None
-
-
-def fit_range(ends: Array, line: Array, profile: Array) -> bool:
-    """Set `ends` (2, N) to the part of a line (n, N) that matters. True if that reaches past the line."""
-    spills = profile[[0, -1]] > profile.max(axis=0) - NEGLIGIBLE_FALL + 3
-    ends[:] = np.take_along_axis(line, span_of(worth_keeping(profile)), axis=0)
-    ends += spills * np.array([[-0.25], [0.25]]) * (line[-1] - line[0])
-    limit = unstretch_tails(np.array(FAR_RUNGS[-1]))
-    np.clip(ends, -limit, limit, out=ends)
-    return bool((spills & (np.abs(line[[0, -1]]) < limit)).any())

@@ -25,8 +25,11 @@ def flat_log_joint(log_joint: LogDensity, point: Array, active: Array) -> LogDen
         values = np.empty(nodes.shape[1:])
         for start in range(0, len(values), NODES_A_CALL):
             some = nodes[:, start : start + NODES_A_CALL]
-            whole = np.repeat(point, some.shape[1], axis=1)
-            whole.reshape(*some.shape[:2], -1)[..., chosen] = some
+            if isinstance(chosen, slice):
+                whole = some.reshape(*some.shape[:2], *active.shape)
+            else:
+                whole = np.repeat(point, some.shape[1], axis=1)
+                whole.reshape(*some.shape[:2], -1)[..., chosen] = some
             result = np.broadcast_to(log_joint(whole), whole.shape[1:])
             values[start : start + NODES_A_CALL] = result.reshape(len(result), -1)[:, chosen]
         values[~((values > IMPOSSIBLE) & (values < np.inf))] = -np.inf

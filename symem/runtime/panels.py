@@ -1,4 +1,4 @@
-"""Integrals and sums of rough functions: keep halving the panel that has the largest error."""
+"""Integrals and sums of rough functions: keep halving the panels that have the largest errors."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from scipy import special
 
 from symem.runtime.integrand import LogDensity
 from symem.runtime.layout import Array
-from symem.runtime.peaks import finite_top, hidden_peaks
+from symem.runtime.peaks import finite_top, hidden_spikes
 
 PANEL_POINTS = 16
-MOST_PANELS = 200
+USUAL_PANELS, MOST_PANELS = 100, 2000  # for one element
+MOST_PANELS_IN_ALL = 1 << 19
 # From widths (P, N): offsets and weights (16, P, N), and the rows (2, 16, P, N) that estimate the error.
 PanelRule = Callable[[Array], tuple[Array, Array, Array]]
 
@@ -59,47 +60,54 @@ def sum_rule(width: Array) -> tuple[Array, Array, Array]:
 
 
 def measure_panels(log_density: LogDensity, rule: PanelRule, start: Array, width: Array) -> list[Array]:
-    """For panels (P, N): their starts, widths, log masses, log errors, and values (P, 16, N)."""
+    """For panels (P, N): their starts, widths, log masses, log errors, and values (P, N, 16)."""
     offsets, weights, last = rule(width)
     values = log_density((start + offsets).reshape(-1, start.shape[-1])).reshape(offsets.shape)
     top = finite_top(values)
     density = np.exp(values - top)
     log_error = top + np.log(np.abs((last * density).sum(axis=1)).sum(axis=0) * width)
-    hidden = np.where(last.any(axis=(0, 1)), hidden_peaks(values).max(axis=0) + np.log(width), -np.inf)
+    # The points are about evenly spaced in angle, and the function of the angle is mirrored at each end.
+    spikes = hidden_spikes(np.concatenate([values[2:0:-1], values, values[-2:-4:-1]]))[2:-2]
+    hidden = np.where(last.any(axis=(0, 1)), spikes.max(axis=0) + np.log(width), -np.inf)
     log_mass = top + np.log((weights * density).sum(axis=0))
-    return [start, width, log_mass, np.maximum(log_error, hidden), values.swapaxes(0, 1)]
+    return [start.copy(), width.copy(), log_mass, np.maximum(log_error, hidden), values.transpose(1, 2, 0)]
 
 
 def refine_panels(
     log_density: LogDensity, rule: PanelRule, start: Array, width: Array, tolerance: Array
 ) -> tuple[Array, Array, Array]:
-    """Points, log weights and values (S, N), from the first panels (P, N) and a relative tolerance (N,)."""
-    used, elements = len(start), np.arange(start.shape[-1])
-    first = measure_panels(log_density, rule, start, width)
-    table = [np.empty((MOST_PANELS, *column.shape[1:])) for column in first]
-    for column, rows in zip(table, first, strict=True):
-        column[:used] = rows
-    start, width, log_mass, log_error, values = table
-    while used < MOST_PANELS:
-        worst = log_error[:used].argmax(axis=0)
-        rough = log_error[worst, elements] > log_mass[:used].max(axis=0) + np.log(tolerance)
-        if not rough.any():
+    """Points, log weights and values (S, N), from the first panels (P, N) and a relative tolerance (N,).
+
+    The weights are NaN where the most panels leave an error of a thousandth or more.
+    """
+    table, elements = measure_panels(log_density, rule, start, width), np.arange(start.shape[-1])
+    most = np.clip(MOST_PANELS_IN_ALL // len(elements), 2 * USUAL_PANELS, MOST_PANELS)
+    while True:
+        start, width, log_mass, log_error, values = table
+        # Past the usual number of panels, rounding may be all that is left, so the demand eases.
+        eased = tolerance * max(len(start) / USUAL_PANELS, 1) ** 2
+        rough = log_error > log_mass.max(axis=0) + np.log(eased)
+        count = min(rough.sum(axis=0).max(), len(start) // 2 + 1, most - len(start))
+        if not count:
             break
-        # A finished element keeps its panel whole, and gains an empty one.
-        half = width[worst, elements] / np.where(rough, 2, 1)
-        starts = start[worst, elements] + np.array([0 * half, rough * half])
-        for column, pair in zip(
-            table, measure_panels(log_density, rule, starts, np.array([half, half])), strict=True
-        ):
-            column[worst, ..., elements] = pair[0].T
-            column[used] = pair[1]
-        for column in (log_mass, log_error, values):
-            column[used][..., ~rough] = -np.inf
-        used += 1
-    offsets, weights, _ = rule(width[:used])
+        worst = np.argsort(-log_error, axis=0)[:count]
+        # In place of a panel that is good enough, an element gains an empty one.
+        split = rough[worst, elements]
+        half = width[worst, elements] / np.where(split, 2, 1)
+        starts = np.concatenate([start[worst, elements], start[worst, elements] + split * half])
+        halves = measure_panels(log_density, rule, starts, np.concatenate([half, half]))
+        for column in halves[2:]:
+            column[count:][~split] = -np.inf
+        for column, new in zip(table, halves, strict=True):
+            column[worst[split], split.nonzero()[1]] = new[:count][split]
+        table = [np.concatenate([column, new[count:]]) for column, new in zip(table, halves, strict=True)]
+    offsets, weights, _ = rule(width)
+    largest = log_mass.max(axis=0)
+    in_doubt = rough & (log_error > largest - 7) & (log_mass > largest - 14)
+    weights = np.where(in_doubt.any(axis=0), np.nan, weights)
     shape = (-1, len(elements))
     return (
-        (start[:used] + offsets).reshape(shape),
+        (start + offsets).reshape(shape),
         np.log(weights).reshape(shape),
-        values[:used].swapaxes(0, 1).reshape(shape),
+        values.transpose(2, 0, 1).reshape(shape),
     )

@@ -6,41 +6,90 @@ import numpy as np
 
 from symem.runtime.integrand import Integrand, LogDensity
 from symem.runtime.layout import Array
+from symem.runtime.small_matrices import (
+    batch_apply,
+    batch_cholesky,
+    batch_diagonal,
+    batch_product,
+    invert_lower,
+)
 
 SEARCH_RUNGS = (2, 6, 20, 60, 200, 700, 1e4, 1e6, 1e9, 1e13, 1e18, 1e25, 1e35, 1e50, 1e70, 1e100, 1e140)
 BOTH_SIDES = np.array([[-1.0], [1.0]])
+STENCIL = np.array([[0, 1, -1, 0, 0, 1, -1], [0, 0, 0, 1, -1, 1, -1]])
+NEWTON_TRIES = 8
 
 
-def centre_on_peak(integrand: Integrand) -> Array:
-    """Move the origin to a peak. Gives triangular axes (dim, dim, 1, N): column j is a step of one sd."""
-    dim = len(integrand.origin)
-    axes = np.eye(dim)[:, :, None, None] * np.ones(integrand.origin.shape[1:])
+def centre_on_peak(integrand: Integrand) -> tuple[Array, Array]:
+    """Move the origin to a peak. Gives triangular axes (dim, dim, 1, N), and the height (N,) near there.
+
+    Column j of the axes is a step of one sd.
+    """
+    start, dim = integrand.origin, len(integrand.origin)
+    unit = np.eye(dim)[:, :, None, None] * np.ones(start.shape[1:])
+    axes, top = unit, np.zeros(start.shape[-1])
+    # An element that has settled stays as it is, so that its nodes do not depend on the others.
+    settled, going = np.zeros(top.shape, bool), np.ones(top.shape, bool)
+    for attempt in range(NEWTON_TRIES):
+        height, slope, bend = local_quadratic(integrand, axes)
+        whitening = invert_lower(batch_cholesky(bend))
+        step = batch_apply(whitening, slope)
+        going &= np.isfinite(step).all(axis=(0, 1))
+        axes = np.where(going, batch_product(axes, whitening.swapaxes(0, 1)), axes)
+        reach = 3 * (attempt + 1)  # in sds; a whole step overshoots where the log joint bends ever more
+        integrand.move_origin(np.where(going, batch_apply(axes, np.clip(step, -reach, reach)), 0.0))
+        is_near = (np.abs(step) < 1) & (np.abs(np.log(batch_diagonal(whitening))) < 0.3)
+        top, settled = np.where(going, height, top), settled | (going & is_near.all(axis=(0, 1)))
+        going &= ~settled
+        if not going.any():
+            break
+    if settled.all():
+        return axes, top
+    found, integrand.origin = integrand.origin, start
+    other_axes, other_top = search_along_axes(integrand, unit)
+    integrand.origin = np.where(settled, found, integrand.origin)
+    return np.where(settled, axes, other_axes), np.where(settled, top, other_top)
+
+
+def local_quadratic(integrand: Integrand, axes: Array) -> tuple[Array, Array, Array]:
+    """The value (N,), the gradient (dim, 1, N) and minus the Hessian (dim, dim, 1, N), by unit steps."""
+    dim = len(axes)
+    f = integrand((axes * STENCIL[:dim, : 4 * dim - 1, None]).sum(axis=1))[:, None]
+    bends = 2 * f[0] - f[1::2] - f[2::2]
+    bend = bends[None]
+    if dim == 2:
+        cross = (bends[2] - bends[0] - bends[1]) / 2
+        bend = np.array([[bends[0], cross], [cross, bends[1]]])
+    return f[0, 0], (f[1::2] - f[2::2])[:dim] / 2, bend
+
+
+def search_along_axes(integrand: Integrand, axes: Array) -> tuple[Array, Array]:
+    """Like `centre_on_peak`, where Newton's method fails: far away, at another scale or beside a cliff."""
     for _ in range(30):
         settled = True
-        for j in range(dim):
-            peak, width = peak_along(lambda x, j=j: integrand(axes[:, j] * x))  # type: ignore[misc]
+        for j in range(len(axes)):
+            peak, width, top = peak_along(lambda x, j=j: integrand(axes[:, j] * x))  # type: ignore[misc]
             integrand.move_origin(axes[:, j] * peak)
             axes[:, j] *= width
             settled &= bool((np.abs(peak) <= width).all())
-        if dim == 1:
+        if len(axes) == 1:
             break
         # Shear the second axis so that the two are uncorrelated.
-        stencil = np.array([[0, 1, -1, 1, -1, 1, -1], [0, 0, 0, 1, -1, -1, 1]])[..., None]
-        f = integrand(axes[:, 0] * stencil[0] + axes[:, 1] * stencil[1])
-        shear = (f[3] + f[4] - f[5] - f[6]) / (4 * (2 * f[0] - f[1] - f[2]))
+        bend = local_quadratic(integrand, axes)[2]
+        shear = -bend[0, 1] / bend[0, 0]
         shear = np.where(np.isfinite(shear), np.clip(shear, -2, 2), 0.0)
         axes[:, 1] += shear * axes[:, 0]
         if settled and (np.abs(shear) < 0.5).all():
             break
-    return axes
+    return axes, top
 
 
-def peak_along(line: LogDensity) -> tuple[Array, Array]:
-    """For a function from (S, N) to (S, N): a point near a maximum, and the distance over which it falls."""
+def peak_along(line: LogDensity) -> tuple[Array, Array, Array]:
+    """For a function from (S, N) to (S, N): a point near a maximum, the width there, and the height."""
     x, f = narrow_bracket(line, *bracket_peak(line))
     guess = parabola_through(x, f)[1]
     guess = np.where(np.isfinite(guess) & (guess > 0), guess, np.maximum(x[2] - x[0], 1 / SEARCH_RUNGS[-1]))
-    return x[1], peak_width(line, x[1], f[1], guess)
+    return x[1], peak_width(line, x[1], f[1], guess), f[1]
 
 
 def clear_fall(top: Array) -> Array:
@@ -128,4 +177,21 @@ def hidden_peaks(values: Array) -> Array:
     padded = np.concatenate([values[1:2], values, values[-2:-1]])
     before, after = values - padded[:-2], values - padded[2:]
     fall = np.maximum(before, after)
-    return np.where((np.minimum(before, after) >= 0) & (fall > 2) & (fall < np.inf), values + fall, -np.inf)
+    sharp = (np.minimum(before, after) >= 0) & (fall > 2) & (fall < np.inf)
+    return np.where(sharp, values + 3 * fall, -np.inf)
+
+
+def hidden_spikes(values: Array) -> Array:
+    """Like `hidden_peaks`, for evenly spaced points, and also for peaks that have heavy tails.
+
+    A tail that goes as a power lifts the nearest point above the cubic through its four neighbours, by
+    at least a quarter of that power, however narrow the peak is and however steep the slope that it is on.
+    """
+    before, middle, after = values[1:-3], values[2:-2], values[3:-1]
+    lift = middle - (4 * (before + after) - values[:-4] - values[4:]) / 6
+    lifted = (lift > 0.2 * clear_fall(middle)) & (lift < np.inf) & (2 * middle > before + after)
+    # Enough for a peak of 1e-7 of the spacing, and a power of 20 on a slope or of 100 at a local maximum.
+    rise = 60 * np.minimum(lift, np.where(middle > np.maximum(before, after), 25, 5))
+    heights = hidden_peaks(values)
+    np.maximum(heights[2:-2], middle + rise, out=heights[2:-2], where=lifted)
+    return heights

@@ -8,27 +8,36 @@ log ∫ exp f = logsumexp(f(nodes) + log_weights). Equal bounds mean that the va
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from symem.runtime.conjugate import point_of_bounds
-from symem.runtime.grids import PeakedIntegrand, WeightedNodes, refine_grid, span_of, worth_keeping
+from symem.runtime.grids import SURVEY_POINTS, PeakedIntegrand, WeightedNodes, refine_grid, span_of
 from symem.runtime.integrand import Integrand, LogDensity, flat_log_joint
 from symem.runtime.layout import LOG_ZERO, Array, PastLimit
 from symem.runtime.panels import PANEL_POINTS, integral_rule, refine_panels, sum_rule
+from symem.runtime.peaks import hidden_peaks
 
 NodePlacer = Callable[[LogDensity, Array, Array], WeightedNodes]
 NEGLIGIBLE_COUNT_FALL = 36.0  # below the largest term, in logs
 LISTED_COUNTS = 160  # a range of at most this many integers is summed term by term
 
 
-def place_nodes(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """For a continuous latent of one or two dimensions. The nodes lie strictly inside the bounds."""
+def place_nodes(
+    log_joint: LogDensity, lower: Array, upper: Array, smooth: bool = False, plain: bool = False
+) -> tuple[Array, Array]:
+    """For a continuous latent of one or two dimensions. The nodes lie strictly inside the bounds.
+
+    `smooth` promises that the log joint has no kink or jump. `plain` promises that it is also concave,
+    which spares the search for other peaks.
+    """
     if len(lower) > 2:
         raise PastLimit(
             f"Quadrature covers a latent of one or two dimensions, and this one has {len(lower)}."
         )
-    return place_with(nodes_on_line if len(lower) == 1 else nodes_on_plane, log_joint, lower, upper)
+    placer = nodes_on_line if len(lower) == 1 else partial(nodes_on_plane, smooth=smooth or plain)
+    return place_with(partial(placer, plain=plain), log_joint, lower, upper)
 
 
 def place_counts(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -69,41 +78,43 @@ def drop_idle_nodes(rule: WeightedNodes) -> tuple[Array, Array]:
     used = np.arange(len(order))[:, None] < counts
     order = np.where(used, order, np.where(counts > 0, order[0], len(rule.kept) // 2))
     log_weights = np.where(used, np.take_along_axis(rule.log_weights, order, axis=0), LOG_ZERO)
-    log_weights[0, counts == 0] = 0.0
+    log_weights[0] = np.where(counts > 0, log_weights[0], np.where(np.isnan(rule.log_weights[0]), np.nan, 0))
     return np.take_along_axis(rule.nodes, order[None], axis=1), log_weights
 
 
 def nodes_on_line(
-    log_joint: LogDensity, lower: Array, upper: Array, tolerance: float = 1e-9
+    log_joint: LogDensity, lower: Array, upper: Array, plain: bool, tolerance: float = 1e-9
 ) -> WeightedNodes:
-    """A grid if the integrand is smooth, else panels refined to this tolerance."""
-    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper))
-    box = peaked.box()
-    # The log of the distance to a bound is skewed, and needs more points.
-    if grid := refine_grid(peaked, box, 1e-6, least=72 if peaked.integrand.bounded.any() else 44, most=200):
+    """A grid if the integrand is smooth, else panels refined to this tolerance.
+
+    Unless it is plain, the first grid reaches very far, to look for other peaks.
+    """
+    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper), plain)
+    box = peaked.first_box()
+    if grid := refine_grid(peaked, box, least=55 if plain else SURVEY_POINTS):
         return grid
-    edges = np.linspace(box[0, 0], box[0, 1], 7)
+    # The points of the first panels lie as close as those of the first grid, and see what it saw.
+    edges = np.linspace(box[0, 0], box[0, 1], max(int(np.ptp(box, axis=1).max() / 2), 6) + 1)
     t, log_weights, values = refine_panels(
-        lambda t: peaked.evaluate(t[None])[2],
+        lambda t: peaked.evaluate([t])[2],
         integral_rule,
         edges[:-1],
         np.diff(edges, axis=0),
         tolerance + peaked.noise,
     )
-    nodes, log_volume = peaked.locate(t[None])
+    nodes, log_volume = peaked.locate([t])
     return peaked.weighted(nodes, log_weights + log_volume, values + log_weights)
 
 
-def nodes_on_plane(log_joint: LogDensity, lower: Array, upper: Array) -> WeightedNodes:
-    """A grid if the integrand is smooth, else, at far greater cost, an integral of integrals."""
-    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper))
-    box = peaked.box()
-    # Only a smooth integrand converges on few points, and then the error is far below the roughness.
-    if grid := refine_grid(peaked, box, 1e-4, 28, 72) or refine_grid(peaked, box, 2e-6, 100, 200):
+def nodes_on_plane(
+    log_joint: LogDensity, lower: Array, upper: Array, plain: bool, smooth: bool
+) -> WeightedNodes:
+    """A grid if the integrand is smooth and has one peak, else a far costlier integral of integrals."""
+    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper), plain)
+    box = peaked.first_box()
+    if (plain or peaked.survey_axes(box)) and (grid := refine_grid(peaked, box, 27 if plain else 32, smooth)):
         return grid
-
-    def place_on_line(f: LogDensity, low: Array, high: Array) -> WeightedNodes:
-        return nodes_on_line(f, low, high, tolerance=1e-7)
+    place_on_line = partial(nodes_on_line, plain=plain, tolerance=1e-7)
 
     def slices(first: Array) -> tuple[Array, Array]:
         """For first coordinates (1, S, N): nodes (2, S', S, N) along the second, and their log weights."""
@@ -157,11 +168,16 @@ def nodes_on_integers(log_joint: LogDensity, lower: Array, upper: Array) -> Weig
     )
 
 
+def worth_keeping(values: Array) -> Array:
+    """Which of the log masses (S, N), taken in order, matter or may lie beside a peak that does."""
+    return np.maximum(values, hidden_peaks(values)) > values.max(axis=0) - NEGLIGIBLE_COUNT_FALL
+
+
 def range_of_counts(log_mass: LogDensity, least: Array, most: Array) -> Array:
     """The first and last integers (2, N) that matter: climb by doubling, then zoom in."""
 
     def span(counts: Array, values: Array) -> Array:
-        ends = np.take_along_axis(counts, span_of(worth_keeping(values, NEGLIGIBLE_COUNT_FALL)), axis=0)
+        ends = np.take_along_axis(counts, span_of(worth_keeping(values)), axis=0)
         return np.where(np.isfinite(values).any(axis=0), ends, counts[0])
 
     if (most - least).max() < 2 * PANEL_POINTS:
@@ -171,10 +187,7 @@ def range_of_counts(log_mass: LogDensity, least: Array, most: Array) -> Array:
     for powers in np.split(np.arange(53.0), [12, 17, 22, 27, 35, 44]):
         rungs = np.minimum(least + 2 ** powers[:, None] - 1, most)
         counts, values = np.concatenate([counts, rungs]), np.concatenate([values, log_mass(rungs)])
-        if (
-            (rungs[-1] == most)
-            | (np.isfinite(values).any(axis=0) & ~worth_keeping(values, NEGLIGIBLE_COUNT_FALL)[-1])
-        ).all():
+        if ((rungs[-1] == most) | (np.isfinite(values).any(axis=0) & ~worth_keeping(values)[-1])).all():
             break
     ends = span(counts, values)
     while (length := ends[1] - ends[0]).max() > 2 * PANEL_POINTS:

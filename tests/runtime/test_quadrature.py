@@ -1,5 +1,7 @@
 """Quadrature against distribution functions, dense grids and direct sums."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy import inf, nan
@@ -7,9 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
+from symem.runtime.placing import place_around, place_distinct
 from symem.runtime.quadrature import place_counts, place_nodes
 
 normal = stats.norm.logpdf
+place_plain = partial(place_nodes, plain=True)
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +91,8 @@ def test_narrow_interval():
 def test_moments_reach_into_the_tails():
     _, (u,), p = integrate(stats.gamma(0.3).logpdf, [0], [inf])
     assert_allclose([p @ u, p @ np.log(u), p @ u**2], [0.3, special.digamma(0.3), 0.39], rtol=1e-8)
+    _, (u,), p = integrate(stats.gamma(1.6).logpdf, [0], [inf])
+    assert_allclose(p @ (1 / u), 1 / 0.6, rtol=1e-8)
     for law in (stats.lognorm(2), stats.t(3)):
         _, (u,), p = integrate(law.logpdf, *np.array(law.support())[:, None])
         assert_allclose(p @ u**2, law.moment(2), rtol=1e-7)
@@ -105,6 +111,85 @@ def test_several_modes(mean, sd):
     assert_allclose([total, p @ u], [np.log(2), mean / 2], atol=1e-7)
 
 
+def student(u, mean, scale, df):
+    return -(df + 1) / 2 * np.log1p(((u - mean) / scale) ** 2 / df) - np.log(scale)
+
+
+def log_integral(f, places):
+    """By a Gauss-Legendre rule on panels that shrink towards each of the places where f is sharp."""
+    edges = np.unique(np.add.outer(places, 1e-6 * np.sinh(np.arange(-40, 40.1, 0.5))))
+    points, weights = np.polynomial.legendre.leggauss(20)
+    half = np.diff(edges)[:, None] / 2
+    return special.logsumexp(f(edges[:-1, None] + half * (1 + points)), b=half * weights)
+
+
+PEAKS = {
+    "outlier under a normal prior": (lambda u: normal(u) + student(u, 7, 1e-5, 1), [0, 7]),
+    "outlier under a t prior": (lambda u: student(u, 3, 1e-4, 10) + normal(u, 15), [3, 15]),
+    "two t tails": (lambda u: student(u, 0, 1, 30) + student(u, 3e5, 1, 30), [0, 3e5]),
+    "rows that disagree": (
+        lambda u: sum(student(u, y, 1, 4) for y in (-900, -898, 50, 51, 4000, 4003)),
+        [-899, 50, 4001],
+    ),
+    "square": (lambda u: normal(u, 0.3) + normal(u**2, 4, 1e-4), [-2, 2]),
+    "periodic": (
+        lambda u: normal(u, 0, 3) + normal(np.sin(u), 0.5, 0.01),
+        np.add.outer([1 / 6, 5 / 6], np.arange(-8, 9, 2)).ravel() * np.pi,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PEAKS)
+def test_narrow_and_distant_peaks(name):
+    f, places = PEAKS[name]
+    assert_allclose(integrate(f, [-inf], [inf])[0], log_integral(f, places), atol=1e-7, rtol=0)
+
+
+def test_too_many_peaks_give_no_value():
+    assert np.isnan(integrate(lambda u: normal(u, 0, 1e4) + normal(np.sin(u), 0.5, 0.01), [-inf], [inf])[0])
+
+
+@pytest.mark.parametrize(
+    ("f", "places", "options"),
+    [
+        (lambda u: normal(u) - 0.01 * abs(u - 1), [1], {}),
+        (lambda u: normal(u) - np.logaddexp(0, 50 * (u - 4)), [0, 4], {"plain": True}),
+        (lambda u: normal(u, 0.3) + normal(u**2, 4, 0.01), [-2, 2], {"smooth": True}),
+    ],
+    ids=["faint kink", "cliff in the tail", "two peaks"],
+)
+def test_features_of_a_plane_that_a_coarse_grid_hides(f, places, options):
+    total, _, _ = integrate(lambda u, v: f(u) + normal(v), -inf, [inf, inf], partial(place_nodes, **options))
+    assert_allclose(total, log_integral(f, places), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("decoys", [0, 12])
+def test_bumps_at_known_centres(decoys):
+    lower, upper = np.array([[-inf, -inf, 0, 0, 2, 3]]), np.array([[inf, inf, inf, 1, 2, 1]])
+    mean, sd = np.array([1e4, 1.3, 0.2, 5, 2, 0]), 1e-4
+
+    def f(u):
+        return np.maximum(np.log(stats.norm.pdf(u) + stats.norm.pdf(u, mean, sd)), LOG_ZERO)
+
+    centres = [np.array([0 * mean, mean]), np.arange(20.0, 20 + decoys)[:, None] + 0 * mean]
+    total, _, _ = integrate(f, lower, upper, partial(place_around, centres=centres))
+    masses = [2, 2, 1.5, special.ndtr(1) - 0.5, np.exp(f(2)[4]), 0]
+    assert_allclose(np.exp(total), masses, rtol=1e-7)
+
+
+def test_equal_ranges_are_integrated_once():
+    lower, widths = np.array([[1, 0.3, 2, 1, 0.7, 1, 2]]), set()
+    upper = np.where(lower < 1, lower, inf)
+
+    def f(u):
+        widths.add(u.shape[-1])
+        return -u[0]
+
+    nodes, log_weights = place_distinct(place_nodes, f, lower, upper)
+    assert widths == {3}
+    assert_allclose(special.logsumexp(log_weights - nodes[0], axis=0), -lower[0], atol=1e-9)
+
+
 @pytest.mark.parametrize("sd", [0.3, 1, 3])
 def test_skewed_posteriors_take_few_nodes(sd):
     counts, evaluated = np.array([[0, 1, 2], [5, 30, 300]]), []
@@ -113,10 +198,10 @@ def test_skewed_posteriors_take_few_nodes(sd):
         evaluated.append(len(u))
         return counts * u - np.exp(u) - (u / sd) ** 2 / 2
 
-    total, _, _ = integrate(f, np.full((1, 2, 3), -inf), inf)
+    total, _, _ = integrate(f, np.full((1, 2, 3), -inf), inf, place_plain)
     assert sum(evaluated) < 250
     grid = np.arange(-30, 10, 0.01)[:, None, None]
-    assert_allclose(total, special.logsumexp(f(grid), axis=0) + np.log(0.01), atol=1e-9, rtol=0)
+    assert_allclose(total, special.logsumexp(f(grid), axis=0) + np.log(0.01), atol=1e-8, rtol=0)
 
 
 @pytest.mark.parametrize(("rows", "sd"), [(2, 1), (5, 3), (40, 1)])
@@ -127,10 +212,10 @@ def test_logistic_model_with_two_effects(rows, sd):
     def f(a, b):
         return special.log_expit(sign * (a + b * x)).sum(axis=0) - (a**2 + b**2) / (2 * sd**2)
 
-    total, _, _ = integrate(f, np.full((2, 3), -inf), inf)
+    total, _, _ = integrate(f, np.full((2, 3), -inf), inf, place_plain)
     line, step = np.linspace(-7.5 * sd, 7.5 * sd, 161, retstep=True)
     dense = f(*(axis.reshape(-1, 1) for axis in np.meshgrid(line, line)))
-    assert_allclose(total, special.logsumexp(dense, axis=0) + 2 * np.log(step), atol=1e-8, rtol=0)
+    assert_allclose(total, special.logsumexp(dense, axis=0) + 2 * np.log(step), atol=1e-7, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,89 @@
+"""The upward pass of a node with no closed form: write its log joint, and have the runtime place nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sympy import Expr
+
+from symem.algebra.nodes import Element, Index, Size, free_indices, is_local
+from symem.codegen.finite_nodes import score_of, set_normalised, tightest
+from symem.codegen.integrands import bump_centres, is_plain, is_smooth
+from symem.codegen.posterior import Posterior, Tree
+from symem.codegen.program import Operand
+from symem.codegen.scalars import MARKS
+from symem.expectation.plan import Node
+
+
+def quadrature(tree: Tree, posterior: Posterior) -> None:
+    compiler, node, scopes = tree.compiler, posterior.node, tree.compiler.program.scopes
+    (latent,), (state,) = node.latents, posterior.own
+    event = node.limits[latent].event
+    ends = tightest(node.limits[latent], latent.domain)
+    is_shared = bool(node.plates) and not (
+        tree.children(node.terms) or any(_differs_by_row(term.without(*MARKS), node) for term in node.terms)
+    )
+    # With the same bounds too there is one integral, and it is taken once a call, not once a block.
+    is_single = is_shared and not any(_differs_by_row(end, node) for end in ends)
+    own = replace(posterior, node=replace(node, plates=())) if is_single else posterior
+    axes = (*(event or [Index(1, 0)]), *own.batch)
+    bounds = [compiler.full(compiler.array(tree.concrete(end)), axes) for end in ends]
+
+    def score_at(nodes: Operand, extra: Sequence[Operand]) -> Operand:
+        compiler.sizes[state.size] = replace(nodes, code=f"{nodes.code}.shape[1]")
+        values = replace(nodes, code=nodes.code + "[0]" * (not event), axes=(*event, state, *own.batch))
+        tree.bind((latent, 0), values, posterior, event)
+        tree.up(node.terms)
+        return score_of(tree, own, node.terms, extra)
+
+    function, argument = (
+        compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial")
+    )
+    trial = Operand(argument, depth=len(scopes), varies=True)
+    placer, options = _placer(tree, own)
+    arguments = [Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True), *bounds, *options]
+    with compiler.nested(function, argument) as scope:
+        if is_shared and not is_single and placer != "place_around":
+            compiler.sizes[node.plates[-1].size] = replace(trial, code=f"{argument}.shape[-1]")
+            placer, arguments = "place_distinct", [Operand(placer), *arguments]
+        scope.result = score_at(trial, ()).code
+    if is_single:
+        scopes[0].lines.append(scopes[-1].lines.pop())
+    code = f"{placer}({', '.join(argument.code for argument in arguments)})"
+    hints = [f"nodes_{latent.name}", f"log_weights_{latent.name}"]
+    nodes, log_weights = compiler.program.assign(hints, code, arguments)
+    set_normalised(tree, posterior, score_at(nodes, [replace(log_weights, axes=(state, *own.batch))]))
+    if is_single:
+        gamma = compiler.full(compiler.array(posterior.conditional), (state, *posterior.batch))
+        posterior.conditional = compiler.named(gamma)
+
+
+def _differs_by_row(expr: Expr, node: Node) -> bool:
+    """Whether it depends on the row or group, other than through the node's latent and its states."""
+    parts = expr.args
+    if isinstance(expr, Element):
+        is_state = expr.tensor.domain.finite and any(other.tensor == expr.tensor for other in node.context)
+        if is_state or expr.tensor in node.latents:
+            parts = [index for index in expr.indices if index not in node.plates]
+        elif is_local(expr):
+            return True
+    return expr in node.plates or isinstance(expr, Size) or any(_differs_by_row(part, node) for part in parts)
+
+
+def _placer(tree: Tree, posterior: Posterior) -> tuple[str, list[Operand]]:
+    """The runtime's function, and its arguments after the bounds."""
+    compiler, node, (latent,) = tree.compiler, posterior.node, posterior.node.latents
+    if node.kind == "counts":
+        return "place_counts", []
+    if is_plain(node.terms, latent):
+        return "place_nodes", [Operand("plain=True")]
+    if node.limits[latent].event:
+        return "place_nodes", [Operand("smooth=True")] * is_smooth(node.terms, latent)
+    centres = []
+    for centre in bump_centres(node.terms, latent):
+        centre = tree.concrete(centre)
+        others = compiler.ordered(free_indices(centre).difference(posterior.batch))
+        if all(axis.size not in compiler.model.split_axes for axis in others):
+            centres.append(compiler.full(compiler.array(centre), (*others, *posterior.batch)))
+    return ("place_around", [compiler.literal(centres, "[]")]) if centres else ("place_nodes", [])
