@@ -12,7 +12,7 @@ from symem.runtime.layout import Array
 from symem.runtime.peaks import centre_on_peak, finite_top, hidden_peaks, hidden_spikes
 
 CACHED_NODES = 8192  # arithmetic on this many at a time stays in the cache
-SURVEY_POINTS, SURVEY_SDS = 133, 1e7  # each point is then less than twice as far out as the one before
+SURVEY_POINTS, SURVEY_SDS = 149, 1e7  # each point is then less than twice as far out as the one before
 FARTHEST_SDS = 1e150
 MOST_POINTS = 200  # along an axis
 ROUGHNESS, SMOOTH_ROUGHNESS = 3e-7, 1e-4  # the largest ripple of a grid that is accepted
@@ -93,8 +93,8 @@ class PeakedIntegrand:
 
     def first_box(self) -> Array:
         """(dim, 2, N): the range of t in which to look first, along each axis."""
-        # Towards a bound a step is a logarithm, and a hundred of those go far enough.
-        farthest = 100 / np.abs(self.axes * self.integrand.bounded[:, None]).max(axis=0)
+        # Towards a bound a step is a logarithm, and floating point ends soon after 300 of them.
+        farthest = 300 / np.abs(self.axes * self.integrand.bounded[:, None]).max(axis=0)
         sds = np.clip(farthest, PLAIN_SDS, PLAIN_SDS if self.plain else SURVEY_SDS)
         return unstretch_tails(sds) * np.array([[-1.0], [1.0]])
 
@@ -114,22 +114,26 @@ class PeakedIntegrand:
         """How high the logs (n, N) along a line might rise between its points."""
         if self.plain:
             return np.full((1, 1), -np.inf)
-        return hidden_spikes(profile) if self.dim == 1 else hidden_peaks(profile)
+        if self.dim == 2:
+            return hidden_peaks(profile)
+        return hidden_spikes(profile, np.pad(profile, [(2, 2), (0, 0)], constant_values=np.nan))
 
     def fit_range(self, ends: Array, line: Array, profile: Array, hidden: Array | float) -> bool:
         """Set `ends` (2, N) to the part of a line (n, N) that matters. True if that reaches past the line."""
         floor = profile.max(axis=0) - self.fall
         spills = profile[[0, -1]] > floor + 4
-        ends[:] = np.take_along_axis(line, span_of(np.maximum(profile, hidden) > floor), axis=0)
+        margin = 3 if self.dim == 1 and not self.plain else 1  # a spike shows only between neighbours
+        ends[:] = np.take_along_axis(line, span_of(np.maximum(profile, hidden) > floor, margin), axis=0)
         ends += spills * np.array([[-0.25], [0.25]]) * (line[-1] - line[0])
         limit = unstretch_tails(FARTHEST_SDS)
         np.clip(ends, -limit, limit, out=ends)
         return bool((spills & (np.abs(line[[0, -1]]) < limit)).any())
 
 
-def span_of(kept: Array) -> Array:
-    """The indices (2, N) just before the first and just after the last true entry of (S, N)."""
-    return np.clip([kept.argmax(axis=0) - 1, len(kept) - kept[::-1].argmax(axis=0)], 0, len(kept) - 1)
+def span_of(kept: Array, margin: int = 1) -> Array:
+    """The indices (2, N) that lie a margin before the first and after the last true entry of (S, N)."""
+    last = len(kept) - 1
+    return np.clip([kept.argmax(axis=0) - margin, last - kept[::-1].argmax(axis=0) + margin], 0, last)
 
 
 def ripple(shares: Array, places: Array, lowest: float) -> Array:

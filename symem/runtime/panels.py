@@ -14,8 +14,9 @@ from symem.runtime.layout import Array
 from symem.runtime.peaks import finite_top, hidden_spikes
 
 PANEL_POINTS = 16
-USUAL_PANELS, MOST_PANELS = 100, 2000  # for one element
-MOST_PANELS_IN_ALL = 1 << 19
+USUAL_SPLITS, MOST_SPLITS = 100, 4000  # for one element
+MOST_PANELS_IN_ALL = 1 << 20
+IDLE_PANEL_FALL = 70.0  # below the largest mass, in logs: too far to matter even to a moment
 # From widths (P, N): offsets and weights (16, P, N), and the rows (2, 16, P, N) that estimate the error.
 PanelRule = Callable[[Array], tuple[Array, Array, Array]]
 
@@ -67,10 +68,18 @@ def measure_panels(log_density: LogDensity, rule: PanelRule, start: Array, width
     density = np.exp(values - top)
     log_error = top + np.log(np.abs((last * density).sum(axis=1)).sum(axis=0) * width)
     # The points are about evenly spaced in angle, and the function of the angle is mirrored at each end.
-    spikes = hidden_spikes(np.concatenate([values[2:0:-1], values, values[-2:-4:-1]]))[2:-2]
+    spikes = hidden_spikes(values, np.concatenate([values[2:0:-1], values, values[-2:-4:-1]]))
     hidden = np.where(last.any(axis=(0, 1)), spikes.max(axis=0) + np.log(width), -np.inf)
     log_mass = top + np.log((weights * density).sum(axis=0))
-    return [start.copy(), width.copy(), log_mass, np.maximum(log_error, hidden), values.transpose(1, 2, 0)]
+    return [start, width, log_mass, np.maximum(log_error, hidden), values.transpose(1, 2, 0)]
+
+
+def without_idle_panels(table: list[Array]) -> list[Array]:
+    """Keeps as many of each element's weightiest panels as any element needs."""
+    weight = np.maximum(table[2], table[3])
+    needed = (weight > table[2].max(axis=0) - IDLE_PANEL_FALL).sum(axis=0).max()
+    order = np.argsort(-weight, axis=0)[: max(needed, 1)]
+    return [column[order, np.arange(order.shape[-1])] for column in table]
 
 
 def refine_panels(
@@ -78,18 +87,20 @@ def refine_panels(
 ) -> tuple[Array, Array, Array]:
     """Points, log weights and values (S, N), from the first panels (P, N) and a relative tolerance (N,).
 
-    The weights are NaN where the most panels leave an error of a thousandth or more.
+    The weights are NaN where the limits leave an error of a thousandth or more.
     """
     table, elements = measure_panels(log_density, rule, start, width), np.arange(start.shape[-1])
-    most = np.clip(MOST_PANELS_IN_ALL // len(elements), 2 * USUAL_PANELS, MOST_PANELS)
+    room, splits = max(MOST_PANELS_IN_ALL // len(elements), 2 * USUAL_SPLITS), 0
     while True:
+        table = without_idle_panels(table)
         start, width, log_mass, log_error, values = table
-        # Past the usual number of panels, rounding may be all that is left, so the demand eases.
-        eased = tolerance * max(len(start) / USUAL_PANELS, 1) ** 2
-        rough = log_error > log_mass.max(axis=0) + np.log(eased)
-        count = min(rough.sum(axis=0).max(), len(start) // 2 + 1, most - len(start))
-        if not count:
+        largest = log_mass.max(axis=0)
+        # Past the usual number of splits, rounding may be all that is left, so the demand eases.
+        rough = log_error > largest + np.log(tolerance * np.clip(splits / USUAL_SPLITS, 1, 30) ** 2)
+        count = min(rough.sum(axis=0).max(), (room - len(start) + 1) // 2, MOST_SPLITS - splits)
+        if count <= 0:
             break
+        splits += count
         worst = np.argsort(-log_error, axis=0)[:count]
         # In place of a panel that is good enough, an element gains an empty one.
         split = rough[worst, elements]
@@ -102,7 +113,6 @@ def refine_panels(
             column[worst[split], split.nonzero()[1]] = new[:count][split]
         table = [np.concatenate([column, new[count:]]) for column, new in zip(table, halves, strict=True)]
     offsets, weights, _ = rule(width)
-    largest = log_mass.max(axis=0)
     in_doubt = rough & (log_error > largest - 7) & (log_mass > largest - 14)
     weights = np.where(in_doubt.any(axis=0), np.nan, weights)
     shape = (-1, len(elements))

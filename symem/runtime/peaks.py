@@ -174,24 +174,23 @@ def finite_top(values: Array) -> Array:
 
 def hidden_peaks(values: Array) -> Array:
     """How high a log density might rise beside each sharp local maximum of (S, ...); -inf elsewhere."""
-    padded = np.concatenate([values[1:2], values, values[-2:-1]])
+    padded = np.concatenate([values[2:3], values, values[-3:-2]])  # an end may tie with its one neighbour
     before, after = values - padded[:-2], values - padded[2:]
     fall = np.maximum(before, after)
     sharp = (np.minimum(before, after) >= 0) & (fall > 2) & (fall < np.inf)
     return np.where(sharp, values + 3 * fall, -np.inf)
 
 
-def hidden_spikes(values: Array) -> Array:
-    """Like `hidden_peaks`, for evenly spaced points, and also for peaks that have heavy tails.
+def hidden_spikes(values: Array, padded: Array) -> Array:
+    """Like `hidden_peaks`, but also for peaks that have heavy tails, and are no local maximum of `values`.
 
-    A tail that goes as a power lifts the nearest point above the cubic through its four neighbours, by
-    at least a quarter of that power, however narrow the peak is and however steep the slope that it is on.
+    The points are evenly spaced, and `padded` has two more at each end. A tail that goes as a power lifts
+    the nearest point above the cubic through its four neighbours, by about a quarter of that power or
+    more, however narrow the peak is and however steep the slope that it is on.
     """
-    before, middle, after = values[1:-3], values[2:-2], values[3:-1]
-    lift = middle - (4 * (before + after) - values[:-4] - values[4:]) / 6
-    lifted = (lift > 0.2 * clear_fall(middle)) & (lift < np.inf) & (2 * middle > before + after)
+    before, after = padded[1:-3], padded[3:-1]
+    lift = values - (4 * (before + after) - padded[:-4] - padded[4:]) / 6
+    lifted = (lift > 0.2 * clear_fall(values)) & (lift < np.inf) & (2 * values > before + after)
     # Enough for a peak of 1e-7 of the spacing, and a power of 20 on a slope or of 100 at a local maximum.
-    rise = 60 * np.minimum(lift, np.where(middle > np.maximum(before, after), 25, 5))
-    heights = hidden_peaks(values)
-    np.maximum(heights[2:-2], middle + rise, out=heights[2:-2], where=lifted)
-    return heights
+    rise = 60 * np.minimum(lift, np.where(values > np.maximum(before, after), 25, 5))
+    return np.maximum(hidden_peaks(values), np.where(lifted, values + rise, -np.inf))
