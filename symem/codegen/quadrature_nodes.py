@@ -15,6 +15,8 @@ from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
 from symem.expectation.plan import Node
 
+PLAIN_NODES = 32  # about as many as a smooth, concave log joint of a scalar keeps
+
 
 def quadrature(tree: Tree, posterior: Posterior) -> None:
     compiler, node, scopes = tree.compiler, posterior.node, tree.compiler.program.scopes
@@ -77,6 +79,8 @@ def _placer(tree: Tree, posterior: Posterior) -> tuple[str, list[Operand]]:
     if node.kind == "counts":
         return "place_counts", []
     if is_plain(node.terms, latent):
+        if not node.limits[latent].event:
+            compiler.node_guesses[posterior.own[0].size] = PLAIN_NODES
         return "place_nodes", [Operand("plain=True")]
     if node.limits[latent].event:
         return "place_nodes", [Operand("smooth=True")] * is_smooth(node.terms, latent)
