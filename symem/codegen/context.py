@@ -12,6 +12,7 @@ from symem.codegen.program import Operand
 from symem.codegen.wording import statistic_name
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.statistics import Statistics
+from symem.expectation.windows import holds_two_steps
 from symem.maximization.derivation import Derivation
 
 
@@ -24,6 +25,11 @@ class Context:
         self.keeps_rows = False  # whether some function passes over the rows after the E-step
         self._label_names = Names()
         self.function_names = Names()
+        self.statistics.saves_by_window = any(
+            holds_two_steps(term.body, plan) and self.statistics.separated(term) is None
+            for plan in (self.expectation.plan, self.expectation.plan_with_gaps)
+            for term in self.terms
+        )
 
     @cached_property
     def terms(self) -> list[Term]:

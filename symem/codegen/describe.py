@@ -6,18 +6,20 @@ from dataclasses import replace
 
 from sympy import Add, Expr, S
 
-from symem.algebra.construct import apply, substitute, total
+from symem.algebra.construct import apply, total
 from symem.algebra.nodes import STATE, Index, Tensor, call
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
+from symem.codegen.filtering import Filtering
 from symem.codegen.posterior import Posterior, Tree
-from symem.codegen.program import Operand, dict_of
-from symem.expectation.latents import lag_of
+from symem.codegen.program import Operand, dict_of, tuple_of
+from symem.codegen.windows import window_function
 from symem.expectation.plan import GAUSSIAN, Plan
 from symem.runtime.layout import SEQUENCES
 
 TOPICS = ("probabilities", "means", "variances", "path", "units")
+Topics = dict[str, dict[str, str]]  # by topic and by name, the code of an array
 UNIT, LABEL = STATE - 100, STATE - 101  # serial numbers that no term and no node has
 
 
@@ -25,13 +27,15 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
     tree = Tree(compiler, plan, INTEGRATORS)
-    topics: dict[str, dict[str, str]] = {topic: {} for topic in TOPICS}
+    topics: Topics = {topic: {} for topic in TOPICS}
     with compiler.visitor() as (visit, scope):
         tree.up(plan.rest)
         topics["units"]["loglik"] = _by_unit(tree)
-        tree.down(weighted=False, adjust=_filtered_on_request)
-        for posterior in tree.posteriors.values():
+        tree.down(weighted=False, adjust=Filtering(tree).adjust)
+        for posterior in tree.computed:
             _report(tree, posterior, topics)
+        if any(posterior.in_windows for posterior in tree.posteriors.values()):
+            _report_by_window(tree, topics)
         entries = {topic: dict_of(found) for topic, found in topics.items() if found}
         if "path" in entries:
             entries["path"] += " if kind == 'path' else {}"
@@ -55,43 +59,22 @@ def _by_unit(tree: Tree) -> str:
     return f"by_unit({', '.join(['block', *parts])})"
 
 
-def _filtered_on_request(tree: Tree, posterior: Posterior) -> None:
-    compiler, node, solver = tree.compiler, posterior.node, posterior.solver
-    draws = [draw for tensor in node.latents for draw in compiler.model.draws_of(tensor)]
-    lags = [lag_of(place) for draw in draws if draw.target is not None for place in draw.target.indices[:1]]
-    runs_backwards = any(node.lags) and any(lags)
-    prior = _prior_of_context(tree, posterior) if node.kind == "chain" and node.context else None
-    lacks_prior = any(node.lags) and node.context and prior is None
-    if runs_backwards or lacks_prior or any(other.lag for other in node.context):
-        compiler.program.open_with("refuse_filtering(kind)")
-        return
-
-    def either(filtered: str, smoothed: Expr, axes: tuple[Index, ...]) -> Expr:
-        code = f"{filtered} if kind == 'filtered' else {compiler.full(compiler.array(smoothed), axes).code}"
-        return compiler.named(compiler.emit("gamma", code, [solver], axes, inline=False))
-
-    if node.kind == "chain":
-        axes = (*posterior.own, *posterior.batch)
-        posterior.conditional = either(f"{solver.code}.filtered()", posterior.conditional, axes)
-    if prior is not None:
-        filtered = f"{solver.code}.filtered_context({prior.code})"
-        posterior.weight = either(filtered, posterior.weight, posterior.batch)
+def _report_by_window(tree: Tree, topics: Topics) -> None:
+    compiler = tree.compiler
+    found: Topics = {topic: {} for topic in TOPICS}
+    with window_function(tree, "report", may_be_filtered=True) as (report, scope, window):
+        window.solve(weighted=False)
+        for posterior in window.computed:
+            _report(window, posterior, found)
+        places = [(topic, name) for topic, codes in found.items() for name in codes]
+        scope.result = tuple_of([found[topic][name] for topic, name in places])
+    code = f"window_reports({report}, {compiler.windows.code})"
+    arrays = compiler.program.parts([f"of_{name}" for _, name in places], code, depth=1, varies=True)
+    for (topic, name), array in zip(places, arrays, strict=True):
+        topics[topic][name] = array.code
 
 
-def _prior_of_context(tree: Tree, chain: Posterior) -> Operand | None:
-    """At each step, the log probability of the state of the whole sequence before any of its rows is seen."""
-    above = chain.node.context[0]
-    parent = tree.home(above.tensor)
-    terms = [term for term in parent.node.terms if not any(child is chain for child in tree.children([term]))]
-    by_row = any(index.size == chain.node.plates[0].size for term in terms for index in term.indices)
-    if parent.node.kind != "table" or parent.context or chain.context != parent.own or by_row:
-        return None
-    prior = tree.compiler.named(tree.array(terms))
-    at_steps = substitute(prior, dict(zip(parent.node.plates, above.places, strict=True)))
-    return tree.compiler.full(tree.compiler.array(at_steps), chain.batch)
-
-
-def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]]) -> None:
+def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
     compiler, node = tree.compiler, posterior.node
     states = (*posterior.own, *posterior.context)
 
@@ -104,7 +87,7 @@ def _report(tree: Tree, posterior: Posterior, topics: dict[str, dict[str, str]])
 
     if node.kind == "rejection":
         (row,) = node.plates
-        unseen = total(posterior.joint * call("weight", row), *states, row)
+        unseen = total(posterior.joint * call("weight", tree.row_at(row)), *states, row)
         topics["units"]["unseen"] = compiler.array(unseen).code
     for place, tensor in enumerate(node.latents):
         if tensor.name.startswith("#"):

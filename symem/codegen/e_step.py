@@ -21,9 +21,11 @@ from symem.codegen.context import Context
 from symem.codegen.posterior import Tree, after_first_step
 from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.stacking import Stack
+from symem.codegen.windows import Window, window_function
 from symem.expectation.plan import Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import UNSEEN
+from symem.expectation.windows import holds_two_steps, in_window
 from symem.runtime.layout import Variable
 
 INTEGRATORS = {
@@ -123,13 +125,36 @@ class StatisticsPass:
             if (stack := posterior.stack) and stack in needed and stack not in sums:
                 joint = compiler.full(compiler.array(posterior.joint), (*stack.states, stack.row))
                 sums[stack] = compiler.call("totals", "totals_of", [joint, stack.matrix])
+        by_window = {tensor: term for tensor, term in statistics.items() if tree.needs_windows(term.body)}
         for tensor, term in statistics.items():
-            if tensor not in stacked:
-                sums[tensor] = context.stored(compiler, tensor, compiler.array(self.expectation(term)))
-        if context.keeps_rows:
-            saved = self.by_label({tensor: self.saved(tensor) for tensor in context.labelled("saved")})
+            if tensor not in stacked and tensor not in by_window:
+                sums[tensor] = context.stored(compiler, tensor, compiler.array(self.expectation(tree, term)))
+        saves_by_window = context.keeps_rows and context.statistics.saves_by_window
+        if by_window or saves_by_window:
+            sums |= self.of_windows(by_window, saves_by_window)
+        if context.keeps_rows and not saves_by_window:
+            saved = self.by_label({tensor: self.saved(tree, tensor) for tensor in context.labelled("saved")})
             sums["rows"] = Operand(f"[(block, {saved})]")
         return sums, stacked
+
+    def of_windows(self, statistics: dict[Tensor, Term], saves: bool) -> dict[Summed, Operand]:
+        """Statistics that are added over a block's windows, and the saved rows if those go by window."""
+        compiler, context = self.compiler, self.context
+        sums: dict[Summed, str] = {}
+        with window_function(self.tree, "tally") as (tally, scope, window):
+            window.solve(weighted=True)
+            for tensor, term in statistics.items():
+                term = in_window(term, window.axis, window.plan.plates)
+                expectation = self.expectation(window, Term(window.by_step(term.body), term.indices))
+                sums[tensor] = context.stored(compiler, tensor, compiler.array(expectation)).code
+            if saves:
+                saved = {context.label(t): self.saved(window, t).code for t in context.labelled("saved")}
+                sums["rows"] = dict_of({"#rows": window.rows.code, **saved})
+            scope.result = tuple_of(list(sums.values()))
+        arguments = f"{tally}, {compiler.windows.code}"
+        code = f"saving_window_totals({arguments}, block)" if saves else f"window_totals({arguments})"
+        totals = compiler.program.parts(list(map(self.hint, sums)), code, depth=1, varies=True)
+        return dict(zip(sums, totals, strict=True))
 
     def hint(self, key: Summed) -> str:
         if isinstance(key, Stack):
@@ -162,15 +187,15 @@ class StatisticsPass:
         )
         return (posterior.stack, local) if is_summed and posterior.stack.holds(local) else None
 
-    def expectation(self, term: Term) -> Expr:
-        tree, posterior = self.tree, self.tree.first(term.body)
+    def expectation(self, tree: Tree, term: Term) -> Expr:
+        posterior = tree.first(term.body)
         if posterior is None:
             return total(term.body * row_weights(term.body, (), self.context.model), *term.indices)
         local = tree.local(term, posterior)
         if posterior.node.kind == "chain" and tree.is_lagged(local):
             (step,), states = (
                 posterior.node.plates,
-                (*tree.lagged(posterior), *posterior.own, *posterior.context),
+                (*posterior.lagged, *posterior.own, *posterior.context),
             )
             if posterior.varying:
                 return total(
@@ -180,10 +205,14 @@ class StatisticsPass:
             return total(tree.pairs(posterior) * tree.concrete(steady.body), *local.indices, *states)
         return continuous_nodes.expected(tree, posterior, local)
 
-    def saved(self, tensor: Tensor) -> Operand:
-        compiler, tree, expr = self.compiler, self.tree, self.meaning(tensor)
+    def saved(self, tree: Tree, tensor: Tensor) -> Operand:
+        compiler, expr = self.compiler, self.meaning(tensor)
+        if isinstance(tree, Window) and holds_two_steps(stepwise := tree.by_step(expr), tree.plan):
+            expr = stepwise
+        else:
+            tree = self.tree
         if not is_call(expr, "draws", "drawn"):
-            return self.context.stored(compiler, tensor, compiler.array(self.expectation(Term(expr))))
+            return self.context.stored(compiler, tensor, compiler.array(self.expectation(tree, Term(expr))))
         draw, body, *beside = expr.operands
         posterior = tree.first(Mul(body, *beside))
         states = (*posterior.own, *posterior.context) if posterior else ()

@@ -15,8 +15,11 @@ from symem.codegen.posterior import Posterior, Tree, after_first_step
 from symem.codegen.program import Operand
 from symem.codegen.routine import NODES
 from symem.codegen.stacking import Stack
+from symem.codegen.windows import window_function
 from symem.expectation.plan import Limits
 from symem.runtime.layout import Domain
+
+POSITION = Operand("block.position", depth=1)
 
 
 def score_of(
@@ -62,25 +65,43 @@ def table(tree: Tree, posterior: Posterior) -> None:
 
 def chain(tree: Tree, posterior: Posterior) -> None:
     compiler, node, (step,) = tree.compiler, posterior.node, posterior.node.plates
-    lagged = tree.lagged(posterior)
-    tree.up(node.terms)
-    moves = [term for term in node.terms if tree.is_lagged(term)]
-    emission = score_of(tree, posterior, [term for term in node.terms if term not in moves])
-    steady = [tree.concrete(after_first_step(term, step).body) for term in moves]
-    posterior.varying = max(node.lags) > 1 or any(
-        is_local(body) or step in free_indices(body) for body in steady
+    own = [term for term in node.terms if not tree.is_lagged(term)]
+    tree.up(own)
+    emission = score_of(tree, posterior, own)
+    steady = [after_first_step(term, step) for term in node.terms if term not in own]
+    posterior.varying = (
+        max(node.lags) > 1
+        or bool(tree.children(steady))
+        or any(
+            is_local(body) or step in free_indices(body) for body in (tree.concrete(t.body) for t in steady)
+        )
     )
-    transition = tree.array(moves if posterior.varying else [after_first_step(term, step) for term in moves])
-    transition = compiler.aligned(transition, (*lagged, *posterior.own, *posterior.batch), exact=True)
-    options = f", orders={node.lags}" * (node.lags != (1,)) + ", varying=True" * posterior.varying
-    code = f"forward_backward({emission.code}, {transition.code}, block.position{options})"
-    posterior.solver = solver = compiler.emit(
-        f"chain_{posterior.name}", code, [emission, transition], inline=False
-    )
+    if posterior.varying:
+        inputs = [emission, _varying_transitions(tree, posterior), POSITION, compiler.windows]
+        function, option = "VaryingChain", f", orders={node.lags}" * (node.lags != (1,))
+    else:
+        inputs = [emission, _transitions(tree, posterior, steady), POSITION]
+        function, option = "forward_backward", f", chains={len(node.lags)}" * (len(node.lags) > 1)
+    code = f"{function}({', '.join(operand.code for operand in inputs)}{option})"
+    posterior.solver = solver = compiler.emit(f"chain_{posterior.name}", code, inputs, inline=False)
     posterior.conditional = compiler.named(
         replace(solver, code=f"{solver.code}.posterior", axes=emission.axes)
     )
     posterior.message = compiler.named(replace(solver, code=f"{solver.code}.log_total", axes=posterior.batch))
+
+
+def _transitions(tree: Tree, chain: Posterior, terms: Sequence[Term]) -> Operand:
+    return tree.compiler.aligned(tree.array(terms), (*chain.lagged, *chain.own, *chain.batch), exact=True)
+
+
+def _varying_transitions(tree: Tree, chain: Posterior) -> Operand:
+    """The function that gives them for a window."""
+    with window_function(tree, f"transitions_{chain.name}") as (name, scope, window):
+        inner = window.home(chain.node.latents[0])
+        window.up(moves := window.moves(inner))
+        scope.result = _transitions(window, inner, moves).code
+    tree.compiler.window_widths.add(tuple(axis.size for axis in (*2 * chain.lagged, *chain.context)))
+    return Operand(name, depth=len(tree.compiler.program.scopes) - 1, varies=True)
 
 
 def tightest(limits: Limits, domain: Domain) -> tuple[Expr, Expr]:

@@ -50,7 +50,13 @@ def _row_sums(context: Context, compiler: Compiler, sums: Sequence[Expr]) -> lis
     if not places:
         return results
     context.keeps_rows = True
-    with compiler.visitor("block, saved") as (visit, scope):
+    by_window = context.statistics.saves_by_window
+    with compiler.visitor("block, recall" if by_window else "block, saved") as (visit, scope):
+        if by_window:
+            compiler.program.open_with("saved = recall()", depth=1)
+            compiler.enter_window(
+                compiler.emit("window", "saved['#rows']", inline=False, depth=1, varies=True)
+            )
         parts = [compiler.array(sums[place]) for place in places]
         scope.result = tuple_of([part.code for part in parts])
     totals = compiler.program.parts(["over_rows"] * len(parts), f"stats.over_rows({visit})", varies=True)

@@ -29,6 +29,7 @@ from symem.expectation.complete import row_mark
 from symem.expectation.latents import occurrence, occurrences
 from symem.expectation.plan import ENUMERATED, Node, Plan
 from symem.expectation.planner import localised, row_weights
+from symem.expectation.windows import under_two_steps
 
 Key = tuple[Tensor, int]  # a hidden variable, and how many rows back
 Lookup = Callable[[tuple[Expr, ...], tuple[Expr, ...]], Expr]  # its plates and its own indices, to its value
@@ -41,6 +42,7 @@ class Posterior:
     node: Node
     own: tuple[Index, ...]  # the states that it enumerates
     context: tuple[Index, ...]  # those that it is conditional on
+    lagged: tuple[Index, ...]  # of a finite chain, its states at earlier steps
     message: Expr = S.Zero
     conditional: Expr = S.One
     weight: Expr = S.One  # of the context
@@ -48,7 +50,8 @@ class Posterior:
     stack: Stack | None = None
     solver: Operand = Operand("")  # the runtime's object; for a conjugate form, its arguments
     asked: dict[str, Expr] = field(default_factory=dict)  # by code, what the solver has given
-    varying: bool = False
+    varying: bool = False  # a chain whose transitions differ from step to step
+    in_windows: bool = False  # a node that hangs on two steps of such a chain
     parts: list[Key] = field(default_factory=list)
     moments: dict[Expr, Expr] = field(default_factory=dict)  # functions of a scalar latent, and their means
     variance: Expr | None = None
@@ -72,10 +75,29 @@ class Tree:
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}
         self.posteriors: dict[int, Posterior] = {}
+        in_windows = under_two_steps(plan)
         for number, node in reversed(list(enumerate(plan.nodes))):
             own = tuple(self.state(tensor, 0) for tensor in node.latents if node.kind in ENUMERATED)
+            lagged = self._lagged_states(node) if node.kind == "chain" else ()
             context = [axis for other in node.context for axis in self.axes_of(other.tensor, other.lag)]
-            self.posteriors[number] = Posterior(node, own, compiler.ordered(context))
+            self.posteriors[number] = Posterior(
+                node, own, compiler.ordered(context), lagged, in_windows=node.latents[0] in in_windows
+            )
+
+    @property
+    def computed(self) -> list[Posterior]:
+        """The nodes whose arrays this tree's code holds, parents first."""
+        return [posterior for posterior in self.posteriors.values() if not posterior.in_windows]
+
+    def row_at(self, plate: Index) -> Expr:
+        """The row of the block."""
+        return plate
+
+    def needs_windows(self, expr: Expr) -> bool:
+        posterior = self.first(expr)
+        if posterior is None:
+            return False
+        return posterior.in_windows or (posterior.varying and self.is_lagged(Term(expr)))
 
     def home(self, tensor: Tensor) -> Posterior:
         return next(p for p in self.posteriors.values() if tensor in p.node.latents)
@@ -159,7 +181,7 @@ class Tree:
     def down(self, weighted: bool, adjust: Callable[[Tree, Posterior], None] | None = None) -> None:
         """`adjust` may change a node's posterior and weight before its children take theirs from it."""
         model = self.compiler.model
-        for posterior in self.posteriors.values():
+        for posterior in self.computed:
             posterior.weight, places = self._weight_of_context(posterior)
             if weighted:
                 posterior.weight *= row_weights(row_mark(posterior.node.plates, model), places, model)
@@ -174,7 +196,7 @@ class Tree:
         if parent is None:
             return S.One, ()
         above = [other for other in context if other.tensor in parent.node.latents]
-        lagged = self.lagged(parent) if any(other.lag for other in above) else ()
+        lagged = parent.lagged if any(other.lag for other in above) else ()
         joint = self.pairs_by_step(parent) if lagged else parent.joint
         unused = [axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context]
         places = above[0].places
@@ -192,8 +214,7 @@ class Tree:
             joint = compiler.array(posterior.conditional * posterior.weight)
         return compiler.named(compiler.held(f"weight_{posterior.name}", joint))
 
-    def lagged(self, chain: Posterior) -> tuple[Index, ...]:
-        node = chain.node
+    def _lagged_states(self, node: Node) -> tuple[Index, ...]:
         return tuple(
             self.state(t, lag)
             for t, most in zip(node.latents, node.lags, strict=True)
@@ -204,22 +225,21 @@ class Tree:
         return any(found.lag for found in occurrences(term.body, self.plan.plates))
 
     def pairs_by_step(self, chain: Posterior) -> Expr:
-        return self._pairs(chain, "pairs_by_step()", chain.batch) * chain.weight
+        raise NotImplementedError("only a window has them")
 
     def pairs(self, chain: Posterior) -> Expr:
         """Weighted, and summed over the steps."""
-        weight = "block.weights"
+        weight = Operand("block.weights")
         if chain.weight != call("weight", *chain.node.plates):
-            weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch).code
-        return self._pairs(chain, f"pairs({weight})", chain.context)
+            weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch)
+        return self.asked_for_pairs(chain, f"{chain.solver.code}.pairs({weight.code})", weight, chain.context)
 
-    def _pairs(self, chain: Posterior, method: str, batch: Sequence[Index]) -> Expr:
-        if method not in chain.asked:
-            axes = (*self.lagged(chain), *chain.own, *batch)
-            code = f"{chain.solver.code}.{method}"
-            pairs = self.compiler.emit("xi", code, [chain.solver], axes, inline=False)
-            chain.asked[method] = self.compiler.named(pairs)
-        return chain.asked[method]
+    def asked_for_pairs(self, chain: Posterior, code: str, argument: Operand, batch: Sequence[Index]) -> Expr:
+        if code not in chain.asked:
+            axes = (*chain.lagged, *chain.own, *batch)
+            pairs = self.compiler.emit("xi", code, [chain.solver, argument], axes, inline=False)
+            chain.asked[code] = self.compiler.named(pairs)
+        return chain.asked[code]
 
     def local(self, term: Term, posterior: Posterior) -> Term:
         node = posterior.node

@@ -1,7 +1,8 @@
 """The text of one function, with each line in the outermost scope that has what it needs.
 
-Depth 0 runs once a call, depth 1 once a block of rows, and deeper scopes inside an integral. A line of
-depth 1 that does not vary with the parameters goes to a function of the block alone, whose results are kept.
+Depth 0 runs once a call, depth 1 once a block of rows, and deeper scopes inside an integral or a
+window. A line of depth 1 that does not vary with the parameters goes to a function of the block alone,
+whose results are kept.
 """
 
 from __future__ import annotations
@@ -100,6 +101,13 @@ class Program:
         lines.append(Line(targets, _parsed(code), inline=inline, length=len(code)))
         return [Operand(target, (), depth, varies) for target in targets]
 
+    def promise(self, hint: str) -> Operand:
+        """A name of the outermost scope, for use in an inner function before `settle` gives its value."""
+        return Operand(self._placeholder(hint))
+
+    def settle(self, promised: Operand, code: str) -> None:
+        self.scopes[0].lines.append(Line((promised.code,), _parsed(code), length=len(code)))
+
     def _placeholder(self, hint: str) -> str:
         """Names are settled last, so that temporaries that vanish use up none."""
         name = f"{identifier(hint)}_{len(self.hints)}_"
@@ -118,12 +126,12 @@ class Program:
 
         return re.sub(r'"[^"]*"|\w+', settled, text)
 
-    def parts(self, hints: Sequence[str], code: str, varies: bool = False) -> list[Operand]:
+    def parts(self, hints: Sequence[str], code: str, varies: bool = False, depth: int = 0) -> list[Operand]:
         """Like `assign`, for code that gives a sequence even where it has one item."""
-        return self.assign(hints, f"{code}[0]" if len(hints) == 1 else code, [], varies=varies)
+        return self.assign(hints, f"{code}[0]" if len(hints) == 1 else code, [], depth=depth, varies=varies)
 
-    def open_with(self, statement: str) -> None:
-        self.scopes[0].lines.insert(0, Line((), None, statement.replace("'", '"')))
+    def open_with(self, statement: str, depth: int = 0) -> None:
+        self.scopes[depth].lines.insert(0, Line((), None, statement.replace("'", '"')))
 
     @contextmanager
     def nested(self, name: str, arguments: str) -> Iterator[Scope]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -12,8 +13,9 @@ from symem.algebra.nodes import Element, Index, Tensor
 from symem.codegen.names import Names
 from symem.codegen.program import Operand, Program, Scope, list_of, tuple_of
 from symem.expectation.complete import KNOWN, SEEN
+from symem.expectation.windows import window_rows
 from symem.model.factors import Model
-from symem.runtime.layout import SEQUENCES, Axis, Domain, Variable
+from symem.runtime.layout import SEQUENCES, WINDOW, Axis, Domain, Variable
 
 NODES = "#nodes "
 NODES_GUESS = 128  # to size the blocks, before a quadrature has chosen its rule
@@ -30,11 +32,13 @@ class Routine:
         self.remembered: list[dict] = [self.arrays, self.sizes]
         self.widths: set[tuple[Axis, ...]] = set()
         self.other_widths: set[str] = set()  # as code
+        self.window_widths: set[tuple[Axis, ...]] = set()
+        self._window_width = self._windows = Operand("")
         self._serials = count()
         states = [t.domain.size for t in model.of_role("latent") if t.domain.finite]
         declared = [size for tensor in model.tensors.values() for size in tensor.shape]
         inner = dict.fromkeys(size for size in states + declared if size not in model.split_axes)
-        self._order = [*inner, *model.split_axes]
+        self._order = [*inner, *model.split_axes, WINDOW]
 
     def ordered(self, axes: Iterable[Index]) -> tuple[Index, ...]:
         """States first and rows last."""
@@ -57,7 +61,9 @@ class Routine:
     ) -> Operand:
         (name,) = self.program.assign([hint], code, inputs, inline=inline, depth=depth, varies=varies)
         own = tuple(axis.size for axis in self.ordered(axes) if axis.size not in self.model.split_axes)
-        if len(own) < len(axes):
+        if WINDOW in own:
+            self.window_widths.add(own[:-1])
+        elif len(own) < len(axes):
             rows = [axis.size for axis in axes if axis.size == self.model.layout.rows]
             self.widths.add((*own, *rows[1:]))
         return Operand(name.code, tuple(axes), name.depth, name.varies)
@@ -168,6 +174,23 @@ class Routine:
         name = self.program.names.new("visit")
         with self.nested(name, arguments) as scope:
             yield name, scope
+            if self._windows.code:
+                self.program.settle(self._window_width, self._widest(self.window_widths))
+
+    @property
+    def windows(self) -> Operand:
+        """The rows of each window. Their length is settled when the visitor has all its arrays."""
+        if not self._windows.code:
+            self._window_width = width = self.program.promise("window_width")
+            self._windows = self.emit(
+                "windows", f"row_windows(block.position, {width.code})", inline=False, depth=1
+            )
+        return self._windows
+
+    def enter_window(self, rows: Operand) -> None:
+        """Until the scope of `rows` ends, they are the window."""
+        self.arrays[window_rows(self.model.split_axes[-1])] = rows
+        self.sizes[WINDOW] = replace(rows, code=f"len({rows.code})")
 
     def _forget_split_sizes(self) -> None:
         for axis in self.model.split_axes:
@@ -175,16 +198,19 @@ class Routine:
 
     def width(self) -> str:
         """Code for the most elements that an array of this function has for each row."""
-        counts = {sizes: Counter(sizes) for sizes in self.widths if sizes}
+        return self._widest(self.widths, self.other_widths)
+
+    def _widest(self, widths: Iterable[tuple[Axis, ...]], others: Iterable[str] = ()) -> str:
+        counts = {sizes: Counter(sizes) for sizes in widths if sizes}
         widest = [sizes for sizes, own in counts.items() if not any(own < other for other in counts.values())]
-        products = sorted({" * ".join(map(self._guess, sizes)) for sizes in widest} | self.other_widths)
+        products = sorted({" * ".join(map(self._guess, sizes)) for sizes in widest}.union(others))
         if len(products) > 1:
             return f"max({', '.join(products)})"
         return products[0] if products else "1"
 
     def _guess(self, size: Axis) -> str:
-        numerical = isinstance(size, str) and size.startswith("#") and size not in self.sizes
-        return str(NODES_GUESS) if numerical else self.size(size).code
+        is_known = not str(size).startswith("#") or (size in self.sizes and not self.sizes[size].depth)
+        return self.size(size).code if is_known else str(NODES_GUESS)
 
 
 def _numbers(entries: Any) -> Any:

@@ -19,7 +19,7 @@ from symem.expectation.latents import Occurrence, Plates, occurrences
 from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
 from symem.model.factors import Factor, Model
-from symem.runtime.layout import SEQUENCES, Axis
+from symem.runtime.layout import SEQUENCES, WINDOW, Axis
 
 MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
 
@@ -41,10 +41,10 @@ def plan(
 def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
     """The weights that a term takes on its way up to a node whose plates are `within`."""
     weighted = (model.layout.rows, SEQUENCES) if model.layout.sequential else (model.layout.rows,)
-    if any(range_of(place) in weighted for place in within):
+    if any(range_of(place) in (*weighted, WINDOW) for place in within):
         return S.One
     marked = [index for mark in find_calls(body, "row") for index in mark.operands]
-    return Mul(*(call("weight", index) for index in marked if index.size in weighted))
+    return Mul(*(call("weight", index) for index in marked if range_of(index) in weighted))
 
 
 def localised(

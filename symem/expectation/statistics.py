@@ -26,6 +26,7 @@ from symem.algebra.terms import Term, expand, is_mixed, never
 from symem.expectation.centring import Centring
 from symem.expectation.latents import Plates, occurrence
 from symem.expectation.planner import row_weights
+from symem.expectation.windows import in_window
 from symem.model.factors import Model
 
 DRAWS = "#draws "
@@ -41,6 +42,7 @@ class Statistics(Centring):
     def __init__(self, model: Model, plates: Plates, promoted: Collection[Tensor] = ()) -> None:
         super().__init__(model.split_axes)
         self.model, self.plates, self.hidden = model, plates, {*plates, *promoted}
+        self.saves_by_window = False  # whether terms that keep their rows are summed window by window
         self._multiplied_out: dict[tuple[Expr, frozenset[Index]], list[Term] | None] = {}
 
     def separated(self, term: Term) -> list[Term] | None:
@@ -97,6 +99,8 @@ class Statistics(Centring):
     def _on_saved_rows(self, terms: Sequence[Term]) -> Iterator[Term]:
         """Terms that share their costly part become one, so that it is evaluated once."""
         multipliers: dict[Term, list[Expr]] = {}
+        if self.saves_by_window:
+            terms = [in_window(term, self.split_axes[-1], self.plates) for term in terms]
         for term in map(self._with_saved, terms):
             costly, plain = term.split(lambda factor: has_params(factor) or is_call(factor, "eq", "row"))
             multipliers.setdefault(Term(costly, term.indices), []).append(plain)

@@ -75,7 +75,7 @@ def repays_compiling(module: ModuleType, named_sizes: dict[str, int], rows: int)
     elements = sum(product(param.shape) for param in params)
     states = product(latent.domain.size for latent in latents if latent.domain.finite)
     states += NODES * elements // 2 if hasattr(module, place_with.__name__) else elements // ELEMENTS_A_STATE
-    is_chain = hasattr(module, "forward_backward")
+    is_chain = hasattr(module, "smooth_chain")
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
     return hasattr(module, "normalise") and rows * states >= needed
 

@@ -75,11 +75,14 @@ class BandedChain:
         covariance[size:, size:] = spread[..., 1 : steps + 1]
         covariance[:size, size:] = batch_product(transition[:size, :, :steps], covariance[size:, size:])
         covariance[size:, :size] = covariance[:size, size:].swapaxes(0, 1)
-        mean = np.concatenate([self.states[:, age : age + steps] for age in range(self.depth + 1)])
-        return mean, covariance
+        return self.window_means(), covariance
 
-    def filtered(self) -> tuple[Array, Array]:
-        """The same, given only the potentials up to the window's own."""
+    def window_means(self) -> Array:
+        steps = self.linear.shape[-1]
+        return np.concatenate([self.states[:, age : age + steps] for age in range(self.depth + 1)])
+
+    def so_far(self) -> tuple[Gaussian, Array]:
+        """Each window given only the potentials up to its own, and the linear part of its log density."""
         steps = self.linear.shape[-1]
         columns = self.columns[..., :steps]
         # What a step hands on is its potential, less what its oldest state takes away when integrated out.
@@ -90,8 +93,18 @@ class BandedChain:
             gone = lag * self.size
             precision[:-gone, :-gone, lag:] += handed_precision[gone:, gone:, :-lag]
             linear[:-gone, lag:] += handed_linear[gone:, :-lag]
-        windows = gaussian([[precision]], [linear])
-        return windows.mean[0], windows.covariance(0, 0)
+        return gaussian([[precision]], [linear]), linear
+
+    def log_gains(self) -> Array:
+        """What each step adds to the log integral of the potentials so far, but for factors of 2π: (N,)."""
+        windows, linear = self.so_far()
+        within = windows.correction + 0.5 * (linear * windows.mean[0]).sum(axis=0)
+        passed = 0.5 * (self.white**2).sum(axis=0) - np.log(batch_diagonal(self.columns[: self.size])).sum(
+            axis=0
+        )
+        return np.diff(within, prepend=len(linear) * LOG_ROOT_TWO_PI) + np.append(
+            0.0, passed[: len(within) - 1]
+        )
 
 
 def backward_covariances(transition: Array, noise: Array) -> Array:
@@ -228,9 +241,17 @@ class GaussianChain(Gaussian):
 
     def filtered(self) -> tuple[list[Array], list[Array]]:
         """The means and variances (size_p, *batch) of the current parts, given the steps so far."""
-        means, joint = self.moments(*self.chain.filtered())
+        windows, _ = self.chain.so_far()
+        means, joint = self.moments(windows.mean[0], windows.covariance(0, 0))
         current = [p for p, source in enumerate(self.lagged) if source is None]
         return [means[p] for p in current], [self.variance_from(p, joint) for p in current]
+
+    def to_evidence(self) -> Array:
+        """What turns each step's part of the log normaliser into its log score given the steps before it."""
+        chain = self.chain
+        slope = chain.linear - batch_apply(chain.precision, chain.window_means())
+        gains = BandedChain(chain.precision, slope, chain.size).log_gains()  # about the mean, to keep digits
+        return (gains - chain.log_scale).reshape(self.batch)
 
 
 def gaussian_chain(

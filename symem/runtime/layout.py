@@ -16,6 +16,7 @@ Axis = str | int  # a named size, or a number
 LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
+WINDOW = "#window"  # the axis of a run of rows within a block
 
 
 class PastLimit(ValueError):

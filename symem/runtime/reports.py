@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from symem.runtime.blocks import Block, Blocks
-from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis
+from symem.runtime.layout import LOG_ZERO, SEQUENCES, Array, Arrays, Axis
+from symem.runtime.table import normalise
 
 # By topic and name, each array of one block, with the axis that blocks divide last.
 Report = dict[str, Arrays]
@@ -58,10 +59,23 @@ def likeliest_path(paths: Array, context: Any) -> Array:
     return paths[:, np.reshape(context, paths.shape[1:]).argmax(0), np.arange(paths.shape[-1])]
 
 
-def refuse_filtering(kind: str) -> None:
+def posterior_so_far(log_prior: Array, evidence: Array, position: Array) -> Array:
+    """Of a sequence's state, given the `evidence` of the rows up to each one. Both are (*states, T)."""
+    steps = evidence.reshape(-1, len(position))
+    steps = np.maximum(steps - steps.max(0), LOG_ZERO)
+    reach = 1
+    while (
+        reach <= position.max()
+    ):  # by doubling, since a running sum would carry rounding into later sequences
+        steps[:, reach:] += np.where(position[reach:] >= reach, steps[:, :-reach], 0.0)
+        reach *= 2
+    return normalise(log_prior.reshape(steps.shape) + steps)[0].reshape(evidence.shape)
+
+
+def refuse_filtering(kind: str, reason: str) -> None:
     if kind == "filtered":
         raise ValueError(
-            "This model has no filtered posterior, since a latent reaches across steps or back in time. "
+            f"This model has no filtered posterior, since {reason}. "
             "Take the smoothed posterior of the data up to the step that you want."
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from types import ModuleType
 from typing import Any
 from uuid import uuid4
@@ -13,7 +14,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.structure import plain_blocks
-from symem.runtime.blocks import Block, Blocks
+from symem.runtime.blocks import Block, Blocks, add_up
 from symem.scaling.parts import Part, Parts, on_part
 from symem.scaling.program import Visit
 
@@ -83,4 +84,4 @@ def _revisit(backend: str, earlier: Pass, visit: Visit, part: Part) -> tuple[Any
     if earlier.visit is None:
         return blocks.total(lambda block: function(block, {}), earlier.width)
     again = earlier.visit.within(module)
-    return blocks.total(lambda block: function(*again(block)[-1][0]), earlier.width)
+    return blocks.total(lambda block: add_up(starmap(function, again(block)[-1])), earlier.width)

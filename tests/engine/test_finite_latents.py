@@ -25,7 +25,8 @@ LOOKS_AHEAD = {
     "a known end and a forbidden move",
     "emissions on the arcs",
 }
-NO_FILTER = {"backwards in time", "a switch that decides whether to jump"}
+NO_FILTER = {"backwards in time"}
+NO_PATH = {"mixture of Markov chains", "seen moves with a covariate"}
 LENGTHS = {
     "second order": [5, 2],
     "factorial": [2, 1],
@@ -48,7 +49,7 @@ def test_against_enumeration(name):
     properties.assert_maximises_q(large, rng)
 
 
-@pytest.mark.parametrize("name", [name for name in CHAINS if name != "mixture of Markov chains"])
+@pytest.mark.parametrize("name", [name for name in CHAINS if name not in NO_PATH])
 def test_likeliest_path(name):
     """The path is the joint mode of the chains, with the latents that hang from a step summed out."""
     text, rng = CHAINS[name], np.random.default_rng(4)
@@ -80,7 +81,7 @@ def test_filtered_posteriors_use_no_future_data(name):
 
 
 @pytest.mark.parametrize("name", [name for name in CHAINS if name in NO_FILTER])
-def test_filtering_is_refused_where_a_latent_reaches_across_steps(name):
+def test_filtering_is_refused_where_a_chain_runs_backwards(name):
     sample = sample_of(CHAINS[name], np.random.default_rng(5), [3])
     with pytest.raises(ValueError, match="no filtered posterior"):
         sample.module.posteriors(sample.blocks(), sample.params, "filtered")

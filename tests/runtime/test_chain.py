@@ -1,12 +1,13 @@
 import itertools
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
 from symem import kernels
-from symem.runtime import chain, lanes, log_chain, scaled_chain
+from symem.runtime import chain, lanes, log_chain, scaled_chain, varying_chain, windows
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 
 
@@ -14,7 +15,7 @@ from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 def smooth(request, monkeypatch):
     if request.param == "numba":
         for (name, kernel), module in itertools.product(
-            kernels.replacements().items(), (chain, log_chain, scaled_chain)
+            kernels.replacements().items(), (chain, log_chain, scaled_chain, varying_chain)
         ):
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, kernel)
@@ -26,6 +27,15 @@ def smooth(request, monkeypatch):
 
 def positions(lengths):
     return np.concatenate([np.arange(length) for length in lengths])
+
+
+def in_windows(emission, transition, position, size, orders=(1,)):
+    runs = windows.row_windows(position, windows.WINDOW_ELEMENTS // size)
+    return varying_chain.VaryingChain(emission, partial(lanes.at_steps, transition), position, runs, orders)
+
+
+def joined(of_window, result):
+    return np.concatenate([of_window(rows) for rows in result.windows], -1)
 
 
 def all_paths(emission, transition, orders, varying):
@@ -47,7 +57,7 @@ def all_paths(emission, transition, orders, varying):
 
 
 @pytest.mark.parametrize("spread, zeros", [(1, 0), (1, 0.3), (400, 0), (400, 0.3)])
-@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize("window", [None, 2, 100])
 @pytest.mark.parametrize(
     "sizes, orders, context, lengths",
     [
@@ -60,7 +70,8 @@ def all_paths(emission, transition, orders, varying):
         ((2, 3), (3, 1), (), [1, 4]),
     ],
 )
-def test_matches_enumeration(smooth, sizes, orders, context, lengths, varying, spread, zeros):
+def test_matches_enumeration(smooth, sizes, orders, context, lengths, window, spread, zeros):
+    varying = window is not None or max(orders) > 1
     rng = np.random.default_rng(sum(lengths))
     position, rows = positions(lengths), sum(lengths)
     lagged = tuple(np.repeat(sizes, orders))
@@ -71,15 +82,15 @@ def test_matches_enumeration(smooth, sizes, orders, context, lengths, varying, s
         forbidden[(0,) * (scores.ndim - len(context) - 1)] = False
         scores[forbidden] = LOG_ZERO
     weight = np.repeat(rng.random((*context, len(lengths))), lengths, -1)
-    result = smooth(emission.copy(), transition, position, orders, varying=varying)
-    path, path_score = result.path(), result.path_score()
+    if varying:
+        result = in_windows(emission.copy(), transition, position, window or 3, orders)
+    else:
+        result = smooth(emission.copy(), transition, position, len(orders))
+    path, evidence = result.path(), result.evidence()
 
     transition = np.broadcast_to(transition, (*transition.shape[:-1], rows))
-    posterior, filtered, pairs = (
-        np.zeros(emission.shape),
-        np.zeros(emission.shape),
-        np.zeros(transition.shape),
-    )
+    posterior, filtered = np.zeros((2, *emission.shape))
+    pairs, filtered_pairs = np.zeros((2, *transition.shape))
     for problem, (end, length) in itertools.product(
         np.ndindex(context), zip(np.cumsum(lengths), lengths, strict=True)
     ):
@@ -90,19 +101,22 @@ def test_matches_enumeration(smooth, sizes, orders, context, lengths, varying, s
             np.add.at(posterior[here][..., t], tuple(paths[:, t].T), shares[-1])
             np.add.at(filtered[here][..., t], tuple(paths[:, t].T), shares[t])
             np.add.at(pairs[here][..., t], moves[t], shares[-1] * (t > 0 or varying))
+            np.add.at(filtered_pairs[here][..., t], moves[t], shares[t])
         assert result.log_total[here].sum() == pytest.approx(logsumexp(scores[-1]), rel=1e-11)
-        assert path_score[here].sum() == pytest.approx(scores[-1].max(), rel=1e-11)
+        repeats = np.prod(sizes) ** np.arange(length)[::-1]
+        so_far = logsumexp(scores, 1) - np.log(repeats)
+        np.testing.assert_allclose(evidence[here].cumsum(), so_far, rtol=1e-10, atol=1e-10)
         np.testing.assert_array_equal(path[here].T, paths[scores[-1].argmax()])
 
-    compared = [
-        (result.posterior, posterior),
-        (result.filtered(), filtered),
-        (result.pairs(None), pairs.sum(-1)),
-        (result.pairs(weight), (pairs * weight).sum(-1)),
-    ]
-    for found, expected in compared + ([(result.pairs_by_step(), pairs)] if varying else []):
+    compared = [(result.posterior, posterior), (result.filtered(), filtered)]
+    if varying:
+        compared += [(joined(result.pairs, result), pairs) for _ in ("kept", "computed again")]
+        compared.append((joined(result.filtered_pairs, result), filtered_pairs))
+    else:
+        compared += [(result.pairs(None), pairs.sum(-1)), (result.pairs(weight), (pairs * weight).sum(-1))]
+    for found, expected in compared:
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12, strict=True)
-        assert not found[expected == 0].any()
+        assert spread > 1 or not found[expected == 0].any()  # else some are 0 by underflow
 
 
 def logs(probability):
@@ -130,12 +144,19 @@ def textbook(emission, transition, position):
 
 def assert_matches_textbook(smooth, emission, transition, position):
     log_total, posterior, pairs, best = textbook(emission, transition, position)
-    result = smooth(emission.copy(), transition[..., None], position)
-    assert result.log_total.sum() == pytest.approx(log_total, rel=1e-11)
-    assert result.path_score().sum() == pytest.approx(best, rel=1e-11)
-    np.testing.assert_allclose(result.posterior, posterior, atol=1e-7)
-    np.testing.assert_allclose(result.pairs(None), pairs, rtol=1e-7, atol=1e-7)
-    assert not result.pairs(None)[transition == LOG_ZERO].any()
+    steady = smooth(emission.copy(), transition[..., None], position)
+    cut = in_windows(emission.copy(), transition[..., None] * (position > 0), position, len(position) // 5)
+    moves = joined(cut.pairs, cut)[..., position > 0].sum(-1)
+    for result, counts in (steady, steady.pairs(None)), (cut, moves):
+        (path,) = result.path()
+        score = emission[path, np.arange(len(path))].sum() + transition[path[:-1], path[1:]] @ (
+            position[1:] > 0
+        )
+        assert result.log_total.sum() == pytest.approx(log_total, rel=1e-11)
+        assert score == pytest.approx(best, rel=1e-11)
+        np.testing.assert_allclose(result.posterior, posterior, atol=1e-7)
+        np.testing.assert_allclose(counts, pairs, rtol=1e-7, atol=1e-7)
+        assert not counts[transition == LOG_ZERO].any()
 
 
 TRANSITIONS = {

@@ -1,0 +1,119 @@
+"""Posteriors that use no later data. Chains filter their own states, and a latent of the whole sequence has,
+at each step, its posterior given the rows so far."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sympy import Add, Expr, S
+
+from symem.algebra.construct import apply, substitute, total
+from symem.algebra.nodes import STATE, Index
+from symem.codegen.continuous_nodes import unmerged
+from symem.codegen.posterior import Posterior, Tree
+from symem.codegen.program import Operand
+from symem.expectation.latents import lag_of
+from symem.model.positions import sequence_of
+
+SO_FAR = STATE - 102  # a serial number that no term and no node has
+
+
+class Filtering:
+    """Made after the upward pass. `adjust` serves the downward one."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree, self.compiler = tree, tree.compiler
+        layout = self.compiler.model.layout
+        self.row = Index(layout.rows or 0, SO_FAR)
+        self.is_possible = layout.sequential
+        self.shared = [p for p in tree.computed if not self._is_by_row(p)]
+        self.states = self.compiler.ordered(state for posterior in self.shared for state in posterior.own)
+        self.so_far: Expr | None = None
+        if self.is_possible and (reason := self._obstacle()):
+            self.is_possible = False
+            self.compiler.program.open_with(f"refuse_filtering(kind, {reason!r})")
+
+    def _is_by_row(self, posterior: Posterior) -> bool:
+        return any(plate.size == self.row.size for plate in posterior.node.plates[:1])
+
+    def _has_shared_parent(self, posterior: Posterior) -> bool:
+        homes = [self.tree.home(other.tensor) for other in posterior.node.context]
+        return self._is_by_row(posterior) and bool(homes) and not any(map(self._is_by_row, homes))
+
+    def _obstacle(self) -> str | None:
+        for node in (posterior.node for posterior in self.tree.computed if any(posterior.node.lags)):
+            draws = [draw for tensor in node.latents for draw in self.compiler.model.draws_of(tensor)]
+            if any(lag_of(draw.target.indices[0]) for draw in draws if draw.target is not None):
+                return "a latent is drawn from a later one"
+        is_listed = all(
+            posterior.node.kind == "table" and self._is_by_sequence(posterior) for posterior in self.shared
+        )
+        if not is_listed and any(map(self._has_shared_parent, self.tree.computed)):
+            return "its steps share a latent that is continuous or belongs to a group"
+        return None
+
+    def _is_by_sequence(self, posterior: Posterior) -> bool:
+        return [plate.size for plate in posterior.node.plates] == [sequence_of(self.row).tensor.domain.size]
+
+    def adjust(self, tree: Tree, posterior: Posterior) -> None:
+        if not self.is_possible:
+            return
+        if posterior.node.kind == "chain":
+            axes = (*posterior.own, *posterior.batch)
+            filtered = replace(posterior.solver, code=f"{posterior.solver.code}.filtered()", axes=axes)
+            posterior.conditional = self._either(filtered, posterior.conditional)
+        if self._has_shared_parent(posterior):
+            so_far = substitute(self._shared_so_far(), {self.row: posterior.node.plates[0]})
+            others = [state for state in self.states if state not in posterior.context]
+            posterior.weight = self._either(self.compiler.array(total(so_far, *others)), posterior.weight)
+
+    def _either(self, filtered: Operand, smoothed: Expr) -> Expr:
+        otherwise = self.compiler.full(self.compiler.array(smoothed), filtered.axes)
+        code = f"{filtered.code} if kind == 'filtered' else {otherwise.code}"
+        return self.compiler.named(
+            self.compiler.emit("gamma", code, [filtered, otherwise], filtered.axes, inline=False)
+        )
+
+    def _shared_so_far(self) -> Expr:
+        """The joint posterior of the sequence's latents, at `self.row`. Only filtering pays for it."""
+        if self.so_far is None:
+            compiler, axes = self.compiler, (*self.states, self.row)
+            name = compiler.program.names.new("shared_so_far")
+            with compiler.nested(name, "") as scope:
+                prior, evidence = (compiler.full(compiler.array(part), axes) for part in self._log_joint())
+                scope.result = f"posterior_so_far({prior.code}, {evidence.code}, block.position)"
+            code = f"{name}() if kind == 'filtered' else np.ones({compiler.shape(axes).code})"
+            self.so_far = compiler.named(compiler.emit("so_far", code, (), axes, depth=1, varies=True))
+        return self.so_far
+
+    def _log_joint(self) -> tuple[Expr, Expr]:
+        """Of the sequence's latents: its part before any row, and the part that each row adds."""
+        tree, prior, evidence = self.tree, [], []
+        messages = [(posterior, posterior.message) for posterior in tree.computed]
+        for posterior in tree.computed:
+            posterior.message = self._evidence(posterior) if self._is_by_row(posterior) else S.Zero
+        for node in (posterior.node for posterior in self.shared):
+            for term in node.terms:
+                rows = [index for index in term.indices if index.size == self.row.size]
+                if rows:
+                    here = apply("eq", rows[0], self.row) * tree.concrete(term.body)
+                    evidence.append(total(here, *term.indices, *node.plates))
+                else:
+                    of_sequence = self.compiler.named(tree.array([term]))
+                    prior.append(substitute(of_sequence, {node.plates[0]: sequence_of(self.row)}))
+        for posterior, message in messages:
+            posterior.message = message
+        return Add(*prior), Add(*evidence)
+
+    def _evidence(self, posterior: Posterior) -> Expr:
+        """A chain's message is right only in its sum. This is the score of each step given the past."""
+        compiler, solver = self.compiler, replace(posterior.solver, depth=2)
+        if posterior.node.kind == "chain":
+            return compiler.named(
+                compiler.emit("evidence", f"{solver.code}.evidence()", [solver], posterior.batch)
+            )
+        if posterior.node.kind == "gaussian_chain":
+            code = f"{solver.code}.to_evidence()"
+            shift = unmerged(self.tree, replace(posterior, solver=solver), code, posterior.batch)
+            return posterior.message + compiler.named(shift)
+        return posterior.message
