@@ -18,6 +18,7 @@ from symem.runtime.log_chain import log_forward, most_probable_states, normalise
 from symem.runtime.scaled_chain import smooth_chain
 
 KEPT_PAIRS = 1 << 22  # elements of ξ that wait to be read; the rest is computed again
+LONGEST_MARGIN = 256  # rows, within which most chains forget their state
 Messages = dict[int, Array]  # (C, S), by the row whose state they describe
 
 
@@ -124,9 +125,24 @@ class VaryingChain(Chain):
         alpha: Messages = {}
         for rows in self.windows[:-1]:
             if self.position[rows[-1] + 1]:
-                last = log_forward(*self.scores(rows, alpha, {}), best)[..., -1:]
-                alpha[rows[-1]] = (last - normalise_states(last.copy())[1][:, None])[..., 0]
+                last = self.from_any_state(rows, best)
+                if last is None:
+                    last = log_forward(*self.scores(rows, alpha, {}), best)[..., -1]
+                alpha[rows[-1]] = last - normalise_states(last.copy())[1][:, None]
         return alpha
+
+    def from_any_state(self, rows: Array, best: bool) -> Array | None:
+        """log α at the window's end from its last few rows, if the state before those makes no difference."""
+        count = self.states.count
+        margin = min(len(rows) // (4 * count), LONGEST_MARGIN)
+        if margin < 2:
+            return None
+        emission, transition, position = self.scores(rows[-margin:], {}, {})
+        emission = emission.repeat(count, 0)
+        emission[..., 0] = np.tile(np.where(np.eye(count), 0.0, LOG_ZERO), (len(transition), 1))
+        last = log_forward(emission, transition.repeat(count, 0), position, best)[..., -1]
+        last = np.maximum(last.reshape(-1, count, count), LOG_ZERO)
+        return last[:, 0] if np.allclose(last, last[:, :1], 1e-14, 1e-13) else None
 
     def by_move(self, pairs: Array, gamma: Array, rows: Array) -> Array:
         """ξ (C, S, S, read) as (*lagged, *values, *context, rows). A first step moves from state 0."""
