@@ -27,6 +27,10 @@ def _equal(left: Expr, right: Expr) -> Expr:
     low, high = bounds(left - right)
     if low > 0 or high < 0 or low == high:
         return S.One if low == high == 0 else S.Zero
+    shared = Add(
+        *(part for part in Add.make_args(left) if isinstance(part, Index) and part in Add.make_args(right))
+    )
+    left, right = left - shared, right - shared
 
     def rank(side: Expr) -> int:
         return 2 if side.is_number else int(isinstance(side, Index))

@@ -20,6 +20,7 @@ from symem.expectation.forms import conjugate_features
 from symem.expectation.planner import own_indices
 from symem.language.limits import MAX_AXES
 
+LAGS = "#lags "
 # For each form, the runtime's function, and its two arguments from the coefficients of the features.
 CONJUGATE = {
     "gamma": ("gamma_form", lambda linear, log: (log + 1, -linear)),
@@ -31,11 +32,15 @@ CONJUGATE = {
 def cell(
     tree: Tree, posterior: Posterior, key: Key, second: bool = False
 ) -> tuple[Element, tuple[Index, ...]]:
-    """A generic cell of a latent, and its own indices. The `second` has other ones."""
+    """A generic cell of a latent, and its own indices. The `second` has other ones.
+
+    A key with a lag above 1 stands for all the steps back to that one, and the first index runs over them.
+    """
     (tensor, lag), plates = key, posterior.node.plates
-    event = own_indices(tree.event(tensor), len(plates) + (MAX_AXES if second else 0))
-    places = (plates[0] - lag, *plates[1:]) if lag else plates
-    return tensor[(*places, *event)], event
+    steps = () if lag in (0, 1) else (LAGS + tensor.name,)
+    axes = own_indices((*steps, *tree.event(tensor)), len(plates) + (MAX_AXES if second else 0))
+    places = (plates[0] - 1 - sum(axes[: len(steps)]), *plates[1:]) if lag else plates
+    return tensor[(*places, *axes[len(steps) :])], axes
 
 
 def _at_zero(terms: Sequence[Term], posterior: Posterior) -> list[Term]:
@@ -69,11 +74,12 @@ def _finish_at_mean(tree: Tree, posterior: Posterior, correction: Operand) -> No
 
 def gaussian(tree: Tree, posterior: Posterior) -> None:
     compiler, node, batch = tree.compiler, posterior.node, posterior.batch
-    lagged = [
-        (tensor, lag)
-        for tensor, most in zip(node.latents, node.lags, strict=True)
-        for lag in range(1, most + 1)
-    ]
+    lagged = [(tensor, most) for tensor, most in zip(node.latents, node.lags, strict=True) if most]
+    for tensor, most in lagged:
+        count = compiler.array(S(most))
+        compiler.sizes[LAGS + tensor.name] = (
+            count if S(most).is_number else compiler.held("lags", compiler.call("lags", "int", [count]))
+        )
     posterior.parts = parts = [(tensor, 0) for tensor in node.latents] + lagged
 
     def stacked(operand: Operand | None, *events: tuple[Index, ...]) -> Operand:
@@ -103,12 +109,14 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
     elif lagged:
         arguments.append(Operand("None"))
     if lagged:
-        sources = tuple((node.latents.index(tensor), lag) if lag else None for tensor, lag in parts)
+        sources = tuple(node.latents.index(tensor) if lag else None for tensor, lag in parts)
         arguments += [Operand(repr(sources)), Operand("block.position", depth=1)]
     solver = compiler.call("posterior", node.kind, arguments)
     solver = replace(solver, depth=solver.depth or 1, varies=True)
     posterior.solver = solver = compiler.held(f"posterior_{posterior.name}", solver)
     for place, part in enumerate(parts):
+        if part[1] not in (0, 1):
+            continue
         event = cell(tree, posterior, part)[1]
         mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
         tree.bind(part, compiler.held(f"mean_{part[0].name}", mean), posterior, event)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from sympy import Add, Expr, S
 
-from symem.algebra.construct import apply, total
-from symem.algebra.nodes import STATE, Index, Tensor, call
+from symem.algebra.construct import apply, substitute, total
+from symem.algebra.nodes import STATE, Element, Index, Tensor, call
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
@@ -15,7 +16,10 @@ from symem.codegen.filtering import Filtering
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.windows import window_function
+from symem.expectation.complete import seen
+from symem.expectation.constraints import has_no_children, is_absent
 from symem.expectation.plan import GAUSSIAN, Plan
+from symem.expectation.windows import STEP
 from symem.runtime.layout import SEQUENCES
 
 TOPICS = ("probabilities", "means", "variances", "path", "units")
@@ -78,21 +82,18 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
     compiler, node = tree.compiler, posterior.node
     states = (*posterior.own, *posterior.context)
 
-    def mean_of(value: Expr) -> Expr:
-        return total(posterior.joint * value, *states)
-
     def reported(value: Expr, own: tuple[Index, ...]) -> str:
         axes = (*node.plates, *own)
         return compiler.full(compiler.array(value), (*axes[1:], *axes[:1])).code
 
     if node.kind == "rejection":
-        (row,) = node.plates
-        unseen = total(posterior.joint * call("weight", tree.row_at(row)), *states, row)
+        unseen = total(posterior.joint * call("weight", tree.moved(tree.row)), *states, *node.plates)
         topics["units"]["unseen"] = compiler.array(unseen).code
     for place, tensor in enumerate(node.latents):
         if tensor.name.startswith("#"):
             continue
         element, event = cell(tree, posterior, (tensor, 0))
+        mean_of = partial(_expected, posterior, _exists(tree, element))
         if tensor.domain.finite:
             label = Index(tensor.domain.size or 0, LABEL)
             chance = mean_of(apply("eq", tree.concrete(element), label))
@@ -105,6 +106,23 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
         topics["means"][tensor.name] = reported(overall, event)
         spread = variance + (call("group", mean - overall) ** 2 if states else 0)
         topics["variances"][tensor.name] = reported(mean_of(spread), event)
+
+
+def _exists(tree: Tree, element: Element) -> Expr:
+    """0 for a missing cell of data that no statement reaches."""
+    model, tensor = tree.compiler.model, element.tensor
+    if tensor.role != "data" or not has_no_children(tensor, model):
+        return S.One
+    element = substitute(element, {STEP: tree.row})
+    exists = apply("or", apply("not", is_absent(element, model.draws_of(tensor))), seen(element))
+    return tree.concrete(tree.moved(exists))
+
+
+def _expected(posterior: Posterior, given: Expr, value: Expr) -> Expr:
+    """Over the states of a node and of its context. It is NaN where `given` cannot hold."""
+    states, weight = (*posterior.own, *posterior.context), posterior.joint * given
+    mean = total(weight * value, *states)
+    return mean if given == 1 else call("group", mean) / call("group", total(weight, *states))
 
 
 def _path(tree: Tree, posterior: Posterior, place: int) -> str:

@@ -45,6 +45,9 @@ class Filtering:
             draws = [draw for tensor in node.latents for draw in self.compiler.model.draws_of(tensor)]
             if any(lag_of(draw.target.indices[0]) for draw in draws if draw.target is not None):
                 return "a latent is drawn from a later one"
+        plates = self.tree.plan.plates
+        if any(self.row.size in tensor.shape[count:] for tensor, count in plates.items()):
+            return "a latent is tied to its values at all the other steps"
         is_listed = all(
             posterior.node.kind == "table" and self._is_by_sequence(posterior) for posterior in self.shared
         )

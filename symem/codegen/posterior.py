@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from sympy import Add, Expr, Mul, S
 
@@ -28,10 +29,10 @@ from symem.codegen.stacking import Stack
 from symem.expectation.complete import row_mark
 from symem.expectation.latents import occurrence, occurrences
 from symem.expectation.plan import ENUMERATED, Node, Plan
-from symem.expectation.planner import localised, row_weights
+from symem.expectation.planner import localised, own_indices, row_weights
 from symem.expectation.windows import under_two_steps
 
-Key = tuple[Tensor, int]  # a hidden variable, and how many rows back
+Key = tuple[Tensor, Any]  # a hidden variable, and how many rows back
 Lookup = Callable[[tuple[Expr, ...], tuple[Expr, ...]], Expr]  # its plates and its own indices, to its value
 
 
@@ -89,9 +90,14 @@ class Tree:
         """The nodes whose arrays this tree's code holds, parents first."""
         return [posterior for posterior in self.posteriors.values() if not posterior.in_windows]
 
-    def row_at(self, plate: Index) -> Expr:
-        """The row of the block."""
-        return plate
+    @property
+    def row(self) -> Index:
+        """The first plate of any node that has a copy in each row."""
+        return own_indices([self.compiler.model.layout.rows or 0], 0)[0]
+
+    def moved(self, expr: Expr) -> Expr:
+        """An expression at `row`, in the plates that this tree's arrays have."""
+        return expr
 
     def needs_windows(self, expr: Expr) -> bool:
         posterior = self.first(expr)
@@ -147,7 +153,10 @@ class Tree:
             if not isinstance(node, Element) or node.tensor not in self.plan.plates:
                 return node
             found = occurrence(node, self.plan.plates)
-            return self.lookups[node.tensor, found.lag](found.places, node.indices[len(found.places) :])
+            copy, own = node.indices[: len(found.places)], node.indices[len(found.places) :]
+            if (node.tensor, found.lag) in self.lookups:
+                return self.lookups[node.tensor, found.lag](found.places, own)
+            return self.lookups[node.tensor, 0](copy, own)  # the mean of a Gaussian chain, at that step
 
         def without_context(node: Expr) -> Expr:
             plates = len(self.plan.nodes[int(node.operands[0])].plates)

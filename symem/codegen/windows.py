@@ -9,7 +9,6 @@ from dataclasses import replace
 from sympy import Expr
 
 from symem.algebra.construct import substitute
-from symem.algebra.nodes import Index
 from symem.algebra.terms import Term
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand, Scope
@@ -35,30 +34,27 @@ class Window(Tree):
     def computed(self) -> list[Posterior]:
         return [posterior for posterior in self.posteriors.values() if posterior.in_windows]
 
-    def row_at(self, plate: Index) -> Expr:
-        return window_rows(self.axis)[plate]
+    def moved(self, expr: Expr) -> Expr:
+        return self.by_step(substitute(expr, {self.row: window_rows(self.axis)[STEP]}))
 
     def _of_window(self, posterior: Posterior) -> Posterior:
-        node = posterior.node
-        return replace(posterior, node=self._node(node), weight=self._moved(posterior.weight, node), asked={})
-
-    def _moved(self, expr: Expr, node: Node) -> Expr:
-        return self.by_step(substitute(expr, {node.plates[0]: self.row_at(STEP)}))
+        return replace(
+            posterior, node=self._node(posterior.node), weight=self.moved(posterior.weight), asked={}
+        )
 
     def _node(self, node: Node) -> Node:
         def all_moved(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
-            return tuple(self._moved(expr, node) for expr in exprs)
+            return tuple(map(self.moved, exprs))
 
         limits = {
             tensor: Limits(limit.event, *map(all_moved, (limit.lower, limit.upper, limit.known)))
             for tensor, limit in node.limits.items()
         }
-        context = all_moved([other.element for other in node.context])
         return replace(
             node,
             plates=(STEP, *node.plates[1:]),
-            terms=tuple(Term(self._moved(term.body, node), term.indices) for term in node.terms),
-            context=tuple(occurrence(element, self.plan.plates) for element in context),
+            terms=tuple(Term(self.moved(term.body), term.indices) for term in node.terms),
+            context=tuple(occurrence(self.moved(other.element), self.plan.plates) for other in node.context),
             limits=limits,
         )
 

@@ -16,10 +16,7 @@ BY_OPTION = "--size"
 
 
 def size_names(layout: Layout) -> list[str]:
-    axes = [
-        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
-    ]
-    return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *layout.defaults]))
+    return layout.size_names
 
 
 class Sizes:

@@ -75,13 +75,21 @@ def pins(tensor: Tensor, factors: Sequence[Factor], model: Model, with_gaps: boo
     if tensor.role == "latent" and tensor.name.removeprefix(UNSEEN) not in model.sometimes_absent:
         return
     draws = [factor for factor in factors if factor.draws(tensor)]
-    absent = apply("eq", Add(*(_reaches(draw, cell) for draw in draws)), 0)
+    absent, at_rest = is_absent(cell, draws), apply("require", apply("eq", cell, harmless_value(tensor)))
     if tensor.role == "latent":
         if may_be_known:  # a label shows that its branch was taken
             yield Term(mark * absent * call("require", apply("eq", seen(cell), 0)), cell.indices)
-        yield Term(mark * absent * apply("require", apply("eq", cell, harmless_value(tensor))), cell.indices)
+        yield Term(mark * absent * at_rest, cell.indices)
+    elif has_no_children(tensor, model):
+        if absent != 0:
+            yield Term(mark * absent * apply("eq", seen(cell), 0) * at_rest, cell.indices)
     elif not any("latent" in roles(draw.guard) or tensor in tensors(draw.guard) for draw in draws):
         yield Term(mark * absent * call("require", seen(cell)), cell.indices)  # it is conditioned on
+
+
+def is_absent(cell: Element, draws: Sequence[Factor]) -> Expr:
+    """1 where none of the draws defines the cell."""
+    return apply("eq", Add(*(_reaches(draw, cell) for draw in draws)), 0)
 
 
 def _reaches(draw: Factor, cell: Element) -> Expr:
@@ -95,3 +103,18 @@ def harmless_value(tensor: Tensor) -> Expr:
     if tensor.domain.discrete or not isfinite(low):
         return S.Zero
     return Rational((low + high) / 2 if isfinite(high) else low + 1)
+
+
+def has_no_children(tensor: Tensor, model: Model) -> bool:
+    """Whether each cell occurs in its own distribution alone, so that summing it out just drops that."""
+    is_joint = any(draw.joint for draw in model.draws_of(tensor))
+    for factor in model.factors:
+        found = [element for element in factor.elements if element.tensor == tensor]
+        if not found:
+            continue
+        if factor.kind not in ("draw", "constraint") or factor.target is None or not factor.is_about(tensor):
+            return False
+        axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0 or not is_joint]
+        if any(element.indices[axis] != factor.target.indices[axis] for element in found for axis in axes):
+            return False
+    return True

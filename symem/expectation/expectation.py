@@ -10,7 +10,7 @@ from symem.algebra.nodes import Tensor, is_call, tensors
 from symem.algebra.terms import Term, is_mixed
 from symem.errors import SpecError
 from symem.expectation.complete import log_joint_terms
-from symem.expectation.constraints import pins, requirements
+from symem.expectation.constraints import has_no_children, pins, requirements
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.plan import Plan
 from symem.expectation.planner import plan
@@ -59,7 +59,7 @@ class Expectation:
 def expect(model: Model) -> Expectation:
     factors = (*model.factors, *unseen_factors(model))
     observed = [model.tensors[name] for name in model.layout.observed]
-    leaves = [tensor for tensor in observed if _has_no_children(tensor, model)]
+    leaves = [tensor for tensor in observed if has_no_children(tensor, model)]
     joint = [tensor for tensor in leaves if any(draw.joint for draw in model.draws_of(tensor))]
     hopeful = [t for t in observed if (t not in leaves or t in joint) and _can_join_latents(t, model)]
     while True:
@@ -74,21 +74,6 @@ def expect(model: Model) -> Expectation:
     layout = replace(model.layout, gaps=gaps | {tensor.name: "cell" for tensor in promoted})
     model = replace(model, layout=layout)
     return Expectation(model, factors, tuple(terms), masked, promoted, complete, with_gaps)
-
-
-def _has_no_children(tensor: Tensor, model: Model) -> bool:
-    """Whether each cell occurs in its own distribution alone, so that summing it out just drops that."""
-    is_joint = any(draw.joint for draw in model.draws_of(tensor))
-    for factor in model.factors:
-        found = [element for element in factor.elements if element.tensor == tensor]
-        if not found:
-            continue
-        if factor.kind not in ("draw", "constraint") or factor.target is None or not factor.is_about(tensor):
-            return False
-        axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0 or not is_joint]
-        if any(element.indices[axis] != factor.target.indices[axis] for element in found for axis in axes):
-            return False
-    return True
 
 
 def _can_join_latents(tensor: Tensor, model: Model) -> bool:

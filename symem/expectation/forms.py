@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import isfinite
 from typing import NamedTuple
 
 from sympy import Expr, S
 
 from symem.algebra.calculus import degree
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, Index, Tensor, call, calls, elements, free_indices, is_call, tensors
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    call,
+    calls,
+    elements,
+    find_calls,
+    free_indices,
+    is_call,
+    tensors,
+)
 from symem.algebra.terms import Term
 from symem.expectation.plan import Limits
 from symem.model.factors import Factor
@@ -62,6 +74,18 @@ def scalar_form(u: Element, terms: Sequence[Term], draws: Sequence[Factor], limi
         if has_form and (domain.low, domain.high) == (0, 1 if kind == "beta" else float("inf")):
             return kind
     return None
+
+
+def goes_round_for_ever(tensor: Tensor, draws: Sequence[Factor], limits: Limits) -> bool:
+    """Whether its density is periodic and its range has no end, so that its integral has none."""
+
+    def is_periodic(expr: Expr) -> bool:
+        waves = dict.fromkeys(find_calls(expr, "sin", "cos"), S.One)
+        return tensor in tensors(expr) and tensor not in tensors(expr.xreplace(waves))
+
+    domain, is_observed = tensor.domain, tensor.role == "latent" and limits.known
+    has_ends = (limits.lower or isfinite(domain.low)) and (limits.upper or isfinite(domain.high))
+    return not (has_ends or is_observed) and any(is_periodic(draw.value) for draw in draws)
 
 
 def limits_of(

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
-from symem.algebra.nodes import BOUND, Element, Index, Tensor, elements, free_indices, roles
+from symem.algebra.bounds import is_nonnegative
+from symem.algebra.construct import size_value
+from symem.algebra.nodes import BOUND, Element, Index, Size, Tensor, elements, free_indices, roles
 from symem.model.factors import Factor
 from symem.runtime.layout import Axis
 
@@ -21,7 +23,7 @@ class Occurrence:
 
     tensor: Tensor
     places: tuple[Expr, ...]
-    lag: int = 0
+    lag: int | Expr = 0  # an expression, where it holds a size or the index of a sum
 
     @property
     def element(self) -> Element:
@@ -34,9 +36,32 @@ def lag_of(place: Expr) -> int:
     return -int(number) if isinstance(rest, Index) and number < 0 else 0
 
 
+def open_lag(element: Element) -> int | Expr:
+    """The `p` of `x[t - p]`, or the `1 + l` of `x[t - 1 - l]`. It is 0 unless that is sure to look back."""
+    place = element.indices[0]
+    steps = [
+        part
+        for part in Add.make_args(place)
+        if isinstance(part, Index) and part.size == element.tensor.shape[0]
+    ]
+    if len(steps) != 1 or (lag := steps[0] - place).is_number:
+        return 0
+    counts = [part.as_coeff_Mul()[1] for part in lag.as_coeff_add()[1]]
+    is_plain = all(isinstance(c, Size) or (isinstance(c, Index) and c.size != steps[0].size) for c in counts)
+    return lag if is_plain and is_nonnegative(-longest(-lag)) else 0
+
+
+def longest(lag: int | Expr) -> Expr:
+    """The largest value of a lag, over the ranges of its indices."""
+    lag = S(lag)
+    return lag.xreplace(
+        {i: size_value(i.size) - 1 if lag.coeff(i) > 0 else S.Zero for i in free_indices(lag)}
+    )
+
+
 def occurrence(element: Element, plates: Plates) -> Occurrence:
     places = element.indices[: plates[element.tensor]]
-    lag = lag_of(places[0]) if places else 0
+    lag = lag_of(places[0]) or open_lag(element) if places else 0
     return Occurrence(element.tensor, (places[0] + lag, *places[1:]) if lag else places, lag)
 
 
@@ -50,8 +75,11 @@ def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], rows: Axis
 
 def _plates_of(tensor: Tensor, factors: Sequence[Factor], rows: Axis | None) -> int:
     uses = [[found for found in factor.elements if found.tensor == tensor] for factor in factors]
-    if tensor.shape[:1] == (rows,) and any(lag_of(found.indices[0]) for use in uses for found in use):
-        return 1
+    if tensor.shape[:1] == (rows,):
+        copies = [occurrence(found, {tensor: 1}) for use in uses for found in use]
+        is_chain = any(copy.lag for copy in copies) and all(_names_one_copy(c.places[0]) for c in copies)
+        if is_chain and (tensor.domain.kind == "real" or all(isinstance(copy.lag, int) for copy in copies)):
+            return 1
     for axis in range(len(tensor.shape)):
         for use in uses:
             places = {found.indices[axis] for found in use}

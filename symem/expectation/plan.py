@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from sympy import Expr
 
@@ -46,7 +47,7 @@ class Node:
     plates: tuple[Index, ...]
     terms: tuple[Term, ...]
     context: tuple[Occurrence, ...]
-    lags: tuple[int, ...]  # the largest, for each latent
+    lags: tuple[Any, ...]  # the largest for each latent: a number, or in a Gaussian chain a formula of sizes
     limits: dict[Tensor, Limits] = field(default_factory=dict)
 
 

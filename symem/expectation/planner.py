@@ -4,18 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
 
 from sympy import Expr, Integer, Mul, S
 
 from symem.algebra.calculus import apart_from
 from symem.algebra.construct import apply, substitute, without_deltas
-from symem.algebra.nodes import STATE, Index, Tensor, call, find_calls, free_indices, range_of, tensors
+from symem.algebra.nodes import (
+    STATE,
+    Index,
+    Tensor,
+    call,
+    find_calls,
+    free_indices,
+    is_call,
+    range_of,
+    tensors,
+)
 from symem.algebra.terms import Term
 from symem.errors import SpecError
 from symem.expectation.complete import known, row_mark
-from symem.expectation.forms import has_degree, is_constraint, jacobians, limits_of, scalar_form
-from symem.expectation.latents import Occurrence, Plates, occurrences
+from symem.expectation.forms import (
+    goes_round_for_ever,
+    has_degree,
+    is_constraint,
+    jacobians,
+    limits_of,
+    scalar_form,
+)
+from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
 from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
 from symem.model.factors import Factor, Model
@@ -103,9 +121,13 @@ class Planner:
     def touching(self, group: Sequence[Tensor]) -> list[Term]:
         return [term for term in self.pending if not tensors(term.body).isdisjoint(group)]
 
-    def lag(self, tensor: Tensor) -> int:
+    def lag(self, tensor: Tensor) -> int | Expr:
+        """The largest."""
         found = (o for term in self.touching([tensor]) for o in occurrences(term.body, self.plates))
-        return max((o.lag for o in found if o.tensor == tensor), default=0)
+        lags = dict.fromkeys(longest(o.lag) for o in found if o.tensor == tensor)
+        fixed = max((int(lag) for lag in lags if lag.is_number), default=0)
+        by_size = [lag for lag in lags if not lag.is_number]
+        return reduce(partial(call, "fmax"), by_size, Integer(max(fixed, 1))) if by_size else fixed
 
     def level(self, tensor: Tensor) -> tuple[Axis, ...]:
         return tensor.shape[: self.plates[tensor]]
@@ -172,6 +194,8 @@ class Planner:
             limits = node.limits[tensor]
             if any(node.lags) or tensor.domain.trailing_axes or (stray and not tensor.domain.discrete):
                 continue
+            if goes_round_for_ever(tensor, self.draws_of([tensor]), limits):
+                continue
             if not limits.event and not tensor.domain.discrete:
                 form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
                 node = replace(node, kind=form or node.kind)
@@ -218,14 +242,30 @@ class Planner:
         if any(tensor.domain.trailing_axes for tensor in stuck):
             why = "a latent simplex or covariance has no exact posterior"
             return why, "declare it as a param with a prior"
+        found = (e for factor in self.factors for e in factor.elements if e.tensor in stuck and e.indices)
+        if any(element.tensor.domain.finite and open_lag(element) for element in found):
+            why = "it looks back a number of steps that the spec leaves open"
+            return why, "write the number of lags as a number, as in range(4)"
+        if any(is_call(draw.support, "eq") for draw in self.draws_of(continuous)):
+            why = "a continuous latent that is a Point has no density"
+            return why, "write its value where it is used, with `let` or a longer lag such as x[t-2]"
         if any(map(self.lag, continuous)):
             why = "a continuous chain is exact only if it is linear and Gaussian, and nothing switches it"
             return why, "make the state finite, or make all that depends on it linear and Gaussian"
         for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
-            if self.with_limits(node)[1]:
+            node, stray = self.with_limits(node)
+            if goes_round_for_ever(
+                node.latents[0], self.draws_of(node.latents), node.limits[node.latents[0]]
+            ):
+                why = "its density is periodic, and its domain holds more than one period"
+                return why, "declare it on one period, as in interval(-PI, PI)"
+            if stray:
                 why = "a condition on it is not a simple bound"
                 return why, "compare the latent itself with data or a number"
             why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
             return why, "use fewer latent dimensions, or Gaussian observations"
         why = "they are crossed or coupled, so every copy depends on all the others"
-        return why, "nest the groupings, or declare one as a param; give sequences as one long table"
+        return why, (
+            "nest the groupings, as in `u[school[room[j]]]` with `data school[C]: category(S)`, "
+            "or declare one as a param; give sequences as one long table"
+        )

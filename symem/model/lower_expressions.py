@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sympy import Expr, Integer, Mul, Rational, S, pi
+from sympy import Add, Expr, Integer, Mul, Rational, S, pi
 
 from symem.algebra.conditions import truth
-from symem.algebra.construct import apply, size_value, total
-from symem.algebra.nodes import Element, Index, Tensor, is_local, nesting, node_count, range_of
+from symem.algebra.construct import apply, size_value, substitute, total
+from symem.algebra.nodes import Element, Index, Tensor, elements, is_local, nesting, node_count, range_of
 from symem.errors import SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
@@ -22,7 +22,7 @@ from symem.model.lower_functions import (
     product_over,
     too_large,
 )
-from symem.model.lower_ranges import Loop, is_whole, loop_over
+from symem.model.lower_ranges import Loop, is_a_lag, is_whole, loop_over, written_out
 from symem.model.values import Arithmetic, Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -206,6 +206,11 @@ class ExpressionLowering(Arithmetic):
         mark = len(self.overruns)
         body = self.value(node.body, {**scope, node.over.index.name: Value(loop.variable)})
         self.overruns[mark:] = [total(loop.within * overrun, loop.index) for overrun in self.overruns[mark:]]
+        if isinstance(loop.index.size, int) and is_a_lag(loop.index, elements(body.expr)):
+            steps = [{loop.index: step} for step in written_out(loop.index, node.over.span)]
+            join, nothing = (Add, 0) if node.operator == "sum" else (Mul, 1)
+            part = apply("if", loop.within, body.expr, nothing)
+            return Value(join(*(substitute(part, step) for step in steps)), body.axes)
         if node.operator == "sum":
             return Value(total(loop.within * body.expr, loop.index), body.axes)
         return Value(product_over(body.expr, loop.index, loop.within), body.axes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import isfinite
 
@@ -10,11 +10,22 @@ from sympy import Add, Expr, Integer, Mul, S
 
 from symem.algebra.bounds import bounds, is_nonnegative
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import CONDITIONS, Element, Index, Size, elements, find, is_call, range_of
+from symem.algebra.nodes import (
+    CONDITIONS,
+    Element,
+    Index,
+    Size,
+    elements,
+    find,
+    free_indices,
+    is_call,
+    range_of,
+)
 from symem.errors import Span, SpecError
 from symem.runtime.layout import Axis
 
 TRIAL_SIZES = (1, 2, 3, 4, 5, 8, 1000)
+MOST_UNROLLED = 64
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,24 @@ def loop_over(start: Expr, stop: Expr, new_index: Callable[[Axis], Index], span:
         raise SpecError("this range does not lie within an axis", remedy, span)
     index = new_index(size)
     return Loop(index, index + shift, apply("le", start, index) * apply("lt", index, stop))
+
+
+def is_a_lag(index: Index, found: Iterable[Element]) -> bool:
+    """Whether the index moves a finite latent along its sequence, as `l` does in `z[t - l]`."""
+    states = [e for e in found if e.tensor.role == "latent" and e.tensor.domain.finite and e.indices]
+    firsts = [(state.indices[0], state.tensor.shape[0]) for state in states]
+    return any(
+        index in free_indices(place) and any(step.size == size for step in free_indices(place) - {index})
+        for place, size in firsts
+    )
+
+
+def written_out(index: Index, span: Span) -> list[Integer]:
+    """The values of an index over a number, for a loop or a sum that cannot stay one."""
+    if int(index.size) > MOST_UNROLLED:
+        cause = f"a range of lags, or over part of an axis, is past the limit of {MOST_UNROLLED} steps"
+        raise SpecError(cause, "use fewer lags, or loop over the whole axis with an `if` inside", span)
+    return list(map(Integer, range(int(index.size))))
 
 
 def _axis_of(stop: Expr) -> Axis | None:

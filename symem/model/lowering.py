@@ -30,11 +30,10 @@ from symem.model.declare import Declarations
 from symem.model.factors import Factor, Model
 from symem.model.lower_draws import lower_draw
 from symem.model.lower_expressions import ExpressionLowering
+from symem.model.lower_ranges import is_a_lag, written_out
 from symem.model.rows import arrange
 from symem.model.values import Value, described, mismatch
 from symem.runtime.layout import Axis
-
-MOST_UNROLLED = 64
 
 
 @dataclass(frozen=True)
@@ -102,13 +101,12 @@ class StatementLowering(ExpressionLowering):
         scope = place.scope | {name: Value(loop.variable)}
         inside = Place(scope, (*place.plates, index), place.guard * loop.within)
         factors = self._overruns(place, statement.span) + self.block(statement.body, inside)
-        if isinstance(index.size, str) or not any(_covers_part(factor, index) for factor in factors):
+        if isinstance(index.size, str) or not any(
+            _covers_part(factor, index) or is_a_lag(index, factor.elements) for factor in factors
+        ):
             return factors
-        if index.size > MOST_UNROLLED:
-            cause = f"a loop over part of an axis is past the limit of {MOST_UNROLLED} steps"
-            remedy = f"loop over the whole axis, and put `if {name} < ...:` inside"
-            raise SpecError(cause, remedy, statement.over.span)
-        return [_at_step(factor, index, step) for step in range(index.size) for factor in factors]
+        steps = written_out(index, statement.over.span)
+        return [_at_step(factor, index, step) for step in steps for factor in factors]
 
     def _if(self, choice: syntax.If, place: Place) -> list[Factor]:
         condition = truth(self.scalar(choice.condition, place.scope, "a condition"))
@@ -205,9 +203,9 @@ def _covers_part(factor: Factor, index: Index) -> bool:
     )
 
 
-def _at_step(factor: Factor, index: Index, step: int) -> Factor:
+def _at_step(factor: Factor, index: Index, step: Integer) -> Factor:
     others = tuple(plate for plate in factor.plates if plate != index)
-    return replace(factor, plates=others).mapped(lambda expr: substitute(expr, {index: Integer(step)}))
+    return replace(factor, plates=others).mapped(lambda expr: substitute(expr, {index: step}))
 
 
 def _drawn_latents(factors: Sequence[Factor]) -> set[str]:

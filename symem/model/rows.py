@@ -75,6 +75,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         size_limits=data_needs.size_limits(factors),
         numbered=data_needs.numbered(factors),
     )
+    layout = replace(layout, bare_sizes=tuple(s for s in declarations.sizes if s not in layout.size_names))
     return Model(declarations, layout, known, tuple(factors), split, absent)
 
 

@@ -6,7 +6,7 @@ u stacks several parts. Their own axes lead; the rest is a batch that broadcasts
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -21,6 +21,7 @@ from symem.runtime.small_matrices import (
 )
 
 PrecisionBlocks = Sequence[Sequence[Array | None]]
+Places = Mapping[int, slice | Array]  # the cells of each part
 KnownParts = Sequence[Array | None] | None
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -148,9 +149,7 @@ def part_slices(sizes: Sequence[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
-def stack_parts(
-    parts: Sequence[Array | None], places: dict[int, slice], size: int, axes: int, fill: float
-) -> Array:
+def stack_parts(parts: Sequence[Array | None], places: Places, size: int, axes: int, fill: float) -> Array:
     """One (size, *batch) array that holds part p at places[p], and `fill` elsewhere."""
     given = [(place, part) for p, place in places.items() if (part := parts[p]) is not None]
     batch = np.broadcast_shapes((1,) * axes, *(part.shape[1:] for _, part in given))
@@ -162,8 +161,8 @@ def stack_parts(
 
 def stack_precision(
     blocks: PrecisionBlocks,
-    rows: dict[int, slice],
-    columns: dict[int, slice],
+    rows: Places,
+    columns: Places,
     shape: tuple[int, int],
     axes: int,
 ) -> Array:
@@ -176,7 +175,7 @@ def stack_precision(
     ]
     stacked = np.zeros(shape + np.broadcast_shapes((1,) * axes, *(block.shape[2:] for *_, block in given)))
     for row, column, block in given:
-        stacked[row, column] = block
+        stacked[np.ix_(np.r_[row], np.r_[column])] = block
     return stacked
 
 

@@ -25,7 +25,7 @@ from symem.runtime.gaussian import (
 from symem.runtime.layout import Array
 from symem.runtime.small_matrices import batch_apply, batch_diagonal, batch_product, invert_lower
 
-LaggedParts = Sequence[tuple[int, int] | None]
+LaggedParts = Sequence[int | None]
 
 
 class BandedChain:
@@ -174,7 +174,11 @@ class GaussianChain(Gaussian):
         self.correction = self.correction + self.local.correction
         couplings = [
             stack_precision(
-                precision, {p: slice(None)}, self.places, (len(linear[p]), len(vector)), vector.ndim - 1
+                precision,
+                {p: np.arange(len(linear[p]))},
+                self.places,
+                (len(linear[p]), len(vector)),
+                vector.ndim - 1,
             )
             for p in local
         ]
@@ -263,22 +267,23 @@ def gaussian_chain(
 ) -> GaussianChain:
     """Like `gaussian`, with time as the last axis of the batch and the sequences end to end.
 
-    `lagged[p]` is None for a current part, or (q, lag) where part p is an earlier value of part q.
+    `lagged[p]` is None for a current part, or q where part p holds the last values of part q, latest first.
     `position` (T,) is each step's place in its sequence. Before a sequence's start, a part is 0.
     The correction is right in its sum over a sequence.
     """
     return GaussianChain(precision, linear, known, lagged, position)
 
 
-def window_places(sizes: list[int], lagged: LaggedParts) -> tuple[dict[int, slice], int, int]:
-    """Where the parts that are not local lie in a window, and the sizes of the state and of the window."""
-    sources = {p: source for p, source in enumerate(lagged) if source is not None}
-    state = sorted({q for q, _ in sources.values()}) or [0]
-    depth = max((lag for _, lag in sources.values()), default=1)
-    slots = [(q, lag) for lag in range(depth, -1, -1) for q in state]
-    slices = dict(zip(slots, part_slices([sizes[q] for q, _ in slots]), strict=True))
-    places = {p: slices[slot] for p, slot in (sources | {q: (q, 0) for q in state}).items()}
-    size = sum(sizes[q] for q in state)
+def window_places(sizes: list[int], lagged: LaggedParts) -> tuple[dict[int, Array], int, int]:
+    """The cells in a window of the parts that are not local, and the sizes of the state and of the window."""
+    depths = {p: sizes[p] // sizes[q] for p, q in enumerate(lagged) if q is not None}
+    state = sorted({q for q in lagged if q is not None}) or [0]
+    size, depth = sum(sizes[q] for q in state), max(depths.values(), default=1)
+    newest = np.arange(size * depth, size * (depth + 1))
+    places = {q: newest[own] for q, own in zip(state, part_slices([sizes[q] for q in state]), strict=True)}
+    for p, q in enumerate(lagged):
+        if q is not None:
+            places[p] = (places[q] - size * np.arange(1, depths[p] + 1)[:, None]).ravel()
     return places, size, size * (depth + 1)
 
 

@@ -35,10 +35,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
                 v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
             ]
             sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
-    for variable in layout.variables.values():
-        for axis in (*variable.shape, variable.domain.size):
-            if isinstance(axis, str) and axis not in sizes:
-                raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    for axis in layout.size_names:
+        if axis not in sizes:
+            raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
     check_size_limits(layout, sizes)
     return sizes
 

@@ -70,6 +70,12 @@ class Layout:
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
+    bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
+
+    @property
+    def size_names(self) -> list[str]:
+        axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
+        return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

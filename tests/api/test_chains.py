@@ -96,3 +96,17 @@ def test_only_a_chain_has_a_forecast(fit, example_fit):
         example_fit("gmm").forecast()
     with pytest.raises(symem.SymemError, match="steps cannot be 0"):
         fit.forecast(0)
+
+
+def test_a_size_that_only_counts_a_lag():
+    model = symem.parse("""
+size  season
+data  y[T]: real
+param a: real
+for t in range(season, T):
+    y[t] ~ Normal(a * y[t - season], var=1)
+""")
+    y = np.random.default_rng(0).normal(size=40)
+    assert model.fit(y, sizes={"season": 3}).params["a"] == pytest.approx(y[3:] @ y[:-3] / (y[:-3] @ y[:-3]))
+    with pytest.raises(symem.SymemError, match="nothing fixes the size season"):
+        model.fit(y)

@@ -37,10 +37,7 @@ def shape_of(variable, sizes):
 
 def sizes_in(layout, sizes):
     """Those of the sizes that the model has."""
-    axes = {
-        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
-    }
-    return {axis: size for axis, size in sizes.items() if axis in axes}
+    return {axis: size for axis, size in sizes.items() if axis in layout.size_names}
 
 
 def random_value(domain, shape, sizes, rng):

@@ -12,7 +12,7 @@ from tests.engine.harness import module_of, shape_of, source_of
 from tests.engine.spec_table import read_specs
 
 SPECS = read_specs("gaussian")
-SIZES = {"d": 2, "q": 2, "P": 1, "G": 2, "H": 2}
+SIZES = {"d": 2, "q": 2, "P": 1, "G": 2, "H": 2, "p": 2}
 
 
 def sample_of(name, rng, lengths):
@@ -78,12 +78,51 @@ def test_steps(name):
     properties.assert_cut_does_not_matter(sample, source_of(SPECS[name]))
 
 
-@pytest.mark.parametrize("name", ["state space with inputs", "local level with a drift"])
-def test_filtered_means_are_the_last_smoothed_ones(name):
-    sample = sample_of(name, np.random.default_rng(8), [5])
+MIXTURE = """
+data y[n]: real
+latent c: binary
+latent s[n]: real
+param w: probability
+param a[2], level[2]: real
+param q[2], v: positive
+c ~ Bernoulli(w)
+s[0] ~ Normal(0, var=2)
+for t in range(1, n):
+    s[t] ~ Normal(a[c] * s[t-1], var=q[c])
+for t in range(n):
+    y[t] ~ Normal(level[c] + s[t], var=v)
+"""
+FILTERED = ["state space with inputs", "local level with a drift", "an order that is a size"]
+
+
+@pytest.mark.parametrize("text", [*map(SPECS.get, FILTERED), MIXTURE], ids=[*FILTERED, "mixture"])
+def test_filtered_means_are_the_last_smoothed_ones(text):
+    rng = np.random.default_rng(8)
+    sample = properties.with_gaps(properties.random_sample(module_of(text), SIZES, rng, [2, 6]), rng)
     filtered = sample.module.posteriors(sample.blocks(), sample.params, "filtered")
-    for length in (1, 3, 5):
-        past = sample.taken(np.arange(length), [0], [length])
+    for length in (2, 3, 6):
+        past = sample.taken(2 + np.arange(length), [1], [length])
         smoothed = sample.module.posteriors(past.blocks(), sample.params)
         for topic in ("means", "variances"):
-            assert_allclose(filtered[topic]["s"][length - 1], smoothed[topic]["s"][-1], 1e-9)
+            assert_allclose(filtered[topic]["s"][1 + length], smoothed[topic]["s"][-1], 1e-9)
+
+
+def test_filtering_is_refused_where_a_step_reads_the_whole_past():
+    text = """
+    data y[n]: real
+    latent shock[n]: real
+    param v: positive
+    for t in range(n):
+        shock[t] ~ Normal(0, var=v)
+        y[t] ~ Normal(sum(shock[s] for s in range(t + 1)), var=1)
+    """
+    sample = properties.random_sample(module_of(text), SIZES, np.random.default_rng(9), [4])
+    with pytest.raises(ValueError, match="no filtered posterior"):
+        sample.module.posteriors(sample.blocks(), sample.params, "filtered")
+
+
+def test_a_long_autoregression_with_gaps_is_not_dense():
+    rng = np.random.default_rng(10)
+    sample = sample_of("an autoregression of any order with gaps", rng, [30_000])
+    sample.data["y"][10::7] = np.nan
+    assert np.isfinite(sample.module.e_step(sample.blocks(), sample.params)[1])

@@ -105,8 +105,8 @@ def test_a_continuous_latent_on_two_steps(kind):
 @pytest.mark.parametrize("name", ["copying along a map", "second order"])
 def test_memory_is_not_quadratic_in_the_states(name):
     states = 40 if "map" in name else 5
-    module, peaks = in_small_windows(CHAINS[name], 100_000), []
-    for rows in (300, 900):
+    module, peaks = in_small_windows(CHAINS[name], 30_000), []
+    for rows in (300, 1500):
         sizes = {"K": states, "V": 3}
         sample = properties.random_sample(module_of(CHAINS[name]), sizes, np.random.default_rng(4), [rows])
         blocks = replace(sample, module=module).blocks()
@@ -115,5 +115,5 @@ def test_memory_is_not_quadratic_in_the_states(name):
         module.posteriors(blocks, sample.params, "path")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    numbers_a_row = (peaks[1] - peaks[0]) / 600 / 8
+    numbers_a_row = (peaks[1] - peaks[0]) / 1200 / 8
     assert numbers_a_row < 12 * states

@@ -122,13 +122,13 @@ def test_patterns_never_hold_a_matrix_for_each_row():
 
 
 CHAINS = {
-    "scalar": ([1, 1], (None, (0, 1))),
-    "lag first": ([3, 3], ((1, 1), None)),
-    "second order": ([2, 2, 2], (None, (0, 1), (0, 2))),
-    "seasonal": ([1, 1], (None, (0, 4))),
-    "local parts": ([3, 2, 2, 1], (None, None, (1, 1), None)),
-    "two states": ([1, 2, 2, 1, 2], (None, None, (1, 1), (0, 3), None)),
-    "large": ([7, 7], (None, (0, 1))),
+    "scalar": ([1, 1], (None, 0)),
+    "lag first": ([3, 3], (1, None)),
+    "second order": ([2, 4], (None, 0)),
+    "seasonal": ([1, 4], (None, 0)),
+    "local parts": ([3, 2, 2, 1], (None, None, 1, None)),
+    "two states": ([1, 2, 2, 3, 2], (None, None, 1, 0, None)),
+    "large": ([7, 7], (None, 0)),
     "no memory": ([2, 1], (None, None)),
 }
 
@@ -141,9 +141,10 @@ def chain_selectors(sizes, lagged, position):
     select = np.zeros((steps, sum(sizes), steps, places[current[-1]].stop))
     for t in range(steps):
         for p, part in enumerate(part_slices(sizes)):
-            q, lag = lagged[p] or (p, 0)
-            if lag <= position[t]:
-                select[t, part, t - lag, places[q]] = np.eye(sizes[p])
+            q = p if lagged[p] is None else lagged[p]
+            for lag, first in enumerate(range(part.start, part.stop, sizes[q]), start=q != p):
+                if lag <= position[t]:
+                    select[t, first : first + sizes[q], t - lag, places[q]] = np.eye(sizes[q])
     return select.reshape(steps, sum(sizes), -1), current
 
 
@@ -193,7 +194,7 @@ def local_level(y, q, r, start):
     step = np.where(later, 1 / q, 0.0)[None, None]
     own = step + 1 / r + ~later
     linear = [(y / r + ~later * start)[None], np.zeros((1, 1))]
-    posterior = gaussian_chain([[own], [-step, step]], linear, None, (None, (0, 1)), np.arange(len(y)))
+    posterior = gaussian_chain([[own], [-step, step]], linear, None, (None, 0), np.arange(len(y)))
     x = posterior.mean[0][0]
     terms = [(y - x, r), (np.diff(x), q), (x[:1] - start, 1.0)]
     at_mean = sum(-(e**2 / v + np.log(2 * np.pi * v)).sum() / 2 for e, v in terms)
