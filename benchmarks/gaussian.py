@@ -9,8 +9,8 @@ from workloads import gmm
 
 import symem
 
-STEPS, STATES, SIGNALS = 2000, 3, 5
-ITERATIONS = 5
+STEPS, STATES, SIGNALS = 10_000, 4, 5
+ITERATIONS = 10
 
 
 def iterate(spec, data, init):
@@ -37,15 +37,15 @@ def dynamical_system():
 
 
 def missing_cells():
-    work = gmm(200_000, 8, 8, "gmm")
+    work = gmm(100_000, 8, 8, "gmm")
     holed = np.where(np.random.default_rng(9).random(work.x.shape) < 0.1, np.nan, work.x)
     complete = iterate("gmm", {"x": work.x}, work.init)
     return iterate("gmm", {"x": holed}, work.init), "complete data", complete, ITERATIONS
 
 
 COMPARISONS = {
-    "linear dynamical system, T=2,000, m=3, d=5": dynamical_system,
-    "full GMM, n=2e5, d=8, K=8, 10% missing": missing_cells,
+    "linear dynamical system, T=1e4, m=4, d=5": dynamical_system,
+    "full GMM, n=1e5, d=8, K=8, 10% missing": missing_cells,
 }
 
 
