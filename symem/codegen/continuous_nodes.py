@@ -10,7 +10,7 @@ from sympy import Add, Expr, S
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
-from symem.algebra.nodes import Element, Index, call, free_indices, is_local, tensors
+from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
 from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import tightest
 from symem.codegen.posterior import Key, Posterior, Tree
@@ -19,6 +19,7 @@ from symem.codegen.scalars import MARKS
 from symem.expectation.forms import conjugate_features
 from symem.expectation.planner import own_indices
 from symem.language.limits import MAX_AXES
+from symem.runtime.blocks import GAP_PAIRS
 
 # For each form, the runtime's function, and its two arguments from the coefficients of the features.
 CONJUGATE = {
@@ -100,6 +101,7 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
     arguments = [compiler.literal(precision, "[]"), compiler.literal(linear, "[]")]
     if any(item.code != "None" for item in known):
         arguments.append(compiler.literal(known, "[]"))
+        _make_room(tree, posterior, is_shared=not arguments[0].depth)
     elif lagged:
         arguments.append(Operand("None"))
     if lagged:
@@ -113,6 +115,16 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
         mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
         tree.bind(part, compiler.held(f"mean_{part[0].name}", mean), posterior, event)
     _finish_at_mean(tree, posterior, unmerged(tree, posterior, f"{solver.code}.correction", batch))
+
+
+def _make_room(tree: Tree, posterior: Posterior, is_shared: bool) -> None:
+    """Blocks must also fit the solver's own matrices: of the missing cells, if rows share a precision."""
+    compiler, states = tree.compiler, tuple(state.size for state in posterior.context)
+    if is_shared:
+        compiler.size(GAP_PAIRS)  # so that the width reads it from the data
+        compiler.widths.add((*states, GAP_PAIRS))
+    else:
+        compiler.widths |= {states + 2 * tree.event(tensor) for tensor in posterior.node.latents}
 
 
 def unmerged(
@@ -202,8 +214,10 @@ def _with_covariance(
     summed = (*weight.indices, *sum(events, ()))
     if posterior.variance is not None:
         return total(weight.body * posterior.variance, *summed, *batch)
-    local, rest = Term(weight.without(*MARKS)).split(is_local)
     plates, solver = posterior.node.plates, posterior.solver.code
+    local, rest = Term(weight.without(*MARKS)).split(
+        lambda factor: is_local(factor) or is_call(factor, "weight")
+    )
     split = [index for index in weight.indices if index.size in compiler.model.split_axes]
     if plates and not split and free_indices(local) <= set(batch) and plates[-1] not in free_indices(rest):
         weights = compiler.full(compiler.array(local), batch)

@@ -18,8 +18,10 @@ from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout, PastLim
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
 HEAD_ROWS = 4096
+BUFFER_ELEMENTS = 1024  # to broadcast, NumPy copies lines that are under half its buffer, at twice the cost
 KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
 MOST_BLOCK_ELEMENTS = 1 << 29
+GAP_PAIRS = "#gap pairs"  # a size: of the covariance between the missing cells of a row
 
 
 class Blocks:
@@ -43,6 +45,7 @@ class Blocks:
         self.weight = float(self.rows if self.weights is None else self.weights.sum())
         given = with_sequence_axes(layout, data, len(self.lengths))
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
+        self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
         self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
         self.order: Array | None = None
@@ -113,9 +116,12 @@ class Blocks:
         return blocks
 
     def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
-        return self.map(
-            np.errstate(all="ignore")(visit), *arguments
-        )  # a thread has an error state of its own
+        @np.errstate(all="ignore")  # a thread has a state of its own, and the buffer's size is part of it
+        def run(*values: Any) -> Any:
+            np.setbufsize(BUFFER_ELEMENTS)
+            return visit(*values)
+
+        return self.map(run, *arguments)
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
@@ -133,6 +139,14 @@ class Blocks:
         if compute not in self.results:
             self.results[compute] = compute(self)
         return self.results[compute]
+
+
+def pairs_of_gaps(missing: Array) -> int:
+    """How many pairs of missing cells lie in the same vector, on average over some of the rows."""
+    if missing.ndim < 2:
+        return 0
+    counts = missing[:: -(-len(missing) // HEAD_ROWS)].sum(-1)
+    return int((counts**2).sum()) // (2 * len(counts))
 
 
 def add_up(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -184,7 +198,9 @@ class Block:
 
     def known(self, name: str) -> Array:
         """NaN where no value is given."""
-        return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
+        if name in self.data.gaps:
+            return np.where(self.part_of(name, self.data.gaps[name]), np.nan, self[name])
+        return 1.0 * self[name] if name in self.data.arrays else np.full(self.shape_of(name), np.nan)
 
     def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """What `compute` makes of this block's data: remembered, if there is room for that of all blocks."""
