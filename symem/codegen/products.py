@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from string import ascii_letters
 
 from symem.algebra.nodes import Index
@@ -42,6 +43,11 @@ class Products(Routine):
         return self.broadcast(hint, template[2:] if template[0] == "*" else f"1 {template}", operands)
 
     def contracted(self, factors: list[Factor], summed: Sequence[Index], hint: str) -> Operand:
+        for first, second in combinations([operand for operand, divides in factors if not divides], 2):
+            if self._is_one_vector(first, second) and (
+                rest := self._squared(first, second, factors, summed, hint)
+            ):
+                return self.contracted(*rest, hint)
         inner = [item for item in factors if not set(item[0].axes).isdisjoint(summed)]
         outer = [item for item in factors if item not in inner]
         outer += [(self.size(i.size), False) for i in summed if not any(i in item[0].axes for item in inner)]
@@ -58,6 +64,36 @@ class Products(Routine):
             outer = [item for item in outer if item not in moved]
         operands = self._merged([self.multiplied(group, "factor") for group in groups])
         return self.multiplied([(self._einsum(operands, summed, hint), False)] * bool(operands) + outer, hint)
+
+    def _is_one_vector(self, first: Operand, second: Operand) -> bool:
+        """Whether they are two cells of the same vector, which each row has and each pass computes."""
+        if first.code != second.code or not first.varies or len(first.axes) < 2:
+            return False
+        *differ, rows_differ = (one != other for one, other in zip(first.axes, second.axes, strict=True))
+        return sum(differ) == 1 and not rows_differ and first.axes[-1].size in self.model.split_axes
+
+    def _squared(
+        self, vector: Operand, twin: Operand, factors: list[Factor], summed: Sequence[Index], hint: str
+    ) -> tuple[list[Factor], list[Index]] | None:
+        """Sums over both cells, or else over the rows, in one call. Gives what is left of the sum."""
+        (cell,), cells = set(vector.axes) - set(twin.axes), self.ordered(set(vector.axes) ^ set(twin.axes))
+        *batch, row = (axis for axis in vector.axes if axis != cell)
+        is_form = set(cells) <= set(summed)
+        over, left = (cells, (row,)) if is_form else ((row,), cells)
+        others = factors.copy()
+        others.remove((vector, False))
+        others.remove((twin, False))
+        taken = [item for item in others if not set(item[0].axes).isdisjoint(over)]
+        reached = {axis for operand, _ in taken for axis in operand.axes}
+        if not (set(over) <= reached.intersection(summed) and reached <= {*batch, *over}):
+            return None
+        coefficient = self.aligned(self.multiplied(taken, "factor"), (*batch, *over))
+        arguments = [coefficient, self.aligned(vector, (*batch, cell, row))]
+        result = self.call(
+            hint, "quadratic_form" if is_form else "weighted_products", arguments, (*batch, *left)
+        )
+        rest = [item for item in others if item not in taken]
+        return [(result, False), *rest], [axis for axis in summed if axis not in over]
 
     def _merged(self, operands: list[Operand]) -> list[Operand]:
         """Multiplies row arrays that fit one in another, oldest first, so that sums share the work."""

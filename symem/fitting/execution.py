@@ -8,16 +8,20 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from symem.codegen.loading import load_module
 from symem.data.dataset import Dataset
 from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
+from symem.runtime.gaussian import PatternGaussian
 from symem.runtime.quadrature import place_with
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
 WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
+WORTH_COMPILING_GAPS = 1_000_000  # cells times states
 ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as much as one state's exp
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
@@ -30,7 +34,11 @@ class Execution:
     def __init__(self, module: ModuleType, source: str, dataset: Dataset, backend: str = "auto") -> None:
         self.dataset, self.rows = dataset, collapsed(module.LAYOUT, dataset)
         self.is_compiled = backend == "numba" or (
-            backend == "auto" and repays_compiling(module, dataset.sizes, count_rows(self.rows))
+            backend == "auto"
+            and (
+                repays_compiling(module, dataset.sizes, count_rows(self.rows))
+                or _has_costly_gaps(module, self.rows)
+            )
         )
         self.module = with_kernels(source) if self.is_compiled else module
         self.sizes = dataset.sizes
@@ -67,17 +75,31 @@ def _threaded(blocks: Any, is_compiled: bool) -> Any:
     return blocks
 
 
-def repays_compiling(module: ModuleType, named_sizes: dict[str, int], rows: int) -> bool:
-    def product(axes: Iterable[Any]) -> int:
-        return math.prod(named_sizes[axis] if isinstance(axis, str) else axis for axis in axes)
+def _product(axes: Iterable[Any], sizes: dict[str, int]) -> int:
+    return math.prod(sizes[axis] if isinstance(axis, str) else axis for axis in axes)
 
-    latents, params = (module.LAYOUT.of_role(role).values() for role in ("latent", "param"))
-    elements = sum(product(param.shape) for param in params)
-    states = product(latent.domain.size for latent in latents if latent.domain.finite)
+
+def _count_states(module: ModuleType, sizes: dict[str, int]) -> int:
+    latents = module.LAYOUT.of_role("latent").values()
+    return _product((latent.domain.size for latent in latents if latent.domain.finite), sizes)
+
+
+def repays_compiling(module: ModuleType, sizes: dict[str, int], rows: int) -> bool:
+    elements = sum(_product(param.shape, sizes) for param in module.LAYOUT.of_role("param").values())
+    states = _count_states(module, sizes)
     states += NODES * elements // 2 if hasattr(module, place_with.__name__) else elements // ELEMENTS_A_STATE
     is_chain = hasattr(module, "forward_backward")
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
     return hasattr(module, "normalise") and rows * states >= needed
+
+
+def _has_costly_gaps(module: ModuleType, dataset: Dataset) -> bool:
+    """Whether a Gaussian posterior fills in the gaps of a table that is large enough to repay compiling."""
+    fewest_cells = WORTH_COMPILING_GAPS / _count_states(module, dataset.sizes)
+    return hasattr(module, PatternGaussian.__name__) and any(
+        table.ndim > 1 and table.size >= fewest_cells and np.isnan(table.min())
+        for table in dataset.arrays.values()
+    )
 
 
 @lru_cache(maxsize=32)

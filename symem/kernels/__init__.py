@@ -15,13 +15,16 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
 
     if vars(numba.config)["DISABLE_JIT"]:  # the kernels use machine operations that Python cannot run
         return {}
-    from symem.kernels import arrays, features, functions, log_chain, scaled_chain, table
+    from symem.kernels import arrays, features, functions, gaussian, log_chain, scaled_chain, squares, table
 
     return {
         **functions.STAND_INS,
         "rows_last": arrays.rows_last,
         "take": arrays.take,
         "sums_by_place": arrays.sums_by_place,
+        "quadratic_form": squares.quadratic_form,
+        "weighted_products": squares.weighted_products,
+        "PatternGaussian": gaussian.PatternGaussian,
         "products_width": features.products_width,
         "stack_features": partial(features.Features, threads=threads),
         "scores_of": features.scores_of,

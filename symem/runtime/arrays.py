@@ -87,6 +87,16 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
     return multiply
 
 
+def quadratic_form(matrix: Array, vector: Array) -> Array:
+    """v' M v (*batch, rows), from M (*batch, d, d) and v (*batch, d, rows)."""
+    return np.einsum("...aj,...aj->...j", matrix @ vector, vector, order="C")
+
+
+def weighted_products(weight: Array, vector: Array) -> Array:
+    """The sum over the rows of w v v' (*batch, d, d), from w (*batch, rows) and v (*batch, d, rows)."""
+    return (weight[..., None, :] * vector) @ vector.mT
+
+
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
     """An index can leave its axis only where a guard discards the result, so it is clipped."""
     return array.take(np.asarray(index, np.intp), axis, mode="clip")

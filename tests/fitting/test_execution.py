@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import symem
+from symem.data.dataset import Dataset
+from symem.fitting.execution import Execution
 
 RNG = np.random.default_rng(0)
 ROWS = 9000
@@ -50,6 +52,36 @@ def test_same_numbers_as_the_module(case, backend):
     np.testing.assert_allclose(fit.history, expected.history, rtol=1e-12)
     for name, value in expected.params.items():
         np.testing.assert_allclose(fit.params[name], value, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_gaps_keep_their_digits_far_from_zero(backend):
+    model, x = symem.load("gmm"), CASES["gaps"][1]["x"] + 1e8
+    options = {"max_iter": 3, "tol": 0, "accelerate": False, "backend": backend}
+    far = model.fit({"x": x}, init=FULL | {"mu": MEANS + 1e8}, **options)
+    near = model.fit({"x": x - 1e8}, init=FULL, **options)
+    assert far.loglik == pytest.approx(near.loglik, rel=1e-9)
+    np.testing.assert_allclose(far.params["Sigma"], near.params["Sigma"], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("rows", "first", "expected"), [(20_000, np.nan, True), (20_000, 0, False), (99, np.nan, False)]
+)
+def test_many_cells_with_gaps_are_compiled(rows, first, expected):
+    model, x = symem.load("mvn_missing"), np.zeros((rows, 50))
+    x[0, 0] = first
+    dataset = Dataset({"x": x}, {"n": rows, "d": 50}, row_size="n", row_axes={"x": 0})
+    assert Execution(model.module, model.source(), dataset).is_compiled == expected
+
+
+def test_blocks_are_shorter_where_rows_have_many_gaps():
+    module, (rows, size) = symem.load("mvn_missing").module, (1200, 50)
+    x = np.where(RNG.random((rows, size)) < 0.5, np.nan, RNG.normal(size=(rows, size)))
+    tracemalloc.start()
+    module.e_step({"x": x}, {"mu": np.zeros(size), "Sigma": np.eye(size)})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * (np.isnan(x).sum(1) ** 2).sum() * 0.75  # of a matrix for each row
 
 
 @pytest.mark.parametrize("case", ["full", "patterns"])
