@@ -209,7 +209,7 @@ def moved_far(stats, params):
     sum_z_x = stats.sums["sum_z_x"]
     sum_z_x_x = stats.sums["sum_z_x_x"]
     diagonal = np.einsum("kdd->kd", sum_z_x_x)
-    squares = count_z[:, None] * origin_minus_mu ** 2 + 2 * origin_minus_mu * sum_z_x + diagonal
+    squares = count_z[:, None] * origin_minus_mu**2 + 2 * origin_minus_mu * sum_z_x + diagonal
     return has_cancelled(squares, diagonal)
 
 
@@ -415,6 +415,7 @@ def describe(data, params, kind):
 
 def find_centres(data):
     """Typical values of the data, from its first rows. They affect nothing but rounding."""
+
     def visit(block):
         x = block["x"]
         centre = typical(x)
@@ -2536,16 +2537,16 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'x': Variable('x', 'data', ('n', 'd'), Domain('real')),
-        'z': Variable('z', 'latent', ('n',), Domain('category', low=0.0, size='K')),
-        'w': Variable('w', 'param', ('K',), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'mu': Variable('mu', 'param', ('K', 'd'), Domain('real')),
-        'Sigma': Variable('Sigma', 'param', ('K', 'd', 'd'), Domain('covariance', size='d')),
+        "x": Variable("x", "data", ("n", "d"), Domain("real")),
+        "z": Variable("z", "latent", ("n",), Domain("category", low=0.0, size="K")),
+        "w": Variable("w", "param", ("K",), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "mu": Variable("mu", "param", ("K", "d"), Domain("real")),
+        "Sigma": Variable("Sigma", "param", ("K", "d", "d"), Domain("covariance", size="d")),
     },
-    defaults={'K': 2},
-    rows='n',
-    observed=('x',),
-    gaps={'x': 'cell'},
+    defaults={"K": 2},
+    rows="n",
+    observed=("x",),
+    gaps={"x": "cell"},
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}
 FITTER = Fitter(

@@ -66,7 +66,7 @@ def expect_centred(data, params, anchor):
     centre_x = data.centres["centre_x"]
     centre_minus_mu = centre_x - mu
     w = params["w"]
-    terms_sigma2_mu = safe_log(w) - 0.5 * safe_log(sigma2) - 0.5 * centre_minus_mu ** 2 / sigma2
+    terms_sigma2_mu = safe_log(w) - 0.5 * safe_log(sigma2) - 0.5 * centre_minus_mu**2 / sigma2
     term_sigma2_mu = -centre_minus_mu / sigma2
     K = data.sizes["K"]
     natural = stack_coefficients((K,), terms_sigma2_mu, -0.5 / sigma2, term_sigma2_mu)
@@ -130,7 +130,7 @@ def update_sigma2(stats, params, free):
     origin_minus_mu = origin_mu - mu
     sum_z_x = stats.sums["sum_z_x"]
     count_z_seen_x = stats.sums["count_z_seen_x"]
-    term_mu = 0.5 * origin_minus_mu ** 2 * count_z_seen_x
+    term_mu = 0.5 * origin_minus_mu**2 * count_z_seen_x
     top = 0.5 * sum_z_x_x + origin_minus_mu * sum_z_x + term_mu
     bottom = 0.5 * count_z_seen_x
     return {"sigma2": settle(ratio(top, bottom), sigma2, DOMAINS["sigma2"], free.get("sigma2"))}
@@ -148,7 +148,7 @@ def q_terms(stats, params):
     term_sigma2 = 0.5 * (sum_z_x_x / sigma2).sum()
     count_z_seen_x = stats.sums["count_z_seen_x"]
     term_sigma2_2 = 0.5 * (floored(np.log(sigma2)) * count_z_seen_x).sum()
-    term_mu_sigma2 = 0.5 * (origin_minus_mu ** 2 * count_z_seen_x / sigma2).sum()
+    term_mu_sigma2 = 0.5 * (origin_minus_mu**2 * count_z_seen_x / sigma2).sum()
     w = params["w"]
     count_z = stats.sums["count_z"]
     total_w = (floored(np.log(w)) * count_z).sum()
@@ -165,11 +165,11 @@ def q_slopes(stats, params):
     origin_mu = stats.anchors["origin_mu"]
     origin_minus_mu = origin_mu - mu
     count_z_seen_x = stats.sums["count_z_seen_x"]
-    power = sigma2 ** 2
+    power = sigma2**2
     sum_z_x_x = stats.sums["sum_z_x_x"]
     term_sigma2 = 0.5 * count_z_seen_x / sigma2
     term_sigma2_mu = origin_minus_mu * sum_z_x / power
-    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_z_seen_x / power
+    term_mu_sigma2 = 0.5 * origin_minus_mu**2 * count_z_seen_x / power
     by_w = count_z / w
     K = stats.data.sizes["K"]
     by_mu = sum_z_x / sigma2 + origin_minus_mu * count_z_seen_x / sigma2
@@ -189,7 +189,7 @@ def moved_far(stats, params):
     count_z_seen_x = stats.sums["count_z_seen_x"]
     sum_z_x = stats.sums["sum_z_x"]
     sum_z_x_x = stats.sums["sum_z_x_x"]
-    squares = origin_minus_mu ** 2 * count_z_seen_x + 2 * origin_minus_mu * sum_z_x + sum_z_x_x
+    squares = origin_minus_mu**2 * count_z_seen_x + 2 * origin_minus_mu * sum_z_x + sum_z_x_x
     return has_cancelled(squares, sum_z_x_x)
 
 
@@ -225,7 +225,7 @@ def expect(data, params, anchor):
         weight_z = block.weighted(gamma_z)
         x_minus_origin = x - origin_mu[:, None]
         total_x = contract("kj,kj->k", x_minus_origin, weight_z)
-        total_x_2 = contract("kj,kj->k", x_minus_origin ** 2, weight_z)
+        total_x_2 = contract("kj,kj->k", x_minus_origin**2, weight_z)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     loglik, totals, sum_z_x, sum_z_x_x = data.total(visit, width=K)
@@ -260,7 +260,7 @@ def count(data, params, anchor):
         weight, z, totals_2, seen_x, totals, x = block.keep(from_data)
         x_minus_origin = x - take(origin_mu, z, 0)
         totals_z_x = scatter_add(x_minus_origin * seen_x * weight, (z,), (K,))
-        totals_z_x_2 = scatter_add(x_minus_origin ** 2 * seen_x * weight, (z,), (K,))
+        totals_z_x_2 = scatter_add(x_minus_origin**2 * seen_x * weight, (z,), (K,))
         return 0, totals_2, totals, totals_z_x, totals_z_x_2
 
     loglik, count_z, count_z_seen_x, sum_z_x, sum_z_x_x = data.total(visit, width=1)
@@ -305,7 +305,7 @@ def expect_with_gaps(data, params, anchor):
         x_minus_origin = x - origin_mu[:, None]
         factor = seen_x * weight_z
         total_x = contract("kj,kj->k", factor, x_minus_origin)
-        total_x_2 = contract("kj,kj->k", factor, x_minus_origin ** 2)
+        total_x_2 = contract("kj,kj->k", factor, x_minus_origin**2)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     loglik, totals, sum_z_x, sum_z_x_x = data.total(visit, width=K)
@@ -351,6 +351,7 @@ def describe_with_gaps(data, params, kind):
 
 def find_centres(data):
     """Typical values of the data, from its first rows. They affect nothing but rounding."""
+
     def visit(block):
         x = block["x"]
         centre = typical(x)
@@ -361,6 +362,7 @@ def find_centres(data):
 
 def constant_terms(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
+
     def visit(block):
         return (-0.5 * (math.log(2 * math.pi) * block.weight.sum()),)
 
@@ -369,6 +371,7 @@ def constant_terms(data):
 
 def constant_terms_with_gaps(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
+
     def visit(block):
         seen_x = block.seen("x")
         return (-0.5 * (math.log(2 * math.pi) * (seen_x * block.weight).sum()),)
@@ -1880,16 +1883,16 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'x': Variable('x', 'data', ('n',), Domain('real')),
-        'z': Variable('z', 'latent', ('n',), Domain('category', low=0.0, size='K')),
-        'w': Variable('w', 'param', ('K',), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'mu': Variable('mu', 'param', ('K',), Domain('real')),
-        'sigma2': Variable('sigma2', 'param', ('K',), Domain('positive', low=0.0)),
+        "x": Variable("x", "data", ("n",), Domain("real")),
+        "z": Variable("z", "latent", ("n",), Domain("category", low=0.0, size="K")),
+        "w": Variable("w", "param", ("K",), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "mu": Variable("mu", "param", ("K",), Domain("real")),
+        "sigma2": Variable("sigma2", "param", ("K",), Domain("positive", low=0.0)),
     },
-    defaults={'K': 2},
-    rows='n',
-    observed=('x',),
-    gaps={'x': 'cell'},
+    defaults={"K": 2},
+    rows="n",
+    observed=("x",),
+    gaps={"x": "cell"},
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}
 FITTER = Fitter(

@@ -68,7 +68,7 @@ def expect_centred(data, params, anchor):
     sigma2 = params["sigma2"]
     w = params["w"]
     log_w = safe_log(w)
-    terms_mu_sigma2 = log_w - 0.5 * (centre_minus_mu ** 2 / sigma2).sum(1) - 0.5 * safe_log(sigma2).sum(1)
+    terms_mu_sigma2 = log_w - 0.5 * (centre_minus_mu**2 / sigma2).sum(1) - 0.5 * safe_log(sigma2).sum(1)
     term_sigma2_mu = -centre_minus_mu / sigma2
     K = data.sizes["K"]
     natural = stack_coefficients((K,), terms_mu_sigma2, -0.5 / sigma2, term_sigma2_mu)
@@ -134,7 +134,7 @@ def update_sigma2(stats, params, free):
     origin_minus_mu = origin_mu - mu
     sum_z_x = stats.sums["sum_z_x"]
     count_z_seen_x = stats.sums["count_z_seen_x"]
-    term_mu = 0.5 * origin_minus_mu ** 2 * count_z_seen_x
+    term_mu = 0.5 * origin_minus_mu**2 * count_z_seen_x
     top = 0.5 * sum_z_x_x + origin_minus_mu * sum_z_x + term_mu
     bottom = 0.5 * count_z_seen_x
     return {"sigma2": settle(ratio(top, bottom), sigma2, DOMAINS["sigma2"], free.get("sigma2"))}
@@ -152,7 +152,7 @@ def q_terms(stats, params):
     term_sigma2 = 0.5 * (sum_z_x_x / sigma2).sum()
     count_z_seen_x = stats.sums["count_z_seen_x"]
     term_sigma2_2 = 0.5 * (floored(np.log(sigma2)) * count_z_seen_x).sum()
-    term_mu_sigma2 = 0.5 * (origin_minus_mu ** 2 * count_z_seen_x / sigma2).sum()
+    term_mu_sigma2 = 0.5 * (origin_minus_mu**2 * count_z_seen_x / sigma2).sum()
     w = params["w"]
     count_z = stats.sums["count_z"]
     total_w = (floored(np.log(w)) * count_z).sum()
@@ -169,11 +169,11 @@ def q_slopes(stats, params):
     origin_mu = stats.anchors["origin_mu"]
     origin_minus_mu = origin_mu - mu
     count_z_seen_x = stats.sums["count_z_seen_x"]
-    power = sigma2 ** 2
+    power = sigma2**2
     sum_z_x_x = stats.sums["sum_z_x_x"]
     term_sigma2 = 0.5 * count_z_seen_x / sigma2
     term_sigma2_mu = origin_minus_mu * sum_z_x / power
-    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_z_seen_x / power
+    term_mu_sigma2 = 0.5 * origin_minus_mu**2 * count_z_seen_x / power
     by_w = count_z / w
     K = stats.data.sizes["K"]
     by_mu = sum_z_x / sigma2 + origin_minus_mu * count_z_seen_x / sigma2
@@ -194,7 +194,7 @@ def moved_far(stats, params):
     count_z_seen_x = stats.sums["count_z_seen_x"]
     sum_z_x = stats.sums["sum_z_x"]
     sum_z_x_x = stats.sums["sum_z_x_x"]
-    squares = origin_minus_mu ** 2 * count_z_seen_x + 2 * origin_minus_mu * sum_z_x + sum_z_x_x
+    squares = origin_minus_mu**2 * count_z_seen_x + 2 * origin_minus_mu * sum_z_x + sum_z_x_x
     return has_cancelled(squares, sum_z_x_x)
 
 
@@ -231,7 +231,7 @@ def expect(data, params, anchor):
         weight_z = block.weighted(gamma_z)
         x_minus_origin = x - origin_mu[:, :, None]
         total_x = contract("kdj,kj->kd", x_minus_origin, weight_z)
-        total_x_2 = contract("kdj,kj->kd", x_minus_origin ** 2, weight_z)
+        total_x_2 = contract("kdj,kj->kd", x_minus_origin**2, weight_z)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     d = data.sizes["d"]
@@ -268,7 +268,7 @@ def count(data, params, anchor):
         weight, z, totals_2, seen_x, totals, x = block.keep(from_data)
         x_minus_origin = x - take(origin_mu, z, 0).T
         totals_z_x = scatter_add(weight * x_minus_origin * seen_x, (z,), (K,))
-        totals_z_x_2 = scatter_add(weight * x_minus_origin ** 2 * seen_x, (z,), (K,))
+        totals_z_x_2 = scatter_add(weight * x_minus_origin**2 * seen_x, (z,), (K,))
         return 0, totals_2, totals.T, totals_z_x.T, totals_z_x_2.T
 
     d = data.sizes["d"]
@@ -313,7 +313,7 @@ def expect_with_gaps(data, params, anchor):
         weight_z = block.weighted(gamma_z)
         x_minus_origin = x - origin_mu[:, :, None]
         total_x = contract("kdj,kj->kd", seen_x * x_minus_origin, weight_z)
-        total_x_2 = contract("kdj,kj->kd", seen_x * x_minus_origin ** 2, weight_z)
+        total_x_2 = contract("kdj,kj->kd", seen_x * x_minus_origin**2, weight_z)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     d = data.sizes["d"]
@@ -360,6 +360,7 @@ def describe_with_gaps(data, params, kind):
 
 def find_centres(data):
     """Typical values of the data, from its first rows. They affect nothing but rounding."""
+
     def visit(block):
         x = block["x"]
         centre = typical(x)
@@ -381,6 +382,7 @@ def constant_terms(data):
 
 def constant_terms_with_gaps(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
+
     def visit(block):
         seen_x = block.seen("x")
         return (-0.5 * (math.log(2 * math.pi) * (block.weight * seen_x).sum()),)
@@ -1893,16 +1895,16 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'x': Variable('x', 'data', ('n', 'd'), Domain('real')),
-        'z': Variable('z', 'latent', ('n',), Domain('category', low=0.0, size='K')),
-        'w': Variable('w', 'param', ('K',), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'mu': Variable('mu', 'param', ('K', 'd'), Domain('real')),
-        'sigma2': Variable('sigma2', 'param', ('K', 'd'), Domain('positive', low=0.0)),
+        "x": Variable("x", "data", ("n", "d"), Domain("real")),
+        "z": Variable("z", "latent", ("n",), Domain("category", low=0.0, size="K")),
+        "w": Variable("w", "param", ("K",), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "mu": Variable("mu", "param", ("K", "d"), Domain("real")),
+        "sigma2": Variable("sigma2", "param", ("K", "d"), Domain("positive", low=0.0)),
     },
-    defaults={'K': 2},
-    rows='n',
-    observed=('x',),
-    gaps={'x': 'cell'},
+    defaults={"K": 2},
+    rows="n",
+    observed=("x",),
+    gaps={"x": "cell"},
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}
 FITTER = Fitter(

@@ -79,7 +79,7 @@ def expect_centred(data, params, anchor):
     sigma2 = params["sigma2"]
     w = params["w"]
     log_w = safe_log(w)
-    terms_mu_sigma2 = log_w - 0.5 * (centre_minus_mu ** 2 / sigma2).sum(2) - 0.5 * safe_log(sigma2).sum(2)
+    terms_mu_sigma2 = log_w - 0.5 * (centre_minus_mu**2 / sigma2).sum(2) - 0.5 * safe_log(sigma2).sum(2)
     term_sigma2 = -0.5 / sigma2
     term_sigma2_mu = -centre_minus_mu / sigma2
     M = data.sizes["M"]
@@ -184,7 +184,7 @@ def update_sigma2(stats, params, free):
     origin_minus_mu = origin_mu - mu
     sum_c_z_x = stats.sums["sum_c_z_x"]
     count_c_z_seen_x = stats.sums["count_c_z_seen_x"]
-    term_mu = 0.5 * origin_minus_mu ** 2 * count_c_z_seen_x
+    term_mu = 0.5 * origin_minus_mu**2 * count_c_z_seen_x
     top = 0.5 * sum_c_z_x_x + origin_minus_mu * sum_c_z_x + term_mu
     bottom = 0.5 * count_c_z_seen_x
     return {"sigma2": settle(ratio(top, bottom), sigma2, DOMAINS["sigma2"], free.get("sigma2"))}
@@ -202,7 +202,7 @@ def q_terms(stats, params):
     term_sigma2 = 0.5 * (sum_c_z_x_x / sigma2).sum()
     count_c_z_seen_x = stats.sums["count_c_z_seen_x"]
     term_sigma2_2 = 0.5 * (floored(np.log(sigma2)) * count_c_z_seen_x).sum()
-    term_mu_sigma2 = 0.5 * (origin_minus_mu ** 2 * count_c_z_seen_x / sigma2).sum()
+    term_mu_sigma2 = 0.5 * (origin_minus_mu**2 * count_c_z_seen_x / sigma2).sum()
     start = params["start"]
     count_first_z = stats.sums["count_first_z"]
     total_start = (floored(np.log(start)) * count_first_z).sum()
@@ -229,11 +229,11 @@ def q_slopes(stats, params):
     origin_mu = stats.anchors["origin_mu"]
     origin_minus_mu = origin_mu - mu
     count_c_z_seen_x = stats.sums["count_c_z_seen_x"]
-    power = sigma2 ** 2
+    power = sigma2**2
     sum_c_z_x_x = stats.sums["sum_c_z_x_x"]
     term_sigma2 = 0.5 * count_c_z_seen_x / sigma2
     term_sigma2_mu = origin_minus_mu * sum_c_z_x / power
-    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_c_z_seen_x / power
+    term_mu_sigma2 = 0.5 * origin_minus_mu**2 * count_c_z_seen_x / power
     by_start = count_first_z / start
     K = stats.data.sizes["K"]
     by_A = count_last_z_z / A
@@ -260,7 +260,7 @@ def moved_far(stats, params):
     sum_c_z_x = stats.sums["sum_c_z_x"]
     term_mu = 2 * origin_minus_mu * sum_c_z_x
     sum_c_z_x_x = stats.sums["sum_c_z_x_x"]
-    squares = origin_minus_mu ** 2 * count_c_z_seen_x + term_mu + sum_c_z_x_x
+    squares = origin_minus_mu**2 * count_c_z_seen_x + term_mu + sum_c_z_x_x
     return has_cancelled(squares, sum_c_z_x_x)
 
 
@@ -309,7 +309,7 @@ def expect(data, params, anchor):
         xi = chain_z.pairs(block.weights)
         x_minus_origin = x - origin_mu[:, :, :, None]
         total_x = contract("kmdj,kmj->kmd", x_minus_origin, weight_c)
-        total_x_2 = contract("kmdj,kmj->kmd", x_minus_origin ** 2, weight_c)
+        total_x_2 = contract("kmdj,kmj->kmd", x_minus_origin**2, weight_c)
         return weight @ chain_z.log_total, totals, totals_2, xi, total_x, total_x_2
 
     d = data.sizes["d"]
@@ -362,7 +362,7 @@ def count(data, params, anchor):
         weight, z, totals, totals_2, c, totals_3, seen_x, totals_4, x = block.keep(from_data)
         x_minus_origin = x - gather(origin_mu, z, c, range_d[:, None])
         totals_z_c = scatter_add(weight * x_minus_origin * seen_x, (z, c), (K, M))
-        totals_z_c_2 = scatter_add(weight * x_minus_origin ** 2 * seen_x, (z, c), (K, M))
+        totals_z_c_2 = scatter_add(weight * x_minus_origin**2 * seen_x, (z, c), (K, M))
         return (
             0,
             totals,
@@ -438,7 +438,7 @@ def expect_with_gaps(data, params, anchor):
         xi = chain_z.pairs(block.weights)
         x_minus_origin = x - origin_mu[:, :, :, None]
         total_x = contract("kmdj,kmj->kmd", seen_x * x_minus_origin, weight_c)
-        total_x_2 = contract("kmdj,kmj->kmd", seen_x * x_minus_origin ** 2, weight_c)
+        total_x_2 = contract("kmdj,kmj->kmd", seen_x * x_minus_origin**2, weight_c)
         return weight @ chain_z.log_total, totals, totals_2, xi, total_x, total_x_2
 
     d = data.sizes["d"]
@@ -513,6 +513,7 @@ def describe_with_gaps(data, params, kind):
 
 def find_centres(data):
     """Typical values of the data, from its first rows. They affect nothing but rounding."""
+
     def visit(block):
         x = block["x"]
         centre = typical(x)
@@ -534,6 +535,7 @@ def constant_terms(data):
 
 def constant_terms_with_gaps(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
+
     def visit(block):
         seen_x = block.seen("x")
         return (-0.5 * (math.log(2 * math.pi) * (block.weight * seen_x).sum()),)
@@ -2551,19 +2553,19 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'x': Variable('x', 'data', ('T', 'd'), Domain('real')),
-        'z': Variable('z', 'latent', ('T',), Domain('category', low=0.0, size='K')),
-        'c': Variable('c', 'latent', ('T',), Domain('category', low=0.0, size='M')),
-        'start': Variable('start', 'param', ('K',), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'A': Variable('A', 'param', ('K', 'K'), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'w': Variable('w', 'param', ('K', 'M'), Domain('simplex', low=0.0, high=1.0, size='M')),
-        'mu': Variable('mu', 'param', ('K', 'M', 'd'), Domain('real')),
-        'sigma2': Variable('sigma2', 'param', ('K', 'M', 'd'), Domain('positive', low=0.0)),
+        "x": Variable("x", "data", ("T", "d"), Domain("real")),
+        "z": Variable("z", "latent", ("T",), Domain("category", low=0.0, size="K")),
+        "c": Variable("c", "latent", ("T",), Domain("category", low=0.0, size="M")),
+        "start": Variable("start", "param", ("K",), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "A": Variable("A", "param", ("K", "K"), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "w": Variable("w", "param", ("K", "M"), Domain("simplex", low=0.0, high=1.0, size="M")),
+        "mu": Variable("mu", "param", ("K", "M", "d"), Domain("real")),
+        "sigma2": Variable("sigma2", "param", ("K", "M", "d"), Domain("positive", low=0.0)),
     },
-    defaults={'K': 2, 'M': 2},
-    rows='T',
-    observed=('x',),
-    gaps={'x': 'cell'},
+    defaults={"K": 2, "M": 2},
+    rows="T",
+    observed=("x",),
+    gaps={"x": "cell"},
     sequential=True,
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}

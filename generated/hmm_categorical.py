@@ -2168,16 +2168,16 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'x': Variable('x', 'data', ('T',), Domain('category', low=0.0, size='V')),
-        'z': Variable('z', 'latent', ('T',), Domain('category', low=0.0, size='K')),
-        'start': Variable('start', 'param', ('K',), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'A': Variable('A', 'param', ('K', 'K'), Domain('simplex', low=0.0, high=1.0, size='K')),
-        'B': Variable('B', 'param', ('K', 'V'), Domain('simplex', low=0.0, high=1.0, size='V')),
+        "x": Variable("x", "data", ("T",), Domain("category", low=0.0, size="V")),
+        "z": Variable("z", "latent", ("T",), Domain("category", low=0.0, size="K")),
+        "start": Variable("start", "param", ("K",), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "A": Variable("A", "param", ("K", "K"), Domain("simplex", low=0.0, high=1.0, size="K")),
+        "B": Variable("B", "param", ("K", "V"), Domain("simplex", low=0.0, high=1.0, size="V")),
     },
-    defaults={'K': 2},
-    rows='T',
-    observed=('x',),
-    gaps={'x': 'cell'},
+    defaults={"K": 2},
+    rows="T",
+    observed=("x",),
+    gaps={"x": "cell"},
     sequential=True,
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}

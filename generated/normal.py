@@ -69,7 +69,7 @@ def expect(data, params, anchor):
         weight, total_sigma2, x, total = block.keep(from_data)
         terms_sigma2_mu = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ weight))
         x_minus_origin = x - origin_mu
-        total_x = x_minus_origin ** 2 @ weight
+        total_x = x_minus_origin**2 @ weight
         return terms_sigma2_mu, total, x_minus_origin @ weight, total_x
 
     loglik, count_seen_x, sum_x, sum_x_x = data.total(visit, width=1)
@@ -106,7 +106,7 @@ def update_sigma2(stats, params, free):
     origin_minus_mu = origin_mu - mu
     sum_x = stats.sums["sum_x"]
     count_seen_x = stats.sums["count_seen_x"]
-    top = 0.5 * sum_x_x + origin_minus_mu * sum_x + 0.5 * origin_minus_mu ** 2 * count_seen_x
+    top = 0.5 * sum_x_x + origin_minus_mu * sum_x + 0.5 * origin_minus_mu**2 * count_seen_x
     bottom = 0.5 * count_seen_x
     return {"sigma2": settle(ratio(top, bottom), sigma2, DOMAINS["sigma2"], free.get("sigma2"))}
 
@@ -122,7 +122,7 @@ def q_terms(stats, params):
     origin_minus_mu = origin_mu - mu
     sum_x = stats.sums["sum_x"]
     term_sigma2_mu = origin_minus_mu * sum_x / sigma2
-    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_seen_x / sigma2
+    term_mu_sigma2 = 0.5 * origin_minus_mu**2 * count_seen_x / sigma2
     return -(0.5 * sum_x_x / sigma2) - term_sigma2 - term_sigma2_mu - term_mu_sigma2
 
 
@@ -134,11 +134,11 @@ def q_slopes(stats, params):
     origin_mu = stats.anchors["origin_mu"]
     origin_minus_mu = origin_mu - mu
     count_seen_x = stats.sums["count_seen_x"]
-    power = sigma2 ** 2
+    power = sigma2**2
     sum_x_x = stats.sums["sum_x_x"]
     term_sigma2 = 0.5 * count_seen_x / sigma2
     term_sigma2_mu = origin_minus_mu * sum_x / power
-    term_mu_sigma2 = 0.5 * origin_minus_mu ** 2 * count_seen_x / power
+    term_mu_sigma2 = 0.5 * origin_minus_mu**2 * count_seen_x / power
     by_mu = sum_x / sigma2 + origin_minus_mu * count_seen_x / sigma2
     by_sigma2 = 0.5 * sum_x_x / power + term_sigma2_mu + term_mu_sigma2 - term_sigma2
     return {"mu": spread(by_mu, ()), "sigma2": spread(by_sigma2, ())}
@@ -152,7 +152,7 @@ def moved_far(stats, params):
     count_seen_x = stats.sums["count_seen_x"]
     sum_x = stats.sums["sum_x"]
     sum_x_x = stats.sums["sum_x_x"]
-    squares = origin_minus_mu ** 2 * count_seen_x + 2 * origin_minus_mu * sum_x + sum_x_x
+    squares = origin_minus_mu**2 * count_seen_x + 2 * origin_minus_mu * sum_x + sum_x_x
     return has_cancelled(squares, sum_x_x)
 
 
@@ -169,7 +169,7 @@ def count(data, params, anchor):
     def visit(block):
         factor, total, x = block.keep(from_data)
         x_minus_origin = x - origin_mu
-        return 0, total, x_minus_origin @ factor, x_minus_origin ** 2 @ factor
+        return 0, total, x_minus_origin @ factor, x_minus_origin**2 @ factor
 
     loglik, count_seen_x, sum_x, sum_x_x = data.total(visit, width=1)
     statistics = Statistics(
@@ -197,7 +197,7 @@ def expect_with_gaps(data, params, anchor):
         factor, total_sigma2, x, total = block.keep(from_data)
         terms_sigma2_mu = -(0.5 * (log_sigma2 * total_sigma2)) - 0.5 * (1 / sigma2 * ((x - mu) ** 2 @ factor))
         x_minus_origin = x - origin_mu
-        total_x = x_minus_origin ** 2 @ factor
+        total_x = x_minus_origin**2 @ factor
         return terms_sigma2_mu, total, x_minus_origin @ factor, total_x
 
     loglik, count_seen_x, sum_x, sum_x_x = data.total(visit, width=1)
@@ -228,6 +228,7 @@ def describe_with_gaps(data, params, kind):
 
 def constant_terms(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
+
     def visit(block):
         return (-0.5 * (math.log(2 * math.pi) * block.weight.sum()),)
 
@@ -236,6 +237,7 @@ def constant_terms(data):
 
 def constant_terms_with_gaps(data):
     """The part of the log-likelihood that holds no parameter and no latent."""
+
     def visit(block):
         seen_x = block.seen("x")
         return (-0.5 * (math.log(2 * math.pi) * (seen_x * block.weight).sum()),)
@@ -1506,13 +1508,13 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'x': Variable('x', 'data', ('n',), Domain('real')),
-        'mu': Variable('mu', 'param', (), Domain('real')),
-        'sigma2': Variable('sigma2', 'param', (), Domain('positive', low=0.0)),
+        "x": Variable("x", "data", ("n",), Domain("real")),
+        "mu": Variable("mu", "param", (), Domain("real")),
+        "sigma2": Variable("sigma2", "param", (), Domain("positive", low=0.0)),
     },
-    rows='n',
-    observed=('x',),
-    gaps={'x': 'cell'},
+    rows="n",
+    observed=("x",),
+    gaps={"x": "cell"},
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}
 FITTER = Fitter(

@@ -168,6 +168,7 @@ def q_slopes(stats, params):
 
 def count(data, params, anchor):
     """The statistics of data that gives every latent a value."""
+
     def from_data(block):
         weight = block.weight
         z = block["z"]
@@ -1655,15 +1656,15 @@ class Fitter:
 NOTES = ()
 LAYOUT = Layout(
     {
-        'y': Variable('y', 'data', ('n',), Domain('binary', low=0.0, high=1.0, size=2)),
-        'z': Variable('z', 'latent', ('n',), Domain('binary', low=0.0, high=1.0, size=2)),
-        'pi': Variable('pi', 'param', (), Domain('probability', low=0.0, high=1.0)),
-        'p': Variable('p', 'param', (), Domain('probability', low=0.0, high=1.0)),
-        'q': Variable('q', 'param', (), Domain('probability', low=0.0, high=1.0)),
+        "y": Variable("y", "data", ("n",), Domain("binary", low=0.0, high=1.0, size=2)),
+        "z": Variable("z", "latent", ("n",), Domain("binary", low=0.0, high=1.0, size=2)),
+        "pi": Variable("pi", "param", (), Domain("probability", low=0.0, high=1.0)),
+        "p": Variable("p", "param", (), Domain("probability", low=0.0, high=1.0)),
+        "q": Variable("q", "param", (), Domain("probability", low=0.0, high=1.0)),
     },
-    rows='n',
-    observed=('y',),
-    gaps={'y': 'cell'},
+    rows="n",
+    observed=("y",),
+    gaps={"y": "cell"},
 )
 DOMAINS = {name: variable.domain for name, variable in LAYOUT.variables.items()}
 FITTER = Fitter(

@@ -128,11 +128,12 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
 def _make_room(tree: Tree, posterior: Posterior, is_shared: bool) -> None:
     """Blocks must also fit the solver's own matrices: of the missing cells, if rows share a precision."""
     compiler, states = tree.compiler, tuple(state.size for state in posterior.context)
+    widths = compiler.window_widths if posterior.in_windows else compiler.widths
     if is_shared:
         compiler.size(GAP_PAIRS)  # so that the width reads it from the data
-        compiler.widths.add((*states, GAP_PAIRS))
+        widths.add((*states, GAP_PAIRS))
     else:
-        compiler.widths |= {states + 2 * tree.event(tensor) for tensor in posterior.node.latents}
+        widths |= {states + 2 * tree.event(tensor) for tensor in posterior.node.latents}
 
 
 def unmerged(

@@ -138,6 +138,9 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         scope.result = score_at(Operand(argument, depth=depth, varies=True), ()).code
     placer = "place_counts" if node.kind == "counts" else "place_nodes"
     code = f"{placer}({function}, {bounds[0].code}, {bounds[1].code})"
+    if node.kind == "outer_gaussian":
+        bounds = [compiler.shape(axes)]
+        code = f"place_normal_points({function}, {bounds[0].code})"
     hints = [f"nodes_{latent.name}", f"log_weights_{latent.name}"]
     nodes, log_weights = compiler.program.assign(hints, code, bounds, depth=depth - 1, varies=True)
     _normalised(tree, posterior, score_at(nodes, [replace(log_weights, axes=(state, *posterior.batch))]))

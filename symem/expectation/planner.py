@@ -16,6 +16,7 @@ from symem.algebra.nodes import (
     Index,
     Tensor,
     call,
+    calls,
     find_calls,
     free_indices,
     is_call,
@@ -34,7 +35,7 @@ from symem.expectation.forms import (
     scalar_form,
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
-from symem.expectation.plan import Node, Plan
+from symem.expectation.plan import GAUSSIAN, Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis
@@ -199,19 +200,43 @@ class Planner:
             if not limits.event and not tensor.domain.discrete:
                 form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
                 node = replace(node, kind=form or node.kind)
+            if self.is_outer_gaussian(node) and not stray:
+                node = replace(node, kind="outer_gaussian")
             is_array_of_counts = limits.event and tensor.domain.discrete
             if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not is_array_of_counts:
                 yield replace(node, terms=node.terms + tuple(stray))
 
+    def children(self, node: Node) -> list[Node]:
+        messages = [found for term in node.terms for found in find_calls(term.body, "message")]
+        return [self.nodes[int(message.operands[0])] for message in messages]
+
+    def is_outer_gaussian(self, node: Node) -> bool:
+        """Whether a free real latent has Gaussian latents inside it, and all are Gaussian together."""
+        (tensor,), family = node.latents, [node]
+        for member in family:
+            family += self.children(member)
+        limits, latents = node.limits[tensor], [latent for member in family for latent in member.latents]
+        terms = [term for member in family for term in member.terms if "message" not in calls(term.body)]
+        pins = [pin for member in family for own in member.limits.values() for pin in own.known]
+        return (
+            tensor.domain.kind == "real"
+            and not (limits.lower or limits.upper or limits.known)
+            and {member.kind for member in family[1:]} <= {*GAUSSIAN, "outer_gaussian"}
+            and len(family) > 1
+            and not any(tensor in tensors(pin) for pin in pins)
+            and has_degree(2, latents, terms, self.draws_of(latents))
+        )
+
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
-        messages = [found for term in node.terms for found in find_calls(term.body, "message")]
-        below = max((self.numerical_axes(self.nodes[int(m.operands[0])]) for m in messages), default=0)
-        if node.kind not in ("quadrature", "counts"):
+        below = max(map(self.numerical_axes, self.children(node)), default=0)
+        if node.kind not in ("quadrature", "counts", "outer_gaussian"):
             return below
         sizes = [axis.size for axis in node.limits[node.latents[0]].event]
         if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):
             return float("inf")
+        if node.kind == "outer_gaussian":
+            return below
         return below + (sizes[0] if sizes and isinstance(sizes[0], int) else 1)
 
     def eliminate(self, node: Node) -> None:

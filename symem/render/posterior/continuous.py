@@ -30,6 +30,8 @@ from symem.render.writing.tidying import with_codes_settled
 from symem.render.writing.writer import Writer
 
 METHODS = {
+    "outer_gaussian": "Its logarithm is quadratic, so it is normal. Two points on each axis of its "
+    "covariance give every moment that Q needs, exactly.",
     "quadrature": "It has no conjugate form, so its moments come from adaptive quadrature.",
     "counts": "Its moments are sums over the counts that hold its mass.",
     "gaussian": "Its logarithm is quadratic, so it is normal. Completing the square gives its moments.",

@@ -1,0 +1,54 @@
+"""A latent whose log joint is quadratic, but known only by its values, since other latents lie inside it.
+
+A few values give the mean and the covariance. Two points on each axis then have those moments, so they give
+the integral, and the expectation of any quadratic, exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symem.runtime.gaussian import LOG_ROOT_TWO_PI, covariance_root
+from symem.runtime.layout import IMPOSSIBLE, Array
+from symem.runtime.small_matrices import batch_apply, batch_diagonal, batch_product
+
+MOST_PROBES = 40  # each gains six digits or more in the scale and in the distance
+POINTS_A_CALL = 64  # bounds the memory that the log joint needs
+
+
+def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Nodes (dim, S, *batch) and log weights (S, *batch), for a latent of the `shape` (dim, *batch)."""
+    dim, unit = shape[0], np.eye(shape[0])
+    mean, axes, reach = np.zeros(shape), np.multiply.outer(unit, np.ones(shape[1:])), np.ones(shape[1:])
+
+    def at(steps: Array) -> Array:
+        return mean[:, None] + np.einsum("ab...,sb->as...", axes, steps)
+
+    first, second = np.tril_indices(dim, -1)
+    stencil = np.concatenate([0 * unit[:1], unit, -unit, unit[first] + unit[second]])
+    for _ in range(MOST_PROBES):
+        axes *= reach
+        runs = np.array_split(stencil, -(-len(stencil) // POINTS_A_CALL))
+        values = np.concatenate([log_joint(at(steps)) for steps in runs])
+        standard = np.multiply.outer(-0.5 * (stencil**2).sum(1), np.ones(shape[1:]))
+        values = np.where(values[0] < IMPOSSIBLE, standard, values)
+        here, ahead, behind, between = np.split(values, [1, 1 + dim, 1 + 2 * dim])
+        # Rounding could make a faint curvature negative, so that much is added.
+        rounding = 4 * dim * np.finfo(float).eps * (1 + np.abs(values).max(0))
+        precision = np.zeros(axes.shape)
+        precision[first, second] = precision[second, first] = ahead[first] + ahead[second] - between - here
+        batch_diagonal(precision)[...] = 2 * here - ahead - behind + rounding
+        root, _ = covariance_root(precision)
+        step = batch_apply(root, (ahead - behind) / 2)
+        axes = batch_product(axes, root.swapaxes(0, 1))
+        mean = mean + batch_apply(axes, step)
+        gain = (root**2).sum((0, 1)) * (1 + np.abs(step).max(0))  # by which rounding has been multiplied
+        if not (
+            (gain * rounding > 1e-10) & (gain * np.abs(values).max(0) > 20 * dim * np.abs(here[0]))
+        ).any():
+            break
+        reach = np.maximum(1e-3 * np.sqrt(np.abs(here[0])), 1.0)
+    log_weight = np.log(batch_diagonal(axes)).sum(0) + dim * (LOG_ROOT_TWO_PI + 0.5) - np.log(2 * dim)
+    return at(np.sqrt(dim) * np.concatenate([unit, -unit])), np.repeat(log_weight[None], 2 * dim, 0)

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp, softmax
+
+from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
+from symem.runtime.normal_points import place_normal_points
+
+
+@pytest.mark.parametrize("level", [0, -1e5])
+@pytest.mark.parametrize("distance", [0, 3, 1e6])
+@pytest.mark.parametrize("sds", [[1], [1e-9], [1e30], [2, 0.1, 1], [1e-20, 1e12], [1] * 12])
+def test_the_integral_and_the_moments_are_exact(sds, distance, level):
+    rng, sds, dim = np.random.default_rng(0), np.array(sds, float), len(sds)
+    root = np.linalg.qr(rng.normal(size=(dim, dim)))[0] * rng.uniform(0.1, 2, (dim, 1))
+    centres = distance * rng.normal(size=(dim, 1, 4))
+    calls = []
+
+    def whitened(nodes):
+        return np.tensordot(root, nodes / sds[:, None, None] - centres, 1)
+
+    def log_joint(nodes):
+        calls.append(nodes)
+        return level - 0.5 * (whitened(nodes) ** 2).sum(0)
+
+    with np.errstate(all="ignore"):
+        nodes, log_weights = place_normal_points(log_joint, (dim, 4))
+    assert len(calls) < 20
+    scores, white = log_joint(nodes) + log_weights, whitened(nodes)
+    integral = level + dim / 2 * np.log(2 * np.pi) + np.log(sds).sum() - np.linalg.slogdet(root)[1]
+    assert_allclose(logsumexp(scores, 0), integral, rtol=0, atol=2e-7)
+    assert_allclose((softmax(scores, 0) * white).sum(1), 0, atol=2e-7)
+    spread = np.einsum("sn,asn,bsn->nab", softmax(scores, 0), white, white)
+    assert_allclose(spread, np.broadcast_to(np.eye(dim), spread.shape), atol=2e-7)
+
+
+def test_an_impossible_or_improper_element_spoils_no_other():
+    def log_joint(nodes):
+        return np.array([-0.5, -0.5, 0.5]) * nodes[0] ** 2 + [0, LOG_ZERO, 0]
+
+    with np.errstate(all="ignore"):
+        nodes, log_weights = place_normal_points(log_joint, (1, 3))
+        totals = logsumexp(log_joint(nodes) + log_weights, 0)
+    assert totals[0] == pytest.approx(0.5 * np.log(2 * np.pi), rel=1e-13)
+    assert totals[1] < IMPOSSIBLE
+    assert np.isnan(totals[2])
