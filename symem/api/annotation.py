@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -36,13 +36,25 @@ def annotate(posteriors: Posteriors, gaps: Arrays | None = None) -> pd.DataFrame
     table = posteriors.dataset.table
     if table is None:
         table = pd.DataFrame(dict(rows.given()))
+    return with_columns(table, rows.results())
+
+
+def with_columns(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     added: dict[str, Any] = {}
     taken = set(table.columns)
-    for name, column in rows.results():
+    for name, column in columns:
         while name in taken or name in added:  # no column of the input is ever replaced
             name += "_fit"
         added[name] = column
     return pd.concat([table, pd.DataFrame(added, index=table.index)], axis=1)
+
+
+def titled_cells(name: str, columns: Sequence[str], values: Array, trailing: int = 0) -> Columns:
+    """A title and an array (rows, *trailing axes) for each cell that a row has. `columns` may name them."""
+    shape = values.shape[1 : values.ndim - trailing]
+    for position, index in enumerate(np.ndindex(shape)):
+        title = columns[position] if len(columns) == np.prod(shape) else "_".join([name, *map(str, index)])
+        yield title, values[:, *index]
 
 
 class Rows:
@@ -119,15 +131,9 @@ class Rows:
         if self.filtered:
             yield "filtered_", self.filtered
 
-    def _cells(self, variable: Variable, values: Array, trailing: int = 0) -> Iterator[tuple[str, Array]]:
-        """A title and an array (rows, *trailing axes) for each cell that a row has of the variable."""
-        values = self._by_row(variable, values)
-        shape = values.shape[1 : values.ndim - trailing]
-        columns = self.dataset.columns.get(variable.name, ())
-        for position, index in enumerate(np.ndindex(shape)):
-            is_named = variable.role == "data" and len(columns) == np.prod(shape)
-            title = columns[position] if is_named else "_".join([variable.name, *map(str, index)])
-            yield title, values[:, *index]
+    def _cells(self, variable: Variable, values: Array, trailing: int = 0) -> Columns:
+        columns = self.dataset.columns.get(variable.name, ()) if variable.role == "data" else ()
+        return titled_cells(variable.name, columns, self._by_row(variable, values), trailing)
 
     def _by_row(self, variable: Variable, values: Array) -> Array:
         if self.layout.rows in variable.shape:

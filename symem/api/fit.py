@@ -166,19 +166,31 @@ class Fit:
 
         return annotate(self._posteriors(data, reading))
 
-    def forecast(self, steps: int = 1, data: Any = None, *, future: Any = None, **reading: Any) -> Forecast:
-        """The distribution of the steps after the end of each sequence. `future` has their covariates."""
-        from symem.api.forecast import forecast
+    def forecast(
+        self,
+        steps: int = 1,
+        data: Any = None,
+        *,
+        future: Any = None,
+        draws: int | None = None,
+        seed: Any = None,
+        **reading: Any,
+    ) -> Forecast:
+        """The distribution of the steps after the end of each sequence. `future` has their covariates.
 
-        known = None if future is None else self.posteriors(Inputs(future)).dataset
-        return forecast(self._posteriors(data, reading), steps, known)
+        What cannot be computed exactly is estimated from `draws` simulated paths of each sequence.
+        """
+        from symem.api.forecasting import Outlook, forecast
+
+        outlook = Outlook(steps, future, draws, seed, wants_samples=draws is not None)
+        return forecast(self, self._posteriors(data, reading), Inputs.of(data, reading), outlook)
 
     def score_next(self, candidates: Any, data: Any = None, *, ahead: int = 1, **reading: Any) -> Array:
         """The log predictive density of each row of `candidates`, `ahead` steps after the end of the data.
 
         The shape is (candidates,), or (sequences, candidates) for data that is divided into sequences.
         """
-        from symem.api.forecast import score_next
+        from symem.api.extension import score_next
 
         rows = self.posteriors(Inputs(candidates), optional=False).dataset
         return score_next(self._posteriors(data, reading), rows, ahead)

@@ -41,7 +41,7 @@ class Draws:
 def simulate(source: Model | Fit, draws: Draws, inputs: Inputs) -> Simulation:
     """From a fit, `draws.params` replace some of the estimates."""
     model, fit = (source.model, source) if isinstance(source, Fit) else (source, None)
-    layout, simulator, rng = model.layout, model.simulator, _generator(draws.seed)
+    layout, simulator, rng = model.layout, model.simulator, generator(draws.seed)
     given, labels = draws.params, fit.labels if fit else None
     if isinstance(given, Fit):
         labels, given = labels or given.labels or None, given.params
@@ -52,7 +52,7 @@ def simulate(source: Model | Fit, draws: Draws, inputs: Inputs) -> Simulation:
         sizes, lengths = _asked_sizes(layout, draws)
         rows = sizes.get(str(layout.rows))
         if not inputs.empty:
-            lenient = _with_optional(layout, simulator.needed)
+            lenient = with_optional(layout, simulator.needed)
             design = _read(lenient, fit, inputs, sizes, lengths, shapes=shapes_of(values), labels=labels)
         elif fit and fit.dataset and (simulator.needed or not _differing(layout, sizes, fit.dataset)):
             design = fit.dataset
@@ -73,7 +73,7 @@ def simulate_with_warnings(
     return simulation
 
 
-def _generator(seed: Any) -> np.random.Generator:
+def generator(seed: Any) -> np.random.Generator:
     if isinstance(seed, np.random.Generator | np.random.SeedSequence):
         return np.random.default_rng(seed)
     return np.random.default_rng(checked_seed(seed))
@@ -95,7 +95,7 @@ def _asked_sizes(layout: Layout, draws: Draws) -> tuple[dict[str, int], Array | 
     return sizes.values, lengths
 
 
-def _with_optional(layout: Layout, needed: list[str]) -> Layout:
+def with_optional(layout: Layout, needed: list[str]) -> Layout:
     optional = {name: "cell" for name in layout.of_role("data") if name not in needed}
     return replace(
         layout, gaps={name: kind for name, kind in layout.gaps.items() if name not in needed} | optional

@@ -12,6 +12,7 @@ import click
 from symem import __version__
 from symem.cli.derive import derive
 from symem.cli.fit import fit
+from symem.cli.forecast import forecast
 from symem.cli.generate import generate
 from symem.cli.models import models
 from symem.cli.output import INTERRUPTED
@@ -22,7 +23,7 @@ from symem.errors import SymemError
 
 
 @click.group(
-    commands=[derive, generate, fit, predict, simulate, select, models],
+    commands=[derive, generate, fit, predict, forecast, simulate, select, models],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="To begin, try `symem derive three_coin` and `symem fit gmm`.",
 )

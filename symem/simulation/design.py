@@ -45,7 +45,7 @@ def without_weights(layout: Layout, source: Dataset) -> Dataset:
     if layout.sequential:
         lengths = _lengths(layout, source)
         sequences = np.arange(len(lengths)).repeat(weights[lengths.cumsum() - 1].astype(int))
-        return _repeating(layout, source, sequences, lengths[sequences])
+        return repeating(layout, source, sequences, lengths[sequences])
     return replace(source.take(np.arange(len(weights)).repeat(weights.astype(int))), weights=None, order=None)
 
 
@@ -66,7 +66,7 @@ def resampled(
     if not has_sequences(layout):
         taken = replace(source, lengths=None, sequence_labels=None).take(chosen)
         return replace(taken, weights=None, order=None)
-    taken = _repeating(layout, source, chosen, np.array([rows]) if lengths is None else lengths)
+    taken = repeating(layout, source, chosen, np.array([rows]) if lengths is None else lengths)
     return replace(taken, lengths=lengths)
 
 
@@ -97,7 +97,8 @@ def _lengths(layout: Layout, dataset: Dataset) -> Array:
     return np.array([row_count(layout, dataset)]) if dataset.lengths is None else dataset.lengths
 
 
-def _repeating(layout: Layout, source: Dataset, sequences: Array, lengths: Array) -> Dataset:
+def repeating(layout: Layout, source: Dataset, sequences: Array, lengths: Array) -> Dataset:
+    """The sequences at these indices, each cut or repeated to its length."""
     own = _lengths(layout, source)
     steps = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
     rows = (own.cumsum() - own)[sequences].repeat(lengths) + steps % own[sequences].repeat(lengths)

@@ -17,7 +17,7 @@ from symem.runtime.layout import Array
 from symem.simulation.densities import checked_by_density, from_density
 from symem.simulation.functions import FUNCTIONS
 from symem.simulation.primitives import random_functions
-from symem.simulation.sites import Context
+from symem.simulation.sites import Context, indices_of
 from symem.simulation.terms import Frame, Term, Value, apply, constant, entry, spread
 from symem.simulation.translation import Translator
 from symem.simulation.world import Scope, World, absent
@@ -53,6 +53,12 @@ class Draw:
     @property
     def draws(self) -> list[Draw]:
         return [self]
+
+    @property
+    def inputs(self) -> list[syntax.Expression]:
+        """The expressions whose values a turn needs, apart from the conditions around it."""
+        draw = self.law.draw
+        return [*self.law.arguments.values(), *indices_of(draw.target), *filter(None, [draw.given])]
 
     def owners(self) -> list[Array]:
         return [np.arange(self.count)]

@@ -12,7 +12,6 @@ from scipy.sparse import csgraph
 from symem.errors import DataError
 from symem.runtime.layout import Array
 from symem.simulation.draws import Draw
-from symem.simulation.sites import indices_of
 from symem.simulation.tracing import cell_numbers, trace
 
 FEW = 32  # tasks that are quicker one by one than as a batch
@@ -116,13 +115,7 @@ class Chain:
 
         def links() -> Iterator[Array]:
             for draw, owner in zip(self.draws, owners, strict=True):
-                law = draw.law
-                nodes = [
-                    *law.arguments.values(),
-                    *indices_of(law.draw.target),
-                    *filter(None, [law.draw.given]),
-                ]
-                for name, turns, cells in trace(draw.context.site, nodes, world, unknown):
+                for name, turns, cells in trace(draw.context.site, draw.inputs, world, unknown):
                     for writer in writers[name]:
                         sources, readers = writer[cells], owner[turns]
                         is_new = np.diff(sources, prepend=-1) != 0

@@ -37,7 +37,7 @@ class Simulator:
         self.sites = list(sites(declarations.spec.statements))
         laws = [law for law in program.laws.values() if law.variable.role != "param"]
         self.drawn = frozenset(law.variable.name for law in laws)
-        self._draws = [site for site in self.sites if any(site.statement is law.draw for law in laws)]
+        self.draw_sites = [site for site in self.sites if any(site.statement is law.draw for law in laws)]
         facts = Facts(program, self.sites)
         for names, site in facts.open:
             if not facts.is_discrete(site):
@@ -80,10 +80,10 @@ class Simulator:
     def _run(
         self, params: Arrays, design: Dataset, rng: np.random.Generator, kept: Names
     ) -> tuple[Arrays, list[str]]:
-        world, facts = self._world(params, design, rng), Facts(self.program, self.sites, kept)
+        world, facts = self.world(params, design, rng), Facts(self.program, self.sites, kept)
         translator = Translator(world)
         self._apply_fixes(translator)
-        draws = [Draw(Context(site, translator)) for site in self._draws]
+        draws = [Draw(Context(site, translator)) for site in self.draw_sites]
         notes = list(filter(None, (_start_unreached(world, name, draws) for name in self.layout.observed)))
         undetermined = facts.open
         if not undetermined:
@@ -119,7 +119,7 @@ class Simulator:
         for job in jobs:
             job.run()
 
-    def _world(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> World:
+    def world(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> World:
         layout, sizes = self.layout, design.sizes
         lengths = design.lengths
         if lengths is None or not has_sequences(layout):

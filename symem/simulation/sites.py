@@ -98,7 +98,7 @@ class Context:
             elif not isinstance(step, Term):
                 key, start, stop = step
                 frame, _ = frame.looped(key, start.run(frame), stop.run(frame))
-        return frame
+        return world.to_draw(law, frame, self.term) if law and frame.turns else frame
 
     def reached(self, frame: Frame) -> Frame:
         for _, guard in self.guards:

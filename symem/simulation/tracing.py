@@ -12,7 +12,7 @@ from symem.model.interpret_program import Names
 from symem.runtime.layout import Array
 from symem.simulation.sites import Context, Site, mentioned
 from symem.simulation.terms import Frame, Term, Value, View, constant, looked_up
-from symem.simulation.translation import Translator
+from symem.simulation.translation import Translator, WholeSequence
 from symem.simulation.world import Scope, World
 
 TURN = "#turn"
@@ -79,6 +79,12 @@ class _Tracer(Translator):
             return super().choose(node, scope)
         parts = [self.term(part, scope) for part in (node.condition, node.then, node.otherwise)]
         return _after(parts, constant(np.ones(np.broadcast_shapes(*(part.shape for part in parts)))))
+
+    def row(self, view: View, step: syntax.Expression, scope: Scope) -> Term:
+        if view.drawn and not self.is_known(step):
+            remedy = "write an `if` for each step that it may be"
+            raise WholeSequence("a random value picks this step, so it may be any", remedy, step.span)
+        return super().row(view, step, scope)
 
     def place(self, node: syntax.Expression, scope: Scope, length: Term) -> Term:
         index = self.term(node, scope)

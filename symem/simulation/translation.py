@@ -114,15 +114,16 @@ class Translator:
 
         return Term(run, (), True, index.width)
 
+    def row(self, view: View, step: syntax.Expression, scope: Scope) -> Term:
+        return self.world.row(view, self.place(step, scope, self.world.of_sequence(self.world.lengths)))
+
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Term:
         base = self.reference(node.base, scope)
         view = base.view or View(np.broadcast_to(0, base.shape), (None,) * len(base.shape))
         places = list(view.places)
         for axis, index in zip(view.open_axes, node.indices, strict=False):
             if index is not None and axis == view.steps:
-                lengths = self.world.lengths
-                step = self.place(index, scope, self.world.of_sequence(lengths))
-                places[axis] = operate("+", self.world.of_sequence(lengths.cumsum() - lengths), step)
+                places[axis] = self.row(view, index, scope)
             elif index is not None:
                 places[axis] = self.place(index, scope, constant(view.array.shape[axis]))
         part = looked_up(replace(view, places=tuple(places)))

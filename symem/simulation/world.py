@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from symem.model.interpret_program import Names, Program
+from symem.language import syntax
+from symem.model.interpret_program import Law, Names, Program
 from symem.model.interpret_statements import extent
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Layout, Variable
+from symem.simulation.functions import operate
 from symem.simulation.terms import Frame, Term, View, constant, entry, looked_up
 
 Scope = dict[str, Term]
@@ -54,6 +57,14 @@ class World:
         if not self.is_divided:
             return constant(values[0])
         return looked_up(View(values, (entry(SEQUENCES, whole=True),)))
+
+    def row(self, view: View, step: Term) -> Term:
+        """Where a step of the current sequence lies on the axis `view.steps`."""
+        return operate("+", self.of_sequence(self.lengths.cumsum() - self.lengths), step)
+
+    def to_draw(self, law: Law, turns: Frame, term: Callable[[syntax.Expression], Term]) -> Frame:
+        """Which of a draw's turns are to run. `term` translates the parts of its statement."""
+        return turns
 
     def scope(self) -> Scope:
         scope = {name: constant(value) for name, value in {"PI": np.pi, **self.sizes}.items()}

@@ -1,0 +1,79 @@
+"""Specs that are made from a model's own, so that the engine answers further questions about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import count
+
+from symem.api.model import Model
+from symem.language import syntax
+from symem.language.parser import parse_spec
+from symem.model.interpret_program import descendants, root_of
+
+
+@lru_cache(maxsize=8)
+def with_twins(model: Model, names: tuple[str, ...]) -> tuple[Model, dict[str, str]]:
+    """The model in which whatever read these variables reads a covariate instead, and by variable its name.
+
+    Nothing then depends on the variables themselves, so their missing cells can be integrated out.
+    """
+    spec = parse_spec(model.text, model.name)
+    twins = {name: next(_new_names(name, model.text)) for name in names}
+    declarations = [_declaration(each, each.role, each.name.name) for each in spec.declarations]
+    declarations += [
+        _declaration(each, "data", twins[each.name.name])
+        for each in spec.declarations
+        if each.name.name in twins
+    ]
+    return _assembled(spec, declarations, (_reading(twins, each) for each in spec.statements)), twins
+
+
+@lru_cache(maxsize=8)
+def with_latents_as_data(model: Model, names: tuple[str, ...]) -> Model:
+    spec = parse_spec(model.text, model.name)
+    declarations = (
+        _declaration(each, "data" if each.name.name in names else each.role, each.name.name)
+        for each in spec.declarations
+    )
+
+    def is_deferred(statement: syntax.Statement) -> bool:
+        """The first data that is drawn says which axis the rows are, and that must stay so."""
+        drawn = {target.span.text for target in _targets(statement)}
+        return not drawn.isdisjoint(names) and drawn.isdisjoint(model.layout.observed)
+
+    return _assembled(
+        spec, declarations, (each.span.text for each in sorted(spec.statements, key=is_deferred))
+    )
+
+
+def _new_names(name: str, text: str) -> Iterator[str]:
+    return (new for number in count() if (new := f"{name}_{number}") not in text)
+
+
+def _targets(statement: syntax.Statement) -> list[syntax.Expression]:
+    return [root_of(node.target) for node in descendants(statement) if isinstance(node, syntax.Draw)]
+
+
+def _reading(twins: dict[str, str], statement: syntax.Statement) -> str:
+    nodes = list(descendants(statement))
+    kept = [*_targets(statement), *(node.function for node in nodes if isinstance(node, syntax.Call))]
+    reads = [node for node in nodes if isinstance(node, syntax.Name) and node.name in twins]
+    text, offset = statement.span.text, statement.span.start
+    for node in sorted(set(reads).difference(kept), key=lambda node: -node.span.start):
+        text = text[: node.span.start - offset] + twins[node.name] + text[node.span.end - offset :]
+    return text
+
+
+def _declaration(like: syntax.Declaration, role: str, name: str) -> str:
+    shape = ", ".join(axis.span.text for axis in like.shape)
+    return f"{role} {name}{shape and f'[{shape}]'}: {like.domain.span.text}"
+
+
+def _assembled(spec: syntax.Spec, declarations: Iterable[str], statements: Iterable[str]) -> Model:
+    sizes = (
+        f"size {size.name.name}" + (f" = {size.default.span.text}" if size.default else "")
+        for size in spec.sizes
+    )
+    lines = [*sizes, *declarations, *(form.span.text for form in spec.distributions), *statements]
+    return Model("\n".join(lines) + "\n", f"{spec.source.name}, as rewritten for a forecast")
