@@ -41,6 +41,9 @@ SPELLINGS = {
     "row names": '"","x","y"\n"1",1.5,-2\n"2",1234.25,NA\n"3",3,0.004\n',
     "write.table": '"x" "y"\n"1" 1.5 -2\n"2" 1234.25 NA\n"3" 3 0.004\n',
     "aligned": "      x      y\n    1.5     -2\n1234.25    nan\n      3  0.004\n",
+    "units": PLAIN.replace("y\n", "y\n-,-\n"),
+    "units in brackets": PLAIN.replace("y\n", "y\n[-],\n"),
+    "ruled": "x        y\n-------  -----\n1.5      -2\n1234.25  nan\n3        0.004\n",
     "pipes": PLAIN.replace(",", "|"),
     "quoted line break": 'note,x,y\n"a\nb",1.5,-2\n"c ""d""",1234.25,\ne,3,4e-3\n',
 }
@@ -238,3 +241,12 @@ def test_spaces_in_labels_and_stray_commas_make_no_columns(file):
     assert data.labels["x"] == ("Area 51", "New York")
     with pytest.raises(DataError, match="line 2 .*has 3"):
         bind(PAIR, file("x,y\n1,5,3\n4,25,6\n"))
+
+
+def test_a_first_row_of_dashes_is_data_only_where_others_are_like_it(file):
+    units = bind(CHAIN, file("x\n-\n1\n2\n"))
+    assert_array_equal(units.arrays["x"], [1, 2])
+    assert "line 2" in units.notes[0]
+    assert_array_equal(bind(CHAIN, file("x\n-\n1\n-\n2\n")).arrays["x"], [np.nan, 1, np.nan, 2])
+    signs = bind(layout("data x[n]: category(V)"), file("x\n-\n+\n+\n"))
+    assert [signs.labels["x"][code] for code in signs.arrays["x"]] == ["-", "+", "+"]

@@ -12,6 +12,7 @@ from symem.data.files import read_file
 from symem.data.header import Hints
 from symem.data.pieces import file_pieces, files_in, join_tables
 from symem.data.totals import without_totals
+from symem.data.units import without_dashes
 from symem.errors import DataError
 
 ROWS = [f"{row},{row / 8},name {row % 7}" for row in range(60)]
@@ -25,6 +26,7 @@ TEXTS = {
     "quoted lines": "\n".join(["id,x,name", *(f'{row},1.5,"a\n""b"",\n{row}"' for row in range(60))]),
     "inches": "\n".join(["id,x,name", *(f'{row},1.5,{row}" wide' for row in range(61))]),
     "accent at the end": "\n".join(["id,x,name", *ROWS, "60,1,Müller und Söhne"]),
+    "dashes": "\n".join(["id,x,name", "-,-,-", *ROWS]),
     "totals": "\n".join(["id,x,name", *ROWS, "1770,221.25,Total"]),
 }
 
@@ -49,7 +51,10 @@ def test_text_has_the_same_cells_places_and_notes(tmp_path, name, encoding):
     path.write_bytes(
         gzip.compress(TEXTS[name].encode()) if encoding == "gzip" else TEXTS[name].encode(encoding)
     )
-    pieces, whole = pieces_of(path), without_totals(read_file(path, Hints()).without_empty_rows())
+    pieces, whole = (
+        pieces_of(path),
+        without_totals(without_dashes(read_file(path, Hints()).without_empty_rows())),
+    )
     joined = join_tables(pieces)
     assert len(pieces) > 3
     assert contents(joined) == contents(whole)
