@@ -18,6 +18,7 @@ from symem.fitting.structure import count_rows
 from symem.runtime.layout import Array, Arrays, Variable
 
 Columns = Iterator[tuple[str, Any]]
+Cells = Iterator[tuple[str, Array]]
 
 
 def find_gaps(dataset: Dataset) -> Arrays:
@@ -49,7 +50,7 @@ def with_columns(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     return pd.concat([table, pd.DataFrame(added, index=table.index)], axis=1)
 
 
-def titled_cells(name: str, columns: Sequence[str], values: Array, trailing: int = 0) -> Columns:
+def titled_cells(name: str, columns: Sequence[str], values: Array, trailing: int = 0) -> Cells:
     """A title and an array (rows, *trailing axes) for each cell that a row has. `columns` may name them."""
     shape = values.shape[1 : values.ndim - trailing]
     for position, index in enumerate(np.ndindex(shape)):
@@ -131,7 +132,7 @@ class Rows:
         if self.filtered:
             yield "filtered_", self.filtered
 
-    def _cells(self, variable: Variable, values: Array, trailing: int = 0) -> Columns:
+    def _cells(self, variable: Variable, values: Array, trailing: int = 0) -> Cells:
         columns = self.dataset.columns.get(variable.name, ()) if variable.role == "data" else ()
         return titled_cells(variable.name, columns, self._by_row(variable, values), trailing)
 

@@ -17,13 +17,18 @@ from symem.language.parser import parse_spec
 from symem.model.interpret_program import descendants
 from symem.runtime.layout import Array, Arrays, Layout
 
-MOST_STEPS = 1_000_000
+MOST_STEPS, MOST_COMING_ROWS = 1_000_000, 10_000_000
 ROWS_AT_ONCE = 500_000  # of the copies of sequences that one pass takes
 
 
 def with_coming_steps(past: Posteriors, steps: int, future: Dataset | None) -> Dataset:
     """`future` has the covariates: `steps` rows that serve every sequence, or `steps` for each in turn."""
     lengths = sequence_lengths(past.dataset)
+    if len(lengths) * int(steps) > MOST_COMING_ROWS:
+        cause = (
+            f"{steps:,} steps of {len(lengths):,} sequences are past the limit of {MOST_COMING_ROWS:,} in all"
+        )
+        raise SymemError(cause, "ask for fewer steps, or fewer sequences at a time")
     if future is not None and count_rows(future) not in (steps, len(lengths) * steps):
         cause = f"future has {count_rows(future)} rows, but the forecast has {steps} steps"
         raise DataError(cause, "give a row for each step, or for each step of each sequence in turn")

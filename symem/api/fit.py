@@ -14,6 +14,7 @@ import numpy as np
 from symem.api.bundled import bundled_specs
 from symem.api.files import PathLike, as_path, check_output, parse_json, read_text, write_text
 from symem.api.inputs import READING, Inputs
+from symem.api.keywords import checked_call, checked_calls
 from symem.api.model import Model
 from symem.api.posteriors import Moments, Posteriors
 from symem.api.saving import fit_fields, to_json
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from symem.simulation.result import Simulation
 
 
+@checked_call
 def load_fit(path: PathLike) -> Fit:
     """A fit from a file that `Fit.save` or `symem fit` wrote. The file holds no code."""
     remedy = "give a file that `symem fit -o` or Fit.save wrote; if this was one, it is damaged"
@@ -41,6 +43,7 @@ def load_fit(path: PathLike) -> Fit:
     return Fit(**fit_fields(parse_json(read_text(path), str(path), remedy), str(path)))
 
 
+@checked_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """Methods that take `data` read it as the fit read its own, and use the fit's own if it is left out.
@@ -183,7 +186,7 @@ class Fit:
         from symem.api.forecasting import Outlook, forecast
 
         outlook = Outlook(steps, future, draws, seed, wants_samples=draws is not None)
-        return forecast(self, self._posteriors(data, reading), Inputs.of(data, reading), outlook)
+        return forecast(self, self._posteriors(data, reading), Inputs(data, **reading), outlook)
 
     def score_next(self, candidates: Any, data: Any = None, *, ahead: int = 1, **reading: Any) -> Array:
         """The log predictive density of each row of `candidates`, `ahead` steps after the end of the data.
@@ -282,9 +285,9 @@ class Fit:
         return self.dataset
 
     def _posteriors(self, data: Any, reading: dict[str, Any], optional: bool = True) -> Posteriors:
-        posteriors = self.posteriors(Inputs.of(data, reading), optional)
+        posteriors = self.posteriors(Inputs(data, **reading), optional)
         for note in posteriors.dataset.notes:
-            warnings.warn(note, stacklevel=3)
+            warnings.warn(note, stacklevel=4)
         return posteriors
 
 

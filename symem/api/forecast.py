@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symem.api.keywords import checked_calls
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Arrays
 
@@ -31,6 +32,7 @@ class Titles:
     labels: dict[str, tuple[str, ...]]
 
 
+@checked_calls
 @dataclass(frozen=True)
 class Forecast(Estimates):
     draws: int  # the simulated paths of each sequence; 0 if none was needed or asked for

@@ -58,30 +58,25 @@ def forecast(fit: Fit, past: Posteriors, inputs: Inputs, outlook: Outlook) -> Fo
     check_continues(past)
     layout, steps, rng = past.model.layout, outlook.steps, generator(outlook.seed)
     future = None if outlook.future is None else _read_future(fit, past, inputs, outlook.future)
+    may_simulate = outlook.wants_samples or never_missing(past)
+    draws = _number_of_draws(past, outlook) if may_simulate else None  # too many are refused before any work
     longer = with_coming_steps(past, steps, future)
     found = _integrated(replace(past, dataset=longer), steps)
     errors, samples = {key: np.zeros(values.shape) for key, values in found.items()}, {}
     described = {name for _, name in found}
-    if (
-        outlook.wants_samples
-        or never_missing(past)
-        or not described >= longer.row_axes.keys() & layout.observed
-    ):
-        with running_module():
+    with running_module():
+        if may_simulate or not described >= longer.row_axes.keys() & layout.observed:
             coming = Continuation(past.model.simulator, past.params, longer, steps, rng)
             clear = coming.steps_clear_of(never_missing(past))
             exact = {name: count * (name in described) for name, count in clear.items()}
             if outlook.wants_samples or min(exact.values()) < steps:
-                draws = _number_of_draws(past, coming.names, outlook)
+                draws = draws or _number_of_draws(past, outlook)
                 samples = coming.run(last_states(past, coming.needs, draws, rng), draws)
-            for name, paths in samples.items():
-                for topic, values, error in _estimates(layout.variables[name], paths, longer):
-                    if exact[name]:
-                        values[:, : exact[name]], error[:, : exact[name]] = (
-                            found[topic, name][:, : exact[name]],
-                            0,
-                        )
-                    found[topic, name], errors[topic, name] = values, error
+        for name, paths in samples.items():
+            for topic, values, error in _estimates(layout.variables[name], paths, longer):
+                if count := exact[name]:
+                    values[:, :count], error[:, :count] = found[topic, name][:, :count], 0
+                found[topic, name], errors[topic, name] = values, error
     return _packed(found, errors, samples, past.dataset, _titles(fit, past, inputs, steps))
 
 
@@ -128,8 +123,10 @@ def _carried_on(values: Array, axis: int) -> Array:
     return values.take(np.flatnonzero(is_there)[is_there.cumsum() - 1], axis)
 
 
-def _number_of_draws(past: Posteriors, names: list[str], outlook: Outlook) -> int:
-    cells = sum(prod(shape_of(past.model.layout.variables[name], past.dataset)[1:]) for name in names)
+def _number_of_draws(past: Posteriors, outlook: Outlook) -> int:
+    layout = past.model.layout
+    random = [layout.variables[name] for name in (*layout.observed, *layout.of_role("latent"))]
+    cells = sum(prod(shape_of(each, past.dataset)[1:]) for each in random)
     values = cells * len(sequence_lengths(past.dataset)) * int(outlook.steps)
     draws = int(outlook.draws or np.clip(USUAL_VALUES // values, FEWEST_USUAL_DRAWS, USUAL_DRAWS))
     if draws * values > MOST_VALUES:

@@ -13,7 +13,6 @@ from symem.api.bundled import Example
 from symem.data.binding import bind
 from symem.data.dataset import Dataset
 from symem.data.selection import Request
-from symem.data.wording import choices
 from symem.errors import DataError, SymemError
 from symem.fitting.options import Options
 from symem.runtime.layout import Layout
@@ -37,15 +36,6 @@ class Inputs:
             if patterns is None:
                 raise SymemError(f"columns names no column for {name}", "name one, or leave the entry out")
         check_mapping("extra", self.extra, '{"dose": "doses.csv"}')
-
-    @classmethod
-    def of(cls, data: Any, reading: Mapping[str, Any]) -> Inputs:
-        """From the keywords that a method has collected."""
-        for keyword in reading.keys() - READING:
-            raise SymemError(
-                f"there is no keyword {keyword!r}", choices(keyword, READING, "keywords for data")
-            )
-        return cls(data, **reading)
 
     @property
     def empty(self) -> bool:

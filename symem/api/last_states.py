@@ -30,14 +30,14 @@ from symem.simulation.world import absent, stored_shape
 class Cell(NamedTuple):
     name: str
     back: int  # 1 is the last step
-    index: tuple[int, ...]  # within the step
+    within: tuple[int, ...]  # the index within the step
 
     def place(self, dataset: Dataset) -> tuple[Any, ...]:
         """In each sequence. One that is too short repeats its first step."""
         lengths = sequence_lengths(dataset)
         if self.name in dataset.per_sequence:
-            return np.arange(len(lengths)), *self.index
-        return lengths.cumsum() - np.minimum(self.back, lengths), *self.index
+            return np.arange(len(lengths)), *self.within
+        return lengths.cumsum() - np.minimum(self.back, lengths), *self.within
 
 
 def last_states(past: Posteriors, needs: dict[str, int], draws: int, rng: np.random.Generator) -> Arrays:
@@ -97,7 +97,7 @@ class Branches:
         gaussian = [at for at in unlisted if self.cells[at].name in self.layout.gaps]
         if others := [at for at in unlisted if at not in gaussian]:
             self._split_by_quadrature(others)
-        for at in np.flatnonzero(finite):
+        for at in np.flatnonzero(finite).tolist():
             chances = self._ask(partial(self._chances, self.cells[at]), self.values[None])[0]
             self._split([at], chances, np.indices(chances.shape)[1, ..., None])
         values = self.values[self.taken]

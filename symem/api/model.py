@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from symem.api.bundled import Example, bundled_specs, example_for
 from symem.api.cache import cached_source, stored_source
 from symem.api.files import DATA_ENDINGS, PathLike, as_path, read_text
+from symem.api.keywords import checked_call, checked_calls
 from symem.errors import SymemError
 from symem.language.limits import MAX_CHARACTERS
 from symem.runtime.layout import Layout
@@ -26,11 +27,13 @@ if TYPE_CHECKING:
 MOST_SPEC_BYTES = 4 * MAX_CHARACTERS
 
 
+@checked_call
 def load(spec: PathLike) -> Model:
     """The model in a spec file, or a bundled model by its name. A faulty spec raises SpecError."""
     return read_model(spec).checked()
 
 
+@checked_call
 def parse(text: str, name: str = "<spec>") -> Model:
     """The model that a text describes. `name` is what messages call it."""
     if not isinstance(text, str):
@@ -61,6 +64,7 @@ def read_model(spec: PathLike) -> Model:
     )
 
 
+@checked_calls
 class Model:
     """Made by `symem.load` or `symem.parse`. One model serves any number of fits, of any sizes."""
 

@@ -16,6 +16,7 @@ from symem.api.failures import running_module
 from symem.api.files import PathLike
 from symem.api.fit import Fit
 from symem.api.inputs import READING, Inputs, check_mapping
+from symem.api.keywords import checked_call, checked_calls
 from symem.api.model import Model, load
 from symem.data.sizes import Sizes, size_names
 from symem.data.wording import choices, printable
@@ -53,6 +54,7 @@ class Candidate:
         return dict(zip(("n_params", "loglik", *CRITERIA), values, strict=True))
 
 
+@checked_calls
 @dataclass(frozen=True, repr=False)
 class Selection:
     candidates: list[Candidate]
@@ -133,6 +135,7 @@ class Selection:
         return tabulate(rows, header, style, colalign=alignment, disable_numparse=True)
 
 
+@checked_call
 def select(
     specs: Specs,
     data: Any = None,

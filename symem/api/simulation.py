@@ -67,9 +67,9 @@ def simulate(source: Model | Fit, draws: Draws, inputs: Inputs) -> Simulation:
 def simulate_with_warnings(
     source: Model | Fit, draws: Draws, data: Any, reading: dict[str, Any]
 ) -> Simulation:
-    simulation = simulate(source, draws, Inputs.of(data, reading))
+    simulation = simulate(source, draws, Inputs(data, **reading))
     for note in simulation.notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     return simulation
 
 

@@ -34,7 +34,7 @@ class Fork(World):
             values = arrays[name]
             has_steps = name not in world.layout.per_sequence
             arrays[name] = np.concatenate([values, values[last_rows]]) if has_steps else values[sequences]
-        return cls(**vars(world) | {"arrays": arrays}, copies=copies, own=own, steps=steps)
+        return cls(**vars(replace(world, arrays=arrays)), copies=copies, own=own, steps=steps)
 
     @property
     def shared_rows(self) -> int:

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import symem
-from symem.api import forecast
+from symem.api import extension
 
 START, A, RATE = np.array([0.6, 0.4]), np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([2.0, 6.0])
 MIXED = pd.DataFrame({"who": list("babbaba"), "x": [1, 7, 5, 2, 3, 8, 4]})
@@ -64,7 +64,7 @@ def test_a_forecast_carries_the_last_state_forward(fit):
 
 @pytest.mark.parametrize("ahead", [1, 3])
 def test_the_predictive_density_is_a_mixture_over_the_coming_state(fit, ahead, monkeypatch):
-    monkeypatch.setattr(forecast, "ROWS_AT_ONCE", 20)
+    monkeypatch.setattr(extension, "ROWS_AT_ONCE", 20)
     expected = states_ahead(ahead) @ stats.poisson.pmf(np.arange(5), RATE[:, None])
     np.testing.assert_allclose(np.exp(fit.score_next(np.arange(5), ahead=ahead)), expected)
 
@@ -79,6 +79,15 @@ def test_a_random_walk_spreads_out(example_fit):
     np.testing.assert_allclose(ahead.variances["x"], ahead.variances["level"] + walk.params["r"])
 
 
+def test_samples_of_a_gaussian_chain_have_its_exact_moments(example_fit):
+    walk = example_fit("local_level")
+    ahead = walk.forecast(2, draws=20_000)
+    assert walk.forecast(2).draws == 0 and not ahead.errors.means["x"].any()
+    first, second = ahead.variances["level"]
+    np.testing.assert_allclose(ahead.samples["x"].mean(0), ahead.means["x"], atol=4 * np.sqrt(second / 1e3))
+    np.testing.assert_allclose(np.cov(ahead.samples["level"].T), [[first, first], [first, second]], rtol=0.04)
+
+
 def test_a_forecast_asks_for_the_covariates_that_it_needs():
     model = symem.parse(
         symem.load("local_level").text.replace("t-1],", "t-1] + push[t],") + "data push[T]: real"
@@ -89,6 +98,10 @@ def test_a_forecast_asks_for_the_covariates_that_it_needs():
     np.testing.assert_allclose(ahead.means["level"], pushed.predict()[-1] + [10, 30])
     with pytest.raises(symem.DataError, match="covariate push"):
         pushed.forecast(2)
+    panel = pd.DataFrame({"who": list("aabb"), "x": [0.0, 1, 0, 1], "push": 0})
+    future = pd.DataFrame({"who": list("ba"), "push": [10, 0]})
+    a, b = pushed.forecast(1, panel, sequence="who", future=future).means["level"]
+    assert b - a == pytest.approx(10)
 
 
 def test_only_a_chain_has_a_forecast(fit, example_fit):
