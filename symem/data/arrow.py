@@ -23,6 +23,15 @@ def take(column: Any, rows: Array) -> Any:
     return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
 
 
+def reader_of_copy(content: bytes) -> Any:
+    """Arrow's threads may outlive a read, and one that frees Python's memory as Python exits aborts it."""
+    import pyarrow as pa
+
+    stream = pa.BufferOutputStream()
+    stream.write(content)
+    return pa.BufferReader(stream.getvalue())
+
+
 def to_text(strings: Any) -> Text:
     import pyarrow as pa
 

@@ -51,7 +51,7 @@ class DelimitedFile:
         if self._suits_arrow():
             with suppress(pa.ArrowInvalid):  # rows of unequal length, which `records` sorts out
                 return arrow_csv.read_csv(
-                    pa.BufferReader(self.body),
+                    arrow.reader_of_copy(self.body),
                     arrow_csv.ReadOptions(column_names=positions, block_size=BLOCK_BYTES),
                     arrow_csv.ParseOptions(
                         delimiter=self.separator,

@@ -100,10 +100,9 @@ def _read_numpy(source: str, content: bytes, hints: Hints) -> Any:
 
 
 def _read_parquet(source: str, content: bytes, hints: Hints) -> Table:
-    import pyarrow as pa
     from pyarrow import parquet
 
-    return arrow_table(parquet.ParquetFile(pa.BufferReader(content)).read(), source)
+    return arrow_table(parquet.ParquetFile(arrow.reader_of_copy(content)).read(), source)
 
 
 def arrow_table(table: Any, source: str) -> Table:
