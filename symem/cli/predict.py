@@ -29,6 +29,9 @@ def predict(
 
     FIT is a file from `symem fit -o`. DATA is read with the options of that fit, unless others are given. The
     result is CSV, or what the ending of -o says: .tsv, .json, .jsonl or .parquet.
+
+    A chain gets its Viterbi path, and both its smoothed and its filtered posteriors. For the steps after the
+    end of the data, see `symem forecast`.
     """
     from symem.api.fit import load_fit
     from symem.api.inputs import Inputs

@@ -24,7 +24,7 @@ from symem.data.sizes import Sizes
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.totals import without_totals
-from symem.data.units import without_dashes
+from symem.data.units import without_units
 from symem.data.variables import Variables
 from symem.errors import DataError
 from symem.runtime.layout import Arrays, Layout
@@ -130,7 +130,7 @@ def _open(
     # An empty row is a missing step of a sequence, unless a date or a covariate should have been there.
     may_be_empty = {position for name in chosen if name in layout.observed for position in chosen[name]}
     table = table.without_empty_rows(keep_gaps=layout.sequential and len(may_be_empty) == len(table.names))
-    table = without_totals(without_dashes(table))
+    table = without_totals(without_units(table))
     if table.columns and not table.length:
         raise DataError(
             f"{table.source} has no rows of data", "give at least one row below the names of the columns"

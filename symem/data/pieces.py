@@ -20,7 +20,7 @@ from symem.data.header import Hints
 from symem.data.table import Table
 from symem.data.text_pieces import Hold, is_seekable, text_pieces
 from symem.data.totals import without_totals
-from symem.data.units import without_dashes
+from symem.data.units import without_units
 from symem.data.wording import listing, numbered_row
 from symem.errors import DataError
 
@@ -79,7 +79,7 @@ def file_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Itera
 
 def _whole_file(path: Path, hints: Hints) -> Table:
     table = read_file(path, hints).without_empty_rows()
-    return replace(without_totals(without_dashes(table)), is_piece=True)
+    return replace(without_totals(without_units(table)), is_piece=True)
 
 
 def _group_bytes(metadata: Any) -> list[int]:

@@ -15,7 +15,7 @@ from symem.data.header import Hints, numbered_names
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.totals import without_totals
-from symem.data.units import without_dashes
+from symem.data.units import without_units
 from symem.data.wording import choices, declared, listing
 from symem.errors import DataError
 from symem.runtime.layout import Axis, Layout, Variable
@@ -164,7 +164,7 @@ def separate_field(variable: Variable, value: Any, key_names: list[str], decimal
     table, source = load(value, name, Hints((name, *key_names), decimal))
     if not isinstance(table, Table):
         return Field.of_array(table, source)
-    table = without_totals(without_dashes(table.without_empty_rows()))
+    table = without_totals(without_units(table.without_empty_rows()))
     key_column = next((found for found in map(table.find, key_names) if found is not None), None)
     spare = [position for position in range(table.has_row_names, len(table.names)) if position != key_column]
     if key_names and table.keyed and key_column is None and table.find(name) is None:  # from label to value

@@ -18,7 +18,7 @@ from symem.data.header import Hints
 from symem.data.numerals import Notation
 from symem.data.table import Table
 from symem.data.totals import without_totals
-from symem.data.units import without_dashes
+from symem.data.units import without_units
 
 Hold = Callable[[Any], Callable[[], Any]]  # puts a value away, and gives the means to get it back
 
@@ -40,7 +40,7 @@ class TextPiece:
         table = self._file().table(self.named, self.notation)
         notes = table.notes if self.is_first else ()
         table = replace(table, place=self.place, notes=notes, is_piece=True).without_empty_rows()
-        table = without_dashes(table) if self.is_first else table
+        table = without_units(table) if self.is_first else table
         return without_totals(table) if self.is_last else table
 
     def place(self, row: int) -> str:

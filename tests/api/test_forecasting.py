@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import symem
 from symem.simulation import continuation
-from tests.engine.spec_table import read_specs
+from tests.engine.spec_table import THOROUGH, read_specs
 
 A = np.array([[0.9, 0.1], [0.3, 0.7]])
 C, PHI, SIGMA2 = np.array([1.0, -2.0]), np.array([0.8, -0.5]), np.array([0.5, 2.0])
@@ -155,7 +155,7 @@ def test_two_steps_against_the_likelihood_of_every_continuation(name):
     ("line", "words"),
     [
         ("x[t] ~ Poisson(r * t / T)", "depends on where a sequence ends"),
-        ("x[t] ~ Poisson(r + x[t - 1 - z[t]])", "one step that is known in advance"),
+        *[("x[t] ~ Poisson(r + x[t - 1 - z[t]])", "one step that is known in advance")] * THOROUGH,
     ],
 )
 def test_what_has_no_forecast_is_refused(line, words):

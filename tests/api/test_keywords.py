@@ -30,6 +30,6 @@ def test_a_wrong_argument_is_explained(example_fit, call, words):
 
 def test_a_warning_points_at_the_caller(example_fit, tmp_path):
     (path := tmp_path / "x.csv").write_text("x\n-\n1\n2\n")
-    with pytest.warns(UserWarning, match="only dashes") as caught:
+    with pytest.warns(UserWarning, match="taken for units") as caught:
         example_fit("hmm_poisson").score(path)
     assert caught[0].filename == __file__

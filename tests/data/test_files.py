@@ -42,7 +42,7 @@ SPELLINGS = {
     "write.table": '"x" "y"\n"1" 1.5 -2\n"2" 1234.25 NA\n"3" 3 0.004\n',
     "aligned": "      x      y\n    1.5     -2\n1234.25    nan\n      3  0.004\n",
     "units": PLAIN.replace("y\n", "y\n-,-\n"),
-    "units in brackets": PLAIN.replace("y\n", "y\n[-],\n"),
+    "units in brackets": PLAIN.replace("y\n", "y\n[-],[kg]\n"),
     "ruled": "x        y\n-------  -----\n1.5      -2\n1234.25  nan\n3        0.004\n",
     "pipes": PLAIN.replace(",", "|"),
     "quoted line break": 'note,x,y\n"a\nb",1.5,-2\n"c ""d""",1234.25,\ne,3,4e-3\n',

@@ -12,7 +12,7 @@ from symem.data.files import read_file
 from symem.data.header import Hints
 from symem.data.pieces import file_pieces, files_in, join_tables
 from symem.data.totals import without_totals
-from symem.data.units import without_dashes
+from symem.data.units import without_units
 from symem.errors import DataError
 
 ROWS = [f"{row},{row / 8},name {row % 7}" for row in range(60)]
@@ -53,7 +53,7 @@ def test_text_has_the_same_cells_places_and_notes(tmp_path, name, encoding):
     )
     pieces, whole = (
         pieces_of(path),
-        without_totals(without_dashes(read_file(path, Hints()).without_empty_rows())),
+        without_totals(without_units(read_file(path, Hints()).without_empty_rows())),
     )
     joined = join_tables(pieces)
     assert len(pieces) > 3
