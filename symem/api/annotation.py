@@ -111,10 +111,11 @@ class Rows:
 
     def _filled(self, variable: Variable) -> Columns:
         """A gap gets its posterior mean, or its most probable label."""
-        name, found = variable.name, self.posteriors.smoothed
+        name, found = variable.name, self.posteriors.imputed
         is_category = variable.domain.kind == "category"
         if name in found["probabilities"]:
-            guesses = found["probabilities"][name].argmax(-1)
+            chances = found["probabilities"][name]
+            guesses = np.where(np.isnan(chances[..., 0]), -1 if is_category else np.nan, chances.argmax(-1))
         elif name in found["means"] and not is_category:
             guesses = found["means"][name]
         elif not is_missing(self.inputs[name]).any():

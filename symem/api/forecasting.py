@@ -110,10 +110,10 @@ def _integrated(longer: Posteriors, steps: int) -> Found:
     longer.check_possible()
     rows = sequence_lengths(dataset).cumsum()[:, None] + np.arange(-steps, 0)
     return {
-        (topic, name): np.moveaxis(longer.smoothed[topic][name], variable.shape.index(layout.rows), 0)[rows]
+        (topic, name): np.moveaxis(longer.imputed[topic][name], variable.shape.index(layout.rows), 0)[rows]
         for name, variable in layout.variables.items()
         for topic in TOPICS
-        if name in longer.smoothed[topic] and layout.rows in variable.shape
+        if name in longer.imputed[topic] and layout.rows in variable.shape
     }
 
 

@@ -64,12 +64,11 @@ def _usage(function: Callable[..., Any]) -> str:
 
 
 def _remedy(keyword: str, value: Any, known: Collection[str], arguments: tuple[Any, ...]) -> str:
-    from symem.data.sizes import size_names
     from symem.data.wording import choices
 
     owner = arguments[0] if arguments else None
     if layout := getattr(getattr(owner, "model", owner), "layout", None):  # of a model or of a fit
-        kinds = dict.fromkeys(size_names(layout), "size")
+        kinds = dict.fromkeys(layout.size_names, "size")
         kinds |= {name: variable.role for name, variable in layout.variables.items()}
         shown = value if isinstance(value, Real | range) else "..."
         homes = [home for home in HOMES.get(kinds.get(keyword, ""), ()) if home in known]

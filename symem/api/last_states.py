@@ -163,7 +163,7 @@ class Branches:
 
     def _chances(self, cell: Cell, copies: Posteriors) -> Array:
         """(sequences, K). Data that has no gaps has no posterior."""
-        dataset, found = copies.dataset, copies.smoothed["probabilities"]
+        dataset, found = copies.dataset, copies.imputed["probabilities"]
         if cell.name in found:
             return found[cell.name][cell.place(dataset)]
         codes = np.arange(size_of(self.layout.variables[cell.name].domain.size, dataset))

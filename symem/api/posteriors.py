@@ -36,11 +36,13 @@ class Posteriors:
         """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
         self.check_possible()
         found = self.filtered if filtered else self.smoothed
+        if name in self.model.layout.observed:
+            found = self._with_gaps(found, "filtered") if filtered else self.imputed
         if name in found["probabilities"]:
             return found["probabilities"][name]
         if name in found["means"]:
             return Moments(found["means"][name], found["variances"][name])
-        known = [*found["probabilities"], *found["means"]]
+        known = [*self.imputed["probabilities"], *self.imputed["means"]]
         raise SymemError(f"there is no posterior of {name!r}", choices(str(name), known, "unknowns"))
 
     def best(self, name: str | None = None) -> Array:
@@ -68,18 +70,23 @@ class Posteriors:
 
     @cached_property
     def smoothed(self) -> dict[str, Any]:
-        return self._compute("smoothed")
+        return self._compute(*self._prepared, "smoothed")
+
+    @cached_property
+    def imputed(self) -> dict[str, Any]:
+        """The same, with the missing cells that a fit merely drops."""
+        return self._with_gaps(self.smoothed, "smoothed")
 
     @cached_property
     def filtered(self) -> dict[str, Any]:
-        return self._compute("filtered") if self.model.layout.sequential else self.smoothed
+        return self._compute(*self._prepared, "filtered") if self.model.layout.sequential else self.smoothed
 
     @cached_property
     def paths(self) -> Arrays:
         """The codes of the jointly most probable states of each finite chain."""
         layout = self.model.layout
         if layout.sequential and any(latent.domain.finite for latent in layout.of_role("latent").values()):
-            return self._compute("path")["path"]
+            return self._compute(*self._prepared, "path")["path"]
         return {}
 
     @property
@@ -105,16 +112,20 @@ class Posteriors:
     def _prepared(self) -> tuple[ModuleType, Any]:
         return for_one_pass(self.model.module, self.model.source(), self.dataset)
 
-    @cached_property
-    def _describer(self) -> tuple[ModuleType, Any]:
-        """The module that has a posterior for everything that is missing here, and its blocks."""
-        if self._prepared[1].gaps.keys().isdisjoint(self.model.layout.observed):
-            return self._prepared
-        return self.model.predictor, plain_blocks(self.model.predictor, self.dataset)
-
-    def _compute(self, kind: str) -> dict[str, Any]:
+    def _with_gaps(self, found: dict[str, Any], kind: str) -> dict[str, Any]:
+        """The predictor integrates over dropped cells, and is believed if that keeps the likelihood."""
+        gaps = self._prepared[1].gaps.keys() & self.model.layout.observed
+        if gaps <= {*found["probabilities"], *found["means"]}:
+            return found
         with running_module():
-            module, blocks = self._describer
+            blocks = plain_blocks(self.model.predictor, self.dataset)
+        more = self._compute(self.model.predictor, blocks, kind)
+        if not np.allclose(more["loglik"], found["loglik"], 1e-6, 1e-3, equal_nan=True):
+            return found
+        return found | {key: more[key] | found[key] for key in ("probabilities", "means", "variances")}
+
+    def _compute(self, module: ModuleType, blocks: Any, kind: str) -> dict[str, Any]:
+        with running_module():
             found = dict(module.posteriors(blocks, self.params, kind))
         layout = self.model.layout
         for key in ("probabilities", "means", "variances", "path"):
@@ -143,6 +154,11 @@ class Posteriors:
 
     def _hiding(self, name: str) -> Dataset:
         """Data is predicted from everything but itself."""
+        if name in self.model.layout.conditioned:
+            raise SymemError(
+                f"{name} cannot be predicted from the other variables, since it depends on its own past",
+                f"forecast gives its next steps, and posterior({name!r}) fills its gaps",
+            )
         if name not in self.model.layout.gaps:
             raise SymemError(
                 f"{name} cannot be predicted, since this model cannot integrate it out",

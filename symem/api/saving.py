@@ -11,7 +11,7 @@ import numpy as np
 from symem.api.model import Model, parse
 from symem.api.schema import Schema
 from symem.data.parameters import check_parameters
-from symem.data.sizes import Sizes, size_names
+from symem.data.sizes import Sizes
 from symem.errors import SymemError
 from symem.runtime.layout import Arrays
 
@@ -109,7 +109,7 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
 def _read_schema(document: dict[str, Any], model: Model) -> Schema:
     variables = model.layout.variables
     sizes = _entry(document, "sizes", {str: int})
-    _require(set(sizes) == set(size_names(model.layout)), "sizes")
+    _require(set(sizes) == set(model.layout.size_names), "sizes")
     labels, columns = (
         {name: tuple(names) for name, names in _entry(document, key, {str: [str]}).items()}
         for key in ("labels", "columns")

@@ -18,7 +18,7 @@ from symem.api.fit import Fit
 from symem.api.inputs import READING, Inputs, check_mapping
 from symem.api.keywords import checked_call, checked_calls
 from symem.api.model import Model, load
-from symem.data.sizes import Sizes, size_names
+from symem.data.sizes import Sizes
 from symem.data.wording import choices, printable
 from symem.errors import NoFitError, SymemError
 from symem.inference.entropy import posterior_entropy
@@ -156,7 +156,7 @@ def select(
     inputs = Inputs(data, columns, extra, **{key: options.pop(key) for key in READING if key in options})
     given = {"size": sizes or {}, "variable": {**(columns or {}), **(extra or {})}}
     known = {
-        "size": [name for model in models.values() for name in size_names(model.layout)],
+        "size": [name for model in models.values() for name in model.layout.size_names],
         "variable": [name for model in models.values() for name in model.layout.variables],
     }
     for kind, names in given.items():
@@ -198,7 +198,7 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _grid(model: Model, sizes: Mapping[str, Any]) -> list[dict[str, int]]:
-    own = {name: values for name, values in sizes.items() if name in size_names(model.layout)}
+    own = {name: values for name, values in sizes.items() if name in model.layout.size_names}
     lists = list(own.values())
     if not 0 < math.prod(map(len, lists)) <= MOST_CANDIDATES:
         raise SymemError(

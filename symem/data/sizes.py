@@ -15,16 +15,12 @@ LARGEST_SIZE = 10**12
 BY_OPTION = "--size"
 
 
-def size_names(layout: Layout) -> list[str]:
-    return layout.size_names
-
-
 class Sizes:
     """What is known so far of each size, and what says so."""
 
     def __init__(self, layout: Layout, given: Mapping[str, Any]) -> None:
         self.layout = layout
-        self.names = size_names(layout)
+        self.names = layout.size_names
         self.values: dict[str, int] = {}
         self.origins: dict[str, str] = {}
         for name, value in given.items():

@@ -144,7 +144,12 @@ class Variables:
         if owner:
             whose = owner(int(missing.argmax()) // field.width)
             raise DataError(f"{declared(variable)} is missing for {whose}, but {why}", "give it a value")
-        raise field.error(missing.argmax(), f"but {why}", "fill in the cell, or remove the row")
+        removal = (
+            "end the sequence before this row, and start another after it"
+            if self.layout.sequential
+            else "remove the row"
+        )
+        raise field.error(missing.argmax(), f"but {why}", f"fill in the cell, or {removal}")
 
     def _finish(
         self, variable: Variable, field: Field, values: Array, categories: Categories, count: int
