@@ -79,7 +79,7 @@ class Posteriors:
 
     @cached_property
     def filtered(self) -> dict[str, Any]:
-        return self._compute(*self._prepared, "filtered") if self.model.layout.sequential else self.smoothed
+        return self._compute(*self._prepared, "filtered")
 
     @cached_property
     def paths(self) -> Arrays:

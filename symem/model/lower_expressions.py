@@ -50,7 +50,6 @@ class ExpressionLowering(Arithmetic):
     def __init__(self, variables: Iterable[Variable]) -> None:
         super().__init__()
         self.listed = [variable.domain.labels for variable in variables if variable.domain.labels]
-        self.table_name = "table"
         # Each is positive where an index that comes from the data leaves its axis.
         self.overruns: list[Expr] = []
 
@@ -152,7 +151,7 @@ class ExpressionLowering(Arithmetic):
         numbers = _flat(entries)
         kind = "count" if all(number.is_Integer for number in numbers) else "real"
         domain = Domain(kind, float(min(numbers)), float(max(numbers)))
-        table = Tensor(Variable(self.table_name, "table", shape, domain), entries)
+        table = Tensor(Variable("table", "table", shape, domain), entries)
         return self.build(shape, lambda *at: table[at])
 
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
@@ -216,9 +215,15 @@ class ExpressionLowering(Arithmetic):
         return Value(product_over(body.expr, loop.index, loop.within), body.axes)
 
 
+def is_table(value: Value) -> bool:
+    """Whether it is the whole of a table of numbers."""
+    expr = value.expr
+    return isinstance(expr, Element) and expr.indices == value.axes and expr.tensor.values is not None
+
+
 def _entries(value: Value) -> Any:
     """A number or a whole table as nested tuples; otherwise None."""
-    if isinstance(value.expr, Element) and value.expr.indices == value.axes:
+    if is_table(value):
         return value.expr.tensor.values
     return value.expr if value.expr.is_number and not value.axes else None
 

@@ -29,11 +29,11 @@ from symem.language import syntax
 from symem.model.declare import Declarations
 from symem.model.factors import Factor, Model
 from symem.model.lower_draws import lower_draw
-from symem.model.lower_expressions import ExpressionLowering
+from symem.model.lower_expressions import ExpressionLowering, is_table
 from symem.model.lower_ranges import is_a_lag, written_out
 from symem.model.rows import arrange
 from symem.model.values import Value, described, mismatch
-from symem.runtime.layout import Axis
+from symem.runtime.layout import Axis, Variable
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,12 @@ class StatementLowering(ExpressionLowering):
         return [] if overruns == 0 else [place.factor("constraint", apply("eq", overruns, 0), span)]
 
     def _let(self, let: syntax.Let, place: Place) -> list[Factor]:
-        self.table_name = let.name.name
-        place.scope[let.name.name] = self.value(let.value, place.scope)
-        self.table_name = "table"
+        value = self.value(let.value, place.scope)
+        if isinstance(let.value, syntax.List) and is_table(value):
+            table = value.expr.tensor
+            named = Tensor(Variable(let.name.name, table.role, table.shape, table.domain), table.values)
+            value = Value(named[value.axes], value.axes)
+        place.scope[let.name.name] = value
         return []
 
     def _for(self, statement: syntax.For, place: Place) -> list[Factor]:

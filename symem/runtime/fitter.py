@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from symem.runtime.blocks import Block, Blocks
 from symem.runtime.driver import Problem, Result, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
-from symem.runtime.reports import joined_posteriors
+from symem.runtime.reports import joined_posteriors, refuse_filtering
 
 Given = Mapping[str, ArrayLike]
 MOST_RETAKES = 2
@@ -154,6 +154,10 @@ class Fitter:
     @np.errstate(all="ignore")
     def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
         """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
+        if not self.layout.sequential:
+            refuse_filtering(
+                kind, "it has no chain along its rows", "Write each step as a row of a long table."
+            )
         describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
         return joined_posteriors(data, describe(data, self.complete(params), kind))
 

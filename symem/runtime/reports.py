@@ -72,12 +72,11 @@ def posterior_so_far(log_prior: Array, evidence: Array, position: Array) -> Arra
     return normalise(log_prior.reshape(steps.shape) + steps)[0].reshape(evidence.shape)
 
 
-def refuse_filtering(kind: str, reason: str) -> None:
+def refuse_filtering(
+    kind: str, reason: str, remedy: str = "Smooth the data up to the step that you want."
+) -> None:
     if kind == "filtered":
-        raise ValueError(
-            f"This model has no filtered posterior, since {reason}. "
-            "Take the smoothed posterior of the data up to the step that you want."
-        )
+        raise ValueError(f"This model has no filtered posterior, since {reason}. {remedy}")
 
 
 def where_unknown(mean: Array, variance: Array, known: Any) -> tuple[Array, Array]:

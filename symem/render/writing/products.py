@@ -83,7 +83,10 @@ def _as_power(writer: Writer, term: Term, logarithm: Expr) -> tuple[tuple[Range,
     for index in names:
         span, exponent = range_within(exponent, index, writer.letters)
         spans.append(span)
-    return tuple(spans), rename(antilog(logarithm), renaming), exponent.body
+    base, count = rename(antilog(logarithm), renaming), exponent.body
+    if base == 0:  # 0⁰ is 1
+        base, count = apply("not", count) if is_condition(count) else apply("eq", count, 0), S.One
+    return tuple(spans), base, count
 
 
 def _repeated(writer: Writer, spans: tuple[Range, ...], powers: Powers) -> Formula:
