@@ -73,7 +73,7 @@ class Rows:
         self.loglik = self._unit_logliks()
         self.impossible = ~(self.loglik > -np.inf)
         self.filtered: dict[str, Any] = {}
-        if self.layout.sequential:
+        if self.layout.sequential or self.layout.row_chains:
             with suppress(DataError):  # not every chain can be filtered, and the rest is still of use
                 self.filtered = posteriors.filtered
 

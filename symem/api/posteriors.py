@@ -85,7 +85,8 @@ class Posteriors:
     def paths(self) -> Arrays:
         """The codes of the jointly most probable states of each finite chain."""
         layout = self.model.layout
-        if layout.sequential and any(latent.domain.finite for latent in layout.of_role("latent").values()):
+        has_states = any(latent.domain.finite for latent in layout.of_role("latent").values())
+        if has_states and (layout.sequential or layout.row_chains):
             return self._compute(*self._prepared, "path")["path"]
         return {}
 

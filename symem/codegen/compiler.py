@@ -105,6 +105,10 @@ class Compiler(Products):
         name, operands = expr.name, expr.operands
         if name in TESTS:
             return self.broadcast(indicator_name(expr), "1.0 * {}", [self.condition(expr)])
+        if name == "position" and (
+            operands[0].is_number or range_of(operands[0]) not in (None, self.model.layout.rows)
+        ):
+            return self.array(operands[0])  # of a step within a row
         if name in ("position", "length", "weight"):
             size = range_of(operands[0]) or self.model.layout.rows or 0
             attribute = "#sequence_weight" if size == SEQUENCES else f"#{name}"

@@ -31,6 +31,7 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
     tree = Tree(compiler, plan, INTEGRATORS)
+    tree.may_be_filtered = True
     topics: Topics = {topic: {} for topic in TOPICS}
     with compiler.visitor() as (visit, scope):
         tree.up(plan.rest)
@@ -66,7 +67,7 @@ def _by_unit(tree: Tree) -> str:
 def _report_by_window(tree: Tree, topics: Topics) -> None:
     compiler = tree.compiler
     found: Topics = {topic: {} for topic in TOPICS}
-    with window_function(tree, "report", may_be_filtered=True) as (report, scope, window):
+    with window_function(tree, "report") as (report, scope, window):
         window.solve(weighted=False)
         for posterior in window.computed:
             _report(window, posterior, found)
@@ -131,10 +132,12 @@ def _path(tree: Tree, posterior: Posterior, place: int) -> str:
     if posterior.context:
         context = compiler.full(compiler.array(posterior.weight), posterior.batch)
     path = f"likeliest_path({posterior.solver.code}.path(), {context.code})[{place}]"
+    if len(posterior.node.plates) > 1:
+        path = f"{posterior.solver.code}.likeliest_path({context.code})[{place}]"
     if not tree.event(tensor):
         return path
     table = tree.concrete(cell(tree, posterior, (tensor, 0))[0]).tensor
-    return f"np.moveaxis({compiler.source(table).code}[{path}], 0, -1)"
+    return f"np.moveaxis({compiler.source(table).code}[{path}], {len(posterior.node.plates) - 1}, -1)"
 
 
 def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Tensor) -> tuple[Expr, Expr]:

@@ -149,7 +149,7 @@ class StatisticsPass:
                 sums[tensor] = context.stored(compiler, tensor, compiler.array(expectation)).code
             if saves:
                 saved = {context.label(t): self.saved(window, t).code for t in context.labelled("saved")}
-                sums["rows"] = dict_of({"#rows": window.rows.code, **saved})
+                sums["rows"] = dict_of({"#rows": window.window.code, **saved})
             scope.result = tuple_of(list(sums.values()))
         arguments = f"{tally}, {compiler.windows.code}"
         code = f"saving_window_totals({arguments}, block)" if saves else f"window_totals({arguments})"
@@ -193,15 +193,11 @@ class StatisticsPass:
             return total(term.body * row_weights(term.body, (), self.context.model), *term.indices)
         local = tree.local(term, posterior)
         if posterior.node.kind == "chain" and tree.is_lagged(local):
-            (step,), states = (
-                posterior.node.plates,
-                (*posterior.lagged, *posterior.own, *posterior.context),
-            )
-            if posterior.varying:
-                return total(
-                    tree.pairs_by_step(posterior) * tree.concrete(local.body), *local.indices, *states, step
-                )
-            steady = after_first_step(local, step)
+            plates, states = posterior.node.plates, (*posterior.lagged, *posterior.own, *posterior.context)
+            if posterior.varying or len(plates) > 1:
+                pairs = tree.pairs_by_step(posterior)
+                return total(pairs * tree.concrete(local.body), *local.indices, *states, *plates)
+            steady = after_first_step(local, *plates)
             return total(tree.pairs(posterior) * tree.concrete(steady.body), *local.indices, *states)
         return continuous_nodes.expected(tree, posterior, local)
 

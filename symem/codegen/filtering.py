@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from sympy import Add, Expr, S
 
+from symem.algebra.bounds import is_positive
 from symem.algebra.construct import apply, substitute, total
 from symem.algebra.nodes import STATE, Index
 from symem.codegen.continuous_nodes import unmerged
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand
-from symem.expectation.latents import lag_of
+from symem.expectation.plan import Node
 from symem.model.positions import sequence_of
 
 SO_FAR = STATE - 102  # a serial number that no term and no node has
@@ -25,7 +26,7 @@ class Filtering:
         self.tree, self.compiler = tree, tree.compiler
         layout = self.compiler.model.layout
         self.row = Index(layout.rows or 0, SO_FAR)
-        self.is_possible = layout.sequential
+        self.is_possible = layout.sequential or bool(layout.row_chains)
         self.shared = [p for p in tree.computed if not self._is_by_row(p)]
         self.states = self.compiler.ordered(state for posterior in self.shared for state in posterior.own)
         self.so_far: Expr | None = None
@@ -41,10 +42,13 @@ class Filtering:
         return self._is_by_row(posterior) and bool(homes) and not any(map(self._is_by_row, homes))
 
     def _obstacle(self) -> str | None:
-        for node in (posterior.node for posterior in self.tree.computed if any(posterior.node.lags)):
-            draws = [draw for tensor in node.latents for draw in self.compiler.model.draws_of(tensor)]
-            if any(lag_of(draw.target.indices[0]) for draw in draws if draw.target is not None):
-                return "a latent is drawn from a later one"
+        nodes, names = self.tree.plan.nodes, self.compiler.model.layout.row_chains
+        if any(self._runs_backwards(node) for node in nodes if any(node.lags)):
+            return "a latent is drawn from a later one"
+        if names:
+            chains = [node for node in nodes if any(tensor.name in names for tensor in node.latents)]
+            is_plain = all(node.kind == "chain" and not node.context for node in chains)
+            return None if is_plain else "the steps of a row share a latent, or are tied in another way"
         plates = self.tree.plan.plates
         if any(self.row.size in tensor.shape[count:] for tensor, count in plates.items()):
             return "a latent is tied to its values at all the other steps"
@@ -54,6 +58,16 @@ class Filtering:
         if not is_listed and any(map(self._has_shared_parent, self.tree.computed)):
             return "its steps share a latent that is continuous or belongs to a group"
         return None
+
+    def _runs_backwards(self, node: Node) -> bool:
+        draws = [draw for tensor in node.latents for draw in self.compiler.model.draws_of(tensor)]
+        axis = len(node.plates) - 1
+        return any(
+            is_positive(cell.indices[axis] - draw.target.indices[axis])
+            for draw in draws
+            for cell in draw.elements
+            if draw.target is not None and cell.tensor in node.latents
+        )
 
     def _is_by_sequence(self, posterior: Posterior) -> bool:
         return [plate.size for plate in posterior.node.plates] == [sequence_of(self.row).tensor.domain.size]
@@ -65,7 +79,7 @@ class Filtering:
             axes = (*posterior.own, *posterior.batch)
             filtered = replace(posterior.solver, code=f"{posterior.solver.code}.filtered()", axes=axes)
             posterior.conditional = self._either(filtered, posterior.conditional)
-        if self._has_shared_parent(posterior):
+        if self.compiler.model.layout.sequential and self._has_shared_parent(posterior):
             so_far = substitute(self._shared_so_far(), {self.row: posterior.node.plates[0]})
             others = [state for state in self.states if state not in posterior.context]
             posterior.weight = self._either(self.compiler.array(total(so_far, *others)), posterior.weight)

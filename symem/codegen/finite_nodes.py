@@ -64,30 +64,41 @@ def table(tree: Tree, posterior: Posterior) -> None:
 
 
 def chain(tree: Tree, posterior: Posterior) -> None:
-    compiler, node, (step,) = tree.compiler, posterior.node, posterior.node.plates
-    own = [term for term in node.terms if not tree.is_lagged(term)]
-    tree.up(own)
+    compiler, node, step = tree.compiler, posterior.node, posterior.node.plates[-1]
+    moves = [term for term in node.terms if tree.is_lagged(term)]
+    tree.up(own := [term for term in node.terms if term not in moves])
     emission = score_of(tree, posterior, own)
-    steady = [after_first_step(term, step) for term in node.terms if term not in own]
-    posterior.varying = (
-        max(node.lags) > 1
-        or bool(tree.children(steady))
-        or any(
-            is_local(body) or step in free_indices(body) for body in (tree.concrete(t.body) for t in steady)
+    steady = [after_first_step(term, step) for term in moves]
+    option = f", orders={node.lags}" * (node.lags != (1,))
+    if len(node.plates) > 1:
+        tree.up(moves)
+        function, inputs = "RowChains", [emission, _transitions(tree, posterior, moves)]
+        compiler.widths.add(
+            tuple(axis.size for axis in (*posterior.lagged, *posterior.own, *posterior.context, step))
         )
-    )
-    if posterior.varying:
-        inputs = [emission, _varying_transitions(tree, posterior), POSITION, compiler.windows]
-        function, option = "VaryingChain", f", orders={node.lags}" * (node.lags != (1,))
+    elif (
+        max(node.lags) > 1
+        or tree.children(moves)
+        or any(_differs(tree.concrete(t.body), step) for t in steady)
+    ):
+        posterior.varying = True
+        function, inputs = (
+            "VaryingChain",
+            [emission, _varying_transitions(tree, posterior), POSITION, compiler.windows],
+        )
     else:
-        inputs = [emission, _transitions(tree, posterior, steady), POSITION]
-        function, option = "forward_backward", f", chains={len(node.lags)}" * (len(node.lags) > 1)
+        function, inputs = "forward_backward", [emission, _transitions(tree, posterior, steady), POSITION]
+        option = f", chains={len(node.lags)}" * (len(node.lags) > 1)
     code = f"{function}({', '.join(operand.code for operand in inputs)}{option})"
     posterior.solver = solver = compiler.emit(f"chain_{posterior.name}", code, inputs, inline=False)
     posterior.conditional = compiler.named(
         replace(solver, code=f"{solver.code}.posterior", axes=emission.axes)
     )
     posterior.message = compiler.named(replace(solver, code=f"{solver.code}.log_total", axes=posterior.batch))
+
+
+def _differs(expr: Expr, step: Index) -> bool:
+    return is_local(expr) or step in free_indices(expr)
 
 
 def _transitions(tree: Tree, chain: Posterior, terms: Sequence[Term]) -> Operand:

@@ -73,6 +73,8 @@ class Tree:
         self, compiler: Compiler, plan: Plan, integrators: Mapping[str, Callable[[Tree, Posterior], None]]
     ) -> None:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
+        self.window = Operand("")  # its rows, in the tree of a window
+        self.may_be_filtered = False  # whether the function has the argument `kind`
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}
         self.posteriors: dict[int, Posterior] = {}
@@ -234,16 +236,21 @@ class Tree:
         return any(found.lag for found in occurrences(term.body, self.plan.plates))
 
     def pairs_by_step(self, chain: Posterior) -> Expr:
-        raise NotImplementedError("only a window has them")
+        """Weighted. A chain along the rows has them only for a window."""
+        rows = self.window
+        code = f"{chain.solver.code}.pairs({rows.code})"
+        if self.may_be_filtered:
+            code = f"{chain.solver.code}.filtered_pairs({rows.code}) if kind == 'filtered' else {code}"
+        return self._pairs(chain, code, rows, chain.batch) * chain.weight
 
     def pairs(self, chain: Posterior) -> Expr:
         """Weighted, and summed over the steps."""
         weight = Operand("block.weights")
         if chain.weight != call("weight", *chain.node.plates):
             weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch)
-        return self.asked_for_pairs(chain, f"{chain.solver.code}.pairs({weight.code})", weight, chain.context)
+        return self._pairs(chain, f"{chain.solver.code}.pairs({weight.code})", weight, chain.context)
 
-    def asked_for_pairs(self, chain: Posterior, code: str, argument: Operand, batch: Sequence[Index]) -> Expr:
+    def _pairs(self, chain: Posterior, code: str, argument: Operand, batch: Sequence[Index]) -> Expr:
         if code not in chain.asked:
             axes = (*chain.lagged, *chain.own, *batch)
             pairs = self.compiler.emit("xi", code, [chain.solver, argument], axes, inline=False)

@@ -20,10 +20,10 @@ from symem.expectation.windows import STEP, by_step, window_rows
 class Window(Tree):
     """It has the varying chains of `outer`, and computes the nodes that hang on two of their steps."""
 
-    def __init__(self, outer: Tree, rows: Operand, may_be_filtered: bool) -> None:
+    def __init__(self, outer: Tree, rows: Operand) -> None:
         self.compiler, self.plan, self.integrators = outer.compiler, outer.plan, outer.integrators
         self.states, self.lookups = outer.states, dict(outer.lookups)
-        self.rows, self.may_be_filtered = rows, may_be_filtered
+        self.window, self.may_be_filtered = rows, outer.may_be_filtered
         self.axis = self.compiler.model.split_axes[-1]
         self.posteriors = {
             number: self._of_window(posterior) if posterior.varying or posterior.in_windows else posterior
@@ -70,21 +70,13 @@ class Window(Tree):
                 self.up(self.moves(chain))
         self.down(weighted)
 
-    def pairs_by_step(self, chain: Posterior) -> Expr:
-        code = f"{chain.solver.code}.pairs({self.rows.code})"
-        if self.may_be_filtered:
-            code = f"{chain.solver.code}.filtered_pairs({self.rows.code}) if kind == 'filtered' else {code}"
-        return self.asked_for_pairs(chain, code, self.rows, chain.batch) * chain.weight
-
 
 @contextmanager
-def window_function(
-    tree: Tree, hint: str, may_be_filtered: bool = False
-) -> Iterator[tuple[str, Scope, Window]]:
+def window_function(tree: Tree, hint: str) -> Iterator[tuple[str, Scope, Window]]:
     """A function of a window's rows: its name, its scope and its tree."""
     compiler = tree.compiler
     name, argument = compiler.program.names.new(hint), compiler.program.names.new("window")
     with compiler.nested(name, argument) as scope:
         rows = Operand(argument, depth=len(compiler.program.scopes) - 1, varies=True)
         compiler.enter_window(rows)
-        yield name, scope, Window(tree, rows, may_be_filtered)
+        yield name, scope, Window(tree, rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from symem.algebra.calculus import degree
@@ -14,6 +15,7 @@ from symem.expectation.constraints import has_no_children, pins, requirements
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.plan import Plan
 from symem.expectation.planner import plan
+from symem.expectation.row_chains import about_a_step, find_row_chains
 from symem.expectation.statistics import Statistics
 from symem.expectation.truncation import unseen_factors
 from symem.model.factors import Factor, Model
@@ -58,6 +60,15 @@ class Expectation:
 
 def expect(model: Model) -> Expectation:
     factors = (*model.factors, *unseen_factors(model))
+    if chains := find_row_chains(factors, model):
+        wide = replace(model, layout=replace(model.layout, row_chains=tuple(chain.name for chain in chains)))
+        axes = {chain.shape[1] for chain in chains}
+        with suppress(SpecError):  # something else ties the steps together, so their joint values are listed
+            return _expectation(wide, tuple(about_a_step(factor, axes, model) for factor in factors))
+    return _expectation(model, factors)
+
+
+def _expectation(model: Model, factors: tuple[Factor, ...]) -> Expectation:
     observed = [model.tensors[name] for name in model.layout.observed]
     leaves = [tensor for tensor in observed if has_no_children(tensor, model)]
     joint = [tensor for tensor in leaves if any(draw.joint for draw in model.draws_of(tensor))]
@@ -115,7 +126,7 @@ def _plates(factors: Sequence[Factor], model: Model, promoted: Sequence[Tensor])
     used = [found.tensor for factor in factors for found in factor.elements]
     known = dict.fromkeys([*model.tensors.values(), *used])
     latents = [tensor for tensor in known if tensor.role == "latent" and tensor in used]
-    return count_plates([*latents, *promoted], factors, model.layout.rows)
+    return count_plates([*latents, *promoted], factors, model.layout)
 
 
 def _planned(

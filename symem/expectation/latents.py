@@ -11,7 +11,7 @@ from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import size_value
 from symem.algebra.nodes import BOUND, Element, Index, Size, Tensor, elements, free_indices, roles
 from symem.model.factors import Factor
-from symem.runtime.layout import Axis
+from symem.runtime.layout import Layout
 
 # For each hidden variable, the number of leading axes along which it has separate copies.
 Plates = Mapping[Tensor, int]
@@ -19,7 +19,7 @@ Plates = Mapping[Tensor, int]
 
 @dataclass(frozen=True)
 class Occurrence:
-    """One copy of a hidden variable, `lag` rows before the one at `places`."""
+    """One copy of a hidden variable, `lag` steps before the one at `places`. Steps are the last plate."""
 
     tensor: Tensor
     places: tuple[Expr, ...]
@@ -27,7 +27,7 @@ class Occurrence:
 
     @property
     def element(self) -> Element:
-        places = (self.places[0] - self.lag, *self.places[1:]) if self.lag else self.places
+        places = (*self.places[:-1], self.places[-1] - self.lag) if self.lag else self.places
         return self.tensor[(*places, *[S.Zero] * (len(self.tensor.shape) - len(places)))]
 
 
@@ -61,25 +61,31 @@ def longest(lag: int | Expr) -> Expr:
 
 def occurrence(element: Element, plates: Plates) -> Occurrence:
     places = element.indices[: plates[element.tensor]]
-    lag = lag_of(places[0]) or open_lag(element) if places else 0
-    return Occurrence(element.tensor, (places[0] + lag, *places[1:]) if lag else places, lag)
+    lag = lag_of(places[0]) or open_lag(element) if len(places) == 1 else 0
+    if len(places) == 2 and element.tensor.domain.finite:
+        lag = lag_of(places[1])
+    return Occurrence(element.tensor, (*places[:-1], places[-1] + lag) if lag else places, lag)
 
 
 def occurrences(expr: Expr, plates: Plates) -> list[Occurrence]:
     return list(dict.fromkeys(occurrence(found, plates) for found in elements(expr, plates.__contains__)))
 
 
-def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], rows: Axis | None) -> dict[Tensor, int]:
-    return {tensor: _plates_of(tensor, factors, rows) for tensor in hidden}
+def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], layout: Layout) -> dict[Tensor, int]:
+    return {tensor: _plates_of(tensor, factors, layout) for tensor in hidden}
 
 
-def _plates_of(tensor: Tensor, factors: Sequence[Factor], rows: Axis | None) -> int:
+def _plates_of(tensor: Tensor, factors: Sequence[Factor], layout: Layout) -> int:
     uses = [[found for found in factor.elements if found.tensor == tensor] for factor in factors]
-    if tensor.shape[:1] == (rows,):
+    if tensor.shape[:1] == (layout.rows,):
         copies = [occurrence(found, {tensor: 1}) for use in uses for found in use]
         is_chain = any(copy.lag for copy in copies) and all(_names_one_copy(c.places[0]) for c in copies)
         if is_chain and (tensor.domain.kind == "real" or all(isinstance(copy.lag, int) for copy in copies)):
             return 1
+    if tensor.name in layout.row_chains:
+        steps = [{occurrence(found, {tensor: 2}).places for found in use} for use in uses]
+        if all(len(own) <= 1 and all(map(_names_one_copy, sum(own, ()))) for own in steps):
+            return 2
     for axis in range(len(tensor.shape)):
         for use in uses:
             places = {found.indices[axis] for found in use}

@@ -155,10 +155,14 @@ class Planner:
                     return
         others = tuple(other for other in context.values() if other.tensor not in group)
         lags = tuple(map(self.lag, group))
-        if any(lags) and any(self.level(other.tensor) not in ((), (SEQUENCES,)) for other in others):
+        if any(lags) and not all(self.serves_every_step(other, plates) for other in others):
             return
         kind = "rejection" if group[0].name == TRIAL else kind
         yield Node(kind, group, plates, tuple(term for term in terms if term), others, lags)
+
+    def serves_every_step(self, other: Occurrence, plates: tuple[Index, ...]) -> bool:
+        """Whether a latent has one value throughout a chain that has those plates."""
+        return self.level(other.tensor) == (SEQUENCES,) or plates[-1] not in free_indices(other.element)
 
     def with_limits(self, node: Node) -> tuple[Node, list[Term]]:
         """The node with its constraints turned into limits, and the constraints that are none."""

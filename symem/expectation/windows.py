@@ -20,16 +20,17 @@ def window_rows(rows: Axis) -> Tensor:
 
 
 def under_two_steps(plan: Plan) -> set[Tensor]:
-    """The latents whose posterior is conditional on an earlier step of a chain."""
+    """The latents whose posterior is conditional on an earlier step of a chain along the rows."""
     found: set[Tensor] = set()
     for node in reversed(plan.nodes):
-        if any(other.lag or other.tensor in found for other in node.context):
+        if any((other.lag and len(other.places) == 1) or other.tensor in found for other in node.context):
             found.update(node.latents)
     return found
 
 
 def holds_two_steps(expr: Expr, plan: Plan) -> bool:
-    chains = [tensor for node in plan.nodes if node.kind == "chain" for tensor in node.latents]
+    nodes = [node for node in plan.nodes if node.kind == "chain" and len(node.plates) == 1]
+    chains = [tensor for node in nodes for tensor in node.latents]
     looks_back = any(found.lag and found.tensor in chains for found in occurrences(expr, plan.plates))
     return looks_back or not tensors(expr).isdisjoint(under_two_steps(plan))
 

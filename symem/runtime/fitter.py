@@ -154,9 +154,11 @@ class Fitter:
     @np.errstate(all="ignore")
     def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
         """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
-        if not self.layout.sequential:
+        if not (self.layout.sequential or self.layout.row_chains):
             refuse_filtering(
-                kind, "it has no chain along its rows", "Write each step as a row of a long table."
+                kind,
+                "it has no chain along its rows, and no finite one within them",
+                "Write each step as a row of a long table.",
             )
         describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
         return joined_posteriors(data, describe(data, self.complete(params), kind))

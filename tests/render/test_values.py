@@ -17,6 +17,7 @@ FINITE = [
     *("dawid_skene", "gamma_mixture", "von_mises_mixture", "mixture_of_experts", "switching_autoregression"),
     *("zero_inflated_poisson", "second_order", "coupled_chains", "hmm_mixture", "nested_classes"),
     *("sticky_chain", "switches_read_late", "background_class", "switching_mean"),
+    *("occupancy", "absorbing_state", "panel"),
 ]
 CONTINUOUS = [
     *("factor_analysis", "student_t", "t_mixture", "linear_dynamical_system", "random_slopes"),
@@ -106,7 +107,7 @@ def check_solution(reader, left, right, definitions):
         *(
             name
             for name in FINITE
-            if name not in ("gmm_hmm", "nested_classes", "coupled_chains", "switches_read_late")
+            if name not in ("gmm_hmm", "nested_classes", "coupled_chains", "switches_read_late", "panel")
         ),
         "student_t",
         "poisson_gamma",

@@ -93,7 +93,7 @@ class EStep:
             for cell, other in zip(stage.context, actual[len(stage.node.plates) :], strict=True):
                 values[cell] = other.tensor[other.indices[: len(cell.indices)]]
             # The plan shares a chain's normaliser among its steps. In print it is one factor.
-            once = apply("eq", values[stage.plates[0]], 0) if any(stage.node.lags) else S.One
+            once = apply("eq", values[stage.plates[-1]], 0) if any(stage.node.lags) else S.One
             return S.Zero if normaliser == 1 else once * call("log", substitute(normaliser, values))
 
         return Term(rewrite(term.body, change, lambda node: "message" in calls(node)), term.indices)

@@ -70,7 +70,7 @@ class Chain:
     """The state at a step holds each latent at as many steps as the next one depends on."""
 
     def __init__(self, stage: Stage) -> None:
-        self.stage, (self.step,) = stage, stage.plates
+        self.stage, self.step = stage, stage.plates[-1]
         lags = dict(zip(stage.cells, stage.node.lags, strict=True))
         self.window = [self._before(cell, lag) for cell in lags for lag in range(lags[cell], -1, -1)]
         self.oldest = [self._before(cell, lag) for cell, lag in lags.items()]
@@ -119,14 +119,16 @@ class Chain:
             return S.One
         if is_call(whole, "log") and isinstance(whole.operands[0], Element):
             return substitute(whole.operands[0], {state: cell for cell, state in states.items()})
-        symbol = self.stage.symbol(wishes, places or [self.step] * (self.step in free_indices(whole)), cells)
+        symbol = self.stage.symbol(
+            wishes, places or [p for p in self.stage.plates if p in free_indices(whole)], cells
+        )
         self.defined += self.stage.definitions(symbol, cells, terms)
         return symbol
 
     def _line(self, left: Expr, right: Expr, at: Expr | None = None, steps: Sequence[Expr] = ()) -> Formula:
         cells = [cell for cell in (*self.stage.switches, *self.window) if left.has(cell)]
         states = states_of(cells)
-        writer = Writer(self.stage.notation).binding(self.step)
+        writer = Writer(self.stage.notation).binding(*self.stage.plates)
         sides = [
             substitute(substitute(side, states), {self.step: self.step if at is None else at})
             for side in (left, right)
@@ -151,7 +153,7 @@ class Chain:
                 "The forward variable {} is {}the joint probability of a state and the data up to its step. "
                 "The backward variable {} is the probability of the later data, given that state:",
                 forward,
-                "proportional to " * (self.start == 1),
+                "proportional to " * (self.start == 1 or len(self.stage.plates) > 1),
                 backward,
             ),
             show(
@@ -163,8 +165,11 @@ class Chain:
         ]
 
     def chance(self, states: dict[Element, Expr]) -> Expr | None:
-        step = max((cell.indices[0] for cell in states), key=lambda place: place.as_coeff_Add()[0])
-        own = {cell.tensor[self.step + cell.indices[0] - step]: state for cell, state in states.items()}
+        *rows, _ = self.stage.plates
+        *row, step = max((cell.indices for cell in states), key=lambda places: places[-1].as_coeff_Add()[0])
+        own = {
+            cell.tensor[(*rows, self.step + cell.indices[-1] - step)]: state for cell, state in states.items()
+        }
         if all(cell in self.state for cell in own):
             joint, cells = self.forward * self.backward, self.state
         elif all(cell in self.window for cell in own):
@@ -175,7 +180,7 @@ class Chain:
         else:
             return None
         marginal = sum_over(substitute(joint, own), [cell for cell in cells if cell not in own])
-        return substitute(marginal, {self.step: step}) / self.normaliser
+        return substitute(marginal / self.normaliser, dict(zip(self.stage.plates, (*row, step), strict=True)))
 
 
 def chain(stage: Stage) -> FinitePosterior:

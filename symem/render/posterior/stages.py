@@ -119,7 +119,7 @@ class Stage:
 
     def running(self, equation: Formula, first: Expr, last: Expr) -> Formula:
         """An equation of a chain, with the steps for which it holds."""
-        (step,), writer = self.plates, self.writer({})
+        step, writer = self.plates[-1], self.writer({})
         ends = [writer.subscript(end, step.size) for end in (first, last)]
         return op("remark", equation, op("=", writer.letters[step], op("list", ends[0], DOTS, ends[1])))
 

@@ -57,11 +57,18 @@ def in_time_order(indicators: Sequence[Call], notation: Notation) -> list[Call]:
 
     def rank(indicator: Call) -> tuple[Expr, int, str]:
         cell = indicator.operands[0]
-        on_rows = cell.tensor.shape[:1] == (notation.model.layout.rows,)
-        time = cell.indices[0].as_coeff_Add()[0] if on_rows else S.NegativeInfinity
+        times = _times([cell], notation)
+        time = times[0][0].as_coeff_Add()[0] if times else S.NegativeInfinity
         return time, names.index(cell.tensor.name.removeprefix(UNSEEN)), str(cell)
 
     return sorted(indicators, key=rank)
+
+
+def _times(cells: Sequence[Element], notation: Notation) -> list[Place]:
+    """Where each cell that has one lies on the axis of a chain's steps."""
+    axis = int(bool(notation.model.layout.row_chains))
+    on_rows = (cell for cell in cells if cell.tensor.shape[:1] == (notation.model.layout.rows,))
+    return [(cell.indices[axis], cell.tensor.shape[axis]) for cell in on_rows if len(cell.indices) > axis]
 
 
 def enumerated(term: Term, avoid: frozenset[Index]) -> Iterator[Term]:
@@ -115,12 +122,11 @@ def _pattern(
     cells: Sequence[Element], notation: Notation
 ) -> tuple[tuple[Expr, ...], tuple[Index, ...], tuple[Element, ...]]:
     """The subscripts that locate the cells, an index for each, and the cells at those indices."""
-    rows = notation.model.layout.rows
-    times = [cell.indices[0] for cell in cells if cell.tensor.shape[:1] == (rows,)]
+    times = _times(cells, notation)
 
     def anchored(place: Expr, size: Axis) -> tuple[Place, Expr]:
-        is_lag = size == rows and bool(times) and (place - times[-1]).is_Integer
-        return ((times[-1], size), place - times[-1]) if is_lag else ((place, size), S.Zero)
+        is_lag = bool(times) and size == times[-1][1] and (place - times[-1][0]).is_Integer
+        return (times[-1], place - times[-1][0]) if is_lag else ((place, size), S.Zero)
 
     located = [
         [anchored(*pair) for pair in zip(cell.indices, cell.tensor.shape, strict=True)] for cell in cells
