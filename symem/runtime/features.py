@@ -87,6 +87,8 @@ def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
 
 def scores_of(coefficients: Array, features: Array) -> Array:
     """(*states, rows)"""
+    if len(features) == 1:  # NumPy's matrix product is slow on a single term
+        return coefficients * features[0]
     return (coefficients.reshape(-1, len(features)) @ features).reshape(*coefficients.shape[:-1], -1)
 
 
