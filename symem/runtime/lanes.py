@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 import weakref
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,8 +24,7 @@ class Lanes:
     """The packed order of rows whose places in their sequences are `position`, in pieces of up to `span`."""
 
     def __init__(self, position: Array, span: int) -> None:
-        step = position % span
-        starts = np.flatnonzero(step == 0)
+        starts = np.flatnonzero(position // span * span == position)  # twice as fast as %
         lengths = np.diff(starts, append=len(position))
         self.piece = np.argsort(-lengths, kind="stable")  # of each lane
         self.lane = np.argsort(self.piece)  # of each piece
@@ -31,43 +32,43 @@ class Lanes:
         self.there_and_back = np.append(self.piece_position, reversed_position(self.piece_position))
         self.is_cut = bool(self.piece_position.any())
         self.opens = self.piece_position[self.piece] == 0  # whether a lane starts a sequence
+        self.first_row, self.length = starts[self.piece], lengths[self.piece]  # of each lane
+        self.last_row = self.first_row + self.length - 1
 
-        widths = np.bincount(step)
-        offsets = np.cumsum(widths) - widths
-        self.column = offsets[step] + np.repeat(self.lane, lengths)  # of each row, in the packed order
-        self.row = np.empty_like(self.column)  # of each column
-        self.row[self.column] = np.arange(len(position))
-        self.columns = list(map(slice, offsets.tolist(), (offsets + widths).tolist()))  # of each step
-        self.last_column = self.column[starts + lengths - 1][self.piece]  # of each lane
-        going_on = np.append(widths[1:], 0)
-        # The lanes that end at a step, from the last step back.
-        self.endings = [(s, slice(going_on[s], None)) for s in np.flatnonzero(going_on < widths)[::-1]]
+        widths = len(lengths) - np.cumsum(np.bincount(lengths))  # at each step, and then 0
+        self.offsets = np.cumsum(widths) - widths
+        self.columns = [slice(*ends) for ends in pairwise(self.offsets.tolist())]  # of each step
+        self.stages = list(pairwise([0, *np.unique(lengths).tolist()]))  # runs of steps with the same lanes
 
-    def allocate(self, shape: tuple[int, ...]) -> list[Array]:
-        """A contiguous array (*shape, lanes) for each step. One allocation is far cheaper than many."""
-        cells = math.prod(shape)
-        space = np.empty(cells * len(self.row))
-        return [space[step.start * cells : step.stop * cells].reshape(*shape, -1) for step in self.columns]
+    @cached_property
+    def column(self) -> Array:
+        """Of each row."""
+        lane = np.repeat(self.lane, self.length[self.lane])
+        return self.offsets[np.arange(len(lane)) - self.first_row[lane]] + lane
+
+    @cached_property
+    def row(self) -> Array:
+        """Of each column."""
+        row = np.empty_like(self.column)
+        row[self.column] = np.arange(len(row))
+        return row
 
     def pack(self, values: Array) -> Array:
         """A copy with the last axis in packed order. If that has length 1, it serves every step."""
-        return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
-
-    def unpack(self, packed: Array) -> Array:
-        return packed.take(self.column, -1, mode="clip")
-
-    def split(self, packed: Array) -> list[Array]:
-        """A contiguous copy for each step, on which NumPy works twice as fast as on a view."""
-        if packed.shape[-1] == 1:
-            return [packed.copy()] * len(self.columns)
-        steps = self.allocate(packed.shape[:-1])
-        for step, columns in zip(steps, self.columns, strict=True):
-            step[...] = packed[..., columns]
-        return steps
+        return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="wrap")
 
     def join(self, steps: list[Array]) -> Array:
         """From an array for each step to the order of the rows."""
-        return self.unpack(np.concatenate(steps, -1))
+        return np.concatenate(steps, -1).take(self.column, -1, mode="wrap")
+
+    def by_stage(self, space: Array) -> list[Array]:
+        """Share out the memory of (..., rows), as a contiguous array (steps, ..., lanes) for each stage."""
+        shape, starts = space.shape[:-1], (self.offsets * math.prod(space.shape[:-1])).tolist()
+        return [space.ravel()[starts[a] : starts[b]].reshape(b - a, *shape, -1) for a, b in self.stages]
+
+    def by_step(self, space: Array) -> list[Array]:
+        """The same memory as an array for each step, on which NumPy works twice as fast as on a view."""
+        return [step for stage in self.by_stage(space) for step in stage]
 
 
 KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
@@ -75,7 +76,9 @@ KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
 
 def choose_span(rows: int, longest: int, cells: int, cells_if_cut: int) -> int:
     """The length of a piece, for work on `cells` numbers a row, and on more if sequences are cut."""
-    span = max(int(longest**0.45), rows * cells // SLAB_CELLS, 2) | 1  # even strides collide in the cache
+    span = (
+        max(int((rows * longest) ** 0.22), rows * cells // SLAB_CELLS, 2) | 1
+    )  # even strides collide in the cache
     return span if (longest - 2 * span - 16) * STEP_CELLS > rows * cells_if_cut else longest
 
 
