@@ -10,7 +10,7 @@ from sympy import Add, Expr, S
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
-from symem.algebra.nodes import Element, Index, call, free_indices, is_local, tensors
+from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
 from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import tightest
 from symem.codegen.posterior import Key, Posterior, Tree
@@ -19,7 +19,9 @@ from symem.codegen.scalars import MARKS
 from symem.expectation.forms import conjugate_features
 from symem.expectation.planner import own_indices
 from symem.language.limits import MAX_AXES
+from symem.runtime.blocks import GAP_PAIRS
 
+LAGS = "#lags "
 # For each form, the runtime's function, and its two arguments from the coefficients of the features.
 CONJUGATE = {
     "gamma": ("gamma_form", lambda linear, log: (log + 1, -linear)),
@@ -31,11 +33,15 @@ CONJUGATE = {
 def cell(
     tree: Tree, posterior: Posterior, key: Key, second: bool = False
 ) -> tuple[Element, tuple[Index, ...]]:
-    """A generic cell of a latent, and its own indices. The `second` has other ones."""
+    """A generic cell of a latent, and its own indices. The `second` has other ones.
+
+    A key with a lag above 1 stands for all the steps back to that one, and the first index runs over them.
+    """
     (tensor, lag), plates = key, posterior.node.plates
-    event = own_indices(tree.event(tensor), len(plates) + (MAX_AXES if second else 0))
-    places = (plates[0] - lag, *plates[1:]) if lag else plates
-    return tensor[(*places, *event)], event
+    steps = () if lag in (0, 1) else (LAGS + tensor.name,)
+    axes = own_indices((*steps, *tree.event(tensor)), len(plates) + (MAX_AXES if second else 0))
+    places = (plates[0] - 1 - sum(axes[: len(steps)]), *plates[1:]) if lag else plates
+    return tensor[(*places, *axes[len(steps) :])], axes
 
 
 def _at_zero(terms: Sequence[Term], posterior: Posterior) -> list[Term]:
@@ -69,11 +75,12 @@ def _finish_at_mean(tree: Tree, posterior: Posterior, correction: Operand) -> No
 
 def gaussian(tree: Tree, posterior: Posterior) -> None:
     compiler, node, batch = tree.compiler, posterior.node, posterior.batch
-    lagged = [
-        (tensor, lag)
-        for tensor, most in zip(node.latents, node.lags, strict=True)
-        for lag in range(1, most + 1)
-    ]
+    lagged = [(tensor, most) for tensor, most in zip(node.latents, node.lags, strict=True) if most]
+    for tensor, most in lagged:
+        count = compiler.array(S(most))
+        compiler.sizes[LAGS + tensor.name] = (
+            count if S(most).is_number else compiler.held("lags", compiler.call("lags", "int", [count]))
+        )
     posterior.parts = parts = [(tensor, 0) for tensor in node.latents] + lagged
 
     def stacked(operand: Operand | None, *events: tuple[Index, ...]) -> Operand:
@@ -100,19 +107,33 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
     arguments = [compiler.literal(precision, "[]"), compiler.literal(linear, "[]")]
     if any(item.code != "None" for item in known):
         arguments.append(compiler.literal(known, "[]"))
+        _make_room(tree, posterior, is_shared=not arguments[0].depth)
     elif lagged:
         arguments.append(Operand("None"))
     if lagged:
-        sources = tuple((node.latents.index(tensor), lag) if lag else None for tensor, lag in parts)
+        sources = tuple(node.latents.index(tensor) if lag else None for tensor, lag in parts)
         arguments += [Operand(repr(sources)), Operand("block.position", depth=1)]
     solver = compiler.call("posterior", node.kind, arguments)
     solver = replace(solver, depth=solver.depth or 1, varies=True)
     posterior.solver = solver = compiler.held(f"posterior_{posterior.name}", solver)
     for place, part in enumerate(parts):
+        if part[1] not in (0, 1):
+            continue
         event = cell(tree, posterior, part)[1]
         mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
         tree.bind(part, compiler.held(f"mean_{part[0].name}", mean), posterior, event)
     _finish_at_mean(tree, posterior, unmerged(tree, posterior, f"{solver.code}.correction", batch))
+
+
+def _make_room(tree: Tree, posterior: Posterior, is_shared: bool) -> None:
+    """Blocks must also fit the solver's own matrices: of the missing cells, if rows share a precision."""
+    compiler, states = tree.compiler, tuple(state.size for state in posterior.context)
+    widths = compiler.window_widths if posterior.in_windows else compiler.widths
+    if is_shared:
+        compiler.size(GAP_PAIRS)  # so that the width reads it from the data
+        widths.add((*states, GAP_PAIRS))
+    else:
+        widths |= {states + 2 * tree.event(tensor) for tensor in posterior.node.latents}
 
 
 def unmerged(
@@ -202,8 +223,10 @@ def _with_covariance(
     summed = (*weight.indices, *sum(events, ()))
     if posterior.variance is not None:
         return total(weight.body * posterior.variance, *summed, *batch)
-    local, rest = Term(weight.without(*MARKS)).split(is_local)
     plates, solver = posterior.node.plates, posterior.solver.code
+    local, rest = Term(weight.without(*MARKS)).split(
+        lambda factor: is_local(factor) or is_call(factor, "weight")
+    )
     split = [index for index in weight.indices if index.size in compiler.model.split_axes]
     if plates and not split and free_indices(local) <= set(batch) and plates[-1] not in free_indices(rest):
         weights = compiler.full(compiler.array(local), batch)

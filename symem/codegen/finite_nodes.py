@@ -15,8 +15,11 @@ from symem.codegen.posterior import Posterior, Tree, after_first_step
 from symem.codegen.program import Operand
 from symem.codegen.routine import NODES
 from symem.codegen.stacking import Stack
+from symem.codegen.windows import window_function
 from symem.expectation.plan import Limits
 from symem.runtime.layout import Domain
+
+POSITION = Operand("block.position", depth=1)
 
 
 def score_of(
@@ -61,26 +64,55 @@ def table(tree: Tree, posterior: Posterior) -> None:
 
 
 def chain(tree: Tree, posterior: Posterior) -> None:
-    compiler, node, (step,) = tree.compiler, posterior.node, posterior.node.plates
-    lagged = tree.lagged(posterior)
-    tree.up(node.terms)
+    compiler, node, step = tree.compiler, posterior.node, posterior.node.plates[-1]
     moves = [term for term in node.terms if tree.is_lagged(term)]
-    emission = score_of(tree, posterior, [term for term in node.terms if term not in moves])
-    steady = [tree.concrete(after_first_step(term, step).body) for term in moves]
-    posterior.varying = max(node.lags) > 1 or any(
-        is_local(body) or step in free_indices(body) for body in steady
-    )
-    transition = tree.array(moves if posterior.varying else [after_first_step(term, step) for term in moves])
-    transition = compiler.aligned(transition, (*lagged, *posterior.own, *posterior.batch), exact=True)
-    options = f", orders={node.lags}" * (node.lags != (1,)) + ", varying=True" * posterior.varying
-    code = f"forward_backward({emission.code}, {transition.code}, block.position{options})"
-    posterior.solver = solver = compiler.emit(
-        f"chain_{posterior.name}", code, [emission, transition], inline=False
-    )
+    tree.up(own := [term for term in node.terms if term not in moves])
+    emission = score_of(tree, posterior, own)
+    steady = [after_first_step(term, step) for term in moves]
+    option = f", orders={node.lags}" * (node.lags != (1,))
+    if len(node.plates) > 1:
+        tree.up(moves)
+        function, inputs = "RowChains", [emission, _transitions(tree, posterior, moves)]
+        compiler.widths.add(
+            tuple(axis.size for axis in (*posterior.lagged, *posterior.own, *posterior.context, step))
+        )
+    elif (
+        max(node.lags) > 1
+        or tree.children(moves)
+        or any(_differs(tree.concrete(t.body), step) for t in steady)
+    ):
+        posterior.varying = True
+        function, inputs = (
+            "VaryingChain",
+            [emission, _varying_transitions(tree, posterior), POSITION, compiler.windows],
+        )
+    else:
+        function, inputs = "forward_backward", [emission, _transitions(tree, posterior, steady), POSITION]
+        option = f", chains={len(node.lags)}" * (len(node.lags) > 1)
+    code = f"{function}({', '.join(operand.code for operand in inputs)}{option})"
+    posterior.solver = solver = compiler.emit(f"chain_{posterior.name}", code, inputs, inline=False)
     posterior.conditional = compiler.named(
         replace(solver, code=f"{solver.code}.posterior", axes=emission.axes)
     )
     posterior.message = compiler.named(replace(solver, code=f"{solver.code}.log_total", axes=posterior.batch))
+
+
+def _differs(expr: Expr, step: Index) -> bool:
+    return is_local(expr) or step in free_indices(expr)
+
+
+def _transitions(tree: Tree, chain: Posterior, terms: Sequence[Term]) -> Operand:
+    return tree.compiler.aligned(tree.array(terms), (*chain.lagged, *chain.own, *chain.batch), exact=True)
+
+
+def _varying_transitions(tree: Tree, chain: Posterior) -> Operand:
+    """The function that gives them for a window."""
+    with window_function(tree, f"transitions_{chain.name}") as (name, scope, window):
+        inner = window.home(chain.node.latents[0])
+        window.up(moves := window.moves(inner))
+        scope.result = _transitions(window, inner, moves).code
+    tree.compiler.window_widths.add(tuple(axis.size for axis in (*2 * chain.lagged, *chain.context)))
+    return Operand(name, depth=len(tree.compiler.program.scopes) - 1, varies=True)
 
 
 def tightest(limits: Limits, domain: Domain) -> tuple[Expr, Expr]:
@@ -117,6 +149,9 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         scope.result = score_at(Operand(argument, depth=depth, varies=True), ()).code
     placer = "place_counts" if node.kind == "counts" else "place_nodes"
     code = f"{placer}({function}, {bounds[0].code}, {bounds[1].code})"
+    if node.kind == "outer_gaussian":
+        bounds = [compiler.shape(axes)]
+        code = f"place_normal_points({function}, {bounds[0].code})"
     hints = [f"nodes_{latent.name}", f"log_weights_{latent.name}"]
     nodes, log_weights = compiler.program.assign(hints, code, bounds, depth=depth - 1, varies=True)
     _normalised(tree, posterior, score_at(nodes, [replace(log_weights, axes=(state, *posterior.batch))]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from sympy import Add, Expr, Mul, S
 
@@ -28,9 +29,10 @@ from symem.codegen.stacking import Stack
 from symem.expectation.complete import row_mark
 from symem.expectation.latents import occurrence, occurrences
 from symem.expectation.plan import ENUMERATED, Node, Plan
-from symem.expectation.planner import localised, row_weights
+from symem.expectation.planner import localised, own_indices, row_weights
+from symem.expectation.windows import under_two_steps
 
-Key = tuple[Tensor, int]  # a hidden variable, and how many rows back
+Key = tuple[Tensor, Any]  # a hidden variable, and how many rows back
 Lookup = Callable[[tuple[Expr, ...], tuple[Expr, ...]], Expr]  # its plates and its own indices, to its value
 
 
@@ -41,6 +43,7 @@ class Posterior:
     node: Node
     own: tuple[Index, ...]  # the states that it enumerates
     context: tuple[Index, ...]  # those that it is conditional on
+    lagged: tuple[Index, ...]  # of a finite chain, its states at earlier steps
     message: Expr = S.Zero
     conditional: Expr = S.One
     weight: Expr = S.One  # of the context
@@ -48,7 +51,8 @@ class Posterior:
     stack: Stack | None = None
     solver: Operand = Operand("")  # the runtime's object; for a conjugate form, its arguments
     asked: dict[str, Expr] = field(default_factory=dict)  # by code, what the solver has given
-    varying: bool = False
+    varying: bool = False  # a chain whose transitions differ from step to step
+    in_windows: bool = False  # a node that hangs on two steps of such a chain
     parts: list[Key] = field(default_factory=list)
     moments: dict[Expr, Expr] = field(default_factory=dict)  # functions of a scalar latent, and their means
     variance: Expr | None = None
@@ -69,13 +73,39 @@ class Tree:
         self, compiler: Compiler, plan: Plan, integrators: Mapping[str, Callable[[Tree, Posterior], None]]
     ) -> None:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
+        self.window = Operand("")  # its rows, in the tree of a window
+        self.may_be_filtered = False  # whether the function has the argument `kind`
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}
         self.posteriors: dict[int, Posterior] = {}
+        in_windows = under_two_steps(plan)
         for number, node in reversed(list(enumerate(plan.nodes))):
             own = tuple(self.state(tensor, 0) for tensor in node.latents if node.kind in ENUMERATED)
+            lagged = self._lagged_states(node) if node.kind == "chain" else ()
             context = [axis for other in node.context for axis in self.axes_of(other.tensor, other.lag)]
-            self.posteriors[number] = Posterior(node, own, compiler.ordered(context))
+            self.posteriors[number] = Posterior(
+                node, own, compiler.ordered(context), lagged, in_windows=node.latents[0] in in_windows
+            )
+
+    @property
+    def computed(self) -> list[Posterior]:
+        """The nodes whose arrays this tree's code holds, parents first."""
+        return [posterior for posterior in self.posteriors.values() if not posterior.in_windows]
+
+    @property
+    def row(self) -> Index:
+        """The first plate of any node that has a copy in each row."""
+        return own_indices([self.compiler.model.layout.rows or 0], 0)[0]
+
+    def moved(self, expr: Expr) -> Expr:
+        """An expression at `row`, in the plates that this tree's arrays have."""
+        return expr
+
+    def needs_windows(self, expr: Expr) -> bool:
+        posterior = self.first(expr)
+        if posterior is None:
+            return False
+        return posterior.in_windows or (posterior.varying and self.is_lagged(Term(expr)))
 
     def home(self, tensor: Tensor) -> Posterior:
         return next(p for p in self.posteriors.values() if tensor in p.node.latents)
@@ -125,7 +155,10 @@ class Tree:
             if not isinstance(node, Element) or node.tensor not in self.plan.plates:
                 return node
             found = occurrence(node, self.plan.plates)
-            return self.lookups[node.tensor, found.lag](found.places, node.indices[len(found.places) :])
+            copy, own = node.indices[: len(found.places)], node.indices[len(found.places) :]
+            if (node.tensor, found.lag) in self.lookups:
+                return self.lookups[node.tensor, found.lag](found.places, own)
+            return self.lookups[node.tensor, 0](copy, own)  # the mean of a Gaussian chain, at that step
 
         def without_context(node: Expr) -> Expr:
             plates = len(self.plan.nodes[int(node.operands[0])].plates)
@@ -159,7 +192,7 @@ class Tree:
     def down(self, weighted: bool, adjust: Callable[[Tree, Posterior], None] | None = None) -> None:
         """`adjust` may change a node's posterior and weight before its children take theirs from it."""
         model = self.compiler.model
-        for posterior in self.posteriors.values():
+        for posterior in self.computed:
             posterior.weight, places = self._weight_of_context(posterior)
             if weighted:
                 posterior.weight *= row_weights(row_mark(posterior.node.plates, model), places, model)
@@ -174,7 +207,7 @@ class Tree:
         if parent is None:
             return S.One, ()
         above = [other for other in context if other.tensor in parent.node.latents]
-        lagged = self.lagged(parent) if any(other.lag for other in above) else ()
+        lagged = parent.lagged if any(other.lag for other in above) else ()
         joint = self.pairs_by_step(parent) if lagged else parent.joint
         unused = [axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context]
         places = above[0].places
@@ -192,8 +225,7 @@ class Tree:
             joint = compiler.array(posterior.conditional * posterior.weight)
         return compiler.named(compiler.held(f"weight_{posterior.name}", joint))
 
-    def lagged(self, chain: Posterior) -> tuple[Index, ...]:
-        node = chain.node
+    def _lagged_states(self, node: Node) -> tuple[Index, ...]:
         return tuple(
             self.state(t, lag)
             for t, most in zip(node.latents, node.lags, strict=True)
@@ -204,22 +236,26 @@ class Tree:
         return any(found.lag for found in occurrences(term.body, self.plan.plates))
 
     def pairs_by_step(self, chain: Posterior) -> Expr:
-        return self._pairs(chain, "pairs_by_step()", chain.batch) * chain.weight
+        """Weighted. A chain along the rows has them only for a window."""
+        rows = self.window
+        code = f"{chain.solver.code}.pairs({rows.code})"
+        if self.may_be_filtered:
+            code = f"{chain.solver.code}.filtered_pairs({rows.code}) if kind == 'filtered' else {code}"
+        return self._pairs(chain, code, rows, chain.batch) * chain.weight
 
     def pairs(self, chain: Posterior) -> Expr:
         """Weighted, and summed over the steps."""
-        weight = "block.weights"
+        weight = Operand("block.weights")
         if chain.weight != call("weight", *chain.node.plates):
-            weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch).code
-        return self._pairs(chain, f"pairs({weight})", chain.context)
+            weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch)
+        return self._pairs(chain, f"{chain.solver.code}.pairs({weight.code})", weight, chain.context)
 
-    def _pairs(self, chain: Posterior, method: str, batch: Sequence[Index]) -> Expr:
-        if method not in chain.asked:
-            axes = (*self.lagged(chain), *chain.own, *batch)
-            code = f"{chain.solver.code}.{method}"
-            pairs = self.compiler.emit("xi", code, [chain.solver], axes, inline=False)
-            chain.asked[method] = self.compiler.named(pairs)
-        return chain.asked[method]
+    def _pairs(self, chain: Posterior, code: str, argument: Operand, batch: Sequence[Index]) -> Expr:
+        if code not in chain.asked:
+            axes = (*chain.lagged, *chain.own, *batch)
+            pairs = self.compiler.emit("xi", code, [chain.solver, argument], axes, inline=False)
+            chain.asked[code] = self.compiler.named(pairs)
+        return chain.asked[code]
 
     def local(self, term: Term, posterior: Posterior) -> Term:
         node = posterior.node

@@ -15,19 +15,12 @@ LARGEST_SIZE = 10**12
 BY_OPTION = "--size"
 
 
-def size_names(layout: Layout) -> list[str]:
-    axes = [
-        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
-    ]
-    return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *layout.defaults]))
-
-
 class Sizes:
     """What is known so far of each size, and what says so."""
 
     def __init__(self, layout: Layout, given: Mapping[str, Any]) -> None:
         self.layout = layout
-        self.names = size_names(layout)
+        self.names = layout.size_names
         self.values: dict[str, int] = {}
         self.origins: dict[str, str] = {}
         for name, value in given.items():

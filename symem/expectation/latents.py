@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
-from symem.algebra.nodes import BOUND, Element, Index, Tensor, elements, free_indices, roles
+from symem.algebra.bounds import is_nonnegative
+from symem.algebra.construct import size_value
+from symem.algebra.nodes import BOUND, Element, Index, Size, Tensor, elements, free_indices, roles
 from symem.model.factors import Factor
-from symem.runtime.layout import Axis
+from symem.runtime.layout import Layout
 
 # For each hidden variable, the number of leading axes along which it has separate copies.
 Plates = Mapping[Tensor, int]
@@ -17,15 +19,15 @@ Plates = Mapping[Tensor, int]
 
 @dataclass(frozen=True)
 class Occurrence:
-    """One copy of a hidden variable, `lag` rows before the one at `places`."""
+    """One copy of a hidden variable, `lag` steps before the one at `places`. Steps are the last plate."""
 
     tensor: Tensor
     places: tuple[Expr, ...]
-    lag: int = 0
+    lag: int | Expr = 0  # an expression, where it holds a size or the index of a sum
 
     @property
     def element(self) -> Element:
-        places = (self.places[0] - self.lag, *self.places[1:]) if self.lag else self.places
+        places = (*self.places[:-1], self.places[-1] - self.lag) if self.lag else self.places
         return self.tensor[(*places, *[S.Zero] * (len(self.tensor.shape) - len(places)))]
 
 
@@ -34,24 +36,56 @@ def lag_of(place: Expr) -> int:
     return -int(number) if isinstance(rest, Index) and number < 0 else 0
 
 
+def open_lag(element: Element) -> int | Expr:
+    """The `p` of `x[t - p]`, or the `1 + l` of `x[t - 1 - l]`. It is 0 unless that is sure to look back."""
+    place = element.indices[0]
+    steps = [
+        part
+        for part in Add.make_args(place)
+        if isinstance(part, Index) and part.size == element.tensor.shape[0]
+    ]
+    if len(steps) != 1 or (lag := steps[0] - place).is_number:
+        return 0
+    counts = [part.as_coeff_Mul()[1] for part in lag.as_coeff_add()[1]]
+    is_plain = all(isinstance(c, Size) or (isinstance(c, Index) and c.size != steps[0].size) for c in counts)
+    return lag if is_plain and is_nonnegative(-longest(-lag)) else 0
+
+
+def longest(lag: int | Expr) -> Expr:
+    """The largest value of a lag, over the ranges of its indices."""
+    lag = S(lag)
+    return lag.xreplace(
+        {i: size_value(i.size) - 1 if lag.coeff(i) > 0 else S.Zero for i in free_indices(lag)}
+    )
+
+
 def occurrence(element: Element, plates: Plates) -> Occurrence:
     places = element.indices[: plates[element.tensor]]
-    lag = lag_of(places[0]) if places else 0
-    return Occurrence(element.tensor, (places[0] + lag, *places[1:]) if lag else places, lag)
+    lag = lag_of(places[0]) or open_lag(element) if len(places) == 1 else 0
+    if len(places) == 2 and element.tensor.domain.finite:
+        lag = lag_of(places[1])
+    return Occurrence(element.tensor, (*places[:-1], places[-1] + lag) if lag else places, lag)
 
 
 def occurrences(expr: Expr, plates: Plates) -> list[Occurrence]:
     return list(dict.fromkeys(occurrence(found, plates) for found in elements(expr, plates.__contains__)))
 
 
-def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], rows: Axis | None) -> dict[Tensor, int]:
-    return {tensor: _plates_of(tensor, factors, rows) for tensor in hidden}
+def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], layout: Layout) -> dict[Tensor, int]:
+    return {tensor: _plates_of(tensor, factors, layout) for tensor in hidden}
 
 
-def _plates_of(tensor: Tensor, factors: Sequence[Factor], rows: Axis | None) -> int:
+def _plates_of(tensor: Tensor, factors: Sequence[Factor], layout: Layout) -> int:
     uses = [[found for found in factor.elements if found.tensor == tensor] for factor in factors]
-    if tensor.shape[:1] == (rows,) and any(lag_of(found.indices[0]) for use in uses for found in use):
-        return 1
+    if tensor.shape[:1] == (layout.rows,):
+        copies = [occurrence(found, {tensor: 1}) for use in uses for found in use]
+        is_chain = any(copy.lag for copy in copies) and all(_names_one_copy(c.places[0]) for c in copies)
+        if is_chain and (tensor.domain.kind == "real" or all(isinstance(copy.lag, int) for copy in copies)):
+            return 1
+    if tensor.name in layout.row_chains:
+        steps = [{occurrence(found, {tensor: 2}).places for found in use} for use in uses]
+        if all(len(own) <= 1 and all(map(_names_one_copy, sum(own, ()))) for own in steps):
+            return 2
     for axis in range(len(tensor.shape)):
         for use in uses:
             places = {found.indices[axis] for found in use}

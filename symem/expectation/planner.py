@@ -4,22 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
 
 from sympy import Expr, Integer, Mul, S
 
 from symem.algebra.calculus import apart_from
 from symem.algebra.construct import apply, substitute, without_deltas
-from symem.algebra.nodes import STATE, Index, Tensor, call, find_calls, free_indices, range_of, tensors
+from symem.algebra.nodes import (
+    STATE,
+    Index,
+    Tensor,
+    call,
+    calls,
+    find_calls,
+    free_indices,
+    is_call,
+    range_of,
+    tensors,
+)
 from symem.algebra.terms import Term
 from symem.errors import SpecError
 from symem.expectation.complete import known, row_mark
-from symem.expectation.forms import has_degree, is_constraint, jacobians, limits_of, scalar_form
-from symem.expectation.latents import Occurrence, Plates, occurrences
-from symem.expectation.plan import Node, Plan
+from symem.expectation.forms import (
+    goes_round_for_ever,
+    has_degree,
+    is_constraint,
+    jacobians,
+    limits_of,
+    scalar_form,
+)
+from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
+from symem.expectation.plan import GAUSSIAN, Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
 from symem.model.factors import Factor, Model
-from symem.runtime.layout import SEQUENCES, Axis
+from symem.runtime.layout import SEQUENCES, WINDOW, Axis
 
 MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
 
@@ -41,10 +60,10 @@ def plan(
 def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
     """The weights that a term takes on its way up to a node whose plates are `within`."""
     weighted = (model.layout.rows, SEQUENCES) if model.layout.sequential else (model.layout.rows,)
-    if any(range_of(place) in weighted for place in within):
+    if any(range_of(place) in (*weighted, WINDOW) for place in within):
         return S.One
     marked = [index for mark in find_calls(body, "row") for index in mark.operands]
-    return Mul(*(call("weight", index) for index in marked if index.size in weighted))
+    return Mul(*(call("weight", index) for index in marked if range_of(index) in weighted))
 
 
 def localised(
@@ -103,9 +122,13 @@ class Planner:
     def touching(self, group: Sequence[Tensor]) -> list[Term]:
         return [term for term in self.pending if not tensors(term.body).isdisjoint(group)]
 
-    def lag(self, tensor: Tensor) -> int:
+    def lag(self, tensor: Tensor) -> int | Expr:
+        """The largest."""
         found = (o for term in self.touching([tensor]) for o in occurrences(term.body, self.plates))
-        return max((o.lag for o in found if o.tensor == tensor), default=0)
+        lags = dict.fromkeys(longest(o.lag) for o in found if o.tensor == tensor)
+        fixed = max((int(lag) for lag in lags if lag.is_number), default=0)
+        by_size = [lag for lag in lags if not lag.is_number]
+        return reduce(partial(call, "fmax"), by_size, Integer(max(fixed, 1))) if by_size else fixed
 
     def level(self, tensor: Tensor) -> tuple[Axis, ...]:
         return tensor.shape[: self.plates[tensor]]
@@ -132,10 +155,14 @@ class Planner:
                     return
         others = tuple(other for other in context.values() if other.tensor not in group)
         lags = tuple(map(self.lag, group))
-        if any(lags) and any(self.level(other.tensor) not in ((), (SEQUENCES,)) for other in others):
+        if any(lags) and not all(self.serves_every_step(other, plates) for other in others):
             return
         kind = "rejection" if group[0].name == TRIAL else kind
         yield Node(kind, group, plates, tuple(term for term in terms if term), others, lags)
+
+    def serves_every_step(self, other: Occurrence, plates: tuple[Index, ...]) -> bool:
+        """Whether a latent has one value throughout a chain that has those plates."""
+        return self.level(other.tensor) == (SEQUENCES,) or plates[-1] not in free_indices(other.element)
 
     def with_limits(self, node: Node) -> tuple[Node, list[Term]]:
         """The node with its constraints turned into limits, and the constraints that are none."""
@@ -172,22 +199,48 @@ class Planner:
             limits = node.limits[tensor]
             if any(node.lags) or tensor.domain.trailing_axes or (stray and not tensor.domain.discrete):
                 continue
+            if goes_round_for_ever(tensor, self.draws_of([tensor]), limits):
+                continue
             if not limits.event and not tensor.domain.discrete:
                 form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
                 node = replace(node, kind=form or node.kind)
+            if self.is_outer_gaussian(node) and not stray:
+                node = replace(node, kind="outer_gaussian")
             is_array_of_counts = limits.event and tensor.domain.discrete
             if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not is_array_of_counts:
                 yield replace(node, terms=node.terms + tuple(stray))
 
+    def children(self, node: Node) -> list[Node]:
+        messages = [found for term in node.terms for found in find_calls(term.body, "message")]
+        return [self.nodes[int(message.operands[0])] for message in messages]
+
+    def is_outer_gaussian(self, node: Node) -> bool:
+        """Whether a free real latent has Gaussian latents inside it, and all are Gaussian together."""
+        (tensor,), family = node.latents, [node]
+        for member in family:
+            family += self.children(member)
+        limits, latents = node.limits[tensor], [latent for member in family for latent in member.latents]
+        terms = [term for member in family for term in member.terms if "message" not in calls(term.body)]
+        pins = [pin for member in family for own in member.limits.values() for pin in own.known]
+        return (
+            tensor.domain.kind == "real"
+            and not (limits.lower or limits.upper or limits.known)
+            and {member.kind for member in family[1:]} <= {*GAUSSIAN, "outer_gaussian"}
+            and len(family) > 1
+            and not any(tensor in tensors(pin) for pin in pins)
+            and has_degree(2, latents, terms, self.draws_of(latents))
+        )
+
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
-        messages = [found for term in node.terms for found in find_calls(term.body, "message")]
-        below = max((self.numerical_axes(self.nodes[int(m.operands[0])]) for m in messages), default=0)
-        if node.kind not in ("quadrature", "counts"):
+        below = max(map(self.numerical_axes, self.children(node)), default=0)
+        if node.kind not in ("quadrature", "counts", "outer_gaussian"):
             return below
         sizes = [axis.size for axis in node.limits[node.latents[0]].event]
         if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):
             return float("inf")
+        if node.kind == "outer_gaussian":
+            return below
         return below + (sizes[0] if sizes and isinstance(sizes[0], int) else 1)
 
     def eliminate(self, node: Node) -> None:
@@ -218,14 +271,30 @@ class Planner:
         if any(tensor.domain.trailing_axes for tensor in stuck):
             why = "a latent simplex or covariance has no exact posterior"
             return why, "declare it as a param with a prior"
+        found = (e for factor in self.factors for e in factor.elements if e.tensor in stuck and e.indices)
+        if any(element.tensor.domain.finite and open_lag(element) for element in found):
+            why = "it looks back a number of steps that the spec leaves open"
+            return why, "write the number of lags as a number, as in range(4)"
+        if any(is_call(draw.support, "eq") for draw in self.draws_of(continuous)):
+            why = "a continuous latent that is a Point has no density"
+            return why, "write its value where it is used, with `let` or a longer lag such as x[t-2]"
         if any(map(self.lag, continuous)):
             why = "a continuous chain is exact only if it is linear and Gaussian, and nothing switches it"
             return why, "make the state finite, or make all that depends on it linear and Gaussian"
         for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
-            if self.with_limits(node)[1]:
+            node, stray = self.with_limits(node)
+            if goes_round_for_ever(
+                node.latents[0], self.draws_of(node.latents), node.limits[node.latents[0]]
+            ):
+                why = "its density is periodic, and its domain holds more than one period"
+                return why, "declare it on one period, as in interval(-PI, PI)"
+            if stray:
                 why = "a condition on it is not a simple bound"
                 return why, "compare the latent itself with data or a number"
             why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
             return why, "use fewer latent dimensions, or Gaussian observations"
         why = "they are crossed or coupled, so every copy depends on all the others"
-        return why, "nest the groupings, or declare one as a param; give sequences as one long table"
+        return why, (
+            "nest the groupings, as in `u[school[room[j]]]` with `data school[C]: category(S)`, "
+            "or declare one as a param; give sequences as one long table"
+        )

@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sympy import Expr, Integer, Mul, Rational, S, pi
+from sympy import Add, Expr, Integer, Mul, Rational, S, pi
 
 from symem.algebra.conditions import truth
-from symem.algebra.construct import apply, size_value, total
-from symem.algebra.nodes import Element, Index, Tensor, is_local, nesting, node_count, range_of
+from symem.algebra.construct import apply, size_value, substitute, total
+from symem.algebra.nodes import Element, Index, Tensor, elements, is_local, nesting, node_count, range_of
 from symem.errors import SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
@@ -22,7 +22,7 @@ from symem.model.lower_functions import (
     product_over,
     too_large,
 )
-from symem.model.lower_ranges import Loop, is_whole, loop_over
+from symem.model.lower_ranges import Loop, is_a_lag, is_whole, loop_over, written_out
 from symem.model.values import Arithmetic, Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -50,7 +50,6 @@ class ExpressionLowering(Arithmetic):
     def __init__(self, variables: Iterable[Variable]) -> None:
         super().__init__()
         self.listed = [variable.domain.labels for variable in variables if variable.domain.labels]
-        self.table_name = "table"
         # Each is positive where an index that comes from the data leaves its axis.
         self.overruns: list[Expr] = []
 
@@ -152,7 +151,7 @@ class ExpressionLowering(Arithmetic):
         numbers = _flat(entries)
         kind = "count" if all(number.is_Integer for number in numbers) else "real"
         domain = Domain(kind, float(min(numbers)), float(max(numbers)))
-        table = Tensor(Variable(self.table_name, "table", shape, domain), entries)
+        table = Tensor(Variable("table", "table", shape, domain), entries)
         return self.build(shape, lambda *at: table[at])
 
     def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
@@ -206,14 +205,25 @@ class ExpressionLowering(Arithmetic):
         mark = len(self.overruns)
         body = self.value(node.body, {**scope, node.over.index.name: Value(loop.variable)})
         self.overruns[mark:] = [total(loop.within * overrun, loop.index) for overrun in self.overruns[mark:]]
+        if isinstance(loop.index.size, int) and is_a_lag(loop.index, elements(body.expr)):
+            steps = [{loop.index: step} for step in written_out(loop.index, node.over.span)]
+            join, nothing = (Add, 0) if node.operator == "sum" else (Mul, 1)
+            part = apply("if", loop.within, body.expr, nothing)
+            return Value(join(*(substitute(part, step) for step in steps)), body.axes)
         if node.operator == "sum":
             return Value(total(loop.within * body.expr, loop.index), body.axes)
         return Value(product_over(body.expr, loop.index, loop.within), body.axes)
 
 
+def is_table(value: Value) -> bool:
+    """Whether it is the whole of a table of numbers."""
+    expr = value.expr
+    return isinstance(expr, Element) and expr.indices == value.axes and expr.tensor.values is not None
+
+
 def _entries(value: Value) -> Any:
     """A number or a whole table as nested tuples; otherwise None."""
-    if isinstance(value.expr, Element) and value.expr.indices == value.axes:
+    if is_table(value):
         return value.expr.tensor.values
     return value.expr if value.expr.is_number and not value.axes else None
 

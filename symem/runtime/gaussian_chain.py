@@ -25,7 +25,7 @@ from symem.runtime.gaussian import (
 from symem.runtime.layout import Array
 from symem.runtime.small_matrices import batch_apply, batch_diagonal, batch_product, invert_lower
 
-LaggedParts = Sequence[tuple[int, int] | None]
+LaggedParts = Sequence[int | None]
 
 
 class BandedChain:
@@ -75,11 +75,14 @@ class BandedChain:
         covariance[size:, size:] = spread[..., 1 : steps + 1]
         covariance[:size, size:] = batch_product(transition[:size, :, :steps], covariance[size:, size:])
         covariance[size:, :size] = covariance[:size, size:].swapaxes(0, 1)
-        mean = np.concatenate([self.states[:, age : age + steps] for age in range(self.depth + 1)])
-        return mean, covariance
+        return self.window_means(), covariance
 
-    def filtered(self) -> tuple[Array, Array]:
-        """The same, given only the potentials up to the window's own."""
+    def window_means(self) -> Array:
+        steps = self.linear.shape[-1]
+        return np.concatenate([self.states[:, age : age + steps] for age in range(self.depth + 1)])
+
+    def so_far(self) -> tuple[Gaussian, Array]:
+        """Each window given only the potentials up to its own, and the linear part of its log density."""
         steps = self.linear.shape[-1]
         columns = self.columns[..., :steps]
         # What a step hands on is its potential, less what its oldest state takes away when integrated out.
@@ -90,8 +93,18 @@ class BandedChain:
             gone = lag * self.size
             precision[:-gone, :-gone, lag:] += handed_precision[gone:, gone:, :-lag]
             linear[:-gone, lag:] += handed_linear[gone:, :-lag]
-        windows = gaussian([[precision]], [linear])
-        return windows.mean[0], windows.covariance(0, 0)
+        return gaussian([[precision]], [linear]), linear
+
+    def log_gains(self) -> Array:
+        """What each step adds to the log integral of the potentials so far, but for factors of 2π: (N,)."""
+        windows, linear = self.so_far()
+        within = windows.correction + 0.5 * (linear * windows.mean[0]).sum(axis=0)
+        passed = 0.5 * (self.white**2).sum(axis=0) - np.log(batch_diagonal(self.columns[: self.size])).sum(
+            axis=0
+        )
+        return np.diff(within, prepend=len(linear) * LOG_ROOT_TWO_PI) + np.append(
+            0.0, passed[: len(within) - 1]
+        )
 
 
 def backward_covariances(transition: Array, noise: Array) -> Array:
@@ -161,7 +174,11 @@ class GaussianChain(Gaussian):
         self.correction = self.correction + self.local.correction
         couplings = [
             stack_precision(
-                precision, {p: slice(None)}, self.places, (len(linear[p]), len(vector)), vector.ndim - 1
+                precision,
+                {p: np.arange(len(linear[p]))},
+                self.places,
+                (len(linear[p]), len(vector)),
+                vector.ndim - 1,
             )
             for p in local
         ]
@@ -228,9 +245,17 @@ class GaussianChain(Gaussian):
 
     def filtered(self) -> tuple[list[Array], list[Array]]:
         """The means and variances (size_p, *batch) of the current parts, given the steps so far."""
-        means, joint = self.moments(*self.chain.filtered())
+        windows, _ = self.chain.so_far()
+        means, joint = self.moments(windows.mean[0], windows.covariance(0, 0))
         current = [p for p, source in enumerate(self.lagged) if source is None]
         return [means[p] for p in current], [self.variance_from(p, joint) for p in current]
+
+    def to_evidence(self) -> Array:
+        """What turns each step's part of the log normaliser into its log score given the steps before it."""
+        chain = self.chain
+        slope = chain.linear - batch_apply(chain.precision, chain.window_means())
+        gains = BandedChain(chain.precision, slope, chain.size).log_gains()  # about the mean, to keep digits
+        return (gains - chain.log_scale).reshape(self.batch)
 
 
 def gaussian_chain(
@@ -242,22 +267,23 @@ def gaussian_chain(
 ) -> GaussianChain:
     """Like `gaussian`, with time as the last axis of the batch and the sequences end to end.
 
-    `lagged[p]` is None for a current part, or (q, lag) where part p is an earlier value of part q.
+    `lagged[p]` is None for a current part, or q where part p holds the last values of part q, latest first.
     `position` (T,) is each step's place in its sequence. Before a sequence's start, a part is 0.
     The correction is right in its sum over a sequence.
     """
     return GaussianChain(precision, linear, known, lagged, position)
 
 
-def window_places(sizes: list[int], lagged: LaggedParts) -> tuple[dict[int, slice], int, int]:
-    """Where the parts that are not local lie in a window, and the sizes of the state and of the window."""
-    sources = {p: source for p, source in enumerate(lagged) if source is not None}
-    state = sorted({q for q, _ in sources.values()}) or [0]
-    depth = max((lag for _, lag in sources.values()), default=1)
-    slots = [(q, lag) for lag in range(depth, -1, -1) for q in state]
-    slices = dict(zip(slots, part_slices([sizes[q] for q, _ in slots]), strict=True))
-    places = {p: slices[slot] for p, slot in (sources | {q: (q, 0) for q in state}).items()}
-    size = sum(sizes[q] for q in state)
+def window_places(sizes: list[int], lagged: LaggedParts) -> tuple[dict[int, Array], int, int]:
+    """The cells in a window of the parts that are not local, and the sizes of the state and of the window."""
+    depths = {p: sizes[p] // sizes[q] for p, q in enumerate(lagged) if q is not None}
+    state = sorted({q for q in lagged if q is not None}) or [0]
+    size, depth = sum(sizes[q] for q in state), max(depths.values(), default=1)
+    newest = np.arange(size * depth, size * (depth + 1))
+    places = {q: newest[own] for q, own in zip(state, part_slices([sizes[q] for q in state]), strict=True)}
+    for p, q in enumerate(lagged):
+        if q is not None:
+            places[p] = (places[q] - size * np.arange(1, depths[p] + 1)[:, None]).ravel()
     return places, size, size * (depth + 1)
 
 

@@ -16,6 +16,7 @@ Axis = str | int  # a named size, or a number
 LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
+WINDOW = "#window"  # the axis of a run of rows within a block
 
 
 class PastLimit(ValueError):
@@ -62,6 +63,7 @@ class Layout:
     gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
     group: str | None = None  # data whose equal values keep rows together
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
+    row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     truncated: bool = False  # some rows were never recorded
@@ -69,6 +71,12 @@ class Layout:
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
+    bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
+
+    @property
+    def size_names(self) -> list[str]:
+        axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
+        return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

@@ -1,0 +1,82 @@
+"""The part of the E-step's tree that is computed for one window of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sympy import Expr
+
+from symem.algebra.construct import substitute
+from symem.algebra.terms import Term
+from symem.codegen.posterior import Posterior, Tree
+from symem.codegen.program import Operand, Scope
+from symem.expectation.latents import occurrence
+from symem.expectation.plan import Limits, Node
+from symem.expectation.windows import STEP, by_step, window_rows
+
+
+class Window(Tree):
+    """It has the varying chains of `outer`, and computes the nodes that hang on two of their steps."""
+
+    def __init__(self, outer: Tree, rows: Operand) -> None:
+        self.compiler, self.plan, self.integrators = outer.compiler, outer.plan, outer.integrators
+        self.states, self.lookups = outer.states, dict(outer.lookups)
+        self.window, self.may_be_filtered = rows, outer.may_be_filtered
+        self.axis = self.compiler.model.split_axes[-1]
+        self.posteriors = {
+            number: self._of_window(posterior) if posterior.varying or posterior.in_windows else posterior
+            for number, posterior in outer.posteriors.items()
+        }
+
+    @property
+    def computed(self) -> list[Posterior]:
+        return [posterior for posterior in self.posteriors.values() if posterior.in_windows]
+
+    def moved(self, expr: Expr) -> Expr:
+        return self.by_step(substitute(expr, {self.row: window_rows(self.axis)[STEP]}))
+
+    def _of_window(self, posterior: Posterior) -> Posterior:
+        return replace(
+            posterior, node=self._node(posterior.node), weight=self.moved(posterior.weight), asked={}
+        )
+
+    def _node(self, node: Node) -> Node:
+        def all_moved(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+            return tuple(map(self.moved, exprs))
+
+        limits = {
+            tensor: Limits(limit.event, *map(all_moved, (limit.lower, limit.upper, limit.known)))
+            for tensor, limit in node.limits.items()
+        }
+        return replace(
+            node,
+            plates=(STEP, *node.plates[1:]),
+            terms=tuple(Term(self.moved(term.body), term.indices) for term in node.terms),
+            context=tuple(occurrence(self.moved(other.element), self.plan.plates) for other in node.context),
+            limits=limits,
+        )
+
+    def by_step(self, expr: Expr) -> Expr:
+        return by_step(expr, self.axis, self.plan.plates)
+
+    def moves(self, chain: Posterior) -> list[Term]:
+        return [term for term in chain.node.terms if self.is_lagged(term)]
+
+    def solve(self, weighted: bool) -> None:
+        for chain in self.posteriors.values():
+            if chain.varying:
+                self.up(self.moves(chain))
+        self.down(weighted)
+
+
+@contextmanager
+def window_function(tree: Tree, hint: str) -> Iterator[tuple[str, Scope, Window]]:
+    """A function of a window's rows: its name, its scope and its tree."""
+    compiler = tree.compiler
+    name, argument = compiler.program.names.new(hint), compiler.program.names.new("window")
+    with compiler.nested(name, argument) as scope:
+        rows = Operand(argument, depth=len(compiler.program.scopes) - 1, varies=True)
+        compiler.enter_window(rows)
+        yield name, scope, Window(tree, rows)
