@@ -16,7 +16,7 @@ from symem.algebra.nodes import (
     is_local,
 )
 from symem.algebra.terms import Term
-from symem.codegen import continuous_nodes, finite_nodes
+from symem.codegen import continuous_nodes, finite_nodes, quadrature_nodes
 from symem.codegen.context import Context
 from symem.codegen.posterior import Tree, after_first_step
 from symem.codegen.program import Operand, dict_of, tuple_of
@@ -30,7 +30,7 @@ from symem.runtime.layout import Variable
 
 INTEGRATORS = {
     **dict.fromkeys(["table", "rejection"], finite_nodes.table),
-    **dict.fromkeys(["quadrature", "counts", "outer_gaussian"], finite_nodes.quadrature),
+    **dict.fromkeys(["quadrature", "counts", "outer_gaussian"], quadrature_nodes.quadrature),
     **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
     **dict.fromkeys(["bounded", "exponential"], continuous_nodes.between_limits),
     **dict.fromkeys(continuous_nodes.CONJUGATE, continuous_nodes.conjugate),

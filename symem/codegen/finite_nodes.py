@@ -1,4 +1,4 @@
-"""The upward pass of nodes that enumerate: tables, chains, truncation's trials and quadrature."""
+"""The upward pass of nodes that enumerate: tables, chains and truncation's trials."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def score_of(
     return compiler.held(f"score_{posterior.name}", replace(score, varies=True))
 
 
-def _normalised(tree: Tree, posterior: Posterior, score: Operand, function: str = "normalise") -> None:
+def set_normalised(tree: Tree, posterior: Posterior, score: Operand, function: str = "normalise") -> None:
     compiler, hints = tree.compiler, [f"gamma_{posterior.name}", f"log_total_{posterior.name}"]
     conditional, message = compiler.program.assign(hints, f"{function}({score.code})", [score])
     posterior.conditional = compiler.named(replace(conditional, axes=score.axes))
@@ -60,7 +60,7 @@ def _normalised(tree: Tree, posterior: Posterior, score: Operand, function: str 
 def table(tree: Tree, posterior: Posterior) -> None:
     tree.up(posterior.node.terms)
     function = "rejection" if posterior.node.kind == "rejection" else "normalise"
-    _normalised(tree, posterior, score_of(tree, posterior, posterior.node.terms), function)
+    set_normalised(tree, posterior, score_of(tree, posterior, posterior.node.terms), function)
 
 
 def chain(tree: Tree, posterior: Posterior) -> None:
@@ -122,36 +122,3 @@ def tightest(limits: Limits, domain: Domain) -> tuple[Expr, Expr]:
         reduce(lambda so_far, bound: call("fmax", so_far, bound), limits.lower + limits.known, low),
         reduce(lambda so_far, bound: call("fmin", so_far, bound), limits.upper + limits.known, high),
     )
-
-
-def quadrature(tree: Tree, posterior: Posterior) -> None:
-    compiler, node = tree.compiler, posterior.node
-    (latent,), (state,) = node.latents, posterior.own
-    event = node.limits[latent].event
-    axes = (*(event or [Index(1, 0)]), *posterior.batch)
-    bounds = [
-        compiler.full(compiler.array(tree.concrete(b)), axes)
-        for b in tightest(node.limits[latent], latent.domain)
-    ]
-
-    def score_at(nodes: Operand, extra: Sequence[Operand]) -> Operand:
-        compiler.sizes[state.size] = replace(nodes, code=f"{nodes.code}.shape[1]")
-        values = replace(nodes, code=nodes.code + "[0]" * (not event), axes=(*event, state, *posterior.batch))
-        tree.bind((latent, 0), values, posterior, event)
-        tree.up(node.terms)
-        return score_of(tree, posterior, node.terms, extra)
-
-    function, argument = (
-        compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial")
-    )
-    depth = len(compiler.program.scopes)
-    with compiler.nested(function, argument) as scope:
-        scope.result = score_at(Operand(argument, depth=depth, varies=True), ()).code
-    placer = "place_counts" if node.kind == "counts" else "place_nodes"
-    code = f"{placer}({function}, {bounds[0].code}, {bounds[1].code})"
-    if node.kind == "outer_gaussian":
-        bounds = [compiler.shape(axes)]
-        code = f"place_normal_points({function}, {bounds[0].code})"
-    hints = [f"nodes_{latent.name}", f"log_weights_{latent.name}"]
-    nodes, log_weights = compiler.program.assign(hints, code, bounds, depth=depth - 1, varies=True)
-    _normalised(tree, posterior, score_at(nodes, [replace(log_weights, axes=(state, *posterior.batch))]))

@@ -29,8 +29,6 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
     # With the same bounds too there is one integral, and it is taken once a call, not once a block.
     is_single = is_shared and not any(_differs_by_row(end, node) for end in ends)
     own = replace(posterior, node=replace(node, plates=())) if is_single else posterior
-    axes = (*(event or [Index(1, 0)]), *own.batch)
-    bounds = [compiler.full(compiler.array(tree.concrete(end)), axes) for end in ends]
 
     def score_at(nodes: Operand, extra: Sequence[Operand]) -> Operand:
         compiler.sizes[state.size] = replace(nodes, code=f"{nodes.code}.shape[1]")
@@ -43,10 +41,10 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial")
     )
     trial = Operand(argument, depth=len(scopes), varies=True)
-    placer, options = _placer(tree, own)
-    arguments = [Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True), *bounds, *options]
+    placer, options = _placer(tree, own, ends)
+    arguments = [Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True), *options]
     with compiler.nested(function, argument) as scope:
-        if is_shared and not is_single and placer != "place_around":
+        if is_shared and not is_single and placer in ("place_nodes", "place_counts"):
             compiler.sizes[node.plates[-1].size] = replace(trial, code=f"{argument}.shape[-1]")
             placer, arguments = "place_distinct", [Operand(placer), *arguments]
         scope.result = score_at(trial, ()).code
@@ -73,21 +71,27 @@ def _differs_by_row(expr: Expr, node: Node) -> bool:
     return expr in node.plates or isinstance(expr, Size) or any(_differs_by_row(part, node) for part in parts)
 
 
-def _placer(tree: Tree, posterior: Posterior) -> tuple[str, list[Operand]]:
-    """The runtime's function, and its arguments after the bounds."""
+def _placer(tree: Tree, posterior: Posterior, ends: Sequence[Expr]) -> tuple[str, list[Operand]]:
+    """The runtime's function, and its arguments after the log joint."""
     compiler, node, (latent,) = tree.compiler, posterior.node, posterior.node.latents
+    event = node.limits[latent].event
+    axes = (*(event or [Index(1, 0)]), *posterior.batch)
+    if node.kind == "outer_gaussian":
+        return "place_normal_points", [compiler.shape(axes)]
+    bounds = [compiler.full(compiler.array(tree.concrete(end)), axes) for end in ends]
     if node.kind == "counts":
-        return "place_counts", []
+        return "place_counts", bounds
     if is_plain(node.terms, latent):
-        if not node.limits[latent].event:
+        if not event:
             compiler.node_guesses[posterior.own[0].size] = PLAIN_NODES
-        return "place_nodes", [Operand("plain=True")]
-    if node.limits[latent].event:
-        return "place_nodes", [Operand("smooth=True")] * is_smooth(node.terms, latent)
+        return "place_nodes", [*bounds, Operand("plain=True")]
+    if event:
+        return "place_nodes", bounds + [Operand("smooth=True")] * is_smooth(node.terms, latent)
     centres = []
-    for centre in bump_centres(node.terms, latent):
-        centre = tree.concrete(centre)
+    for centre in map(tree.concrete, bump_centres(node.terms, latent)):
         others = compiler.ordered(free_indices(centre).difference(posterior.batch))
         if all(axis.size not in compiler.model.split_axes for axis in others):
             centres.append(compiler.full(compiler.array(centre), (*others, *posterior.batch)))
-    return ("place_around", [compiler.literal(centres, "[]")]) if centres else ("place_nodes", [])
+    if centres:
+        return "place_around", [*bounds, compiler.literal(centres, "[]")]
+    return "place_nodes", bounds

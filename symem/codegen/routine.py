@@ -34,6 +34,7 @@ class Routine:
         self.other_widths: set[str] = set()  # as code
         self.window_widths: set[tuple[Axis, ...]] = set()
         self._window_width = self._windows = Operand("")
+        self.node_guesses: dict[Axis, int] = {}  # for the rules that are known to need fewer nodes
         self._serials = count()
         states = [t.domain.size for t in model.of_role("latent") if t.domain.finite]
         declared = [size for tensor in model.tensors.values() for size in tensor.shape]
@@ -210,7 +211,7 @@ class Routine:
 
     def _guess(self, size: Axis) -> str:
         is_known = not str(size).startswith("#") or (size in self.sizes and not self.sizes[size].depth)
-        return self.size(size).code if is_known else str(NODES_GUESS)
+        return self.size(size).code if is_known else str(self.node_guesses.get(size, NODES_GUESS))
 
 
 def _numbers(entries: Any) -> Any:
