@@ -12,6 +12,7 @@ from symem.algebra.construct import opened, substitute
 from symem.algebra.nodes import (
     Binder,
     Call,
+    Element,
     Index,
     Tensor,
     call,
@@ -88,6 +89,27 @@ def _is_exponential(expr: Expr, latent: Tensor) -> bool:
 
 def _is_even_power(expr: Expr) -> bool:
     return bool(expr.is_Pow and expr.exp.is_Integer and expr.exp.is_even and expr.exp > 0)
+
+
+def power_coefficients(terms: Sequence[Term], u: Element) -> tuple[Expr, Expr, Expr] | None:
+    """The a, b and s of a log joint a log u - b uˢ, in a scalar that is not negative."""
+    logs, powers, exponents = [], [], set()
+    for term in terms:
+        own, rest = Term(term.without(*MARKS)).split(lambda factor: u.tensor in tensors(factor))
+        base, exponent = own.as_base_exp()
+        if own == call("log", u):
+            logs.append(Term(rest, term.indices))
+        elif u.tensor not in tensors(base / u) | tensors(exponent) and free_indices(exponent).isdisjoint(
+            term.indices
+        ):
+            powers.append(Term(-rest * (base / u) ** exponent, term.indices))
+            exponents.add(exponent)
+        else:
+            return None
+    if len(exponents) != 1 or u.tensor.domain.low < 0:
+        return None
+    (power,) = exponents
+    return None if power == 1 else (sum_of(logs), sum_of(powers), power)
 
 
 def bump_centres(terms: Sequence[Term], latent: Tensor) -> list[Expr]:

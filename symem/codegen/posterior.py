@@ -74,6 +74,7 @@ class Tree:
     ) -> None:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
         self.window = Operand("")  # its rows, in the tree of a window
+        self.is_on_trial = False  # inside a quadrature's search, which asks for no moment
         self.may_be_filtered = False  # whether the function has the argument `kind`
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}

@@ -9,7 +9,7 @@ from sympy import Expr
 
 from symem.algebra.nodes import Element, Index, Size, free_indices, is_local
 from symem.codegen.finite_nodes import score_of, set_normalised, tightest
-from symem.codegen.integrands import bump_centres, is_plain, is_smooth
+from symem.codegen.integrands import bump_centres, is_plain, is_smooth, power_coefficients
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
@@ -47,7 +47,9 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         if is_shared and not is_single and placer in ("place_nodes", "place_counts"):
             compiler.sizes[node.plates[-1].size] = replace(trial, code=f"{argument}.shape[-1]")
             placer, arguments = "place_distinct", [Operand(placer), *arguments]
+        was_on_trial, tree.is_on_trial = tree.is_on_trial, True
         scope.result = score_at(trial, ()).code
+        tree.is_on_trial = was_on_trial
     if is_single:
         scopes[0].lines.append(scopes[-1].lines.pop())
     code = f"{placer}({', '.join(argument.code for argument in arguments)})"
@@ -81,6 +83,17 @@ def _placer(tree: Tree, posterior: Posterior, ends: Sequence[Expr]) -> tuple[str
     bounds = [compiler.full(compiler.array(tree.concrete(end)), axes) for end in ends]
     if node.kind == "counts":
         return "place_counts", bounds
+    cell = latent[tree.home(latent).node.plates]
+    if not event and (coefficients := power_coefficients(node.terms, cell)):
+        arrays = [
+            compiler.full(compiler.array(tree.concrete(part)), posterior.batch) for part in coefficients
+        ]
+        compiler.node_guesses[posterior.own[0].size] = PLAIN_NODES
+        return "place_at_quantiles", [
+            *bounds,
+            compiler.literal(arrays),
+            *[Operand("for_moments=False")] * tree.is_on_trial,
+        ]
     if is_plain(node.terms, latent):
         if not event:
             compiler.node_guesses[posterior.own[0].size] = PLAIN_NODES

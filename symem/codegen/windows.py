@@ -24,6 +24,7 @@ class Window(Tree):
         self.compiler, self.plan, self.integrators = outer.compiler, outer.plan, outer.integrators
         self.states, self.lookups = outer.states, dict(outer.lookups)
         self.window, self.may_be_filtered = rows, outer.may_be_filtered
+        self.is_on_trial = outer.is_on_trial
         self.axis = self.compiler.model.split_axes[-1]
         self.posteriors = {
             number: self._of_window(posterior) if posterior.varying or posterior.in_windows else posterior

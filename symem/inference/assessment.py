@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.effort import quadrature_work, sample_size
 from symem.fitting.execution import Execution
 from symem.fitting.sample import glance
 from symem.fitting.structure import count_rows
@@ -62,9 +63,13 @@ class Assessor:
 
     def _is_cleared_by_sample(self, allowance: int) -> bool:
         """What some of the rows identify, all of them do."""
-        if count_rows(self.execution.rows) <= 3 * SAMPLE_ROWS or self.execution.module.LAYOUT.whole:
+        module, dataset = self.execution.module, self.execution.dataset
+        size = SAMPLE_ROWS
+        if work := quadrature_work(module, dataset):
+            size = min(size, sample_size(module.LAYOUT, dataset, work))
+        if count_rows(self.execution.rows) <= 3 * size or module.LAYOUT.whole:
             return False
-        sample = glance(self.execution.module.LAYOUT, self.execution.dataset, SAMPLE_ROWS)
+        sample = glance(module.LAYOUT, dataset, size)
         objective = replace(self._objective(sample), passes_left=allowance)
         found = examine(objective, self._climbed(objective, SAMPLE_ITERATIONS)[0], screening=True)
         return not (found.n_flat or any(marks.any() for marks in found.running_off.values()))
