@@ -31,7 +31,7 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
     compiler = context.compiler("data")
     compiler.program.keeps = False
     tree = Tree(compiler, plan, INTEGRATORS)
-    tree.may_be_filtered = True
+    tree.describes = True
     topics: Topics = {topic: {} for topic in TOPICS}
     with compiler.visitor() as (visit, scope):
         tree.up(plan.rest)

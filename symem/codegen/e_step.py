@@ -30,7 +30,7 @@ from symem.runtime.layout import Variable
 
 INTEGRATORS = {
     **dict.fromkeys(["table", "rejection"], finite_nodes.table),
-    **dict.fromkeys(["quadrature", "counts", "outer_gaussian"], quadrature_nodes.quadrature),
+    **dict.fromkeys(["quadrature", "counts", "outer_gaussian", "outer_gamma"], quadrature_nodes.quadrature),
     **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
     **dict.fromkeys(["bounded", "exponential"], continuous_nodes.between_limits),
     **dict.fromkeys(continuous_nodes.CONJUGATE, continuous_nodes.conjugate),

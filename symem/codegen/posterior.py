@@ -75,7 +75,7 @@ class Tree:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
         self.window = Operand("")  # its rows, in the tree of a window
         self.is_on_trial = False  # inside a quadrature's search, which asks for no moment
-        self.may_be_filtered = False  # whether the function has the argument `kind`
+        self.describes = False  # whether the function reports posteriors, and has the argument `kind`
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}
         self.posteriors: dict[int, Posterior] = {}
@@ -240,7 +240,7 @@ class Tree:
         """Weighted. A chain along the rows has them only for a window."""
         rows = self.window
         code = f"{chain.solver.code}.pairs({rows.code})"
-        if self.may_be_filtered:
+        if self.describes:
             code = f"{chain.solver.code}.filtered_pairs({rows.code}) if kind == 'filtered' else {code}"
         return self._pairs(chain, code, rows, chain.batch) * chain.weight
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from sympy import Expr
 
-from symem.algebra.nodes import Element, Index, Size, free_indices, is_local
+from symem.algebra.construct import substitute, without_deltas
+from symem.algebra.nodes import Element, Index, Size, calls, elements, free_indices, is_local
+from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import score_of, set_normalised, tightest
 from symem.codegen.integrands import bump_centres, is_plain, is_smooth, power_coefficients
 from symem.codegen.posterior import Posterior, Tree
@@ -16,6 +18,7 @@ from symem.codegen.scalars import MARKS
 from symem.expectation.plan import Node
 
 PLAIN_NODES = 32  # about as many as a smooth, concave log joint of a scalar keeps
+GAMMA_PROBES = 3
 
 
 def quadrature(tree: Tree, posterior: Posterior) -> None:
@@ -73,6 +76,18 @@ def _differs_by_row(expr: Expr, node: Node) -> bool:
     return expr in node.plates or isinstance(expr, Size) or any(_differs_by_row(part, node) for part in parts)
 
 
+def _in_states(tree: Tree, term: Term) -> Term:
+    """With the sums over the states of finite latents carried out."""
+    if "message" in calls(term.body):
+        return term
+    states = elements(term.body, lambda tensor: tensor in tree.plan.plates and tensor.domain.finite)
+    return Term(
+        *without_deltas(
+            substitute(term.body, {state: tree.concrete(state) for state in states}), term.indices
+        )
+    )
+
+
 def _placer(tree: Tree, posterior: Posterior, ends: Sequence[Expr]) -> tuple[str, list[Operand]]:
     """The runtime's function, and its arguments after the log joint."""
     compiler, node, (latent,) = tree.compiler, posterior.node, posterior.node.latents
@@ -80,11 +95,14 @@ def _placer(tree: Tree, posterior: Posterior, ends: Sequence[Expr]) -> tuple[str
     axes = (*(event or [Index(1, 0)]), *posterior.batch)
     if node.kind == "outer_gaussian":
         return "place_normal_points", [compiler.shape(axes)]
+    if node.kind == "outer_gamma" and not tree.describes:  # a variance needs more than two points
+        compiler.node_guesses[posterior.own[0].size] = GAMMA_PROBES
+        return "place_gamma_points", [compiler.shape(axes)]
     bounds = [compiler.full(compiler.array(tree.concrete(end)), axes) for end in ends]
     if node.kind == "counts":
         return "place_counts", bounds
     cell = latent[tree.home(latent).node.plates]
-    if not event and (coefficients := power_coefficients(node.terms, cell)):
+    if not event and (coefficients := power_coefficients([_in_states(tree, t) for t in node.terms], cell)):
         arrays = [
             compiler.full(compiler.array(tree.concrete(part)), posterior.batch) for part in coefficients
         ]

@@ -23,7 +23,7 @@ class Window(Tree):
     def __init__(self, outer: Tree, rows: Operand) -> None:
         self.compiler, self.plan, self.integrators = outer.compiler, outer.plan, outer.integrators
         self.states, self.lookups = outer.states, dict(outer.lookups)
-        self.window, self.may_be_filtered = rows, outer.may_be_filtered
+        self.window, self.describes = rows, outer.describes
         self.is_on_trial = outer.is_on_trial
         self.axis = self.compiler.model.split_axes[-1]
         self.posteriors = {

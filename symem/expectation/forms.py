@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import isfinite
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term
-from symem.expectation.plan import Limits
+from symem.expectation.plan import GAUSSIAN, Limits, Node
 from symem.model.factors import Factor
 
 
@@ -74,6 +74,34 @@ def scalar_form(u: Element, terms: Sequence[Term], draws: Sequence[Factor], limi
         if has_form and (domain.low, domain.high) == (0, 1 if kind == "beta" else float("inf")):
             return kind
     return None
+
+
+def outer_form(
+    family: Sequence[Node], draws_of: Callable[[Sequence[Tensor]], Sequence[Factor]]
+) -> str | None:
+    """The exact form, if any, of a free latent that has Gaussian ones inside it. Its node leads `family`."""
+    node, *inner = family
+    (tensor,), latents = node.latents, [latent for member in family for latent in member.latents]
+    limits = node.limits[tensor]
+    terms = [term for member in family for term in member.terms if "message" not in calls(term.body)]
+    pins = [pin for member in family for own in member.limits.values() for pin in own.known]
+    if limits.lower or limits.upper or limits.known or any(tensor in tensors(pin) for pin in pins):
+        return None
+    if not inner or not {member.kind for member in inner} <= {*GAUSSIAN, "outer_gaussian"}:
+        return None
+    if tensor.domain.kind == "real":
+        return "outer_gaussian" if has_degree(2, latents, terms, draws_of(latents)) else None
+    is_a_scale = (tensor.domain.low, tensor.domain.high) == (0, float("inf")) and not tensor.domain.discrete
+    has_form = all(_is_scaled(term, tensor, latents[1:]) for term in terms)
+    return "outer_gamma" if is_a_scale and has_form and not limits.event else None
+
+
+def _is_scaled(term: Term, scale: Tensor, inner: Sequence[Tensor]) -> bool:
+    """Whether the term is proportional to the scale, or has no inner latent and at most its logarithm."""
+    own, rest = term.split(lambda factor: scale in tensors(factor))
+    is_logarithm = is_call(own, "log") and isinstance(own.operands[0], Element)
+    is_free = tensors(rest).isdisjoint(inner) or is_constraint(term)
+    return isinstance(own, Element) or ((own == 1 or is_logarithm) and is_free)
 
 
 def goes_round_for_ever(tensor: Tensor, draws: Sequence[Factor], limits: Limits) -> bool:

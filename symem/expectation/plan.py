@@ -11,7 +11,7 @@ from symem.algebra.nodes import Index, Tensor
 from symem.algebra.terms import Term
 from symem.expectation.latents import Occurrence, Plates
 
-ENUMERATED = ("table", "chain", "rejection", "quadrature", "counts", "outer_gaussian")
+ENUMERATED = ("table", "chain", "rejection", "quadrature", "counts", "outer_gaussian", "outer_gamma")
 GAUSSIAN = ("gaussian", "gaussian_chain")
 
 
@@ -34,6 +34,7 @@ class Node:
     | table, chain | anything: u is finite. In a chain, it couples u to its earlier values |
     | gaussian, gaussian_chain, bounded | quadratic; `bounded` is a scalar between limits |
     | outer_gaussian | quadratic, once the Gaussian latents inside it are integrated out |
+    | outer_gamma | linear in (u, log u), once the Gaussian latents that it scales are integrated out |
     | exponential | linear, between limits |
     | gamma, inverse_gamma, beta | linear in (u, log u), (1/u, log u), (log u, log(1 - u)) |
     | quadrature, counts | anything: u is real, or a count |

@@ -16,7 +16,6 @@ from symem.algebra.nodes import (
     Index,
     Tensor,
     call,
-    calls,
     find_calls,
     free_indices,
     is_call,
@@ -32,10 +31,11 @@ from symem.expectation.forms import (
     is_constraint,
     jacobians,
     limits_of,
+    outer_form,
     scalar_form,
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
-from symem.expectation.plan import GAUSSIAN, Node, Plan
+from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis
@@ -204,8 +204,8 @@ class Planner:
             if not limits.event and not tensor.domain.discrete:
                 form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
                 node = replace(node, kind=form or node.kind)
-            if self.is_outer_gaussian(node) and not stray:
-                node = replace(node, kind="outer_gaussian")
+            if not stray and (form := outer_form(self.family(node), self.draws_of)):
+                node = replace(node, kind=form)
             is_array_of_counts = limits.event and tensor.domain.discrete
             if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not is_array_of_counts:
                 yield replace(node, terms=node.terms + tuple(stray))
@@ -214,27 +214,14 @@ class Planner:
         messages = [found for term in node.terms for found in find_calls(term.body, "message")]
         return [self.nodes[int(message.operands[0])] for message in messages]
 
-    def is_outer_gaussian(self, node: Node) -> bool:
-        """Whether a free real latent has Gaussian latents inside it, and all are Gaussian together."""
-        (tensor,), family = node.latents, [node]
-        for member in family:
-            family += self.children(member)
-        limits, latents = node.limits[tensor], [latent for member in family for latent in member.latents]
-        terms = [term for member in family for term in member.terms if "message" not in calls(term.body)]
-        pins = [pin for member in family for own in member.limits.values() for pin in own.known]
-        return (
-            tensor.domain.kind == "real"
-            and not (limits.lower or limits.upper or limits.known)
-            and {member.kind for member in family[1:]} <= {*GAUSSIAN, "outer_gaussian"}
-            and len(family) > 1
-            and not any(tensor in tensors(pin) for pin in pins)
-            and has_degree(2, latents, terms, self.draws_of(latents))
-        )
+    def family(self, node: Node) -> list[Node]:
+        """The node, and then all those inside it."""
+        return [node, *(member for child in self.children(node) for member in self.family(child))]
 
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
         below = max(map(self.numerical_axes, self.children(node)), default=0)
-        if node.kind not in ("quadrature", "counts", "outer_gaussian"):
+        if node.kind not in ("quadrature", "counts", "outer_gaussian", "outer_gamma"):
             return below
         sizes = [axis.size for axis in node.limits[node.latents[0]].event]
         if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):

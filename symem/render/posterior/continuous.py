@@ -32,6 +32,8 @@ from symem.render.writing.writer import Writer
 METHODS = {
     "outer_gaussian": "Its logarithm is quadratic, so it is normal. Two points on each axis of its "
     "covariance give every moment that Q needs, exactly.",
+    "outer_gamma": "Its logarithm is linear in the latent and in its logarithm, so it is a Gamma "
+    "distribution. Two points with the same two means give every moment that Q needs, exactly.",
     "quadrature": "It has no conjugate form, so its moments come from adaptive quadrature.",
     "counts": "Its moments are sums over the counts that hold its mass.",
     "gaussian": "Its logarithm is quadratic, so it is normal. Completing the square gives its moments.",

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, softmax
+from scipy.special import digamma, gammaln, logsumexp, softmax
 
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
-from symem.runtime.normal_points import place_normal_points
+from symem.runtime.exact_points import place_gamma_points, place_normal_points
 
 
 @pytest.mark.parametrize("level", [0, -1e5])
@@ -44,3 +44,19 @@ def test_an_impossible_or_improper_element_spoils_no_other():
     assert totals[0] == pytest.approx(0.5 * np.log(2 * np.pi), rel=1e-13)
     assert totals[1] < IMPOSSIBLE
     assert np.isnan(totals[2])
+
+
+@pytest.mark.parametrize("rate", [1e-40, 0.3, 1e25])
+@pytest.mark.parametrize("count", [0.05, 2.5, 1e4])
+def test_two_points_have_the_means_of_a_gamma(count, rate):
+    def log_joint(nodes):
+        return (count - 1) * np.log(nodes[0]) - rate * nodes[0] + [7, LOG_ZERO]
+
+    with np.errstate(all="ignore"):
+        nodes, log_weights = place_gamma_points(log_joint, (1, 2))
+    scores = log_joint(nodes) + log_weights
+    totals, shares = logsumexp(scores, 0), softmax(scores[:, 0])
+    assert totals[0] == pytest.approx(7 + gammaln(count) - count * np.log(rate), rel=1e-10)
+    assert totals[1] < IMPOSSIBLE
+    assert shares @ nodes[0, :, 0] == pytest.approx(count / rate, rel=1e-8)
+    assert shares @ np.log(nodes[0, :, 0]) == pytest.approx(digamma(count) - np.log(rate), rel=1e-8)

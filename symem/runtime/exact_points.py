@@ -1,7 +1,7 @@
-"""A latent whose log joint is quadratic, but known only by its values, since other latents lie inside it.
+"""A latent whose log joint has a known form, but is given by its values, since other latents lie inside it.
 
-A few values give the mean and the covariance. Two points on each axis then have those moments, so they give
-the integral, and the expectation of any quadratic, exactly.
+A few values give the coefficients. A few points then have the moments that Q asks for, so they give the
+integral and the expectations exactly.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from symem.runtime.gaussian import LOG_ROOT_TWO_PI, covariance_root
 from symem.runtime.layout import IMPOSSIBLE, Array
@@ -19,7 +20,10 @@ POINTS_A_CALL = 64  # bounds the memory that the log joint needs
 
 
 def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Nodes (dim, S, *batch) and log weights (S, *batch), for a latent of the `shape` (dim, *batch)."""
+    """Nodes (dim, S, *batch) and log weights (S, *batch), for a latent of the `shape` (dim, *batch).
+
+    The log joint is quadratic, and two points on each axis have its mean and covariance.
+    """
     dim, unit = shape[0], np.eye(shape[0])
     mean, axes, reach = np.zeros(shape), np.multiply.outer(unit, np.ones(shape[1:])), np.ones(shape[1:])
 
@@ -52,3 +56,23 @@ def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, .
         reach = np.maximum(1e-3 * np.sqrt(np.abs(here[0])), 1.0)
     log_weight = np.log(batch_diagonal(axes)).sum(0) + dim * (LOG_ROOT_TWO_PI + 0.5) - np.log(2 * dim)
     return at(np.sqrt(dim) * np.concatenate([unit, -unit])), np.repeat(log_weight[None], 2 * dim, 0)
+
+
+def place_gamma_points(log_joint: Callable[[Array], Array], shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The same for a scalar whose log joint is linear in u and log u. Two points have the means of both."""
+    mean, factors = np.ones(shape[1:]), np.array([0.5, 1.0, 2.0])
+    standard = np.multiply.outer(-factors, mean)
+    for _ in range(MOST_PROBES):
+        values = log_joint(np.multiply.outer(factors, mean)[None])
+        half, here, double = np.where(values[1] < IMPOSSIBLE, standard, values)
+        rounding = 16 * np.finfo(float).eps * (1 + np.abs(here) + np.abs(double))
+        count = np.maximum(1 + (3 * here - 2 * half - double) / np.log(2), rounding)
+        move = count / np.maximum(2 * (2 * here - half - double), rounding)
+        mean = mean * move
+        if not (np.abs(np.log(move)) > 7).any():
+            break
+    log_product = 2 * (special.digamma(count) - np.log(count))
+    high = 1 + np.sqrt(-np.expm1(log_product))
+    ratios = np.array([np.exp(log_product) / high, high])
+    log_integral = special.gammaln(count) - count * np.log(count) + np.log(mean / 2)
+    return (mean * ratios)[None], log_integral - (count - 1) * np.log(ratios) + count * ratios
