@@ -241,14 +241,13 @@ def expect(data, params, anchor):
 
     def visit(block):
         features, x, weight = block.keep(from_data)
-        x_minus_mu = x - mu[:, :, None]
-        term_mu_x = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, x_minus_mu, x_minus_mu)
+        term_mu_x = -0.5 * quadratic_form(inv_Sigma, x - mu[:, :, None])
         score_z = added(scores_of(natural, features), term_mu_x)
         gamma_z, log_total_z = normalise(score_z)
         weight_z = block.weighted(gamma_z)
         x_minus_origin = x - origin_mu[:, :, None]
         total_x = contract("kdj,kj->kd", x_minus_origin, weight_z)
-        total_x_2 = contract("kdj,kaj->kda", weight_z[:, None] * x_minus_origin, x_minus_origin)
+        total_x_2 = weighted_products(weight_z, x_minus_origin)
         return weight @ log_total_z, totals_of(weight_z, features), total_x, total_x_2
 
     d = data.sizes["d"]
@@ -296,6 +295,7 @@ def expect_with_gaps(data, params, anchor):
     inv_Sigma, logdet_Sigma = inverse_and_logdet(Sigma)
     mu = params["mu"]
     total_Sigma_mu = (mu[:, :, None] * inv_Sigma).sum(1)
+    gap_pairs = data.sizes["#gap pairs"]
     d = data.sizes["d"]
     K = data.sizes["K"]
     w = params["w"]
@@ -319,8 +319,7 @@ def expect_with_gaps(data, params, anchor):
             [known_x[:, None]],
         )
         mean_x = spread(posterior_x.mean[0], (d, K, n))
-        terms_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
-        term_mu_Sigma = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, terms_mu, terms_mu)
+        term_mu_Sigma = -0.5 * quadratic_form(inv_Sigma, mean_x.transpose(1, 0, 2) - mu[:, :, None])
         log_total_x = term_mu_Sigma + spread(posterior_x.correction, (K, n))
         score_z = added(scores_of(natural, features), require, log_total_x)
         gamma_z, log_total_z = normalise(score_z)
@@ -329,11 +328,13 @@ def expect_with_gaps(data, params, anchor):
         total = contract("kdj,kj->kd", terms, weight_z)
         covariance_x = spread(posterior_x.weighted_covariance(0, 0, weight_z), (d, d, K))
         term = 0.5 * covariance_x.transpose(2, 0, 1)
-        total_2 = contract("kdj,kaj->kda", weight_z[:, None] * terms, terms)
-        terms_2 = term + term.transpose(0, 2, 1) + total_2
+        terms_2 = term + term.transpose(0, 2, 1) + weighted_products(weight_z, terms)
         return weight @ log_total_z, totals_of(weight_z, features), total, terms_2
 
-    loglik, totals, sum_z_x, sum_z_x_x = data.total(visit, width=K * d)
+    loglik, totals, sum_z_x, sum_z_x_x = data.total(
+        visit,
+        width=max(K * d, K * gap_pairs),
+    )
     total_0 = unstack(totals, [()])[0]
     statistics = Statistics(
         data,
@@ -349,6 +350,7 @@ def describe_with_gaps(data, params, kind):
     inv_Sigma, logdet_Sigma = inverse_and_logdet(Sigma)
     mu = params["mu"]
     total_Sigma_mu = (mu[:, :, None] * inv_Sigma).sum(1)
+    gap_pairs = data.sizes["#gap pairs"]
     d = data.sizes["d"]
     K = data.sizes["K"]
     w = params["w"]
@@ -365,8 +367,7 @@ def describe_with_gaps(data, params, kind):
         )
         n = block.sizes["n"]
         mean_x = spread(posterior_x.mean[0], (d, K, n))
-        terms_mu = mean_x.transpose(1, 0, 2) - mu[:, :, None]
-        term_mu_Sigma = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, terms_mu, terms_mu)
+        term_mu_Sigma = -0.5 * quadratic_form(inv_Sigma, mean_x.transpose(1, 0, 2) - mu[:, :, None])
         log_total_x = term_mu_Sigma + spread(posterior_x.correction, (K, n))
         features = stack_features(block.rows, 1)
         known_z = block.known("z")
@@ -386,7 +387,7 @@ def describe_with_gaps(data, params, kind):
             "units": {"loglik": by_unit(block, rows=terms)},
         }
 
-    return list(data.each(visit, data.fitting(width=K * d)))
+    return list(data.each(visit, data.fitting(width=max(K * d, K * gap_pairs))))
 
 
 def describe(data, params, kind):
@@ -403,8 +404,7 @@ def describe(data, params, kind):
     def visit(block):
         features = stack_features(block.rows, 1)
         x = block["x"]
-        x_minus_mu = x - mu[:, :, None]
-        term_mu_x = -0.5 * contract("kda,kdj,kaj->kj", inv_Sigma, x_minus_mu, x_minus_mu)
+        term_mu_x = -0.5 * quadratic_form(inv_Sigma, x - mu[:, :, None])
         score_z = added(scores_of(natural, features), term_mu_x)
         gamma_z, log_total_z = normalise(score_z)
         terms = log_total_z - term
@@ -494,6 +494,7 @@ class Layout:
     gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
     group: str | None = None  # data whose equal values keep rows together
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
+    row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     truncated: bool = False  # some rows were never recorded
@@ -501,6 +502,12 @@ class Layout:
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
+    bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
+
+    @property
+    def size_names(self) -> list[str]:
+        axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
+        return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}
@@ -577,6 +584,16 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
         return (first @ second).reshape(shape).transpose(order)
 
     return multiply
+
+
+def quadratic_form(matrix: Array, vector: Array) -> Array:
+    """v' M v (*batch, rows), from M (*batch, d, d) and v (*batch, d, rows)."""
+    return np.einsum("...aj,...aj->...j", matrix @ vector, vector, order="C")
+
+
+def weighted_products(weight: Array, vector: Array) -> Array:
+    """The sum over the rows of w v v' (*batch, d, d), from w (*batch, rows) and v (*batch, d, rows)."""
+    return (weight[..., None, :] * vector) @ vector.mT
 
 
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
@@ -814,10 +831,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
                 v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
             ]
             sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
-    for variable in layout.variables.values():
-        for axis in (*variable.shape, variable.domain.size):
-            if isinstance(axis, str) and axis not in sizes:
-                raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    for axis in layout.size_names:
+        if axis not in sizes:
+            raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
     check_size_limits(layout, sizes)
     return sizes
 
@@ -1268,8 +1284,10 @@ class AndersonMixer:
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
 HEAD_ROWS = 4096
+BUFFER_ELEMENTS = 1024  # to broadcast, NumPy copies lines that are under half its buffer, at twice the cost
 KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
 MOST_BLOCK_ELEMENTS = 1 << 29
+GAP_PAIRS = "#gap pairs"  # a size: of the covariance between the missing cells of a row
 
 
 class Blocks:
@@ -1293,6 +1311,7 @@ class Blocks:
         self.weight = float(self.rows if self.weights is None else self.weights.sum())
         given = with_sequence_axes(layout, data, len(self.lengths))
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
+        self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
         self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
         self.order: Array | None = None
@@ -1363,9 +1382,12 @@ class Blocks:
         return blocks
 
     def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
-        return self.map(
-            np.errstate(all="ignore")(visit), *arguments
-        )  # a thread has an error state of its own
+        @np.errstate(all="ignore")  # a thread has a state of its own, and the buffer's size is part of it
+        def run(*values: Any) -> Any:
+            np.setbufsize(BUFFER_ELEMENTS)
+            return visit(*values)
+
+        return self.map(run, *arguments)
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
@@ -1383,6 +1405,14 @@ class Blocks:
         if compute not in self.results:
             self.results[compute] = compute(self)
         return self.results[compute]
+
+
+def pairs_of_gaps(missing: Array) -> int:
+    """How many pairs of missing cells lie in the same vector, on average over some of the rows."""
+    if missing.ndim < 2:
+        return 0
+    counts = missing[:: -(-len(missing) // HEAD_ROWS)].sum(-1)
+    return int((counts**2).sum()) // (2 * len(counts))
 
 
 def add_up(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -1434,7 +1464,9 @@ class Block:
 
     def known(self, name: str) -> Array:
         """NaN where no value is given."""
-        return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
+        if name in self.data.gaps:
+            return np.where(self.part_of(name, self.data.gaps[name]), np.nan, self[name])
+        return 1.0 * self[name] if name in self.data.arrays else np.full(self.shape_of(name), np.nan)
 
     def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """What `compute` makes of this block's data: remembered, if there is room for that of all blocks."""
@@ -1638,6 +1670,7 @@ def spread_to(array: Array, shape: tuple[int, ...]) -> Array:
 
 
 PrecisionBlocks = Sequence[Sequence[Array | None]]
+Places = Mapping[int, slice | Array]  # the cells of each part
 KnownParts = Sequence[Array | None] | None
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -1765,9 +1798,7 @@ def part_slices(sizes: Sequence[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
-def stack_parts(
-    parts: Sequence[Array | None], places: dict[int, slice], size: int, axes: int, fill: float
-) -> Array:
+def stack_parts(parts: Sequence[Array | None], places: Places, size: int, axes: int, fill: float) -> Array:
     """One (size, *batch) array that holds part p at places[p], and `fill` elsewhere."""
     given = [(place, part) for p, place in places.items() if (part := parts[p]) is not None]
     batch = np.broadcast_shapes((1,) * axes, *(part.shape[1:] for _, part in given))
@@ -1779,8 +1810,8 @@ def stack_parts(
 
 def stack_precision(
     blocks: PrecisionBlocks,
-    rows: dict[int, slice],
-    columns: dict[int, slice],
+    rows: Places,
+    columns: Places,
     shape: tuple[int, int],
     axes: int,
 ) -> Array:
@@ -1793,7 +1824,7 @@ def stack_precision(
     ]
     stacked = np.zeros(shape + np.broadcast_shapes((1,) * axes, *(block.shape[2:] for *_, block in given)))
     for row, column, block in given:
-        stacked[row, column] = block
+        stacked[np.ix_(np.r_[row], np.r_[column])] = block
     return stacked
 
 
@@ -1906,6 +1937,8 @@ def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
 
 def scores_of(coefficients: Array, features: Array) -> Array:
     """(*states, rows)"""
+    if len(features) == 1:  # NumPy's matrix product is slow on a single term
+        return coefficients * features[0]
     return (coefficients.reshape(-1, len(features)) @ features).reshape(*coefficients.shape[:-1], -1)
 
 
@@ -2027,6 +2060,13 @@ def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0
     elif axis == SEQUENCES:
         units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
     return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)
+
+
+def refuse_filtering(
+    kind: str, reason: str, remedy: str = "Smooth the data up to the step that you want."
+) -> None:
+    if kind == "filtered":
+        raise ValueError(f"This model has no filtered posterior, since {reason}. {remedy}")
 
 
 def on_simplex(counts: Array, old: Array, free: Array | None) -> Array:
@@ -2486,6 +2526,12 @@ class Fitter:
     @np.errstate(all="ignore")
     def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
         """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
+        if not (self.layout.sequential or self.layout.row_chains):
+            refuse_filtering(
+                kind,
+                "it has no chain along its rows, and no finite one within them",
+                "Write each step as a row of a long table.",
+            )
         describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
         return joined_posteriors(data, describe(data, self.complete(params), kind))
 

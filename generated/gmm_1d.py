@@ -436,6 +436,7 @@ class Layout:
     gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
     group: str | None = None  # data whose equal values keep rows together
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
+    row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     truncated: bool = False  # some rows were never recorded
@@ -443,6 +444,12 @@ class Layout:
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
+    bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
+
+    @property
+    def size_names(self) -> list[str]:
+        axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
+        return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}
@@ -726,10 +733,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
                 v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
             ]
             sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
-    for variable in layout.variables.values():
-        for axis in (*variable.shape, variable.domain.size):
-            if isinstance(axis, str) and axis not in sizes:
-                raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    for axis in layout.size_names:
+        if axis not in sizes:
+            raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
     check_size_limits(layout, sizes)
     return sizes
 
@@ -1033,8 +1039,10 @@ class AndersonMixer:
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
 HEAD_ROWS = 4096
+BUFFER_ELEMENTS = 1024  # to broadcast, NumPy copies lines that are under half its buffer, at twice the cost
 KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
 MOST_BLOCK_ELEMENTS = 1 << 29
+GAP_PAIRS = "#gap pairs"  # a size: of the covariance between the missing cells of a row
 
 
 class Blocks:
@@ -1058,6 +1066,7 @@ class Blocks:
         self.weight = float(self.rows if self.weights is None else self.weights.sum())
         given = with_sequence_axes(layout, data, len(self.lengths))
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
+        self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
         self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
         self.order: Array | None = None
@@ -1128,9 +1137,12 @@ class Blocks:
         return blocks
 
     def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
-        return self.map(
-            np.errstate(all="ignore")(visit), *arguments
-        )  # a thread has an error state of its own
+        @np.errstate(all="ignore")  # a thread has a state of its own, and the buffer's size is part of it
+        def run(*values: Any) -> Any:
+            np.setbufsize(BUFFER_ELEMENTS)
+            return visit(*values)
+
+        return self.map(run, *arguments)
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
@@ -1148,6 +1160,14 @@ class Blocks:
         if compute not in self.results:
             self.results[compute] = compute(self)
         return self.results[compute]
+
+
+def pairs_of_gaps(missing: Array) -> int:
+    """How many pairs of missing cells lie in the same vector, on average over some of the rows."""
+    if missing.ndim < 2:
+        return 0
+    counts = missing[:: -(-len(missing) // HEAD_ROWS)].sum(-1)
+    return int((counts**2).sum()) // (2 * len(counts))
 
 
 def add_up(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -1199,7 +1219,9 @@ class Block:
 
     def known(self, name: str) -> Array:
         """NaN where no value is given."""
-        return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
+        if name in self.data.gaps:
+            return np.where(self.part_of(name, self.data.gaps[name]), np.nan, self[name])
+        return 1.0 * self[name] if name in self.data.arrays else np.full(self.shape_of(name), np.nan)
 
     def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """What `compute` makes of this block's data: remembered, if there is room for that of all blocks."""
@@ -1290,6 +1312,8 @@ def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
 
 def scores_of(coefficients: Array, features: Array) -> Array:
     """(*states, rows)"""
+    if len(features) == 1:  # NumPy's matrix product is slow on a single term
+        return coefficients * features[0]
     return (coefficients.reshape(-1, len(features)) @ features).reshape(*coefficients.shape[:-1], -1)
 
 
@@ -1411,6 +1435,13 @@ def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0
     elif axis == SEQUENCES:
         units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
     return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)
+
+
+def refuse_filtering(
+    kind: str, reason: str, remedy: str = "Smooth the data up to the step that you want."
+) -> None:
+    if kind == "filtered":
+        raise ValueError(f"This model has no filtered posterior, since {reason}. {remedy}")
 
 
 def on_simplex(counts: Array, old: Array, free: Array | None) -> Array:
@@ -1830,6 +1861,12 @@ class Fitter:
     @np.errstate(all="ignore")
     def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
         """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
+        if not (self.layout.sequential or self.layout.row_chains):
+            refuse_filtering(
+                kind,
+                "it has no chain along its rows, and no finite one within them",
+                "Write each step as a row of a long table.",
+            )
         describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
         return joined_posteriors(data, describe(data, self.complete(params), kind))
 

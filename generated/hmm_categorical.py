@@ -28,7 +28,6 @@ result serves as `data` for any number of steps.
 
 from __future__ import annotations
 
-import functools
 import math
 import weakref
 from collections import deque
@@ -328,6 +327,7 @@ class Layout:
     gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
     group: str | None = None  # data whose equal values keep rows together
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
+    row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     truncated: bool = False  # some rows were never recorded
@@ -335,6 +335,12 @@ class Layout:
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
+    bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
+
+    @property
+    def size_names(self) -> list[str]:
+        axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
+        return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}
@@ -550,10 +556,9 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
                 v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
             ]
             sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
-    for variable in layout.variables.values():
-        for axis in (*variable.shape, variable.domain.size):
-            if isinstance(axis, str) and axis not in sizes:
-                raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
+    for axis in layout.size_names:
+        if axis not in sizes:
+            raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
     check_size_limits(layout, sizes)
     return sizes
 
@@ -756,8 +761,7 @@ class Lanes:
     """The packed order of rows whose places in their sequences are `position`, in pieces of up to `span`."""
 
     def __init__(self, position: Array, span: int) -> None:
-        step = position % span
-        starts = np.flatnonzero(step == 0)
+        starts = np.flatnonzero(position // span * span == position)  # twice as fast as %
         lengths = np.diff(starts, append=len(position))
         self.piece = np.argsort(-lengths, kind="stable")  # of each lane
         self.lane = np.argsort(self.piece)  # of each piece
@@ -765,43 +769,43 @@ class Lanes:
         self.there_and_back = np.append(self.piece_position, reversed_position(self.piece_position))
         self.is_cut = bool(self.piece_position.any())
         self.opens = self.piece_position[self.piece] == 0  # whether a lane starts a sequence
+        self.first_row, self.length = starts[self.piece], lengths[self.piece]  # of each lane
+        self.last_row = self.first_row + self.length - 1
 
-        widths = np.bincount(step)
-        offsets = np.cumsum(widths) - widths
-        self.column = offsets[step] + np.repeat(self.lane, lengths)  # of each row, in the packed order
-        self.row = np.empty_like(self.column)  # of each column
-        self.row[self.column] = np.arange(len(position))
-        self.columns = list(map(slice, offsets.tolist(), (offsets + widths).tolist()))  # of each step
-        self.last_column = self.column[starts + lengths - 1][self.piece]  # of each lane
-        going_on = np.append(widths[1:], 0)
-        # The lanes that end at a step, from the last step back.
-        self.endings = [(s, slice(going_on[s], None)) for s in np.flatnonzero(going_on < widths)[::-1]]
+        widths = len(lengths) - np.cumsum(np.bincount(lengths))  # at each step, and then 0
+        self.offsets = np.cumsum(widths) - widths
+        self.columns = [slice(*ends) for ends in pairwise(self.offsets.tolist())]  # of each step
+        self.stages = list(pairwise([0, *np.unique(lengths).tolist()]))  # runs of steps with the same lanes
 
-    def allocate(self, shape: tuple[int, ...]) -> list[Array]:
-        """A contiguous array (*shape, lanes) for each step. One allocation is far cheaper than many."""
-        cells = math.prod(shape)
-        space = np.empty(cells * len(self.row))
-        return [space[step.start * cells : step.stop * cells].reshape(*shape, -1) for step in self.columns]
+    @cached_property
+    def column(self) -> Array:
+        """Of each row."""
+        lane = np.repeat(self.lane, self.length[self.lane])
+        return self.offsets[np.arange(len(lane)) - self.first_row[lane]] + lane
+
+    @cached_property
+    def row(self) -> Array:
+        """Of each column."""
+        row = np.empty_like(self.column)
+        row[self.column] = np.arange(len(row))
+        return row
 
     def pack(self, values: Array) -> Array:
         """A copy with the last axis in packed order. If that has length 1, it serves every step."""
-        return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="clip")
-
-    def unpack(self, packed: Array) -> Array:
-        return packed.take(self.column, -1, mode="clip")
-
-    def split(self, packed: Array) -> list[Array]:
-        """A contiguous copy for each step, on which NumPy works twice as fast as on a view."""
-        if packed.shape[-1] == 1:
-            return [packed.copy()] * len(self.columns)
-        steps = self.allocate(packed.shape[:-1])
-        for step, columns in zip(steps, self.columns, strict=True):
-            step[...] = packed[..., columns]
-        return steps
+        return values.copy() if values.shape[-1] == 1 else values.take(self.row, -1, mode="wrap")
 
     def join(self, steps: list[Array]) -> Array:
         """From an array for each step to the order of the rows."""
-        return self.unpack(np.concatenate(steps, -1))
+        return np.concatenate(steps, -1).take(self.column, -1, mode="wrap")
+
+    def by_stage(self, space: Array) -> list[Array]:
+        """Share out the memory of (..., rows), as a contiguous array (steps, ..., lanes) for each stage."""
+        shape, starts = space.shape[:-1], (self.offsets * math.prod(space.shape[:-1])).tolist()
+        return [space.ravel()[starts[a] : starts[b]].reshape(b - a, *shape, -1) for a, b in self.stages]
+
+    def by_step(self, space: Array) -> list[Array]:
+        """The same memory as an array for each step, on which NumPy works twice as fast as on a view."""
+        return [step for stage in self.by_stage(space) for step in stage]
 
 
 KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
@@ -809,7 +813,9 @@ KNOWN_LANES: dict[tuple[int, int], Lanes] = {}
 
 def choose_span(rows: int, longest: int, cells: int, cells_if_cut: int) -> int:
     """The length of a piece, for work on `cells` numbers a row, and on more if sequences are cut."""
-    span = max(int(longest**0.45), rows * cells // SLAB_CELLS, 2) | 1  # even strides collide in the cache
+    span = (
+        max(int((rows * longest) ** 0.22), rows * cells // SLAB_CELLS, 2) | 1
+    )  # even strides collide in the cache
     return span if (longest - 2 * span - 16) * STEP_CELLS > rows * cells_if_cut else longest
 
 
@@ -947,8 +953,10 @@ class AndersonMixer:
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
 HEAD_ROWS = 4096
+BUFFER_ELEMENTS = 1024  # to broadcast, NumPy copies lines that are under half its buffer, at twice the cost
 KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
 MOST_BLOCK_ELEMENTS = 1 << 29
+GAP_PAIRS = "#gap pairs"  # a size: of the covariance between the missing cells of a row
 
 
 class Blocks:
@@ -972,6 +980,7 @@ class Blocks:
         self.weight = float(self.rows if self.weights is None else self.weights.sum())
         given = with_sequence_axes(layout, data, len(self.lengths))
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
+        self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
         self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
         self.order: Array | None = None
@@ -1042,9 +1051,12 @@ class Blocks:
         return blocks
 
     def each(self, visit: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
-        return self.map(
-            np.errstate(all="ignore")(visit), *arguments
-        )  # a thread has an error state of its own
+        @np.errstate(all="ignore")  # a thread has a state of its own, and the buffer's size is part of it
+        def run(*values: Any) -> Any:
+            np.setbufsize(BUFFER_ELEMENTS)
+            return visit(*values)
+
+        return self.map(run, *arguments)
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
@@ -1062,6 +1074,14 @@ class Blocks:
         if compute not in self.results:
             self.results[compute] = compute(self)
         return self.results[compute]
+
+
+def pairs_of_gaps(missing: Array) -> int:
+    """How many pairs of missing cells lie in the same vector, on average over some of the rows."""
+    if missing.ndim < 2:
+        return 0
+    counts = missing[:: -(-len(missing) // HEAD_ROWS)].sum(-1)
+    return int((counts**2).sum()) // (2 * len(counts))
 
 
 def add_up(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -1113,7 +1133,9 @@ class Block:
 
     def known(self, name: str) -> Array:
         """NaN where no value is given."""
-        return np.where(self.seen(name), self[name] if name in self.data.arrays else 0, np.nan)
+        if name in self.data.gaps:
+            return np.where(self.part_of(name, self.data.gaps[name]), np.nan, self[name])
+        return 1.0 * self[name] if name in self.data.arrays else np.full(self.shape_of(name), np.nan)
 
     def keep(self, compute: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """What `compute` makes of this block's data: remembered, if there is room for that of all blocks."""
@@ -1204,6 +1226,8 @@ def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
 
 def scores_of(coefficients: Array, features: Array) -> Array:
     """(*states, rows)"""
+    if len(features) == 1:  # NumPy's matrix product is slow on a single term
+        return coefficients * features[0]
     return (coefficients.reshape(-1, len(features)) @ features).reshape(*coefficients.shape[:-1], -1)
 
 
@@ -1220,6 +1244,53 @@ def unstack(totals: Array, shapes: Sequence[Shape]) -> list[Array]:
         parts.append(totals[..., start:stop].reshape(totals.shape[:-1] + shape))
         start = stop
     return parts
+
+
+BAND_LANES = 64
+FEWEST_TILE_CELLS = 8_000  # on average, for a copy of its own to pay
+
+
+class LaneStore:
+    """Uses the memory of `space`, (..., rows), for `steps`: an array (..., lanes) for each step."""
+
+    def __init__(self, lanes: Lanes, space: Array) -> None:
+        self.lanes, self.space = lanes, space
+        follows = (lanes.first_row[1:] == lanes.last_row[:-1] + 1) & (np.diff(lanes.length) == 0)
+        follows[BAND_LANES - 1 :: BAND_LANES] = False
+        self.band_starts = np.flatnonzero(np.append(True, ~follows))
+        self.is_banded = space.size > FEWEST_TILE_CELLS * len(self.band_starts) * len(lanes.stages)
+        self.steps = lanes.by_step(space) if self.is_banded else [space[..., at] for at in lanes.columns]
+
+    def write(self, values: Array, change: Callable[[Array, Array | slice], None]) -> None:
+        """Store a copy of `values`. On the way, `change(part, its rows)` edits each part of the copy."""
+        if not self.is_banded:
+            change(values.take(self.lanes.row, -1, self.space, mode="wrap"), self.lanes.row)
+            return
+        for rows, tiles in self.bands():
+            change(band := values[..., rows].copy(), rows)
+            for steps, tile in tiles:
+                tile[...] = band.reshape(*tile.shape[:-1], -1)[..., steps]
+
+    def read(self, out: Array) -> Array:
+        """Fill `out`, (..., rows)."""
+        if not self.is_banded:
+            return self.space.take(self.lanes.column, -1, out, mode="wrap")
+        for rows, tiles in self.bands():
+            for steps, tile in tiles:
+                out[..., rows].reshape(*tile.shape[:-1], -1)[..., steps] = tile
+        return out
+
+    def bands(self) -> Iterator[tuple[slice, list[tuple[slice, Array]]]]:
+        """Each band's rows and tiles. A tile is the steps of a stage, and a view (..., lanes, steps)."""
+        lanes = self.lanes
+        stages = [np.moveaxis(stage, 0, -1) for stage in lanes.by_stage(self.space)]
+        for first, end in pairwise([*self.band_starts, len(lanes.length)]):
+            tiles = [
+                (slice(*steps), stage[..., first:end, :])
+                for steps, stage in zip(lanes.stages, stages, strict=True)
+                if first < stage.shape[-2]
+            ]
+            yield slice(lanes.first_row[first], lanes.last_row[end - 1] + 1), tiles
 
 
 # Log totals (C, T), posteriors (C, S, T), and a function from weights (C, T), or None, to the expected
@@ -1426,6 +1497,13 @@ def likeliest_path(paths: Array, context: Any) -> Array:
     return paths[:, np.reshape(context, paths.shape[1:]).argmax(0), np.arange(paths.shape[-1])]
 
 
+def refuse_filtering(
+    kind: str, reason: str, remedy: str = "Smooth the data up to the step that you want."
+) -> None:
+    if kind == "filtered":
+        raise ValueError(f"This model has no filtered posterior, since {reason}. {remedy}")
+
+
 def on_simplex(counts: Array, old: Array, free: Array | None) -> Array:
     """Maximise sum(counts * log p) along the last axis. The free entries share what the held ones leave."""
     if np.shape(counts) != old.shape:
@@ -1450,6 +1528,7 @@ def on_simplex(counts: Array, old: Array, free: Array | None) -> Array:
 UNDERFLOW_BOUND = 1e-290  # more than a state can lose in one step
 SAFE_TRANSITION = 1e-100  # if none is smaller, what underflows stays negligible
 LOSS_TOLERANCE = 1e-11
+MODERATE_PEAK = -5.0  # from here to 0, log transitions keep their scale, which saves a pass over the rows
 
 
 def propagate(values: Array, transition: Array, out: Array | None = None) -> Array:
@@ -1468,87 +1547,140 @@ def rescale(alpha: Array) -> Array:
 
 def piece_transitions(
     emissions: list[Array], transitions: list[Array], lanes: Lanes, period: int, floor: float
-) -> Array:
-    """The log score of each piece, from the state before it to its last state: (C, S, S, pieces)."""
-    alpha = np.where(lanes.opens, 1.0, transitions[0])  # a row for each state before the piece
+) -> tuple[Array, Array, int]:
+    """Take each lane from every state before it, until it ends or all lanes have forgotten that state.
+
+    Return α there, (C, S before, S, lanes), its log scale, (C, S before, 1, lanes), and the steps taken.
+    """
+    alpha = np.where(lanes.opens, 1.0, transitions[0])
     across, scale = np.empty(alpha.shape), np.zeros(alpha[:, :, :1].shape)
-    for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True)):
+    for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True), 1):
         width = emission.shape[-1]
         if width < alpha.shape[-1]:
             across[..., width : alpha.shape[-1]] = alpha[..., width:]
-        if step:
+        if step > 1:
             alpha = propagate(alpha[..., :width], transition[:, None])
         alpha *= emission[:, None]
         if floor:
             alpha += floor
-        if (step + 1) % period == 0:
-            total = rescale(alpha)
-            if alpha.shape[1] > 1:
-                scale[..., :width] += np.log(total)
-                if step % 8 == 7 and (abs(alpha - alpha[:, :1]) <= 1e-14 * alpha).all():
-                    alpha = alpha[:, :1]  # the start is forgotten, so one row stands for all
+        if step % period == 0:
+            scale[..., :width] += np.log(rescale(alpha))
+            if step % 8 == 0 and (abs(alpha - alpha[:, :1]) <= 1e-14 * alpha).all():
+                break
     across[..., :width] = alpha
-    return (scale + np.maximum(np.log(across), LOG_ZERO))[..., lanes.lane]
+    return across, scale, step
 
 
 def link_pieces(across: Array, lanes: Lanes) -> tuple[Array, Array]:
     """α before each lane and log β after it, (C, S, lanes), by one run over the pieces in both directions."""
+    across = np.maximum(across, LOG_ZERO)[..., lanes.lane]
     both = np.concatenate([across, across.swapaxes(1, 2)[..., ::-1]], -1)
     messages = log_messages(np.zeros(both[:, 0].shape), both, lanes.there_and_back, False)
     return normalise_states(messages[..., lanes.piece])[0], messages[..., -1 - lanes.piece]
 
 
 class ScaledForward:
-    """The forward pass, with a list entry for each step of the lanes. It overwrites the emissions with α.
+    """The forward pass, with a list entry for each step of the lanes. It fills `alphas`.
 
     α is rescaled at every `period`th step, and `floor` is added to it at each one.
     """
 
     def __init__(
-        self, emissions: list[Array], transitions: list[Array], lanes: Lanes, period: int, floor: float
+        self,
+        emissions: list[Array],
+        transitions: list[Array],
+        alphas: list[Array],
+        lanes: Lanes,
+        period: int,
+        floor: float,
     ) -> None:
-        alpha = after = np.zeros(emissions[0].shape)  # α before each lane, and log β after it
+        self.emissions, self.transitions, self.alphas = emissions, transitions, alphas
+        self.lanes, self.period, self.floor = lanes, period, floor
+        self.totals: dict[int, Array] = {}
+        self.before = after = np.zeros(alphas[0].shape)  # α before each lane, and log β after it
+        steps = len(alphas)
         if lanes.is_cut:
-            alpha, after = link_pieces(piece_transitions(emissions, transitions, lanes, period, floor), lanes)
-        self.alphas, self.predicted = emissions, lanes.allocate(alpha.shape[:2])
-        self.earlier, self.totals = [], []
-        for step, (emission, transition) in enumerate(zip(emissions, transitions, strict=True)):
-            self.earlier.append(alpha[..., : emission.shape[-1]])
-            predicted = propagate(self.earlier[-1], transition, self.predicted[step])
-            if step == 0:
-                predicted[..., lanes.opens] = 1.0
-            alpha = np.multiply(emission, predicted, out=emission)
-            if floor:
-                alpha += floor
-            if (step + 1) % period == 0:
-                self.totals.append(rescale(alpha)[:, 0])
-        last = np.concatenate([self.alphas[step][..., ended] for step, ended in lanes.endings], -1)
+            across, scale, steps = piece_transitions(emissions, transitions, lanes, period, floor)
+            if steps == len(alphas):
+                self.before, after = link_pieces(scale + np.log(across), lanes)
+            else:  # The later steps can go first, and each piece then depends on its neighbours alone.
+                self.advance(across[:, 0], range(steps, len(alphas)))
+                previous, following = (np.roll(lanes.lane, shift)[lanes.piece] for shift in (1, -1))
+                rescale(before := self.last_alpha()[..., previous])
+                log_beta = np.where(lanes.opens, 0.0, scale[:, :, 0] + np.log(across.sum(2)))
+                self.before, after = before, log_beta[..., following]
+        self.advance(self.before, range(steps))
+        last = self.last_alpha()
         self.last_gamma = normalise_states(np.log(last) + after)[0]
         self.last_beta = self.last_gamma / (last + NEGLIGIBLE)
-        self.last_total = rescale(last)[:, 0]
+        self.last_total = rescale(last)
+
+    def advance(self, alpha: Array, steps: range) -> None:
+        for step in steps:
+            emission = self.emissions[step]
+            alpha = propagate(alpha[..., : emission.shape[-1]], self.transitions[step], self.alphas[step])
+            if step == 0:
+                alpha[..., self.lanes.opens] = 1.0
+            alpha *= emission
+            if self.floor:
+                alpha += self.floor
+            if (step + 1) % self.period == 0:
+                self.totals[step] = rescale(alpha)
+
+    def earlier(self, step: int) -> Array:
+        """α before this step."""
+        return self.alphas[step - 1][..., : self.alphas[step].shape[-1]] if step else self.before
+
+    def last_alpha(self) -> Array:
+        """At the end of each lane."""
+        ends = [self.alphas[stop - 1] for _, stop in reversed(self.lanes.stages)]
+        return np.concatenate([ends[0], *[end[..., later.shape[-1] :] for later, end in pairwise(ends)]], -1)
+
+    def log_scale(self) -> Array:
+        """Of all that each lane was divided by, (C, lanes)."""
+        scale = np.log(self.last_total)
+        for total in self.totals.values():
+            scale[..., : total.shape[-1]] += np.log(total)
+        return scale[:, 0]
 
 
-def scaled_backward(
-    forward: ScaledForward, transitions: list[Array], lanes: Lanes, gamma: Array
-) -> list[Array]:
-    """Fill `gamma` in packed order. Overwrite each predicted probability with γ over it, and return those."""
-    beta = forward.last_beta[..., :0]
-    steps = zip(forward.alphas, forward.predicted, transitions, lanes.columns, strict=True)
-    for alpha, ratio, transition, columns in reversed(list(steps)):
-        if beta.shape != alpha.shape:
-            beta = np.concatenate([beta, forward.last_beta[..., beta.shape[-1] : alpha.shape[-1]]], -1)
-        gamma[..., columns] = np.multiply(beta, alpha, out=beta)
-        ratio += NEGLIGIBLE
-        propagate(np.divide(beta, ratio, out=ratio), transition.swapaxes(1, 2), beta)
-    forward.predicted[0][..., lanes.opens] = 0.0  # no transition leads to a first step
-    return forward.predicted
+def scaled_backward(forward: ScaledForward) -> Array:
+    """Overwrite the emissions with γ. Return the sum over all steps of ξ without its factor of transition."""
+    beta, counts = forward.last_beta[..., :0], np.zeros(forward.transitions[0].shape[:-1])
+    for step in reversed(range(len(forward.alphas))):
+        alpha, emission = forward.alphas[step], forward.emissions[step]
+        width = alpha.shape[-1]
+        if beta.shape[-1] < width:
+            beta = np.concatenate([beta, forward.last_beta[..., beta.shape[-1] : width]], -1)
+        if step in forward.totals:  # β has no bound in a state that cannot be reached
+            ratio = np.minimum(emission / forward.totals[step] * beta, 1 / UNDERFLOW_BOUND)
+        else:
+            ratio = emission * beta
+        np.multiply(alpha, beta, out=emission)
+        if step == 0:
+            ratio[..., forward.lanes.opens] = 0.0  # no transition leads to a first step
+        counts += forward.earlier(step) @ ratio.mT
+        propagate(ratio, forward.transitions[step].swapaxes(1, 2), beta)
+    return counts[..., None]
 
 
-def underflowed_rows(forward: ScaledForward, upper: ScaledForward, lanes: Lanes) -> Array:
-    total, upper_total = np.concatenate(forward.totals, -1), np.concatenate(upper.totals, -1)
-    steps_agree = (abs(upper_total - total) <= LOSS_TOLERANCE * total).all(0)
+def pair_factors(forward: ScaledForward, weight: Array) -> Iterator[tuple[Array, Array]]:
+    """After the backward pass: each step's factors of weight * ξᵢⱼ = earlierᵢ * transitionᵢⱼ * ratioⱼ."""
+    weight = forward.lanes.pack(weight[:, None])
+    for step, (gamma, columns) in enumerate(zip(forward.emissions, forward.lanes.columns, strict=True)):
+        earlier, ratio = forward.earlier(step), gamma * weight[..., columns]
+        ratio /= propagate(earlier, forward.transitions[step]) + NEGLIGIBLE
+        yield earlier, ratio
+
+
+def underflowed_rows(forward: ScaledForward, upper: ScaledForward) -> Array:
+    """Where the two passes differ."""
+    total, upper_total = (
+        np.concatenate([each.totals[step] for step in sorted(each.totals)], -1) for each in (forward, upper)
+    )
+    steps_agree = (abs(upper_total - total) <= LOSS_TOLERANCE * total).all((0, 1))
     ends_agree = (abs(upper.last_gamma - forward.last_gamma) <= LOSS_TOLERANCE).all((0, 1))
-    return np.append(lanes.row[~steps_agree], lanes.row[lanes.last_column[~ends_agree]])
+    return np.append(forward.lanes.row[~steps_agree], forward.lanes.last_row[~ends_agree])
 
 
 def scaled_smoother(
@@ -1558,43 +1690,52 @@ def scaled_smoother(
 
     If asked to `check`, also return the rows at which underflow shows.
     """
-    problems, states, _ = emission.shape
+    problems, states, rows = emission.shape
     lanes = lanes_for(position, problems * states, 2 * problems * states**2)
-    emission = lanes.pack(emission)
-    log_total = exponentiate(emission, 1)[:, 0]
-    transitions, smallest = lanes.split(lanes.pack(transition)), transition.min()
+    space = np.empty((2, *emission.shape))  # fresh memory is dear, so each half serves two ends
+    log_total = np.empty((problems, rows))
+
+    def take_out_peaks(scores: Array, their_rows: Array | slice) -> None:
+        log_total[:, their_rows] = exponentiate(scores, 1)[:, 0]
+
+    store, alphas = LaneStore(lanes, space[0]), lanes.by_step(space[1])
+    store.write(emission, take_out_peaks)
+    packed, smallest = lanes.pack(transition), transition.min()
+    transitions = [at_steps(packed, columns) for columns in lanes.columns]
     period = next((steps for steps in (8, 4, 2) if smallest**steps > SAFE_TRANSITION), 1)
-    forward = ScaledForward(lanes.split(emission), transitions, lanes, period, 0.0)
-    lost = np.empty(0, np.intp)
-    if check:
-        upper = ScaledForward(lanes.split(emission), transitions, lanes, period, UNDERFLOW_BOUND)
-        lost = underflowed_rows(forward, upper, lanes)
-    for columns, total in zip(lanes.columns[period - 1 :: period], forward.totals, strict=True):
-        log_total[:, columns] += np.log(total)
-    log_total[:, lanes.last_column] += np.log(forward.last_total)
-    ratios = scaled_backward(forward, transitions, lanes, gamma := emission)
+    run_forward = partial(ScaledForward, store.steps, transitions, alphas, lanes, period)
+    upper = run_forward(UNDERFLOW_BOUND) if check else None
+    forward = run_forward(0.0)
+    lost = underflowed_rows(forward, upper) if upper else np.empty(0, np.intp)
+    log_total[:, lanes.last_row] += forward.log_scale()
+    counts = scaled_backward(forward)
+    varying = transition.shape[-1] > 1
+    is_alone = not varying and lanes.opens.sum() == 1  # one weight serves all, so α need not be kept
+    posterior = store.read(space[1] if is_alone else np.empty(emission.shape))
 
     def count_pairs(weight: Array | None) -> Array:
-        """ξ(i, j) is the earlier α(i) * transition(i, j) * ratio(j)."""
-        earlier = forward.earlier
-        if weight is not None:
-            earlier = list(map(np.multiply, earlier, lanes.split(lanes.pack(weight[:, None]))))
-        if transition.shape[-1] > 1:
-            return transition * lanes.join(earlier)[:, :, None] * lanes.join(ratios)[:, None]
-        counts = sum(alpha @ ratio.mT for alpha, ratio in zip(earlier, ratios, strict=True))
-        return transition * np.asarray(counts)[..., None]
+        if is_alone or (weight is None and not varying):
+            return transition * counts * (1.0 if weight is None else weight[:, :1, None, None])
+        factors = pair_factors(forward, (position > 0)[None] * (1.0 if weight is None else weight))
+        if varying:
+            earlier, ratio = (lanes.join(list(steps)) for steps in zip(*factors, strict=True))
+            return transition * earlier[:, :, None] * ratio[:, None]
+        return transition * np.asarray(sum(earlier @ ratio.mT for earlier, ratio in factors))[..., None]
 
-    return (lanes.unpack(log_total), lanes.unpack(gamma), count_pairs), lost
+    return (log_total, posterior, count_pairs), lost
 
 
 def smooth_chain(emission: Array, transition: Array, position: Array) -> SmoothedChain:
     """Forward-backward for any log scores, in log space only where that is needed."""
     scaled = transition.reshape(len(transition), -1, transition.shape[-1]).copy()
     peak = exponentiate(scaled, 1)[:, 0]
+    if is_moderate := ((peak > MODERATE_PEAK) & (peak <= 0)).all():
+        scaled *= np.exp(peak)[:, None]
     check = not scaled.min() > SAFE_TRANSITION
     smoothed, lost = scaled_smoother(emission, scaled.reshape(transition.shape), position, check)
     log_total, posterior, count_scaled = smoothed
-    np.add(log_total, peak, out=log_total, where=position > 0)
+    if not is_moderate:
+        np.add(log_total, peak, out=log_total, where=position > 0)
     if not len(lost):
         return smoothed
 
@@ -1848,142 +1989,84 @@ def run_em(
     return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
 
 
-class ChainStates:
-    """The joint state of chains with `sizes` values each, which remembers the last `orders` steps of each.
-
-    There are S joint states, and K combinations of the chains' current values.
-    """
-
-    def __init__(self, sizes: tuple[int, ...], orders: tuple[int, ...]) -> None:
-        self.sizes = sizes
-        self.lagged = tuple(size for size, order in zip(sizes, orders, strict=True) for _ in range(order))
-        self.count, self.values = math.prod(self.lagged), math.prod(sizes)
-        self.has_memory = self.count > self.values
-        self.current: Array = np.arange(self.count)  # (S,): the current values in each state
-        self.successor = self.current[None]  # (S or 1, K): the state after each state and new values
-        if self.has_memory:
-            histories = tuple(size**order for size, order in zip(sizes, orders, strict=True))
-            old, new = (
-                np.indices(histories).reshape(len(sizes), -1),
-                np.indices(sizes).reshape(len(sizes), -1),
-            )
-            shifted = (old * np.array(sizes)[:, None])[:, :, None] + new[:, None]
-            self.current = np.asarray(np.ravel_multi_index(tuple(old), sizes, mode="wrap"))
-            self.successor = np.ravel_multi_index(tuple(shifted), histories, mode="wrap")
-
-    def embed(self, emission: Array, transition: Array, position: Array) -> tuple[Array, Array]:
-        """Turn scores (C, K, T) and (C, S, K, steps) into (C, S, T) and (C, S, S, steps)."""
-        if not self.has_memory:
-            return emission, transition
-        emission = emission.take(self.current, 1)
-        remembers = ~np.isin(np.arange(self.count), self.successor[0])
-        emission[:, remembers[:, None] & (position == 0)] = LOG_ZERO
-        square = np.full((len(transition), self.count, self.count, transition.shape[-1]), LOG_ZERO)
-        square[:, np.arange(self.count)[:, None], self.successor] = transition
-        return emission, square
-
-    def marginal(self, probability: Array) -> Array:
-        """(C, S, T) to (C, K, T)."""
-        if not self.has_memory:
-            return probability
-        return np.eye(self.values)[:, self.current] @ probability
-
-    def moves(self, pairs: Array) -> Array:
-        """(C, S, S, steps) to (C, S, K, steps)."""
-        return pairs[:, np.arange(self.count)[:, None], self.successor] if self.has_memory else pairs
-
-
 class Chain:
-    """What the data say of the states. Shapes are as in `forward_backward`.
+    """What the data say of coupled chains, whose K joint values act as one chain. Scores are logs.
+
+    `emission` is (*values, *context, T), with the initial distribution included at first steps. `values` has
+    an axis for each chain, and `context` holds C independent problems. `position`, (T,), is each row's place
+    in its sequence. Work that depends on that array alone is remembered, so it must not change afterwards.
 
     `log_total`, (*context, T), sums over a sequence to its log normaliser. `posterior` is like `emission`.
     """
 
-    def __init__(
-        self, emission: Array, transition: Array, position: Array, orders: tuple[int, ...], varying: bool
-    ) -> None:
-        self.states = states = ChainStates(emission.shape[: len(orders)], orders)
-        self.context, self.position, self.varying = emission.shape[len(orders) : -1], position, varying
-        problems, rows = math.prod(self.context), len(position)
-        steps = rows if varying else 1
-        shape = (*states.lagged, *states.sizes, *self.context, steps)
-        transition = np.broadcast_to(np.asarray(transition, float), shape)
-        transition = transition.reshape(states.count, states.values, problems, steps).transpose(2, 0, 1, 3)
-        emission = np.asarray(emission, float).reshape(states.values, problems, rows).swapaxes(0, 1)
-        if varying:
-            emission = emission + np.where(position == 0, transition[:, 0], 0.0)
-        self.emission, self.transition = states.embed(emission, transition, position)
+    log_total: Array
+    posterior: Array
 
-        log_total, posterior, self.count_pairs = smooth_chain(self.emission, self.transition, position)
-        self.log_total = log_total.reshape(*self.context, rows)
-        self.posterior = self.in_declared_axes(states.marginal(posterior), states.sizes)
+    def __init__(self, emission: Array, position: Array, chains: int) -> None:
+        self.sizes, self.context = emission.shape[:chains], emission.shape[chains:-1]
+        self.position = position
+        self.emission = self.flattened(emission, self.sizes)
 
-    def in_declared_axes(self, values: Array, leading: tuple[int, ...]) -> Array:
+    def flattened(self, scores: Array, *axes: tuple[int, ...]) -> Array:
+        """To (C, ..., steps), with one axis for each run of `axes`. Axes of length 1 are spread."""
+        steps = np.shape(scores)[-1]
+        full = np.broadcast_to(np.asarray(scores, float), (*sum(axes, ()), *self.context, steps))
+        return np.moveaxis(full.reshape(*map(math.prod, axes), -1, steps), -2, 0)
+
+    def in_declared_axes(self, values: Array, leading: tuple[int, ...] = ()) -> Array:
         """(C, ..., steps) to (*leading, *context, steps)."""
         return np.moveaxis(values, 0, -2).reshape(*leading, *self.context, values.shape[-1])
 
-    def expected_moves(self, weight: Array | None) -> Array:
-        moves = self.states.moves(self.count_pairs(weight))
-        return self.in_declared_axes(moves, self.states.lagged + self.states.sizes)
+    def forwards(self, compute: Callable[[Array, Array, Array], Array]) -> Array:
+        """A function of the emissions, transitions and positions, which reads no row after its own."""
+        raise NotImplementedError
 
-    def pairs(self, weight: Array | None = None) -> Array:
-        """Σₜ weightₜ ξₜ, (*lagged, *current, *context). A weight is constant within a sequence."""
-        if self.varying:
-            return (self.pairs_by_step() * (1.0 if weight is None else weight)).sum(-1)
-        if weight is not None:
-            weight = np.broadcast_to(weight, self.log_total.shape).reshape(self.emission[:, 0].shape)
-        return self.expected_moves(weight)[..., 0]
+    def current(self, probability: Array) -> Array:
+        """From the probabilities of the states to those of the current values, (C, K, T)."""
+        return probability
 
-    def pairs_by_step(self) -> Array:
-        """ξₜ of a varying chain, (*lagged, *current, *context, T)."""
-        pairs, first = self.expected_moves(None), self.position == 0
-        pairs[(0,) * len(self.states.lagged)][..., first] = self.posterior[..., first]
-        return pairs
+    def best_values(self) -> Array:
+        """(C, T)"""
+        raise NotImplementedError
 
     def filtered(self) -> Array:
         """The posterior at each step, given no later data."""
-        forward, _ = normalise_states(log_forward(self.emission, self.transition, self.position))
-        return self.in_declared_axes(self.states.marginal(forward), self.states.sizes)
+        forward = self.forwards(lambda *scores: self.current(normalise_states(log_forward(*scores))[0]))
+        return self.in_declared_axes(forward, self.sizes)
 
-    def filtered_context(self, log_prior: Array) -> Array:
-        """The probability (problems, T) of each of the independent problems, given no later data."""
-        steps = smooth_in_logs(self.emission, self.transition, self.position)[0]
-        steps = np.maximum(steps - steps.max(0), -1e6)  # so that an impossible step spoils no later sequence
-        sums = np.cumsum(steps, -1)
-        evidence = sums - (sums - steps)[:, np.arange(len(self.position)) - self.position]
-        return normalise_states((log_prior + evidence)[None])[0][0]
-
-    @functools.cached_property
-    def best_states(self) -> Array:
-        return most_probable_states(self.emission, self.transition, self.position)
+    def evidence(self) -> Array:
+        """The log score of each step, given those before it: (*context, T)."""
+        return self.in_declared_axes(self.forwards(lambda *scores: smooth_in_logs(*scores)[0]))
 
     def path(self) -> Array:
         """The most probable path of each chain, (chains, *context, T)."""
-        values = self.states.current[self.best_states]
-        return np.array(np.unravel_index(values, self.states.sizes)).reshape(-1, *self.log_total.shape)
-
-    def path_score(self) -> Array:
-        """Each step's part of the log score of the most probable path, (*context, T)."""
-        path = self.best_states
-        problem, row = np.arange(len(path))[:, None], np.arange(len(self.position))
-        move = self.transition[problem, np.roll(path, 1, -1), path, row if self.varying else 0]
-        score = self.emission[problem, path, row] + np.where(self.position > 0, move, 0.0)
-        return score.reshape(self.log_total.shape)
+        return np.array(np.unravel_index(self.best_values(), self.sizes)).reshape(-1, *self.log_total.shape)
 
 
-def forward_backward(
-    emission: Array, transition: Array, position: Array, orders: tuple[int, ...] = (1,), varying: bool = False
-) -> Chain:
-    """Smooth coupled chains, of which chain c looks back `orders[c]` steps. Scores are logs.
+class SteadyChain(Chain):
+    def __init__(self, emission: Array, transition: Array, position: Array, chains: int) -> None:
+        super().__init__(emission, position, chains)
+        self.transition = self.flattened(transition, self.sizes, self.sizes)
+        log_total, posterior, self.count_pairs = smooth_chain(self.emission, self.transition, position)
+        self.log_total = self.in_declared_axes(log_total)
+        self.posterior = self.in_declared_axes(posterior, self.sizes)
 
-    emission: (*current, *context, T), with the initial distribution included at first steps. `current` has
-        an axis for each chain, and `context` holds independent problems.
-    transition: broadcasts to (*lagged, *current, *context, T if varying else 1). `lagged` has each chain's
-        lags, oldest first. A varying transition applies at first steps too. States before the start are 0.
-    position: (T,), each row's place in its sequence. The sequences lie end to end. Work that depends on
-        this array alone is remembered, so it must not be changed afterwards.
-    """
-    return Chain(emission, transition, position, orders, varying)
+    def forwards(self, compute: Callable[[Array, Array, Array], Array]) -> Array:
+        return compute(self.emission, self.transition, self.position)
+
+    def best_values(self) -> Array:
+        return most_probable_states(self.emission, self.transition, self.position)
+
+    def pairs(self, weight: Array | None = None) -> Array:
+        """Σₜ weightₜ ξₜ, (*earlier values, *values, *context). A weight is constant within a sequence."""
+        if weight is not None:
+            weight = np.broadcast_to(weight, self.log_total.shape).reshape(self.emission[:, 0].shape)
+        return self.in_declared_axes(self.count_pairs(weight), 2 * self.sizes)[..., 0]
+
+
+def forward_backward(emission: Array, transition: Array, position: Array, chains: int = 1) -> SteadyChain:
+    """Smooth a `Chain`. `transition` broadcasts to (*earlier values, *values, *context, 1)."""
+    return SteadyChain(emission, transition, position, chains)
 
 
 Given = Mapping[str, ArrayLike]
@@ -2118,6 +2201,12 @@ class Fitter:
     @np.errstate(all="ignore")
     def posteriors(self, data: Blocks, params: Given, kind: str = "smoothed") -> dict[str, Any]:
         """Of the latents and the missing cells. `kind` is smoothed, filtered or path."""
+        if not (self.layout.sequential or self.layout.row_chains):
+            refuse_filtering(
+                kind,
+                "it has no chain along its rows, and no finite one within them",
+                "Write each step as a row of a long table.",
+            )
         describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
         return joined_posteriors(data, describe(data, self.complete(params), kind))
 
