@@ -330,6 +330,7 @@ class Layout:
     row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
+    by_quadrature: bool = False  # some latent has no exact posterior
     truncated: bool = False  # some rows were never recorded
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite

@@ -22,6 +22,12 @@ STATE, BOUND = 500, 1000
 CONDITIONS = frozenset({"eq", "ne", "lt", "le", "not", "or"})
 
 
+class Reserved:
+    """Serial numbers that no term has, and that no node's own indices reach."""
+
+    UNIT, LABEL, SO_FAR, STEP = range(STATE - 104, STATE - 100)
+
+
 class Leaf(AtomicExpr):
     is_commutative = True
     is_number = False

@@ -12,7 +12,6 @@ from symem.codegen.program import Operand
 from symem.codegen.wording import statistic_name
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.statistics import Statistics
-from symem.expectation.windows import holds_two_steps
 from symem.maximization.derivation import Derivation
 
 
@@ -20,16 +19,13 @@ class Context:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.model, self.expectation = derivation, derivation.model, derivation.expectation
         self.plates = self.expectation.plan.plates
-        self.statistics = Statistics(self.model, self.plates, self.expectation.promoted)
+        self.statistics = Statistics(
+            self.model, self.plates, self.expectation.promoted, self.expectation.saves_by_window
+        )
         self.labels: dict[Tensor, str] = {}  # of each statistic, anchor and centre that some function reads
         self.keeps_rows = False  # whether some function passes over the rows after the E-step
         self._label_names = Names()
         self.function_names = Names()
-        self.statistics.saves_by_window = any(
-            holds_two_steps(term.body, plan) and self.statistics.separated(term) is None
-            for plan in (self.expectation.plan, self.expectation.plan_with_gaps)
-            for term in self.terms
-        )
 
     @cached_property
     def terms(self) -> list[Term]:

@@ -8,7 +8,7 @@ from functools import partial
 from sympy import Add, Expr, S
 
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import STATE, Element, Index, Tensor, call
+from symem.algebra.nodes import Element, Index, Reserved, Tensor, call
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
@@ -24,7 +24,6 @@ from symem.runtime.layout import SEQUENCES
 
 TOPICS = ("probabilities", "means", "variances", "path", "units")
 Topics = dict[str, dict[str, str]]  # by topic and by name, the code of an array
-UNIT, LABEL = STATE - 100, STATE - 101  # serial numbers that no term and no node has
 
 
 def describe_function(context: Context, plan: Plan, name: str) -> str:
@@ -58,7 +57,7 @@ def _by_unit(tree: Tree) -> str:
         body = tree.concrete(term.without("weight"))
         own = [index for size in model.split_axes for index in term.indices if index.size == size][-1:]
         level = names.get(own[0].size, "groups") if own else "rest"
-        selector = apply("eq", own[0], Index(own[0].size, UNIT)) if own else S.One
+        selector = apply("eq", own[0], Index(own[0].size, Reserved.UNIT)) if own else S.One
         levels.setdefault(level, []).append(total(selector * body, *term.indices))
     parts = (f"{level}={compiler.array(Add(*sums)).code}" for level, sums in levels.items())
     return f"by_unit({', '.join(['block', *parts])})"
@@ -96,7 +95,7 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
         element, event = cell(tree, posterior, (tensor, 0))
         mean_of = partial(_expected, posterior, _exists(tree, element))
         if tensor.domain.finite:
-            label = Index(tensor.domain.size or 0, LABEL)
+            label = Index(tensor.domain.size or 0, Reserved.LABEL)
             chance = mean_of(apply("eq", tree.concrete(element), label))
             topics["probabilities"][tensor.name] = reported(chance, (*event, label))
             if node.kind == "chain":

@@ -22,7 +22,7 @@ from symem.codegen.posterior import Tree, after_first_step
 from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.stacking import Stack
 from symem.codegen.windows import Window, window_function
-from symem.expectation.plan import Plan
+from symem.expectation.plan import AT_NODES, Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import UNSEEN
 from symem.expectation.windows import holds_two_steps, in_window
@@ -30,7 +30,7 @@ from symem.runtime.layout import Variable
 
 INTEGRATORS = {
     **dict.fromkeys(["table", "rejection"], finite_nodes.table),
-    **dict.fromkeys(["quadrature", "counts", "outer_gaussian", "outer_gamma"], quadrature_nodes.quadrature),
+    **dict.fromkeys(AT_NODES, quadrature_nodes.quadrature),
     **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
     **dict.fromkeys(["bounded", "exponential"], continuous_nodes.between_limits),
     **dict.fromkeys(continuous_nodes.CONJUGATE, continuous_nodes.conjugate),

@@ -3,20 +3,19 @@ at each step, its posterior given the rows so far."""
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
 
 from sympy import Add, Expr, S
 
 from symem.algebra.bounds import is_positive
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import STATE, Index
+from symem.algebra.nodes import Index, Reserved
 from symem.codegen.continuous_nodes import unmerged
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand
 from symem.expectation.plan import Node
 from symem.model.positions import sequence_of
-
-SO_FAR = STATE - 102  # a serial number that no term and no node has
 
 
 class Filtering:
@@ -25,7 +24,7 @@ class Filtering:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.compiler = tree, tree.compiler
         layout = self.compiler.model.layout
-        self.row = Index(layout.rows or 0, SO_FAR)
+        self.row = Index(layout.rows or 0, Reserved.SO_FAR)
         self.is_possible = layout.sequential or bool(layout.row_chains)
         self.shared = [p for p in tree.computed if not self._is_by_row(p)]
         self.states = self.compiler.ordered(state for posterior in self.shared for state in posterior.own)
@@ -105,10 +104,13 @@ class Filtering:
 
     def _log_joint(self) -> tuple[Expr, Expr]:
         """Of the sequence's latents: its part before any row, and the part that each row adds."""
-        tree, prior, evidence = self.tree, [], []
-        messages = [(posterior, posterior.message) for posterior in tree.computed]
-        for posterior in tree.computed:
-            posterior.message = self._evidence(posterior) if self._is_by_row(posterior) else S.Zero
+        tree, prior, evidence = copy(self.tree), [], []
+        tree.posteriors = {
+            number: replace(
+                posterior, message=self._evidence(posterior) if self._is_by_row(posterior) else S.Zero
+            )
+            for number, posterior in tree.posteriors.items()
+        }
         for node in (posterior.node for posterior in self.shared):
             for term in node.terms:
                 rows = [index for index in term.indices if index.size == self.row.size]
@@ -118,8 +120,6 @@ class Filtering:
                 else:
                     of_sequence = self.compiler.named(tree.array([term]))
                     prior.append(substitute(of_sequence, {node.plates[0]: sequence_of(self.row)}))
-        for posterior, message in messages:
-            posterior.message = message
         return Add(*prior), Add(*evidence)
 
     def _evidence(self, posterior: Posterior) -> Expr:

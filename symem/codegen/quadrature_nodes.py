@@ -112,6 +112,13 @@ def _placer(tree: Tree, posterior: Posterior, ends: Sequence[Expr]) -> tuple[str
             compiler.literal(arrays),
             *[Operand("for_moments=False")] * tree.is_on_trial,
         ]
+    return _searcher(tree, posterior, bounds)
+
+
+def _searcher(tree: Tree, posterior: Posterior, bounds: list[Operand]) -> tuple[str, list[Operand]]:
+    """The same where nodes must be searched for, with what the algebra proves of the log joint."""
+    compiler, node, (latent,) = tree.compiler, posterior.node, posterior.node.latents
+    event = node.limits[latent].event
     if is_plain(node.terms, latent):
         if not event:
             compiler.node_guesses[posterior.own[0].size] = PLAIN_NODES

@@ -21,10 +21,8 @@ class Window(Tree):
     """It has the varying chains of `outer`, and computes the nodes that hang on two of their steps."""
 
     def __init__(self, outer: Tree, rows: Operand) -> None:
-        self.compiler, self.plan, self.integrators = outer.compiler, outer.plan, outer.integrators
-        self.states, self.lookups = outer.states, dict(outer.lookups)
-        self.window, self.describes = rows, outer.describes
-        self.is_on_trial = outer.is_on_trial
+        vars(self).update(vars(outer))
+        self.window, self.lookups = rows, dict(outer.lookups)
         self.axis = self.compiler.model.split_axes[-1]
         self.posteriors = {
             number: self._of_window(posterior) if posterior.varying or posterior.in_windows else posterior

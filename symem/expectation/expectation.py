@@ -13,11 +13,12 @@ from symem.errors import SpecError
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.constraints import has_no_children, pins, requirements
 from symem.expectation.latents import Plates, count_plates
-from symem.expectation.plan import Plan
+from symem.expectation.plan import NUMERICAL, Plan
 from symem.expectation.planner import plan
 from symem.expectation.row_chains import about_a_step, find_row_chains
 from symem.expectation.statistics import Statistics
 from symem.expectation.truncation import unseen_factors
+from symem.expectation.windows import holds_two_steps
 from symem.model.factors import Factor, Model
 
 
@@ -36,6 +37,16 @@ class Expectation:
     promoted: tuple[Tensor, ...]
     plan: Plan
     plan_with_gaps: Plan
+
+    @property
+    def saves_by_window(self) -> bool:
+        """Whether a term that keeps its rows holds two steps of a chain, so that all such go by window."""
+        statistics = Statistics(self.model, {})
+        return any(
+            holds_two_steps(term.body, plan) and statistics.separated(term) is None
+            for plan in (self.plan, self.plan_with_gaps)
+            for term in self.terms
+        )
 
     def planned(self, terms: Sequence[Term], with_gaps: bool) -> Plan:
         """The same plan for other terms with the same sum."""
@@ -82,7 +93,11 @@ def _expectation(model: Model, factors: tuple[Factor, ...]) -> Expectation:
             break
         hopeful = list(promoted)
     gaps = {name: "vector" if model.tensors[name] in joint else "cell" for name in masked}
-    layout = replace(model.layout, gaps=gaps | {tensor.name: "cell" for tensor in promoted})
+    layout = replace(
+        model.layout,
+        gaps=gaps | {tensor.name: "cell" for tensor in promoted},
+        by_quadrature=any(node.kind in NUMERICAL for node in complete.nodes + with_gaps.nodes),
+    )
     model = replace(model, layout=layout)
     return Expectation(model, factors, tuple(terms), masked, promoted, complete, with_gaps)
 

@@ -37,7 +37,7 @@ def lag_of(place: Expr) -> int:
 
 
 def open_lag(element: Element) -> int | Expr:
-    """The `p` of `x[t - p]`, or the `1 + l` of `x[t - 1 - l]`. It is 0 unless that is sure to look back."""
+    """The `p` of `x[t - p]`, or the `1 + l` of `x[t - 1 - l]`. It is 0 if that could look ahead."""
     place = element.indices[0]
     steps = [
         part
@@ -61,7 +61,7 @@ def longest(lag: int | Expr) -> Expr:
 
 def occurrence(element: Element, plates: Plates) -> Occurrence:
     places = element.indices[: plates[element.tensor]]
-    lag = lag_of(places[0]) or open_lag(element) if len(places) == 1 else 0
+    lag = (lag_of(places[0]) or open_lag(element)) if len(places) == 1 else 0
     if len(places) == 2 and element.tensor.domain.finite:
         lag = lag_of(places[1])
     return Occurrence(element.tensor, (*places[:-1], places[-1] + lag) if lag else places, lag)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from sympy import Expr
 
@@ -11,7 +10,9 @@ from symem.algebra.nodes import Index, Tensor
 from symem.algebra.terms import Term
 from symem.expectation.latents import Occurrence, Plates
 
-ENUMERATED = ("table", "chain", "rejection", "quadrature", "counts", "outer_gaussian", "outer_gamma")
+NUMERICAL = ("quadrature", "counts")
+AT_NODES = (*NUMERICAL, "outer_gaussian", "outer_gamma")  # the latent is evaluated at chosen points
+ENUMERATED = ("table", "chain", "rejection", *AT_NODES)
 GAUSSIAN = ("gaussian", "gaussian_chain")
 
 
@@ -49,7 +50,7 @@ class Node:
     plates: tuple[Index, ...]
     terms: tuple[Term, ...]
     context: tuple[Occurrence, ...]
-    lags: tuple[Any, ...]  # the largest for each latent: a number, or in a Gaussian chain a formula of sizes
+    lags: tuple[int | Expr, ...]  # the largest for each latent; in a Gaussian chain, sizes may count it
     limits: dict[Tensor, Limits] = field(default_factory=dict)
 
 

@@ -35,7 +35,7 @@ from symem.expectation.forms import (
     scalar_form,
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
-from symem.expectation.plan import Node, Plan
+from symem.expectation.plan import AT_NODES, NUMERICAL, Node, Plan
 from symem.expectation.truncation import TRIAL, UNSEEN
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis
@@ -110,7 +110,7 @@ class Planner:
         unlisted = [tensor for tensor in self.remaining if not tensor.domain.finite]
         unlisted = [tensor for tensor in unlisted if tensor.role == "latent" or self.by_any_means]
         others = [node for tensor in unlisted for node in self.scalar_or_numerical(tensor)]
-        yield from sorted(others, key=lambda node: node.kind in ("quadrature", "counts"))
+        yield from sorted(others, key=lambda node: node.kind in NUMERICAL)
         finite = [tensor for tensor in self.remaining if tensor.domain.finite]
         tables = [node for tensor in finite for node in self.gathered((tensor,), "table")]
         tables = [node for node in tables if not any(node.lags)]
@@ -221,7 +221,7 @@ class Planner:
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
         below = max(map(self.numerical_axes, self.children(node)), default=0)
-        if node.kind not in ("quadrature", "counts", "outer_gaussian", "outer_gamma"):
+        if node.kind not in AT_NODES:
             return below
         sizes = [axis.size for axis in node.limits[node.latents[0]].event]
         if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):

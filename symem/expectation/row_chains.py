@@ -59,8 +59,14 @@ def about_a_step(factor: Factor, axes: Collection[Axis], model: Model) -> Factor
 
 
 def _at_latest_step(factor: Factor, axes: Collection[Axis], model: Model) -> Factor:
-    """The factor with a plate over all the steps, at which its latest latent stands, and a guard on that."""
+    """The factor with a plate over all the steps, at which its latest cell stands, and a guard on that."""
     cells = [cell for cell in factor.elements if _is_wide(cell, model) and cell.tensor.shape[1] in axes]
+    if (
+        cells
+        and (target := factor.target) is not None
+        and target.tensor.shape[:2] == cells[0].tensor.shape[:2]
+    ):
+        cells.append(target)  # data belongs to its own step, or a filter would see it too soon
     places = [cell.indices[1] for cell in cells]
     if not places or not all((place - places[0]).is_Integer for place in places):
         return factor

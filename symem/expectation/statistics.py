@@ -39,10 +39,12 @@ class Statistics(Centring):
     an expectation, or `draws(index, weight)` and `drawn(index, latent, *beside)`, a weighted set of values.
     """
 
-    def __init__(self, model: Model, plates: Plates, promoted: Collection[Tensor] = ()) -> None:
+    def __init__(
+        self, model: Model, plates: Plates, promoted: Collection[Tensor] = (), saves_by_window: bool = False
+    ) -> None:
         super().__init__(model.split_axes)
         self.model, self.plates, self.hidden = model, plates, {*plates, *promoted}
-        self.saves_by_window = False  # whether terms that keep their rows are summed window by window
+        self.saves_by_window = saves_by_window  # whether terms that keep their rows go window by window
         self._multiplied_out: dict[tuple[Expr, frozenset[Index]], list[Term] | None] = {}
 
     def separated(self, term: Term) -> list[Term] | None:

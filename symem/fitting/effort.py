@@ -13,7 +13,6 @@ from symem.fitting.capacity import count_elements
 from symem.fitting.structure import count_rows, shape_of, size_of, units_of
 from symem.runtime.layout import Layout
 from symem.runtime.newton import maximize
-from symem.runtime.quadrature import place_with
 
 SAMPLE_ROWS, FEWEST_ROWS = 4000, 300
 HEAVY_PASS = 2e8  # in products of a row and an element of the parameters
@@ -47,8 +46,8 @@ def sample_size(layout: Layout, dataset: Dataset, node_work: float = 0) -> int:
 
 
 def quadrature_work(module: ModuleType, dataset: Dataset) -> float:
-    """A rough cost of a row's integrals. A module carries the rules for them only if it needs them."""
-    if not hasattr(module, place_with.__name__):
+    """A rough cost of a row's integrals."""
+    if not module.LAYOUT.by_quadrature:
         return 0.0
     layout, states, dimensions = module.LAYOUT, 1, 1
     for latent in layout.of_role("latent").values():

@@ -17,7 +17,6 @@ from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
 from symem.runtime.gaussian import PatternGaussian
-from symem.runtime.quadrature import place_with
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
 WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
@@ -87,7 +86,7 @@ def _count_states(module: ModuleType, sizes: dict[str, int]) -> int:
 def repays_compiling(module: ModuleType, sizes: dict[str, int], rows: int) -> bool:
     elements = sum(_product(param.shape, sizes) for param in module.LAYOUT.of_role("param").values())
     states = _count_states(module, sizes)
-    states += NODES * elements // 2 if hasattr(module, place_with.__name__) else elements // ELEMENTS_A_STATE
+    states += NODES * elements // 2 if module.LAYOUT.by_quadrature else elements // ELEMENTS_A_STATE
     is_chain = hasattr(module, "smooth_chain")
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
     return hasattr(module, "normalise") and rows * states >= needed

@@ -179,6 +179,9 @@ class ExpressionLowering(Arithmetic):
         numbered_loop = isinstance(place, Index) and isinstance(runs_over, int)
         if runs_over not in (None, size) and not numbered_loop and not codes_meet_list:
             cause = f"{node.span.text} runs over {runs_over}, but this axis has size {size}"
+            if isinstance(place, Index) and isinstance(size, str):
+                remedy = f"match the sizes, or loop over {size} with `if {node.span.text} < {runs_over}:`"
+                raise SpecError(cause, remedy, node.span)
             raise mismatch(cause, node.span)
         if place.is_Integer and (place < 0 or (isinstance(size, int) and place >= size)):
             cause = f"the index {node.span.text} leaves its axis, of size {size}"

@@ -50,11 +50,11 @@ def loop_over(start: Expr, stop: Expr, new_index: Callable[[Axis], Index], span:
 
 def is_a_lag(index: Index, found: Iterable[Element]) -> bool:
     """Whether the index moves a finite latent along its sequence, as `l` does in `z[t - l]`."""
-    states = [e for e in found if e.tensor.role == "latent" and e.tensor.domain.finite and e.indices]
-    firsts = [(state.indices[0], state.tensor.shape[0]) for state in states]
     return any(
         index in free_indices(place) and any(step.size == size for step in free_indices(place) - {index})
-        for place, size in firsts
+        for state in found
+        if state.tensor.role == "latent" and state.tensor.domain.finite
+        for place, size in zip(state.indices, state.tensor.shape, strict=True)
     )
 
 

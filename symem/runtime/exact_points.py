@@ -48,10 +48,10 @@ def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, .
         step = batch_apply(root, (ahead - behind) / 2)
         axes = batch_product(axes, root.swapaxes(0, 1))
         mean = mean + batch_apply(axes, step)
-        gain = (root**2).sum((0, 1)) * (1 + np.abs(step).max(0))  # by which rounding has been multiplied
-        if not (
-            (gain * rounding > 1e-10) & (gain * np.abs(values).max(0) > 20 * dim * np.abs(here[0]))
-        ).any():
+        spread, distance = np.sqrt((root**2).sum((0, 1))), np.abs(step).max(0)
+        gain = spread * (1 + spread * (1 + distance))  # by which rounding has been multiplied
+        can_improve = (gain * np.abs(values).max(0) > 20 * dim * np.abs(here[0])) | (distance > 1)
+        if not ((gain * rounding > 1e-10) & can_improve).any():
             break
         reach = np.maximum(1e-3 * np.sqrt(np.abs(here[0])), 1.0)
     log_weight = np.log(batch_diagonal(axes)).sum(0) + dim * (LOG_ROOT_TWO_PI + 0.5) - np.log(2 * dim)

@@ -13,6 +13,7 @@ from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.quadrature import place_nodes
 
 QUANTILE_STEP, QUANTILES_A_SIDE = 0.18, 18  # of a tanh-sinh rule, which suits logarithms at both ends
+LEAST_POWER = 0.15  # below this, the variance of u lies beyond the last quantile
 
 
 def place_at_quantiles(
@@ -29,6 +30,7 @@ def place_at_quantiles(
     slope, scale, power = coefficients
     point, empty = point_of_bounds(lower, upper)
     has_form = (np.abs(slope + 1 - power) < 1e-13 * power) & (np.abs(np.log(scale)) < 600)
+    has_form &= power > LEAST_POWER * for_moments
     if not (has_form | (lower == upper) | empty).all():
         return place_nodes(log_joint, lower, upper)
     side = QUANTILES_A_SIDE * for_moments

@@ -64,9 +64,8 @@ def posterior_so_far(log_prior: Array, evidence: Array, position: Array) -> Arra
     steps = evidence.reshape(-1, len(position))
     steps = np.maximum(steps - steps.max(0), LOG_ZERO)
     reach = 1
-    while (
-        reach <= position.max()
-    ):  # by doubling, since a running sum would carry rounding into later sequences
+    # By doubling, since one running sum would carry rounding into later sequences.
+    while reach <= position.max():
         steps[:, reach:] += np.where(position[reach:] >= reach, steps[:, :-reach], 0.0)
         reach *= 2
     return normalise(log_prior.reshape(steps.shape) + steps)[0].reshape(evidence.shape)

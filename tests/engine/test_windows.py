@@ -102,7 +102,7 @@ def test_a_continuous_latent_on_two_steps(kind):
     assert_windows_do_not_matter(text, sample)
 
 
-@pytest.mark.parametrize("name", ["copying along a map", "second order"])
+@pytest.mark.parametrize("name", ["copying along a map", *["second order"] * THOROUGH])
 def test_memory_is_not_quadratic_in_the_states(name):
     states = 40 if "map" in name else 5
     module, peaks = in_small_windows(CHAINS[name], 30_000), []

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import digamma, gammaln, logsumexp, softmax
 
-from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 from symem.runtime.exact_points import place_gamma_points, place_normal_points
+from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 
 
 @pytest.mark.parametrize("level", [0, -1e5])
@@ -32,6 +32,17 @@ def test_the_integral_and_the_moments_are_exact(sds, distance, level):
     assert_allclose((softmax(scores, 0) * white).sum(1), 0, atol=2e-7)
     spread = np.einsum("sn,asn,bsn->nab", softmax(scores, 0), white, white)
     assert_allclose(spread, np.broadcast_to(np.eye(dim), spread.shape), atol=2e-7)
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(1e8, 1), (1.7e9, 0.3), (1e4, 1e-4), (3e-18, 1e-18), (0, 1e-25)])
+def test_a_mean_that_is_far_away_or_tiny(mean, sd):
+    def log_joint(nodes):
+        return -90 - 0.5 * ((nodes[0] - mean) / sd) ** 2
+
+    with np.errstate(all="ignore"):
+        nodes, log_weights = place_normal_points(log_joint, (1, 1))
+    found = logsumexp(log_joint(nodes) + log_weights)
+    assert found == pytest.approx(np.log(np.sqrt(2 * np.pi) * sd) - 90, abs=2e-6)
 
 
 def test_an_impossible_or_improper_element_spoils_no_other():

@@ -70,6 +70,24 @@ def test_sequences_stay_whole(compare, chains, monkeypatch, file, interleaved):
     compare("hmm_poisson", chains.iloc[order], file, sequence="id")
 
 
+def test_a_numeric_m_step_over_the_windows_of_a_chain(write, chains, assert_same):
+    model = symem.parse("""
+data   x[T]: count
+data   u[T]: real
+latent z[T]: binary
+param  a[2], b: real
+param  rate[2]: positive
+z[0] ~ Bernoulli(1/2)
+for t in range(1, T):
+    z[t] ~ Bernoulli(sigmoid(a[z[t-1]] + b * u[t]))
+for t in range(T):
+    x[t] ~ Poisson(rate[z[t]])
+""")
+    path = write(chains.assign(u=np.cos(chains.index)))
+    options = {"init": {"a": [-1, 1], "b": 0, "rate": [1, 5]}, "max_iter": 2, "tol": 0, "sequence": "id"}
+    assert_same(model.fit(path, stream=True, **options), model.fit(path, **options))
+
+
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_groups_stay_whole(compare, groups, shuffled):
     compare("random_intercept", groups.sample(frac=1, random_state=0) if shuffled else groups)
