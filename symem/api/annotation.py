@@ -11,7 +11,7 @@ import pandas as pd
 
 from symem.api.posteriors import Posteriors
 from symem.data.dataset import Dataset
-from symem.data.groups import is_missing
+from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.errors import DataError
 from symem.fitting.structure import count_rows
@@ -70,6 +70,7 @@ class Rows:
         }
         lengths = [count_rows(self.dataset)] if self.dataset.lengths is None else self.dataset.lengths
         self.sequences = posteriors.in_input_order(np.repeat(np.arange(len(lengths)), lengths))
+        self.keys = self.inputs | groups_of_rows(self.layout, self.dataset.arrays | self.inputs)
         self.loglik = self._unit_logliks()
         self.impossible = ~(self.loglik > -np.inf)
         self.filtered: dict[str, Any] = {}
@@ -147,15 +148,15 @@ class Rows:
     def _by_group(self, variable: Variable, values: Array, copies: Array) -> Array:
         """`values` has a leading axis, and `copies` (rows,) is each row's place along it."""
         for key in group_keys(self.layout, variable):
-            if key in self.inputs and self.inputs[key].ndim == 1:
-                return values[copies, self.inputs[key]]
+            if key in self.keys and self.keys[key].ndim == 1:
+                return values[copies, self.keys[key]]
         return values[copies]
 
     def _unit_logliks(self) -> Array:
         loglik, units = self.posteriors.smoothed["loglik"], self.posteriors.smoothed["units"]
         if units == "rows":
             return loglik
-        return loglik[self.inputs[self.layout.group or ""] if units == "groups" else self.sequences]
+        return loglik[self.keys[self.layout.nested_groups[-1]] if units == "groups" else self.sequences]
 
     def _labels(self, name: str, codes: Array) -> Any:
         """Missing where the code is negative."""

@@ -85,7 +85,10 @@ def check_continues(past: Posteriors) -> None:
     """That the model says what comes after each sequence."""
     layout, lengths = past.model.layout, sequence_lengths(past.dataset)
     if not layout.sequential:
-        raise SymemError("only a chain has next steps", "use predict or score_samples for new rows")
+        raise SymemError(
+            "only a chain along the rows has next steps",
+            "use predict for new rows; in a wide table, add empty columns for the next steps",
+        )
     _refuse_known_end(past.model)
     past.check_possible()
     for name, first in layout.conditioned.items():

@@ -106,7 +106,9 @@ class Posteriors:
         if units == "rows":
             return dataset.place_in_input(unit)
         by_groups = units == "groups"
-        labels = dataset.labels.get(self.model.layout.group or "") if by_groups else dataset.sequence_labels
+        labels = (
+            dataset.labels.get(self.model.layout.nested_groups[-1]) if by_groups else dataset.sequence_labels
+        )
         return f"{units.removesuffix('s')} {quoted(labels[unit]) if labels else unit}"
 
     @cached_property

@@ -53,9 +53,16 @@ def _by_unit(tree: Tree) -> str:
     compiler, model = tree.compiler, tree.compiler.model
     levels: dict[str, list[Expr]] = {}
     names = {model.layout.rows: "rows", SEQUENCES: "sequences"}
+    outer = [model.layout.variables[name].domain.size for name in model.layout.outer_groups]
+    names |= {size: f"outer_{level}" for level, size in enumerate(outer)}
     for term in tree.plan.rest:
         body = tree.concrete(term.without("weight"))
-        own = [index for size in model.split_axes for index in term.indices if index.size == size][-1:]
+        own = [
+            index
+            for size in (*outer[::-1], *model.split_axes)
+            for index in term.indices
+            if index.size == size
+        ][-1:]
         level = names.get(own[0].size, "groups") if own else "rest"
         selector = apply("eq", own[0], Index(own[0].size, Reserved.UNIT)) if own else S.One
         levels.setdefault(level, []).append(total(selector * body, *term.indices))

@@ -95,9 +95,9 @@ def _placer(tree: Tree, posterior: Posterior, ends: Sequence[Expr]) -> tuple[str
     axes = (*(event or [Index(1, 0)]), *posterior.batch)
     if node.kind == "outer_gaussian":
         return "place_normal_points", [compiler.shape(axes)]
-    if node.kind == "outer_gamma" and not tree.describes:  # a variance needs more than two points
+    if node.kind == "outer_gamma":
         compiler.node_guesses[posterior.own[0].size] = GAMMA_PROBES
-        return "place_gamma_points", [compiler.shape(axes)]
+        return "place_gamma_points", [compiler.shape(axes), *[Operand("for_variances=True")] * tree.describes]
     bounds = [compiler.full(compiler.array(tree.concrete(end)), axes) for end in ends]
     if node.kind == "counts":
         return "place_counts", bounds

@@ -218,10 +218,18 @@ def _look_alike(labels: list[str]) -> list[str]:
 
 def levels_of(variable: Variable, field: Field) -> tuple[list[str], Array]:
     found, indices = field.levels()
-    is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
-    if variable.role == "latent" and is_integer and found[0] == "-1" and found != ["-1", "1"]:
-        found[0] = ""  # an integer array has no NaN, and -1 is the custom for a row with no label
+    if marks_unknown_labels(variable, field):
+        found[0] = ""
     return found, indices
+
+
+def marks_unknown_labels(variable: Variable, field: Field) -> bool:
+    """An integer array has no NaN, and -1 is the custom for a row with no label."""
+    is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
+    if variable.role != "latent" or not is_integer:
+        return False
+    found = field.levels()[0]
+    return found[0] == "-1" and found != ["-1", "1"]
 
 
 def _doubtful_codes(subject: str, axis: Axis, labels: list[str], size: int | None) -> DataError:

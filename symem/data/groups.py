@@ -8,7 +8,7 @@ import numpy as np
 
 from symem.data.field import Field
 from symem.data.wording import quoted
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, Arrays, Layout
 
 
 def is_missing(values: Array) -> Array:
@@ -39,3 +39,11 @@ def one_for_each(
     found = np.take_along_axis(cells, np.minimum(first, len(cells) - 1), axis=0)
     gap = np.nan if values.dtype.kind == "f" else -1
     return np.where(first < len(cells), found, gap).reshape(count, *values.shape[1:])
+
+
+def groups_of_rows(layout: Layout, codes: Arrays) -> Arrays:
+    """For each of the nested groupings, the code (rows,) of the group that each row lies in."""
+    found: Arrays = {}
+    for name in layout.nested_groups:
+        found[name] = codes[name][next(reversed(found.values()), slice(None))]
+    return found

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from symem.data.categories import Categories, Coding, distinct_labels
+from symem.data.categories import Categories, Coding, distinct_labels, marks_unknown_labels
 from symem.data.cells import numbers, truth_values
 from symem.data.domains import check_domain
 from symem.data.field import Field
@@ -174,6 +174,8 @@ class Variables:
 def _numbers(variable: Variable, field: Field, open_ended: bool) -> tuple[Array, bool]:
     kind = variable.domain.kind
     values = field.read(truth_values if kind == "binary" else partial(numbers, whole=kind == "count"))
+    if kind == "binary" and marks_unknown_labels(variable, field):
+        values = np.where(values == -1, np.nan, values)
     try:
         return check_domain(values, variable.domain, variable.name, open_ended)
     except CellFault as fault:

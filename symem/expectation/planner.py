@@ -226,7 +226,7 @@ class Planner:
         sizes = [axis.size for axis in node.limits[node.latents[0]].event]
         if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):
             return float("inf")
-        if node.kind == "outer_gaussian":
+        if node.kind not in NUMERICAL:
             return below
         return below + (sizes[0] if sizes and isinstance(sizes[0], int) else 1)
 

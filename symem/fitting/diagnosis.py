@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.data.groups import groups_of_rows
 from symem.data.wording import element
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.features import numeric_cells, standardised
@@ -21,7 +22,6 @@ from symem.fitting.structure import (
     EachPart,
     as_columns,
     count_rows,
-    groupings,
     plain_blocks,
     row_weights,
     sequence_lengths,
@@ -143,9 +143,9 @@ def _impossible_units(params: Arrays, module: ModuleType, dataset: Dataset) -> I
 
 
 def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:
-    grouping = groupings(module.LAYOUT, dataset).get(module.LAYOUT.group or "")
-    if units == "groups" and grouping:
-        return f"the group of {dataset.place(int(np.argmax(grouping.owners == unit)))}"
+    if units == "groups":
+        *_, owners = groups_of_rows(module.LAYOUT, dataset.arrays).values()
+        return f"the group of {dataset.place(int(np.argmax(owners == unit)))}"
     if units != "sequences":
         return dataset.place(unit)
     lengths = sequence_lengths(dataset)

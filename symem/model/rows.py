@@ -66,6 +66,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         rows,
         observed,
         group=groupings[0].name if groupings else None,
+        outer_groups=_outer_groups(groupings[0], variables, random) if groupings else (),
         sequential=sequential,
         per_sequence=tuple(own),
         whole=whole,
@@ -93,6 +94,14 @@ def _groups_rows(variable: Variable, rows: Axis | None, random: Sequence[Variabl
     if not is_column or variable.domain.kind != "category" or size == rows:
         return False
     return any(other.shape[:1] == (size,) for other in random)
+
+
+def _outer_groups(
+    inner: Variable, variables: dict[str, Variable], random: Sequence[Variable]
+) -> tuple[str, ...]:
+    others = {name: v for name, v in variables.items() if v.domain.size != inner.shape[0]}
+    outer = next((v for v in others.values() if _groups_rows(v, inner.domain.size, random)), None)
+    return (outer.name, *_outer_groups(outer, others, random)) if outer else ()
 
 
 def _tensor(variable: Variable, per_sequence: bool, local: bool) -> Tensor:

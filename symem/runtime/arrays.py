@@ -184,6 +184,6 @@ def joint_states(name: str, size: int, shape: Shape) -> Array:
     if cells * math.log(size) > math.log(MOST_JOINT_STATES) + 1e-9:
         raise PastLimit(
             f"The latent {name} has {size}**{cells} joint states, past the limit of {MOST_JOINT_STATES:,}. "
-            "Use fewer or smaller latents, or let each depend on its neighbours alone, as in a chain."
+            "Use fewer or smaller latents, or a chain in each row: z[j, t] given only z[j, t-1]."
         )
     return (np.arange(size**cells)[:, None] // size ** np.arange(cells)[::-1] % size).reshape(-1, *shape)

@@ -62,6 +62,7 @@ class Layout:
     observed: tuple[str, ...] = ()  # data that has a distribution
     gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
     group: str | None = None  # data whose equal values keep rows together
+    outer_groups: tuple[str, ...] = ()  # data that puts those groups in larger ones, and so on outwards
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
     row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
@@ -78,6 +79,11 @@ class Layout:
     def size_names(self) -> list[str]:
         axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
         return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
+
+    @property
+    def nested_groups(self) -> tuple[str, ...]:
+        """Innermost first. The last names the parts of the data that are independent."""
+        return (self.group, *self.outer_groups) if self.group else ()
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

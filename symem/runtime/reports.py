@@ -40,12 +40,20 @@ def unit_axis(data: Blocks) -> Axis | None:
     return SEQUENCES if data.layout.sequential or data.layout.per_sequence else data.layout.rows
 
 
-def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0.0, rest: Any = 0.0) -> Array:
-    """Each unit's log-likelihood, from its parts. What belongs to no unit is shared among them."""
+def by_unit(
+    block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0.0, rest: Any = 0.0, **outer: Any
+) -> Array:
+    """Each unit's log-likelihood, from its parts. What belongs to no unit is shared among them.
+
+    The parts of groups of groups are `outer_0`, `outer_1` and so on.
+    """
     layout, axis = block.data.layout, unit_axis(block.data)
     units = np.zeros(block.rows) + rows
     if layout.group:
         units = np.bincount(block[layout.group], units * block.weight, block.size_of(axis)) + groups
+        for level, name in enumerate(layout.outer_groups):
+            count = block.size_of(layout.variables[name].domain.size)
+            units = np.bincount(block[name], units, count) + outer.get(f"outer_{level}", 0.0)
     elif axis == SEQUENCES:
         units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
     return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)

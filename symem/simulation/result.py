@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.data.groups import is_missing
+from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.data.wording import numbered_row
 from symem.model.interpret_statements import extent
@@ -32,6 +32,7 @@ class Simulation(dict[str, Array]):
         self.codes, self.notes, self.lengths, self.sizes = codes, notes, design.lengths, design.sizes
         self._design = replace(design, arrays={}, frame=None, place_in_input=numbered_row)
         self._groups = {name: group_keys(layout, self.variables[name]) for name in codes}
+        self._nested = groups_of_rows(layout, codes)
         self._labels = design.labels | {
             name: variable.domain.labels
             for name, variable in self.variables.items()
@@ -108,6 +109,8 @@ class Simulation(dict[str, Array]):
         if self._has_copies(name):
             return values[self._sequences()]
         for key in self._groups[name]:
+            if key in self._nested:
+                return values[self._nested[key]]
             if key in self.codes and self.variables[key].shape == (self._rows,):
                 return values[self.codes[key]]
         if not variable.shape:

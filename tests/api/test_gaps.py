@@ -49,3 +49,10 @@ for j in range(n):
     assert_allclose(fit.score_samples(), np.array([first, 0, 0, 0]) - np.log(2) * bool(selection), atol=1e-12)
     assert_allclose(fit.posterior("u").means, [1, 0.5, 0.5, 0.5])
     assert_allclose(fit.posterior("y").means, [y[0], y[1], [0.5, 0.5], y[3]])
+
+
+def test_minus_one_is_an_unknown_label_of_a_binary_latent():
+    model, y = symem.load("three_coin"), [0, 1, 1, 0]
+    options = {"init": {"pi": 0.4, "p": 0.6, "q": 0.3}, **AS_GIVEN}
+    fit = model.fit({"y": y, "z": np.array([0, 1, -1, -1])}, **options)
+    assert fit.loglik == pytest.approx(np.log(0.6 * 0.7 * 0.4 * 0.6 * 0.42 * 0.58))

@@ -71,3 +71,14 @@ def test_two_points_have_the_means_of_a_gamma(count, rate):
     assert totals[1] < IMPOSSIBLE
     assert shares @ nodes[0, :, 0] == pytest.approx(count / rate, rel=1e-8)
     assert shares @ np.log(nodes[0, :, 0]) == pytest.approx(digamma(count) - np.log(rate), rel=1e-8)
+
+
+@pytest.mark.parametrize("count", [0.4, 1.05, 7])
+def test_two_points_have_the_variances_of_a_gamma(count):
+    def log_joint(nodes):
+        return (count - 1) * np.log(nodes[0]) - 3 * nodes[0]
+
+    nodes, log_weights = place_gamma_points(log_joint, (1,), for_variances=True)
+    shares, u = softmax(log_joint(nodes) + log_weights), nodes[0]
+    assert [shares @ u, shares @ u**2] == pytest.approx([count / 3, count * (count + 1) / 9])
+    assert shares @ (1 / u) == pytest.approx(3 / (count - 1)) if count > 1 else shares @ (1 / u) > 1e90
