@@ -101,7 +101,7 @@ class AndersonMixer:
         self.real, self.odds = chart.of_kind("real"), chart.of_kind("simplex", "probability")
         target = self.points[-1, 1]
         moves = np.nan_to_num(self.points[:, 1] - self.points[:, 0], posinf=0, neginf=0)
-        longest = np.abs(moves).max(axis=0) + 1e-9 * np.abs(target) + 1e-150
+        longest = np.abs(moves).max(axis=0) + 1e-13 * np.abs(target) + 1e-150
         scale, relevant_move, peak = np.ones(chart.size), moves[-1] * self.relevance(target), q_value(updated)
         for name, where in chart.slices.items():
             if self.domains[name].kind == "real":
