@@ -142,7 +142,8 @@ class Searcher:
         if 3 * count_rows(sample) >= count_rows(dataset):
             self.run_heats(self.starts, choose_effort(module, dataset, dataset, options.restarts))
             return
-        problem = self.module.em_problem(self.prepare(sample), options.fixed)
+        # With no gradient a climb goes without its finishing steps, which a sample does not repay.
+        problem = replace(self.module.em_problem(self.prepare(sample), options.fixed), q_gradient=None)
         quick = replace(options, tol=None, accelerate=True, max_iter=None)
         self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
         self.run_heats(self.starts, choose_effort(module, dataset, sample, options.restarts))

@@ -108,6 +108,24 @@ class ParameterChart:
             value = np.minimum(self.low + (self.high - self.low) / (1 + np.exp(-full)), self.high)
         return np.where(self.moving, value, self.base)
 
+    def pull_back(self, value: Array, gradient: Array) -> Array:
+        """A gradient at `value`, as one in the coordinates."""
+        if self.kind == "simplex":
+            slope = np.where(self.sharing & (value > 0), value * gradient, 0)
+            slope = slope - value * slope.sum(axis=-1, keepdims=True) / self.mass
+        elif self.kind == "covariance":
+            full, diagonal = self.unconstrain(value), np.eye(value.shape[-1], dtype=bool)
+            pivots = np.exp(np.diagonal(full, axis1=-2, axis2=-1))[..., None]
+            factor, both = np.where(diagonal, 1, full) * pivots, gradient + gradient.swapaxes(-2, -1)
+            slope = both @ factor
+            slope = np.where(diagonal, np.sum(slope * factor, axis=-1, keepdims=True), slope * pivots)
+            slope = np.where(self.factored, slope, np.where(diagonal, gradient, both))
+        elif self.low == -np.inf and self.high == np.inf:
+            slope = gradient
+        else:
+            slope = gradient / (1 / (value - self.low) + 1 / (self.high - value))
+        return np.asarray(slope)[self.moving]
+
 
 class Chart:
     """A one-to-one map between the parameters near `params` and a vector of `size` real numbers.
@@ -130,6 +148,10 @@ class Chart:
 
     def restore(self, vector: Array) -> Arrays:
         return {name: part.constrain(vector[self.slices[name]]) for name, part in self.parts.items()}
+
+    def pull_back(self, params: Arrays, gradient: Arrays) -> Array:
+        pieces = [part.pull_back(params[name], gradient[name]) for name, part in self.parts.items()]
+        return np.concatenate([np.empty(0), *pieces])
 
     def of_kind(self, *kinds: str) -> Array:
         """Which coordinates belong to parameters with one of these kinds of domain."""

@@ -9,20 +9,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symem.runtime.acceleration import AndersonMixer
+from symem.runtime.acceleration import LONGEST_LOG_LEAP, AndersonMixer
 from symem.runtime.chart import Chart, impose_fixed
-from symem.runtime.finishing import newton_proposals
-from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain
-from symem.runtime.stopping import NEAR_ENOUGH, near_maximum, nudge, widen_singular, within_noise
+from symem.runtime.finishing import Foothold, promised_gains
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
+from symem.runtime.stopping import (
+    NEAR_ENOUGH,
+    has_died_out,
+    near_maximum,
+    nudge,
+    rounding_noise,
+    widen_singular,
+    within_noise,
+)
 
 DEFAULT_MAX_ITER = 10_000
 STOPPING_RULES = ("loglik", "params", "q")
-SLOW_CLIMB, LONG_LEAP = (
-    60,
-    1000,
-)  # in iterations and in EM steps; after either, Newton's method checks the end
-NEWTON_ALLOWANCE = 8  # times the passes that EM took
-MOST_NEWTON_COORDINATES = 200
+SLOW_CLIMB, LONG_LEAP = 60, 1000  # in iterations and in EM steps; after either, a `tol` is not trusted
+MOST_FINISHING_PASSES = 1000
+PETTY_GAIN = 1e-7  # a gain that is not worth another pass of a slow climb
 
 
 @dataclass(frozen=True)
@@ -151,9 +156,10 @@ class Climb:
         if new is not old and not self.settled(old, updated):
             return "cap"
         is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
-        if is_slow and self.problem.q_gradient:
+        if self.mixer and (is_slow or self.tol is None) and self.problem.q_gradient:
             self.finish(self.problem.q_gradient)
-        return "converged"
+        # After a real gain EM has the last word: the way may have led to a collapse.
+        return "converged" if self.point.objective - new.objective <= NEAR_ENOUGH else "cap"
 
     def leap(self, updated: Arrays) -> Iterate | None:
         """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
@@ -192,23 +198,35 @@ class Climb:
         return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
 
     def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
-        """Adds Newton steps to the last iteration of a slow climb, where they cost little more."""
-        problem, spent = self.problem, max(self.n_passes, 2 * SLOW_CLIMB)
-        enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
+        """Adds quasi-Newton steps to the last iteration, until the score too shows nothing to gain."""
+        problem, chart = self.problem, Chart(self.problem.domains, self.point.params, self.problem.fixed)
 
-        def score(params: Arrays) -> Arrays:
-            return q_gradient(self.evaluate(params).stats, params)
+        def foothold(point: Array, at: Iterate) -> Foothold | None:
+            if not np.isfinite(at.objective):
+                return None
+            try:
+                move = chart.flatten(problem.m_step(at.stats, at.params)) - point
+            except ArithmeticError:
+                return None
+            if at.objective > self.point.objective:
+                self.point, self.history[-1] = at, at.objective
+            score = chart.pull_back(at.params, q_gradient(at.stats, at.params))
+            score, move = np.nan_to_num([score, move], posinf=0, neginf=0)
+            return Foothold(point, score, move, at.objective)
 
-        while self.n_passes < NEWTON_ALLOWANCE * spent:
-            params, stats, _, objective = self.point
-            chart = Chart(problem.domains, params, problem.fixed)
-            if not 0 < chart.size <= min(MOST_NEWTON_COORDINATES, spent / 3):
-                return
-            proposals = newton_proposals(chart, params, partial(problem.q_value, stats), score)
-            for trial in map(self.evaluate, proposals):
-                if self.point.objective < trial.objective < np.inf:
-                    self.point, self.history[-1] = trial, trial.objective
-            if self.point.objective - objective <= enough:
+        def visit(point: Array) -> Foothold | None:
+            return foothold(point, self.evaluate(chart.restore(point)))
+
+        if not (start := foothold(chart.flatten(self.point.params), self.point)):
+            return
+        limits = np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP)
+        noise, promises = rounding_noise(start.objective, problem.weight), []
+        petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB else 0
+        enough = max(noise, petty, (self.tol or 0) * problem.weight)
+        most = self.n_passes + MOST_FINISHING_PASSES
+        for promise in promised_gains(start, limits, noise, visit):
+            promises.append(promise)
+            if self.n_passes >= most or has_died_out(promises, enough, noise):
                 return
 
     def held_by_rounding(self) -> bool:

@@ -1,64 +1,85 @@
-"""Newton steps on the objective itself, for where EM has all but stopped short of the top.
+"""Quasi-Newton steps on the objective itself, for where EM has all but stopped short of the top.
 
-Beside a variance near 0, say, EM moves the other parameters by next to nothing.
+Beside a saddle or a variance near 0, or on a flat ridge, EM's gains can be smaller than rounding.
+The score still shows the way. The method is L-BFGS, with EM's move in place of the scaled score
+(Jamshidian and Jennrich, 1997), so units do not matter.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from symem.runtime.acceleration import LONGEST_LOG_LEAP
-from symem.runtime.chart import Chart
-from symem.runtime.layout import Array, Arrays
+from symem.runtime.acceleration import MIXING_DEPTH
+from symem.runtime.layout import Array
 
-PROBING_DROP = 0.01  # of Q, over the step of a finite difference
-LONGEST_LOG_PROBE = 0.05
-FINISHING_DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)
+MOST_REMEMBERED_STEPS, REMEMBERED_NUMBERS = 30, 10_000_000
+MOST_STRETCHES = 20  # of one step, by a factor of 4
 
 
-def probing_steps(chart: Chart, point: Array, q_value: Callable[[Arrays], float]) -> Array:
-    """For each coordinate a step that Q just notices, whatever its unit."""
-    real = chart.of_kind("real")
-    steps, peak = 1e-4 * np.where(real & (point != 0), np.abs(point), 1), q_value(chart.restore(point))
-    for place, axis in enumerate(np.eye(chart.size)):
-        for _ in range(8):
-            ends = [q_value(chart.restore(point + sign * steps[place] * axis)) for sign in (1, -1)]
-            stretch = np.nan_to_num(np.sqrt(PROBING_DROP / np.abs(peak - np.mean(ends))), nan=0)
-            steps[place] *= np.clip(stretch, 1e-3, 1e3)
-            if 0.1 < stretch < 10 or (steps[place] > LONGEST_LOG_PROBE and not real[place]):
+class Foothold(NamedTuple):
+    """A point, the score there and EM's move from there, all (coordinates,) in one chart."""
+
+    point: Array
+    score: Array
+    move: Array
+    objective: float
+
+
+def quasi_newton_direction(here: Foothold, steps: Sequence[tuple[Array, Array, Array]]) -> Array:
+    """The two-loop recursion over earlier steps, each with the fall of the score and of EM's move."""
+    score, direction, shares = here.score, here.move, []
+    for step, score_fall, move_fall in reversed(steps):
+        shares.append(step @ score / (step @ score_fall))
+        score, direction = score - shares[-1] * score_fall, direction - shares[-1] * move_fall
+    for step, score_fall, _ in steps:
+        direction = direction + step * (shares.pop() - score_fall @ direction / (step @ score_fall))
+    return direction
+
+
+def stride(
+    here: Foothold, direction: Array, limits: Array, noise: float, visit: Callable[[Array], Foothold | None]
+) -> Foothold | None:
+    """Shortens a step while the objective falls, or lengthens it while the slope holds.
+
+    `limits` bounds the step in each coordinate. `visit` gives None where the objective has no value.
+    """
+    found, overshot = None, False
+    for _ in range(MOST_STRETCHES):
+        step = np.clip(direction, -limits, limits)
+        trial, rises = visit(here.point + step), here.score * step
+        if trial and trial.objective >= here.objective - noise:
+            found, is_clipped = trial, np.any(rises[step != direction] > rises.sum() / 10)
+            if overshot or is_clipped or trial.score @ step <= 0.9 * rises.sum():
                 break
-    return np.where(real, steps, np.minimum(steps, LONGEST_LOG_PROBE))
+            direction = 4 * direction
+        elif found or rises.sum() < noise:
+            break
+        else:
+            direction, overshot = direction / 4, True
+    return found
 
 
-def newton_proposals(
-    chart: Chart, params: Arrays, q_value: Callable[[Arrays], float], score: Callable[[Arrays], Arrays]
-) -> Iterator[Arrays]:
-    """Ever more cautious steps from `params`. The Hessian costs two scores for each coordinate."""
-
-    def joined(arrays: Arrays) -> Array:
-        return np.concatenate([np.ravel(arrays[name]) for name in chart.parts])
-
-    point = chart.flatten(params)
-    steps = probing_steps(chart, point, q_value)
-    probes = [[chart.restore(point + sign * step) for step in np.diag(steps)] for sign in (1, -1)]
-    ahead, behind = np.array([[joined(probe) for probe in side] for side in probes])
-    # An element that no coordinate moves may have an infinite score.
-    moved = (ahead != behind).any(axis=0)
-    scores = np.array([[joined(score(probe))[moved] for probe in side] for side in probes])
-    here, directions = joined(score(params))[moved], (ahead - behind)[:, moved] / 2
-    bends = (ahead + behind - 2 * joined(params))[:, moved] @ here
-    hessian = directions @ (scores[0] - scores[1]).T / 2 + np.diag(bends)
-    if not np.isfinite(hessian).all():
-        return
-    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + 1e-14)
-    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 * units * units[:, None])
-    slopes, limits = (
-        (units * (directions @ here)) @ axes,
-        np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP),
-    )
-    for damping in FINISHING_DAMPINGS:
-        # The absolute value turns the step away from a saddle.
-        leap = steps * units * (axes @ (slopes / (np.abs(curvatures) + damping)))
-        yield chart.restore(point + np.clip(leap, -limits, limits))
+def promised_gains(
+    here: Foothold, limits: Array, noise: float, visit: Callable[[Array], Foothold | None]
+) -> Iterator[float]:
+    """Climbs by calling `visit`, for as long as it is asked. Before each step, gives the gain in sight."""
+    depth = min(MOST_REMEMBERED_STEPS, MIXING_DEPTH + REMEMBERED_NUMBERS // (3 * len(limits) + 1))
+    steps: deque[tuple[Array, Array, Array]] = deque(maxlen=depth)
+    while True:
+        direction, found = quasi_newton_direction(here, steps), None
+        if (promise := float(here.score @ direction)) > 0:
+            yield promise
+            found = stride(here, direction, limits, noise, visit)
+        if found:
+            step, score_fall = found.point - here.point, here.score - found.score
+            if step @ score_fall > 0:
+                steps.append((step, score_fall, here.move - found.move))
+            here = found
+        elif steps:
+            steps.clear()
+        else:
+            return

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import pairwise, takewhile
+
 import numpy as np
 
 from symem.runtime.layout import Array, Arrays, Domain
 
 NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
 ROUNDING = 2.0**-52
+SCORE_NOISE = 1e-13  # of the objective's: a promised gain is a product of two errors
+
+
+def rounding_noise(objective: float, weight: float) -> float:
+    return 4 * ROUNDING * (abs(objective) + weight)
 
 
 def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
@@ -33,8 +40,17 @@ def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
 def near_maximum(history: list[float], weight: float) -> bool:
     """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
     wanted = min(NEAR_ENOUGH, 1e-16 * min(weight, 1e9) ** 3 * 1.2 ** min(len(history), 500))
-    noise = 4 * ROUNDING * (abs(history[-1]) + weight)
+    noise = rounding_noise(history[-1], weight)
     return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
+
+
+def has_died_out(promises: list[float], enough: float, noise: float) -> bool:
+    """Whether the gains that the score promises are small and falling. Beside a saddle they rise."""
+    small = list(takewhile(lambda promise: promise <= enough, reversed(promises)))[::-1]
+    if not small:
+        return False
+    falls = sum(later <= earlier for earlier, later in pairwise(small))
+    return falls >= 3 or small[-1] <= max(max(small) / 10, SCORE_NOISE * noise)
 
 
 def within_noise(fall: float, objective: float, weight: float) -> bool:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import optimize
 
 from symem.runtime.chart import Chart, count_free, impose_fixed
 from symem.runtime.layout import Domain
@@ -53,6 +54,20 @@ def test_any_vector_keeps_domains_zeros_and_fixed_elements(seed):
     np.testing.assert_allclose(params["A"].sum(axis=1), 1)
     assert np.linalg.eigvalsh(params["S"][0])[0] > 0
     np.testing.assert_array_equal(params["S"], params["S"].swapaxes(1, 2))
+
+
+def test_a_gradient_is_pulled_back_as_finite_differences_say():
+    domains = DOMAINS | {"c": Domain("interval", -np.inf, 2)}
+    params = PARAMS | {"b": np.ones(2), "v": np.array(3.0), "c": np.array(1.5)}
+    chart, rng = Chart(domains, params, FIXED), np.random.default_rng(0)
+    point = chart.flatten(params) + rng.normal(size=chart.size) / 5
+    slopes = {name: rng.normal(size=value.shape) for name, value in chart.restore(point).items()}
+
+    def linear(vector):
+        return sum(np.sum(slopes[name] * value) for name, value in chart.restore(vector).items())
+
+    expected = optimize.approx_fprime(point, linear)
+    np.testing.assert_allclose(chart.pull_back(chart.restore(point), slopes), expected, atol=1e-5)
 
 
 def test_count_free():

@@ -137,6 +137,13 @@ def test_acceleration_does_not_depend_on_units(scale, origin):
     np.testing.assert_allclose(np.add(there.history, len(x) * np.log(scale)), here.history, atol=0.01)
 
 
+def test_the_first_leap_does_not_depend_on_the_origin():
+    x, start = two_groups(2.5), arrays(w=[0.5, 0.5], mu=[-1, 1], v=[2, 2])
+    here = run_em(normals(x), start, max_iter=3, tol=0)
+    there = run_em(normals(x + 1e8), start | {"mu": start["mu"] + 1e8}, max_iter=3, tol=0)
+    assert there.loglik == pytest.approx(here.loglik, abs=1e-4)
+
+
 @pytest.mark.parametrize("stop", ["loglik", "params", "q"])
 def test_each_rule_stops_at_its_first_small_change(stop):
     problem, path = poissons(), [POISSON_START]
