@@ -43,7 +43,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, takewhile
 from typing import Any, NamedTuple
 from weakref import proxy
 
@@ -600,6 +600,7 @@ class Layout:
     observed: tuple[str, ...] = ()  # data that has a distribution
     gaps: dict[str, str] = field(default_factory=dict)  # what may be missing: any "cell", or a whole "vector"
     group: str | None = None  # data whose equal values keep rows together
+    outer_groups: tuple[str, ...] = ()  # data that puts those groups in larger ones, and so on outwards
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
     row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
@@ -616,6 +617,11 @@ class Layout:
     def size_names(self) -> list[str]:
         axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
         return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
+
+    @property
+    def nested_groups(self) -> tuple[str, ...]:
+        """Innermost first. The last names the parts of the data that are independent."""
+        return (self.group, *self.outer_groups) if self.group else ()
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}
@@ -840,6 +846,24 @@ class ParameterChart:
             value = np.minimum(self.low + (self.high - self.low) / (1 + np.exp(-full)), self.high)
         return np.where(self.moving, value, self.base)
 
+    def pull_back(self, value: Array, gradient: Array) -> Array:
+        """A gradient at `value`, as one in the coordinates."""
+        if self.kind == "simplex":
+            slope = np.where(self.sharing & (value > 0), value * gradient, 0)
+            slope = slope - value * slope.sum(axis=-1, keepdims=True) / self.mass
+        elif self.kind == "covariance":
+            full, diagonal = self.unconstrain(value), np.eye(value.shape[-1], dtype=bool)
+            pivots = np.exp(np.diagonal(full, axis1=-2, axis2=-1))[..., None]
+            factor, both = np.where(diagonal, 1, full) * pivots, gradient + gradient.swapaxes(-2, -1)
+            slope = both @ factor
+            slope = np.where(diagonal, np.sum(slope * factor, axis=-1, keepdims=True), slope * pivots)
+            slope = np.where(self.factored, slope, np.where(diagonal, gradient, both))
+        elif self.low == -np.inf and self.high == np.inf:
+            slope = gradient
+        else:
+            slope = gradient / (1 / (value - self.low) + 1 / (self.high - value))
+        return np.asarray(slope)[self.moving]
+
 
 class Chart:
     """A one-to-one map between the parameters near `params` and a vector of `size` real numbers.
@@ -862,6 +886,10 @@ class Chart:
 
     def restore(self, vector: Array) -> Arrays:
         return {name: part.constrain(vector[self.slices[name]]) for name, part in self.parts.items()}
+
+    def pull_back(self, params: Arrays, gradient: Arrays) -> Array:
+        pieces = [part.pull_back(params[name], gradient[name]) for name, part in self.parts.items()]
+        return np.concatenate([np.empty(0), *pieces])
 
     def of_kind(self, *kinds: str) -> Array:
         """Which coordinates belong to parameters with one of these kinds of domain."""
@@ -1020,6 +1048,11 @@ def filled(array: Array, missing: Array, variable: Variable) -> Array:
 
 NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
 ROUNDING = 2.0**-52
+SCORE_NOISE = 1e-13  # of the objective's: a promised gain is a product of two errors
+
+
+def rounding_noise(objective: float, weight: float) -> float:
+    return 4 * ROUNDING * (abs(objective) + weight)
 
 
 def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
@@ -1045,8 +1078,17 @@ def gain_to_come(history: list[float], noise: float, horizon: float) -> float:
 def near_maximum(history: list[float], weight: float) -> bool:
     """The default stopping rule. While it costs little (few rows, few iterations) it asks for more."""
     wanted = min(NEAR_ENOUGH, 1e-16 * min(weight, 1e9) ** 3 * 1.2 ** min(len(history), 500))
-    noise = 4 * ROUNDING * (abs(history[-1]) + weight)
+    noise = rounding_noise(history[-1], weight)
     return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
+
+
+def has_died_out(promises: list[float], enough: float, noise: float) -> bool:
+    """Whether the gains that the score promises are small and falling. Beside a saddle they rise."""
+    small = list(takewhile(lambda promise: promise <= enough, reversed(promises)))[::-1]
+    if not small:
+        return False
+    falls = sum(later <= earlier for earlier, later in pairwise(small))
+    return falls >= 3 or small[-1] <= max(max(small) / 10, SCORE_NOISE * noise)
 
 
 def within_noise(fall: float, objective: float, weight: float) -> bool:
@@ -1291,7 +1333,7 @@ class AndersonMixer:
         self.real, self.odds = chart.of_kind("real"), chart.of_kind("simplex", "probability")
         target = self.points[-1, 1]
         moves = np.nan_to_num(self.points[:, 1] - self.points[:, 0], posinf=0, neginf=0)
-        longest = np.abs(moves).max(axis=0) + 1e-9 * np.abs(target) + 1e-150
+        longest = np.abs(moves).max(axis=0) + 1e-13 * np.abs(target) + 1e-150
         scale, relevant_move, peak = np.ones(chart.size), moves[-1] * self.relevance(target), q_value(updated)
         for name, where in chart.slices.items():
             if self.domains[name].kind == "real":
@@ -1752,55 +1794,73 @@ def most_probable_states(emission: Array, transition: Array, position: Array) ->
     return choice[:, 0]
 
 
-PROBING_DROP = 0.01  # of Q, over the step of a finite difference
-LONGEST_LOG_PROBE = 0.05
-FINISHING_DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)
+MOST_REMEMBERED_STEPS, REMEMBERED_NUMBERS = 30, 10_000_000
+MOST_STRETCHES = 20  # of one step, by a factor of 4
 
 
-def probing_steps(chart: Chart, point: Array, q_value: Callable[[Arrays], float]) -> Array:
-    """For each coordinate a step that Q just notices, whatever its unit."""
-    real = chart.of_kind("real")
-    steps, peak = 1e-4 * np.where(real & (point != 0), np.abs(point), 1), q_value(chart.restore(point))
-    for place, axis in enumerate(np.eye(chart.size)):
-        for _ in range(8):
-            ends = [q_value(chart.restore(point + sign * steps[place] * axis)) for sign in (1, -1)]
-            stretch = np.nan_to_num(np.sqrt(PROBING_DROP / np.abs(peak - np.mean(ends))), nan=0)
-            steps[place] *= np.clip(stretch, 1e-3, 1e3)
-            if 0.1 < stretch < 10 or (steps[place] > LONGEST_LOG_PROBE and not real[place]):
+class Foothold(NamedTuple):
+    """A point, the score there and EM's move from there, all (coordinates,) in one chart."""
+
+    point: Array
+    score: Array
+    move: Array
+    objective: float
+
+
+def quasi_newton_direction(here: Foothold, steps: Sequence[tuple[Array, Array, Array]]) -> Array:
+    """The two-loop recursion over earlier steps, each with the fall of the score and of EM's move."""
+    score, direction, shares = here.score, here.move, []
+    for step, score_fall, move_fall in reversed(steps):
+        shares.append(step @ score / (step @ score_fall))
+        score, direction = score - shares[-1] * score_fall, direction - shares[-1] * move_fall
+    for step, score_fall, _ in steps:
+        direction = direction + step * (shares.pop() - score_fall @ direction / (step @ score_fall))
+    return direction
+
+
+def stride(
+    here: Foothold, direction: Array, limits: Array, noise: float, visit: Callable[[Array], Foothold | None]
+) -> Foothold | None:
+    """Shortens a step while the objective falls, or lengthens it while the slope holds.
+
+    `limits` bounds the step in each coordinate. `visit` gives None where the objective has no value.
+    """
+    found, overshot = None, False
+    for _ in range(MOST_STRETCHES):
+        step = np.clip(direction, -limits, limits)
+        trial, rises = visit(here.point + step), here.score * step
+        if trial and trial.objective >= here.objective - noise:
+            found, is_clipped = trial, np.any(rises[step != direction] > rises.sum() / 10)
+            if overshot or is_clipped or trial.score @ step <= 0.9 * rises.sum():
                 break
-    return np.where(real, steps, np.minimum(steps, LONGEST_LOG_PROBE))
+            direction = 4 * direction
+        elif found or rises.sum() < noise:
+            break
+        else:
+            direction, overshot = direction / 4, True
+    return found
 
 
-def newton_proposals(
-    chart: Chart, params: Arrays, q_value: Callable[[Arrays], float], score: Callable[[Arrays], Arrays]
-) -> Iterator[Arrays]:
-    """Ever more cautious steps from `params`. The Hessian costs two scores for each coordinate."""
-
-    def joined(arrays: Arrays) -> Array:
-        return np.concatenate([np.ravel(arrays[name]) for name in chart.parts])
-
-    point = chart.flatten(params)
-    steps = probing_steps(chart, point, q_value)
-    probes = [[chart.restore(point + sign * step) for step in np.diag(steps)] for sign in (1, -1)]
-    ahead, behind = np.array([[joined(probe) for probe in side] for side in probes])
-    # An element that no coordinate moves may have an infinite score.
-    moved = (ahead != behind).any(axis=0)
-    scores = np.array([[joined(score(probe))[moved] for probe in side] for side in probes])
-    here, directions = joined(score(params))[moved], (ahead - behind)[:, moved] / 2
-    bends = (ahead + behind - 2 * joined(params))[:, moved] @ here
-    hessian = directions @ (scores[0] - scores[1]).T / 2 + np.diag(bends)
-    if not np.isfinite(hessian).all():
-        return
-    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + 1e-14)
-    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 * units * units[:, None])
-    slopes, limits = (
-        (units * (directions @ here)) @ axes,
-        np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP),
-    )
-    for damping in FINISHING_DAMPINGS:
-        # The absolute value turns the step away from a saddle.
-        leap = steps * units * (axes @ (slopes / (np.abs(curvatures) + damping)))
-        yield chart.restore(point + np.clip(leap, -limits, limits))
+def promised_gains(
+    here: Foothold, limits: Array, noise: float, visit: Callable[[Array], Foothold | None]
+) -> Iterator[float]:
+    """Climbs by calling `visit`, for as long as it is asked. Before each step, gives the gain in sight."""
+    depth = min(MOST_REMEMBERED_STEPS, MIXING_DEPTH + REMEMBERED_NUMBERS // (3 * len(limits) + 1))
+    steps: deque[tuple[Array, Array, Array]] = deque(maxlen=depth)
+    while True:
+        direction, found = quasi_newton_direction(here, steps), None
+        if (promise := float(here.score @ direction)) > 0:
+            yield promise
+            found = stride(here, direction, limits, noise, visit)
+        if found:
+            step, score_fall = found.point - here.point, here.score - found.score
+            if step @ score_fall > 0:
+                steps.append((step, score_fall, here.move - found.move))
+            here = found
+        elif steps:
+            steps.clear()
+        else:
+            return
 
 
 # By topic and name, each array of one block, with the axis that blocks divide last.
@@ -1833,12 +1893,20 @@ def unit_axis(data: Blocks) -> Axis | None:
     return SEQUENCES if data.layout.sequential or data.layout.per_sequence else data.layout.rows
 
 
-def by_unit(block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0.0, rest: Any = 0.0) -> Array:
-    """Each unit's log-likelihood, from its parts. What belongs to no unit is shared among them."""
+def by_unit(
+    block: Block, rows: Any = 0.0, groups: Any = 0.0, sequences: Any = 0.0, rest: Any = 0.0, **outer: Any
+) -> Array:
+    """Each unit's log-likelihood, from its parts. What belongs to no unit is shared among them.
+
+    The parts of groups of groups are `outer_0`, `outer_1` and so on.
+    """
     layout, axis = block.data.layout, unit_axis(block.data)
     units = np.zeros(block.rows) + rows
     if layout.group:
         units = np.bincount(block[layout.group], units * block.weight, block.size_of(axis)) + groups
+        for level, name in enumerate(layout.outer_groups):
+            count = block.size_of(layout.variables[name].domain.size)
+            units = np.bincount(block[name], units, count) + outer.get(f"outer_{level}", 0.0)
     elif axis == SEQUENCES:
         units = np.bincount(block.sequence, units * (1.0 if layout.sequential else block.weight)) + sequences
     return units + (rest + (np.sum(sequences) if layout.group else 0.0)) / len(units)
@@ -2131,16 +2199,9 @@ def smooth_chain(emission: Array, transition: Array, position: Array) -> Smoothe
 
 DEFAULT_MAX_ITER = 10_000
 STOPPING_RULES = ("loglik", "params", "q")
-
-
-SLOW_CLIMB, LONG_LEAP = (
-    60,
-    1000,
-)  # in iterations and in EM steps; after either, Newton's method checks the end
-
-
-NEWTON_ALLOWANCE = 8  # times the passes that EM took
-MOST_NEWTON_COORDINATES = 200
+SLOW_CLIMB, LONG_LEAP = 60, 1000  # in iterations and in EM steps; after either, a `tol` is not trusted
+MOST_FINISHING_PASSES = 1000
+PETTY_GAIN = 1e-7  # a gain that is not worth another pass of a slow climb
 
 
 @dataclass(frozen=True)
@@ -2269,9 +2330,10 @@ class Climb:
         if new is not old and not self.settled(old, updated):
             return "cap"
         is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
-        if is_slow and self.problem.q_gradient:
+        if self.mixer and (is_slow or self.tol is None) and self.problem.q_gradient:
             self.finish(self.problem.q_gradient)
-        return "converged"
+        # After a real gain EM has the last word: the way may have led to a collapse.
+        return "converged" if self.point.objective - new.objective <= NEAR_ENOUGH else "cap"
 
     def leap(self, updated: Arrays) -> Iterate | None:
         """An extrapolation past the EM step that raises the objective, if the mixer finds one."""
@@ -2310,23 +2372,35 @@ class Climb:
         return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
 
     def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
-        """Adds Newton steps to the last iteration of a slow climb, where they cost little more."""
-        problem, spent = self.problem, max(self.n_passes, 2 * SLOW_CLIMB)
-        enough = NEAR_ENOUGH / 10 if self.tol is None else self.tol * problem.weight
+        """Adds quasi-Newton steps to the last iteration, until the score too shows nothing to gain."""
+        problem, chart = self.problem, Chart(self.problem.domains, self.point.params, self.problem.fixed)
 
-        def score(params: Arrays) -> Arrays:
-            return q_gradient(self.evaluate(params).stats, params)
+        def foothold(point: Array, at: Iterate) -> Foothold | None:
+            if not np.isfinite(at.objective):
+                return None
+            try:
+                move = chart.flatten(problem.m_step(at.stats, at.params)) - point
+            except ArithmeticError:
+                return None
+            if at.objective > self.point.objective:
+                self.point, self.history[-1] = at, at.objective
+            score = chart.pull_back(at.params, q_gradient(at.stats, at.params))
+            score, move = np.nan_to_num([score, move], posinf=0, neginf=0)
+            return Foothold(point, score, move, at.objective)
 
-        while self.n_passes < NEWTON_ALLOWANCE * spent:
-            params, stats, _, objective = self.point
-            chart = Chart(problem.domains, params, problem.fixed)
-            if not 0 < chart.size <= min(MOST_NEWTON_COORDINATES, spent / 3):
-                return
-            proposals = newton_proposals(chart, params, partial(problem.q_value, stats), score)
-            for trial in map(self.evaluate, proposals):
-                if self.point.objective < trial.objective < np.inf:
-                    self.point, self.history[-1] = trial, trial.objective
-            if self.point.objective - objective <= enough:
+        def visit(point: Array) -> Foothold | None:
+            return foothold(point, self.evaluate(chart.restore(point)))
+
+        if not (start := foothold(chart.flatten(self.point.params), self.point)):
+            return
+        limits = np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP)
+        noise, promises = rounding_noise(start.objective, problem.weight), []
+        petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB else 0
+        enough = max(noise, petty, (self.tol or 0) * problem.weight)
+        most = self.n_passes + MOST_FINISHING_PASSES
+        for promise in promised_gains(start, limits, noise, visit):
+            promises.append(promise)
+            if self.n_passes >= most or has_died_out(promises, enough, noise):
                 return
 
     def held_by_rounding(self) -> bool:

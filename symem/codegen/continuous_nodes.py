@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from sympy import Add, Expr, S
 
@@ -12,7 +12,7 @@ from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
 from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
 from symem.algebra.terms import Term
-from symem.codegen.finite_nodes import tightest
+from symem.codegen.finite_nodes import POSITION, tightest
 from symem.codegen.posterior import Key, Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
@@ -74,7 +74,7 @@ def _finish_at_mean(tree: Tree, posterior: Posterior, correction: Operand) -> No
 
 
 def gaussian(tree: Tree, posterior: Posterior) -> None:
-    compiler, node, batch = tree.compiler, posterior.node, posterior.batch
+    compiler, node = tree.compiler, posterior.node
     lagged = [(tensor, most) for tensor, most in zip(node.latents, node.lags, strict=True) if most]
     for tensor, most in lagged:
         count = compiler.array(S(most))
@@ -83,18 +83,11 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
         )
     posterior.parts = parts = [(tensor, 0) for tensor in node.latents] + lagged
 
-    def stacked(operand: Operand | None, *events: tuple[Index, ...]) -> Operand:
-        if operand is None:
-            return Operand("None")
-        aligned = compiler.aligned(operand, (*sum(events, ()), *batch), exact=True)
-        if all(len(event) == 1 and event[0] in operand.axes for event in events):
-            return aligned
-        return compiler.call("part", "merge_axes", [aligned, *map(compiler.shape, events)])
-
-    precision, linear, known = [], [], []
+    stacked = partial(_stacked, tree, posterior)
+    precision, linear, known, gradients = [], [], [], []
     for place, part in enumerate(parts):
         element, event = cell(tree, posterior, part)
-        gradient = differentiate(node.terms, element)
+        gradients.append((gradient := differentiate(node.terms, element), event))
         linear.append(stacked(tree.array(_at_zero(gradient, posterior)), event))
         known.append(stacked(_known(tree, posterior, part), event))
         row = []
@@ -112,17 +105,47 @@ def gaussian(tree: Tree, posterior: Posterior) -> None:
         arguments.append(Operand("None"))
     if lagged:
         sources = tuple(node.latents.index(tensor) if lag else None for tensor, lag in parts)
-        arguments += [Operand(repr(sources)), Operand("block.position", depth=1)]
+        arguments += [Operand(repr(sources)), POSITION, _slopes_function(tree, posterior, gradients)]
     solver = compiler.call("posterior", node.kind, arguments)
     solver = replace(solver, depth=solver.depth or 1, varies=True)
-    posterior.solver = solver = compiler.held(f"posterior_{posterior.name}", solver)
-    for place, part in enumerate(parts):
-        if part[1] not in (0, 1):
-            continue
-        event = cell(tree, posterior, part)[1]
-        mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", batch, event)
-        tree.bind(part, compiler.held(f"mean_{part[0].name}", mean), posterior, event)
-    _finish_at_mean(tree, posterior, unmerged(tree, posterior, f"{solver.code}.correction", batch))
+    _take_means(tree, posterior, compiler.held(f"posterior_{posterior.name}", solver))
+    correction = unmerged(tree, posterior, f"{posterior.solver.code}.correction", posterior.batch)
+    _finish_at_mean(tree, posterior, correction)
+
+
+def _stacked(
+    tree: Tree, posterior: Posterior, operand: Operand | None, *events: tuple[Index, ...]
+) -> Operand:
+    """As the solver takes it: one axis for each of the `events`, and then the batch."""
+    if operand is None:
+        return Operand("None")
+    aligned = tree.compiler.aligned(operand, (*sum(events, ()), *posterior.batch), exact=True)
+    if all(len(event) == 1 and event[0] in operand.axes for event in events):
+        return aligned
+    return tree.compiler.call("part", "merge_axes", [aligned, *map(tree.compiler.shape, events)])
+
+
+def _take_means(tree: Tree, posterior: Posterior, solver: Operand) -> None:
+    """From here on, the node's latents stand for their means under that solver."""
+    posterior.solver = solver
+    for place, part in enumerate(posterior.parts):
+        if part[1] in (0, 1):
+            event = cell(tree, posterior, part)[1]
+            mean = unmerged(tree, posterior, f"{solver.code}.mean[{place}]", posterior.batch, event)
+            tree.bind(part, tree.compiler.held(f"mean_{part[0].name}", mean), posterior, event)
+
+
+def _slopes_function(
+    tree: Tree, posterior: Posterior, gradients: Sequence[tuple[Sequence[Term], tuple[Index, ...]]]
+) -> Operand:
+    """The gradient at a solver's means. It comes from residuals, so it has digits that the solver lacks."""
+    compiler, depth = tree.compiler, len(tree.compiler.program.scopes)
+    name, argument = (compiler.program.names.new(word) for word in (f"slopes_{posterior.name}", "solved"))
+    with compiler.nested(name, argument) as scope:
+        _take_means(tree, posterior, Operand(argument, depth=depth, varies=True))
+        slopes = [_stacked(tree, posterior, tree.array(terms), event) for terms, event in gradients]
+        scope.result = compiler.literal(slopes, "[]").code
+    return Operand(name, depth=depth - 1, varies=True)
 
 
 def _make_room(tree: Tree, posterior: Posterior, is_shared: bool) -> None:

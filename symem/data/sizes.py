@@ -93,7 +93,8 @@ def parameter(layout: Layout, name: str, option: str = "") -> Variable:
 def wrong_shape(variable: Variable, shape: tuple[int, ...], origin: str) -> DataError:
     return DataError(
         f"{origin} has {shape_words(shape)}, which does not fit {declared(variable)}",
-        "give it in the shape that the spec declares",
+        "give it in the shape that the spec declares"
+        + ("; for a flat table, give its inner sizes with --size" if len(variable.shape) > 2 else ""),
     )
 
 

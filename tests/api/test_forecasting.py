@@ -164,3 +164,16 @@ def test_what_has_no_forecast_is_refused(line, words):
     fit = symem.parse(f"{head}for t in range(2, T):\n    {line}").fit([1, 2, 3], init={"r": 1}, max_iter=0)
     with pytest.raises(symem.SpecError, match=words):
         fit.forecast(2)
+
+
+def test_a_draw_behind_its_loop_has_no_forecast():
+    model = symem.parse("""
+data   y[T]: real
+latent z[T]: binary
+param  p: probability
+z ~ Bernoulli(p)
+for t in range(1, T):
+    y[t-1] ~ Normal(z[t], var=1)
+""")
+    with pytest.raises(symem.SpecError, match="behind its loop"):
+        model.fit([0.0, 1.0, 9.0], init={"p": 0.5}, max_iter=0).forecast(2)

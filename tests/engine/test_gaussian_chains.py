@@ -126,3 +126,28 @@ def test_a_long_autoregression_with_gaps_is_not_dense():
     sample = sample_of("an autoregression of any order with gaps", rng, [30_000])
     sample.data["y"][10::7] = np.nan
     assert np.isfinite(sample.module.e_step(sample.blocks(), sample.params)[1])
+
+
+@pytest.mark.parametrize("ratio", [1e-6, 1e-10, 1e-13])
+def test_a_level_that_hardly_moves_keeps_the_likelihood_of_a_covariance_filter(ratio):
+    module = module_of("""
+    data y[n]: real
+    latent level[n]: real
+    param q, v: positive
+    level[0] ~ Normal(0, var=1e7)
+    for t in range(1, n):
+        level[t] ~ Normal(level[t-1], var=q)
+    for t in range(n):
+        y[t] ~ Normal(level[t], var=v)
+    """)
+    y = 1000 + np.random.default_rng(11).normal(size=5000)
+    y[7] = np.nan
+    mean, spread, wanted, noise = 0.0, 1e7, 0.0, 1.3
+    for value in y:
+        if not np.isnan(value):
+            total = spread + noise
+            wanted -= 0.5 * (np.log(2 * np.pi * total) + (value - mean) ** 2 / total)
+            mean, spread = mean + spread / total * (value - mean), spread * noise / total
+        spread += ratio
+    found = module.e_step({"y": y}, {"q": ratio, "v": noise})[1]
+    assert found == pytest.approx(wanted, abs=max(1e-7, 3e-16 / ratio))

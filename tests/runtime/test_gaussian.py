@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.runtime.gaussian import gaussian, part_slices
-from symem.runtime.gaussian_chain import gaussian_chain
+from symem.runtime.gaussian_chain import GaussianChain
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -163,7 +163,7 @@ def test_chain_matches_dense_algebra(name, lengths, gaps):
         with_gaps(rng, (n, 1, steps), 0.6 if gaps else 1) if p in current else None
         for p, n in enumerate(sizes)
     ]
-    posterior = gaussian_chain(*split(precision, linear, sizes), known if gaps else None, lagged, position)
+    posterior = GaussianChain(*split(precision, linear, sizes), known if gaps else None, lagged, position)
     cells = np.concatenate([known[p] for p in current])[:, 0].T
 
     def oracle(k, start, stop):
@@ -194,7 +194,7 @@ def local_level(y, q, r, start):
     step = np.where(later, 1 / q, 0.0)[None, None]
     own = step + 1 / r + ~later
     linear = [(y / r + ~later * start)[None], np.zeros((1, 1))]
-    posterior = gaussian_chain([[own], [-step, step]], linear, None, (None, 0), np.arange(len(y)))
+    posterior = GaussianChain([[own], [-step, step]], linear, None, (None, 0), np.arange(len(y)))
     x = posterior.mean[0][0]
     terms = [(y - x, r), (np.diff(x), q), (x[:1] - start, 1.0)]
     at_mean = sum(-(e**2 / v + np.log(2 * np.pi * v)).sum() / 2 for e, v in terms)
