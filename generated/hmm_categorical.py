@@ -1675,7 +1675,8 @@ class ScaledForward:
             else:  # The later steps can go first, and each piece then depends on its neighbours alone.
                 self.advance(across[:, 0], range(steps, len(alphas)))
                 previous, following = (np.roll(lanes.lane, shift)[lanes.piece] for shift in (1, -1))
-                rescale(before := self.last_alpha()[..., previous])
+                # A short piece has not been run yet, but what follows it opens a sequence.
+                rescale(before := np.where(lanes.opens, 0.0, self.last_alpha()[..., previous]))
                 log_beta = np.where(lanes.opens, 0.0, scale[:, :, 0] + np.log(across.sum(2)))
                 self.before, after = before, log_beta[..., following]
         self.advance(self.before, range(steps))

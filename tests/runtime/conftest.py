@@ -1,0 +1,16 @@
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def fresh_memory_holds_nan(monkeypatch):
+    """So that reading it fails every time, and not just now and then."""
+    empty = np.empty
+
+    def poisoned(*arguments, **options):
+        array = empty(*arguments, **options)
+        if array.dtype.kind == "f":
+            array.fill(np.nan)
+        return array
+
+    monkeypatch.setattr(np, "empty", poisoned)
