@@ -1626,6 +1626,7 @@ class Climb:
         self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
         self.n_passes, self.calm_steps, self.reason = 0, 0, ""
         self.refused: Arrays | None = None
+        self.finishing_budget = np.inf  # passes in all; without any left, the climb cannot converge
         self.summit = -np.inf  # what acceleration reaches, for a plain climb to measure itself by
         with np.errstate(all="ignore"):
             self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
@@ -1688,7 +1689,12 @@ class Climb:
             return "cap"
         is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
         if self.mixer and (is_slow or self.tol is None) and self.problem.q_gradient:
-            self.finish(self.problem.q_gradient)
+            passes = self.n_passes
+            if self.finishing_budget > 0:
+                self.finish(self.problem.q_gradient)
+            self.finishing_budget -= self.n_passes - passes
+            if self.finishing_budget <= 0:
+                return "cap"
         # After a real gain EM has the last word: the way may have led to a collapse.
         return "converged" if self.point.objective - new.objective <= NEAR_ENOUGH else "cap"
 
@@ -1754,7 +1760,7 @@ class Climb:
         noise, promises = rounding_noise(start.objective, problem.weight), []
         petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB else 0
         enough = max(noise, petty, (self.tol or 0) * problem.weight)
-        most = self.n_passes + MOST_FINISHING_PASSES
+        most = self.n_passes + min(MOST_FINISHING_PASSES, self.finishing_budget)
         for promise in promised_gains(start, limits, noise, visit):
             promises.append(promise)
             if self.n_passes >= most or has_died_out(promises, enough, noise):

@@ -94,7 +94,7 @@ def _is_even_power(expr: Expr) -> bool:
 def power_coefficients(terms: Sequence[Term], u: Element) -> tuple[Expr, Expr, Expr] | None:
     """The a, b and s of a log joint a log u - b uˢ, in a scalar that is not negative."""
     logs, powers, exponents = [], [], set()
-    for term in terms:
+    for term in (term for term in terms if u.tensor in tensors(term.body)):
         own, rest = Term(term.without(*MARKS)).split(lambda factor: u.tensor in tensors(factor))
         base, exponent = own.as_base_exp()
         if own == call("log", u):

@@ -15,6 +15,7 @@ from symem.runtime.stopping import gain_to_come
 SAME_VALUE = 0.01
 LAP = 6  # iterations between looks at the field, at first
 LONGEST_RACE = 400  # iterations; only the winner goes on from there
+FINISHING_IN_A_RACE = 100  # quasi-Newton passes, of which only the winner may take more
 
 Observer = Callable[[int, Arrays, float], None]
 
@@ -50,6 +51,7 @@ class Race:
     def enter(self, start: Arrays) -> Runner:
         options = self.options
         climb = Climb(self.problem, start, tol=options.tol, stop=options.stop, accelerate=options.accelerate)
+        climb.finishing_budget = FINISHING_IN_A_RACE
         self.runners.append(Runner(start, climb, climb.advance(0)))
         return self.runners[-1]
 
@@ -75,6 +77,7 @@ class Race:
         """Takes the leader to its maximum, or the next if that one collapses on the way."""
         finished: set[Runner] = set()
         while (leader := self.leader) and leader not in finished:
+            leader.climb.finishing_budget = np.inf
             self.advance(leader, self.options.cap)
             if leader.alive and len(self.runners) > 1:
                 self._assess(leader)
