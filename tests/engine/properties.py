@@ -210,7 +210,8 @@ def assert_cut_does_not_matter(sample, source):
     assert_same_step(sample, cut, blocks, "small blocks")
     wanted = sample.module.posteriors(sample.blocks(), sample.params)
     found = module.posteriors(blocks, sample.params)
-    assert_allclose(found["loglik"], wanted["loglik"], 1e-8, 1e-10, err_msg="small blocks: units")
+    slack = 10 if sample.layout.by_quadrature else 1  # a block's rows share the number of nodes
+    assert_allclose(found["loglik"], wanted["loglik"], 1e-8, 1e-10 * slack**2, err_msg="small blocks: units")
     for topic in ("probabilities", "means", "variances"):
         for name, values in wanted[topic].items():
-            assert_allclose(found[topic][name], values, 1e-7, 1e-9, err_msg=f"small blocks: {name}")
+            assert_allclose(found[topic][name], values, 1e-7 * slack, 1e-9, err_msg=f"small blocks: {name}")
