@@ -310,6 +310,7 @@ class Layout:
     by_quadrature: bool = False  # some latent has no exact posterior
     truncated: bool = False  # some rows were never recorded
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
+    drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most

@@ -14,7 +14,7 @@ from symem.errors import DataError, SpecError, SymemError
 from symem.fitting.structure import count_rows, sequence_lengths
 from symem.language import syntax
 from symem.language.parser import parse_spec
-from symem.model.interpret_program import descendants
+from symem.model.interpret_program import descendants, root_of
 from symem.runtime.layout import Array, Arrays, Layout
 
 MOST_STEPS, MOST_COMING_ROWS = 1_000_000, 10_000_000
@@ -106,11 +106,9 @@ def _refuse_known_end(model: Model) -> None:
     nodes = list(descendants(*parse_spec(model.text, model.name).statements))
     stops = set(descendants(*(node.over.stop for node in nodes if isinstance(node, syntax.For))))
     for node in nodes:
-        target = node.target if isinstance(node, syntax.Draw) else None
-        step = target.indices[0] if isinstance(target, syntax.Subscript) else None
-        if isinstance(step, syntax.Binary) and step.operator == "-":
-            cause = "this is drawn behind its loop, so a further step would change the model of the past"
-            raise SpecError(cause, "shift the indices, so that it is drawn at the loop's own step", step.span)
+        if isinstance(node, syntax.Draw) and root_of(node.target).span.text in model.layout.drawn_from_later:
+            cause = "this is drawn behind its loop's latents, so a further step would change the past"
+            raise SpecError(cause, "let each step depend on its own and earlier ones alone", node.target.span)
         if isinstance(node, syntax.Name) and node.name == model.layout.rows and node not in stops:
             raise SpecError(
                 "this spec depends on where a sequence ends, so it does not say what comes after that",

@@ -27,6 +27,17 @@ def _first_row(guard: Expr) -> Axis:
     return int(first) if first.is_Integer else 0
 
 
+def drawn_from_later(factors: Sequence[Factor], rows: Axis | None) -> tuple[str, ...]:
+    """The variables that some draw defines at a row before its own."""
+    names = [
+        factor.target.tensor.name
+        for factor in factors
+        if factor.kind == "draw" and factor.target is not None and factor.target.tensor.shape[:1] == (rows,)
+        if (step := factor.plate_over(rows)) is not None and (factor.target.indices[0] - step).is_negative
+    ]
+    return tuple(dict.fromkeys(names))
+
+
 def only_bounds(tensor: Tensor, factors: Sequence[Factor]) -> bool:
     """Whether it is continuous data that only conditions read, so that it may be infinite."""
     uses = [factor for factor in factors if any(found.tensor == tensor for found in factor.elements)]

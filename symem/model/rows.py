@@ -71,6 +71,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         per_sequence=tuple(own),
         whole=whole,
         conditioned={name: first for name, first in first_rows.items() if first},
+        drawn_from_later=data_needs.drawn_from_later(factors, rows),
         open_ended=tuple(name for name, tensor in known.items() if data_needs.only_bounds(tensor, factors)),
         truncated=any(factor.kind == "given" for factor in factors),
         size_limits=data_needs.size_limits(factors),

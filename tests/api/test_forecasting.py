@@ -166,14 +166,27 @@ def test_what_has_no_forecast_is_refused(line, words):
         fit.forecast(2)
 
 
-def test_a_draw_behind_its_loop_has_no_forecast():
-    model = symem.parse("""
+STEPS = """
 data   y[T]: real
 latent z[T]: binary
 param  p: probability
 z ~ Bernoulli(p)
-for t in range(1, T):
-    y[t-1] ~ Normal(z[t], var=1)
-""")
+"""
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for t in range(1, T):\n    y[t-1] ~ Normal(z[t], var=1)",
+        "for t in range(T - 1):\n    y[t] ~ Normal(z[t+1], var=1)",
+    ],
+)
+def test_a_draw_behind_its_loop_has_no_forecast(loop):
     with pytest.raises(symem.SpecError, match="behind its loop"):
-        model.fit([0.0, 1.0, 9.0], init={"p": 0.5}, max_iter=0).forecast(2)
+        symem.parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.5}, max_iter=0).forecast(2)
+
+
+def test_a_loop_that_counts_from_one_has_a_forecast():
+    loop = "for t in range(1, T + 1):\n    y[t-1] ~ Normal(z[t-1] + (t == 1), var=1)"
+    fit = symem.parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.25}, max_iter=0)
+    assert_allclose(fit.forecast(2).means["y"], [0.25, 0.25])
