@@ -113,7 +113,8 @@ class Posteriors:
 
     @cached_property
     def _prepared(self) -> tuple[ModuleType, Any]:
-        return for_one_pass(self.model.module, self.model.source(), self.dataset)
+        with running_module():
+            return for_one_pass(self.model.module, self.model.source(), self.dataset)
 
     def _with_gaps(self, found: dict[str, Any], kind: str) -> dict[str, Any]:
         """The predictor integrates over dropped cells, and is believed if that keeps the likelihood."""

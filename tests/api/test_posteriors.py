@@ -105,3 +105,20 @@ def test_truncation_reports_the_unseen_draws(example_fit):
 def test_an_unknown_name_is_refused(example_fit):
     with pytest.raises(symem.SymemError, match="no posterior of 'Z'"):
         example_fit("gmm").posterior("Z")
+
+
+@pytest.mark.parametrize("method", ["score", "score_samples", "predict"])
+def test_new_data_that_lacks_a_named_column_is_a_data_error(method):
+    model = symem.parse("""
+data   x[n, d]: real
+latent z[n]: binary
+param  p: probability
+param  mu: real
+for i in range(n):
+    z[i] ~ Bernoulli(p)
+    x[i, 0] ~ Normal(mu * z[i], var=1)
+    x[i, 1] ~ Normal(0, var=1)
+""")
+    fit = model.fit(np.arange(12.0).reshape(4, 3), init={"p": 0.5, "mu": 1}, max_iter=0)
+    with pytest.raises(symem.DataError, match="at least 2"):
+        getattr(fit, method)(np.ones((4, 1)))
