@@ -16,18 +16,12 @@ from symem.codegen.finite_nodes import POSITION, tightest
 from symem.codegen.posterior import Key, Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
-from symem.expectation.forms import conjugate_features
+from symem.expectation.forms import CONJUGATE, conjugate_features
 from symem.expectation.planner import own_indices
 from symem.language.limits import MAX_AXES
 from symem.runtime.blocks import GAP_PAIRS
 
 LAGS = "#lags "
-# For each form, the runtime's function, and its two arguments from the coefficients of the features.
-CONJUGATE = {
-    "gamma": ("gamma_form", lambda linear, log: (log + 1, -linear)),
-    "inverse_gamma": ("inverse_gamma_form", lambda inverse, log: (-log - 1, -inverse)),
-    "beta": ("beta_form", lambda log, complement: (log + 1, complement + 1)),
-}
 
 
 def cell(
@@ -210,8 +204,9 @@ def conjugate(tree: Tree, posterior: Posterior) -> None:
         compiler.named(tree.array([Term(rest, indices) for own, rest, indices in split if own == feature]))
         for feature in features
     ]
-    function, shapes = CONJUGATE[node.kind]
-    operands = [*map(compiler.array, shapes(*coefficients)), _known(tree, posterior, key)]
+    shapes = (sign * coefficients[feature] + offset for feature, sign, offset in CONJUGATE[node.kind])
+    function = f"{node.kind}_form"
+    operands = [*map(compiler.array, shapes), _known(tree, posterior, key)]
     arguments = [compiler.full(operand, posterior.batch) for operand in operands if operand]
     *means, log_total = _moments(tree, posterior, function, arguments, ("mean", "mean_log", "log_total"))
     posterior.moments = dict(zip(features, map(compiler.named, means), strict=True))

@@ -10,7 +10,7 @@ from sympy import Add, Expr, S
 from symem.algebra.construct import apply, substitute, total
 from symem.algebra.nodes import Element, Index, Reserved, Tensor, call
 from symem.codegen.context import Context
-from symem.codegen.continuous_nodes import CONJUGATE, cell, unmerged
+from symem.codegen.continuous_nodes import cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
 from symem.codegen.filtering import Filtering
 from symem.codegen.posterior import Posterior, Tree
@@ -18,6 +18,7 @@ from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.windows import window_function
 from symem.expectation.complete import seen
 from symem.expectation.constraints import has_no_children, is_absent
+from symem.expectation.forms import CONJUGATE
 from symem.expectation.plan import GAUSSIAN, Plan
 from symem.expectation.windows import STEP
 from symem.runtime.layout import SEQUENCES
@@ -161,7 +162,7 @@ def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Ten
     def moment(smoothed: str, order: int) -> Expr:
         code = f"{solver.code}.{smoothed}"
         if node.kind == "gaussian_chain":
-            code = f"({solver.code}.filtered()[{order}][{place}] if kind == 'filtered' else {code})"
+            code = f"({solver.code}.filtered[{order}][{place}] if kind == 'filtered' else {code})"
         return compiler.named(unmerged(tree, posterior, code, posterior.batch, event))
 
     return moment(f"mean[{place}]", 0), moment(f"variance({place})", 1)

@@ -22,6 +22,7 @@ from symem.codegen.posterior import Tree, after_first_step
 from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.stacking import Stack
 from symem.codegen.windows import Window, window_function
+from symem.expectation.forms import CONJUGATE
 from symem.expectation.plan import AT_NODES, Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import UNSEEN
@@ -33,7 +34,7 @@ INTEGRATORS = {
     **dict.fromkeys(AT_NODES, quadrature_nodes.quadrature),
     **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
     **dict.fromkeys(["bounded", "exponential"], continuous_nodes.between_limits),
-    **dict.fromkeys(continuous_nodes.CONJUGATE, continuous_nodes.conjugate),
+    **dict.fromkeys(CONJUGATE, continuous_nodes.conjugate),
     "chain": finite_nodes.chain,
 }
 NO_PLAN = Plan((), (), {})
@@ -91,7 +92,7 @@ class StatisticsPass:
 
         code = f"data.total({visit}, width={compiler.width()})"
         hints = [self.hint(key) for key in sums]
-        results = compiler.program.assign(hints, code if len(sums) > 1 else f"{code}[0]", [], varies=True)
+        results = compiler.program.parts(hints, code, varies=True)
         totals = dict(zip(sums, results, strict=True))
         for tensor, (stack, term) in stacked.items():
             if not stack.totals:

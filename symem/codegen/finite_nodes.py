@@ -65,7 +65,7 @@ def table(tree: Tree, posterior: Posterior) -> None:
 
 def chain(tree: Tree, posterior: Posterior) -> None:
     compiler, node, step = tree.compiler, posterior.node, posterior.node.plates[-1]
-    moves = [term for term in node.terms if tree.is_lagged(term)]
+    moves = tree.moves(posterior)
     tree.up(own := [term for term in node.terms if term not in moves])
     emission = score_of(tree, posterior, own)
     steady = [after_first_step(term, step) for term in moves]

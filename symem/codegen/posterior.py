@@ -236,6 +236,10 @@ class Tree:
     def is_lagged(self, term: Term) -> bool:
         return any(found.lag for found in occurrences(term.body, self.plan.plates))
 
+    def moves(self, chain: Posterior) -> list[Term]:
+        """A chain's terms that hold an earlier step."""
+        return [term for term in chain.node.terms if self.is_lagged(term)]
+
     def pairs_by_step(self, chain: Posterior) -> Expr:
         """Weighted. A chain along the rows has them only for a window."""
         rows = self.window

@@ -122,7 +122,7 @@ class Stack:
             shapes.append(Operand(f"({size} * ({size} + 1) // 2,)") if size else compiler.shape(feature.axes))
         code = f"unstack({totals.code}, {compiler.literal(shapes, '[]').code})"
         hints = [f"total_{place}" for place in range(len(shapes))]
-        parts = compiler.program.assign(hints, code + "[0]" * (len(hints) == 1), [totals])
+        parts = compiler.program.parts(hints, code, totals.varies, totals.depth)
         for (form, feature), part in zip(self.features.items(), parts, strict=True):
             if feature.vector is not None:
                 part = compiler.call("total", "unfolded", [part, compiler.size(feature.axes[0].size)])

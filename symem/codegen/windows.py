@@ -60,9 +60,6 @@ class Window(Tree):
     def by_step(self, expr: Expr) -> Expr:
         return by_step(expr, self.axis, self.plan.plates)
 
-    def moves(self, chain: Posterior) -> list[Term]:
-        return [term for term in chain.node.terms if self.is_lagged(term)]
-
     def solve(self, weighted: bool) -> None:
         for chain in self.posteriors.values():
             if chain.varying:

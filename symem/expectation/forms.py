@@ -36,6 +36,14 @@ class Limit(NamedTuple):
     slope: Expr  # by which the comparison multiplies the cell
 
 
+# For each conjugate form, its two arguments. Each is a feature's coefficient, times a sign, plus an offset.
+CONJUGATE = {
+    "gamma": ((1, 1, 1), (0, -1, 0)),
+    "inverse_gamma": ((1, -1, -1), (0, -1, 0)),
+    "beta": ((0, 1, 1), (1, 1, 1)),
+}
+
+
 def conjugate_features(u: Expr) -> dict[str, tuple[Expr, Expr]]:
     """The two functions of u in which each conjugate form is linear."""
     return {

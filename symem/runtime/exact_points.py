@@ -6,21 +6,19 @@ integral and the expectations exactly.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import special
 
 from symem.runtime.gaussian import LOG_ROOT_TWO_PI, covariance_root
+from symem.runtime.integrand import NODES_A_CALL, LogDensity
 from symem.runtime.layout import IMPOSSIBLE, Array
 from symem.runtime.small_matrices import batch_apply, batch_diagonal, batch_product
 
 MOST_PROBES = 40  # each gains six digits or more in the scale and in the distance
 LONGER, NEAR_ZERO = 1e3, 1e-100
-POINTS_A_CALL = 64  # bounds the memory that the log joint needs
 
 
-def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, ...]) -> tuple[Array, Array]:
+def place_normal_points(log_joint: LogDensity, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Nodes (dim, S, *batch) and log weights (S, *batch), for a latent of the `shape` (dim, *batch).
 
     The log joint is quadratic, and two points on each axis have its mean and covariance.
@@ -34,11 +32,11 @@ def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, .
 
     first, second = np.tril_indices(dim, -1)
     stencil = np.concatenate([0 * unit[:1], unit, -unit, unit[first] + unit[second]])
+    runs = np.array_split(stencil, -(-len(stencil) // NODES_A_CALL))
+    standard = np.multiply.outer(-0.5 * (stencil**2).sum(1), np.ones(shape[1:]))
     for _ in range(MOST_PROBES):
         axes *= reach
-        runs = np.array_split(stencil, -(-len(stencil) // POINTS_A_CALL))
         values = np.concatenate([log_joint(at(steps)) for steps in runs])
-        standard = np.multiply.outer(-0.5 * (stencil**2).sum(1), np.ones(shape[1:]))
         values = np.where(values[0] < IMPOSSIBLE, standard, values)
         here, ahead, behind, between = np.split(values, [1, 1 + dim, 1 + 2 * dim])
         # Rounding could make a faint curvature negative, so that much is added.
@@ -65,7 +63,7 @@ def place_normal_points(log_joint: Callable[[Array], Array], shape: tuple[int, .
 
 
 def place_gamma_points(
-    log_joint: Callable[[Array], Array], shape: tuple[int, ...], for_variances: bool = False
+    log_joint: LogDensity, shape: tuple[int, ...], for_variances: bool = False
 ) -> tuple[Array, Array]:
     """The same for a scalar whose log joint is linear in u and log u.
 

@@ -8,6 +8,7 @@ has a banded precision matrix.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -146,6 +147,7 @@ class GaussianChain(Gaussian):
     def variance(self, p: int) -> Array:
         return self.variance_from(p, self.joint)
 
+    @cached_property
     def filtered(self) -> tuple[list[Array], list[Array]]:
         """The means and variances (size_p, *batch) of the current parts, given the steps so far."""
         windows, _ = self.chain.so_far()

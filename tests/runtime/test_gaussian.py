@@ -179,7 +179,7 @@ def test_chain_matches_dense_algebra(name, lengths, gaps):
         assert posterior.correction[1, run].sum() == pytest.approx(
             oracle(1, run.start, run.stop)[2], abs=1e-10
         )
-    means, variances = posterior.filtered()
+    means, variances = posterior.filtered
     for t in range(steps):
         mean, covariance, _ = oracle(1, t - position[t], t + 1)
         for i, p in enumerate(current):

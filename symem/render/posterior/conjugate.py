@@ -10,7 +10,7 @@ from sympy import Expr, S
 from symem.algebra.construct import substitute
 from symem.algebra.nodes import call
 from symem.algebra.terms import Term
-from symem.expectation.forms import conjugate_features
+from symem.expectation.forms import CONJUGATE, conjugate_features
 from symem.maximization.blocks import scaled
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
@@ -39,11 +39,10 @@ def lgamma(value: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class Conjugate:
-    """A density that is exponential in two features. `arguments` maps their coefficients to its own two."""
+    """A density that is exponential in two features. Its name only labels a form that was recognised."""
 
     name: str
     keywords: tuple[str, str]
-    arguments: tuple[tuple[int, int, int], tuple[int, int, int]]  # which feature, its sign, and an offset
     log_normaliser: Callable[[Expr, Expr], Expr]
     means: Callable[[Expr, Expr], tuple[Expr, Expr]]
 
@@ -52,21 +51,18 @@ CONJUGATES = {
     "gamma": Conjugate(
         "Gamma",
         ("shape", "rate"),
-        ((1, 1, 1), (0, -1, 0)),
         lambda a, b: lgamma(a) - a * call("log", b),
         lambda a, b: (a / b, digamma(a) - call("log", b)),
     ),
     "inverse_gamma": Conjugate(
         "InverseGamma",
         ("shape", "scale"),
-        ((1, -1, -1), (0, -1, 0)),
         lambda a, b: lgamma(a) - a * call("log", b),
         lambda a, b: (a / b, call("log", b) - digamma(a)),
     ),
     "beta": Conjugate(
         "Beta",
         ("", ""),
-        ((0, 1, 1), (1, 1, 1)),
         lambda a, b: lgamma(a) + lgamma(b) - lgamma(a + b),
         lambda a, b: (digamma(a) - digamma(a + b), digamma(b) - digamma(a + b)),
     ),
@@ -81,7 +77,7 @@ def conjugate(stage: Stage, is_needed: bool) -> Posterior:
     formulas: list[Formula] = []
     normalisers: list[Formula] = []
     for states, terms in live_cases(stage):
-        for symbol, (feature, sign, offset) in zip((a, b), form.arguments, strict=True):
+        for symbol, (feature, sign, offset) in zip((a, b), CONJUGATE[stage.node.kind], strict=True):
             value = [*scaled(coefficient(terms, features[feature], u), sign), Term(S(offset))]
             formulas.append(stage.equation(states, symbol, outside_expectation(value, stage)))
         logarithm = [*coefficient(terms, S.One, u), Term(substitute(form.log_normaliser(a, b), states))]
