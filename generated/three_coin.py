@@ -361,6 +361,14 @@ class Layout:
         """Innermost first. The last names the parts of the data that are independent."""
         return (self.group, *self.outer_groups) if self.group else ()
 
+    @property
+    def group_axis(self) -> Axis | None:
+        return self.variables[self.group].domain.size if self.group else None
+
+    @property
+    def has_sequences(self) -> bool:
+        return self.sequential or bool(self.per_sequence)
+
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}
 
@@ -917,7 +925,7 @@ class Blocks:
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
         self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
-        self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
+        self.group_axis = layout.group_axis
         self.order: Array | None = None
         if layout.group and not layout.whole:
             self.sort_by(self.arrays[layout.group])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from numbers import Integral
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,8 @@ class NoFitError(SymemError):
     """The spec and the data are sound, but the objective has no maximum that EM could reach."""
 
     status = 3
+
+
+def check_count(keyword: str, count: int, most: int, least: int = 1) -> None:
+    if isinstance(count, bool) or not isinstance(count, Integral) or not least <= count <= most:
+        raise SymemError(f"{keyword} cannot be {count!r}", f"give a whole number from {least} to {most:,}")

@@ -14,7 +14,7 @@ from symem.data.dataset import Dataset
 from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.errors import DataError
-from symem.fitting.structure import count_rows
+from symem.fitting.structure import sequence_units
 from symem.runtime.layout import Array, Arrays, Variable
 
 Columns = Iterator[tuple[str, Any]]
@@ -68,8 +68,7 @@ class Rows:
             name: posteriors.in_input_order(self.dataset.arrays[name], axis)
             for name, axis in self.dataset.row_axes.items()
         }
-        lengths = [count_rows(self.dataset)] if self.dataset.lengths is None else self.dataset.lengths
-        self.sequences = posteriors.in_input_order(np.repeat(np.arange(len(lengths)), lengths))
+        self.sequences = posteriors.in_input_order(np.asarray(sequence_units(self.dataset).owners))
         self.keys = self.inputs | groups_of_rows(self.layout, self.dataset.arrays | self.inputs)
         self.loglik = self._unit_logliks()
         self.impossible = ~(self.loglik > -np.inf)

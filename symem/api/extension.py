@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from numbers import Integral
+from functools import lru_cache
 
 import numpy as np
 
 from symem.api.model import Model
 from symem.api.posteriors import Posteriors, all_missing
 from symem.data.dataset import Dataset
-from symem.errors import DataError, SpecError, SymemError
+from symem.errors import DataError, SpecError, SymemError, check_count
 from symem.fitting.structure import count_rows, sequence_lengths
 from symem.language import syntax
 from symem.language.parser import parse_spec
@@ -76,11 +76,6 @@ def never_missing(past: Posteriors) -> tuple[str, ...]:
     )
 
 
-def check_count(keyword: str, count: int, most: int, least: int = 1) -> None:
-    if isinstance(count, bool) or not isinstance(count, Integral) or not least <= count <= most:
-        raise SymemError(f"{keyword} cannot be {count!r}", f"give a whole number from {least} to {most:,}")
-
-
 def check_continues(past: Posteriors) -> None:
     """That the model says what comes after each sequence."""
     layout, lengths = past.model.layout, sequence_lengths(past.dataset)
@@ -101,6 +96,7 @@ def check_continues(past: Posteriors) -> None:
             )
 
 
+@lru_cache(maxsize=8)
 def _refuse_known_end(model: Model) -> None:
     """Where the length does more than end a loop, further steps would change the model of the past."""
     nodes = list(descendants(*parse_spec(model.text, model.name).statements))

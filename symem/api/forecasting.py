@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.extension import MOST_STEPS, check_continues, check_count, never_missing, with_coming_steps
+from symem.api.extension import MOST_STEPS, check_continues, never_missing, with_coming_steps
 from symem.api.failures import running_module
 from symem.api.fit import Fit
 from symem.api.forecast import Estimates, Forecast, Titles
@@ -24,7 +24,7 @@ from symem.api.rewriting import with_twins
 from symem.api.simulation import generator, with_optional
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
-from symem.errors import SymemError
+from symem.errors import SymemError, check_count
 from symem.fitting.structure import sequence_lengths, shape_of, size_of
 from symem.runtime.layout import Array, Arrays, Variable
 from symem.simulation.continuation import Continuation

@@ -14,6 +14,7 @@ from symem.api.fit import Fit
 from symem.api.inputs import Inputs
 from symem.api.placement import InMemory, InPieces, Placement, read_whole
 from symem.data.selection import Request
+from symem.data.sequences import no_rows
 from symem.errors import DataError
 from symem.runtime.layout import Arrays
 from symem.scaling.cutting import Cut, why_whole
@@ -53,7 +54,7 @@ def _in_parts(fit: Fit, inputs: Inputs, placed: InPieces, tell: Callable[[str], 
     checks = list(workers.run(partial(_check, fit, inputs), plan.cuts, plan.sources))
     filled = [part for part, check in enumerate(checks) if check]
     if not filled:
-        raise DataError("the data has no rows", "give at least one row of data")
+        raise no_rows()
     masks, of_tables, of_columns = zip(*filter(None, checks), strict=True)
     everywhere = [note for note in of_columns[0] if all(note in notes for notes in of_columns)]
     for note in dict.fromkeys([*placed.notes, *(note for notes in of_tables for note in notes), *everywhere]):

@@ -23,7 +23,7 @@ from symem.data.wording import declared
 from symem.errors import DataError, SymemError
 from symem.runtime.intake import check_size_limits
 from symem.runtime.layout import Array, Layout
-from symem.simulation.design import has_sequences, resampled, row_count, without_weights
+from symem.simulation.design import resampled, row_count, without_weights
 from symem.simulation.result import Simulation
 
 
@@ -177,7 +177,7 @@ def _with_rows(
     if is_same and design.lengths is None and not design.per_sequence:
         return replace(design, lengths=lengths)
     taken = resampled(layout, design, rows, lengths, rng)
-    return taken if has_sequences(layout) else replace(taken, lengths=lengths)
+    return taken if layout.has_sequences else replace(taken, lengths=lengths)
 
 
 def _differing(layout: Layout, sizes: dict[str, int], design: Dataset) -> list[str]:

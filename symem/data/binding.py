@@ -124,7 +124,7 @@ def _open(
     if table.is_piece:
         return table, chosen, None
     if table.keyed:
-        if layout.sequential or layout.per_sequence:
+        if layout.has_sequences:
             table, lengths = join_pieces(layout, table, chosen)
         return table, chosen, lengths
     # An empty row is a missing step of a sequence, unless a date or a covariate should have been there.

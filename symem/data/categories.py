@@ -218,17 +218,17 @@ def _look_alike(labels: list[str]) -> list[str]:
 
 def levels_of(variable: Variable, field: Field) -> tuple[list[str], Array]:
     found, indices = field.levels()
-    if marks_unknown_labels(variable, field):
+    if marks_unknown_labels(variable, field, found):
         found[0] = ""
     return found, indices
 
 
-def marks_unknown_labels(variable: Variable, field: Field) -> bool:
+def marks_unknown_labels(variable: Variable, field: Field, found: list[str] | None = None) -> bool:
     """An integer array has no NaN, and -1 is the custom for a row with no label."""
     is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
     if variable.role != "latent" or not is_integer:
         return False
-    found = field.levels()[0]
+    found = found or field.levels()[0]
     return found[0] == "-1" and found != ["-1", "1"]
 
 

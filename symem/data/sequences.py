@@ -134,6 +134,10 @@ def read_weights(field: Field, rows: int, sequences: Sequences, shared: bool) ->
     return weights
 
 
+def no_rows() -> DataError:
+    return DataError("the data has no rows", "give at least one row of data")
+
+
 def no_weight() -> DataError:
     return DataError("every weight is 0, so there is no data", "give at least one row a positive weight")
 

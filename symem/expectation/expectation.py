@@ -103,7 +103,7 @@ def _expectation(model: Model, factors: tuple[Factor, ...]) -> Expectation:
 
 
 def _can_join_latents(tensor: Tensor, model: Model) -> bool:
-    if any(tensor in tensors(part) for factor in model.of_kind("given") for part in factor.parts):
+    if any(factor.reads(tensor) for factor in model.of_kind("given")):
         return False
     draws = model.draws_of(tensor)
     if tensor.domain.finite:

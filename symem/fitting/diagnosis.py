@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.data.groups import groups_of_rows
+from symem.data.groups import groups_of_rows, is_missing
 from symem.data.wording import element
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.features import numeric_cells, standardised
@@ -91,7 +91,7 @@ def _missing_at_a_start(layout: Layout, dataset: Dataset) -> str | None:
     """The first cell of an autoregression has no distribution, so a gap there cannot be integrated out."""
     for name, first in layout.conditioned.items():
         cells = as_columns(dataset.arrays[name])
-        missing = (np.isnan(cells) if cells.dtype.kind == "f" else cells < 0).any(axis=1)
+        missing = is_missing(cells).any(axis=1)
         lengths = sequence_lengths(dataset)
         position = np.arange(len(cells)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         if (lost := missing & (position < size_of(first, dataset))).any():

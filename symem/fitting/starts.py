@@ -127,12 +127,13 @@ class Starts:
         guesses = {manner: self.guesser.shapeless(manner) for manner in self.guesser.manners}
         for neutral in self.neutrals:
             # The first fits are given up only if the best of them does clearly better from here.
-            if (
-                fits
-                and not self._pool(guesses[fits[0][0]], neutral)[1] > fits[0][2] + self.problem.weight / 50
-            ):
+            tried = {manner: self._pool(guesses[manner], neutral) for manner, *_ in fits[:1]}
+            if fits and not tried[fits[0][0]][1] > fits[0][2] + self.problem.weight / 50:
                 continue
-            pooled = [(manner, *self._pool(guess, neutral)) for manner, guess in guesses.items()]
+            pooled = [
+                (manner, *(tried.get(manner) or self._pool(guess, neutral)))
+                for manner, guess in guesses.items()
+            ]
             fits = sorted((fit for fit in pooled if fit[2] > IMPOSSIBLE), key=lambda fit: -fit[2]) or fits
         if not fits:
             return [(self.guesser.manners[0], self.neutrals[0])]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from symem.fitting.ordering import relabelled
+from symem.fitting.ordering import indexed_by, relabelled
 from symem.runtime.driver import Problem
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
@@ -20,7 +20,7 @@ def aligned(layout: Layout, problem: Problem, params: Arrays, reference: Arrays)
 
     sizes = (latent.domain.size for latent in layout.of_role("latent").values() if latent.domain.finite)
     for size in dict.fromkeys(sizes):
-        indexed = [param for param in layout.of_role("param").values() if size in param.shape]
+        indexed = indexed_by(layout, size)
         if size is None or not indexed:
             continue
         parents = {param.shape[: param.shape.index(size)] for param in indexed}

@@ -54,9 +54,7 @@ def refit(
     for sample in samples:
         execution = Execution(module, source, sample)
         problem = execution.module.em_problem(execution.prepare(sample), fixed)
-        result = run_em(problem, params)
-        if result.outcome == "interrupted":
-            raise KeyboardInterrupt
+        result = run_em(problem, params).unless_interrupted()
         if result.converged:
             found.append(aligned(module.LAYOUT, problem, result.params, params))
         else:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from symem.errors import SymemError
-from symem.inference.tangent import bounds_of
 from symem.runtime.layout import Array, Domain
 
 
@@ -32,7 +31,7 @@ def tail_of(level: float) -> float:
 def wald_interval(domain: Domain, value: Array, stderr: Array, level: float) -> Interval:
     """Symmetric in the logarithm of the distance from one bound, or in the log odds between two."""
     reach = -NormalDist().inv_cdf(tail_of(level)) * stderr
-    low, high = bounds_of(domain)
+    low, high = domain.low, domain.high
     is_variance = np.eye(value.shape[-1], dtype=bool) if domain.kind == "covariance" else False
     above, below = value - np.where(is_variance, 0.0, low), high - value
 

@@ -14,15 +14,6 @@ from symem.runtime.chart import free_mask
 from symem.runtime.layout import Array, Arrays, Domain
 
 
-def bounds_of(domain: Domain) -> tuple[float, float]:
-    """Of each element. A covariance is bounded as a whole."""
-    if domain.kind == "interval":
-        return domain.low, domain.high
-    if domain.kind in ("real", "covariance"):
-        return -np.inf, np.inf
-    return 0.0, 1.0 if domain.kind in ("probability", "simplex") else np.inf
-
-
 class Elements:
     """All the elements of all the parameters as one vector."""
 
@@ -34,7 +25,8 @@ class Elements:
             name: slice(stop - n, stop) for name, n, stop in zip(domains, sizes, stops, strict=True)
         }
         self.size = stops[-1]
-        self.low, self.high = np.repeat([bounds_of(domain) for domain in domains.values()], sizes, axis=0).T
+        bounds = [(domain.low, domain.high) for domain in domains.values()]
+        self.low, self.high = np.repeat(bounds, sizes, axis=0).T
         self.kinds = np.repeat([domain.kind for domain in domains.values()], sizes)
         self.places = self.split(np.arange(self.size))
 

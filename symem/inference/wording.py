@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from symem.data.wording import element
 from symem.inference.information import Findings
 from symem.runtime.layout import Array, Arrays
 
@@ -84,7 +85,7 @@ def _parts(name: str, marked: Array, index: tuple[int, ...] = ()) -> list[str]:
     if not marked.any():
         return []
     if marked.all():
-        return [f"{name}[{', '.join(map(str, index))}]" if index else name]
+        return [element(name, index)]
     return [
         part
         for place, piece in enumerate(marked)

@@ -40,7 +40,7 @@ def drawn_from_later(factors: Sequence[Factor], rows: Axis | None) -> tuple[str,
 
 def only_bounds(tensor: Tensor, factors: Sequence[Factor]) -> bool:
     """Whether it is continuous data that only conditions read, so that it may be infinite."""
-    uses = [factor for factor in factors if any(found.tensor == tensor for found in factor.elements)]
+    uses = [factor for factor in factors if factor.reads(tensor)]
     is_plain_data = tensor.role in ("data", "constant") and not tensor.domain.discrete
     return is_plain_data and bool(uses) and all(factor.kind in ("constraint", "given") for factor in uses)
 

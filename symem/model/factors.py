@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, Index, Tensor, elements, fresh_indices
+from symem.algebra.nodes import Element, Index, Tensor, elements, fresh_indices, tensors
 from symem.errors import Span
 from symem.model.declare import Declarations
 from symem.runtime.layout import Axis, Layout
@@ -44,6 +44,9 @@ class Factor:
     @property
     def elements(self) -> list[Element]:
         return [element for part in self.parts for element in elements(part)]
+
+    def reads(self, tensor: Tensor) -> bool:
+        return any(tensor in tensors(part) for part in self.parts)
 
     def is_about(self, tensor: Tensor) -> bool:
         return self.target is not None and self.target.tensor.name == tensor.name

@@ -22,7 +22,7 @@ class Probe:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.layout = subject, subject.layout
         layout = self.layout
-        self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
+        self.group_axis = layout.group_axis
         others = (variable for name, variable in layout.variables.items() if name != layout.group)
         tied = isinstance(self.group_axis, int) or (
             layout.group is not None
@@ -32,7 +32,7 @@ class Probe:
                 for variable in others
             )
         )
-        if layout.sequential or layout.whole or layout.per_sequence or tied or not subject.dataset.row_size:
+        if layout.has_sequences or layout.whole or tied or not subject.dataset.row_size:
             raise NotDrawable(
                 "in this model a row has no distribution apart from the other rows",
                 "draw its states or its latents",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from symem.errors import SymemError
+from symem.errors import check_count
 from symem.fitting.structure import as_columns, sequence_lengths
 from symem.pictures import canvas
 from symem.pictures.scales import spread
@@ -29,8 +28,8 @@ def draw_states(
     if not layout.sequential:
         raise NotDrawable("only a chain has states along a sequence", "draw the density or the latents")
     ends = np.cumsum(sequence_lengths(dataset))
-    _check_range("start", start, 0, ends[-1] - 1)
-    _check_range("steps", steps, 1, MOST_STEPS)
+    check_count("start", start, ends[-1] - 1, least=0)
+    check_count("steps", steps, MOST_STEPS)
     shown = np.arange(start, min(start + steps, ends[-1]))
     # The posterior of a step depends on all of its sequence.
     first, last = np.searchsorted(ends, shown[[0, -1]], side="right")
@@ -74,11 +73,6 @@ def draw_states(
     )
     canvas.whole_ticks(grid[-1, 0].xaxis)
     figure.align_ylabels()
-
-
-def _check_range(keyword: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise SymemError(f"{keyword} cannot be {value!r}", f"give a whole number from {least} to {most:,}")
 
 
 def _draw_series(axes: Axes, subject: Subject, column: Column, steps: Array) -> None:

@@ -47,7 +47,7 @@ class Blocks:
         self.arrays, self.gaps = split_gaps(layout, given, self.sizes)
         self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
         self.has_gaps = bool(self.gaps) or any(layout.variables[name].role == "latent" for name in given)
-        self.group_axis = layout.variables[layout.group].domain.size if layout.group else None
+        self.group_axis = layout.group_axis
         self.order: Array | None = None
         if layout.group and not layout.whole:
             self.sort_by(self.arrays[layout.group])

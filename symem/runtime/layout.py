@@ -86,5 +86,13 @@ class Layout:
         """Innermost first. The last names the parts of the data that are independent."""
         return (self.group, *self.outer_groups) if self.group else ()
 
+    @property
+    def group_axis(self) -> Axis | None:
+        return self.variables[self.group].domain.size if self.group else None
+
+    @property
+    def has_sequences(self) -> bool:
+        return self.sequential or bool(self.per_sequence)
+
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

@@ -17,19 +17,11 @@ from symem.data.sources import is_path
 from symem.data.table import Table
 from symem.data.wording import quoted
 from symem.errors import DataError
-from symem.runtime.layout import Array, Axis, Layout
+from symem.runtime.layout import Array, Layout
 from symem.scaling.workers import Handle, Workers, opened
 
 KEYS_AT_ONCE = 1 << 20
 MOST_REGROUPED_PIECES = 600  # each is dealt out among as many
-
-
-def group_axis(layout: Layout) -> Axis | None:
-    return layout.variables[layout.group].domain.size if layout.group else None
-
-
-def needs_sequences(layout: Layout) -> bool:
-    return layout.sequential or bool(layout.per_sequence)
 
 
 def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[str]) -> str | None:
@@ -40,9 +32,9 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
         not isinstance(option, str | None) for option in (request.weights, request.sequence)
     ):
         return "its weights or its sequences are not given by a column"
-    if needs_sequences(layout) and request.sequence is None:
+    if layout.has_sequences and request.sequence is None:
         return "it is one sequence"
-    groups = group_axis(layout)
+    groups = layout.group_axis
     if isinstance(groups, int) or layout.group in layout.numbered or groups in (*sizes, *layout.defaults):
         return "the number of groups is fixed"
     if layout.rows in sizes:

@@ -89,17 +89,7 @@ class Collection:
         ]
         if isinstance(workers, Cluster):
             return workers.client.compute(tables)
-        return [_Partition(table) for table in tables]
-
-
-class _Partition:
-    """Computed by whichever scheduler Dask has."""
-
-    def __init__(self, table: Any) -> None:
-        self.table = table
-
-    def __call__(self) -> Table:
-        return self.table.compute()
+        return [table.compute for table in tables]  # by whichever scheduler Dask has
 
 
 def _has_rows(layout: Layout, name: str) -> bool:

@@ -11,7 +11,7 @@ from symem.data.binding import bind
 from symem.data.dataset import Dataset
 from symem.data.pieces import check_same_columns
 from symem.data.selection import Request
-from symem.data.sequences import no_weight
+from symem.data.sequences import no_rows, no_weight
 from symem.data.table import Table
 from symem.data.wording import listing
 from symem.errors import DataError
@@ -19,7 +19,7 @@ from symem.fitting.collapsing import collapsed
 from symem.fitting.execution import Execution
 from symem.fitting.structure import count_rows, row_weights
 from symem.runtime.layout import Layout
-from symem.scaling.cutting import Cut, group_axis, needs_sequences
+from symem.scaling.cutting import Cut
 from symem.scaling.program import Program
 from symem.scaling.survey import survey
 from symem.scaling.workers import Handle, Workers, opened
@@ -102,7 +102,7 @@ def bind_parts(
             total = summary if total is None else _merged(program.layout, total, summary)
             handles += [handle] * (summary.weight > 0)
     if total is None:
-        raise DataError("the data has no rows", "give at least one row of data")
+        raise no_rows()
     if not handles:
         raise no_weight()
     return Parts(workers, program, handles, total)
@@ -113,9 +113,9 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
     if not table.length:
         return None
     dataset = bind(layout, table, **keywords)
-    lengths = dataset.lengths if needs_sequences(layout) else None
+    lengths = dataset.lengths if layout.has_sequences else None
     rows, weight = count_rows(dataset), float(row_weights(dataset).sum())
-    groups = dataset.sizes.get(str(group_axis(layout)))
+    groups = dataset.sizes.get(str(layout.group_axis))
     labels = {name: each for name, each in dataset.labels.items() if name != layout.group}
     lean = replace(dataset, lengths=lengths, labels=labels, sequence_labels=None, frame=None)
     lean = collapsed(layout, lean) if weight else lean
@@ -140,7 +140,7 @@ def _summary(handle: Handle) -> Summary | None:
 
 def _merged(layout: Layout, first: Summary, other: Summary) -> Summary:
     check_same_columns(first.heading, other.heading)
-    summed = {layout.rows, group_axis(layout)}
+    summed = {layout.rows, layout.group_axis}
     for name, size in first.sizes.items():
         if name not in summed and other.sizes[name] != size:
             cause = f"{name} is {size} in {first.heading.source}, but {other.sizes[name]} further on"

@@ -12,7 +12,6 @@ from symem.fitting.effort import sample_size
 from symem.fitting.sample import WINDOWS, cut_sequences, without_empty_groups
 from symem.fitting.structure import count_rows, row_weights, sequence_units
 from symem.runtime.layout import Array, Layout
-from symem.scaling.cutting import group_axis
 from symem.scaling.parts import Part, Parts, on_part
 
 SURPLUS = 8  # over the sample of the race, which is drawn from this one
@@ -93,7 +92,7 @@ def _place_in_unit(owners: Array) -> Array:
 
 
 def _stacked(layout: Layout, samples: list[Dataset]) -> Dataset:
-    first, groups = samples[0], group_axis(layout)
+    first, groups = samples[0], layout.group_axis
     arrays = dict(first.arrays)
     for name in arrays:
         if name in first.per_sequence or {layout.rows, groups} & set(layout.variables[name].shape[:1]):

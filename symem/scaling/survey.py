@@ -10,7 +10,7 @@ from symem.data.selection import Request, choose_columns, gather_fields
 from symem.data.table import Table
 from symem.errors import DataError
 from symem.runtime.layout import Layout
-from symem.scaling.cutting import Cut, Ends, find_ends, needs_sequences, whole_units
+from symem.scaling.cutting import Cut, Ends, find_ends, whole_units
 from symem.scaling.program import Program
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -64,7 +64,7 @@ def _wanted(program: Program, request: Request, piece: Handle) -> tuple[str | No
     ]
     if layout.group:
         return table.names[chosen[layout.group][0]], names
-    return request.sequence if needs_sequences(layout) else None, names
+    return request.sequence if layout.has_sequences else None, names
 
 
 def _look(

@@ -28,10 +28,6 @@ def check_memory(layout: Layout, sizes: dict[str, int]) -> None:
         )
 
 
-def has_sequences(layout: Layout) -> bool:
-    return layout.sequential or bool(layout.per_sequence)
-
-
 def row_count(layout: Layout, dataset: Dataset) -> int:
     return extent(layout.rows or 1, dataset.sizes)
 
@@ -59,11 +55,11 @@ def resampled(
             "leave out the number of rows",
         )
     check_memory(layout, source.sizes | {str(layout.rows): rows})
-    own = _lengths(layout, source) if has_sequences(layout) else np.ones(row_count(layout, source), int)
+    own = _lengths(layout, source) if layout.has_sequences else np.ones(row_count(layout, source), int)
     weights = None if source.weights is None else source.weights[own.cumsum() - 1]
-    count = rows if not has_sequences(layout) else 1 if lengths is None else len(lengths)
+    count = rows if not layout.has_sequences else 1 if lengths is None else len(lengths)
     chosen = rng.choice(len(own), count, p=None if weights is None else weights / weights.sum())
-    if not has_sequences(layout):
+    if not layout.has_sequences:
         taken = replace(source, lengths=None, sequence_labels=None).take(chosen)
         return replace(taken, weights=None, order=None)
     taken = repeating(layout, source, chosen, np.array([rows]) if lengths is None else lengths)

@@ -10,7 +10,6 @@ from symem.errors import SymemError
 from symem.language import syntax
 from symem.model.interpret_program import Names, Program, descendants, root_of
 from symem.runtime.layout import SEQUENCES, Array, Axis
-from symem.simulation.design import has_sequences
 from symem.simulation.draws import Draw
 from symem.simulation.jobs import Chain, Job, Members, in_order
 from symem.simulation.sites import Context, indices_of
@@ -197,7 +196,7 @@ def independent_units(world: World, contexts: list[Context]) -> Units:
 
     def units(context: Context) -> Array | None:
         turns = context.turns
-        if has_sequences(layout):
+        if layout.has_sequences:
             return None if layout.group else turns.get(SEQUENCES)
         rows = _index_over(context, layout.rows, turns)
         if not layout.group:

@@ -16,7 +16,7 @@ from symem.model.declare import Declarations
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
 from symem.runtime.layout import Array, Arrays, Layout, Variable
-from symem.simulation.design import check_memory, has_sequences, join_sequences, split_sequences
+from symem.simulation.design import check_memory, join_sequences, split_sequences
 from symem.simulation.draws import Draw, keeps_part_of_value
 from symem.simulation.jobs import in_order
 from symem.simulation.outcomes import Facts, determine
@@ -122,7 +122,7 @@ class Simulator:
     def world(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> World:
         layout, sizes = self.layout, design.sizes
         lengths = design.lengths
-        if lengths is None or not has_sequences(layout):
+        if lengths is None or not layout.has_sequences:
             lengths = np.array([sizes.get(str(layout.rows), 1)])
         check_memory(layout, sizes)
         arrays = {}

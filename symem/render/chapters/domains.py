@@ -109,7 +109,7 @@ def conventions(notation: Notation) -> list[Paragraph]:
             row, matrix = (writer.formula(Tensor(variable)[indices[:end]]) for end in (-1, -2))
             sentences.append(say("Vectors are columns, so {} is a row of {}.", transposed(row), matrix))
             break
-    if layout.sequential or layout.per_sequence:
+    if layout.has_sequences:
         sentence = (
             "The formulas are for one sequence. With several, the terms of {} add up over them all, and "
             "so do the numerator and the denominator of each update."

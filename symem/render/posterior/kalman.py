@@ -25,7 +25,7 @@ Axis = tuple[Index, ...]  # one index of a vector, and none of a scalar
 def filter_and_smoother(stage: Stage) -> Posterior | None:
     """None unless the chain has a start, a transition and one observation at every step, and no more."""
     (state,), (step,), notation = stage.cells, stage.plates, stage.notation
-    own = [f for f in notation.model.factors if any(state.tensor in tensors(part) for part in f.parts)]
+    own = [f for f in notation.model.factors if f.reads(state.tensor)]
     if stage.context or stage.messages or len(own) != 3 or any(factor.kind != "draw" for factor in own):
         return None
     found = {}

@@ -21,7 +21,7 @@ from symem.runtime.layout import Variable
 def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
     """Nothing, unless each row is one normal vector that no other statement reads."""
     model, row = notation.model, Index(tensor.shape[0], 0)
-    own = [factor for factor in model.factors if any(tensor in tensors(part) for part in factor.parts)]
+    own = [factor for factor in model.factors if factor.reads(tensor)]
     draw = as_normal(own[0], row, notation) if len(own) == 1 and own[0].joint else None
     if draw is None or tensor in tensors(draw.own_mean) or not all(map(notation.is_coordinate, draw.axes)):
         return

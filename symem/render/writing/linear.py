@@ -168,7 +168,7 @@ def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
 
 
 def _design_letter(regressors: Sequence[Expr], notation: Notation) -> Letter:
-    names = {cell.tensor.name for regressor in regressors for cell in elements(regressor, bool)}
+    names = {cell.tensor.name for regressor in regressors for cell in elements(regressor)}
     letter = notation.letter(names.pop()) if len(names) == 1 else Letter("")
     is_short = len(letter.text) == 1 and not letter.tilde and not notation.model.of_kind("given")
     spare = next((name for name in "xvh" if name not in notation.model.tensors), "φ")

@@ -60,7 +60,7 @@ def by_parameter(notation: Notation) -> Order:
 
     def rank(term: Term) -> tuple[Any, ...]:
         last = max((places.get(tensor.name, -1) for tensor in tensors(term.body)), default=-1)
-        lagged = any(index.is_Add for cell in elements(term.body, bool) for index in cell.indices)
+        lagged = any(index.is_Add for cell in elements(term.body) for index in cell.indices)
         return (
             last < 0,
             not is_local(term.body) and bool(term.indices),

@@ -80,9 +80,7 @@ def enumerated(term: Term, avoid: frozenset[Index]) -> Iterator[Term]:
             stated[factor.operands[0]] = factor.operands[1]
         else:
             others.append(factor)
-    loose = [
-        cell for factor in others if is_random(factor) for cell in elements(factor, bool) if _is_state(cell)
-    ]
+    loose = [cell for factor in others if is_random(factor) for cell in elements(factor) if _is_state(cell)]
     if not loose:
         yield term
         return
