@@ -33,7 +33,9 @@ def bootstrap(fit: Fit, replicates: int, seed: int | None) -> Bootstrap:
     check_replicates(replicates)
     seeds = np.random.SeedSequence(checked_seed(seed)).spawn(replicates)
     with running_module():
-        return refit(fit.model.module, fit.model.source(), fit.arrays, fit.fixed, _samples(fit, seeds))
+        found = refit(fit.model.module, fit.model.source(), fit.arrays, fit.fixed, _samples(fit, seeds))
+    lost = {name: np.where(marks, np.nan, found.draws[name]) for name, marks in fit.uninformed.items()}
+    return replace(found, draws=found.draws | lost)
 
 
 def bootstrapped(fit: Fit, replicates: int, seed: int | None) -> Fit:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +70,9 @@ class Fit:
     errors: Arrays | None = None  # the standard errors, if the fit was asked for them
     dataset: Dataset | None = None  # a saved or streamed fit has none
     sample: Dataset | None = None  # of the rows of a streamed fit, for pictures
+    uninformed: Arrays = field(
+        default_factory=dict
+    )  # by parameter that has any, True where no row bears on it
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -268,6 +271,9 @@ class Fit:
         """A pickle keeps the arrays, but not the file or frame that they came from."""
         dataset = self.dataset and replace(self.dataset, frame=None, place_in_input=numbered_row)
         return vars(self) | {"dataset": dataset, "sample": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"uninformed": {}} | state)  # an older pickle has none
 
     def posteriors(self, inputs: Inputs, optional: bool = True) -> Posteriors:
         """Everything about one data set. Its `dataset.notes` say what was assumed in reading it."""

@@ -47,6 +47,7 @@ DERIVED_FIELDS = ("aic", "bic", "converged", "n_iter")
 def to_json(fit: Fit) -> str:
     """One key a line. Python writes the shortest digits that read back as the same bits."""
     optional = {"stderr": fit.known_stderr, "unseen": fit.unseen}
+    optional["uninformed"] = fit.uninformed or None
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -103,6 +104,10 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
         fields["unseen"] = _entry(document, "unseen", float)
     if "stderr" in document:
         fields["errors"] = _like(arrays, document, "stderr")
+    if "uninformed" in document:
+        fields["uninformed"] = {
+            name: marks == 1 for name, marks in _like(arrays, document, "uninformed").items()
+        }
     return fields
 
 

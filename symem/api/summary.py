@@ -13,7 +13,7 @@ import numpy as np
 from tabulate import tabulate
 
 from symem.api.saving import STOP_REASONS
-from symem.api.tables import LabelledAxis, labelled_axes
+from symem.api.tables import LabelledAxis, labelled_axes, uninformed_cells
 from symem.data.wording import declared, printable, short_label
 from symem.runtime.layout import Array, Axis, Variable
 
@@ -141,6 +141,8 @@ def _cells(fit: Fit, name: str, width: int) -> list[list[str]]:
     values = _corner(fit.arrays[name], width)
     digits = _digits(values)
     cells = [[f"{value:.{digits}g}" for value in row] for row in values.tolist()]
+    for row, column in np.argwhere(_corner(uninformed_cells(fit, name), width)):
+        cells[row][column] = "no data"
     if fit.known_stderr is None:
         return cells
     return [

@@ -10,7 +10,7 @@ import numpy as np
 
 from symem.data.wording import choices, element
 from symem.errors import SymemError
-from symem.runtime.layout import Axis, Variable
+from symem.runtime.layout import Array, Axis, Variable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +44,10 @@ def _labels(fit: Fit, axis: Axis) -> tuple[str, ...] | None:
     return choices.pop() if len(choices) == 1 else None
 
 
+def uninformed_cells(fit: Fit, name: str) -> Array:
+    return fit.uninformed.get(name, np.zeros(np.shape(fit.arrays[name]), bool))
+
+
 def parameter_frame(fit: Fit, name: str) -> pd.DataFrame:
     """The last of several axes gives the columns."""
     import pandas as pd
@@ -68,6 +72,8 @@ def element_frame(fit: Fit) -> pd.DataFrame:
         for place in product(*(axis.labels for axis in labelled_axes(fit, variable)))
     ]
     columns = {"estimate": fit.params} | ({} if fit.known_stderr is None else {"stderr": fit.stderr})
+    if fit.uninformed:
+        columns["informed"] = {name: ~uninformed_cells(fit, name) for name in fit.arrays}
     flat = {
         title: np.concatenate([np.ravel(values[name]) for name in fit.model.layout.of_role("param")])
         for title, values in columns.items()

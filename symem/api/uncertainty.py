@@ -13,7 +13,7 @@ from symem.fitting.execution import Execution
 from symem.fitting.options import Options
 from symem.inference.assessment import MOST_PARAMETERS, Assessor
 from symem.inference.information import TooNoisy
-from symem.inference.wording import NOTABLE_RISE, error_warnings, identification_warnings
+from symem.inference.wording import NOTABLE_RISE, error_warnings, identification_warnings, uninformed_warning
 from symem.runtime.layout import Arrays
 
 
@@ -21,6 +21,10 @@ def assessed(fit: Fit, execution: Execution, options: Options, se: bool) -> Fit:
     """With the warnings that the information gives: always if `se`, and otherwise where that is cheap."""
     if fit.stop_reason == "interrupted":
         return fit
+    with running_module():
+        if uninformed := _assessor(fit, execution).uninformed():
+            warning = uninformed_warning(uninformed, fit.model.layout)
+            fit = replace(fit, uninformed=uninformed, warnings=[*fit.warnings, warning])
     if se:
         errors, found = _standard_errors(fit, execution, fit.converged and options.tol is None)
         return replace(fit, errors=errors, warnings=[*fit.warnings, *found])
@@ -45,7 +49,12 @@ def standard_errors(fit: Fit) -> Arrays:
 
 
 def _assessor(fit: Fit, execution: Execution) -> Assessor:
-    return Assessor(execution, fit.model.source(), fit.arrays, fit.fixed)
+    """What no row informs is held where it is, which changes nothing else."""
+    held = {
+        name: np.where(marks, fit.arrays[name], fit.fixed.get(name, np.nan))
+        for name, marks in fit.uninformed.items()
+    }
+    return Assessor(execution, fit.model.source(), fit.arrays, fit.fixed | held)
 
 
 def _standard_errors(fit: Fit, execution: Execution, is_at_maximum: bool) -> tuple[Arrays, list[str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,8 @@ from symem.codegen.updates import ARGUMENTS, update_functions
 from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
+from symem.model.answers import find_answers
+from symem.model.symmetries import find_symmetries
 
 SUMMARIES = {
     "expect_centred": "The E-step as two matrix products a block: scores from features, then their totals.",
@@ -109,9 +111,12 @@ class Routines:
     def wiring(self) -> str:
         derivation = self.context.derivation
         roles = ", ".join(f"{role}={name}" for role, name in sorted(self.names.items()))
+        layout = (model := derivation.model).layout
+        if not self.for_check:
+            layout = replace(layout, symmetries=find_symmetries(model), answers=find_answers(model))
         values = {
             "NOTES": repr(derivation.notes),
-            "LAYOUT": _code_of(derivation.model.layout),
+            "LAYOUT": _code_of(layout),
             "DOMAINS": "{name: variable.domain for name, variable in LAYOUT.variables.items()}",
             "FITTER": f"Fitter(LAYOUT, {roles})",
         }
@@ -132,4 +137,6 @@ def _code_of(value: Any) -> str:
         return f"{type(value).__name__}({', '.join(parts)})"
     if isinstance(value, dict):
         return dict_of({key: _code_of(item) for key, item in value.items()})
+    if isinstance(value, tuple):
+        return f"({''.join(f'{_code_of(item)}, ' for item in value)})"
     return repr(value)

@@ -1,73 +1,155 @@
-"""A canonical order for components that the model cannot tell apart."""
+"""Of the estimates that a model cannot tell apart, the one to report."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 
-from symem.fitting.guesses import Guesser
-from symem.runtime.driver import Problem, Result
-from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
+from symem.data.dataset import Dataset
+from symem.fitting.collapsing import collapsed
+from symem.fitting.structure import EachPart, plain_blocks
+from symem.fitting.symmetries.angles import periods, turned
+from symem.fitting.symmetries.invariance import Invariance
+from symem.fitting.symmetries.labels import (
+    Match,
+    agreement,
+    best_orders,
+    is_unchanged,
+    open_labellings,
+    relabelled,
+    shared_labels,
+)
+from symem.fitting.symmetries.refitting import refitted
+from symem.fitting.symmetries.signs import Reflection, negated, reflected, reflections
+from symem.fitting.tables import counted_cells, known_cells
+from symem.runtime.driver import Result
+from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.runtime.symmetries import Labelling
 
 # Components are sorted by the first parameter of the first of these kinds that they have.
 SORTED_BY = ("real", "positive", "nonnegative", "interval", "probability", "simplex", "covariance")
+ENOUGH_ROWS = 30  # of a sample in each class, for it to settle their order
 
 
-def in_canonical_order(guesser: Guesser, problem: Problem, result: Result) -> Result:
-    """Sorts each latent's components, if that changes neither the objective nor a fixed element."""
-    params = result.params
-    for latent in guesser.finite:
-        size = latent.domain.size
-        indexed = indexed_by(guesser.layout, size)
-        if size is None or not indexed or latent.name in guesser.sample.arrays:
-            continue
-        order = _sorting(indexed, size, params)
-        if np.all(np.diff(order) == 1):
-            continue
-        params = relabelled(problem, indexed, size, order, params)
+def in_canonical_form(
+    invariance: Invariance, result: Result, each_part: EachPart, climb: Callable[[Arrays], Result]
+) -> Result:
+    """`invariance` may hold a sample of the data. `each_part` and `climb` reach all of it."""
+    layout, dataset = invariance.layout, invariance.dataset
+    by_sorting = []
+    for labelling in open_labellings(layout, dataset):
+        if matches := list(shared_labels(layout, dataset, labelling)):
+            measure = partial(_agreement_with_data, labelling, matches, result.params)
+            table = measure(invariance.module, dataset)
+            if table.sum(axis=-1).min() < ENOUGH_ROWS:
+                table = np.sum(list(each_part(measure)), axis=0)
+            result = _agreeing(invariance, labelling, table, result, climb)
+        elif labelling.axes:
+            by_sorting.append(labelling)
+    params = within_one_turn(invariance, _with_positive_slopes(invariance, result.params))
+    for labelling in reversed(by_sorting):  # a parent is sorted by its first component
+        for nested in dict.fromkeys([bool(labelling.parents), False]):
+            order = _sorting(layout, labelling, nested, params)
+            before, params = params, relabelled(invariance, labelling, order, params)
+            if is_unchanged(order) or params is not before:
+                break
     return replace(result, params=params)
 
 
-def indexed_by(layout: Layout, size: Axis | None) -> list[Variable]:
-    return [param for param in layout.of_role("param").values() if size in param.shape]
+def _agreement_with_data(
+    labelling: Labelling, matches: list[Match], params: Arrays, module: ModuleType, dataset: Dataset
+) -> Array:
+    """(*parents, K, K): the weight of the observations with each label, for each state."""
+    layout, tables = module.LAYOUT, []
+    dataset = collapsed(layout, dataset)
+    posteriors = module.posteriors(plain_blocks(module, dataset), params)["probabilities"]
+    for latent, name, same in matches:
+        data = layout.variables[name]
+        cells = known_cells(data, dataset) if data.domain.finite else counted_cells(data, dataset)
+        tables.append(agreement(layout, dataset, labelling, posteriors, latent, cells) @ same)
+    return np.asarray(np.sum(tables, axis=0))
 
 
-def relabelled(problem: Problem, indexed: list[Variable], size: Axis, order: Array, params: Arrays) -> Arrays:
-    """With the components in this order, unless that changes the objective or a fixed element."""
-
-    def objective(params: Arrays) -> float:
-        return float(problem.e_step(params)[1] + problem.log_prior(params))
-
-    moved, fixed = (_permuted(indexed, size, order, arrays) for arrays in (params, problem.fixed))
-    if not all(np.array_equal(fixed[name], held, equal_nan=True) for name, held in problem.fixed.items()):
-        return params
-    before = objective(params)
-    return moved if abs(objective(moved) - before) <= 1e-10 * (abs(before) + problem.weight) else params
-
-
-def _sorting(indexed: list[Variable], size: Axis, params: Arrays) -> Array:
-    """(..., K): the order of the components, within each parent if every parameter has the same parents."""
-
-    def preference(param: Variable) -> tuple[int, bool]:
-        own_axes = param.shape[: len(param.shape) - param.domain.trailing_axes]
-        return SORTED_BY.index(param.domain.kind) + 10 * (size not in own_axes), param.shape.count(size) > 1
-
-    def key_of(param: Variable) -> Array:
-        value, axis = params[param.name], param.shape.index(size)
-        first = (slice(None) if nested else 0,) * axis + (slice(None),) + (0,) * (value.ndim - axis - 1)
-        return np.asarray(value[first])
-
-    nested = len({param.shape[: param.shape.index(size)] for param in indexed}) == 1
-    keys = [key_of(param) for param in sorted(indexed, key=preference, reverse=True)]
-    return np.asarray(np.lexsort(keys, axis=-1))
+def _agreeing(
+    invariance: Invariance,
+    labelling: Labelling,
+    table: Array,
+    result: Result,
+    climb: Callable[[Arrays], Result],
+) -> Result:
+    for order in best_orders(table):
+        params = relabelled(invariance, labelling, order, result.params)
+        if is_unchanged(order) or params is not result.params:
+            return replace(result, params=params)
+    return (
+        refitted(invariance, labelling, order, result, climb)
+        if result.converged and not invariance.init
+        else result
+    )
 
 
-def _permuted(indexed: list[Variable], size: Axis, order: Array, arrays: Arrays) -> Arrays:
-    result = dict(arrays)
-    for param in indexed:
-        for axis in (axis for axis, each in enumerate(param.shape) if each == size and param.name in arrays):
-            shape = [*order.shape[:-1], *[1] * (len(param.shape) - order.ndim + 1)]
-            shape[axis] = order.shape[-1]
-            result[param.name] = np.take_along_axis(result[param.name], order.reshape(shape), axis)
-    return result
+def _sorting(layout: Layout, labelling: Labelling, nested: bool, params: Arrays) -> Array:
+    def preference(param: Variable) -> tuple[bool, int, bool]:
+        axes = labelling.axes[param.name]
+        is_trailing = axes[0] >= len(param.shape) - param.domain.trailing_axes
+        return is_trailing, SORTED_BY.index(param.domain.kind), len(axes) > 1
+
+    def key_of(name: str) -> Array:
+        values, own = params[name], labelling.axes[name]
+        axes = [*labelling.parent_axes[name], own[0]] if nested else [own[0]]
+        grids = np.indices([values.shape[axis] for axis in axes], sparse=True)
+        places = dict(zip(axes, grids, strict=True)) | dict.fromkeys(own, grids[-1])
+        return np.asarray(values[tuple(places.get(axis, 0) for axis in range(values.ndim))])
+
+    indexed = sorted((layout.variables[name] for name in labelling.axes), key=preference)
+    return np.asarray(np.lexsort([key_of(param.name) for param in reversed(indexed)], axis=-1))
+
+
+def _with_positive_slopes(invariance: Invariance, params: Arrays) -> Arrays:
+    ranks = invariance.layout.symmetries.slopes
+
+    def slopes_of(reflection: Reflection, values: Arrays) -> tuple[int, Array]:
+        """Those that change sign with it, of the first rank that has any."""
+        for rank, names in enumerate(ranks):
+            own = np.concatenate(
+                [[], *(values[name][reflection[name]] for name in names if name in reflection)]
+            )
+            if own.any():
+                return rank, own
+        return len(ranks), np.empty(0)
+
+    found = sorted(reflections(invariance, params), key=lambda each: slopes_of(each, params)[0])
+    chosen, trial = [], params
+    for reflection in found * len(ranks):  # a latent's slopes on other latents change sign with those too
+        slopes = slopes_of(reflection, trial)[1]
+        if (np.sign(slopes).sum() or slopes.sum()) < 0:
+            chosen.append(reflection)
+            trial = negated(reflection, trial)
+    if not chosen or invariance.keeps_objective(trial, params):
+        return trial
+    for reflection in chosen:
+        params = reflected(invariance, reflection, params)
+    return params
+
+
+def within_one_turn(invariance: Invariance, params: Arrays) -> Arrays:
+    """Angles lie in the turn that their data use, and otherwise in the turn about 0."""
+    for name, period in periods(invariance, params).items():
+        domain, start = invariance.layout.variables[name].domain, -period / 2
+        for data, unit in invariance.layout.symmetries.angles[name].data[:1]:
+            values = unit * invariance.dataset.arrays[data]
+            low, high = np.nanmin(values), np.nanmax(values)
+            turn = period * 1.001  # data is rounded
+            fits = [(-turn / 2 <= low) & (high <= turn / 2), (low >= 0) & (high <= turn), high - low <= turn]
+            start = np.select(fits, [start, 0.0, (low + high - period) / 2], start)
+        if name in invariance.init:  # in the turn about 0, as the update's formula gives it, or in that one
+            start = np.where(np.abs(params[name]) <= period / 2, np.nan, start)
+        start = np.clip(start, domain.low, domain.high - period)
+        params = turned(
+            invariance, name, period, np.where(domain.high - domain.low > period, start, np.nan), params
+        )
+    return params

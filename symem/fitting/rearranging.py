@@ -10,17 +10,19 @@ import numpy as np
 from symem.fitting.clustering import kmeans, splits
 from symem.fitting.features import standardised
 from symem.fitting.guesses import Guesser
-from symem.fitting.ordering import indexed_by, relabelled
 from symem.fitting.structure import mean_by, size_of
-from symem.runtime.driver import Problem
+from symem.fitting.symmetries.invariance import Invariance
+from symem.fitting.symmetries.labels import relabelled
 from symem.runtime.layout import Array, Arrays, Variable
 
 
 class Rearranger:
     """For the fit `params`, whose posteriors are `found`. Labels are tables (units, cells), by latent."""
 
-    def __init__(self, guesser: Guesser, problem: Problem, params: Arrays, found: dict[str, Any]) -> None:
-        self.guesser, self.problem, self.params, self.rng = guesser, problem, params, guesser.rng
+    def __init__(
+        self, guesser: Guesser, invariance: Invariance, params: Arrays, found: dict[str, Any]
+    ) -> None:
+        self.guesser, self.invariance, self.params, self.rng = guesser, invariance, params, guesser.rng
         self.fit_of_units: Array = found["loglik"]
         self.probabilities = {  # (units, cells, K)
             latent.name: np.nan_to_num(guesser.as_table(latent, found["probabilities"][latent.name]))
@@ -96,11 +98,14 @@ class Rearranger:
 
     def _is_exchangeable(self, latent: Variable) -> bool:
         size = latent.domain.size or 0
-        count, indexed = size_of(size, self.guesser.sample), indexed_by(self.guesser.layout, size)
+        count = size_of(size, self.guesser.sample)
         if count < 2:
             return True
         shared = sum(other.domain.size == size for other in self.guesser.finite) > 1
-        if shared or not indexed or self.probabilities[latent.name].shape[1] > 1:
+        if shared or self.probabilities[latent.name].shape[1] > 1:
             return False
+        labelling = next(
+            each for each in self.guesser.layout.symmetries.labellings if latent.name in each.latents
+        )
         order = np.roll(np.arange(count), 1)
-        return relabelled(self.problem, indexed, size, order, self.params) is not self.params
+        return relabelled(self.invariance, labelling, order, self.params) is not self.params

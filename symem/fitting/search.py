@@ -11,21 +11,23 @@ from typing import Any
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.answers import with_absent_answers
 from symem.fitting.capacity import check_capacity
 from symem.fitting.diagnosis import explain_failure
 from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, quadrature_work, sample_size
 from symem.fitting.journal import Journal, Stage
 from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
-from symem.fitting.ordering import in_canonical_order
+from symem.fitting.ordering import in_canonical_form, within_one_turn
 from symem.fitting.progress import Progress
 from symem.fitting.race import LAP, Race, Runner
 from symem.fitting.rescaling import rescaled
 from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
+from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.chart import count_free
-from symem.runtime.driver import Problem, Result
+from symem.runtime.driver import Problem, Result, run_em
 from symem.runtime.layout import Arrays
 
 FINALISTS = 3
@@ -98,9 +100,20 @@ class Searcher:
                 self.module, self.dataset, self.options, self.problem, failed, self.each_part
             )
         self.record(winner, is_last=True)
-        if not self.starts or self.options.init:
-            return self.report(winner.result)
-        return self.report(in_canonical_order(self.starts.guesser, self.starts.problem, winner.result))
+        return self.report(self.canonical(winner.result))
+
+    def canonical(self, result: Result) -> Result:
+        """A full start keeps its labels and signs, and textbook steps from given values are left alone."""
+        options, starts = self.options, self.starts
+        if options.init and (options.tol == 0 or not options.accelerate):
+            return result
+        if not starts:
+            whole = Invariance(self.module, self.dataset, self.problem, options.init)
+            return replace(result, params=within_one_turn(whole, result.params))
+        rules = {"max_iter": options.cap, "tol": options.tol, "stop": options.stop}
+        climb = partial(run_em, self.problem, accelerate=options.accelerate, **rules)
+        invariance = Invariance(self.module, starts.sample, starts.problem, options.init)
+        return in_canonical_form(invariance, result, self.each_part, climb)
 
     def given_start(self) -> Arrays | None:
         """The one start, if every element is given or fixed."""
@@ -109,7 +122,7 @@ class Searcher:
         return given if complete else None
 
     def resume(self, stage: Stage) -> None:
-        if not self.options.init and self.given_start() is None:
+        if self.given_start() is None:
             self.draw_starts()  # which put the components in order at the end
         runner = self.final.enter(stage.params)
         runner.climb.history[:0] = stage.history[:-1]
@@ -223,7 +236,8 @@ class Searcher:
         if result.outcome != "interrupted":
             warnings += self.occupancy(result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
-        n_params = count_free(self.problem.domains, shapes, self.problem.fixed)
+        held = with_absent_answers(self.module, self.dataset, self.each_part, self.problem.fixed)
+        n_params = count_free(self.problem.domains, shapes, held)
         return Search(result, n_params, tuple(warnings), starts, reached, dropped)
 
     def occupancy(self, result: Result) -> list[str]:

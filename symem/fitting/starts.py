@@ -14,6 +14,7 @@ from symem.fitting.guesses import Guesser
 from symem.fitting.options import Options
 from symem.fitting.rearranging import Rearranger
 from symem.fitting.structure import plain_blocks, shape_of
+from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.chart import Chart, impose_fixed
 from symem.runtime.driver import Result, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
@@ -210,7 +211,8 @@ class Starts:
             return {}
         if not self.rearranger or self.rearranger.params is not leader:
             found = self.module.posteriors(self.blocks, leader)
-            self.rearranger = Rearranger(self.guesser, self.problem, leader, found)
+            invariance = Invariance(self.module, self.sample, self.problem)
+            self.rearranger = Rearranger(self.guesser, invariance, leader, found)
         return self.rearranger.labels(turn)
 
 

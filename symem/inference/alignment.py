@@ -1,53 +1,86 @@
-"""Numbering the components of one estimate as those of another."""
+"""Giving one estimate the labels, the signs and the turns of another.
+
+Two estimates are compared by their posteriors on the same data, which have no units.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from symem.fitting.ordering import indexed_by, relabelled
-from symem.runtime.driver import Problem
-from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
+from symem.fitting.occupancy import weighted_shares
+from symem.fitting.structure import plain_blocks, units_of
+from symem.fitting.symmetries.angles import periods, turned
+from symem.fitting.symmetries.invariance import Invariance
+from symem.fitting.symmetries.labels import agreement, best_orders, is_unchanged, open_labellings, relabelled
+from symem.fitting.symmetries.refitting import refitted
+from symem.fitting.symmetries.signs import reflected, reflections
+from symem.fitting.tables import shared_cells
+from symem.runtime.driver import Result, run_em
+from symem.runtime.layout import Arrays
+from symem.runtime.symmetries import Labelling
 
 
-def aligned(layout: Layout, problem: Problem, params: Arrays, reference: Arrays) -> Arrays:
-    """`params` with the labels that bring it nearest to `reference`.
-
-    Only a relabelling that changes neither the objective nor a fixed element is made.
-    """
-    from scipy.optimize import linear_sum_assignment
-
-    sizes = (latent.domain.size for latent in layout.of_role("latent").values() if latent.domain.finite)
-    for size in dict.fromkeys(sizes):
-        indexed = indexed_by(layout, size)
-        if size is None or not indexed:
-            continue
-        parents = {param.shape[: param.shape.index(size)] for param in indexed}
-        depth = len(parents.pop()) if len(parents) == 1 else 0  # components within each state of a parent
-        ours, theirs = (
-            np.concatenate(list(_features(indexed, size, depth, each)), -1) for each in (params, reference)
-        )
-        order = np.empty(ours.shape[:-1], int)
-        for parent in np.ndindex(order.shape[:-1]):
-            order[parent] = linear_sum_assignment(_distances(theirs[parent], ours[parent]))[1]
-        if not np.all(np.diff(order) == 1):
-            params = relabelled(problem, indexed, size, order, params)
+def aligned(invariance: Invariance, result: Result, reference: Arrays) -> Arrays:
+    """The estimate of `result`, moved by the symmetries that bring it nearer to `reference`."""
+    layout, params = invariance.layout, result.params
+    labellings = open_labellings(layout, invariance.dataset)
+    if labellings or layout.symmetries.signs:
+        aligner = Aligner(invariance, params, reference)
+        for labelling in labellings:
+            aligner.relabel(labelling, result)
+        aligner.reflect()
+        params = aligner.params
+    for name, period in periods(invariance, params).items():
+        params = turned(invariance, name, period, reference[name] - period / 2, params)
     return params
 
 
-def _features(indexed: list[Variable], size: Axis, depth: int, arrays: Arrays) -> Iterator[Array]:
-    """(*parents, K, features): what describes each component, whatever the others are called."""
-    for param in indexed:
-        axes = [axis for axis, each in enumerate(param.shape) if each == size]
-        values = arrays[param.name]
-        while len(axes) > 1:
-            values = np.moveaxis(np.diagonal(values, 0, axes[0], axes.pop()), -1, axes[0])
-        values = np.moveaxis(values, axes[0], depth)
-        yield values.reshape(*values.shape[: depth + 1], -1)
+class Aligner:
+    def __init__(self, invariance: Invariance, params: Arrays, reference: Arrays) -> None:
+        self.invariance, self.layout, self.dataset = invariance, invariance.layout, invariance.dataset
+        self.blocks = plain_blocks(invariance.module, self.dataset)
+        self.params, self.reference = params, reference
+        self.ours, self.theirs = self._posteriors(params), self._posteriors(reference)
 
+    def relabel(self, labelling: Labelling, result: Result) -> None:
+        tables = []
+        for name in labelling.latents:
+            theirs = shared_cells(self.layout.variables[name], self.theirs[name])
+            tables.append(agreement(self.layout, self.dataset, labelling, self.ours, name, theirs))
+        for order in best_orders(np.sum(tables, axis=0)):
+            if is_unchanged(order):
+                return
+            if (moved := relabelled(self.invariance, labelling, order, self.params)) is not self.params:
+                self._take_if_nearer(moved, labelling.latents)
+                return
+        climb = partial(run_em, self.invariance.problem)
+        moved = refitted(self.invariance, labelling, order, replace(result, params=self.params), climb).params
+        self._take_if_nearer(moved, labelling.latents)
 
-def _distances(first: Array, second: Array) -> Array:
-    """(K, K), between the rows of two (K, features). Each feature is in units of its range over both."""
-    spans = np.ptp(np.concatenate([first, second]), axis=0)
-    return np.asarray(np.sum(((first[:, None] - second) / np.where(spans > 0, spans, 1)) ** 2, -1))
+    def reflect(self) -> None:
+        for reflection in reflections(self.invariance, self.params):
+            products = (
+                self.params[name] * self.reference[name] * flips for name, flips in reflection.items()
+            )
+            if any((each < 0).any() for each in products):
+                moved = reflected(self.invariance, reflection, self.params)
+                self._take_if_nearer(moved, self.layout.symmetries.signs)
+
+    def _posteriors(self, params: Arrays) -> Arrays:
+        found = self.invariance.module.posteriors(self.blocks, params)
+        return {name: np.nan_to_num(each) for name, each in (found["probabilities"] | found["means"]).items()}
+
+    def _take_if_nearer(self, params: Arrays, latents: Iterable[str]) -> None:
+        def distance(posteriors: Arrays, name: str) -> float:
+            squares = (posteriors[name] - self.theirs[name])[..., None] ** 2
+            units = units_of(self.layout.variables[name], self.layout, self.dataset)
+            return float(weighted_shares(squares, units, self.dataset).sum())
+
+        if params is not self.params:
+            posteriors = self._posteriors(params)
+            if sum(distance(posteriors, name) - distance(self.ours, name) for name in latents) < 0:
+                self.params, self.ours = params, posteriors

@@ -13,6 +13,7 @@ from symem.fitting.sample import glance
 from symem.fitting.structure import count_rows
 from symem.inference.information import Findings, TooNoisy, examine
 from symem.inference.surface import Objective, OutOfPasses
+from symem.inference.uninformed import Uninformed
 from symem.runtime.driver import run_em
 from symem.runtime.layout import Arrays
 
@@ -61,15 +62,29 @@ class Assessor:
         except (OutOfPasses, TooNoisy):
             return None
 
-    def _is_cleared_by_sample(self, allowance: int) -> bool:
-        """What some of the rows identify, all of them do."""
+    @np.errstate(all="ignore")
+    def uninformed(self) -> Arrays:
+        """By parameter that has any, the free elements on which the objective does not depend."""
+        module = self.execution.module
+        for dataset in filter(None, [self._sample(), self.execution.dataset]):
+            search = Uninformed(module, self._objective(dataset).problem, self.params)
+            if not (suspects := search.suspects()):
+                return {}
+        return search.confirmed(suspects)
+
+    def _sample(self) -> Dataset | None:
+        """Of large data. What some of the rows inform or identify, all of them do."""
         module, dataset = self.execution.module, self.execution.dataset
         size = SAMPLE_ROWS
         if work := quadrature_work(module, dataset):
             size = min(size, sample_size(module.LAYOUT, dataset, work))
         if count_rows(self.execution.rows) <= 3 * size or module.LAYOUT.whole:
+            return None
+        return glance(module.LAYOUT, dataset, size)
+
+    def _is_cleared_by_sample(self, allowance: int) -> bool:
+        if (sample := self._sample()) is None:
             return False
-        sample = glance(module.LAYOUT, dataset, size)
         objective = replace(self._objective(sample), passes_left=allowance)
         found = examine(objective, self._climbed(objective, SAMPLE_ITERATIONS)[0], screening=True)
         return not (found.n_flat or any(marks.any() for marks in found.running_off.values()))

@@ -12,6 +12,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import NoFitError
 from symem.fitting.execution import Execution
+from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
 from symem.inference.intervals import Interval, tail_of
 from symem.runtime.driver import run_em
@@ -46,17 +47,18 @@ class Bootstrap:
         return f"<symem bootstrap: {self.replicates} replicates, and {self.failed} that failed>"
 
 
+@np.errstate(all="ignore")
 def refit(
     module: ModuleType, source: str, params: Arrays, fixed: Arrays, samples: Iterable[Dataset]
 ) -> Bootstrap:
-    """Each fit starts from `params`, and takes its labels."""
+    """Each fit starts from `params`, and takes its labels, signs and turns."""
     found, failed = [], 0
     for sample in samples:
         execution = Execution(module, source, sample)
         problem = execution.module.em_problem(execution.prepare(sample), fixed)
         result = run_em(problem, params).unless_interrupted()
         if result.converged:
-            found.append(aligned(module.LAYOUT, problem, result.params, params))
+            found.append(aligned(Invariance(module, execution.rows, problem), result, params))
         else:
             failed += 1
     if len(found) < 2:

@@ -6,10 +6,24 @@ import numpy as np
 
 from symem.data.wording import element
 from symem.inference.information import Findings
-from symem.runtime.layout import Array, Arrays
+from symem.runtime.layout import Array, Arrays, Layout
 
 MOST_NAMED = 8
 NOTABLE_RISE = 0.5
+
+
+def uninformed_warning(marks: Arrays, layout: Layout) -> str:
+    kinds = {name: layout.variables[name].domain.kind for name in marks}
+    marks = {
+        name: np.triu(own) if kinds[name] == "covariance" and not own.all() else own
+        for name, own in marks.items()
+    }
+    its, it = ("its value is", "it") if _count(marks) == 1 else ("their values are", "them")
+    return (
+        f"The data says nothing of {_named(marks)}: the likelihood of no row depends on {it}, so {its} "
+        f"arbitrary and not identifiable. Add rows that bear on {it}, hold {it} fixed (--fix, or a fix "
+        "line), or add a prior."
+    )
 
 
 def identification_warnings(found: Findings) -> list[str]:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from symem.runtime.symmetries import Symmetries
+
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 Axis = str | int  # a named size, or a number
@@ -55,6 +57,17 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Answers:
+    """An axis of a parameter that the value of an observed category selects."""
+
+    param: str
+    axis: int
+    data: str
+    columns: tuple[tuple[int, int], ...] = ()  # axes of the parameter and of the data that share an index
+    items: tuple[tuple[int, str], ...] = ()  # axes of the parameter that a column of a long table selects
+
+
+@dataclass(frozen=True)
 class Layout:
     variables: dict[str, Variable]
     defaults: dict[str, int] = field(default_factory=dict)  # of sizes
@@ -75,6 +88,8 @@ class Layout:
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
     bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
+    symmetries: Symmetries = field(default_factory=Symmetries)
+    answers: tuple[Answers, ...] = ()
 
     @property
     def size_names(self) -> list[str]:

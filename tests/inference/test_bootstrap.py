@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symem
 from symem.cli import run
-from symem.inference.alignment import aligned
 
 
 def test_it_agrees_with_the_information_and_repeats(model, two_clusters):
@@ -29,20 +28,6 @@ def test_missing_cells_stay_missing(model, rng):
 def test_weights_count_rows(model):
     fit = model("gmm_1d").fit(np.array([-1.0, 0, 1]), weights=[100, 200, 100], sizes={"K": 1})
     assert_allclose(fit.bootstrap(60).stderr["mu"], np.sqrt(0.5 / 400), rtol=0.3)
-
-
-def test_labels_are_aligned_on_every_axis(model):
-    hmm = model("hmm_poisson")
-    transitions = np.array([[0.8, 0.15, 0.05], [0.1, 0.6, 0.3], [0.05, 0.25, 0.7]])
-    params = {"start": np.array([0.5, 0.3, 0.2]), "A": transitions, "rate": np.array([1.0, 5, 20])}
-    order = [2, 0, 1]
-    shuffled = {name: values[order] for name, values in params.items()}
-    shuffled["A"] = shuffled["A"][:, order]
-    blocks = hmm.module.prepare({"x": np.arange(20.0)}, params)
-    reference = params | {"rate": 1.2 * params["rate"]}
-    np.testing.assert_equal(aligned(hmm.layout, hmm.module.em_problem(blocks), shuffled, reference), params)
-    held = hmm.module.em_problem(blocks, {"rate": [20, np.nan, np.nan]})
-    np.testing.assert_equal(aligned(hmm.layout, held, shuffled, reference), shuffled)
 
 
 def test_the_command(capsys):

@@ -1,0 +1,55 @@
+"""The test that every relabelling, reflection and turn must pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.runtime.driver import Problem
+from symem.runtime.layout import Arrays, Layout
+
+Move = Callable[[Arrays], Arrays]  # takes any of the parameters, and gives the same ones
+ROUNDING_ERROR = 1e-10  # relative
+QUADRATURE_ERROR = 2e-6  # for each row
+
+
+def same_objective(layout: Layout, weight: float, first: float, second: float) -> bool:
+    slack = ROUNDING_ERROR * (abs(first) + weight) + QUADRATURE_ERROR * weight * layout.by_quadrature
+    return bool(abs(first - second) <= slack)
+
+
+@dataclass
+class Invariance:
+    """`problem` is the model on `dataset`. A move must also leave the starting values `init` as they are."""
+
+    module: ModuleType
+    dataset: Dataset
+    problem: Problem
+    init: Arrays = field(default_factory=dict)
+    recent: list[tuple[Arrays, float]] = field(default_factory=list)  # parameters, and their objective
+
+    @property
+    def layout(self) -> Layout:
+        layout: Layout = self.module.LAYOUT
+        return layout
+
+    def moved(self, move: Move, params: Arrays) -> Arrays:
+        """`params` itself if the move changes the objective, a fixed element or a starting value."""
+        for given in (self.problem.fixed, self.init):
+            held = {name: np.broadcast_to(values, np.shape(params[name])) for name, values in given.items()}
+            if not all(np.array_equal(held[name], new, equal_nan=True) for name, new in move(held).items()):
+                return params
+        return moved if self.keeps_objective(moved := move(params), params) else params
+
+    def keeps_objective(self, moved: Arrays, params: Arrays) -> bool:
+        before = next((value for known, value in self.recent if known is params), None)
+        before, after = self._objective(params) if before is None else before, self._objective(moved)
+        self.recent = [(params, before), (moved, after)]
+        return same_objective(self.layout, self.problem.weight, before, after)
+
+    def _objective(self, params: Arrays) -> float:
+        return float(self.problem.e_step(params)[1] + self.problem.log_prior(params))

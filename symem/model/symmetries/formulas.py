@@ -1,0 +1,36 @@
+"""Small expressions as nested tuples, which a fit can evaluate without SymPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sympy import Expr
+
+from symem.algebra.nodes import CONDITIONS, Element, Size, is_call
+from symem.runtime.symmetries import Formula
+
+
+def formula_of(expr: Expr, indices: Sequence[Expr]) -> Formula | None:
+    """None if it reads more than `indices`, sizes, tables, parameters and data that has no rows."""
+    if expr in indices:
+        return "index", indices.index(expr)
+    if expr.is_number:
+        return int(expr) if expr.is_Integer else float(expr)
+    if isinstance(expr, Size):
+        return "size", expr.name
+    if isinstance(expr, Element) and expr.tensor.role in ("table", "param", "constant"):
+        source = expr.tensor.name if expr.tensor.values is None else _numbers(expr.tensor.values)
+        head, operands = ("element", source), expr.indices
+    elif is_call(expr, *CONDITIONS, "floor", "mod", "if", "exp"):
+        head, operands = (expr.name,), expr.operands
+    elif expr.is_Add or expr.is_Mul or expr.is_Pow:
+        head, operands = ("+" if expr.is_Add else "*" if expr.is_Mul else "**",), expr.args
+    else:
+        return None
+    parts = [formula_of(operand, indices) for operand in operands]
+    return None if None in parts else (*head, *parts)
+
+
+def _numbers(table: Any) -> Any:
+    return tuple(map(_numbers, table)) if isinstance(table, tuple) else formula_of(table, ())
