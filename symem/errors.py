@@ -28,6 +28,9 @@ class Span:
     def line(self) -> int:
         return self.source.text.count("\n", 0, self.start) + 1
 
+    def contains(self, other: Span) -> bool:
+        return self.start <= other.start < self.end
+
     def excerpt(self) -> str:
         """The place, its line and a caret under the stretch."""
         text = self.source.text

@@ -20,6 +20,7 @@ from symem.expectation.complete import seen
 from symem.expectation.constraints import has_no_children, is_absent
 from symem.expectation.forms import CONJUGATE
 from symem.expectation.plan import GAUSSIAN, Plan
+from symem.expectation.truncation import truncation_of
 from symem.expectation.windows import STEP
 from symem.runtime.layout import SEQUENCES
 
@@ -94,7 +95,7 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
         axes = (*node.plates, *own)
         return compiler.full(compiler.array(value), (*axes[1:], *axes[:1])).code
 
-    if node.kind == "rejection":
+    if node.kind == "rejection" and truncation_of(node.latents[0], compiler.model)[0] is None:
         unseen = total(posterior.joint * call("weight", tree.moved(tree.row)), *states, *node.plates)
         topics["units"]["unseen"] = compiler.array(unseen).code
     for place, tensor in enumerate(node.latents):

@@ -25,7 +25,7 @@ from symem.codegen.windows import Window, window_function
 from symem.expectation.forms import CONJUGATE
 from symem.expectation.plan import AT_NODES, Plan
 from symem.expectation.planner import row_weights
-from symem.expectation.truncation import UNSEEN
+from symem.expectation.truncation import is_twin, recorded_name
 from symem.expectation.windows import holds_two_steps, in_window
 from symem.runtime.layout import Variable
 
@@ -78,8 +78,8 @@ class StatisticsPass:
         )
 
     def _as_recorded(self, node: Expr) -> Expr:
-        if isinstance(node, Element) and node.tensor.name.startswith(UNSEEN):
-            return self.context.model.tensors[node.tensor.name.removeprefix(UNSEEN)][node.indices]
+        if isinstance(node, Element) and is_twin(node.tensor.name):
+            return self.context.model.tensors[recorded_name(node.tensor.name)][node.indices]
         return S.Zero if is_call(node, "unseen") else node
 
     def function(self, name: str, summary: str, constant: str | None = None) -> str:

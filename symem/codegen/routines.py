@@ -65,6 +65,8 @@ class Routines:
             self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))
             if expectation.promoted:  # which can make the posterior far dearer
                 self.add("describe", partial(describe_function, plan=complete))
+        elif None in context.model.truncations:
+            self.add("describe", partial(describe_function, plan=complete))
         self.add("find_centres", rounding.centres_function)
         return self
 

@@ -11,12 +11,21 @@ import numpy as np
 from symem.codegen.bundling import runtime_namespace
 from symem.codegen.routines import Routines
 from symem.errors import SpecError
+from symem.expectation.truncation import truncation_of
 from symem.maximization.derivation import Derivation
-from symem.model.interpreter import example, log_joint, log_likelihood
+from symem.model.interpret_program import Program
+from symem.model.interpreter import (
+    TooCostly,
+    example,
+    log_joint,
+    log_likelihood,
+    rows_thrown_away,
+    statements_reached,
+)
 from symem.runtime.fitter import Fitter, Statistics
 from symem.runtime.layout import Array, Arrays, Domain, PastLimit, Variable
 
-TOLERANCE = 1e-6
+TOLERANCE, QUADRATURE_TOLERANCE = 1e-6, 1e-4
 NUDGE = 1e-5
 ROWS = 13
 MOST_ENUMERATED = 128  # joint values of the latents; the interpreter takes a millisecond for each
@@ -26,6 +35,7 @@ LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has
 def verify(derivation: Derivation) -> tuple[str, ...]:
     """A sentence for each property that held. One that fails is an error, so nothing wrong is run."""
     rng = np.random.default_rng(0)
+    _require_every_condition(derivation)
     fitter = _fitter_of(derivation)
     sentences: list[str] = []
     layout = derivation.model.layout
@@ -44,6 +54,17 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
 
 def own_fault(cause: str) -> SpecError:
     return SpecError(cause, "this is a fault of symem, not of the spec; please report it with the spec", None)
+
+
+def _require_every_condition(derivation: Derivation) -> None:
+    """Whatever the random rows reach, each condition of a `given` has its trial in the plan."""
+    model = derivation.model
+    trials = (node.latents[0] for node in derivation.expectation.plan.nodes if node.kind == "rejection")
+    planned = {condition.span for trial in trials for condition in truncation_of(trial, model)[1]}
+    for law in Program(model.declarations).laws.values():
+        is_reached = any(law.draw.span == factor.span for factor in model.factors)
+        if law.draw.given and is_reached and law.draw.given.span not in planned:
+            raise own_fault(f"the derivation has lost the condition on line {law.draw.given.span.line}")
 
 
 def _fitter_of(derivation: Derivation) -> Fitter:
@@ -92,11 +113,18 @@ class Trial:
             raise own_fault(cause)
 
     def of_e_step(self) -> Iterator[str]:
+        self.require_every_statement()
         yield from self.complete_data()
         stats, loglik = self.fitter.statistics(self.data, self.here)
         if math.isfinite(loglik):
-            yield from self.likelihood(loglik)
+            yield from list(self.likelihood(loglik)) or self.thrown_away()
             yield from self.score(stats)
+
+    def require_every_statement(self) -> None:
+        model = self.derivation.model
+        for span in statements_reached(model.declarations, self.values, self.sizes):
+            if not any(span.contains(factor.span) for factor in model.factors):
+                raise own_fault(f"the derivation has lost the statement on line {span.line}")
 
     def complete_data(self) -> Iterator[str]:
         declarations, fitter = self.derivation.model.declarations, self.fitter
@@ -112,13 +140,32 @@ class Trial:
 
     def likelihood(self, loglik: float) -> Iterator[str]:
         latents = self.layout.of_role("latent").values()
-        if not all(latent.domain.finite for latent in latents) or self.derivation.model.of_kind("given"):
+        if not all(latent.domain.finite for latent in latents):
             return
         states = (self.data.size_of(v.domain.size) ** np.size(self.values[v.name]) for v in latents)
-        if math.prod(states) <= MOST_ENUMERATED:
-            expected = log_likelihood(self.derivation.model.declarations, self.values, self.sizes)
-            self.agree("the likelihood differs from the sum over all latents", loglik, expected)
+        if math.prod(states) > MOST_ENUMERATED:
+            return
+        declarations = self.derivation.model.declarations
+        with suppress(TooCostly):
+            expected = log_likelihood(declarations, self.values, self.sizes, self.layout.rows)
+            tolerance = QUADRATURE_TOLERANCE if self.layout.truncated else TOLERANCE
+            self.agree("the likelihood differs from the sum over all latents", loglik, expected, tolerance)
             yield "The log-likelihood agrees with a sum over every value of the latents."
+
+    def thrown_away(self) -> Iterator[str]:
+        model = self.derivation.model
+        if None not in model.truncations:
+            return
+        with suppress(TooCostly):
+            expected = rows_thrown_away(model.declarations, self.values, self.sizes, self.layout.rows)
+            derived = self.fitter.posteriors(self.data, self.here)["unseen"]
+            self.agree(
+                "it fills in another number of rows than truncation removes",
+                derived,
+                expected,
+                QUADRATURE_TOLERANCE,
+            )
+            yield "The number of rows thrown away agrees with the probability of the condition."
 
     def slope(self, stats: Statistics, at: Arrays, towards: Arrays) -> float:
         gradient = self.fitter.q_gradient(stats, at)

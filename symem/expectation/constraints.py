@@ -20,9 +20,10 @@ from symem.algebra.nodes import (
     tensors,
     walk,
 )
+from symem.algebra.tautology import implies
 from symem.algebra.terms import Term
 from symem.expectation.complete import known, marked_guard, row_mark, seen
-from symem.expectation.truncation import UNSEEN
+from symem.expectation.truncation import is_twin
 from symem.model.factors import Factor, Model
 
 
@@ -72,10 +73,12 @@ def pins(tensor: Tensor, factors: Sequence[Factor], model: Model, with_gaps: boo
     may_be_known = with_gaps and tensor.domain.finite and not tensor.name.startswith("#")
     if may_be_known:
         yield Term(mark * call("require", call("agrees", cell, known(cell))), cell.indices)
-    if tensor.role == "latent" and tensor.name.removeprefix(UNSEEN) not in model.sometimes_absent:
+    if tensor.role == "latent" and not (is_twin(tensor.name) or tensor.name in model.sometimes_absent):
         return
     draws = [factor for factor in factors if factor.draws(tensor)]
     absent, at_rest = is_absent(cell, draws), apply("require", apply("eq", cell, harmless_value(tensor)))
+    if is_twin(tensor.name) and implies(absent, S.Zero):
+        return
     if tensor.role == "latent":
         if may_be_known:  # a label shows that its branch was taken
             yield Term(mark * absent * call("require", apply("eq", seen(cell), 0)), cell.indices)

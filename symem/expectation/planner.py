@@ -36,7 +36,7 @@ from symem.expectation.forms import (
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
 from symem.expectation.plan import AT_NODES, NUMERICAL, Node, Plan
-from symem.expectation.truncation import TRIAL, UNSEEN
+from symem.expectation.truncation import is_part_of, is_trial, recorded_name
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis
 
@@ -86,6 +86,11 @@ def own_indices(shape: Sequence[Axis], first: int) -> tuple[Index, ...]:
     return tuple(Index(size, STATE - 1 - first - place) for place, size in enumerate(shape))
 
 
+def _may_come_before(inner: Tensor, outer: Tensor) -> bool:
+    """A trial has the probability of its condition: after what it draws, and given all that stands."""
+    return is_part_of(inner, outer) if is_trial(outer) else not is_part_of(outer, inner)
+
+
 class Planner:
     def __init__(
         self,
@@ -114,7 +119,7 @@ class Planner:
         finite = [tensor for tensor in self.remaining if tensor.domain.finite]
         tables = [node for tensor in finite for node in self.gathered((tensor,), "table")]
         tables = [node for node in tables if not any(node.lags)]
-        yield from sorted(tables, key=lambda node: (node.latents[0].name == TRIAL, len(node.context)))
+        yield from sorted(tables, key=lambda node: len(node.context))
         chains = [tensor for tensor in finite if self.lag(tensor)]
         for tensor in chains:
             yield from self.gathered(self.linked(tensor, chains), "chain")
@@ -157,7 +162,9 @@ class Planner:
         lags = tuple(map(self.lag, group))
         if any(lags) and not all(self.serves_every_step(other, plates) for other in others):
             return
-        kind = "rejection" if group[0].name == TRIAL else kind
+        if not all(_may_come_before(tensor, other.tensor) for tensor in group for other in others):
+            return
+        kind = "rejection" if is_trial(group[0]) else kind
         yield Node(kind, group, plates, tuple(term for term in terms if term), others, lags)
 
     def serves_every_step(self, other: Occurrence, plates: tuple[Index, ...]) -> bool:
@@ -247,8 +254,8 @@ class Planner:
         self.nodes.append(node)
 
     def refusal(self) -> SpecError:
-        stuck = [tensor for tensor in self.remaining if tensor.name != TRIAL]
-        names = list(dict.fromkeys(tensor.name.removeprefix(UNSEEN) for tensor in stuck))
+        stuck = [tensor for tensor in self.remaining if not is_trial(tensor)]
+        names = list(dict.fromkeys(recorded_name(tensor.name) for tensor in stuck))
         why, remedy = self.obstacle(stuck)
         cause = f"the posterior of {' and '.join(names)} cannot be computed: {why}"
         return SpecError(cause, remedy, self.model.declarations.spans[names[0]])

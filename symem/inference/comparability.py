@@ -13,6 +13,7 @@ from symem.language import syntax
 from symem.language.parser import parse_spec
 from symem.model.declare import declare
 from symem.model.interpret_program import Law, Program, comparisons, descendants
+from symem.model.redrawing import truncated_branches
 from symem.runtime.layout import Layout
 
 WORD = re.compile(r"[^\W\d]\w*")
@@ -61,6 +62,7 @@ class _Reader:
     def __init__(self, program: Program, layout: Layout, dataset: Dataset) -> None:
         self.program, self.layout, self.dataset = program, layout, dataset
         self.found = Coverage()
+        self.branches = truncated_branches(program)  # a part of the model, as any distribution is
         self.points: dict[str, set[str]] = {}  # by column, the values that have a probability
 
     def read(self, notes: Sequence[str]) -> Coverage:
@@ -81,7 +83,7 @@ class _Reader:
         return found
 
     def _draw(self, law: Law) -> None:
-        if law.draw.given:
+        if law.draw.given and law.draw.given.span not in self.branches:
             self.found.truncations.add(self._condition(law.draw.given))
         if law.variable.role != "data":
             return

@@ -111,26 +111,32 @@ def _check_latent_domain(run: Run, step: Drawn) -> None:
     """Mass outside a latent's declared domain would be dropped from the likelihood."""
     density, law = step.density, step.density.law
     domain = law.variable.domain
-    if (
-        law.variable.role != "latent"
-        or law.form.period
-        or law.draw.given
-        or domain.trailing_axes
-        or law.is_point
-    ):
+    if law.variable.role != "latent" or law.form.period or domain.trailing_axes or law.is_point:
         return
+    if step.condition and run.cells(step.condition.reads) != step.cells[:1]:
+        return  # other values decide what the condition lets through
     if domain.finite:
         outside = [float(extent(domain.size or 1, run.sizes))]
     else:
         ends = ((domain.low, -1), (domain.high, 1))
         outside = [end + side * 1e-6 * (abs(end) or 1) for end, side in ends if np.isfinite(end)]
     for value in outside:
-        if density.log(np.full(density.shape, value, dtype=float)[()]) > -np.inf:
+        if density.log(np.full(density.shape, value, dtype=float)[()]) > -np.inf and _is_kept(
+            run, step, value
+        ):
             raise SpecError(
                 f"{law.form.name.name} can give values outside the {domain.kind} domain of {step.name}",
                 f"declare {step.name} as {law.form.value.domain.span.text}, or choose another distribution",
                 law.draw.target.span,
             )
+
+
+def _is_kept(run: Run, step: Drawn, value: float) -> bool:
+    """Whether the draw's `given`, if it has one, lets that value through."""
+    draws = run.changed({step.cells[0]: value}).draws if step.condition else [step]
+    return any(
+        other.is_kept for other in draws if other.statement is step.statement and other.cells == step.cells
+    )
 
 
 def _check_fixes(run: Run) -> None:

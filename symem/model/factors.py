@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from math import inf
 
 from sympy import Expr, Mul, S
 
@@ -24,7 +25,7 @@ class Factor:
     | prior | a log density, or a penalty, of parameters alone |
     | term | any other term of the complete-data log-likelihood |
     | constraint | a condition that must hold: a support, or what `observe` says |
-    | given | the condition on which a row was recorded |
+    | given | the condition that a row, or what its `branch` draws, was drawn again to meet |
     | fix | the value at which `target` is held |
     """
 
@@ -36,6 +37,7 @@ class Factor:
     target: Element | None = None  # a vector or a matrix is named by its first cell
     joint: bool = False  # the cells of the target are not independent
     support: Expr = S.One  # outside it, `value` need not be a number
+    branch: Span | None = None  # of a `given`: the statements that are drawn again, if not the whole row
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -78,9 +80,20 @@ class Model:
     factors: tuple[Factor, ...]
     split_axes: tuple[Axis, ...]  # those that blocks divide among them: sequences, groups, rows
     sometimes_absent: frozenset[str]  # latents that some branch of an `if` does not define
+    # With truncation, the factors again, where each variable has the domain of its distribution.
+    unrestricted: tuple[Factor, ...] = ()
 
     def of_kind(self, *kinds: str) -> list[Factor]:
         return [factor for factor in self.factors if factor.kind in kinds]
+
+    @property
+    def truncations(self) -> dict[Span | None, list[Factor]]:
+        """The conditions of each branch that is drawn again, innermost first. None is the whole row."""
+        conditions: dict[Span | None, list[Factor]] = {}
+        for factor in self.unrestricted:
+            if factor.kind == "given":
+                conditions.setdefault(factor.branch, []).append(factor)
+        return dict(sorted(conditions.items(), key=lambda item: len(item[0].text) if item[0] else inf))
 
     def of_role(self, role: str) -> list[Tensor]:
         return [tensor for tensor in self.tensors.values() if tensor.role == role]

@@ -154,7 +154,7 @@ def _proposal(run: Run, step: Step, rng: np.random.Generator) -> dict[Cell, floa
 
 
 def _new_value(run: Run, domain: Domain, step: Step, rng: np.random.Generator) -> float:
-    equals, bounds = _landmarks(run, step)
+    equals, bounds = landmarks(run, step)
     if equals and rng.random() < 0.8:
         return equals[rng.integers(len(equals))]
     if bounds and not domain.finite and rng.random() < 0.7:
@@ -165,7 +165,7 @@ def _new_value(run: Run, domain: Domain, step: Step, rng: np.random.Generator) -
     return np.round(value) if domain.kind == "real" and rng.random() < 0.3 else value
 
 
-def _landmarks(run: Run, step: Step) -> tuple[list[float], list[float]]:
+def landmarks(run: Run, step: Step) -> tuple[list[float], list[float]]:
     """The sides of the step's equalities, and of its other comparisons."""
     equals: list[float] = []
     bounds: list[float] = []

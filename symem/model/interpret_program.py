@@ -37,6 +37,12 @@ def root_of(target: syntax.Expression) -> syntax.Expression:
     return root_of(target.base) if isinstance(target, syntax.Subscript) else target
 
 
+def drawn_names(statements: Iterable[syntax.Statement]) -> Names:
+    """The variables that have a distribution."""
+    draws = (node for node in descendants(*statements) if isinstance(node, syntax.Draw))
+    return frozenset(root_of(draw.target).span.text for draw in draws)
+
+
 @dataclass(frozen=True)
 class Mentions:
     anywhere: Names = frozenset()

@@ -47,6 +47,8 @@ class Assignment(Step):
 @dataclass
 class Drawn(Assignment):
     density: Density
+    condition: Step | None = None  # after `given`
+    is_kept: bool = True  # whether this entry meets it
 
 
 @dataclass
@@ -97,9 +99,11 @@ class Run:
         evaluator = self.evaluator
         match statement:
             case syntax.Draw():
-                self.draws += self._draw(self.program.laws[id(statement)], scope, guard)
+                self.draws += (drawn := list(self._draw(self.program.laws[id(statement)], scope, guard)))
                 if statement.given:
-                    self.truncations.append(self._step(statement, statement.given, scope, guard))
+                    self.truncations.append(condition := self._step(statement, statement.given, scope, guard))
+                    for entry, holds in zip(drawn, np.resize(condition.value, len(drawn)), strict=True):
+                        entry.condition, entry.is_kept = condition, bool(holds)
             case syntax.For(over=over, body=body):
                 steps = evaluator.steps(over, scope)
                 inner = guard + evaluator.reads

@@ -28,9 +28,11 @@ from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.model.declare import Declarations
 from symem.model.factors import Factor, Model
+from symem.model.interpret_program import drawn_names
 from symem.model.lower_draws import lower_draw
 from symem.model.lower_expressions import ExpressionLowering, is_table
 from symem.model.lower_ranges import is_a_lag, written_out
+from symem.model.lower_truncation import in_branch, with_domains_of_draws
 from symem.model.rows import arrange
 from symem.model.values import Value, described, mismatch
 from symem.runtime.layout import Axis, Variable
@@ -57,8 +59,16 @@ class Place:
 
 
 def lower(declarations: Declarations) -> Model:
+    model = _lowered(declarations)
+    if not model.layout.truncated:
+        return model
+    return replace(model, unrestricted=_lowered(with_domains_of_draws(declarations)).factors)
+
+
+def _lowered(declarations: Declarations) -> Model:
     lowering = StatementLowering(declarations)
     factors = [f for f in lowering.block(declarations.spec.statements, lowering.top()) if f.guard != 0]
+    factors = in_branch(factors, None, S.One, lowering.random)
     factors += list(lowering.points_beside_densities(factors))
     return arrange(declarations, factors, frozenset(lowering.absent))
 
@@ -69,6 +79,7 @@ class StatementLowering(ExpressionLowering):
         self.declarations = declarations
         self.absent: set[str] = set()
         self.densities: list[Factor] = []
+        self.random = drawn_names(declarations.spec.statements)
 
     def top(self) -> Place:
         scope = {name: Value(Size(name)) for name in self.declarations.sizes}
@@ -115,10 +126,21 @@ class StatementLowering(ExpressionLowering):
         condition = truth(self.scalar(choice.condition, place.scope, "a condition"))
         _refuse_jumps(condition, choice.condition.span)
         checks = self._overruns(place, choice.condition.span)
-        then = self.block(choice.then, replace(place, guard=place.guard * condition))
-        otherwise = self.block(choice.otherwise, replace(place, guard=place.guard * apply("not", condition)))
+        is_random = any(tensor.name in self.random for tensor in tensors(condition))
+        then = self._branch(choice.then, place, condition, is_random)
+        otherwise = self._branch(choice.otherwise, place, apply("not", condition), is_random)
         self.absent |= _drawn_latents(then) ^ _drawn_latents(otherwise)
         return checks + then + otherwise
+
+    def _branch(
+        self, statements: Sequence[syntax.Statement], place: Place, condition: Expr, is_random: bool
+    ) -> list[Factor]:
+        inside = replace(place, guard=place.guard * condition)
+        factors = self.block(statements, inside)
+        if not (is_random and factors):
+            return factors
+        span = replace(statements[0].span, end=statements[-1].span.end)
+        return in_branch(factors, span, inside.guard, self.random)
 
     def _target(self, node: syntax.Expression, place: Place, allowed: Sequence[str], what: str) -> Value:
         target = self.value(node, place.scope)

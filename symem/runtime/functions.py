@@ -114,7 +114,14 @@ def log_of_root(root: Array, rate: float, old: Array) -> Array:
 
 
 def rejection(score: Array) -> tuple[Array, Array]:
-    """From the log masses (2, *batch) of all draws and of those that are kept: their weights, and -log P."""
+    """From the log masses (2, *batch) of all draws and of those that are kept: their weights, and -log P.
+
+    A single log mass is that of the draws that fail.
+    """
+    if len(score) == 1:
+        kept = -np.expm1(score[0])
+        surprise = np.where(kept <= 0, 0.0, -np.log(kept))
+        return np.exp(score + surprise), surprise
     surprise = score[0] - score[1]
     surprise = np.where(score[1] > LOG_ZERO / 2, surprise, 0.0)  # then the recorded row is impossible too
     return np.stack([np.exp(surprise), np.full(surprise.shape, -1.0)]), surprise

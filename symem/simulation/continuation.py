@@ -11,13 +11,13 @@ from symem.data.groups import is_missing
 from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.runtime.layout import Arrays
+from symem.simulation.context import Context
 from symem.simulation.design import split_sequences
 from symem.simulation.draws import Draw
 from symem.simulation.fork import Fork
 from symem.simulation.jobs import in_order
 from symem.simulation.rejection import with_truncation
 from symem.simulation.simulator import Simulator
-from symem.simulation.sites import Context
 from symem.simulation.tracing import cell_numbers, trace
 from symem.simulation.translation import Translator, WholeSequence
 from symem.simulation.world import World
@@ -85,7 +85,7 @@ class Continuation:
             cells = fork.own_cells(name)
             past = cells[:, :, : -self.steps] if name in self.names else cells
             past[:, :, -values.shape[2] :] = values
-        for job in in_order(with_truncation(self._draws(fork))):
+        for job in in_order(with_truncation(self._draws(fork), self.simulator.truncations)):
             job.run()
 
     def _draws(self, fork: Fork) -> list[Draw]:

@@ -13,11 +13,12 @@ from symem.language import syntax
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Law, descendants
 from symem.model.interpret_statements import local_sizes
+from symem.model.sites import indices_of
 from symem.runtime.layout import Array
+from symem.simulation.context import Context
 from symem.simulation.densities import checked_by_density, from_density
 from symem.simulation.functions import FUNCTIONS
 from symem.simulation.primitives import random_functions
-from symem.simulation.sites import Context, indices_of
 from symem.simulation.terms import Frame, Term, Value, apply, constant, entry, spread
 from symem.simulation.translation import Translator
 from symem.simulation.world import Scope, World, absent

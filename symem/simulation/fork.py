@@ -9,8 +9,8 @@ import numpy as np
 
 from symem.language import syntax
 from symem.model.interpret_program import Law
+from symem.model.sites import indices_of
 from symem.runtime.layout import SEQUENCES, Array, Variable
-from symem.simulation.sites import indices_of
 from symem.simulation.terms import Frame, Term, Value, View, entry, looked_up
 from symem.simulation.world import World
 

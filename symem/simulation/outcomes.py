@@ -11,9 +11,10 @@ from symem.errors import SpecError
 from symem.language import syntax
 from symem.model.interpret_program import Names, Program, comparisons, root_of
 from symem.model.interpret_statements import extent
+from symem.model.sites import Site
 from symem.runtime.layout import Array
+from symem.simulation.context import Context
 from symem.simulation.rejection import Condition
-from symem.simulation.sites import Context, Site
 from symem.simulation.terms import Frame
 from symem.simulation.tracing import cell_numbers, trace
 from symem.simulation.translation import Translator

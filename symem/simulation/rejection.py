@@ -8,11 +8,11 @@ import numpy as np
 
 from symem.errors import SymemError
 from symem.language import syntax
-from symem.model.interpret_program import Names, Program, descendants, root_of
+from symem.model.redrawing import Truncation
 from symem.runtime.layout import SEQUENCES, Array, Axis
+from symem.simulation.context import Context
 from symem.simulation.draws import Draw
 from symem.simulation.jobs import Chain, Job, Members, in_order
-from symem.simulation.sites import Context, indices_of
 from symem.simulation.terms import Frame, Term
 from symem.simulation.tracing import TURN
 from symem.simulation.world import World
@@ -49,10 +49,11 @@ class Repeated:
         self._judged = [units(condition.context) for condition in conditions]
         self.count = 1 + int(max(each.max(initial=-1) for each in self._owners + self._judged))
         self._turns = [Members(each, self.count) for each in self._judged]
+        drawn = {draw.law.variable.name for draw in self.draws}
         self._branches = [
             (draw, Members(each, self.count))
             for draw, each in zip(self.draws, self._owners, strict=True)
-            if draw.context.guards
+            if drawn & draw.world.program.guards(draw.law.draw)
         ]
         self._tasks = []
         for job in jobs:
@@ -131,50 +132,23 @@ def _repeat(attempt: Attempt, pending: Array, conditions: list[Condition]) -> No
     )
 
 
-def with_truncation(draws: list[Draw]) -> list[Job]:
-    """The draws, with one job in place of those that a `given` repeats."""
-    truncated = [draw for draw in draws if draw.law.draw.given]
-    if not truncated:
-        return list(draws)
-    again = _drawn_again(draws, truncated)
-    conditions = [Condition(draw.context, given) for draw in draws if (given := draw.law.draw.given)]
-    members = [draw for draw in draws if draw.law.variable.name in again]
-    if all(_row_of(draw.context) for draw in members):
-        repeated = Repeated(in_order(members), conditions, _rows)
-    else:
-        repeated = RepeatedColumns(in_order(members), conditions)
-    return [repeated, *(draw for draw in draws if draw.law.variable.name not in again)]
-
-
-def _drawn_again(draws: list[Draw], truncated: list[Draw]) -> set[str]:
-    """The truncated variables, and all that is drawn in the same row on the way to them, but for a chain."""
-    world = draws[0].world
-    by_row = {name for name in world.drawn if world.layout.variables[name].shape[:1] == (world.layout.rows,)}
-    candidates = by_row - _latent_chains(world.program)
-    again: set[str] = set()
-    grown = {draw.law.variable.name for draw in truncated}
-    while grown != again:
-        again = set(grown)
-        for draw in (draw for draw in draws if draw.law.variable.name in again):
-            site, row = draw.context.site, _first_index(draw.law.draw.target)
-            used = candidates & (site.reads(world.program) | world.program.mentions(draw.law.draw).anywhere)
-            cells = (node for node in site.nodes() if isinstance(node, syntax.Subscript))
-            in_row = {root_of(cell).span.text for cell in cells if _first_index(cell) == row}
-            grown |= used & in_row if _row_of(draw.context) else used
-    return again
-
-
-def _first_index(cell: syntax.Expression) -> list[str]:
-    return [index.span.text for index in indices_of(cell)[:1]]
-
-
-def _latent_chains(program: Program) -> Names:
-    lagged = {
-        root_of(node).span.text
-        for node in descendants(*program.declarations.spec.statements)
-        if isinstance(node, syntax.Subscript) and isinstance(node.indices[0], syntax.Binary)
-    }
-    return frozenset(program.having_role(lagged & program.variables.keys(), "latent"))
+def with_truncation(draws: list[Draw], truncations: Sequence[Truncation]) -> list[Job]:
+    """The draws, with one job in place of those that each truncation repeats."""
+    jobs: list[Job] = list(draws)
+    for truncation in truncations:
+        members = [job for job in jobs if any(draw.context.site in truncation.redrawn for draw in job.draws)]
+        repeated = [draw for job in members for draw in job.draws]
+        conditions = [
+            Condition(draw.context, given)
+            for draw in repeated
+            if draw.context.site in truncation.conditioned and (given := draw.law.draw.given)
+        ]
+        if all(_row_of(draw.context) for draw in repeated):
+            job = Repeated(in_order(members), conditions, _rows)
+        else:
+            job = RepeatedColumns(in_order(members), conditions)
+        jobs = [job, *(other for other in jobs if other not in members)]
+    return jobs
 
 
 def _row_of(context: Context) -> Term | None:

@@ -15,13 +15,15 @@ from symem.language import syntax
 from symem.model.declare import Declarations
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
+from symem.model.redrawing import truncations
+from symem.model.sites import sites
 from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.simulation.context import Context
 from symem.simulation.design import check_memory, join_sequences, split_sequences
 from symem.simulation.draws import Draw, keeps_part_of_value
 from symem.simulation.jobs import in_order
 from symem.simulation.outcomes import Facts, determine
 from symem.simulation.rejection import Condition, Repeated, independent_units, with_truncation
-from symem.simulation.sites import Context, sites
 from symem.simulation.terms import spread
 from symem.simulation.tracing import cell_numbers
 from symem.simulation.translation import Translator, WholeSequence
@@ -38,6 +40,7 @@ class Simulator:
         laws = [law for law in program.laws.values() if law.variable.role != "param"]
         self.drawn = frozenset(law.variable.name for law in laws)
         self.draw_sites = [site for site in self.sites if any(site.statement is law.draw for law in laws)]
+        self.truncations = truncations(program, self.sites, layout.rows)
         facts = Facts(program, self.sites)
         for names, site in facts.open:
             if not facts.is_discrete(site):
@@ -105,7 +108,7 @@ class Simulator:
         return {name: array for name, array in world.arrays.items() if name in present}, notes
 
     def _draw(self, draws: list[Draw], facts: Facts, translator: Translator) -> None:
-        jobs = in_order(with_truncation(draws))
+        jobs = in_order(with_truncation(draws, self.truncations))
         conditions = [
             Condition(Context(site, translator), site.statement.condition)
             for site in facts.conditions

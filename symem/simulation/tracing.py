@@ -9,8 +9,9 @@ import numpy as np
 
 from symem.language import syntax
 from symem.model.interpret_program import Names
+from symem.model.sites import Site, mentioned
 from symem.runtime.layout import Array
-from symem.simulation.sites import Context, Site, mentioned
+from symem.simulation.context import Context
 from symem.simulation.terms import Frame, Term, Value, View, constant, looked_up
 from symem.simulation.translation import Translator, WholeSequence
 from symem.simulation.world import Scope, World

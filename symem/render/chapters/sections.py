@@ -76,6 +76,8 @@ class Sections:
         if description := " ".join(self.model.declarations.spec.description.split()):
             yield say("{}", description)
         yield from (heading(2, "Model"), declarations(self.notation), *model_statements(self.notation))
+        for truncation in self.e_step.truncations:
+            yield from truncation.in_words()
         yield from conventions(self.notation)
         yield from (say("{}", note) for note in self.derivation.notes)
 
@@ -114,8 +116,8 @@ class Sections:
         yield show(op("=", op("log", self.argument.joint), self.complete_data()))
         if self.model.of_kind("given"):
             yield say(
-                "A tilde marks a draw that truncation threw away. A term that has their number for a factor "
-                "stands for a sum over them."
+                "A tilde marks a draw that truncation threw away. " * self.e_step.has_twins
+                + "A term that has the number of draws thrown away for a factor stands for a sum over them."
             )
 
     def _e_step(self, steps: bool) -> Iterator[Block]:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, rename, rewrite, substitute
-from symem.algebra.nodes import Index, call, calls, has_params, is_call
+from symem.algebra.nodes import Index, call, calls, find_calls, has_params, is_call
 from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
-from symem.render.formula import ONE, Formula, minus, op, over, plus
+from symem.expectation.truncation import is_recorded_trial, is_twin
+from symem.render.formula import Formula, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior import censored, conjugate, continuous, finite, gaussian, kalman, tridiagonal
 from symem.render.posterior.stages import (
@@ -23,8 +24,9 @@ from symem.render.posterior.stages import (
     probability,
     states_of,
 )
+from symem.render.posterior.truncation import Truncation
 from symem.render.writing.notation import Notation, Weight
-from symem.render.writing.plain import plain, rejected, unmarked
+from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.weights import weight_of
 from symem.render.writing.writer import Writer
 from symem.runtime.layout import SEQUENCES
@@ -49,16 +51,29 @@ class EStep:
         for number, node in enumerate(plan.nodes):
             stage = Stage(node, notation)
             if stage.is_thrown_away:
-                posterior = Posterior([], [], S.One)
+                is_named = node.kind == "rejection"
+                posterior = Posterior([], [], Truncation(node, notation).normaliser if is_named else S.One)
             else:
                 stage = self._with_terms(stage)
                 posterior = _posterior(stage, number in needed)
             self.stages.append(stage)
             self.posteriors.append(posterior)
+        self.rest += [self._with_messages(term) for term in plan.rest if self._is_of_truncation(term)]
+        own = (node for tensor, node in notation.rejections.items() if is_recorded_trial(tensor))
+        self.truncations = [Truncation(node, notation) for node in own]
+
+    def _is_of_truncation(self, term: Term) -> bool:
+        """Whether it divides a density by the probability of its condition."""
+        sources = [
+            self.expectation.plan.nodes[int(sent.operands[0])] for sent in find_calls(term.body, "message")
+        ]
+        return any(node.kind == "rejection" for node in sources)
 
     def _with_terms(self, stage: Stage) -> Stage:
         own = [term for term in stage.node.terms if "message" not in calls(term.body)]
-        messages = [self._with_messages(term) for term in stage.node.terms if term not in own]
+        sent = [term for term in stage.node.terms if term not in own]
+        own += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
+        messages = [self._with_messages(term) for term in sent if not self._is_of_truncation(term)]
         own = plain(own + self._taken_from_rest(stage), self.notation)
         return replace(stage, own_terms=tuple(own), messages=tuple(plain(messages, self.notation)))
 
@@ -94,9 +109,15 @@ class EStep:
                 values[cell] = other.tensor[other.indices[: len(cell.indices)]]
             # The plan shares a chain's normaliser among its steps. In print it is one factor.
             once = apply("eq", values[stage.plates[-1]], 0) if any(stage.node.lags) else S.One
+            if is_call(normaliser, "if"):  # a branch's, which counts only where the branch is taken
+                once, normaliser = substitute(normaliser.operands[0], values), normaliser.operands[1]
             return S.Zero if normaliser == 1 else once * call("log", substitute(normaliser, values))
 
         return Term(rewrite(term.body, change, lambda node: "message" in calls(node)), term.indices)
+
+    @property
+    def has_twins(self) -> bool:
+        return any(is_twin(stage.node.latents[0].name) for stage in self.stages)
 
     @property
     def seen_stages(self) -> list[Stage]:
@@ -158,34 +179,17 @@ class EStep:
             sides.append(Writer(self.notation, writer.letters, expects=True).terms([Term(others * chance)]))
         return op("=", *sides)
 
-    def recorded(self) -> tuple[Writer, Formula] | None:
-        """The condition on which a row was recorded, and a writer with a letter for the row."""
-        notation, factors = self.notation, self.notation.model.of_kind("given")
-        if not factors:
-            return None
-        row = Index(notation.model.layout.rows or 0, 300)
-        conditions = []
-        for factor in factors:
-            own = {plate: row for plate in factor.plates if plate.size == row.size}
-            holds = rename(unmarked(apply("or", apply("not", factor.guard), factor.value), notation), own)
-            writer, _ = Writer(notation).binding(row).opening(S.One, holds)
-            conditions.append(writer.condition(holds))
-        return Writer(notation).binding(row), op("list", *conditions)
-
     def _truncation(self, probabilities: Sequence[Formula]) -> Iterator[Block]:
-        if not (recorded := self.recorded()):
+        if not self.truncations:
             return
-        (writer, condition), notation = recorded, self.notation
-        chance = probability(op("given", condition, old_parameters(notation)), notation)
-        count = writer.formula(rejected(notation)[tuple(writer.letters)])
-        yield say(
-            "A draw was recorded only if {}. The expected number thrown away before each row is", condition
-        )
-        yield show(op("=", count, over(plus(ONE, minus(chance)), chance)))
+        for truncation in self.truncations:
+            yield from truncation.thrown_away()
+        if not self.has_twins:
+            return
         yield say(
             "A tilde marks a draw that was thrown away. Its expectations are those of the model at {}, "
             "given that the condition fails.",
-            old_parameters(notation),
+            old_parameters(self.notation),
         )
         if probabilities:
             yield show(*probabilities)

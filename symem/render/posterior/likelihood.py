@@ -6,7 +6,7 @@ from symem.algebra.terms import Term
 from symem.render.formula import Big, Formula, minus, op, plus
 from symem.render.posterior.continuous import integral
 from symem.render.posterior.e_step import EStep
-from symem.render.posterior.stages import exponential, is_switch, probability
+from symem.render.posterior.stages import exponential, is_switch
 from symem.render.writing.plain import Range, plain
 from symem.render.writing.sums import write_big
 from symem.render.writing.writer import Writer
@@ -40,10 +40,9 @@ def log_likelihood(e_step: EStep) -> Formula:
         terms.append(op("log", marginalised(product, e_step)))
     if e_step.rest:
         terms.append(writer.terms(plain(e_step.rest, notation)))
-    if recorded := e_step.recorded():
-        within, condition = recorded
-        chance = probability(op("given", condition, notation.named("parameters")), notation)
-        terms.append(minus(write_big(within, "sum", Range(*within.letters), op("log", chance))))
+    for truncation in (each for each in e_step.truncations if each.is_plain):
+        chance = op("log", truncation.probability(notation.named("parameters")))
+        terms.append(minus(write_big(truncation.writer, "sum", Range(*truncation.plates), chance)))
     return plus(*terms)
 
 

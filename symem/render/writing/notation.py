@@ -13,7 +13,7 @@ from sympy import Expr
 from symem.algebra.construct import size_value
 from symem.algebra.nodes import Element, Index, Tensor, find, is_call
 from symem.expectation.expectation import Expectation
-from symem.expectation.truncation import UNSEEN
+from symem.expectation.truncation import is_twin, recorded_name
 from symem.language import syntax
 from symem.render.formula import Letter, Symbol
 from symem.render.greek import GREEK
@@ -56,6 +56,9 @@ class Notation:
     def __init__(self, expectation: Expectation, textbook: bool = True) -> None:
         self.model, self.textbook = expectation.model, textbook
         declarations = self.model.declarations
+        self.rejections = {
+            node.latents[0]: node for node in expectation.plan.nodes if node.kind == "rejection"
+        }
         self.weights: dict[tuple[Element, ...], Weight] = {}
         self.sizes: dict[Axis, Expr] = {}  # of axes that the spec does not have
         self._taken: set[Letter] = set()
@@ -131,8 +134,8 @@ class Notation:
         return Symbol(self._letters[key], key)
 
     def letter(self, name: str) -> Letter:
-        if name.startswith(UNSEEN):
-            return replace(self._letters[name.removeprefix(UNSEEN)], tilde=True)
+        if is_twin(name):
+            return replace(self._letters[recorded_name(name)], tilde=True)
         return self._letters.get(name) or Letter(name)
 
     def invent(

@@ -25,6 +25,7 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, expand, sum_of
+from symem.expectation.truncation import is_trial, recorded_name, truncation_of
 from symem.render.writing.merging import merged, with_opposites_merged
 from symem.render.writing.notation import Notation
 from symem.render.writing.tidying import tidied, with_codes_settled
@@ -51,9 +52,35 @@ def in_one_sequence(tensor: Tensor) -> Tensor:
     return Tensor(Variable(tensor.name, tensor.role, tensor.shape[1:], tensor.domain))
 
 
-def rejected(notation: Notation) -> Tensor:
-    """The expected number of draws that truncation threw away before each row."""
-    return notation.invent("rejected", [notation.model.layout.rows or 0], "m ν r", "weight")
+def rejected(trial: Element, notation: Notation) -> Element:
+    """The expected number of draws that truncation threw away before the one that was recorded."""
+    return with_standing_latents(trial, "m ν r", "weight", notation)
+
+
+def with_standing_latents(trial: Element, wishes: str, role: str, notation: Notation) -> Element:
+    """A quantity of one truncation. It depends on the latents that are not drawn again."""
+    node = notation.rejections[trial.tensor]
+    branch, conditions = truncation_of(trial.tensor, notation.model)
+    settled = [_fixed_by(condition.guard) for condition in conditions]
+    standing = [
+        substitute(
+            other.tensor[other.element.indices[: len(other.places)]],
+            dict(zip(node.plates, trial.indices, strict=True)),
+        )
+        for other in sorted(
+            node.context, key=lambda other: (not other.tensor.domain.finite, recorded_name(other.tensor.name))
+        )
+        if not is_trial(other.tensor)
+        and not all(recorded_name(other.tensor.name) in names for names in settled)
+    ]
+    standing = [unmarked(cell, notation) for cell in standing]
+    shape = [*trial.tensor.shape, *filter(None, map(range_of, standing))]
+    return notation.invent((branch, wishes), shape, wishes, role)[(*trial.indices, *standing)]
+
+
+def _fixed_by(guard: Expr) -> set[str]:
+    equations = (part.operands for part in Mul.make_args(guard) if is_call(part, "eq"))
+    return {left.tensor.name for left, right in equations if isinstance(left, Element) and right.is_number}
 
 
 def unmarked(expr: Expr, notation: Notation) -> Expr:
@@ -76,7 +103,7 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
         if is_call(node, "or") and node.operands[0] == node.operands[1]:
             return node.operands[0]
         if is_call(node, "unseen"):
-            return rejected(notation)[node.operands[0].indices]
+            return rejected(node.operands[0], notation)
         if isinstance(node, Element) and node.tensor.shape[:1] == (SEQUENCES,):
             return in_one_sequence(node.tensor)[node.indices[1:]]
         return node

@@ -23,7 +23,7 @@ from symem.algebra.nodes import (
     walk,
 )
 from symem.algebra.terms import Term
-from symem.expectation.truncation import UNSEEN
+from symem.expectation.truncation import is_twin, recorded_name
 from symem.render.formula import Letter
 from symem.render.writing.notation import Notation, Weight
 from symem.runtime.layout import Axis
@@ -59,7 +59,7 @@ def in_time_order(indicators: Sequence[Call], notation: Notation) -> list[Call]:
         cell = indicator.operands[0]
         times = _times([cell], notation)
         time = times[0][0].as_coeff_Add()[0] if times else S.NegativeInfinity
-        return time, names.index(cell.tensor.name.removeprefix(UNSEEN)), str(cell)
+        return time, names.index(recorded_name(cell.tensor.name)), str(cell)
 
     return sorted(indicators, key=rank)
 
@@ -152,7 +152,7 @@ def _new_weight(places: tuple[Index, ...], cells: tuple[Element, ...], notation:
     is_bare = len(cells) == 1 and first.domain.kind == "binary" and first.name not in notation.indexed_latents
     shape = [place.size for place in places] + [range_of(cell) or 0 for cell in cells if not is_bare]
     is_pair = any(index.is_Add for cell in cells for index in cell.indices)
-    is_unseen = any(cell.tensor.name.startswith(UNSEEN) for cell in cells)
+    is_unseen = any(is_twin(cell.tensor.name) for cell in cells)
     # As in the training of speech models, a joint probability keeps the letter and has more subscripts.
     usual = notation.named("pairs", "ξ ζ η") if is_pair else notation.named("responsibilities", "γ τ ω")
     letter = Letter(usual.letter.text, tilde=is_unseen, primes=usual.letter.primes)
