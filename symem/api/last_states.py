@@ -20,8 +20,9 @@ from symem.api.rewriting import with_latents_as_data
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.fitting.structure import sequence_lengths, size_of
+from symem.runtime.counts import place_every_count
 from symem.runtime.layout import Array, Arrays
-from symem.runtime.quadrature import place_counts, place_nodes
+from symem.runtime.quadrature import place_nodes
 from symem.simulation.continuation import refusal
 from symem.simulation.design import repeating
 from symem.simulation.world import absent, stored_shape
@@ -131,7 +132,7 @@ class Branches:
             return self._ask(lambda copies: copies.smoothed["loglik"], values)
 
         bounds = np.array([[domain.low, domain.high] for domain in domains]).T[..., None]
-        place = place_counts if are_counts else place_nodes
+        place = partial(place_every_count, smooth_part=log_joint) if are_counts else place_nodes
         nodes, log_weights = place(log_joint, *bounds.repeat(len(self.values), -1))
         self._split(cells, softmax(log_joint(nodes) + log_weights, 0).T, nodes.T)
 

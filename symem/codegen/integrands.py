@@ -25,6 +25,8 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term, sum_of
 from symem.codegen.scalars import MARKS
+from symem.expectation.forms import limit_in
+from symem.expectation.plan import Node, Plan
 
 SMOOTH = {*SLOPES, "total", "logsumexp"} - {"abs", "sign"}
 
@@ -38,6 +40,42 @@ def is_smooth(terms: Sequence[Term], latent: Tensor) -> bool:
         return is_rough and latent in tensors(expr)
 
     return not any(find(term.without(*MARKS), may_kink) for term in terms)
+
+
+def smooth_in_count(node: Node, plan: Plan) -> list[Term]:
+    """The terms of a node that neither jump nor swing from one count to the next, between its limits."""
+    (latent,) = node.latents
+    limits = node.limits[latent]
+    bounds = {side: [bound.operands for bound in getattr(limits, side)] for side in ("lower", "upper")}
+
+    def is_a_limit(factor: Expr, term: Term) -> bool:
+        limit = limit_in(factor, latent)
+        return limit is not None and any(
+            value == limit.value and set(Mul.make_args(guard)) <= {S.One, *term.factors}
+            for guard, value in bounds.get(limit.side, ())
+        )
+
+    def is_smooth_term(term: Term) -> bool:
+        inside = Mul(*(factor for factor in term.factors if not is_a_limit(factor, term)))
+        return not _jumps(inside, latent, plan)
+
+    return list(filter(is_smooth_term, node.terms))
+
+
+def _jumps(expr: Expr, count: Tensor, plan: Plan) -> bool:
+    if count not in tensors(expr) or is_call(expr, *MARKS):
+        return False
+    if is_call(expr, "message"):
+        child = plan.nodes[int(expr.operands[0])]
+        ends = (end for own in child.limits.values() for end in (*own.lower, *own.upper, *own.known))
+        return any(count in tensors(end) for end in ends) or any(
+            _jumps(t.body, count, plan) for t in child.terms
+        )
+    if isinstance(expr, Element):
+        return expr.tensor != count  # it is an index
+    is_rough = isinstance(expr, Call | Binder) and expr.name not in SMOOTH - {"sin", "cos"}
+    alternates = expr.is_Pow and count in tensors(expr.exp) and not is_nonnegative(expr.base)
+    return is_rough or alternates or any(_jumps(part, count, plan) for part in expr.args)
 
 
 def is_plain(terms: Sequence[Term], latent: Tensor) -> bool:

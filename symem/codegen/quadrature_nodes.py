@@ -11,7 +11,7 @@ from symem.algebra.construct import substitute, without_deltas
 from symem.algebra.nodes import Element, Index, Size, calls, elements, free_indices, is_local
 from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import score_of, set_normalised, tightest
-from symem.codegen.integrands import bump_centres, is_plain, is_smooth, power_coefficients
+from symem.codegen.integrands import bump_centres, is_plain, is_smooth, power_coefficients, smooth_in_count
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
@@ -33,32 +33,39 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
     is_single = is_shared and not any(_differs_by_row(end, node) for end in ends)
     own = replace(posterior, node=replace(node, plates=())) if is_single else posterior
 
-    def score_at(nodes: Operand, extra: Sequence[Operand]) -> Operand:
+    def score_at(nodes: Operand, terms: Sequence[Term], extra: Sequence[Operand] = ()) -> Operand:
         compiler.sizes[state.size] = replace(nodes, code=f"{nodes.code}.shape[1]")
         values = replace(nodes, code=nodes.code + "[0]" * (not event), axes=(*event, state, *own.batch))
         tree.bind((latent, 0), values, posterior, event)
-        tree.up(node.terms)
-        return score_of(tree, own, node.terms, extra)
+        tree.up(terms)
+        return score_of(tree, own, terms, extra)
 
-    function, argument = (
-        compiler.program.names.new(f"{word}_{latent.name}") for word in ("log_joint", "trial")
-    )
-    trial = Operand(argument, depth=len(scopes), varies=True)
+    def function_of(terms: Sequence[Term], word: str) -> Operand:
+        function, argument = (compiler.program.names.new(f"{w}_{latent.name}") for w in (word, "trial"))
+        trial = Operand(argument, depth=len(scopes), varies=True)
+        with compiler.nested(function, argument) as scope:
+            if by_range:
+                compiler.sizes[node.plates[-1].size] = replace(trial, code=f"{argument}.shape[-1]")
+            was_on_trial, tree.is_on_trial = tree.is_on_trial, True
+            scope.result = score_at(trial, terms).code
+            tree.is_on_trial = was_on_trial
+        if is_single:
+            scopes[0].lines.append(scopes[-1].lines.pop())
+        return Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True)
+
     placer, options = _placer(tree, own, ends)
-    arguments = [Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True), *options]
-    with compiler.nested(function, argument) as scope:
-        if is_shared and not is_single and placer in ("place_nodes", "place_counts"):
-            compiler.sizes[node.plates[-1].size] = replace(trial, code=f"{argument}.shape[-1]")
-            placer, arguments = "place_distinct", [Operand(placer), *arguments]
-        was_on_trial, tree.is_on_trial = tree.is_on_trial, True
-        scope.result = score_at(trial, ()).code
-        tree.is_on_trial = was_on_trial
-    if is_single:
-        scopes[0].lines.append(scopes[-1].lines.pop())
+    by_range = is_shared and not is_single and placer in ("place_nodes", "place_counts")
+    arguments = [function_of(node.terms, "log_joint"), *options]
+    if node.kind == "counts" and len(smooth := smooth_in_count(node, tree.plan)) < len(node.terms):
+        placer, arguments = "place_every_count", [*arguments, function_of(smooth, "smooth_part")]
+    if by_range:
+        placer, arguments = "place_distinct", [Operand(placer), *arguments]
     code = f"{placer}({', '.join(argument.code for argument in arguments)})"
     hints = [f"nodes_{latent.name}", f"log_weights_{latent.name}"]
     nodes, log_weights = compiler.program.assign(hints, code, arguments)
-    set_normalised(tree, posterior, score_at(nodes, [replace(log_weights, axes=(state, *own.batch))]))
+    set_normalised(
+        tree, posterior, score_at(nodes, node.terms, [replace(log_weights, axes=(state, *own.batch))])
+    )
     if is_single:
         gamma = compiler.full(compiler.array(posterior.conditional), (state, *posterior.batch))
         posterior.conditional = compiler.named(gamma)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from math import isfinite
 from typing import NamedTuple
 
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
-from symem.algebra.calculus import degree
-from symem.algebra.construct import apply, substitute
+from symem.algebra.bounds import is_nonnegative
+from symem.algebra.calculus import degree, differentiate
+from symem.algebra.construct import apply, rewrite, substitute
 from symem.algebra.nodes import (
     Element,
     Index,
@@ -22,9 +23,10 @@ from symem.algebra.nodes import (
     is_call,
     tensors,
 )
-from symem.algebra.terms import Term
+from symem.algebra.terms import Term, sum_of
 from symem.expectation.plan import GAUSSIAN, Limits, Node
 from symem.model.factors import Factor
+from symem.runtime.layout import Domain, Variable
 
 
 class Limit(NamedTuple):
@@ -132,23 +134,57 @@ def limits_of(
     others = []
     for term in constraints:
         required, guard = term.split(lambda factor: is_call(factor, "require"))
-        limit = _limit(required.operands[0], cell.tensor) if cell.tensor not in tensors(guard) else None
-        if limit is None:
-            is_a_gap_of_no_width = is_call(required.operands[0], "ne") and not cell.tensor.domain.discrete
-            if not is_a_gap_of_no_width:
-                others.append(term)
-            continue
-        guard = Term(guard).without("row", "unseen", "weight")
-        own = limit.cell.indices[len(limit.cell.indices) - len(event) :]
-        names = {mine: axis for mine, axis in zip(own, event, strict=True) if mine in term.indices}
-        for mine, axis in zip(own, event, strict=True):
-            guard *= apply("eq", mine, axis)
-        bound = substitute(call("only_if", guard, limit.value), names)
-        if free_indices(bound) <= free_indices(cell):
-            found[limit.side].append(bound)
-        else:
+        condition = required.operands[0]
+        exact = limit_in(condition, cell.tensor) if cell.tensor not in tensors(guard) else None
+        is_a_gap_of_no_width = is_call(condition, "ne") and not cell.tensor.domain.discrete
+        is_stated = exact is not None or is_a_gap_of_no_width
+        implied = [] if cell.tensor in tensors(guard) else _limits_of_rounding(condition, cell.tensor)
+        for limit in [exact] if exact else implied:
+            bound = _bound(limit, Term(guard).without("row", "unseen", "weight"), term.indices, event)
+            if free_indices(bound) <= free_indices(cell):
+                found[limit.side].append(bound)
+            else:
+                is_stated = False
+        if not is_stated:
             others.append(term)
     return Limits(event, tuple(found["lower"]), tuple(found["upper"]), tuple(found["known"])), others
+
+
+def _bound(limit: Limit, guard: Expr, summed: Sequence[Index], event: tuple[Index, ...]) -> Expr:
+    """The limit's value at the generic cell, and NaN wherever it says nothing."""
+    own = limit.cell.indices[len(limit.cell.indices) - len(event) :]
+    names = {mine: axis for mine, axis in zip(own, event, strict=True) if mine in summed}
+    for mine, axis in zip(own, event, strict=True):
+        guard *= apply("eq", mine, axis)
+    return substitute(call("only_if", guard, limit.value), names)
+
+
+def _limits_of_rounding(condition: Expr, tensor: Tensor) -> list[Limit]:
+    """Where a count must lie if a comparison is linear in it but for `//` and `%`, as `k // 5 == y` is."""
+    cells = elements(condition, tensor.__eq__)
+    if not (tensor.domain.discrete and is_call(condition, "eq", "lt", "le") and len(cells) == 1):
+        return []
+    fractions: list[Element] = []
+
+    def unrounded(node: Expr) -> Expr:
+        if not is_call(node, "floor", "mod"):
+            return node
+        fractions.append(Tensor(Variable(f"#fraction {len(fractions)}", "work", (), Domain("real")))[()])
+        return node.operands[0] - fractions[-1] if node.name == "floor" else node.operands[1] * fractions[-1]
+
+    gap = rewrite(condition.operands[1] - condition.operands[0], unrounded, lambda n: tensor in tensors(n))
+    if degree(gap, [tensor, *(fraction.tensor for fraction in fractions)]) != 1:
+        return []
+    slopes = [sum_of(differentiate([Term(gap)], unknown)) for unknown in (cells[0], *fractions)]
+    if slopes[0] == 0 or not all(is_nonnegative(slope) or is_nonnegative(-slope) for slope in slopes):
+        return []
+    rest = substitute(gap, dict.fromkeys([cells[0], *fractions], S.Zero))
+    limits = []
+    for sign in (1, -1) if condition.name == "eq" else (1,):  # sign * gap is not negative
+        reach = Add(*(slope for slope in slopes[1:] if is_nonnegative(sign * slope)))
+        side, margin = ("lower", -1) if is_nonnegative(sign * slopes[0]) else ("upper", 1)
+        limits.append(Limit(side, cells[0], margin - (rest + reach) / slopes[0], slopes[0]))
+    return limits
 
 
 def jacobians(tensor: Tensor, terms: Sequence[Term]) -> Iterator[Term]:
@@ -157,12 +193,12 @@ def jacobians(tensor: Tensor, terms: Sequence[Term]) -> Iterator[Term]:
         return
     for term in filter(is_constraint, terms):
         required, guard = term.split(lambda factor: is_call(factor, "require"))
-        limit = _limit(required.operands[0], tensor)
+        limit = limit_in(required.operands[0], tensor)
         if limit and limit.side == "known" and abs(limit.slope) != 1:
             yield Term(-guard * apply("log", abs(limit.slope)), term.indices)
 
 
-def _limit(condition: Expr, tensor: Tensor) -> Limit | None:
+def limit_in(condition: Expr, tensor: Tensor) -> Limit | None:
     """None unless the condition is a comparison that is linear in one cell of the latent."""
     cells = elements(condition, tensor.__eq__)
     if not is_call(condition, "eq", "lt", "le") or len(cells) != 1:

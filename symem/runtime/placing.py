@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from symem.runtime.counts import whole_bounds
 from symem.runtime.integrand import LogDensity
 from symem.runtime.layout import IMPOSSIBLE, Array
 from symem.runtime.quadrature import place_nodes
@@ -46,12 +47,15 @@ def place_distinct(
     log_joint: LogDensity,
     lower: Array,
     upper: Array,
+    *parts: LogDensity,
     **options: bool,
 ) -> tuple[Array, Array]:
     """`place`, once for each distinct range, for a log joint that is the same all along the last axis."""
+    if place is not place_nodes:
+        lower, upper = whole_bounds(lower, upper)
     known = ((lower == upper) & np.isfinite(lower)).all(axis=0)
     bounds = np.where(known, 0.0, [lower, upper])
     columns = bounds.reshape(-1, known.shape[-1])
     _, first, which = np.unique(columns, axis=1, return_index=True, return_inverse=True)
-    nodes, log_weights = place(log_joint, *bounds[..., first], **options)
+    nodes, log_weights = place(log_joint, *bounds[..., first], *parts, **options)
     return np.where(known, lower[:, None], nodes[..., which.ravel()]), log_weights[..., which.ravel()]

@@ -13,15 +13,12 @@ from functools import partial
 import numpy as np
 
 from symem.runtime.conjugate import point_of_bounds
-from symem.runtime.grids import SURVEY_POINTS, PeakedIntegrand, WeightedNodes, refine_grid, span_of
+from symem.runtime.grids import SURVEY_POINTS, PeakedIntegrand, WeightedNodes, refine_grid
 from symem.runtime.integrand import Integrand, LogDensity, flat_log_joint
 from symem.runtime.layout import LOG_ZERO, Array, PastLimit
-from symem.runtime.panels import PANEL_POINTS, integral_rule, refine_panels, sum_rule
-from symem.runtime.peaks import hidden_peaks
+from symem.runtime.panels import integral_rule, refine_panels
 
-NodePlacer = Callable[[LogDensity, Array, Array], WeightedNodes]
-NEGLIGIBLE_COUNT_FALL = 36.0  # below the largest term, in logs
-LISTED_COUNTS = 160  # a range of at most this many integers is summed term by term
+NodePlacer = Callable[..., WeightedNodes]
 
 
 def place_nodes(
@@ -40,13 +37,13 @@ def place_nodes(
     return place_with(partial(placer, plain=plain), log_joint, lower, upper)
 
 
-def place_counts(log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """For one integer latent, between inclusive bounds of which the lower is finite."""
-    return place_with(nodes_on_integers, log_joint, np.ceil(lower), np.floor(upper))
+def place_with(
+    placer: NodePlacer, log_joint: LogDensity, lower: Array, upper: Array, *parts: LogDensity
+) -> tuple[Array, Array]:
+    """Settle the elements that are known or impossible, and hand the rest to the placer as a flat batch.
 
-
-def place_with(placer: NodePlacer, log_joint: LogDensity, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Settle the elements that are known or impossible, and hand the rest to the placer as a flat batch."""
+    `parts` of the log joint follow the bounds.
+    """
     lower, upper = np.asarray(lower, float), np.asarray(upper, float)
     point, empty = point_of_bounds(lower, upper)
     point, impossible = np.ascontiguousarray(point[:, None]), empty.any(axis=0)
@@ -55,9 +52,8 @@ def place_with(placer: NodePlacer, log_joint: LogDensity, lower: Array, upper: A
     settled_weight = np.where(invalid, np.nan, np.where(impossible, LOG_ZERO, 0.0))[None]
     if not active.any():
         return point, settled_weight
-    rule = placer(
-        flat_log_joint(log_joint, point, active), lower[:, None][:, :, active], upper[:, None][:, :, active]
-    )
+    flat, *flat_parts = (flat_log_joint(part, point, active) for part in (log_joint, *parts))
+    rule = placer(flat, lower[:, None][:, :, active], upper[:, None][:, :, active], *flat_parts)
     active_nodes, active_weights = drop_idle_nodes(rule)
     count = len(active_weights)
     nodes, log_weights = (
@@ -142,58 +138,3 @@ def nodes_on_plane(
         (log_weights + outer_weights).reshape(-1, first.shape[-1]),
     )
     return peaked.weighted(nodes, log_weights, log_terms(nodes, log_weights))
-
-
-def nodes_on_integers(log_joint: LogDensity, lower: Array, upper: Array) -> WeightedNodes:
-    """Every integer that matters, or where those are many, panels that each stand for a run of them."""
-    least, most = lower[0, 0], upper[0, 0]
-
-    def log_mass(counts: Array) -> Array:
-        return np.where(counts <= most, log_joint(np.minimum(counts, most)[None]), -np.inf)
-
-    first, last = range_of_counts(lambda counts: log_joint(counts[None]), least, most)
-    length = last - first + 1
-    if length.max() <= LISTED_COUNTS:
-        counts = first + np.arange(length.max())[:, None]
-        log_weights, values = np.zeros(counts.shape), log_mass(counts)
-    else:
-        width = np.maximum(2 ** np.ceil(np.log2(length / 4)), PANEL_POINTS) * np.ones((4, 1))
-        # A log mass is a difference of terms as large as k log k, and has their rounding errors.
-        tolerance = 1e-10 + np.finfo(float).eps * np.minimum(last * np.log(last + 2), 1e9)
-        starts = first + width * np.arange(4)[:, None]
-        counts, log_weights, values = refine_panels(log_mass, sum_rule, starts, width, tolerance)
-    terms = values + log_weights
-    return WeightedNodes(
-        np.minimum(counts, most)[None], log_weights, terms > terms.max(axis=0) - NEGLIGIBLE_COUNT_FALL
-    )
-
-
-def worth_keeping(values: Array) -> Array:
-    """Which of the log masses (S, N), taken in order, matter or may lie beside a peak that does."""
-    return np.maximum(values, hidden_peaks(values)) > values.max(axis=0) - NEGLIGIBLE_COUNT_FALL
-
-
-def range_of_counts(log_mass: LogDensity, least: Array, most: Array) -> Array:
-    """The first and last integers (2, N) that matter: climb by doubling, then zoom in."""
-
-    def span(counts: Array, values: Array) -> Array:
-        ends = np.take_along_axis(counts, span_of(worth_keeping(values)), axis=0)
-        return np.where(np.isfinite(values).any(axis=0), ends, counts[0])
-
-    if (most - least).max() < 2 * PANEL_POINTS:
-        return np.array([least, most])
-    counts: Array = np.empty((0, len(least)))
-    values = counts.copy()
-    for powers in np.split(np.arange(53.0), [12, 17, 22, 27, 35, 44]):
-        rungs = np.minimum(least + 2 ** powers[:, None] - 1, most)
-        counts, values = np.concatenate([counts, rungs]), np.concatenate([values, log_mass(rungs)])
-        if ((rungs[-1] == most) | (np.isfinite(values).any(axis=0) & ~worth_keeping(values)[-1])).all():
-            break
-    ends = span(counts, values)
-    while (length := ends[1] - ends[0]).max() > 2 * PANEL_POINTS:
-        counts = np.round(np.linspace(ends[0], ends[1], PANEL_POINTS + 1))
-        values = log_mass(counts)
-        ends = np.where(np.isfinite(values).any(axis=0), span(counts, values), ends)
-        if not ((ends[1] - ends[0] < 0.6 * length) & (ends[1] - ends[0] > 2 * PANEL_POINTS)).any():
-            break
-    return ends

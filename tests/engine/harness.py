@@ -27,6 +27,11 @@ def module_of(text):
     return load_module(source_of(text))
 
 
+def spec(*lines):
+    """Each > is one level of indentation."""
+    return "".join("    " * (len(line) - len(line.lstrip(">"))) + line.lstrip(">") + "\n" for line in lines)
+
+
 def arrays(**values):
     return {name: np.asarray(value, float) for name, value in values.items()}
 
@@ -117,3 +122,16 @@ def assert_fit_is_maximum(text, data, init, objective, tolerance=1e-9, **options
             gain = objective(**moved(module.LAYOUT, result.params, direction, step, held)) - top
             assert gain < 3e-7, f"a move of {name} from {value} raises the objective by {gain}"
     return result.params
+
+
+def assert_likelihood_and_score(text, data, params, loglik):
+    """The module has the value and the slopes of an independent log-likelihood."""
+    module, params = module_of(text), arrays(**params)
+    statistics, found = module.e_step(data, params)
+    assert_allclose(found, loglik(**params), 1e-7)
+    for name, slope in module.q_gradient(statistics, params).items():
+        step = 1e-5 * np.cos(np.arange(slope.size)).reshape(slope.shape)
+        if module.LAYOUT.variables[name].domain.kind == "simplex":
+            step -= step.mean(-1, keepdims=True)
+        up, down = (loglik(**params | {name: params[name] + sign * step}) for sign in (1, -1))
+        assert_allclose((slope * step).sum(), (up - down) / 2, 1e-4, 1e-9, err_msg=name)

@@ -15,17 +15,17 @@ from symem.expectation import expectation
 from symem.expectation.truncation import unseen_factors
 from symem.model.lowering import StatementLowering
 from symem.render.document import DerivationDocument
-from tests.engine.harness import arrays, assert_fit_is_maximum, derivation_of, module_of
+from tests.engine.harness import (
+    assert_fit_is_maximum,
+    assert_likelihood_and_score,
+    derivation_of,
+    spec,
+)
 
 COUNTS = np.array([0, 0, 3, 1, 0, 2, 5, 0, 1, 1, 4, 0, 2, 7, 1, 0, 3, 2.0])
 POSITIVE = COUNTS[COUNTS > 0]
 SIZES = np.array([0.4, 1.7, 0.9, 2.6, 0.2, 1.1, 3.3, 0.7, 1.4, 2.1, 1.2, 1.9])
 ROWS = "for j in range(n):"
-
-
-def spec(*lines):
-    """Each > is one level of indentation."""
-    return "\n".join("    " * (len(line) - len(line.lstrip(">"))) + line.lstrip(">") for line in lines) + "\n"
 
 
 def above(k, rate, least=0):
@@ -326,16 +326,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_likelihood_and_score(name):
-    text, data, params, loglik = CASES[name]
-    module, params = module_of(text), arrays(**params)
-    statistics, found = module.e_step(data, params)
-    assert_allclose(found, loglik(**params), 1e-7)
-    for key, slope in module.q_gradient(statistics, params).items():
-        step = 1e-5 * np.cos(np.arange(slope.size)).reshape(slope.shape)
-        if module.LAYOUT.variables[key].domain.kind == "simplex":
-            step -= step.mean(-1, keepdims=True)
-        up, down = (loglik(**params | {key: params[key] + sign * step}) for sign in (1, -1))
-        assert_allclose((slope * step).sum(), (up - down) / 2, 1e-4, 1e-9, err_msg=key)
+    assert_likelihood_and_score(*CASES[name])
 
 
 @pytest.mark.parametrize("name", CASES)
