@@ -33,14 +33,19 @@ def with_absent_answers(module: ModuleType, dataset: Dataset, each_part: EachPar
 
 def _without_raters(layout: Layout, dataset: Dataset, answers: Answers) -> Answers:
     """Where the answers are the classes of a latent, every rater has them all, used or not."""
-    labellings = layout.symmetries.labellings
-    rated = {match.data for each in labellings for match in shared_labels(layout, dataset, each)}
+    matches = (
+        match for each in layout.symmetries.labellings for match in shared_labels(layout, dataset, each)
+    )
+    domains = {match.data: layout.variables[match.latent].domain for match in matches}
+    # Two sizes that are written as numbers may be equal by chance.
+    rated = {name for name, domain in domains.items() if domain.labels or isinstance(domain.size, str)}
     return Answers(answers.param, answers.axis, answers.data) if answers.data in rated else answers
 
 
 def _occurring(answers: list[Answers], module: ModuleType, dataset: Dataset) -> Arrays:
     """By parameter, whether some row gives that item that answer."""
-    layout, found = module.LAYOUT, {}
+    layout = module.LAYOUT
+    found: Arrays = {}
     for each in answers:
         shape = shape_of(layout.variables[each.param], dataset)
         given = known_cells(layout.variables[each.data], dataset)
@@ -49,7 +54,7 @@ def _occurring(answers: list[Answers], module: ModuleType, dataset: Dataset) -> 
         occurs = np.ones(shape, bool)
         for item in [columns] if columns or not items else items:
             parts = dict(sorted((item | {each.axis: given}).items()))
-            if any(part.count != shape[axis] for axis, part in parts.items()):
+            if any(part.size != shape[axis] for axis, part in parts.items()):
                 continue  # a loop or a list reaches only part of the axis
             table = cross_table(layout, dataset, list(parts.values()))
             occurs &= np.expand_dims(table > 0, tuple(set(range(len(shape))) - parts.keys()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
@@ -17,13 +16,13 @@ from symem.fitting.symmetries.invariance import Invariance
 from symem.fitting.symmetries.labels import (
     Match,
     agreement,
-    best_orders,
+    has_known_labels,
     is_unchanged,
-    open_labellings,
+    parents_first,
     relabelled,
     shared_labels,
 )
-from symem.fitting.symmetries.refitting import refitted
+from symem.fitting.symmetries.matching import Climb, matched
 from symem.fitting.symmetries.signs import Reflection, negated, reflected, reflections
 from symem.fitting.tables import counted_cells, known_cells
 from symem.runtime.driver import Result
@@ -35,20 +34,18 @@ SORTED_BY = ("real", "positive", "nonnegative", "interval", "probability", "simp
 ENOUGH_ROWS = 30  # of a sample in each class, for it to settle their order
 
 
-def in_canonical_form(
-    invariance: Invariance, result: Result, each_part: EachPart, climb: Callable[[Arrays], Result]
-) -> Result:
+def in_canonical_form(invariance: Invariance, result: Result, each_part: EachPart, climb: Climb) -> Result:
     """`invariance` may hold a sample of the data. `each_part` and `climb` reach all of it."""
     layout, dataset = invariance.layout, invariance.dataset
     by_sorting = []
-    for labelling in open_labellings(layout, dataset):
+    for labelling in parents_first(layout):
         if matches := list(shared_labels(layout, dataset, labelling)):
             measure = partial(_agreement_with_data, labelling, matches, result.params)
             table = measure(invariance.module, dataset)
             if table.sum(axis=-1).min() < ENOUGH_ROWS:
                 table = np.sum(list(each_part(measure)), axis=0)
-            result = _agreeing(invariance, labelling, table, result, climb)
-        elif labelling.axes:
+            result = matched(invariance, labelling, table, result, climb)
+        elif labelling.axes and not has_known_labels(labelling, dataset):
             by_sorting.append(labelling)
     params = within_one_turn(invariance, _with_positive_slopes(invariance, result.params))
     for labelling in reversed(by_sorting):  # a parent is sorted by its first component
@@ -72,24 +69,6 @@ def _agreement_with_data(
         cells = known_cells(data, dataset) if data.domain.finite else counted_cells(data, dataset)
         tables.append(agreement(layout, dataset, labelling, posteriors, latent, cells) @ same)
     return np.asarray(np.sum(tables, axis=0))
-
-
-def _agreeing(
-    invariance: Invariance,
-    labelling: Labelling,
-    table: Array,
-    result: Result,
-    climb: Callable[[Arrays], Result],
-) -> Result:
-    for order in best_orders(table):
-        params = relabelled(invariance, labelling, order, result.params)
-        if is_unchanged(order) or params is not result.params:
-            return replace(result, params=params)
-    return (
-        refitted(invariance, labelling, order, result, climb)
-        if result.converged and not invariance.init
-        else result
-    )
 
 
 def _sorting(layout: Layout, labelling: Labelling, nested: bool, params: Arrays) -> Array:

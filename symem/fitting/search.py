@@ -107,12 +107,20 @@ class Searcher:
         options, starts = self.options, self.starts
         if options.init and (options.tol == 0 or not options.accelerate):
             return result
+        invariance = Invariance(self.module, self.dataset, self.problem, options.init)
         if not starts:
-            whole = Invariance(self.module, self.dataset, self.problem, options.init)
-            return replace(result, params=within_one_turn(whole, result.params))
-        rules = {"max_iter": options.cap, "tol": options.tol, "stop": options.stop}
-        climb = partial(run_em, self.problem, accelerate=options.accelerate, **rules)
-        invariance = Invariance(self.module, starts.sample, starts.problem, options.init)
+            return replace(result, params=within_one_turn(invariance, result.params))
+        # A sample serves, unless it could miss a known label.
+        if self.dataset.arrays.keys().isdisjoint(self.module.LAYOUT.of_role("latent")):
+            invariance = replace(invariance, dataset=starts.sample, problem=starts.problem)
+        climb = partial(
+            run_em,
+            self.problem,
+            max_iter=options.cap,
+            tol=options.tol,
+            stop=options.stop,
+            accelerate=options.accelerate,
+        )
         return in_canonical_form(invariance, result, self.each_part, climb)
 
     def given_start(self) -> Arrays | None:

@@ -16,13 +16,13 @@ from symem.runtime.layout import Array, Layout, Variable
 
 
 class Cells(NamedTuple):
-    """Each cell gives its weight to one of `count` codes. Both arrays broadcast along `axes`."""
+    """Each cell gives its weight to one of `size` codes. Both arrays broadcast along `axes`."""
 
     variable: Variable
     axes: tuple[Hashable, ...]  # the same name is the same axis, in any variable
     codes: Array
     weights: Array
-    count: int
+    size: int
 
 
 def _axes(variable: Variable, ndim: int) -> tuple[Hashable, ...]:
@@ -77,7 +77,7 @@ def cross_table(layout: Layout, dataset: Dataset, parts: Sequence[Cells]) -> Arr
     weights = [spread(part.weights, part.axes) for part in parts]
     weights += [spread(row_weights(dataset), [rows])] if by_rows else []
     shape = np.broadcast_shapes(*(array.shape for array in codes + weights))
-    counts = [part.count for part in parts]
+    counts = [part.size for part in parts]
     table, step = np.zeros(int(np.prod(counts))), max(1, SLAB_CELLS // int(np.prod(shape[1:])))
     for start in range(0, shape[0] if shape else 1, step):
 

@@ -15,8 +15,8 @@ from symem.fitting.occupancy import weighted_shares
 from symem.fitting.structure import plain_blocks, units_of
 from symem.fitting.symmetries.angles import periods, turned
 from symem.fitting.symmetries.invariance import Invariance
-from symem.fitting.symmetries.labels import agreement, best_orders, is_unchanged, open_labellings, relabelled
-from symem.fitting.symmetries.refitting import refitted
+from symem.fitting.symmetries.labels import agreement, parents_first
+from symem.fitting.symmetries.matching import matched
 from symem.fitting.symmetries.signs import reflected, reflections
 from symem.fitting.tables import shared_cells
 from symem.runtime.driver import Result, run_em
@@ -27,7 +27,7 @@ from symem.runtime.symmetries import Labelling
 def aligned(invariance: Invariance, result: Result, reference: Arrays) -> Arrays:
     """The estimate of `result`, moved by the symmetries that bring it nearer to `reference`."""
     layout, params = invariance.layout, result.params
-    labellings = open_labellings(layout, invariance.dataset)
+    labellings = parents_first(layout)
     if labellings or layout.symmetries.signs:
         aligner = Aligner(invariance, params, reference)
         for labelling in labellings:
@@ -51,15 +51,11 @@ class Aligner:
         for name in labelling.latents:
             theirs = shared_cells(self.layout.variables[name], self.theirs[name])
             tables.append(agreement(self.layout, self.dataset, labelling, self.ours, name, theirs))
-        for order in best_orders(np.sum(tables, axis=0)):
-            if is_unchanged(order):
-                return
-            if (moved := relabelled(self.invariance, labelling, order, self.params)) is not self.params:
-                self._take_if_nearer(moved, labelling.latents)
-                return
         climb = partial(run_em, self.invariance.problem)
-        moved = refitted(self.invariance, labelling, order, replace(result, params=self.params), climb).params
-        self._take_if_nearer(moved, labelling.latents)
+        moved = matched(
+            self.invariance, labelling, np.sum(tables, axis=0), replace(result, params=self.params), climb
+        )
+        self._take_if_nearer(moved.params, labelling.latents)
 
     def reflect(self) -> None:
         for reflection in reflections(self.invariance, self.params):

@@ -1,5 +1,7 @@
 """Of the estimates with equal likelihood, a fit reports one by rule, and its bootstrap keeps to that one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -101,8 +103,9 @@ def reported(model, data, params, fixed=None):
 
 
 def nearest(model, data, params, reference, fixed=None):
+    invariance, result = as_result(model, data, params, fixed)
     with np.errstate(all="ignore"):
-        return aligned(*as_result(model, data, params, fixed), reference)
+        return aligned(invariance, replace(result, outcome="converged"), reference)
 
 
 def assert_same(found, expected):
@@ -129,6 +132,15 @@ def test_many_classes_are_matched_at_once(model, rng):
     shuffled = {"w": shares[order], "confusion": confusion[:, order]}
     found = reported(model(RATERS), {"y": ratings(rng, shares, 1000)[0]}, shuffled)
     assert_same(found, {"w": shares, "confusion": confusion})
+
+
+def test_classes_that_are_not_held_are_still_matched(model, rng):
+    shares, confusion = np.array([0.1, 0.2, 0.3, 0.4]), np.tile(0.8 * np.eye(4) + 0.05, (4, 1, 1))
+    shuffled = {"w": shares[[3, 2, 1, 0]], "confusion": confusion[:, [3, 2, 1, 0]]}
+    found = reported(
+        model(RATERS), {"y": ratings(rng, shares, 300)[0]}, shuffled, {"w": [0.4, *[np.nan] * 3]}
+    )
+    assert_same(found, {"w": [0.4, 0.2, 0.3, 0.1]})
 
 
 def test_a_full_start_keeps_its_order(model, rng):
@@ -238,8 +250,8 @@ def test_nested_labels_are_aligned_on_every_axis(model, rng):
         shuffled[name][1] = shuffled[name][1, ::-1]
     x, reference = {"x": rng.choice(mu.ravel(), (60, 1))}, params | {"mu": mu + 0.3}
     assert_same(nearest(model("gmm_hmm"), x, shuffled, reference), params)
-    held = {"start": [0.2, np.nan, np.nan]}
-    assert_array_equal(nearest(model("gmm_hmm"), x, shuffled, reference, held)["A"], shuffled["A"])
+    held = {"start": shuffled["start"]}
+    assert_array_equal(nearest(model("gmm_hmm"), x, shuffled, reference, held)["start"], shuffled["start"])
 
 
 def test_a_replicate_with_sick_and_well_swapped_is_turned_back(model, rng):

@@ -5,7 +5,7 @@ An order is (K,), or (*parents, K) where each parent has its own. It gives the o
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +18,6 @@ from symem.fitting.tables import Cells, cross_table, known_cells, places_along, 
 from symem.runtime.layout import Array, Arrays, Layout
 from symem.runtime.symmetries import Labelling
 
-TIED = 1e-9  # of the total agreement
-
 
 class Match(NamedTuple):
     latent: str
@@ -27,10 +25,12 @@ class Match(NamedTuple):
     same: Array  # (codes, K), 1 where a code of the data has the label of a state
 
 
-def open_labellings(layout: Layout, dataset: Dataset) -> list[Labelling]:
-    """Those that no known label settles, each after its parents."""
-    found = [each for each in layout.symmetries.labellings if dataset.arrays.keys().isdisjoint(each.latents)]
-    return sorted(found, key=lambda labelling: len(labelling.parents))
+def parents_first(layout: Layout) -> list[Labelling]:
+    return sorted(layout.symmetries.labellings, key=lambda labelling: len(labelling.parents))
+
+
+def has_known_labels(labelling: Labelling, dataset: Dataset) -> bool:
+    return not dataset.arrays.keys().isdisjoint(labelling.latents)
 
 
 def shared_labels(layout: Layout, dataset: Dataset, labelling: Labelling) -> Iterator[Match]:
@@ -63,7 +63,7 @@ def relabelled(invariance: Invariance, labelling: Labelling, order: Array, param
 def _permuted(labelling: Labelling, order: Array, arrays: Arrays) -> Arrays:
     result = dict(arrays)
     for name in labelling.axes.keys() & arrays.keys():
-        places = list(np.indices(arrays[name].shape, sparse=True))
+        places: list[Array] = list(np.indices(arrays[name].shape, sparse=True))
         parents = [places[axis] for axis in labelling.parent_axes[name]] if order.ndim > 1 else []
         for axis in labelling.axes[name]:
             places[axis] = order[(*parents, places[axis])]
@@ -85,23 +85,3 @@ def agreement(
         else:
             parents.append(known_cells(variable, dataset))
     return cross_table(layout, dataset, [*parents, own, other])
-
-
-def best_orders(table: Array) -> Sequence[Array]:
-    """Those with the largest trace of a table (*parents, K, K): for each parent, then one for all."""
-    tables = [table, table.reshape(-1, *table.shape[-2:]).sum(axis=0)][: 1 + (table.ndim > 2)]
-    orders = [np.empty(each.shape[:-1], np.intp) for each in tables]
-    for each, order in zip(tables, orders, strict=True):
-        for parent in np.ndindex(order.shape[:-1]):
-            order[parent] = _assignment(each[parent])
-    return orders
-
-
-def _assignment(table: Array) -> Array:
-    table = table + TIED * (table.sum() or 1.0) * np.eye(len(table))
-    for axis in (0, 1):  # the usual cases, which spare the import
-        if len(set(best := table.argmax(axis))) == len(table):
-            return np.asarray(np.argsort(best) if axis else best)
-    from scipy.optimize import linear_sum_assignment
-
-    return np.asarray(linear_sum_assignment(table.T, maximize=True)[1])

@@ -19,6 +19,7 @@ def formula_of(expr: Expr, indices: Sequence[Expr]) -> Formula | None:
         return int(expr) if expr.is_Integer else float(expr)
     if isinstance(expr, Size):
         return "size", expr.name
+    head: tuple[Any, ...]
     if isinstance(expr, Element) and expr.tensor.role in ("table", "param", "constant"):
         source = expr.tensor.name if expr.tensor.values is None else _numbers(expr.tensor.values)
         head, operands = ("element", source), expr.indices

@@ -31,6 +31,7 @@ from symem.algebra.nodes import (
 )
 from symem.model.factors import Factor, Model
 from symem.model.symmetries.formulas import formula_of
+from symem.runtime.layout import Axis
 from symem.runtime.symmetries import Parity, Symmetries
 
 MOST_CASES = 64
@@ -150,7 +151,7 @@ def _conditions(expr: Expr) -> frozenset[Expr]:
 
 def _context(model: Model, factors: Sequence[Factor], latent: Tensor) -> list[Tensor]:
     """The finite variables, such as a row's component, for each value of which a latent has its own sign."""
-    levels = [(axis,) for axis in model.split_axes]
+    levels: list[tuple[Axis, ...]] = [(axis,) for axis in model.split_axes]
     if latent.shape[:1] not in levels:
         return []
     depth, found = levels.index(latent.shape[:1]), []
@@ -182,7 +183,7 @@ def _parities(model: Model, factor: Factor, contexts: dict[Tensor, list[Tensor]]
             continue
         ordered = sorted(cells, key=str)
         # What the rows choose may take any value.
-        variables: dict[Expr, str | int] = {}
+        variables: dict[Expr, Axis] = {}
         for tensor, own in ordered:
             for axis, place in enumerate(own):
                 sizes = {leaf: range_of(leaf) for leaf in _leaves(place)}
