@@ -6,7 +6,17 @@ from math import inf
 
 from sympy import Expr, Mul
 
-from symem.algebra.nodes import CONDITIONS, Binder, Call, Element, Index, Size, is_call, remembered
+from symem.algebra.nodes import (
+    CONDITIONS,
+    Binder,
+    Call,
+    Element,
+    Index,
+    Size,
+    has_params,
+    is_call,
+    remembered,
+)
 
 Interval = tuple[float, float]
 ANY: Interval = (-inf, inf)
@@ -62,6 +72,13 @@ def _of_call(expr: Call | Binder) -> Interval:
 
 def is_nonnegative(expr: Expr) -> bool:
     return bounds(expr)[0] >= 0
+
+
+def operand_with_edge(expr: Expr) -> Expr | None:
+    """What must not be negative, if `expr` is a logarithm or a root. Data in an exponent may be whole."""
+    if expr.is_Pow and (has_params(expr.exp) or (expr.exp.is_number and not expr.exp.is_Integer)):
+        return expr.base
+    return expr.operands[0] if is_call(expr, "log") else None
 
 
 def is_positive(expr: Expr) -> bool:

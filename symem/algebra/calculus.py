@@ -34,6 +34,7 @@ SLOPES: dict[str, Callable[..., Expr]] = {
     "lgamma": lambda x: apply("polygamma", 0, x),
     "log_rising": lambda step, x: call("group", apply("polygamma", 0, x + step) - apply("polygamma", 0, x)),
     "polygamma": lambda order, x: call("polygamma", order + 1, x),
+    "penalty": lambda order, x: call("penalty", order + 1, x),
     "besseli": lambda order, x: (call("besseli", order - 1, x) + call("besseli", order + 1, x)) / 2,
     "log_besseli": lambda order, x: call("bessel_ratio", order, x) + order / x,
     "bessel_ratio": lambda order, x: call(

@@ -24,6 +24,7 @@ class Context:
         )
         self.labels: dict[Tensor, str] = {}  # of each statistic, anchor and centre that some function reads
         self.keeps_rows = False  # whether some function passes over the rows after the E-step
+        self.margins: list[str] = []  # the functions that give the margins of an update
         self._label_names = Names()
         self.function_names = Names()
 

@@ -12,7 +12,7 @@ from symem.algebra.nodes import Index, has_params, is_local
 from symem.algebra.terms import Term, sum_of
 from symem.codegen.compiler import Compiler
 from symem.codegen.context import Context
-from symem.codegen.program import Operand, dict_of, tuple_of
+from symem.codegen.program import Operand, dict_of, list_of, tuple_of
 from symem.maximization.blocks import holding
 
 Wanted = tuple[Sequence[Term], Sequence[Index]]  # a sum, and the axes that its array is to have
@@ -49,9 +49,11 @@ def _row_sums(context: Context, compiler: Compiler, sums: Sequence[Expr]) -> lis
     results, places = list(sums), [place for place, expr in enumerate(sums) if expr != 0]
     if not places:
         return results
-    context.keeps_rows = True
-    by_window = context.statistics.saves_by_window
-    with compiler.visitor("block, recall" if by_window else "block, saved") as (visit, scope):
+    has_stats = compiler.data != "data"
+    context.keeps_rows |= has_stats
+    by_window = has_stats and context.statistics.saves_by_window
+    arguments = "block, recall" if by_window else "block, saved" if has_stats else "block"
+    with compiler.visitor(arguments) as (visit, scope):
         if by_window:
             compiler.program.open_with("saved = recall()", depth=1)
             compiler.enter_window(
@@ -59,7 +61,8 @@ def _row_sums(context: Context, compiler: Compiler, sums: Sequence[Expr]) -> lis
             )
         parts = [compiler.array(sums[place]) for place in places]
         scope.result = tuple_of([part.code for part in parts])
-    totals = compiler.program.parts(["over_rows"] * len(parts), f"stats.over_rows({visit})", varies=True)
+    code = f"stats.over_rows({visit})" if has_stats else f"data.total({visit}, width={compiler.width()})"
+    totals = compiler.program.parts(["over_rows"] * len(parts), code, varies=True)
     for place, part, summed in zip(places, parts, totals, strict=True):
         results[place] = compiler.named(Operand(summed.code, part.axes, 0, True))
     return results
@@ -86,6 +89,13 @@ def gradient_function(context: Context, terms: Sequence[Term], name: str) -> str
         slope = compiler.held(f"by_{cell.tensor.name}", slope)
         entries[cell.tensor.name] = f"spread({slope.code}, {compiler.shape(cell.indices).code})"
     return compiler.program.function(name, "stats, params", "The gradient of Q.", dict_of(entries))
+
+
+def margins_function(context: Context, name: str) -> str | None:
+    if not context.margins:
+        return None
+    result = list_of(f"{function}(data)" for function in context.margins)
+    return context.compiler("data").program.function(name, "data", "The margins of each update.", result)
 
 
 def prior_function(context: Context, name: str) -> str | None:

@@ -10,7 +10,19 @@ from itertools import chain, count
 
 from symem.codegen.bundling import runtime_namespace
 
-ARGUMENTS = ("data", "params", "anchor", "stats", "free", "block", "saved", "recall", "kind", "softness")
+ARGUMENTS = (
+    "data",
+    "params",
+    "anchor",
+    "stats",
+    "free",
+    "block",
+    "saved",
+    "recall",
+    "kind",
+    "softness",
+    "penalty",
+)
 PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "NOTES", "e_step", "m_step", "fit", "prepare", "held")
 
 

@@ -51,6 +51,7 @@ class Routines:
         self.add("value", partial(m_step.value_function, terms=terms), "q_terms")
         self.add("gradient", partial(m_step.gradient_function, terms=terms), "q_slopes")
         self.add("prior", m_step.prior_function, "prior_terms")
+        self.add("margins", m_step.margins_function, "all_margins")
         self.add("fixes", m_step.fixes_function, "fixed_by_spec")
         self.add("moved_far", rounding.moved_far_function)
 

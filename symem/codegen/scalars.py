@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sympy import Expr, Mul, S, pi
 
+from symem.algebra.bounds import is_nonnegative, operand_with_edge
 from symem.algebra.nodes import (
     CONDITIONS,
     Element,
@@ -23,6 +24,7 @@ TEMPLATES = {
     **{name: f"np.{name}({{}})" for name in ("abs", "sin", "cos", "sign", "floor")},
     **{name: f"{name}({{}})" for name in ("exp", "softplus", "sigmoid")},
     **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio", "log_rising")},
+    **{name: f"{name}({{}}, {{}})" for name in ("penalty", "masked")},
     **{name: f"np.{name}({{}}, {{}})" for name in ("mod", "fmax", "fmin")},
     "log": "safe_log({})",
     "log1p": "safe_log1p({})",
@@ -81,6 +83,7 @@ def is_integer_array(expr: Expr) -> bool:
 
 def guarded(factors: Sequence[Expr]) -> list[Expr]:
     """A branch that is not taken is not evaluated: where a condition fails, a factor need not be a number."""
+    factors = _masked(factors)
     conditions = [factor for factor in factors if is_call(factor, *CONDITIONS)]
     risky = [factor for factor in factors if factor not in conditions and _may_fail(factor)]
     if not conditions or not risky:
@@ -92,6 +95,20 @@ def guarded(factors: Sequence[Expr]) -> list[Expr]:
         return list(factors)
     rest = [factor for factor in factors if factor not in near and factor not in risky]
     return [*rest, *(call("if", Mul(*near), factor, S.Zero) for factor in risky)]
+
+
+def _masked(factors: Sequence[Expr]) -> list[Expr]:
+    """Where a cell is missing or has no weight, an argument is free to leave its domain."""
+    mask = Mul(*(factor for factor in factors if is_call(factor, "seen", "weight")))
+
+    def has_edge(node: Expr) -> bool:
+        operand = operand_with_edge(node)
+        return operand is not None and has_params(operand) and not is_nonnegative(operand)
+
+    def needs_mask(factor: Expr) -> bool:
+        return mask != 1 and free_indices(mask) <= free_indices(factor) and any(map(has_edge, walk(factor)))
+
+    return [call("masked", mask, factor) if needs_mask(factor) else factor for factor in factors]
 
 
 def _may_fail(factor: Expr) -> bool:

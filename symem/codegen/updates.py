@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from sympy import Expr, sqrt
@@ -13,6 +14,7 @@ from symem.algebra.nodes import (
     Element,
     Tensor,
     call,
+    calls,
     find_calls,
     has_params,
     is_call,
@@ -25,7 +27,7 @@ from symem.codegen.m_step import Wanted, evaluated, expressed, reader
 from symem.codegen.program import Operand, dict_of, list_of, tuple_of
 from symem.codegen.shearing import sheared
 from symem.maximization.blocks import Block, block_of, holding, scaled
-from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
+from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
 from symem.runtime.layout import Domain, Variable
 
 ARGUMENTS = "stats, params, free"
@@ -49,7 +51,8 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
             held = " or ".join(f"{param.name!r} in free" for param in step.block.params)
             compiler.program.open_with(f"if {held}:\n    return {whole}({ARGUMENTS})")
     else:
-        result = _newton(context, compiler, step.block, name, helpers)
+        assert isinstance(step, NumericStep)
+        result = _newton(context, compiler, step, name, helpers)
     return name, [compiler.program.function(name, ARGUMENTS, summary, result), *helpers]
 
 
@@ -118,33 +121,51 @@ def _linear(context: Context, compiler: Compiler, block: Block) -> str:
     return _by_name(compiler, block, code)
 
 
-def _newton(context: Context, compiler: Compiler, block: Block, name: str, helpers: list[str]) -> str:
-    block = block_of(context.terms, block.params)
-    terms = _own_terms(context, block)
+def _newton(context: Context, compiler: Compiler, step: NumericStep, name: str, helpers: list[str]) -> str:
+    centred = [Term(context.statistics.centred(term.body), term.indices) for term in step.margins]
+    block = block_of([*context.terms, *centred], step.block.params)
+    terms, margins = _apart_from_margins(block.terms)
+    terms = _own_terms(context, replace(block, terms=tuple(terms)))
     arguments, options = "stats, params", ""
     if any(_is_kink(node, block) for term in terms for node in find_calls(term.body, "abs")):
         terms = [_softened(term, block) for term in terms]
         arguments, options = "stats, params, softness", ", kinked=True"
-    terms, shear = sheared(compiler, block, terms)
+    owner = context.compiler("data") if margins else compiler  # the function that needs the shear
+    both, shear = sheared(owner, block, terms + margins)
+    terms, margins = _apart_from_margins(both)
 
-    def helper(word: str, summary: str, result: Callable[[Compiler], str]) -> str:
-        inner, function = reader(context), context.function_names.new(f"{name}_{word}")
-        inner.loaders["softness"] = lambda tensor: Operand("softness", varies=True)
-        helpers.append(inner.program.function(function, arguments, summary, result(inner)))
-        return f"partial({function}, stats)"
+    def functions(terms: Sequence[Term], name: str, arguments: str, summary: str) -> str:
+        """Writes one for the sum and one for its derivatives, and binds their first argument."""
+        source, bound = arguments.partition(",")[0], []
+        for word, text in (("value", summary), ("derivatives", "Their value, gradient and Hessian.")):
+            inner = reader(context) if source == "stats" else context.compiler(source)
+            inner.loaders["softness"] = lambda tensor: Operand("softness", varies=True)
+            if word == "value":
+                result = evaluated(context, inner, [(terms, block.batch)])[0].code
+            else:
+                result = tuple_of(_derivatives(context, inner, block, terms, with_value=True))
+            function = context.function_names.new(f"{name}_{word}")
+            helpers.append(inner.program.function(function, arguments, text, result))
+            bound.append(f"partial({function}, {source})")
+        return ", ".join(bound)
 
-    value = helper(
-        "value",
-        "The terms of Q that hold the unknowns.",
-        lambda inner: evaluated(context, inner, [(terms, block.batch)])[0].code,
+    of_q = functions(terms, name, arguments, "The terms of Q that hold the unknowns.")
+    if not margins:
+        return _by_name(
+            compiler, block, f"maximize({_unknowns(block)}, params, {of_q}, free{shear}{options})"
+        )
+    within, summary = context.function_names.new(f"{name}_margins"), "What must not become negative."
+    of_margins = functions(margins, within, "data, params, penalty", "The sum of a penalty on each margin.")
+    helpers.append(
+        owner.program.function(within, "data", summary, f"Margins({_unknowns(block)}, {of_margins}{shear})")
     )
-    derivatives = helper(
-        "derivatives",
-        "Their value, gradient and Hessian.",
-        lambda inner: tuple_of(_derivatives(context, inner, block, terms, with_value=True)),
-    )
-    code = f"maximize({_unknowns(block)}, params, {value}, {derivatives}, free{shear}{options})"
-    return _by_name(compiler, block, code)
+    context.margins.append(within)
+    return _by_name(compiler, block, f"maximize_within({within}(stats.data), params, {of_q}, free{options})")
+
+
+def _apart_from_margins(terms: Sequence[Term]) -> tuple[list[Term], list[Term]]:
+    margins = [term for term in terms if "penalty" in calls(term.body)]
+    return [term for term in terms if term not in margins], margins
 
 
 def _is_kink(node: Expr, block: Block) -> bool:

@@ -28,6 +28,7 @@ from symem.runtime.layout import Array, Arrays, Domain, PastLimit, Variable
 TOLERANCE, QUADRATURE_TOLERANCE = 1e-6, 1e-4
 NUDGE = 1e-5
 ROWS = 13
+ATTEMPTS = 20  # at random data for which some parameters keep every argument in its domain
 MOST_ENUMERATED = 128  # joint values of the latents; the interpreter takes a millisecond for each
 LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has collapsed
 
@@ -44,11 +45,15 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
     more_rows = max(ROWS, least.get(rows, 0))
     # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
     for sizes, checks in ((least, Trial.of_e_step), (least | {rows: more_rows}, Trial.of_m_step)):
-        found = example(derivation.model.declarations, rng, sizes)
-        if not found or any(found[1][size] < fewest for size, fewest in least.items()):
-            continue
-        with np.errstate(all="ignore"), suppress(PastLimit):  # the sizes of a fit may be within the limit
-            sentences += checks(Trial(derivation, fitter, *found, rng))
+        for _ in range(ATTEMPTS):
+            found = example(derivation.model.declarations, rng, sizes)
+            if not found or any(found[1][size] < fewest for size, fewest in least.items()):
+                break
+            with np.errstate(all="ignore"), suppress(PastLimit):  # a fit's sizes may be within the limit
+                if not (trial := Trial(derivation, fitter, *found, rng)).is_feasible:
+                    continue
+                sentences += checks(trial)
+            break
     return tuple(sentences)
 
 
@@ -103,9 +108,19 @@ class Trial:
         self.fitter = fitter
         self.data = self.fitter.prepare({name: values[name] for name in layout.of_role("data")}, sizes=sizes)
         self.here = {name: np.asarray(values[name], float) for name in layout.of_role("param")}
+        # The example is valid in the branches that its latents take. The E-step visits all the others too.
+        margins = fitter.margins(self.data) if fitter.margins else []
+        for each in margins:
+            self.here = each.feasible(self.here, None)
+        self.values = values | self.here
         self.there = {
             name: _elsewhere(value, layout.variables[name].domain, rng) for name, value in self.here.items()
         }
+        for each in margins:
+            self.there = each.feasible(self.there, None)
+        self.is_feasible = not any(
+            each.violated(p).any() for each in margins for p in (self.here, self.there)
+        )
 
     def agree(self, what: str, derived: float, expected: float, tolerance: float = TOLERANCE) -> None:
         if not abs(derived - expected) <= tolerance * (1 + abs(expected)):

@@ -91,7 +91,8 @@ class Starts:
         """A start, or None if there is none of this kind. Some rearrange `leader`, the best fit so far."""
         try:
             with np.errstate(all="ignore"):
-                return self._make(number, leader)
+                start = self._make(number, leader)
+            return start and self.held.feasible(start)
         except ArithmeticError:
             return None
 
@@ -109,7 +110,7 @@ class Starts:
             manner, pooled = self.pooled_fits[turn % len(self.pooled_fits)]
             fitted = self._fit_to(self.guesser.guess(number, manner, soft, labels), pooled, rounds=2)
             start = softened(self.domains, fitted, pooled, 0.1)
-        start = impose_fixed(self.domains, start, self.held.fixed)
+        start = self.held.feasible(impose_fixed(self.domains, start, self.held.fixed))
         if self.given:
             settled = self._settled(start).params
             return impose_fixed(self.domains, softened(self.domains, settled, start, 0.02), self.held.fixed)
@@ -148,7 +149,7 @@ class Starts:
         except ArithmeticError:
             return neutral, -np.inf
         pooled = softened(self.domains, fitted, neutral, 0.01, smallest=0)
-        pooled = impose_fixed(self.domains, pooled, self.held.fixed)
+        pooled = self.held.feasible(impose_fixed(self.domains, pooled, self.held.fixed))
         if len(self.guesser.finite) == len(self.guesser.latents):
             return pooled, self.held.e_step(pooled)[1]
         # A guess's noise weighs more in some manners than in others, and a few steps take it out.

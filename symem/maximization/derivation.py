@@ -9,6 +9,7 @@ from symem.algebra.nodes import Tensor, tensors
 from symem.algebra.terms import Term
 from symem.errors import SpecError
 from symem.expectation.expectation import Expectation
+from symem.expectation.margins import margin_terms, rests_on_data
 from symem.maximization.blocks import Block, block_of, holding
 from symem.maximization.scalar import scalar_step
 from symem.maximization.shapes import covariance_step, is_quadratic, linear_step, simplex_step
@@ -47,8 +48,9 @@ def maximize(expectation: Expectation) -> Derivation:
             span = model.declarations.spans[param.name]
             raise SpecError(cause, "use it in a distribution, or remove it", span)
     steps, cycles = [], []
-    for cycle in _in_order(list(_separate_steps(terms, params))):
-        turns = _with_numeric_merged(cycle, terms)
+    margins = margin_terms(expectation)
+    for cycle in _in_order(list(_separate_steps(terms, params, margins))):
+        turns = _with_numeric_merged(cycle, terms, margins)
         steps += turns
         if len(turns) > 1:
             cycles.append(_params_of(turns))
@@ -59,18 +61,25 @@ def _params_of(steps: Sequence[Step]) -> tuple[Tensor, ...]:
     return tuple(param for step in steps for param in step.block.params)
 
 
-def _separate_steps(terms: Sequence[Term], params: Sequence[Tensor]) -> Iterator[Step]:
+def _separate_steps(
+    terms: Sequence[Term], params: Sequence[Tensor], margins: Sequence[Term]
+) -> Iterator[Step]:
     """A step for each parameter given all others, or for several in which Q is jointly quadratic."""
+    # A closed form knows nothing of an edge that differs from row to row.
+    bounded = {
+        t for term in margins for factor in term.factors if rests_on_data(factor) for t in tensors(factor)
+    }
     pending = list(params)
     while pending:
         group = [pending.pop(0)]
-        if not is_quadratic(terms, group):
+        if group[0] in bounded or not is_quadratic(terms, group):
             block = block_of(terms, group)
             shape = SHAPES.get(group[0].domain.kind, scalar_step)
-            yield shape(block) or NumericStep(block)
+            closed = None if group[0] in bounded else shape(block)
+            yield closed or NumericStep(block, margins=tuple(holding(margins, group)))
             continue
         for member in group:
-            for other in list(pending):
+            for other in [other for other in pending if other not in bounded]:
                 if holding(holding(terms, [member]), [other]) and is_quadratic(terms, [*group, other]):
                     group.append(other)
                     pending.remove(other)
@@ -101,11 +110,12 @@ def _needs(steps: Sequence[Step]) -> list[set[int]]:
     return needs
 
 
-def _with_numeric_merged(cycle: list[Step], terms: Sequence[Term]) -> list[Step]:
+def _with_numeric_merged(cycle: list[Step], terms: Sequence[Term], margins: Sequence[Term]) -> list[Step]:
     """Taking a numeric step and its partners in turn can need thousands of cycles, so they are one step."""
     if len(cycle) == 1 or not any(isinstance(step, NumericStep) for step in cycle):
         return cycle
     apart = [s for s in cycle if not isinstance(s, NumericStep) and s.block.params[0].domain.trailing_axes]
     merged = [step for step in cycle if step not in apart]
     partners = tuple(step for step in merged if not isinstance(step, NumericStep))
-    return [NumericStep(block_of(terms, _params_of(merged)), partners), *apart]
+    params = _params_of(merged)
+    return [NumericStep(block_of(terms, params), partners, tuple(holding(margins, params))), *apart]

@@ -79,13 +79,17 @@ class ScalarStep(Step):
 
 @dataclass(frozen=True)
 class NumericStep(Step):
-    """Newton's method on the block. `partners` have closed forms given the rest, and are solved with it."""
+    """Newton's method on the block. `partners` have closed forms given the rest, and are solved with it.
+
+    `margins` are the terms that keep the arguments of distributions inside their domains.
+    """
 
     partners: tuple[Step, ...] = ()
+    margins: Terms = ()
 
     @property
     def formulas(self) -> Terms:
-        return without_common_factors(self.block).terms
+        return without_common_factors(self.block).terms + self.margins
 
     def kind(self, param: Tensor) -> str:
         return next((step.kind(param) for step in self.partners if param in step.block.params), "numeric")

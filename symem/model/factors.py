@@ -38,6 +38,7 @@ class Factor:
     joint: bool = False  # the cells of the target are not independent
     support: Expr = S.One  # outside it, `value` need not be a number
     branch: Span | None = None  # of a `given`: the statements that are drawn again, if not the whole row
+    log_margins: Expr = S.Zero  # Σ log of how far each argument that holds data lies inside its domain
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -61,7 +62,8 @@ class Factor:
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Factor:
         guard, value, support, *target = map(change, self.parts)
-        return replace(self, guard=guard, value=value, support=support, target=target[0] if target else None)
+        moved = replace(self, guard=guard, value=value, support=support, target=target[0] if target else None)
+        return replace(moved, log_margins=change(self.log_margins)) if self.log_margins else moved
 
     def at_cell(self, cell: Element) -> Factor:
         """The same on other plates than the cell's indices, with a guard that its target is that cell."""

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import isfinite
 
-from sympy import Expr, Mul, Rational, S
+from sympy import Add, Expr, Mul, Rational, S
 
+from symem.algebra.bounds import is_nonnegative
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, size_value, total
-from symem.algebra.nodes import Element, Index, range_of
+from symem.algebra.nodes import Element, Index, call, has_params, range_of, roles
 from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.model.declare import Declarations, resolve_call, signature
@@ -27,6 +28,7 @@ class Density:
     support: Expr
     joint: bool
     continuous: bool
+    log_margins: Expr
 
 
 def lower_draw(
@@ -76,7 +78,20 @@ def lower_draw(
         support *= _everywhere(lowering.value(form.support, inside))
     cell = value.at(*[S.Zero] * len(value.axes))
     log_density = density if form.is_log else apply("log", density)
-    return Density(plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete)
+    margins = Add(*(_log_margins(inside[formal.name], formal.domain) for formal in formals))
+    return Density(plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete, margins)
+
+
+def _log_margins(argument: Value, domain: Domain) -> Expr:
+    """Only for an argument that holds parameters and data. The static checks see to the others."""
+    value = argument.expr
+    if domain.kind == "covariance" or not (has_params(value) and roles(value) & {"data", "constant"}):
+        return S.Zero
+    ends = [(domain.low, 1)] if domain.kind == "simplex" else [(domain.low, 1), (domain.high, -1)]
+    margins = [side * (value - Rational(repr(end))) for end, side in ends if isfinite(end)]
+    return Add(
+        *(total(call("log", margin), *argument.axes) for margin in margins if not is_nonnegative(margin))
+    )
 
 
 def _at_plates(actual: Value, formal: Variable, plates: tuple[Index, ...]) -> Value:

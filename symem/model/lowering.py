@@ -158,7 +158,9 @@ class StatementLowering(ExpressionLowering):
             yield _prior(inside.factor("prior", density.log_density, draw.span, cell), density.support, draw)
             return
         factor = inside.factor("draw", density.log_density, draw.span, cell)
-        factor = replace(factor, joint=density.joint, support=density.support)
+        factor = replace(
+            factor, joint=density.joint, support=density.support, log_margins=density.log_margins
+        )
         yield factor
         if density.continuous and _point(density.support, cell) is None:
             self.densities.append(factor)

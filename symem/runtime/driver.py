@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,6 +42,17 @@ class Problem:
     fixed: Arrays  # only parameters with a held element; NaN where free
     weight: float  # of all the rows
     q_gradient: Callable[[Any, Arrays], Arrays] | None = None
+    margins: Sequence[Any] = ()  # `Margins`: where one is negative, the likelihood has no meaning
+
+    def is_feasible(self, params: Arrays) -> bool:
+        return not any(each.violated(params).any() for each in self.margins)
+
+    @np.errstate(all="ignore")
+    def feasible(self, params: Arrays) -> Arrays:
+        """`params`, or a point nearby at which no margin is negative."""
+        for each in self.margins:
+            params = each.interior(params, {name: np.isnan(held) for name, held in self.fixed.items()})
+        return params
 
 
 @dataclass(frozen=True)
@@ -125,6 +136,8 @@ class Climb:
         )
 
     def evaluate(self, params: Arrays) -> Iterate:
+        if not self.problem.is_feasible(params):
+            return Iterate(params, None, np.nan, np.nan)
         self.n_passes += 1
         stats, loglik = self.problem.e_step(params)
         objective = float(loglik + self.problem.log_prior(params))
@@ -214,7 +227,7 @@ class Climb:
                 move = chart.flatten(problem.m_step(at.stats, at.params)) - point
             except ArithmeticError:
                 return None
-            if at.objective > self.point.objective:
+            if at.objective > self.point.objective + PETTY_GAIN * bool(problem.margins):
                 self.point, self.history[-1] = at, at.objective
             score = chart.pull_back(at.params, q_gradient(at.stats, at.params))
             score, move = np.nan_to_num([score, move], posinf=0, neginf=0)
@@ -227,7 +240,7 @@ class Climb:
             return
         limits = np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP)
         noise, promises = rounding_noise(start.objective, problem.weight), []
-        petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB else 0
+        petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB or problem.margins else 0
         enough = max(noise, petty, (self.tol or 0) * problem.weight)
         most = self.n_passes + min(MOST_FINISHING_PASSES, self.finishing_budget)
         for promise in promised_gains(start, limits, noise, visit):
@@ -247,7 +260,9 @@ class Climb:
         sparing = self.outcome == "cap" or (self.outcome == "converged" and problem.weight > 1e4)
         if sparing and abs(problem.q_value(stats, nudged[-1]) - problem.q_value(stats, params)) <= slack:
             return False
-        return not all(abs(problem.e_step(each)[1] - loglik) <= slack for each in nudged)
+        return not all(
+            abs(problem.e_step(each)[1] - loglik) <= slack for each in filter(problem.is_feasible, nudged)
+        )
 
 
 def run_em(

@@ -76,6 +76,7 @@ class Fitter:
     find_centres: Callable[[Blocks], Arrays] | None = None
     prior: Callable[[Blocks, Arrays], float] | None = None
     fixes: Callable[[Blocks], Arrays] | None = None
+    margins: Callable[[Blocks], list[Any]] | None = None  # the `Margins` of each update that has some
 
     @np.errstate(all="ignore")
     def prepare(self, data: Given | Blocks, params: Given | None = None, **options: Any) -> Blocks:
@@ -181,6 +182,7 @@ class Fitter:
             held,
             data.weight,
             self.q_gradient,
+            self.margins(data) if self.margins else (),
         )
 
     def fit(

@@ -28,6 +28,11 @@ def floored(logarithm: Array) -> Array:
     return np.maximum(logarithm, -745.0)
 
 
+def masked(weights: Array, values: Array) -> Array:
+    """0 in place of the values that have no weight, which need not be numbers."""
+    return values if math.isfinite(values.sum()) else np.where(weights == 0, 0.0, values)
+
+
 def softplus(value: Array) -> Array:
     return np.maximum(value, 0) + np.log1p(np.exp(-np.abs(value)))
 

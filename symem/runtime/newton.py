@@ -54,6 +54,10 @@ class NewtonAscent:
         self.high = np.where(self.local.logarithmic, np.inf, joint.high)
         self.real = np.isinf(self.low) & np.isinf(self.high) & ~self.local.logarithmic
         self.softness: tuple[float, ...] = ()  # the second argument of a kinked Q
+        self.notable = 1e-5  # of Q: the least gain that is worth a longer step
+        self.stops_at_edges = False  # whether to give up where a full step leaves Q undefined
+        # Of the last climb: which problems it gave up or left running, and the gain that was in sight.
+        self.unfinished, self.promise = np.zeros(joint.count, bool), np.zeros(joint.count)
 
     def params_at(self, point: Array) -> Arrays:
         names = (unknown.name for unknown in self.joint.unknowns)
@@ -69,7 +73,9 @@ class NewtonAscent:
     def flatten(self, q: Array) -> Array:
         return np.full(self.joint.batch, q, float).ravel()
 
-    def climb(self, point: Array, running: Array, enough: Array | float = 0.0) -> Array:
+    def climb(
+        self, point: Array, running: Array, enough: Array | float = 0.0, most: int = MOST_NEWTON_STEPS
+    ) -> Array:
         """Step until the gain in sight is below `enough` or the rounding of Q.
 
         A start that is nearly right stops sooner, once a step leaves only a millionth of its gain.
@@ -77,7 +83,8 @@ class NewtonAscent:
         logarithmic = self.local.logarithmic
         running = running & self.local.free.any(1)
         near = ((point != 0) & (point != 1) & self.local.free).any(1)  # only 0s and 1s: no earlier estimate
-        for count in range(MOST_NEWTON_STEPS):
+        self.unfinished = np.zeros_like(running)
+        for count in range(most):
             q, *system = self.expand(point)
             overflowing = running & ~(q > IMPOSSIBLE)
             if count == 0 and overflowing.any():
@@ -92,6 +99,7 @@ class NewtonAscent:
             step = self.direction(point, gradient, curvature, movable, noise)
             running &= step.any(1)
             slope = (gradient * step).sum(1)
+            self.promise = np.where(running, slope, self.promise)
             bend = (step[:, None, :] @ curvature @ step[:, :, None])[:, 0, 0]
             size = np.where(logarithmic, 1.0, point)
             near &= (diagonal * step**2).sum(1) < 1e-2 * (diagonal * size**2).sum(1)
@@ -103,6 +111,7 @@ class NewtonAscent:
             point = moved
             if not running.any():
                 break
+        self.unfinished |= running
         return point
 
     def rescale(self, point: Array, overflowing: Array) -> Array:
@@ -170,8 +179,16 @@ class NewtonAscent:
             gain = self.height(np.where(valid[:, None], trial, best)) - q
             taken = valid & (gain >= needed) & (gain < np.inf)
             best, best_gain = np.where(taken[:, None], trial, best), np.where(taken, gain, best_gain)
-            grow = taken & (length >= 1) & (gain > 0.6 * slope + 1e-5 * np.abs(q)) & (2 * length <= longest)
+            grow = (
+                taken
+                & (length >= 1)
+                & (gain > 0.6 * slope + self.notable * np.abs(q))
+                & (2 * length <= longest)
+            )
             shrink = searching & ~taken & (length <= 1) & (length * slope > noise)
+            if self.stops_at_edges and attempt == 1:
+                self.unfinished |= searching & np.isnan(gain)
+                shrink &= ~self.unfinished
             length = np.where(grow, 2 * length, length * 0.5**attempt)
             needed = np.where(grow, gain + np.maximum(noise, 1e-2 * gain), 0.1 * length * slope)
             searching = grow | shrink

@@ -72,6 +72,10 @@ class JointUnknowns:
             target[...] = spread_to(block, self.batch + self.rests[p] + self.rests[q]).reshape(target.shape)
         return packed
 
+    def pack(self, params: Arrays) -> Array:
+        pairs = zip(self.unknowns, self.orders, strict=True)
+        return self.vector([np.transpose(params[unknown.name], order) for unknown, order in pairs])
+
     def unpack(self, point: Array) -> tuple[Array, ...]:
         """The value of each unknown, in its declared shape."""
         return tuple(
