@@ -8,6 +8,7 @@ import numpy as np
 
 from symem.inference.directions import Directions, Moved, noise_in
 from symem.inference.easing import ease_off_boundaries
+from symem.inference.edges import along_edges
 from symem.inference.runaway import find_runaway
 from symem.inference.surface import STEPS, Objective, Surface
 from symem.inference.tangent import Elements, Tangent
@@ -24,6 +25,7 @@ class Findings:
 
     stderr: Arrays  # NaN where there is none
     on_boundary: Arrays
+    tied: Arrays  # by an argument that is on the boundary of its domain in some row
     at_kink: Arrays
     running_off: Arrays  # to infinity
     unidentified: Arrays
@@ -39,11 +41,12 @@ class TooNoisy(Exception):
 
 def examine(objective: Objective, params: Arrays, screening: bool = False) -> Findings:
     """With `screening`, only identifiability matters, and no passes go to refining the errors."""
+    objective, params, normals = along_edges(objective, params)
     elements = Elements(objective.problem.domains, params)
     values, fixed = elements.join(params), elements.held_by(objective.problem.fixed)
     edge, moves, start, is_eased = np.zeros(elements.size, bool), 0, None, False
     while True:
-        study = Study(Surface(objective, Tangent(elements, values, fixed | edge), STEPS[0]))
+        study = Study(Surface(objective, Tangent(elements, values, fixed | edge, normals), STEPS[0]))
         start = study.surface.height if start is None else start
         try:
             if study.is_doubtful and not is_eased:
@@ -124,6 +127,7 @@ class Study:
         return Findings(
             stderr=split(np.where(none, np.nan, stderr * np.sqrt(scale))),
             on_boundary=split(edge),
+            tied=split(tangent.tied & ~edge),
             at_kink=split(at_kink),
             running_off=split(running_off),
             unidentified=split(unidentified),

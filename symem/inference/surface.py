@@ -32,14 +32,21 @@ class Objective:
     scale: float = 1.0  # makes up for weights that add to fewer than the rows
     has_kinks: bool = False
     passes_left: float = np.inf
+    addition: Callable[[Arrays], tuple[float, Arrays]] | None = None  # a further term, and its gradient
 
     def __call__(self, params: Arrays) -> tuple[float, Arrays]:
         """The value and the score, which by Fisher's identity is the gradient of Q."""
         self.passes_left -= 1
         if self.passes_left < 0:
             raise OutOfPasses
+        if not self.problem.is_feasible(params):
+            return np.nan, {name: np.nan * value for name, value in params.items()}
         stats, loglik = self.problem.e_step(params)
-        return loglik + self.problem.log_prior(params), self.q_gradient(stats, params)
+        value, score = loglik + self.problem.log_prior(params), self.q_gradient(stats, params)
+        if not self.addition:
+            return value, score
+        more, slopes = self.addition(params)
+        return value + more, {name: score[name] + slopes[name] for name in score}
 
 
 class Probe(NamedTuple):

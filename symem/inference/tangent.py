@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from symem.runtime.chart import free_mask
 from symem.runtime.layout import Array, Arrays, Domain
@@ -47,10 +48,19 @@ class Coordinate(NamedTuple):
     magnitude: float  # of the values that it changes, which sets their rounding
 
 
+class Normals(NamedTuple):
+    """Of the edges that the estimate must stay on."""
+
+    rows: Array  # (edges, elements)
+    scale: Array  # (elements,): how much each changes a typical margin
+
+
 class Tangent:
     """Coordinates for the elements that are neither `held` nor exactly on a boundary, which are `edge`."""
 
-    def __init__(self, elements: Elements, values: Array, held: Array) -> None:
+    def __init__(
+        self, elements: Elements, values: Array, held: Array, normals: Normals | None = None
+    ) -> None:
         self.elements, self.values = elements, values
         nearest = np.minimum(values - elements.low, elements.high - values)
         is_simplex = elements.kinds == "simplex"  # whose largest entry may round to 1
@@ -59,6 +69,9 @@ class Tangent:
         )
         self.whiteners: list[tuple[Array, Array]] = []  # each covariance's places, and its inverse factor
         self.coordinates = list(self._coordinates(~held & ~self.edge))
+        self.tied = np.zeros(elements.size, bool)  # the elements that can move only along an edge
+        if normals and self.coordinates:
+            self.coordinates = list(self._along(normals))
         self.size = len(self.coordinates)
         places = [np.empty(0, int), *(each.places for each in self.coordinates)]
         self._places = np.concatenate(places)
@@ -81,6 +94,26 @@ class Tangent:
             else:
                 for only in places[free[places]].reshape(-1, 1):
                     yield Coordinate(only, np.ones(1), only, abs(self.values[only[0]]))
+
+    def _along(self, normals: Normals) -> Iterator[Coordinate]:
+        """For each edge, one coordinate follows the others. If it follows none, it is on a boundary."""
+        basis = np.array([np.bincount(c.places, c.amounts, self.elements.size) for c in self.coordinates])
+        scale = np.where(normals.scale > 0, normals.scale, 1.0)
+        sizes = np.abs(basis) @ scale
+        rows = normals.rows / np.linalg.norm(normals.rows / scale, axis=1, keepdims=True)
+        triangle, order = linalg.qr(rows @ basis.T / sizes, mode="r", pivoting=True)
+        rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1e-10)
+        following, leading = order[:rank], order[rank:]
+        shares = -np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:])
+        shares = np.where(np.abs(shares) > 1e-10, shares * sizes[leading] / sizes[following, None], 0.0)
+        for index, follows in zip(following, shares.any(1), strict=True):
+            (self.tied if follows else self.edge)[self.coordinates[index].owned] = True
+        for place in np.argsort(leading):
+            own = self.coordinates[leading[place]]
+            self.tied[own.owned] |= shares[:, place].any()
+            change = basis[leading[place]] + shares[:, place] @ basis[following]
+            places = np.concatenate([own.places, np.setdiff1d(np.flatnonzero(change), own.places)])
+            yield own._replace(places=places, amounts=change[places])
 
     def _of_covariance(self, places: Array, free: Array) -> Iterator[Coordinate]:
         """A wholly free matrix moves in its own whitened basis, in which correlations do no harm."""

@@ -62,6 +62,11 @@ def error_warnings(found: Findings) -> list[str]:
             f"There is no standard error for {names}, which {_is(found.on_boundary)} on the boundary of the "
             "domain. The others are conditional on that."
         )
+    if names := _named(found.tied):
+        warnings.append(
+            f"The maximum is on a boundary: in some rows, an argument that depends on {names} is at the end "
+            "of its domain. The standard errors are conditional on that."
+        )
     if names := _named(found.at_kink):
         warnings.append(
             f"The objective is not smooth in {names}, so the information gives no standard error there. "

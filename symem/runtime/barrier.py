@@ -164,7 +164,7 @@ class BarrierAscent(NewtonAscent):
             wanted = np.where(is_last, enough, weight / 10)
             nearer = self.climb_with(weight, nearer, running, wanted, most=STEPS_AT_ONE_WEIGHT)
             cramped = self.unfinished & (repeats < MOST_REPEATS)
-            repeats += cramped.any()
+            repeats += int(cramped.any())
             running = running & ~(self.is_within_rounding(nearer) & (cost < 10 * LARGEST_BARRIER_GAP))
             point = np.where(running[:, None], nearer, point)
             cost = np.where(running, weight * self.inward_step(point, weight)[1], cost)
