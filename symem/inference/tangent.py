@@ -106,7 +106,7 @@ class Tangent:
         following, leading = order[:rank], order[rank:]
         shares = -np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:])
         shares = np.where(np.abs(shares) > 1e-10, shares * sizes[leading] / sizes[following, None], 0.0)
-        for index, follows in zip(following, shares.any(1), strict=True):
+        for index, follows in zip(following, np.count_nonzero(shares, axis=1), strict=True):
             (self.tied if follows else self.edge)[self.coordinates[index].owned] = True
         for place in np.argsort(leading):
             own = self.coordinates[leading[place]]

@@ -91,8 +91,8 @@ class BarrierAscent(NewtonAscent):
             if part == "Q":
                 system = super().expand(point)
             else:
-                value, *slopes = self.margins.derivatives(self.params_at(point), log_barrier)
-                system = self.flatten(value), *self.joint.system(*slopes)
+                value, gradient, hessian = self.margins.derivatives(self.params_at(point), log_barrier)
+                system = self.flatten(value), *self.joint.system(gradient, hessian)
             self.systems[part] = key, system
         return self.systems[part][1]
 

@@ -12,8 +12,6 @@ from symem.runtime.layout import Array, Arrays
 from symem.runtime.newton import NewtonAscent, QDerivatives
 from symem.runtime.unknowns import JointUnknowns, Shear, Unknown
 
-Penalty = Callable[[int, Array], Array]  # a function of margins, or its derivative of that order
-
 
 def squared_shortfall(target: float, order: int, margin: Array) -> Array:
     """Minus half the square of what each margin lacks of the target."""
@@ -25,12 +23,13 @@ def squared_shortfall(target: float, order: int, margin: Array) -> Array:
 class Margins:
     """Those that hold some unknowns. `total(params, penalty)` sums a penalty over them, as (*batch).
 
-    `derivatives` gives that sum with its gradient and Hessian. A margin that is NaN counts for nothing.
+    `derivatives` gives that sum with its gradient and Hessian. `penalty(order, margins)` is a function or its
+    derivative of that order. A margin that is NaN counts for nothing.
     """
 
     unknowns: Sequence[Unknown]
-    total: Callable[[Arrays, Penalty], Array]
-    derivatives: Callable[[Arrays, Penalty], QDerivatives]
+    total: Callable[..., Array]
+    derivatives: Callable[..., QDerivatives]
     shear: Shear | None = None
 
     def count(self, params: Arrays, test: Callable[[Array], Array]) -> Array:
