@@ -24,7 +24,7 @@ from symem.fitting.collapsing import collapsed
 from symem.fitting.execution import Execution
 from symem.fitting.options import Options
 from symem.fitting.search import search
-from symem.fitting.structure import plain_blocks
+from symem.fitting.structure import check_arguments, plain_blocks
 from symem.runtime.layout import Arrays, Layout
 
 BACKENDS = ("auto", "numpy", "numba")
@@ -83,6 +83,8 @@ def estimate(
         execution = placed.execution(model, given.for_binding(), backend, checked_seed(options.seed))
         dataset = execution.dataset
         options = given.checked_into(options, layout, dataset.sizes)
+        if layout.requirements:
+            list(execution.each_part(check_arguments))
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         found = search(execution.module, dataset, options, execution.prepare, execution.each_part, journal)
         result = found.result

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symem.api.bundled import bundled_specs
+from symem.api.failures import running_module
 from symem.api.files import PathLike, as_path, check_output, parse_json, read_text, write_text
 from symem.api.inputs import READING, Inputs
 from symem.api.keywords import checked_call, checked_calls
@@ -22,6 +23,7 @@ from symem.api.schema import Schema
 from symem.data.dataset import Dataset
 from symem.data.wording import numbered_row
 from symem.errors import DataError, SymemError
+from symem.fitting.structure import check_arguments
 from symem.runtime.layout import Array, Arrays
 
 if TYPE_CHECKING:
@@ -283,6 +285,8 @@ class Fit:
             raise SymemError("options for reading data are given, but no data", "pass the data too")
         else:
             dataset = replace(self.own_data("pass the data, as in data=frame"), notes=())
+        with running_module():
+            check_arguments(self.model.module, dataset)
         return Posteriors(self.model, self.arrays, dataset)
 
     def own_data(self, remedy: str) -> Dataset:

@@ -9,6 +9,7 @@ from typing import Any
 
 from symem.algebra.terms import Term
 from symem.codegen import m_step, rounding
+from symem.codegen.arguments import arguments_function
 from symem.codegen.context import Context
 from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
@@ -61,6 +62,7 @@ class Routines:
         self._statistics("expect", complete := expectation.planned(context.terms, with_gaps=False))
         self._statistics("count", NO_PLAN, with_gaps=True)
         if not self.for_check:
+            self.add("arguments", arguments_function, "faulty_arguments")
             with_gaps = expectation.planned(context.terms, with_gaps=True)
             self._statistics("expect_with_gaps", with_gaps, with_gaps=True)
             self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))

@@ -106,7 +106,9 @@ class Trial:
         self.derivation, self.values, self.sizes = derivation, values, sizes
         self.layout = layout = derivation.model.layout
         self.fitter = fitter
-        self.data = self.fitter.prepare({name: values[name] for name in layout.of_role("data")}, sizes=sizes)
+        self.data = self.fitter.prepare(
+            {name: values[name] for name in layout.of_role("data")}, sizes=sizes, check_arguments=False
+        )
         self.here = {name: np.asarray(values[name], float) for name in layout.of_role("param")}
         # The example is valid in the branches that its latents take. The E-step visits all the others too.
         margins = fitter.margins(self.data) if fitter.margins else []
@@ -144,7 +146,9 @@ class Trial:
     def complete_data(self) -> Iterator[str]:
         declarations, fitter = self.derivation.model.declarations, self.fitter
         given = {name: value for name, value in self.values.items() if name not in self.here}
-        stats = fitter.complete_statistics(fitter.prepare(given, sizes=self.sizes), self.here)
+        stats = fitter.complete_statistics(
+            fitter.prepare(given, sizes=self.sizes, check_arguments=False), self.here
+        )
         before, after = (
             sum(log_joint(declarations, given | point, self.sizes)) for point in (self.here, self.there)
         )

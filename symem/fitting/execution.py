@@ -52,7 +52,7 @@ class Execution:
         """Blocks for sums over the rows, which may no longer be the dataset's own rows."""
         rows = self.rows if dataset is self.dataset else collapsed(self.module.LAYOUT, dataset)
         blocks = self.module.prepare(
-            rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths
+            rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths, check_arguments=False
         )
         if (patterns := gap_patterns(blocks)) is not None:
             blocks.sort_by(patterns)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.errors import DataError
+from symem.runtime.arguments import NO_ROW
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
 # Runs a task on each part of the data, wherever that lies, and gives the results.
@@ -113,4 +115,16 @@ def transitions_of(latent: Variable, layout: Layout) -> list[str]:
 def plain_blocks(module: ModuleType, dataset: Dataset, latents: Arrays | None = None) -> Any:
     """The module's blocks with every row in its place, and with these values for the latents."""
     arrays = dataset.arrays | (latents or {})
-    return module.prepare(arrays, sizes=dataset.sizes, weights=dataset.weights, lengths=dataset.lengths)
+    return module.prepare(
+        arrays, sizes=dataset.sizes, weights=dataset.weights, lengths=dataset.lengths, check_arguments=False
+    )
+
+
+def check_arguments(module: ModuleType, dataset: Dataset) -> None:
+    """Refuses data that takes an argument of a distribution out of its domain."""
+    if module.LAYOUT.requirements and (fault := module.FITTER.faulty_argument(plain_blocks(module, dataset))):
+        cause, row = fault
+        raise DataError(
+            cause if row == NO_ROW else f"in {dataset.place(row)}, {cause}",
+            "correct the data, or the expression in the spec",
+        )

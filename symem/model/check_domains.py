@@ -9,7 +9,7 @@ from symem.language import syntax
 from symem.model.check_text import bounding_arguments
 from symem.model.check_trials import CALM, Trial
 from symem.model.interpret_densities import ROUNDING, lies_in
-from symem.model.interpret_expressions import Value
+from symem.model.interpret_expressions import Value, is_symmetric
 from symem.model.interpret_program import Law, Program
 from symem.model.interpret_statements import Drawn, Run, extent
 from symem.runtime.layout import Domain
@@ -40,6 +40,7 @@ NEEDS = {
 
 def check_domains(program: Program, trials: list[Trial]) -> None:
     _check_fixes(trials[0].run)
+    _check_matrices(program, trials)
     for law in program.laws.values():
         steps = [(trial, step) for trial in trials for step in trial.run.draws if step.statement is law.draw]
         for formal, argument in law.arguments.items():
@@ -53,6 +54,23 @@ def check_domains(program: Program, trials: list[Trial]) -> None:
 
 def _rests_on_data(program: Program, argument: syntax.Expression) -> bool:
     return bool(program.having_role(program.mentions(argument).as_numbers, "data"))
+
+
+def _check_matrices(program: Program, trials: list[Trial]) -> None:
+    for trial in (trial for trial in trials if trial.spread == CALM):
+        for call, matrix, is_valid in trial.run.evaluator.matrices:
+            (argument,) = call.arguments
+            if is_valid or _rests_on_data(program, argument.value) or not np.isfinite(matrix).all():
+                continue
+            lack = "can fail to be positive definite" if is_symmetric(matrix) else "is not symmetric"
+            raise SpecError(
+                f"{call.function.name} takes a symmetric positive definite matrix, "
+                f"and {argument.span.text} {lack}",
+                "declare it as covariance(d), or build it as one, as in W @ W.T + diag(psi)"
+                if program.mentions(argument.value).as_numbers
+                else f"correct its entries, or write out the value of {call.span.text}",
+                argument.span,
+            )
 
 
 def _check_argument(law: Law, formal: str, steps: list[tuple[Trial, Drawn]]) -> None:

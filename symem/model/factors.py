@@ -27,6 +27,7 @@ class Factor:
     | constraint | a condition that must hold: a support, or what `observe` says |
     | given | the condition that a row, or what its `branch` draws, was drawn again to meet |
     | fix | the value at which `target` is held |
+    | argument | how many entries of an argument do not meet what `note` says that they must |
     """
 
     kind: str
@@ -37,6 +38,7 @@ class Factor:
     target: Element | None = None  # a vector or a matrix is named by its first cell
     joint: bool = False  # the cells of the target are not independent
     support: Expr = S.One  # outside it, `value` need not be a number
+    note: str = ""
     branch: Span | None = None  # of a `given`: the statements that are drawn again, if not the whole row
     log_margins: Expr = S.Zero  # Σ log of how far each argument that holds data lies inside its domain
 
@@ -82,6 +84,7 @@ class Model:
     factors: tuple[Factor, ...]
     split_axes: tuple[Axis, ...]  # those that blocks divide among them: sequences, groups, rows
     sometimes_absent: frozenset[str]  # latents that some branch of an `if` does not define
+    arguments: tuple[Factor, ...] = ()  # they are no part of the likelihood
     # With truncation, the factors again, where each variable has the domain of its distribution.
     unrestricted: tuple[Factor, ...] = ()
 

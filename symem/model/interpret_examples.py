@@ -9,10 +9,11 @@ from itertools import count
 import numpy as np
 
 from symem.errors import SpecError
+from symem.language import syntax
 from symem.model.declare import Declarations
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_expressions import TooLong
-from symem.model.interpret_program import Program, comparisons
+from symem.model.interpret_program import Program, comparisons, descendants
 from symem.model.interpret_scores import claimed_by_points, score
 from symem.model.interpret_statements import Cell, Drawn, Run, Step, extent
 from symem.model.interpret_worlds import (
@@ -82,7 +83,36 @@ def _start(program: Program, sizes: dict[str, int], rng: np.random.Generator) ->
     for name in program.having_role(guards, "data"):
         if program.variables[name].domain.kind == "nonnegative":  # so that both sides of `if y[j] > 0` occur
             values[name] *= rng.random(values[name].shape) < 0.6
+    for name, kind in _structured_data(program).items():
+        domain, shape = program.variables[name].domain, values[name].shape
+        if kind == "simplex" or shape[-2:] == shape[-1:] * 2:
+            value = random_array(Domain(kind), shape, 0, rng)
+            value = (
+                np.abs(value) / (1 + np.abs(value).max())
+                if kind == "covariance" and domain.low == 0
+                else value
+            )
+            values[name] = value if lies_in(value, domain) else values[name]
     return run_with_fixes(program, values, sizes)
+
+
+def _structured_data(program: Program) -> dict[str, str]:
+    """The arrays that go into a simplex or a covariance, which no change of one cell would make them."""
+    calls = (
+        node for node in descendants(*program.declarations.spec.statements) if isinstance(node, syntax.Call)
+    )
+    uses = [
+        (call.arguments[0].value, "covariance") for call in calls if call.function.name in ("inv", "logdet")
+    ]
+    for law in program.laws.values():
+        uses += [(node, law.formals[formal].domain.kind) for formal, node in law.arguments.items()]
+    return {
+        name: kind
+        for node, kind in uses
+        if kind in ("simplex", "covariance")
+        for name in program.having_role(program.mentions(node).as_numbers, "data")
+        if (variable := program.variables[name]).shape and not variable.domain.trailing_axes
+    }
 
 
 def _outgrows_a_table(run: Run) -> bool:

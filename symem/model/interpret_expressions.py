@@ -77,6 +77,35 @@ def _softmax(scores: Array) -> Array:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
+def is_symmetric(matrices: Array) -> Array:
+    scales = np.sqrt(np.abs(matrices.diagonal(axis1=-2, axis2=-1)))
+    room = 1e-6 * scales[..., None] * scales[..., None, :]
+    return np.all(np.abs(matrices - matrices.mT) <= room, axis=(-2, -1))
+
+
+def _where_definite(matrices: Array, may_be_any_diagonal: bool) -> tuple[Array, Array]:
+    """Which are symmetric and positive definite, and all with the identity in place of the others."""
+    identity, diagonal = np.eye(matrices.shape[-1]), matrices.diagonal(axis1=-2, axis2=-1)
+    scales = np.sqrt(np.abs(diagonal))
+    correlations = np.nan_to_num(
+        matrices / scales[..., None] / scales[..., None, :], nan=0, posinf=0, neginf=0
+    )
+    is_valid = is_symmetric(matrices) & (np.linalg.eigvalsh(correlations)[..., 0] > 1e-15)
+    if may_be_any_diagonal:
+        is_valid |= np.all((matrices != 0) == identity, axis=(-2, -1))
+    return is_valid, np.where(is_valid[..., None, None], matrices, identity)
+
+
+def _inverse(matrices: Array) -> Array:
+    is_valid, matrices = _where_definite(matrices, may_be_any_diagonal=True)
+    return np.where(is_valid[..., None, None], np.linalg.inv(matrices), np.nan)
+
+
+def _log_determinant(matrices: Array) -> Value:
+    is_valid, matrices = _where_definite(matrices, may_be_any_diagonal=False)
+    return np.where(is_valid, np.linalg.slogdet(matrices)[1], np.nan)[()]
+
+
 def _eye(size: Value) -> Array:
     if size**2 > MAX_CELLS:
         raise TooLong
@@ -119,8 +148,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "softmax": _softmax,
     "diag": np.diag,
     "eye": _eye,
-    "inv": np.linalg.inv,
-    "logdet": lambda matrix: np.linalg.slogdet(matrix)[1],
+    "inv": _inverse,
+    "logdet": _log_determinant,
     "trace": np.trace,
     "sum": np.sum,
     "prod": np.prod,
@@ -134,6 +163,7 @@ class Evaluator:
     def __init__(self, label_codes: Mapping[int, int]) -> None:
         self.label_codes = label_codes
         self.reads: list[Read] = []
+        self.matrices: list[tuple[syntax.Call, Array, bool]] = []  # in inv or logdet, and whether valid
         self.turns = 0  # of all loops and sums so far
 
     def value(self, node: syntax.Expression, scope: Scope) -> Value:
@@ -239,7 +269,11 @@ class Evaluator:
         name = node.function.name
         if name not in FUNCTIONS:
             raise SpecError(f"there is no function {name}", suggest(name, FUNCTIONS), node.function.span)
-        return FUNCTIONS[name](*[self.value(argument.value, scope) for argument in node.arguments])
+        arguments = [self.value(argument.value, scope) for argument in node.arguments]
+        result = FUNCTIONS[name](*arguments)
+        if name in ("inv", "logdet"):
+            self.matrices.append((node, arguments[0], not np.isnan(result).any()))
+        return result
 
     def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
         name = node.over.index.name

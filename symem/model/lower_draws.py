@@ -15,6 +15,7 @@ from symem.algebra.nodes import Element, Index, call, has_params, range_of, role
 from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.model.declare import Declarations, resolve_call, signature
+from symem.model.lower_arguments import requirements
 from symem.model.lower_expressions import ExpressionLowering, Scope
 from symem.model.values import Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
@@ -70,6 +71,8 @@ def lower_draw(
     for formal in formals:
         span = written[formal.name].span
         inside[formal.name] = _at_full_shape(lowering, given[formal.name], formal, sizes, span)
+        needs = requirements(inside[formal.name], formal.domain)
+        lowering.require(needs, f"the argument {formal.name} of {name}", span)
     for let in form.lets:
         inside[let.name.name] = lowering.value(let.value, inside)
     density = lowering.scalar(form.density, inside, "a density")

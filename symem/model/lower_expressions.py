@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from sympy import Add, Expr, Integer, Mul, Rational, S, pi
@@ -11,9 +13,10 @@ from sympy import Add, Expr, Integer, Mul, Rational, S, pi
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, size_value, substitute, total
 from symem.algebra.nodes import Element, Index, Tensor, elements, is_local, nesting, node_count, range_of
-from symem.errors import SpecError
+from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
+from symem.model.lower_arguments import Requirement, matrix_requirements
 from symem.model.lower_functions import (
     FUNCTIONS,
     LARGEST_NUMBER,
@@ -52,6 +55,21 @@ class ExpressionLowering(Arithmetic):
         self.listed = [variable.domain.labels for variable in variables if variable.domain.labels]
         # Each is positive where an index that comes from the data leaves its axis.
         self.overruns: list[Expr] = []
+        self.requirements: list[tuple[Requirement, str, Span]] = []  # each with its subject and its place
+
+    def require(self, requirements: Iterable[Requirement], subject: str, span: Span) -> None:
+        self.requirements += [(requirement, subject, span) for requirement in requirements]
+
+    @contextmanager
+    def counting(self, change: Callable[[Expr], Expr]) -> Iterator[None]:
+        """Applies `change` to each count of faults that arises within: a branch or a sum is their context."""
+        overruns, requirements = len(self.overruns), len(self.requirements)
+        yield
+        self.overruns[overruns:] = map(change, self.overruns[overruns:])
+        self.requirements[requirements:] = [
+            (replace(requirement, faults=change(requirement.faults)), subject, span)
+            for requirement, subject, span in self.requirements[requirements:]
+        ]
 
     def value(self, node: syntax.Expression, scope: Scope, beside: Expr | None = None) -> Value:
         """`beside` is what a label would be compared with."""
@@ -135,9 +153,8 @@ class ExpressionLowering(Arithmetic):
         condition = truth(self.scalar(node.condition, scope, "a condition"))
         branches = []
         for branch, holds in ((node.then, condition), (node.otherwise, apply("not", condition))):
-            mark = len(self.overruns)
-            branches.append(self.value(branch, scope))
-            self.overruns[mark:] = [holds * overrun for overrun in self.overruns[mark:]]
+            with self.counting(holds.__mul__):
+                branches.append(self.value(branch, scope))
         return self.elementwise(lambda a, b: apply("if", condition, a, b), branches, node.span)
 
     def _list(self, node: syntax.List, scope: Scope) -> Value:
@@ -201,13 +218,17 @@ class ExpressionLowering(Arithmetic):
         if len(node.arguments) != FUNCTIONS[name] or any(argument.keyword for argument in node.arguments):
             usage = "besseli(order, x)" if FUNCTIONS[name] == 2 else f"{name}(x)"
             raise SpecError(f"these are not the arguments of {name}", f"write {usage}", node.span)
-        return call_function(self, name, [self.value(a.value, scope) for a in node.arguments], node.span)
+        arguments = [self.value(argument.value, scope) for argument in node.arguments]
+        result = call_function(self, name, arguments, node.span)
+        if name in ("inv", "logdet"):
+            needs = matrix_requirements(arguments[0], may_be_any_diagonal=name == "inv")
+            self.require(needs, f"the matrix in {name}", node.arguments[0].span)
+        return result
 
     def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
         loop = self.loop(node.over, scope, lambda size: self.axes([size])[0])
-        mark = len(self.overruns)
-        body = self.value(node.body, {**scope, node.over.index.name: Value(loop.variable)})
-        self.overruns[mark:] = [total(loop.within * overrun, loop.index) for overrun in self.overruns[mark:]]
+        with self.counting(lambda faults: total(loop.within * faults, loop.index)):
+            body = self.value(node.body, {**scope, node.over.index.name: Value(loop.variable)})
         if isinstance(loop.index.size, int) and is_a_lag(loop.index, elements(body.expr)):
             steps = [{loop.index: step} for step in written_out(loop.index, node.over.span)]
             join, nothing = (Add, 0) if node.operator == "sum" else (Mul, 1)

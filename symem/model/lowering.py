@@ -93,12 +93,29 @@ class StatementLowering(ExpressionLowering):
         factors: list[Factor] = []
         for statement in statements:
             factors += getattr(self, f"_{type(statement).__name__.lower()}")(statement, place)
-            factors += self._overruns(place, statement.span)
+            factors += self._needs(place, statement.span)
         return factors
 
-    def _overruns(self, place: Place, span: Span) -> list[Factor]:
+    def _needs(self, place: Place, span: Span) -> list[Factor]:
+        """What the expressions of a statement ask of the data."""
         overruns, self.overruns = Add(*self.overruns), []
-        return [] if overruns == 0 else [place.factor("constraint", apply("eq", overruns, 0), span)]
+        arguments = self._arguments(place, None)
+        return arguments + [place.factor("constraint", apply("eq", overruns, 0), span)] * (overruns != 0)
+
+    def _arguments(self, place: Place, target: Element | None) -> list[Factor]:
+        found: dict[Expr, Factor] = {}
+        for requirement, subject, span in self.requirements:
+            where = (
+                f"line {span.line} of the spec"
+                if span.source is self.declarations.spec.source
+                else "its density"
+            )
+            verb = "is" if requirement.need.startswith("be ") else "does"
+            note = f"{subject} must {requirement.need}, and {span.text} ({where}) {verb} not"
+            factor = replace(place.factor("argument", requirement.faults, span, target), note=note)
+            found.setdefault(requirement.faults, factor)
+        self.requirements = []
+        return list(found.values())
 
     def _let(self, let: syntax.Let, place: Place) -> list[Factor]:
         value = self.value(let.value, place.scope)
@@ -114,7 +131,7 @@ class StatementLowering(ExpressionLowering):
         name, index = statement.over.index.name, loop.index
         scope = place.scope | {name: Value(loop.variable)}
         inside = Place(scope, (*place.plates, index), place.guard * loop.within)
-        factors = self._overruns(place, statement.span) + self.block(statement.body, inside)
+        factors = self._needs(place, statement.span) + self.block(statement.body, inside)
         if isinstance(index.size, str) or not any(
             _covers_part(factor, index) or is_a_lag(index, factor.elements) for factor in factors
         ):
@@ -125,7 +142,7 @@ class StatementLowering(ExpressionLowering):
     def _if(self, choice: syntax.If, place: Place) -> list[Factor]:
         condition = truth(self.scalar(choice.condition, place.scope, "a condition"))
         _refuse_jumps(condition, choice.condition.span)
-        checks = self._overruns(place, choice.condition.span)
+        checks = self._needs(place, choice.condition.span)
         is_random = any(tensor.name in self.random for tensor in tensors(condition))
         then = self._branch(choice.then, place, condition, is_random)
         otherwise = self._branch(choice.otherwise, place, apply("not", condition), is_random)
@@ -154,6 +171,7 @@ class StatementLowering(ExpressionLowering):
         density = lower_draw(self, self.declarations, draw, target, place.scope, place.new_plates)
         inside, cell = replace(place, plates=place.plates + density.plates), density.cell
         _refuse_jumps(density.log_density, draw.distribution.span)
+        yield from self._arguments(inside, cell)
         if cell.tensor.role == "param":
             yield _prior(inside.factor("prior", density.log_density, draw.span, cell), density.support, draw)
             return

@@ -37,7 +37,8 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     groupings = [variable for variable in variables.values() if _groups_rows(variable, rows, random)]
     plated = {(rows,), *((v.domain.size,) for v in groupings)}
 
-    factors = [anchored(factor, rows) for factor in factors]
+    arguments = [anchored(factor, rows) for factor in factors if factor.kind == "argument"]
+    factors = [anchored(factor, rows) for factor in factors if factor.kind != "argument"]
     sequential = any(is_ordered(factor, rows) for factor in factors)
     by_row = [factor for factor in factors if row_plate(factor, rows) is not None]
     shared = [v.name for v in random if v.shape[:1] not in plated]
@@ -50,6 +51,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         name: _tensor(v, name in own, v.shape[:1] in plated or v in random) for name, v in variables.items()
     }
     factors = [_finished(factor, known, rows, sequential) for factor in factors]
+    arguments = [_finished(factor, known, rows, sequential) for factor in arguments]
     levels = (SEQUENCES if own else None, groupings[0].domain.size if groupings else None, rows)
     split = tuple(filter(None, levels))
     whole = (
@@ -74,11 +76,12 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         drawn_from_later=data_needs.drawn_from_later(factors, rows),
         open_ended=tuple(name for name, tensor in known.items() if data_needs.only_bounds(tensor, factors)),
         truncated=any(factor.kind == "given" for factor in factors),
+        requirements=tuple(factor.note for factor in arguments),
         size_limits=data_needs.size_limits(factors),
         numbered=data_needs.numbered(factors),
     )
     layout = replace(layout, bare_sizes=tuple(s for s in declarations.sizes if s not in layout.size_names))
-    return Model(declarations, layout, known, tuple(factors), split, absent)
+    return Model(declarations, layout, known, tuple(factors), split, absent, tuple(arguments))
 
 
 def _row_axis(variables: dict[str, Variable], observed: Sequence[str]) -> Axis | None:

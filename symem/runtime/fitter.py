@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from symem.runtime.arguments import NO_ROW, arbitrary_params
 from symem.runtime.blocks import Block, Blocks
+from symem.runtime.chart import impose_fixed
 from symem.runtime.driver import Problem, Result, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.reports import joined_posteriors, refuse_filtering
@@ -77,15 +79,31 @@ class Fitter:
     prior: Callable[[Blocks, Arrays], float] | None = None
     fixes: Callable[[Blocks], Arrays] | None = None
     margins: Callable[[Blocks], list[Any]] | None = None  # the `Margins` of each update that has some
+    arguments: Callable[[Blocks, Arrays], tuple[list[int], ...]] | None = None
 
     @np.errstate(all="ignore")
-    def prepare(self, data: Given | Blocks, params: Given | None = None, **options: Any) -> Blocks:
+    def prepare(
+        self, data: Given | Blocks, params: Given | None = None, check_arguments: bool = True, **options: Any
+    ) -> Blocks:
         """Checks the data once, for many steps. The options are `sizes`, `weights` and `lengths`."""
         if not isinstance(data, Mapping):
             return data
         blocks = Blocks(self.layout, data, params, **options)
         blocks.centres = self.find_centres(blocks) if self.find_centres else {}
+        if check_arguments and (fault := self.faulty_argument(blocks)):
+            cause, row = fault
+            raise ValueError(f"In {'the data' if row == NO_ROW else f'row {row}'}, {cause}.")
         return blocks
+
+    @np.errstate(all="ignore")
+    def faulty_argument(self, data: Blocks) -> tuple[str, int] | None:
+        """How the data takes an argument out of its domain, and the first row in which it does."""
+        if not self.arguments:
+            return None
+        domains = {name: param.domain for name, param in self.layout.of_role("param").items()}
+        faults = self.arguments(data, impose_fixed(domains, arbitrary_params(data), self.held(data)))
+        found = zip(self.layout.requirements, faults, strict=True)
+        return next(((cause, min(rows)) for cause, rows in found if rows), None)
 
     @np.errstate(all="ignore")
     def e_step(self, data: Given | Blocks, params: Given, **options: Any) -> tuple[Statistics, float]:

@@ -86,6 +86,7 @@ class Layout:
     drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
+    requirements: tuple[str, ...] = ()  # of arguments that rest on the data, as the words for a fault
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
     bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
     symmetries: Symmetries = field(default_factory=Symmetries)

@@ -127,7 +127,9 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
         count_rows(lean),
         weight,
         groups or (rows if lengths is None else len(lengths)),
-        program.module.prepare(dataset.arrays, sizes=dataset.sizes, lengths=lengths).has_gaps,
+        program.module.prepare(
+            dataset.arrays, sizes=dataset.sizes, lengths=lengths, check_arguments=False
+        ).has_gaps,
         dataset.notes,
     )
     return Part(program, lean, summary)

@@ -1,0 +1,93 @@
+"""What an argument must satisfy where only the data can show it: the conditions that a fit checks first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isfinite
+
+from sympy import Expr, Mul, Rational, S
+
+from symem.algebra.bounds import is_nonnegative
+from symem.algebra.construct import apply, bind, least, rewrite, size_value, substitute, total
+from symem.algebra.nodes import Element, call, free_indices, has_unknowns, roles, tensors
+from symem.model.lower_ranges import is_whole
+from symem.model.values import Value
+from symem.runtime.layout import Domain
+
+SHARE_ROUNDING = Rational(5, 10**4)  # of each entry of a simplex: it may be written with three decimals
+MATRIX_ROUNDING = Rational(1, 10**6)  # relative to the diagonal
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`faults` counts the entries that do not meet the `need`, which completes "it must"."""
+
+    faults: Expr
+    need: str
+
+
+def requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
+    """Those that neither the declarations prove nor the static checks can see.
+
+    An inequality that involves unknowns is the business of their update.
+    """
+    value = argument.expr
+    if domain.kind == "covariance":
+        yield from matrix_requirements(argument, may_be_any_diagonal=False)
+        return
+    is_declared = isinstance(value, Element) and value.tensor.domain.kind == domain.kind == "simplex"
+    if "data" not in roles(value) or (is_declared and value.indices[-1:] == argument.axes[-1:]):
+        return
+    if domain.kind == "simplex":
+        (axis,) = argument.axes
+        miss = apply("abs", total(value, axis) - 1)
+        yield Requirement(apply("lt", SHARE_ROUNDING * size_value(axis.size), miss), "sum to 1")
+    if has_unknowns(value):
+        return
+    tests = {}
+    if domain.kind == "positive":
+        tests["be positive"] = apply("le", value, 0)
+    elif isfinite(domain.low):
+        tests[f"be at least {domain.low:g}"] = apply("lt", value, Rational(repr(domain.low)))
+    if isfinite(domain.high) and domain.kind != "simplex":
+        tests[f"be at most {domain.high:g}"] = apply("lt", Rational(repr(domain.high)), value)
+    if domain.discrete and not is_whole(value):
+        tests["be a whole number"] = apply("ne", apply("floor", value), value)
+    yield from (Requirement(total(test, *argument.axes), need) for need, test in tests.items() if test != 0)
+
+
+def matrix_requirements(matrix: Value, may_be_any_diagonal: bool) -> Iterator[Requirement]:
+    """To be symmetric and positive definite. A factor that is not negative changes neither."""
+    row, column = matrix.axes
+    factors = Mul.make_args(matrix.expr)
+    entry = Mul(*(f for f in factors if not (is_nonnegative(f) and free_indices(f).isdisjoint(matrix.axes))))
+
+    def at(first: Expr, second: Expr) -> Expr:
+        return _with_symmetry(substitute(entry, {row: first, column: second}))
+
+    if at(row, column) != at(column, row):
+        gap = call("group", at(row, column) - at(column, row)) ** 2
+        room = MATRIX_ROUNDING**2 * apply("abs", at(row, row) * at(column, column))
+        yield Requirement(total(apply("lt", room, gap), row, column), "be symmetric")
+    is_diagonal = substitute(entry, {apply("eq", row, column): S.Zero}) == 0
+    is_declared = isinstance(entry, Element) and entry.tensor.domain.kind == "covariance"
+    if "data" not in roles(entry) or has_unknowns(entry) or is_declared:
+        return
+    if not is_diagonal:
+        logdet = call("logdet", bind("matrix", entry, matrix.axes))  # NaN unless it is positive definite
+        yield Requirement(1 - apply("lt", logdet, 10**300), "be positive definite")
+    elif not may_be_any_diagonal and (test := apply("le", at(row, row), 0)) != 0:
+        yield Requirement(total(test, row), "be positive definite")
+
+
+def _with_symmetry(expr: Expr) -> Expr:
+    """Each element of a covariance has its two indices in one order."""
+
+    def change(node: Expr) -> Expr:
+        if not isinstance(node, Element) or node.tensor.domain.kind != "covariance":
+            return node
+        *outer, first, second = node.indices
+        return node if least([first, second]) == first else node.tensor[(*outer, second, first)]
+
+    return rewrite(expr, change, lambda node: any(t.domain.kind == "covariance" for t in tensors(node)))
