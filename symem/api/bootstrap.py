@@ -38,6 +38,14 @@ def bootstrap(fit: Fit, replicates: int, seed: int | None) -> Bootstrap:
     return replace(found, draws=found.draws | lost)
 
 
+def why_no_bootstrap(fit: Fit) -> str | None:
+    try:
+        next(_samples(fit, [np.random.SeedSequence(0)]))
+    except SymemError as error:
+        return error.cause
+    return None
+
+
 def bootstrapped(fit: Fit, replicates: int, seed: int | None) -> Fit:
     """With the bootstrap's standard errors."""
     found = bootstrap(fit, replicates, seed)
@@ -57,7 +65,7 @@ def bootstrapped(fit: Fit, replicates: int, seed: int | None) -> Fit:
 def _samples(fit: Fit, seeds: list[np.random.SeedSequence]) -> Iterator[Dataset]:
     """Data like the fit's own, with the same cells missing and the same latents known."""
     layout = fit.model.layout
-    design = without_weights(layout, fit.own_data("fit the model again, with this fit as init"))
+    design = without_weights(layout, fit.own_data("fit the model again in memory, with this fit as init"))
     source = replace(fit, dataset=design)
     hidden = {name: is_missing(values) for name, values in design.arrays.items()}
     for seed in seeds:

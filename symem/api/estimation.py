@@ -16,7 +16,7 @@ from symem.api.inputs import Inputs, check_mapping, checked_seed
 from symem.api.model import Model
 from symem.api.placement import InMemory, Placement
 from symem.api.schema import Schema
-from symem.api.uncertainty import assessed
+from symem.api.uncertainty import assessed, with_uninformed
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters, shapes_of
 from symem.errors import SymemError
@@ -108,7 +108,7 @@ def estimate(
             dataset=dataset if isinstance(placed, InMemory) else None,
             sample=None if isinstance(placed, InMemory) else dataset,
         )
-        return assessed(fit, execution, options, se)
+        return assessed(with_uninformed(fit, execution, found.vacant), execution, options, se)
 
 
 def _unseen_draws(model: Model, execution: Execution, params: Arrays) -> float | None:

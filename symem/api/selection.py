@@ -41,6 +41,7 @@ class Candidate:
     fit: Fit | None = field(default=None, repr=False)
     entropy: float = math.nan
     failure: str | None = None
+    remedy: str = field(default="", repr=False)
 
     @property
     def title(self) -> str:
@@ -175,7 +176,8 @@ def select(
         for chosen in grids[name]
     ]
     if not any(each.fit for each in candidates):
-        raise NoFitError(f"no candidate has a valid fit; for {candidates[0].title}, {candidates[0].failure}")
+        first = candidates[0]
+        raise NoFitError(f"no candidate has a valid fit; for {first.title}, {first.failure}", first.remedy)
     return Selection(candidates)
 
 
@@ -200,10 +202,15 @@ def _listed(values: Any) -> list[Any]:
 def _grid(model: Model, sizes: Mapping[str, Any]) -> list[dict[str, int]]:
     own = {name: values for name, values in sizes.items() if name in model.layout.size_names}
     lists = list(own.values())
-    if not 0 < math.prod(map(len, lists)) <= MOST_CANDIDATES:
+    if empty := [name for name, values in own.items() if not values]:
         raise SymemError(
-            f"the sizes must give a spec from 1 to {MOST_CANDIDATES:,} combinations",
+            f"the sizes have no combinations, because {empty[0]} has no values",
             "ask for a range that runs upwards, such as 1..6",
+        )
+    if math.prod(map(len, lists)) > MOST_CANDIDATES:
+        raise SymemError(
+            f"the sizes give {model.name} more than the limit of {MOST_CANDIDATES:,} combinations",
+            f"ask for fewer values of {', '.join(own)}",
         )
     return [Sizes(model.layout, dict(zip(own, values, strict=True))).values for values in product(*lists)]
 
@@ -234,7 +241,7 @@ def _candidate(
     try:
         fit = model.fit(**vars(inputs), sizes=sizes, stream=False, **options)
     except NoFitError as error:
-        return Candidate(name, sizes, failure=error.cause)
+        return Candidate(name, sizes, failure=error.cause, remedy=error.remedy)
     if fit.stop_reason == "interrupted":
         raise KeyboardInterrupt
     assert fit.dataset is not None

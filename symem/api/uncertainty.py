@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,18 +15,34 @@ from symem.fitting.execution import Execution
 from symem.fitting.options import Options
 from symem.inference.assessment import MOST_PARAMETERS, Assessor
 from symem.inference.information import TooNoisy
-from symem.inference.wording import NOTABLE_RISE, error_warnings, identification_warnings, uninformed_warning
+from symem.inference.wording import (
+    NOTABLE_RISE,
+    error_warnings,
+    identification_warnings,
+    noise_warning,
+    uninformed_warning,
+)
 from symem.runtime.layout import Arrays
+
+
+def with_uninformed(fit: Fit, execution: Execution, vacant: Sequence[Arrays]) -> Fit:
+    """With the elements that no row informs. Those in `vacant` have a warning already."""
+    if fit.stop_reason == "interrupted":
+        return fit
+    with running_module():
+        found = _assessor(fit, execution).uninformed()
+    rest = {
+        name: reduce(np.logical_and, (~each[name] for each in vacant if name in each), marks)
+        for name, marks in found.items()
+    }
+    said = [uninformed_warning(rest, fit.model.layout)] if any(map(np.any, rest.values())) else []
+    return replace(fit, uninformed=found, warnings=[*fit.warnings, *said])
 
 
 def assessed(fit: Fit, execution: Execution, options: Options, se: bool) -> Fit:
     """With the warnings that the information gives: always if `se`, and otherwise where that is cheap."""
     if fit.stop_reason == "interrupted":
         return fit
-    with running_module():
-        if uninformed := _assessor(fit, execution).uninformed():
-            warning = uninformed_warning(uninformed, fit.model.layout)
-            fit = replace(fit, uninformed=uninformed, warnings=[*fit.warnings, warning])
     if se:
         errors, found = _standard_errors(fit, execution, fit.converged and options.tol is None)
         return replace(fit, errors=errors, warnings=[*fit.warnings, *found])
@@ -35,7 +53,7 @@ def assessed(fit: Fit, execution: Execution, options: Options, se: bool) -> Fit:
     # A loose tolerance may stop where the curvature says nothing of the maximum.
     if findings is None or (options.tol and (findings.is_saddle or findings.rise > NOTABLE_RISE)):
         return fit
-    return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings)])
+    return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings, fit.model.layout)])
 
 
 def standard_errors(fit: Fit) -> Arrays:
@@ -60,19 +78,22 @@ def _assessor(fit: Fit, execution: Execution) -> Assessor:
 def _standard_errors(fit: Fit, execution: Execution, is_at_maximum: bool) -> tuple[Arrays, list[str]]:
     """Where there are none the fit is still worth having, so that is a warning."""
     errors: Arrays = {name: np.full(np.shape(values), np.nan) for name, values in fit.arrays.items()}
+    layout, remedy = fit.model.layout, partial(_bootstrap_remedy, fit)
     if fit.n_params > MOST_PARAMETERS:
-        found = [
+        return errors, [
             f"There are no standard errors: {fit.n_params:,} free parameters are past the limit of "
-            f"{MOST_PARAMETERS:,} for the information matrix. Use the bootstrap."
+            f"{MOST_PARAMETERS:,} for the information matrix. {remedy()}"
         ]
-    else:
-        try:
-            with running_module():
-                findings = _assessor(fit, execution).in_full(is_at_maximum)
-            errors, found = findings.stderr, identification_warnings(findings) + error_warnings(findings)
-        except TooNoisy:
-            found = [
-                "There are no standard errors: rounding hides the curvature, as it does where a covariance "
-                "is all but singular. Leave out columns that repeat others, or use the bootstrap."
-            ]
-    return errors, found
+    try:
+        with running_module():
+            findings = _assessor(fit, execution).in_full(is_at_maximum)
+    except TooNoisy:
+        return errors, [f"{noise_warning(fit.arrays, layout)} {remedy()}"]
+    return findings.stderr, identification_warnings(findings, layout) + error_warnings(findings, remedy)
+
+
+def _bootstrap_remedy(fit: Fit) -> str:
+    from symem.api.bootstrap import why_no_bootstrap
+
+    reason = why_no_bootstrap(fit)
+    return f"Nor is there a bootstrap: {reason}." if reason else "Use the bootstrap (--bootstrap)."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, fields, is_dataclass, replace
+from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,7 @@ from symem.codegen.updates import ARGUMENTS, update_functions
 from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
-from symem.model.answers import find_answers
-from symem.model.symmetries import find_symmetries
+from symem.model.description import full_layout
 
 SUMMARIES = {
     "expect_centred": "The E-step as two matrix products a block: scores from features, then their totals.",
@@ -116,9 +115,7 @@ class Routines:
     def wiring(self) -> str:
         derivation = self.context.derivation
         roles = ", ".join(f"{role}={name}" for role, name in sorted(self.names.items()))
-        layout = (model := derivation.model).layout
-        if not self.for_check:
-            layout = replace(layout, symmetries=find_symmetries(model), answers=find_answers(model))
+        layout = derivation.model.layout if self.for_check else full_layout(derivation.model)
         values = {
             "NOTES": repr(derivation.notes),
             "LAYOUT": _code_of(layout),

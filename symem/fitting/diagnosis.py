@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from types import ModuleType
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from symem.data.groups import groups_of_rows, is_missing
 from symem.data.wording import element
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.features import numeric_cells, standardised
+from symem.fitting.occupancy import has_spare_components
 from symem.fitting.options import Options
 from symem.fitting.priors import Collapse, WeakPrior, largest_outcome
 from symem.fitting.race import Runner
@@ -27,12 +29,14 @@ from symem.fitting.structure import (
     sequence_lengths,
     size_of,
 )
+from symem.runtime.chart import free_mask
 from symem.runtime.driver import Problem
-from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout, Variable
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain, Layout, Variable
 from symem.runtime.stopping import singular_to_rounding
 
 SCALES = ("positive", "nonnegative", "covariance")
 SAMPLE_ROWS = 10_000
+FAR_FROM_USUAL = 4.0  # in the logarithm of a scale
 
 
 def explain_failure(
@@ -43,48 +47,65 @@ def explain_failure(
     runners: list[Runner],
     each_part: EachPart,
 ) -> SymemError:
+    layout, rng = module.LAYOUT, np.random.default_rng(0)
+    sample = draw_sample(layout, dataset, SAMPLE_ROWS, rng)
+    typical = Starts(module, sample, Options(), rng).pooled
     collapsed = [runner for runner in runners if runner.result.outcome == "collapsed"]
     if not collapsed:
-        return _impossible_start(each_part, options, problem, runners[0].result.params)
-    layout, result = module.LAYOUT, collapsed[0].result
+        return _impossible_start(each_part, options, problem, runners[0].result.params, typical)
+    result = collapsed[0].result
     last = result.refused or result.params
     subject = "the fit" if len(runners) == 1 else f"each of the {len(runners)} starts"
     if problem.log_prior(last) > -IMPOSSIBLE:
-        edge = _on_an_edge(layout, last)
-        return NoFitError(
-            f"{subject} collapsed: the prior makes the objective unbounded, because its density is "
-            f"infinite where {edge or 'a parameter'} reaches the edge of its domain",
-            "use a prior that has a mode: one whose shape or concentration is at least 1",
-        )
-    rng = np.random.default_rng(0)
-    sample = draw_sample(layout, dataset, SAMPLE_ROWS, rng)
-    typical = Starts(module, sample, Options(), rng).pooled
-    culprit, prior = _runaway(layout, last, typical), None
-    causes = _degenerate_columns(layout, dataset)
+        return _unbounded_prior(layout, subject, last)
+    culprit, prior = _runaway(layout, last, typical, problem.fixed), None
+    is_joint = bool(culprit and culprit.param.domain.kind == "covariance")
+    is_joint |= any(not latent.domain.finite for latent in layout.of_role("latent").values())
+    causes, remedy = _degenerate_columns(layout, dataset, is_joint)
     if result.reason and not causes:
         return NoFitError(f"{subject} collapsed. {result.reason}")
-    remedies = ["leave such columns out"] if causes else []
-    if options.init and not remedies:
+    remedies = [remedy] if causes else []
+    if options.init and layout.of_role("latent") and not causes:
         remedies.append("start elsewhere (or leave out --init)")
-    if any(latent.domain.finite for latent in layout.of_role("latent").values()):
+    if has_spare_components(layout, dataset) and not causes:
         remedies.append("use fewer components")
-    if culprit:
-        param, index, shrinks = culprit
+    if culprit and (causes or culprit.distance > FAR_FROM_USUAL):
+        _, param, index, shrinks = culprit
         # On degenerate columns the pooled fit has run off too.
         is_rounding = np.all(last[param.name][index] < (1e-8 * largest_outcome(layout, sample)) ** 2)
         shrinks |= bool(causes and is_rounding)
         usual = np.minimum(typical[param.name], 100 if causes and not shrinks else np.inf)
         causes.insert(0, _describe(param, index, shrinks))
         prior = WeakPrior.of(layout, sample, param, usual, shrinks)
-        remedies.append("add a prior to the spec:\n" + "\n".join(prior.lines()))
+        change = (
+            f"replace the prior of {param.name} by"
+            if param.name in layout.with_prior
+            else "add a prior to the spec"
+        )
+        remedies.append("\n".join([f"{change}:", *prior.lines()]))
     else:
         remedies.append("put a prior on the parameters")
     error = Collapse(
         f"{subject} collapsed, and the objective is unbounded" + "".join(f"; {cause}" for cause in causes),
         ", or ".join(remedies),
     )
-    error.prior = prior
+    error.prior = None if prior and prior.param.name in layout.with_prior else prior
     return error
+
+
+def _unbounded_prior(layout: Layout, subject: str, params: Arrays) -> NoFitError:
+    if edge := _on_an_edge(layout, params, layout.with_prior):
+        return NoFitError(
+            f"{subject} collapsed: the prior makes the objective unbounded, because its density is "
+            f"infinite where {edge} reaches the edge of its domain",
+            "use a prior that has a mode: one whose shape or concentration is at least 1",
+        )
+    source = "a `factor` line" if layout.penalised else "the prior"
+    return NoFitError(
+        f"{subject} collapsed: {source} makes the objective unbounded, because it grows without limit in "
+        + " or ".join(layout.penalised or layout.with_prior),
+        "write one that has a maximum, and check its sign",
+    )
 
 
 def _missing_at_a_start(layout: Layout, dataset: Dataset) -> str | None:
@@ -99,26 +120,43 @@ def _missing_at_a_start(layout: Layout, dataset: Dataset) -> str | None:
     return None
 
 
-def _impossible_start(each_part: EachPart, options: Options, problem: Problem, params: Arrays) -> SymemError:
-    given = " and ".join(flag for flag, used in (("--init", options.init), ("--fix", options.fixed)) if used)
-    under = f"the spec and the values of {given}" if given else "the spec"
-    bad = [found for found in each_part(partial(_impossible_units, params)) if found.units]
+def _impossible_start(
+    each_part: EachPart, options: Options, problem: Problem, params: Arrays, typical: Arrays
+) -> SymemError:
+    """The given values are to blame, unless the same rows are impossible under `typical` ones."""
+
+    def impossible(params: Arrays) -> list[Impossible]:
+        return [found for found in each_part(partial(_impossible_units, params)) if found.units]
+
+    given = {flag: values for flag, values in (("--init", options.init), ("--fix", options.fixed)) if values}
+    flags, bad = " and ".join(given), impossible(params)
     if not bad and not problem.log_prior(params) > IMPOSSIBLE:
-        return SymemError(f"the prior rules out the start, under {under}", "give --init inside its support")
+        if not given:
+            return SymemError(
+                "the prior rules out every start", "check the prior, and the spec's fix lines against it"
+            )
+        return SymemError(
+            f"the prior rules out the values of {flags}", "give values at which its density is above 0"
+        )
+    under, remedy = "the spec", "correct the data, or change the spec so that it allows these values"
+    if given and impossible(typical)[:1] != bad[:1]:
+        under, remedy = f"the values of {flags}", "give other values there"
+        if any(_has_zero(problem.domains[name], each[name]) for each in given.values() for name in each):
+            remedy += "; a probability of zero stays zero"
     if not bad or not bad[0].place:
-        return DataError(f"the data has no likelihood under {under}", "check the data, and give --init")
+        return DataError(f"the data has no likelihood under {under}", remedy)
     first, count = bad[0], sum(part.units for part in bad)
     if first.lost:
         return DataError(
             first.lost, "the model only conditions on it: fill it in, or start the sequence later"
         )
-    others = f" (and so are {count - 1} more)" if count > 1 else ""
+    others = f" (and so {'is' if count == 2 else 'are'} {count - 1} more)" if count > 1 else ""
     why = "an argument of a distribution leaves its domain" if first.is_invalid else "its probability is 0"
-    return DataError(
-        f"{first.place} is impossible under {under}{others}: {why}",
-        "correct the data, or change the spec so that it allows these values"
-        + (f"; a zero in {given} stays zero" if given else ""),
-    )
+    return DataError(f"{first.place} is impossible under {under}{others}: {why}", remedy)
+
+
+def _has_zero(domain: Domain, values: Array) -> bool:
+    return domain.kind in ("simplex", "probability") and bool(np.any(values == 0))
 
 
 class Impossible(NamedTuple):
@@ -159,19 +197,24 @@ def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, 
     return f"the sequence up to {dataset.place(first + impossible - 1)}"
 
 
-def _on_an_edge(layout: Layout, params: Arrays) -> str | None:
-    for name, param in layout.of_role("param").items():
-        value, kind = np.asarray(params[name]), param.domain.kind
+def _on_an_edge(layout: Layout, params: Arrays, names: Iterable[str]) -> str | None:
+    for name in names:
+        value, kind = np.asarray(params[name]), layout.variables[name].domain.kind
         edge = (np.abs(value) < 1e-100) | ((value == 1) & (kind == "probability"))
         if kind not in ("real", "covariance") and edge.any():
             return element(name, tuple(np.argwhere(edge)[0]))
     return None
 
 
-def _runaway(
-    layout: Layout, params: Arrays, typical: Arrays
-) -> tuple[Variable, tuple[int, ...], bool] | None:
-    """The scale that is farthest from the data's own, its index, and whether it shrinks."""
+class Runaway(NamedTuple):
+    distance: float  # from the data's own scale, as the logarithm of their ratio
+    param: Variable
+    place: tuple[int, ...]
+    shrinks: bool
+
+
+def _runaway(layout: Layout, params: Arrays, typical: Arrays, fixed: Arrays) -> Runaway | None:
+    """The free scale that is farthest from the data's own."""
     found = []
     for name, param in layout.of_role("param").items():
         if param.domain.kind not in SCALES or not np.size(params[name]):
@@ -182,10 +225,11 @@ def _runaway(
             logs = np.where(singular_to_rounding(value), -np.inf, np.log(ratios))
         else:
             logs = np.log(value / usual)
-        logs = np.nan_to_num(logs, nan=-100)
+        free = free_mask(value.shape, fixed.get(name)).reshape(*logs.shape, -1).any(axis=-1)
+        logs = np.nan_to_num(logs, nan=-100) * free
         index = np.unravel_index(np.argmax(np.abs(logs)), logs.shape)
-        found.append((abs(logs[index]), param, tuple(map(int, index)), bool(logs[index] < 0)))
-    return max(found, key=lambda entry: entry[0])[1:] if found else None
+        found.append(Runaway(abs(logs[index]), param, tuple(map(int, index)), bool(logs[index] < 0)))
+    return max(found, key=lambda entry: entry.distance, default=None)
 
 
 def _describe(param: Variable, index: tuple[int, ...], shrinks: bool) -> str:
@@ -193,8 +237,11 @@ def _describe(param: Variable, index: tuple[int, ...], shrinks: bool) -> str:
     return f"{element(param.name, index)} {fate if shrinks else 'grows without limit'}"
 
 
-def _degenerate_columns(layout: Layout, dataset: Dataset) -> list[str]:
-    """Measured columns that are constant, or that others give exactly."""
+def _degenerate_columns(layout: Layout, dataset: Dataset, is_joint: bool) -> tuple[list[str], str]:
+    """Measured columns that are constant, or that others give exactly, and the remedy.
+
+    One outcome can explain another only if the model `is_joint`, through a covariance or a continuous latent.
+    """
     names: list[str] = []
     parts: list[Array] = []
     measured: list[bool] = []
@@ -207,20 +254,30 @@ def _degenerate_columns(layout: Layout, dataset: Dataset) -> list[str]:
             names += columns if len(columns) == width else unnamed
             measured += [name in layout.observed and not variable.domain.discrete] * width
     if not any(measured):
-        return []
-    cells = np.hstack(parts)
+        return [], ""
+    cells, is_outcome = np.hstack(parts), np.array(measured)
+    if len(cells) == 1:
+        return ["the data has only one row"], "add rows"
     constant = ~standardised(cells).any(axis=0)
-    causes = [
-        f"column {names[column]} is constant" for column in np.flatnonzero(constant & np.array(measured))[:5]
-    ]
-    varying = np.flatnonzero(~constant)[np.argsort(np.array(measured)[~constant], kind="stable")]
-    table = standardised(cells[~np.isnan(cells).any(axis=1)][:, varying])
-    if len(table) <= len(varying):
-        return [*causes, f"{len(table)} complete rows are too few for {len(varying)} columns"]
-    factor = np.linalg.qr(table, mode="r") / np.sqrt(len(table))
-    for place in np.flatnonzero(np.abs(np.diag(factor)) < 1e-6):
-        if measured[varying[place]]:
+    causes = [f"column {names[column]} is constant" for column in np.flatnonzero(constant & is_outcome)[:5]]
+    remedy = (
+        "leave such columns out"
+        if (is_outcome & ~constant).any()
+        else "check which column is taken (--column)"
+    )
+    complete = standardised(cells[~np.isnan(cells).any(axis=1)])
+    covariates, outcomes = (np.flatnonzero(~constant & (is_outcome == role)) for role in (False, True))
+    for own in [outcomes] if is_joint else outcomes[:, None] if len(covariates) else ():
+        columns = np.append(covariates, own)
+        if len(complete) <= len(columns):
+            cause = f"{len(complete)} complete rows are too few for {len(columns)} columns"
+            return [*causes, cause], "add rows, or use fewer columns"
+        factor = np.linalg.qr(complete[:, columns], mode="r") / np.sqrt(len(complete))
+        for place in np.flatnonzero((np.abs(np.diag(factor)) < 1e-6) & is_outcome[columns])[:1]:
             weights = np.linalg.lstsq(factor[:, :place], factor[:, place], rcond=1e-9)[0]
-            sources = ", ".join(names[column] for column in varying[:place][np.abs(weights) > 1e-6])
-            return [*causes, f"column {names[varying[place]]} is an exact linear function of {sources}"]
-    return causes
+            sources = ", ".join(names[column] for column in columns[:place][np.abs(weights) > 1e-6])
+            cause = f"column {names[columns[place]]} is an exact linear function of {sources}"
+            return [*causes, cause], "leave such columns out" if len(
+                outcomes
+            ) > 1 else "leave out a covariate that gives it"
+    return causes, remedy

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,13 +17,17 @@ from symem.fitting.structure import (
     plain_blocks,
     row_weights,
     sequence_lengths,
-    transitions_of,
+    shape_of,
+    size_of,
     units_of,
 )
+from symem.fitting.symmetries.labels import labelling_of
+from symem.runtime.chart import free_mask
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 EMPTY = 0.02  # of the lightest row
 MOST_NAMED = 8
+Axes = dict[str, tuple[int, ...]]  # of each parameter, those that run over a latent's states
 
 
 class Occupancy(NamedTuple):
@@ -35,43 +41,91 @@ class Occupancy(NamedTuple):
 def measure_occupancy(params: Arrays, module: ModuleType, dataset: Dataset) -> Occupancy:
     layout, weights = module.LAYOUT, row_weights(dataset)
     found = Occupancy(float(np.min(weights, where=weights > 0, initial=1)), {}, {})
-    for name, probabilities in module.posteriors(plain_blocks(module, dataset), params)[
-        "probabilities"
-    ].items():
-        latent = layout.variables[name]
-        if not _indexes_parameters(latent, layout):
+    posteriors = module.posteriors(plain_blocks(module, dataset), params)["probabilities"]
+    for name, latent in layout.of_role("latent").items():
+        if name not in posteriors or not _has_components(latent, layout):
             continue
         units = units_of(latent, layout, dataset)
-        shares = weighted_shares(probabilities, units, dataset)
+        shares = weighted_shares(posteriors[name], units, dataset)
         found.held[name] = shares.sum(axis=0)
-        if units.kind == "rows" and transitions_of(latent, layout):
-            found.departures[name] = np.delete(shares, np.cumsum(sequence_lengths(dataset)) - 1, axis=0).sum(
-                axis=0
-            )
+        if units.kind == "rows" and layout.sequential:
+            ends = np.cumsum(sequence_lengths(dataset)) - 1
+            found.departures[name] = np.delete(shares, ends, axis=0).sum(axis=0)
     return found
 
 
-def occupancy_warnings(layout: Layout, dataset: Dataset, parts: list[Occupancy]) -> list[str]:
+def occupancy_warnings(
+    layout: Layout, dataset: Dataset, parts: list[Occupancy], fixed: Arrays
+) -> dict[str, Arrays]:
+    """Each warning, and by parameter the elements that it says have no data."""
     least = EMPTY * min(part.lightest for part in parts)
-    warnings = []
+    warnings = {}
     for name in parts[0].held:
-        empty = np.sum([part.held[name] for part in parts], axis=0) < least
-        if empty.any():
-            warnings.append(
-                f"{_listed('Component', empty, dataset.labels.get(name))} of {name} "
-                f"{'is' if empty.sum() == 1 else 'are'} empty: no data belongs there, so the parameters "
-                "there mean nothing. Try another start, or fewer components."
+        latent, labels = layout.variables[name], dataset.labels.get(name)
+        labelling = labelling_of(layout, name)
+        axes = labelling.axes
+        without_data = partial(_without_data, layout, dataset, fixed, axes)
+        sharing = [other for other in labelling.latents if other in parts[0].held]  # the same parameters
+        empty = np.sum([part.held[other] for part in parts for other in sharing], axis=0) < least
+        if (reported := empty & ~_is_ruled_out(layout, fixed, axes, len(empty))).any():
+            marks = without_data(axes, reported)
+            effect = f", so the values of {', '.join(marks)} there mean nothing" if marks else ""
+            remedy = "fewer components" if can_have_fewer(latent, layout, dataset) else "a spec without it"
+            subject = _listed("Component", reported, labels, name)
+            warnings[f"{subject} empty: no data belongs there{effect}. Try another start, or {remedy}."] = (
+                marks
             )
         if name in parts[0].departures:
-            tables = transitions_of(layout.variables[name], layout)
-            departures = np.sum([part.departures[name] for part in parts], axis=0)
-            if (final := (departures < least) & ~empty).any():
-                warnings.append(
-                    f"{_listed('State', final, dataset.labels.get(name))} of {name} "
-                    f"{'is' if final.sum() == 1 else 'are'} never left (seen only at the end of a sequence), "
-                    f"so the data says nothing of {tables[0]} there, and it keeps its old values."
-                )
+            final = (np.sum([part.departures[name] for part in parts], axis=0) < least) & ~empty
+            if marks := without_data([table for table, own in axes.items() if len(own) > 1], final):
+                subject = _listed("State", final, labels, name)
+                warnings[
+                    f"{subject} never left (seen only at the end of a sequence), so the data says nothing of "
+                    f"{', '.join(marks)} there. Hold those transitions fixed, or give them a prior."
+                ] = marks
     return warnings
+
+
+def _without_data(
+    layout: Layout, dataset: Dataset, fixed: Arrays, axes: Axes, names: Iterable[str], states: Array
+) -> Arrays:
+    """The free elements of those parameters that belong to these states, and have no prior."""
+    found = {}
+    for name in names:
+        param, axis = layout.variables[name], axes[name][0]
+        if _is_own(param, axis) and name not in layout.with_prior + layout.penalised:
+            along = states.reshape(-1, *[1] * (len(param.shape) - axis - 1))
+            found[name] = along & free_mask(shape_of(param, dataset), fixed.get(name))
+    return {name: marks for name, marks in found.items() if marks.any()}
+
+
+def _is_own(param: Variable, axis: int) -> bool:
+    """Whether each state along the axis has an element to itself, and not a share of a simplex."""
+    return axis < len(param.shape) - param.domain.trailing_axes
+
+
+def _is_ruled_out(layout: Layout, fixed: Arrays, axes: Axes, count: int) -> Array:
+    """(K,): the states whose probability is held at 0."""
+    tables = [
+        np.all(fixed[name].reshape(-1, count) == 0, axis=0)
+        for name in axes.keys() & fixed.keys()
+        if layout.variables[name].domain.kind == "simplex" and axes[name][-1] == fixed[name].ndim - 1
+    ]
+    return np.asarray(np.any(tables, axis=0))
+
+
+def can_have_fewer(latent: Variable, layout: Layout, dataset: Dataset) -> bool:
+    """Whether its states are components whose number the user chooses, and there are several."""
+    size = latent.domain.size
+    if latent.domain.kind != "category" or latent.domain.labels or not _has_components(latent, layout):
+        return False
+    by_data = any(size in (*each.shape, each.domain.size) for each in layout.of_role("data").values())
+    least = layout.size_limits.get(str(size), (1, None))[0]
+    return size_of(size, dataset) > least and not (by_data and isinstance(size, str))
+
+
+def has_spare_components(layout: Layout, dataset: Dataset) -> bool:
+    return any(can_have_fewer(latent, layout, dataset) for latent in layout.of_role("latent").values())
 
 
 def spike_handicap(module: ModuleType, sample: Dataset, blocks: Any, params: Arrays) -> float:
@@ -101,10 +155,12 @@ def spike_handicap(module: ModuleType, sample: Dataset, blocks: Any, params: Arr
     return handicap if np.isfinite(handicap) else 0.0
 
 
-def _indexes_parameters(latent: Variable, layout: Layout) -> bool:
-    """A state of any other latent can be empty by design."""
-    params = layout.of_role("param").values()
-    return latent.domain.kind == "binary" or any(latent.domain.size in param.shape for param in params)
+def _has_components(latent: Variable, layout: Layout) -> bool:
+    """A state of any other latent can be empty by design, or is just a probability of 0."""
+    if latent.domain.kind != "category":
+        return latent.domain.kind == "binary"
+    axes = labelling_of(layout, latent.name).axes
+    return any(_is_own(layout.variables[name], own[0]) for name, own in axes.items())
 
 
 def _has_own_scale(latent: Variable, layout: Layout) -> bool:
@@ -124,7 +180,9 @@ def weighted_shares(probabilities: Array, units: Units, dataset: Dataset) -> Arr
     return np.asarray(shares * weights if units.kind == "rows" else shares)
 
 
-def _listed(noun: str, chosen: Array, labels: tuple[str, ...] | None) -> str:
+def _listed(noun: str, chosen: Array, labels: tuple[str, ...] | None, latent: str) -> str:
+    """As in "Components 1, 2 of z are"."""
     names = [repr(labels[code]) if labels else str(code) for code in np.flatnonzero(chosen)]
     more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return f"{noun}{'s' * (len(names) > 1)} {', '.join(names[:MOST_NAMED])}{more}"
+    ending, verb = ("s", "are") if len(names) > 1 else ("", "is")
+    return f"{noun}{ending} {', '.join(names[:MOST_NAMED])}{more} of {latent} {verb}"

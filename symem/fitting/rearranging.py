@@ -12,7 +12,7 @@ from symem.fitting.features import standardised
 from symem.fitting.guesses import Guesser
 from symem.fitting.structure import mean_by, size_of
 from symem.fitting.symmetries.invariance import Invariance
-from symem.fitting.symmetries.labels import relabelled
+from symem.fitting.symmetries.labels import labelling_of, relabelled
 from symem.runtime.layout import Array, Arrays, Variable
 
 
@@ -104,8 +104,6 @@ class Rearranger:
         shared = sum(other.domain.size == size for other in self.guesser.finite) > 1
         if shared or self.probabilities[latent.name].shape[1] > 1:
             return False
-        labelling = next(
-            each for each in self.guesser.layout.symmetries.labellings if latent.name in each.latents
-        )
+        labelling = labelling_of(self.guesser.layout, latent.name)
         order = np.roll(np.arange(count), 1)
         return relabelled(self.invariance, labelling, order, self.params) is not self.params

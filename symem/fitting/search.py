@@ -41,6 +41,7 @@ class Search:
     starts: int
     reached: int  # starts that reached the best value
     dropped: int  # starts that collapsed
+    vacant: tuple[Arrays, ...] = ()  # by parameter, elements that the warnings say have no data
 
 
 def search(
@@ -241,24 +242,24 @@ class Searcher:
                 f"{dropped} of {starts} starts collapsed (the likelihood ran off to infinity) "
                 f"and {'was' if dropped == 1 else 'were'} dropped."
             )
-        if result.outcome != "interrupted":
-            warnings += self.occupancy(result)
+        vacant = {} if result.outcome == "interrupted" else self.occupancy(result)
+        warnings += vacant
         shapes = {name: np.shape(value) for name, value in result.params.items()}
         held = with_absent_answers(self.module, self.dataset, self.each_part, self.problem.fixed)
         n_params = count_free(self.problem.domains, shapes, held)
-        return Search(result, n_params, tuple(warnings), starts, reached, dropped)
+        return Search(result, n_params, tuple(warnings), starts, reached, dropped, tuple(vacant.values()))
 
-    def occupancy(self, result: Result) -> list[str]:
+    def occupancy(self, result: Result) -> dict[str, Arrays]:
         """A glance at some rows clears most fits. Only a doubt costs a pass over all of them."""
         layout, dataset = self.module.LAYOUT, self.dataset
         if not any(latent.domain.finite for latent in layout.of_role("latent").values()):
-            return []
+            return {}
         measure = partial(measure_occupancy, result.params)
         if count_rows(dataset) > 3 * SAMPLE_ROWS:
             part = self.starts.sample if self.starts else glance(layout, dataset, SAMPLE_ROWS)
-            if not occupancy_warnings(layout, part, [measure(self.module, part)]):
-                return []
-        return occupancy_warnings(layout, dataset, list(self.each_part(measure)))
+            if not occupancy_warnings(layout, part, [measure(self.module, part)], self.problem.fixed):
+                return {}
+        return occupancy_warnings(layout, dataset, list(self.each_part(measure)), self.problem.fixed)
 
 
 def _why_unconverged(result: Result) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import NoFitError
 from symem.fitting.execution import Execution
+from symem.fitting.occupancy import has_spare_components
 from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
 from symem.inference.intervals import Interval, tail_of
@@ -64,6 +65,6 @@ def refit(
     if len(found) < 2:
         raise NoFitError(
             f"{failed} of the {failed + len(found)} bootstrap replicates collapsed or did not converge",
-            "use fewer components, or add a prior",
+            "use fewer components, or " * has_spare_components(module.LAYOUT, sample) + "add a prior",
         )
     return Bootstrap({name: np.stack([each[name] for each in found]) for name in params}, failed)

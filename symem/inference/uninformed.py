@@ -95,6 +95,7 @@ class Uninformed:
             value, domain = params[name], self.problem.domains[name]
             noise = self.rng.uniform(0.2, 0.8, own.shape) * own
             if domain.kind == "simplex":
+                noise *= (value > 0) | (share > NUDGE)  # a state of probability 0 keeps out the rows
                 target = noise * np.sum(value * own, -1, keepdims=True) / noise.sum(-1, keepdims=True)
             elif domain.kind == "covariance":
                 growth = (reach - 1) * value + (share == 1)
@@ -125,8 +126,16 @@ def _inflated(matrices: Array) -> Array:
 
 def _another_covariance(value: Array, noise: Array) -> Array:
     """It differs where the noise is not 0, by half of what would make it singular."""
-    spreads = np.sqrt(np.diagonal(value, axis1=-2, axis2=-1))
-    scales = spreads[..., None] * spreads[..., None, :]
     change = noise + noise.swapaxes(-1, -2)
-    least = np.linalg.eigvalsh(np.nan_to_num(value / scales))[..., :1, None]
-    return np.asarray(value + scales * change * least / (2 * change.sum(-1).max(-1)[..., None, None]))
+    most = change.sum(-1).max(-1)[..., None, None]
+    return np.asarray(value + _scales(value) * change * least_eigenvalue(value) / (2 * most))
+
+
+def _scales(matrices: Array) -> Array:
+    spreads = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
+    return np.asarray(spreads[..., None] * spreads[..., None, :])
+
+
+def least_eigenvalue(covariances: Array) -> Array:
+    """(..., 1, 1), of the correlations."""
+    return np.linalg.eigvalsh(np.nan_to_num(covariances / _scales(covariances)))[..., :1, None]

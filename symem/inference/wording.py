@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from symem.data.wording import element
 from symem.inference.information import Findings
+from symem.inference.uninformed import least_eigenvalue
 from symem.runtime.layout import Array, Arrays, Layout
 
 MOST_NAMED = 8
 NOTABLE_RISE = 0.5
+NEARLY_SINGULAR = 1e-4  # the least eigenvalue of a correlation matrix
 
 
 def uninformed_warning(marks: Arrays, layout: Layout) -> str:
@@ -21,26 +25,28 @@ def uninformed_warning(marks: Arrays, layout: Layout) -> str:
     its, it = ("its value is", "it") if _count(marks) == 1 else ("their values are", "them")
     return (
         f"The data says nothing of {_named(marks)}: the likelihood of no row depends on {it}, so {its} "
-        f"arbitrary and not identifiable. Add rows that bear on {it}, hold {it} fixed (--fix, or a fix "
-        "line), or add a prior."
+        f"arbitrary and not identifiable. Hold {it} fixed (--fix, or a fix line), or add a prior."
     )
 
 
-def identification_warnings(found: Findings) -> list[str]:
+def identification_warnings(found: Findings, layout: Layout) -> list[str]:
     """What is wrong with the estimates themselves."""
     warnings = []
     if names := _named(found.running_off):
+        example, remedy = "", "hold those elements fixed (--fix, or a fix line)"
+        if _may_be_separated(layout):
+            example = ", as it does where the covariates separate the outcomes (separation)"
+            remedy = "leave out what separates them"
         warnings.append(
             f"The maximum is at infinity, so {names} {_is(found.running_off)} not identifiable: the "
-            "objective keeps rising as the values grow, as it does where the outcomes are separated by the "
-            "covariates (separation). Their size says only where the fit stopped. Add a prior, or leave "
-            "out what separates them."
+            f"objective keeps rising as the values grow{example}. Their size says only where the fit "
+            f"stopped. Add a prior, or {remedy}."
         )
     if found.n_flat:
         rank, names = found.n_examined - found.n_flat, _named(found.unidentified)
         trouble = "cannot tell apart" + " the elements of" * (" and " not in names)
         if _count(found.unidentified) <= found.n_flat:
-            trouble = "says nothing of"
+            trouble = "does not determine"
         warnings.append(
             f"The model is not identifiable here: the data {trouble} {names}. It determines {rank} "
             f"direction{'s' * (rank != 1)} in the parameters, not {found.n_examined}, so other values fit as "
@@ -49,13 +55,34 @@ def identification_warnings(found: Findings) -> list[str]:
     if found.is_saddle:
         warnings.append(
             "The estimate is not a maximum: it lies at a saddle point or on a plateau, and has no standard "
-            "errors. Start elsewhere, with components that differ."
+            f"errors. Start elsewhere{', with components that differ' * bool(layout.symmetries.labellings)}."
         )
     return warnings
 
 
-def error_warnings(found: Findings) -> list[str]:
-    """What someone who reads the standard errors must also know."""
+def _may_be_separated(layout: Layout) -> bool:
+    """Whether the model has covariates, and something discrete for them to predict."""
+    drawn = [*layout.observed, *layout.of_role("latent")]
+    has_covariates = bool(layout.of_role("data").keys() - {*layout.observed, *layout.nested_groups})
+    return has_covariates and any(layout.variables[name].domain.discrete for name in drawn)
+
+
+def noise_warning(params: Arrays, layout: Layout) -> str:
+    cause = "There are no standard errors: rounding hides the curvature"
+    for name, values in params.items():
+        if layout.variables[name].domain.kind == "covariance":
+            singular = ~(least_eigenvalue(values)[..., 0, 0] > NEARLY_SINGULAR)
+            if singular.any():
+                columns = [layout.variables[each].shape[-1:] for each in layout.observed]
+                remedy = " Leave out columns that repeat others." * (
+                    layout.variables[name].shape[-1:] in columns
+                )
+                return f"{cause}, because {_named({name: singular})} is all but singular.{remedy}"
+    return f"{cause} of the objective."
+
+
+def error_warnings(found: Findings, remedy: Callable[[], str]) -> list[str]:
+    """What someone who reads the standard errors must also know. `remedy` offers the bootstrap."""
     warnings = []
     if names := _named(found.on_boundary):
         warnings.append(
@@ -70,12 +97,12 @@ def error_warnings(found: Findings) -> list[str]:
     if names := _named(found.at_kink):
         warnings.append(
             f"The objective is not smooth in {names}, so the information gives no standard error there. "
-            "The bootstrap does."
+            f"{remedy()}"
         )
     if found.rise > NOTABLE_RISE and not found.is_saddle:
         warnings.append(
             f"The standard errors are those at the maximum, where the objective is {found.rise:.3g} higher "
-            "than at these estimates. Leave out --tol and --max-iter to reach it."
+            "than at these estimates. To reach it, go on from this fit with --init and default settings."
         )
     return warnings
 

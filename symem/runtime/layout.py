@@ -91,6 +91,8 @@ class Layout:
     bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
     symmetries: Symmetries = field(default_factory=Symmetries)
     answers: tuple[Answers, ...] = ()
+    with_prior: tuple[str, ...] = ()  # parameters that have a distribution
+    penalised: tuple[str, ...] = ()  # parameters in a `factor` that is part of the prior
 
     @property
     def size_names(self) -> list[str]:

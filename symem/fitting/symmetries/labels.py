@@ -25,6 +25,10 @@ class Match(NamedTuple):
     same: Array  # (codes, K), 1 where a code of the data has the label of a state
 
 
+def labelling_of(layout: Layout, latent: str) -> Labelling:
+    return next(each for each in layout.symmetries.labellings if latent in each.latents)
+
+
 def parents_first(layout: Layout) -> list[Labelling]:
     return sorted(layout.symmetries.labellings, key=lambda labelling: len(labelling.parents))
 
