@@ -84,7 +84,18 @@ def operand_with_edge(expr: Expr) -> Expr | None:
 def is_positive(expr: Expr) -> bool:
     def factor_is(factor: Expr) -> bool:
         base = factor.as_base_exp()[0]
+        if is_call(base, "group"):
+            return is_positive(base.operands[0])
+        if base.is_Add and all(map(is_nonnegative, base.args)) and any(map(is_positive, base.args)):
+            return True
         declared = isinstance(base, Element) and base.tensor.domain.kind == "positive"
         return declared or bounds(base)[0] > 0 or is_call(base, "exp")
 
     return all(map(factor_is, Mul.make_args(expr)))
+
+
+def is_singular(expr: Expr) -> bool:
+    """Whether it is a logarithm, a power or an inverse whose operand may reach 0."""
+    if expr.is_Pow:
+        return not (expr.exp.is_Integer and expr.exp > 0) and not is_positive(expr.base)
+    return is_call(expr, "log", "lgamma", "inv", "logdet") and not is_positive(expr.operands[0])

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from sympy import Add, Expr, Mul, S
 
-from symem.algebra.bounds import is_nonnegative
+from symem.algebra.bounds import is_nonnegative, is_singular
 from symem.algebra.construct import apply, bind, least, opened, rule, size_value, substitute, total
-from symem.algebra.nodes import Binder, Index, call, free_indices, is_call
+from symem.algebra.nodes import Binder, Index, call, free_indices, is_call, roles, walk
 
 
 @rule("log")
@@ -18,6 +18,10 @@ def _log(value: Expr) -> Expr | None:
     if is_call(value, "exp"):
         return value.operands[0]
     if is_call(value, "sigmoid"):
+        if any(
+            is_singular(node) and "data" in roles(node) for node in walk(value)
+        ):  # its operand may be infinite, and would not cancel
+            return -apply("softplus", -value.operands[0])
         return value.operands[0] - apply("softplus", *value.operands)
     if is_call(value, "Phi", "besseli"):
         return apply(f"log_{value.name}", *value.operands)

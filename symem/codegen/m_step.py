@@ -13,6 +13,7 @@ from symem.algebra.terms import Term, sum_of
 from symem.codegen.compiler import Compiler
 from symem.codegen.context import Context
 from symem.codegen.program import Operand, dict_of, list_of, tuple_of
+from symem.codegen.scalars import with_finite_factors
 from symem.maximization.blocks import holding
 
 Wanted = tuple[Sequence[Term], Sequence[Index]]  # a sum, and the axes that its array is to have
@@ -83,7 +84,10 @@ def value_function(context: Context, terms: Sequence[Term], name: str) -> str:
 
 def gradient_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler, cells = reader(context), [generic(param) for param in context.model.of_role("param")]
-    wanted = [(differentiate(holding(terms, [cell.tensor]), cell), cell.indices) for cell in cells]
+    wanted = [
+        (with_finite_factors(differentiate(holding(terms, [cell.tensor]), cell)), cell.indices)
+        for cell in cells
+    ]
     entries = {}
     for cell, slope in zip(cells, evaluated(context, compiler, wanted), strict=True):
         slope = compiler.held(f"by_{cell.tensor.name}", slope)

@@ -6,23 +6,27 @@ from collections.abc import Sequence
 
 from sympy import Expr, Mul, S, pi
 
-from symem.algebra.bounds import is_nonnegative, operand_with_edge
+from symem.algebra.bounds import is_nonnegative, is_singular, operand_with_edge
+from symem.algebra.construct import opened, total
 from symem.algebra.nodes import (
     CONDITIONS,
     Element,
     Index,
     Size,
     call,
+    calls,
     free_indices,
     has_params,
     is_call,
     is_local,
+    roles,
     walk,
 )
+from symem.algebra.terms import Term
 
 TEMPLATES = {
     **{name: f"np.{name}({{}})" for name in ("abs", "sin", "cos", "sign", "floor")},
-    **{name: f"{name}({{}})" for name in ("exp", "softplus", "sigmoid")},
+    **{name: f"{name}({{}})" for name in ("exp", "softplus", "sigmoid", "finite")},
     **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio", "log_rising")},
     **{name: f"{name}({{}}, {{}})" for name in ("penalty", "masked")},
     **{name: f"np.{name}({{}}, {{}})" for name in ("mod", "fmax", "fmin")},
@@ -33,7 +37,7 @@ TEMPLATES = {
     "digamma": "special.digamma({})",
     "besseli": "special.iv({}, {})",
     "Phi": "special.ndtr({})",
-    "log_Phi": "special.log_ndtr({})",
+    "log_Phi": "safe_log_ndtr({})",
     "mills": "mills_ratio({})",
     # Their first operand is a condition.
     "if": "np.where({}, {}, {})",
@@ -99,16 +103,44 @@ def guarded(factors: Sequence[Expr]) -> list[Expr]:
 
 def _masked(factors: Sequence[Expr]) -> list[Expr]:
     """Where a cell is missing or has no weight, an argument is free to leave its domain."""
-    mask = Mul(*(factor for factor in factors if is_call(factor, "seen", "weight")))
+    masks = [factor for factor in factors if is_call(factor, "seen", "weight")]
 
     def has_edge(node: Expr) -> bool:
         operand = operand_with_edge(node)
         return operand is not None and has_params(operand) and not is_nonnegative(operand)
 
-    def needs_mask(factor: Expr) -> bool:
-        return mask != 1 and free_indices(mask) <= free_indices(factor) and any(map(has_edge, walk(factor)))
+    def masked(factor: Expr) -> Expr:
+        mask = Mul(*(mask for mask in masks if free_indices(mask) <= free_indices(factor)))
+        is_needed = any(map(has_edge, walk(factor))) or (
+            "seen" in calls(mask) and _is_singular_in_rows(factor)
+        )
+        return call("masked", mask, factor) if mask != 1 and factor not in masks and is_needed else factor
 
-    return [call("masked", mask, factor) if needs_mask(factor) else factor for factor in factors]
+    return list(map(masked, factors))
+
+
+def _is_singular_in_rows(expr: Expr) -> bool:
+    return any(is_singular(node) and roles(node) & {"data", "constant", "saved"} for node in walk(expr))
+
+
+def with_finite_factors(derivative: Sequence[Term]) -> list[Term]:
+    """Where data of 0 makes x**h or sqrt(a x) the same for all parameters, its derivative reads 0 × ∞.
+
+    Q has a value there, so a product of the chain rule that has no value is 0.
+    """
+
+    def finite(product: Expr) -> Expr:
+        factors = []
+        for factor in Mul.make_args(product):
+            if is_call(factor, "total"):
+                body, indices = opened(factor, free_indices(product))
+                factors.append(total(finite(body), *indices))
+            else:
+                is_doubtful = not is_call(factor, *CONDITIONS, "inv") and _is_singular_in_rows(factor)
+                factors.append(call("finite", factor) if is_doubtful else factor)
+        return Mul(*factors)
+
+    return [Term(finite(term.body), term.indices) for term in derivative]
 
 
 def _may_fail(factor: Expr) -> bool:

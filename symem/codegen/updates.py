@@ -25,6 +25,7 @@ from symem.codegen.compiler import Compiler
 from symem.codegen.context import Context
 from symem.codegen.m_step import Wanted, evaluated, expressed, reader
 from symem.codegen.program import Operand, dict_of, list_of, tuple_of
+from symem.codegen.scalars import with_finite_factors
 from symem.codegen.shearing import sheared
 from symem.maximization.blocks import Block, block_of, holding, scaled
 from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
@@ -204,9 +205,9 @@ def _derivatives(
     curvatures: list[Wanted] = []
     for place, cell in enumerate(block.elements):
         slope = differentiate(terms, cell)
-        slopes.append((slope, block.axes_of(cell)))
+        slopes.append((with_finite_factors(slope), block.axes_of(cell)))
         for other in map(block.other_element, block.elements[: place + 1]):
-            curvatures.append((differentiate(slope, other), block.axes_of(cell, other)))
+            curvatures.append((with_finite_factors(differentiate(slope, other)), block.axes_of(cell, other)))
     wanted = [(terms if with_value else (), block.batch), *slopes, *curvatures]
     value, *arrays = evaluated(context, compiler, wanted)
     codes = iter(array.code for array in arrays)

@@ -13,6 +13,7 @@ from dataclasses import replace
 from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, rewrite, substitute
+from symem.algebra.gamma_ratios import with_gamma_ratios
 from symem.algebra.nodes import (
     Element,
     Index,
@@ -80,7 +81,7 @@ def log_joint_terms(
         try:
             for case in _by_latent_state(replace(factor, guard=guard), plates):
                 selector, value, indices = _selected(case.value, case.plates)
-                terms += expand([Term(case.guard * selector * transform(value), indices)])
+                terms += with_gamma_ratios(expand([Term(case.guard * selector * transform(value), indices)]))
         except TooManyTerms:
             cause = f"this statement multiplies out to more than the limit of {MOST_TERMS:,} terms"
             raise SpecError(cause, "use arrays and loops in place of repeated terms", factor.span) from None

@@ -15,6 +15,7 @@ from symem.expectation.constraints import has_no_children, pins, requirements
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.plan import NUMERICAL, Plan
 from symem.expectation.planner import plan
+from symem.expectation.possibility import where_possible
 from symem.expectation.row_chains import about_a_step, find_row_chains
 from symem.expectation.statistics import Statistics
 from symem.expectation.truncation import unseen_factors
@@ -70,6 +71,7 @@ class Expectation:
 
 
 def expect(model: Model) -> Expectation:
+    model = where_possible(model)
     factors = (*model.factors, *unseen_factors(model))
     if chains := find_row_chains(factors, model):
         wide = replace(model, layout=replace(model.layout, row_chains=tuple(chain.name for chain in chains)))

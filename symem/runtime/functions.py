@@ -10,7 +10,7 @@ from numpy import exp
 from numpy.typing import ArrayLike
 from scipy import special
 
-from symem.runtime.layout import LOG_ZERO, Array, Domain
+from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO, Array, Domain
 
 LARGEST_REMEMBERED = 1 << 17  # numbers in the matrices
 
@@ -23,6 +23,10 @@ def safe_log1p(value: ArrayLike) -> Array:
     return np.maximum(np.log1p(value), LOG_ZERO)
 
 
+def safe_log_ndtr(value: ArrayLike) -> Array:
+    return np.maximum(special.log_ndtr(value), LOG_ZERO)
+
+
 def floored(logarithm: Array) -> Array:
     """For Q, where an update has rounded to the edge of its domain against a count that is all but 0."""
     return np.maximum(logarithm, -745.0)
@@ -30,7 +34,17 @@ def floored(logarithm: Array) -> Array:
 
 def masked(weights: Array, values: Array) -> Array:
     """0 in place of the values that have no weight, which need not be numbers."""
-    return values if math.isfinite(values.sum()) else np.where(weights == 0, 0.0, values)
+    return values if is_moderate(values) else np.where(weights == 0, 0.0, values)
+
+
+def finite(values: Array) -> Array:
+    """0 in place of NaN, infinity and log 0."""
+    return values if is_moderate(values) else np.where(np.abs(values) < -IMPOSSIBLE, values, 0.0)
+
+
+def is_moderate(values: Array) -> bool:
+    flat = np.ravel(values, "K")
+    return bool(flat @ flat < IMPOSSIBLE**2)
 
 
 def softplus(value: Array) -> Array:
