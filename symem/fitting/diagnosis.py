@@ -268,15 +268,15 @@ def _degenerate_columns(layout: Layout, dataset: Dataset, is_joint: bool) -> tup
     complete = standardised(cells[~np.isnan(cells).any(axis=1)])
     covariates, outcomes = (np.flatnonzero(~constant & (is_outcome == role)) for role in (False, True))
     for own in [outcomes] if is_joint else outcomes[:, None] if len(covariates) else ():
-        columns = np.append(covariates, own)
-        if len(complete) <= len(columns):
-            cause = f"{len(complete)} complete rows are too few for {len(columns)} columns"
+        chosen = np.append(covariates, own)
+        if len(complete) <= len(chosen):
+            cause = f"{len(complete)} complete rows are too few for {len(chosen)} columns"
             return [*causes, cause], "add rows, or use fewer columns"
-        factor = np.linalg.qr(complete[:, columns], mode="r") / np.sqrt(len(complete))
-        for place in np.flatnonzero((np.abs(np.diag(factor)) < 1e-6) & is_outcome[columns])[:1]:
+        factor = np.linalg.qr(complete[:, chosen], mode="r") / np.sqrt(len(complete))
+        for place in np.flatnonzero((np.abs(np.diag(factor)) < 1e-6) & is_outcome[chosen])[:1]:
             weights = np.linalg.lstsq(factor[:, :place], factor[:, place], rcond=1e-9)[0]
-            sources = ", ".join(names[column] for column in columns[:place][np.abs(weights) > 1e-6])
-            cause = f"column {names[columns[place]]} is an exact linear function of {sources}"
+            sources = ", ".join(names[column] for column in chosen[:place][np.abs(weights) > 1e-6])
+            cause = f"column {names[chosen[place]]} is an exact linear function of {sources}"
             return [*causes, cause], "leave such columns out" if len(
                 outcomes
             ) > 1 else "leave out a covariate that gives it"

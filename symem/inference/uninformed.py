@@ -10,7 +10,7 @@ from types import ModuleType
 
 import numpy as np
 
-from symem.fitting.symmetries.invariance import same_objective
+from symem.fitting.symmetries.invariance import objective_at, same_objective
 from symem.inference.tangent import Elements
 from symem.runtime.driver import Problem
 from symem.runtime.layout import Array, Arrays
@@ -48,7 +48,7 @@ class Uninformed:
         """Those that can move far. They are tried all at once, and then in smaller and smaller sets."""
         matrices = (name for name in suspects if self.problem.domains[name].kind == "covariance")
         start = self.params | {name: _inflated(self.params[name]) for name in matrices}
-        height, pending = self._objective(start), [suspects]
+        height, pending = objective_at(self.problem, start), [suspects]
         found = {name: np.zeros_like(marks) for name, marks in suspects.items()}
         for _ in range(MOST_TESTS):
             if not pending:
@@ -60,13 +60,10 @@ class Uninformed:
                 pending += self._halves(marks)
         return {name: np.asarray(marks) for name, marks in found.items() if marks.any()}
 
-    def _objective(self, params: Arrays) -> float:
-        return float(self.problem.e_step(params)[1] + self.problem.log_prior(params))
-
     def _is_level(self, start: Arrays, height: float, marks: Arrays) -> bool:
         """A term may have died out at the estimate, and the units may be any, so one move is not enough."""
         for share, reach in ((0.1, 1.0), (1.0, 1.0), (0.5, FAR)):
-            value = self._objective(self._moved(start, marks, share, reach))
+            value = objective_at(self.problem, self._moved(start, marks, share, reach))
             has_overflowed = share > 0.1 and np.isnan(value)
             if not (has_overflowed or same_objective(self.module.LAYOUT, self.problem.weight, height, value)):
                 return False

@@ -22,9 +22,11 @@ def uninformed_warning(marks: Arrays, layout: Layout) -> str:
         name: np.triu(own) if kinds[name] == "covariance" and not own.all() else own
         for name, own in marks.items()
     }
+    names, first = _named(marks), next(part for name, own in marks.items() for part in _parts(name, own))
+    names += f" (the first is {first})" * (first not in names)
     its, it = ("its value is", "it") if _count(marks) == 1 else ("their values are", "them")
     return (
-        f"The data says nothing of {_named(marks)}: the likelihood of no row depends on {it}, so {its} "
+        f"The data says nothing of {names}: the likelihood of no row depends on {it}, so {its} "
         f"arbitrary and not identifiable. Hold {it} fixed (--fix, or a fix line), or add a prior."
     )
 

@@ -17,6 +17,10 @@ ROUNDING_ERROR = 1e-10  # relative
 QUADRATURE_ERROR = 2e-6  # for each row
 
 
+def objective_at(problem: Problem, params: Arrays) -> float:
+    return float(problem.e_step(params)[1] + problem.log_prior(params))
+
+
 def same_objective(layout: Layout, weight: float, first: float, second: float) -> bool:
     slack = ROUNDING_ERROR * (abs(first) + weight) + QUADRATURE_ERROR * weight * layout.by_quadrature
     return bool(abs(first - second) <= slack)
@@ -47,9 +51,9 @@ class Invariance:
 
     def keeps_objective(self, moved: Arrays, params: Arrays) -> bool:
         before = next((value for known, value in self.recent if known is params), None)
-        before, after = self._objective(params) if before is None else before, self._objective(moved)
+        before, after = (
+            objective_at(self.problem, params) if before is None else before,
+            objective_at(self.problem, moved),
+        )
         self.recent = [(params, before), (moved, after)]
         return same_objective(self.layout, self.problem.weight, before, after)
-
-    def _objective(self, params: Arrays) -> float:
-        return float(self.problem.e_step(params)[1] + self.problem.log_prior(params))

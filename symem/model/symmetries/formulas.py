@@ -13,10 +13,10 @@ from symem.runtime.symmetries import Formula
 
 def formula_of(expr: Expr, indices: Sequence[Expr]) -> Formula | None:
     """None if it reads more than `indices`, sizes, tables, parameters and data that has no rows."""
-    if expr in indices:
-        return "index", indices.index(expr)
     if expr.is_number:
         return int(expr) if expr.is_Integer else float(expr)
+    if expr in indices:
+        return "index", indices.index(expr)
     if isinstance(expr, Size):
         return "size", expr.name
     head: tuple[Any, ...]
