@@ -1,7 +1,7 @@
 """Stand-ins for the moves of `runtime.arrays` at which NumPy is several times slower than a loop."""
 
 import numpy as np
-from numba.core import types
+from numba import types
 from numpy.typing import ArrayLike
 
 from symem.kernels.compiling import kernel, reads, writes

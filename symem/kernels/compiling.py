@@ -1,36 +1,37 @@
 """Compile a kernel at its first call, or load it from the cache folder.
 
-Numba's own cache runs a damaged file, and misses a change to a function that a kernel calls. Here a file is
-used only if its checksum covers its bytes, the source of every kernel, the versions and the processor.
+Numba's own cache runs a damaged file, and misses a change to a function that a kernel calls. So its files are
+kept in an archive, which is unpacked for it only if a checksum covers the archive, the source of every kernel
+and the versions.
 """
 
 import contextlib
 import hashlib
+import io
 import os
-import pickle
 import sys
 import tempfile
+import threading
+import zipfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core import serialize, types
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
+from numba import types
 
 from symem.kernels.folder import cache_folder
 from symem.runtime import layout, scaled_chain, table
 
 # Fused multiply-adds are the only liberty taken, so NaN and infinity behave as they do in NumPy.
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-OPTIONS |= {"no_cfunc_wrapper": True, "_nrt": False}  # no entry point for C, and no reference counts
-INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 CHECKSUM_BYTES = hashlib.sha256().digest_size
+COMPILING = threading.Lock()
 
-subroutine: Callable[[Callable[..., Any]], Any] = numba.njit(**OPTIONS, **INLINED)
+subroutine: Callable[[Callable[..., Any]], Any] = numba.njit(**OPTIONS, forceinline=True)
 
 
 def reads(axes: int, dtype: types.Type = types.float64, order: Literal["A", "C"] = "C") -> types.Array:
@@ -45,57 +46,67 @@ class Kernel:
     """A function of one signature that allocates nothing and releases the interpreter's lock."""
 
     def __init__(self, function: Callable[..., None], arguments: tuple[types.Type, ...]) -> None:
-        self.name, self.arguments, self.ready = function.__name__, arguments, False
-        self.dispatcher: Any = numba.njit(**OPTIONS)(function)
+        self.function, self.arguments = function, arguments
+        self.dispatcher: Any = None
 
     def __call__(self, *arguments: Any) -> None:
-        if not self.ready:
+        if self.dispatcher is None:
             self._prepare()
         self.dispatcher(*arguments)
 
     def _prepare(self) -> None:
-        with global_compiler_lock:
-            if self.ready:
-                return
-            folder = cache_folder()
-            # Whatever goes wrong with the cache, such as another Numba's internals, costs only a compilation.
-            with contextlib.suppress(Exception):
-                if folder:
-                    self._load(folder)
-            if not self.dispatcher.signatures:
-                self.dispatcher.compile(self.arguments)
-                with contextlib.suppress(Exception):
-                    if folder:
-                        self._save(folder)
-            self.dispatcher.disable_compile()
-            self.ready = True
+        with COMPILING:
+            if self.dispatcher is None and (folder := cache_folder()):
+                with contextlib.suppress(Exception):  # whatever goes wrong there costs only a compilation
+                    self._prepare_with_cache(folder)
+            if self.dispatcher is None:
+                self.dispatcher = numba.njit([self.arguments], **OPTIONS)(self.function)
 
-    def _identity(self) -> tuple[str, bytes]:
-        """The file's name, and a digest of all that the machine code depends on."""
-        machine = self.dispatcher.targetctx.codegen().magic_tuple()
-        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-        constants = [Path(str(module.__file__)) for module in (layout, scaled_chain, table)]
-        sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")) + constants]
-        digest = hashlib.sha256(repr((self.name, machine, versions, sources)).encode()).digest()
-        return f"{self.name}-{digest.hex()[:16]}.kernel", digest
+    def _prepare_with_cache(self, folder: Path) -> None:
+        name, versions = (
+            self.function.__name__,
+            (sys.version, numba.__version__, llvmlite.__version__, np.__version__),
+        )
+        digest = hashlib.sha256(repr((name, versions)).encode() + _digest_of_sources()).digest()
+        archive = folder / f"{name}-{digest.hex()[:16]}.kernel"
+        with tempfile.TemporaryDirectory(dir=folder) as workspace:
+            _unpack(archive, digest, Path(workspace))
+            unpacked = set(Path(workspace).rglob("*"))
+            config: Any = numba.config
+            usual, config.CACHE_DIR = config.CACHE_DIR, workspace
+            try:
+                self.dispatcher = numba.njit([self.arguments], cache=True, **OPTIONS)(self.function)
+            finally:
+                config.CACHE_DIR = usual
+            if set(Path(workspace).rglob("*")) != unpacked:  # Numba adds a file for each kind of processor
+                _pack(Path(workspace), digest, archive)
 
-    def _load(self, folder: Path) -> None:
-        name, digest = self._identity()
-        content = (folder / name).read_bytes()
-        checksum, code = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
-        if checksum == hashlib.sha256(digest + code).digest():
-            self.dispatcher.add_overload(
-                CompileResult._rebuild(self.dispatcher.targetctx, *pickle.loads(code))
-            )
 
-    def _save(self, folder: Path) -> None:
-        name, digest = self._identity()
-        code = serialize.dumps(self.dispatcher.overloads[self.arguments]._reduce())
-        with tempfile.TemporaryDirectory(dir=folder) as draft_folder:
-            draft = Path(draft_folder, name)
-            draft.touch(0o600)
-            draft.write_bytes(hashlib.sha256(digest + code).digest() + code)
-            os.replace(draft, folder / name)
+@cache
+def _digest_of_sources() -> bytes:
+    constants = [Path(str(module.__file__)) for module in (layout, scaled_chain, table)]
+    paths = sorted(Path(__file__).parent.glob("*.py")) + constants
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+
+
+def _unpack(archive: Path, digest: bytes, workspace: Path) -> None:
+    try:
+        content = archive.read_bytes()
+    except OSError:
+        return
+    checksum, files = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
+    if checksum == hashlib.sha256(digest + files).digest():
+        zipfile.ZipFile(io.BytesIO(files)).extractall(workspace)
+
+
+def _pack(workspace: Path, digest: bytes, archive: Path) -> None:
+    with zipfile.ZipFile(files := io.BytesIO(), "w") as packed:
+        for path in workspace.rglob("*"):
+            packed.write(path, path.relative_to(workspace))
+    draft = workspace / archive.name
+    draft.touch(0o600)
+    draft.write_bytes(hashlib.sha256(digest + files.getvalue()).digest() + files.getvalue())
+    os.replace(draft, archive)
 
 
 def kernel(*arguments: types.Type) -> Callable[[Callable[..., None]], Kernel]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import ATANH_SERIES, LOG2, exp, log, polynomial

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import log
 from symem.kernels.table import fill
-from symem.kernels.vectors import WIDTH, item, load, spread, store
+from symem.kernels.vectors import WIDTH, borrow, item, load, spread, store
 from symem.runtime import arrays, gaussian
 from symem.runtime.arrays import Shape
 from symem.runtime.gaussian import LOG_ROOT_TWO_PI
@@ -117,6 +117,8 @@ def solve_runs(
     triangles: Array,  # (groups, vectors), to fill with minus the covariance of each run
     space: Array,  # (size + 3, size vectors), to work in
 ) -> None:
+    precisions, linear, correction = borrow(precisions), borrow(linear), borrow(correction)
+    triangles, space = borrow(triangles), borrow(space)
     (size, rows), scales, right, solution, lines = values.shape, space[0], space[1], space[2], space[3:]
     for group in range(len(precisions)):
         precision, first, used = precisions[group], group * WIDTH, 0

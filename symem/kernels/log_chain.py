@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numba.core import types
+from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import larger

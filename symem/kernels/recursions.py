@@ -6,7 +6,7 @@ smoothed on its own, in working arrays of shape (rows, P).
 
 from typing import Any
 
-from numba.core import types
+from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log

@@ -4,7 +4,7 @@ A feature is the product of two rows of numbers, each given by its address; the 
 The K states are padded to an even number, and the F features to whole bundles of vectors.
 """
 
-from numba.core import types
+from numba import types
 
 from symem.kernels.bundles import BUNDLE, VECTORS, add_scaled, add_up_each, load_bundle, store_bundle, zeros
 from symem.kernels.compiling import kernel, reads, subroutine, writes

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending
-from numba.core import types
+from numba import extending, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which a type checker cannot know
@@ -88,6 +87,17 @@ def numbers_at(_: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(types.float64)(types.intp), generate
+
+
+@intrinsic
+def borrow(_: Any, array: Any) -> Any:
+    """An argument without its owner, so that a view of it costs no reference count."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        owner = builder.extract_value(arguments[0], 0)  # the first field of an array
+        return builder.insert_value(arguments[0], ir.Constant(owner.type, None), 0)
+
+    return array(array), generate
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:

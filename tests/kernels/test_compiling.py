@@ -2,6 +2,7 @@ import numba
 import numpy as np
 import pytest
 
+from symem.kernels import compiling
 from symem.kernels.compiling import Kernel, writes
 
 
@@ -43,6 +44,18 @@ def test_damaged_file_is_replaced(saved, damage):
 def test_file_of_another_version_is_not_used(saved, monkeypatch):
     monkeypatch.setattr(numba, "__version__", "0.0")
     assert run_afresh()
+
+
+def test_change_to_any_kernel_source_is_seen(saved, monkeypatch):
+    monkeypatch.setattr(compiling, "_digest_of_sources", lambda: b"other")
+    assert run_afresh()
+
+
+def test_setting_of_numba_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMEM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "users"))
+    run_afresh()
+    assert str(tmp_path / "users") == numba.config.CACHE_DIR and not (tmp_path / "users").exists()
 
 
 def test_file_that_cannot_be_read_or_replaced(saved):
