@@ -3,11 +3,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -123,6 +124,30 @@ def test_sequences_and_labels_reach_the_fit(rng):
     with pytest.warns(ConvergenceWarning):
         estimator.fit(X, lengths=[20, 40])
     assert estimator.score_samples(X, lengths=[20, 40]).sum() == pytest.approx(estimator.fit_.loglik)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_sequences_are_routed_as_metadata(rng):
+    X, owners = rng.normal(size=(60, 1)) + 4 * (np.arange(60) // 7 % 2)[:, None], np.arange(60) // 15
+    lengths = [15] * 4
+
+    def plain():
+        return EMEstimator("hmm_gaussian", {"K": 2}, restarts=1, max_iter=3, tol=0)
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = plain().set_fit_request(lengths=True).set_score_request(sequence=True)
+        pipeline = make_pipeline(StandardScaler(with_mean=False, with_std=False), routed).fit(
+            X, lengths=lengths
+        )
+        score, path = pipeline.score(X, lengths=lengths), pipeline.predict(X, lengths=lengths)
+        folds = cross_val_score(pipeline, X, cv=GroupKFold(2), params={"groups": owners, "sequence": owners})
+        with pytest.raises(ValueError, match="pass sequence="):
+            cross_val_score(pipeline, X, cv=2, params={"lengths": lengths}, error_score="raise")
+    direct = plain().fit(X, lengths=lengths)
+    assert score == direct.score(X, lengths=lengths) != direct.score(X)
+    assert (path == direct.predict(X, lengths=lengths)).all()
+    for fold, (train, test) in zip(folds, GroupKFold(2).split(X, groups=owners), strict=True):
+        assert fold == pytest.approx(plain().fit(X[train], lengths=[15, 15]).score(X[test], lengths=[15, 15]))
 
 
 @pytest.mark.parametrize(

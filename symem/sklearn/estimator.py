@@ -22,9 +22,11 @@ from symem.api.model import Model
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Variable
 from symem.sklearn.models import fit_with_priors, value_errors
-from symem.sklearn.reading import SpecReader, checked_weights, count_samples
+from symem.sklearn.reading import SpecReader, check_lengths, checked_weights, count_samples
 
 PASSED_ON = ("sizes", "init", "fixed", "max_iter", "tol", "accelerate", "restarts", "backend")
+# Requested by default, as a group splitter requests its groups: without them, the model is another.
+SEQUENCE_OPTIONS = {"lengths": True, "sequence": True}
 
 
 def _when(test: Callable[[EMEstimator], object]) -> Any:
@@ -51,11 +53,16 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
     on_collapse: where the likelihood has no maximum, "prior" warns and adds a weak prior; "raise" does not.
     random_state: of the starts. None is symem's fixed default.
 
-    Each method takes `lengths=` or `sequence=`, to divide the rows into sequences.
+    Each method takes `lengths=` or `sequence=`, to divide the rows into sequences. Metadata routing
+    passes both on. Cross-validation needs `sequence`, a label for each row, which it splits along with X.
 
     After `fit`, `fit_` is the `symem.Fit`, `params_` its estimates and `prior_` the lines that were added to
     the spec, if any. There are also `n_iter_`, `converged_`, and `classes_` for a finite response.
     """
+
+    # For metadata routing, which finds `sample_weight` in the signatures by itself.
+    __metadata_request__fit = __metadata_request__score = __metadata_request__transform = SEQUENCE_OPTIONS
+    __metadata_request__predict = __metadata_request__predict_proba = SEQUENCE_OPTIONS
 
     def __init__(
         self,
@@ -94,6 +101,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         model, weights, seed = self._model, checked_weights(sample_weight, data), self.random_state
         if weights is not None and not (weights.all() or sequences or model.layout.sequential):
             data, weights = {name: rows[weights > 0] for name, rows in data.items()}, weights[weights > 0]
+        check_lengths(sequences.get("lengths"), data)
         if seed is not None and not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         options = {name: getattr(self, name) for name in PASSED_ON}

@@ -130,6 +130,15 @@ def count_samples(data: Arrays) -> int:
     return len(next(iter(data.values())))
 
 
+def check_lengths(lengths: Any, data: Arrays) -> None:
+    """Cross-validation splits only what has an entry for each row, so a fold gets all the lengths."""
+    if lengths is not None and (total := np.asarray(lengths, float).sum()) > (rows := count_samples(data)):
+        raise SymemError(
+            f"the lengths sum to {total:.0f}, but X has {rows} rows",
+            "make them agree; in cross-validation, pass sequence= with a label for each row in their place",
+        )
+
+
 def checked_weights(weights: Any, data: Arrays) -> Array | None:
     if weights is None:
         return None
