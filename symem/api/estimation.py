@@ -19,15 +19,14 @@ from symem.api.schema import Schema
 from symem.api.uncertainty import assessed, with_uninformed
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters, shapes_of
-from symem.errors import SymemError
+from symem.fitting.capacity import way_to_save_memory
 from symem.fitting.collapsing import collapsed
-from symem.fitting.execution import Execution
+from symem.fitting.execution import Execution, check_backend
 from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.structure import check_arguments, plain_blocks
 from symem.runtime.layout import Arrays, Layout
 
-BACKENDS = ("auto", "numpy", "numba")
 Values = Mapping[str, Any] | Fit | None
 
 
@@ -73,8 +72,7 @@ def estimate(
     se: bool,
     checkpoint: PathLike | None,
 ) -> Fit:
-    if backend not in BACKENDS:
-        raise SymemError(f"there is no back end {backend!r}", f"use {', '.join(BACKENDS)}")
+    check_backend(backend)
     layout, notes = model.layout, list(model.module.NOTES)
     if inputs.empty:
         inputs = inputs.with_example(example := model.example)
@@ -86,7 +84,10 @@ def estimate(
         if layout.requirements:
             list(execution.each_part(check_arguments))
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
-        found = search(execution.module, dataset, options, execution.prepare, execution.each_part, journal)
+        with running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)):
+            found = search(
+                execution.module, dataset, options, execution.prepare, execution.each_part, journal
+            )
         result = found.result
         fit = Fit(
             model=model,

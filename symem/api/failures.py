@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from symem.errors import DataError, NoFitError, SymemError
+from symem.fitting.memory import memory_limit
 
 
 @contextmanager
-def running_module() -> Iterator[None]:
+def running_module(way_to_save_memory: Callable[[], str] | None = None) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
@@ -20,11 +21,12 @@ def running_module() -> Iterator[None]:
     except ArithmeticError as error:
         raise NoFitError(str(error)) from error
     except MemoryError as error:
-        raise out_of_memory(error) from error
+        raise out_of_memory(error, way_to_save_memory() if way_to_save_memory else "") from error
 
 
-def out_of_memory(error: MemoryError) -> SymemError:
+def out_of_memory(error: MemoryError, remedy: str = "") -> SymemError:
+    limit = memory_limit()
     return SymemError(
-        f"there is not enough memory{f': {error}' if str(error) else ''}",
-        "check the sizes, and that no column of identifiers or measurements is read as a category",
+        f"there is not enough memory ({limit}){f': {error}' if str(error) else ''}",
+        f"{remedy or 'work on less at a time'}, or {limit.remedy}",
     )

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import psutil
 
 from symem.data.dataset import Dataset
 from symem.errors import DataError
+from symem.fitting.memory import in_gigabytes, memory_limit
 from symem.fitting.structure import as_columns, count_rows, shape_of, size_of
 from symem.runtime.layout import Layout, Variable
 
@@ -23,22 +23,38 @@ def count_elements(layout: Layout, dataset: Dataset) -> int:
 
 def check_capacity(layout: Layout, dataset: Dataset) -> None:
     _refuse_ids(layout, dataset)
-    needs = {
+    needs, limit = _bytes_needed(layout, dataset), memory_limit()
+    if sum(needs.values()) <= limit.size:
+        return
+    largest = layout.variables[max(needs, key=needs.__getitem__)]
+    sizes = ", ".join(f"{axis} = {dataset.sizes[axis]}" for axis in _named_axes(largest, dataset))
+    raise DataError(
+        f"this fit would need about {in_gigabytes(sum(needs.values()))} of memory, most of it for "
+        f"{largest.name}{f' ({sizes})' if sizes else ''}, and {limit}",
+        f"{_way_to_shrink(largest, layout, dataset)}, or {limit.remedy}",
+    )
+
+
+def way_to_save_memory(layout: Layout, dataset: Dataset, is_in_parts: bool) -> str:
+    """For a fit that has run out of it: what would shrink the data or the model, whichever is larger."""
+    needs = _bytes_needed(layout, dataset)
+    if sum(needs.values()) > TABLE_COPIES * sum(array.nbytes for array in dataset.arrays.values()):
+        return _way_to_shrink(layout.variables[max(needs, key=needs.__getitem__)], layout, dataset)
+    return _way_to_hold_fewer_rows(layout, is_in_parts)
+
+
+def _bytes_needed(layout: Layout, dataset: Dataset) -> dict[str, int]:
+    return {
         name: 8 * _numbers_needed(variable, layout, dataset)
         for name, variable in layout.variables.items()
         if variable.role != "data"
     }
-    memory = psutil.virtual_memory().total
-    if sum(needs.values()) <= memory:
-        return
-    largest = layout.variables[max(needs, key=needs.__getitem__)]
-    axes = [axis for axis in (*largest.shape, largest.domain.size) if isinstance(axis, str)]
-    sizes = ", ".join(f"{axis} = {dataset.sizes[axis]}" for axis in dict.fromkeys(axes))
-    raise DataError(
-        f"this fit would need about {sum(needs.values()) / 1e9:,.0f} GB of memory, most of it for "
-        f"{largest.name}{f' ({sizes})' if sizes else ''}, and the machine has {memory / 1e9:,.0f} GB",
-        _remedy(axes, layout, dataset),
-    )
+
+
+def _named_axes(variable: Variable, dataset: Dataset) -> list[str]:
+    return [
+        str(axis) for axis in dict.fromkeys([*variable.shape, variable.domain.size]) if axis in dataset.sizes
+    ]
 
 
 def _numbers_needed(variable: Variable, layout: Layout, dataset: Dataset) -> int:
@@ -61,13 +77,29 @@ def _numbers_needed(variable: Variable, layout: Layout, dataset: Dataset) -> int
     return cells * (PARAMETER_COPIES + TABLE_COPIES * hessian)
 
 
-def _remedy(axes: list[str], layout: Layout, dataset: Dataset) -> str:
-    largest = max(axes, key=dataset.sizes.__getitem__, default=None)
-    for name, variable in layout.of_role("data").items():
-        if variable.domain.kind == "category" and variable.domain.size == largest:
+def _way_to_shrink(variable: Variable, layout: Layout, dataset: Dataset) -> str:
+    """It depends on what sets the variable's longest axis: the rows, labels, columns or the user."""
+    axis = max(_named_axes(variable, dataset), key=dataset.sizes.__getitem__, default=None)
+    if axis is None:
+        return f"declare {variable.name} smaller"
+    if axis == layout.rows:
+        return _way_to_hold_fewer_rows(layout) if variable.role == "latent" else "use fewer rows"
+    for name, data in layout.of_role("data").items():
+        if data.domain.kind == "category" and data.domain.size == axis:
             columns = ", ".join(dataset.columns.get(name, (name,))[:5])
-            return f"{largest} counts the distinct values of {columns}: check that no id column is among them"
-    return f"make {largest or 'it'} smaller"
+            if 2 * dataset.sizes[axis] > count_rows(dataset):
+                remedy = "most rows have one of their own, so check that it is no id or measurement"
+            else:
+                remedy = "merge some of them"
+            return f"{axis} counts the distinct values of {columns}: {remedy}"
+    owners = [name for name, data in layout.of_role("data").items() if axis in data.shape]
+    return f"give {owners[0]} fewer columns" if owners else f"make {axis} smaller"
+
+
+def _way_to_hold_fewer_rows(layout: Layout, is_in_parts: bool = False) -> str:
+    if layout.sequential:
+        return "use fewer or shorter sequences"
+    return "use fewer rows" if is_in_parts or layout.whole else "fit from a file with --stream"
 
 
 def _refuse_ids(layout: Layout, dataset: Dataset) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from symem.codegen.loading import load_module
 from symem.data.dataset import Dataset
+from symem.errors import SymemError
 from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
@@ -25,20 +27,42 @@ ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as muc
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
 COMPILED_STRETCH = 2  # kernels work in tiles of their own, and longer blocks leave less to Python
+BACKENDS = ("auto", "numpy", "numba")
+
+
+def check_backend(backend: str) -> None:
+    if backend not in BACKENDS:
+        raise SymemError(f"there is no back end {backend!r}", f"use {', '.join(BACKENDS)}")
+    if backend == "numba" and (fault := _fault_of_numba()):
+        remedy = "install a Numba that suits your Python and NumPy, or use --backend numpy"
+        raise SymemError(f"--backend numba needs Numba, which cannot be imported: {fault}", remedy)
+
+
+@cache
+def _fault_of_numba() -> str:
+    """Empty if it can be imported. Its releases trail those of Python and NumPy."""
+    try:
+        import_module("numba")
+    except Exception as error:  # a broken LLVM raises OSError, for one
+        return str(error) or type(error).__name__
+    return ""
 
 
 class Execution:
     """The choices depend on the data alone, never on a clock, so that a fit can be repeated."""
 
+    is_in_parts = False
+
     def __init__(self, module: ModuleType, source: str, dataset: Dataset, backend: str = "auto") -> None:
         self.dataset, self.rows = dataset, collapsed(module.LAYOUT, dataset)
-        self.is_compiled = backend == "numba" or (
+        is_wanted = backend == "numba" or (
             backend == "auto"
             and (
                 repays_compiling(module, dataset.sizes, count_rows(self.rows))
                 or _has_costly_gaps(module, self.rows)
             )
         )
+        self.is_compiled = is_wanted and not _fault_of_numba()  # a worker may lack what the client has
         self.module = with_kernels(source) if self.is_compiled else module
         self.sizes = dataset.sizes
         self.n_rows = max(count_rows(dataset), 1)  # data with no axis of rows is one row
@@ -62,6 +86,7 @@ class Execution:
 def for_one_pass(module: ModuleType, source: str, dataset: Dataset) -> tuple[ModuleType, Any]:
     """The module that serves a single pass best, and its blocks, with every row in its place."""
     is_compiled = repays_compiling(module, dataset.sizes, count_rows(dataset) // USUAL_PASSES)
+    is_compiled = is_compiled and not _fault_of_numba()
     module = with_kernels(source) if is_compiled else module
     return module, _threaded(plain_blocks(module, dataset), is_compiled)
 

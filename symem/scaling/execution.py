@@ -17,6 +17,8 @@ from symem.scaling.sampling import pooled_sample
 class PartedExecution(Execution):
     """`dataset` is a sample that stands for all the parts: to prepare it is to prepare them."""
 
+    is_in_parts = True
+
     def __init__(self, parts: Parts, backend: str, seed: int) -> None:
         program, total, sample = parts.program, parts.summary, pooled_sample(parts, seed)
         if backend == "auto":

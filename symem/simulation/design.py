@@ -7,10 +7,10 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
-import psutil
 
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
+from symem.fitting.memory import memory_limit
 from symem.model.interpret_statements import extent
 from symem.runtime.layout import Array, Arrays, Layout
 
@@ -21,9 +21,9 @@ def check_memory(layout: Layout, sizes: dict[str, int]) -> None:
     cells = sum(
         prod(extent(axis, sizes) for axis in variable.shape) for variable in layout.variables.values()
     )
-    if cells * BYTES_PER_CELL > psutil.virtual_memory().total:
+    if cells * BYTES_PER_CELL > (limit := memory_limit()).size:
         raise SymemError(
-            f"a simulation of {cells:,} values does not fit in this machine's memory",
+            f"a simulation of {cells:,} values does not fit in memory: {limit}",
             "ask for fewer rows at a time, with a different seed for each part",
         )
 

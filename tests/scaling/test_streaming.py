@@ -10,6 +10,7 @@ import pytest
 
 import symem
 from symem.cli import run
+from symem.fitting.memory import MemoryLimit
 from symem.scaling import choice, cutting, workers
 
 
@@ -132,7 +133,7 @@ def test_a_folder_and_a_large_file_stream_unasked(load, write, mixture, plain, a
         folder = write(mixture[rows], f"parts/{number}.csv").parent
     assert_same(model.fit(folder, **options), whole)
     assert model.fit(folder, stream=False, **options).history == whole.history
-    monkeypatch.setattr(choice, "memory_limit", lambda: path.stat().st_size)
+    monkeypatch.setattr(choice, "memory_limit", lambda: MemoryLimit(path.stat().st_size, "", ""))
     assert_same(model.fit(path, **options), whole)
 
 
