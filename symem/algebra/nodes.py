@@ -173,6 +173,18 @@ def is_call(expr: Expr, *names: str) -> bool:
     return isinstance(expr, Call | Binder) and expr.name in names
 
 
+def is_a_vector(expr: Expr) -> bool:
+    """Whether it is the entry of a list at an index that runs over the whole list, and is in no item."""
+    if not is_call(expr, "pick"):
+        return False
+    place, *items = expr.operands
+    return (
+        isinstance(place, Index)
+        and place.size == len(items)
+        and not any(place in free_indices(i) for i in items)
+    )
+
+
 def is_condition(expr: Expr) -> bool:
     return all(factor == 1 or is_call(factor, *CONDITIONS, "seen") for factor in Mul.make_args(expr))
 

@@ -18,6 +18,7 @@ from symem.algebra.nodes import (
     call,
     free_indices,
     fresh_indices,
+    is_a_vector,
     is_call,
     is_local,
     range_of,
@@ -37,6 +38,8 @@ from symem.codegen.scalars import (
 from symem.codegen.wording import indicator_name, sum_name, temporary
 from symem.model.factors import Model
 from symem.runtime.layout import SEQUENCES, Domain, Variable
+
+LONGEST_SUM = 32  # terms on one line; Python's own parser nests a level for each
 
 
 class Compiler(Products):
@@ -115,6 +118,12 @@ class Compiler(Products):
             return self._element(Tensor(Variable(attribute, "data", (size,), Domain("real")))[operands])
         if name in ("inv", "logdet"):
             return self._of_matrix(expr)
+        if is_a_vector(expr):
+            options = [*map(self.array, operands[1:])]
+            axes = self.ordered(axis for option in options for axis in option.axes)
+            return self.call(
+                "vector", "side_by_side", [self.aligned(o, axes) for o in options], (operands[0], *axes)
+            )
         if name == "pick":
             return self.broadcast("picked", f"pick({_slots(operands)})", [*map(self.array, operands)])
         if name == "log" and operands[0].as_coeff_Add()[0] == 1:
@@ -179,6 +188,9 @@ class Compiler(Products):
         return self.call(hint, "np.einsum", [Operand(f"'{before}->{after}'"), array], axes)
 
     def _sum(self, expr: Add) -> Operand:
+        if len(expr.args) > LONGEST_SUM:
+            halves = (Add(*expr.args[first::2]) for first in (0, 1))
+            return self.broadcast(sum_name(expr), "{} + {}", [*map(self.array, halves)])
         added: list[Operand] = []
         taken: list[Operand] = []
         early = []  # the parts that need no rows

@@ -51,7 +51,7 @@ class StatisticsPass:
         self.tree = Tree(compiler, plan, INTEGRATORS)
         compiler.loaders["anchor"] = self.anchor
         compiler.loaders["anchor value"] = lambda tensor: compiler.emit(
-            f"{tensor.name}_0", f"anchor[{tensor.name!r}]", varies=True
+            f"{tensor.name}_0", compiler.value_in("anchor", tensor), varies=True
         )
 
     def anchor(self, tensor: Tensor) -> Operand:

@@ -91,8 +91,8 @@ def gradient_function(context: Context, terms: Sequence[Term], name: str) -> str
     entries = {}
     for cell, slope in zip(cells, evaluated(context, compiler, wanted), strict=True):
         slope = compiler.held(f"by_{cell.tensor.name}", slope)
-        entries[cell.tensor.name] = f"spread({slope.code}, {compiler.shape(cell.indices).code})"
-    return compiler.program.function(name, "stats, params", "The gradient of Q.", dict_of(entries))
+        entries[cell.tensor] = f"spread({slope.code}, {compiler.shape(cell.indices).code})"
+    return compiler.program.function(name, "stats, params", "The gradient of Q.", compiler.by_name(entries))
 
 
 def margins_function(context: Context, name: str) -> str | None:
@@ -112,10 +112,10 @@ def prior_function(context: Context, name: str) -> str | None:
 
 
 def fixes_function(context: Context, name: str) -> str | None:
-    compiler, entries = context.compiler("data"), {}
-    for param in context.model.of_role("param"):
+    compiler, model, entries = context.compiler("data"), context.expectation.written, {}
+    for param in model.of_role("param"):
         cell = generic(param)
-        fixes = [fix for fix in context.model.of_kind("fix") if fix.is_about(param)]
+        fixes = [fix for fix in model.of_kind("fix") if fix.is_about(param)]
         if not fixes:
             continue
         fixes = [fix.at_cell(cell) for fix in fixes]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -11,7 +11,7 @@ from typing import Any
 
 from symem.algebra.nodes import Element, Index, Tensor
 from symem.codegen.names import Names
-from symem.codegen.program import Operand, Program, Scope, list_of, tuple_of
+from symem.codegen.program import Operand, Program, Scope, dict_of, list_of, tuple_of
 from symem.expectation.complete import KNOWN, SEEN
 from symem.expectation.windows import window_rows
 from symem.model.factors import Model
@@ -142,10 +142,28 @@ class Routine:
             self.arrays[tensor] = self.loaders.get(tensor.role, self._load)(tensor)
         return self.arrays[tensor]
 
+    def value_in(self, mapping: str, param: Tensor) -> str:
+        """Code for a parameter's array, from a mapping by the spec's names."""
+        if param.name in self.model.layout.packed:
+            return f"as_vector({mapping}, LAYOUT.packed[{param.name!r}])"
+        return f"{mapping}[{param.name!r}]"
+
+    def by_name(self, values: Mapping[Tensor, str]) -> str:
+        """Code for the mapping by the spec's names, from that for each parameter's array."""
+        packed = self.model.layout.packed
+        plain = {param.name: code for param, code in values.items() if param.name not in packed}
+        vectors = [
+            f"by_member({code}, LAYOUT.packed[{p.name!r}])" for p, code in values.items() if p.name in packed
+        ]
+        return " | ".join([dict_of(plain)] * (bool(plain) or not vectors) + vectors)
+
+    def domain(self, param: Tensor) -> str:
+        return f"DOMAINS[{self.model.members(param)[0]!r}]"
+
     def _load(self, tensor: Tensor) -> Operand:
         name = tensor.name
         if tensor.role == "param":
-            return self.emit(name, f"params[{name!r}]", inline=False, varies=True)
+            return self.emit(name, self.value_in("params", tensor), inline=False, varies=True)
         if tensor.role == "constant":
             return self.emit(name, f"{self.data}.arrays[{name!r}]", inline=False)
         if tensor.role == "table":

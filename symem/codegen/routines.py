@@ -82,7 +82,7 @@ class Routines:
         calls, functions = [], []
         for merged in context.derivation.steps:
             for step in (merged, *merged.partners) if isinstance(merged, NumericStep) else (merged,):
-                printed = [formulas.get(param.name, "") for param in step.block.params]
+                printed = [formulas.get(context.model.members(param)[0], "") for param in step.block.params]
                 summary = "\n".join(dict.fromkeys(printed))
                 update, texts = update_functions(context, step, summary, may_be_held=not self.for_check)
                 calls.append(f"params | {update}({ARGUMENTS})")
@@ -115,7 +115,11 @@ class Routines:
     def wiring(self) -> str:
         derivation = self.context.derivation
         roles = ", ".join(f"{role}={name}" for role, name in sorted(self.names.items()))
-        layout = derivation.model.layout if self.for_check else full_layout(derivation.model)
+        layout = (
+            derivation.model.layout
+            if self.for_check
+            else full_layout(derivation.expectation.written, derivation.model.layout)
+        )
         values = {
             "NOTES": repr(derivation.notes),
             "LAYOUT": _code_of(layout),

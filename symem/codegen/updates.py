@@ -11,7 +11,6 @@ from sympy import Expr, sqrt
 from symem.algebra.calculus import differentiate
 from symem.algebra.construct import rewrite
 from symem.algebra.nodes import (
-    Element,
     Tensor,
     call,
     calls,
@@ -24,7 +23,7 @@ from symem.algebra.terms import Term
 from symem.codegen.compiler import Compiler
 from symem.codegen.context import Context
 from symem.codegen.m_step import Wanted, evaluated, expressed, reader
-from symem.codegen.program import Operand, dict_of, list_of, tuple_of
+from symem.codegen.program import Operand, list_of, tuple_of
 from symem.codegen.scalars import with_finite_factors
 from symem.codegen.shearing import sheared
 from symem.maximization.blocks import Block, block_of, holding, scaled
@@ -41,7 +40,7 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
     compiler = reader(context)
     helpers: list[str] = []
     if isinstance(step, SimplexStep | CovarianceStep | ScalarStep):
-        result = _one(step.block, _formula(context, compiler, step))
+        result = compiler.by_name({step.block.params[0]: _formula(context, compiler, step)})
     elif isinstance(step, LinearStep):
         result = _linear(context, compiler, step.reduced)
         if may_be_held and step.reduced.batch != step.block.batch:
@@ -49,7 +48,8 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
             reason = "The same where elements are held, so that the precision matrix no longer cancels."
             unreduced = _linear(context, full, step.block)
             helpers.append(full.program.function(whole, ARGUMENTS, reason, unreduced))
-            held = " or ".join(f"{param.name!r} in free" for param in step.block.params)
+            names = (name for param in step.block.params for name in context.model.members(param))
+            held = " or ".join(f"{name!r} in free" for name in names)
             compiler.program.open_with(f"if {held}:\n    return {whole}({ARGUMENTS})")
     else:
         assert isinstance(step, NumericStep)
@@ -57,13 +57,11 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
     return name, [compiler.program.function(name, ARGUMENTS, summary, result), *helpers]
 
 
-def _one(block: Block, code: str) -> str:
-    return dict_of({block.params[0].name: code})
-
-
 def _settled(compiler: Compiler, param: Tensor, value: str) -> str:
-    old = compiler.source(param).code
-    return f"settle({value}, {old}, DOMAINS[{param.name!r}], free.get({param.name!r}))"
+    old, mask = compiler.source(param).code, f"free.get({param.name!r})"
+    if param.name in compiler.model.layout.packed:
+        mask = f"{_unknown(compiler, param)}.mask(params, free)"
+    return f"settle({value}, {old}, {compiler.domain(param)}, {mask})"
 
 
 def _formula(context: Context, compiler: Compiler, step: SimplexStep | CovarianceStep | ScalarStep) -> str:
@@ -83,7 +81,7 @@ def _formula(context: Context, compiler: Compiler, step: SimplexStep | Covarianc
     constant, linear, *quadratic = step.coefficients
     if step.kernel == "angle":
         sums = arguments(sine=(constant, axes), cosine=(linear, axes))
-        return _settled(compiler, param, f"nearest_angle({sums}, {old}, DOMAINS[{param.name!r}])")
+        return _settled(compiler, param, f"nearest_angle({sums}, {old}, {compiler.domain(param)})")
     if quadratic:
         root = f"downward_root({arguments(a=(quadratic[0], axes), b=(linear, axes), c=(constant, axes))})"
     else:
@@ -115,10 +113,11 @@ def _linear(context: Context, compiler: Compiler, block: Block) -> str:
         curvature = scaled(differentiate(gradient, cell), -1)
         wanted = {"slope": (gradient, cell.indices), "curvature": (curvature, cell.indices)}
         move = f"ratio({', '.join(_named_sums(context, compiler, wanted))})"
-        return _one(block, _settled(compiler, cell.tensor, f"{compiler.source(cell.tensor).code} + {move}"))
+        new = _settled(compiler, cell.tensor, f"{compiler.source(cell.tensor).code} + {move}")
+        return compiler.by_name({cell.tensor: new})
     terms, shear = sheared(compiler, block, terms)
     _, slopes, hessian = _derivatives(context, compiler, block, terms, with_value=False)
-    code = f"solve_linear({_unknowns(block)}, params, {slopes}, {hessian}, free{shear})"
+    code = f"solve_linear({_unknowns(compiler, block)}, params, {slopes}, {hessian}, free{shear})"
     return _by_name(compiler, block, code)
 
 
@@ -153,12 +152,14 @@ def _newton(context: Context, compiler: Compiler, step: NumericStep, name: str, 
     of_q = functions(terms, name, arguments, "The terms of Q that hold the unknowns.")
     if not margins:
         return _by_name(
-            compiler, block, f"maximize({_unknowns(block)}, params, {of_q}, free{shear}{options})"
+            compiler, block, f"maximize({_unknowns(compiler, block)}, params, {of_q}, free{shear}{options})"
         )
     within, summary = context.function_names.new(f"{name}_margins"), "What must not become negative."
     of_margins = functions(margins, within, "data, params, penalty", "The sum of a penalty on each margin.")
     helpers.append(
-        owner.program.function(within, "data", summary, f"Margins({_unknowns(block)}, {of_margins}{shear})")
+        owner.program.function(
+            within, "data", summary, f"Margins({_unknowns(compiler, block)}, {of_margins}{shear})"
+        )
     )
     context.margins.append(within)
     return _by_name(compiler, block, f"maximize_within({within}(stats.data), params, {of_q}, free{options})")
@@ -183,18 +184,20 @@ def _softened(term: Term, block: Block) -> Term:
 
 
 def _by_name(compiler: Compiler, block: Block, code: str) -> str:
-    names = [param.name for param in block.params]
-    values = compiler.program.parts([f"new_{name}" for name in names], code)
-    return dict_of({name: value.code for name, value in zip(names, values, strict=True)})
+    values = compiler.program.parts([f"new_{param.name}" for param in block.params], code)
+    return compiler.by_name({param: value.code for param, value in zip(block.params, values, strict=True)})
 
 
-def _unknowns(block: Block) -> str:
-    def unknown(cell: Element) -> str:
-        name, batch = cell.tensor.name, tuple(map(cell.indices.index, block.batch))
-        option = f", batch={batch}" if batch else ""
-        return f"Unknown({name!r}, DOMAINS[{name!r}]{option})"
+def _unknowns(compiler: Compiler, block: Block) -> str:
+    return list_of(
+        _unknown(compiler, c.tensor, tuple(map(c.indices.index, block.batch))) for c in block.elements
+    )
 
-    return list_of(map(unknown, block.elements))
+
+def _unknown(compiler: Compiler, param: Tensor, batch: tuple[int, ...] = ()) -> str:
+    options = f", batch={batch}" * bool(batch)
+    options += f", members=LAYOUT.packed[{param.name!r}]" * (param.name in compiler.model.layout.packed)
+    return f"Unknown({param.name!r}, {compiler.domain(param)}{options})"
 
 
 def _derivatives(

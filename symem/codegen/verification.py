@@ -42,7 +42,7 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
     layout = derivation.model.layout
     least = {size: fewest for size, (fewest, _) in layout.size_limits.items()}
     rows = str(layout.rows)
-    more_rows = max(ROWS, least.get(rows, 0))
+    more_rows = max(ROWS + sum(map(len, layout.packed.values())), least.get(rows, 0))
     # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
     for sizes, checks in ((least, Trial.of_e_step), (least | {rows: more_rows}, Trial.of_m_step)):
         for _ in range(ATTEMPTS):
@@ -138,7 +138,7 @@ class Trial:
             yield from self.score(stats)
 
     def require_every_statement(self) -> None:
-        model = self.derivation.model
+        model = self.derivation.expectation.written
         for span in statements_reached(model.declarations, self.values, self.sizes):
             if not any(span.contains(factor.span) for factor in model.factors):
                 raise own_fault(f"the derivation has lost the statement on line {span.line}")

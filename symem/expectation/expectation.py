@@ -21,6 +21,7 @@ from symem.expectation.statistics import Statistics
 from symem.expectation.truncation import unseen_factors
 from symem.expectation.windows import holds_two_steps
 from symem.model.factors import Factor, Model
+from symem.model.packing import with_packed_coefficients
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Expectation:
     either drops its factor (it is `masked`), or joins the latents (it is `promoted`).
     """
 
+    written: Model  # as it was lowered, with the spec's own parameters
     model: Model
     factors: tuple[Factor, ...]  # the model's, and those of unseen rows
     terms: tuple[Term, ...]
@@ -70,18 +72,18 @@ class Expectation:
         return best
 
 
-def expect(model: Model) -> Expectation:
-    model = where_possible(model)
+def expect(written: Model) -> Expectation:
+    model = with_packed_coefficients(where_possible(written))
     factors = (*model.factors, *unseen_factors(model))
     if chains := find_row_chains(factors, model):
         wide = replace(model, layout=replace(model.layout, row_chains=tuple(chain.name for chain in chains)))
         axes = {chain.shape[1] for chain in chains}
         with suppress(SpecError):  # something else ties the steps together, so their joint values are listed
-            return _expectation(wide, tuple(about_a_step(factor, axes, model) for factor in factors))
-    return _expectation(model, factors)
+            return _expectation(written, wide, tuple(about_a_step(factor, axes, model) for factor in factors))
+    return _expectation(written, model, factors)
 
 
-def _expectation(model: Model, factors: tuple[Factor, ...]) -> Expectation:
+def _expectation(written: Model, model: Model, factors: tuple[Factor, ...]) -> Expectation:
     observed = [model.tensors[name] for name in model.layout.observed]
     leaves = [tensor for tensor in observed if has_no_children(tensor, model)]
     joint = [tensor for tensor in leaves if any(draw.joint for draw in model.draws_of(tensor))]
@@ -101,7 +103,7 @@ def _expectation(model: Model, factors: tuple[Factor, ...]) -> Expectation:
         by_quadrature=any(node.kind in NUMERICAL for node in complete.nodes + with_gaps.nodes),
     )
     model = replace(model, layout=layout)
-    return Expectation(model, factors, tuple(terms), masked, promoted, complete, with_gaps)
+    return Expectation(written, model, factors, tuple(terms), masked, promoted, complete, with_gaps)
 
 
 def _can_join_latents(tensor: Tensor, model: Model) -> bool:

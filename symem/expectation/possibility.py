@@ -78,8 +78,8 @@ def _possible(cell: Element, model: Model, below: Collection[object]) -> Expr:
     """A condition on the cell and the covariates that holds wherever its value has any probability."""
     conditions = []
     for factor in model.of_kind("draw", "constraint"):
-        own = [factor.target] if factor.draws(cell.tensor) else []
-        own = own or [c for c in factor.elements if c.tensor == cell.tensor and factor.kind == "constraint"]
+        own = [c for c in factor.elements if c.tensor == cell.tensor]
+        own = own if factor.kind == "constraint" else [c for c in own if c == factor.target]
         if len(set(own)) != 1 or not all(isinstance(place, Index) for place in own[0].indices):
             continue
         fails = _is_log_zero(factor.value) if factor.kind == "draw" else apply("not", factor.value)

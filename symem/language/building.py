@@ -15,6 +15,8 @@ from symem.language.limits import MAX_AXES, MAX_DEPTH, MAX_EXPONENT, MAX_NUMBER_
 from symem.language.syntax import Declaration, Expression, Name, Statement
 
 Block = tuple[Statement, ...]
+OPPOSITE = {"+": "-", "-": "+"}
+LONGEST_CHAIN = 12  # terms of a sum that are nested from the left, as Python does
 Clause = tuple[Span, str, Expression]
 
 
@@ -24,17 +26,48 @@ def build(tree: Tree[Token], source: Source) -> list[syntax.Node]:
     def visit(node: Tree[Token] | Token | None, depth: int) -> Any:
         if not isinstance(node, Tree):
             return node
-        start, end = node.meta.start_pos, node.meta.end_pos
-        span = Span(source, start, end - (source.text[end - 1] == "\n"))
+        span = span_of(node, node)
         if depth > MAX_DEPTH:
             raise SpecError(
                 f"this is nested too deeply: the limit is {MAX_DEPTH} levels of blocks and operators",
-                "name a part of it with let, or write a long sum as sum(... for k in range(K))",
+                "name a part of it with let, or write a long product as prod(... for k in range(K))",
                 span,
             )
+        terms, signs = _terms_of(node)
+        if len(terms) > LONGEST_CHAIN:
+            return halved(terms, signs, depth)
         return RULES[node.data](span, *[visit(child, depth + 1) for child in node.children])
 
+    def span_of(first: Tree[Token], last: Tree[Token]) -> Span:
+        start, end = first.meta.start_pos, last.meta.end_pos
+        return Span(source, start, end - (source.text[end - 1] == "\n"))
+
+    def halved(terms: list[Tree[Token]], signs: list[str], depth: int) -> Expression:
+        """A long sum as a shallow tree. A cut at a + lets it print as it was written."""
+        if not signs:
+            return visit(terms[0], depth)
+        cut = min(
+            range(len(signs)), key=lambda at: abs(at - len(signs) / 2) + len(signs) / 3 * (signs[at] == "-")
+        )
+        cut = cut if len(terms) > LONGEST_CHAIN else len(signs) - 1
+        later = [OPPOSITE[sign] if signs[cut] == "-" else sign for sign in signs[cut + 1 :]]
+        left, right = (
+            halved(terms[: cut + 1], signs[:cut], depth + 1),
+            halved(terms[cut + 1 :], later, depth + 1),
+        )
+        return syntax.Binary(span_of(terms[0], terms[-1]), signs[cut], left, right)
+
     return visit(tree, 0)
+
+
+def _terms_of(node: Any) -> tuple[list[Any], list[str]]:
+    """The terms of a sum, and the signs between them."""
+    terms, signs = [], []
+    while node.data == "binary" and node.children[1] in OPPOSITE:
+        node, sign, term = node.children
+        terms.append(term)
+        signs.append(str(sign))
+    return [node, *reversed(terms)], signs[::-1]
 
 
 def _top_level(span: Span, *lines: syntax.Node | list[syntax.Node]) -> list[syntax.Node]:

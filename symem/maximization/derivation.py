@@ -44,8 +44,8 @@ def maximize(expectation: Expectation) -> Derivation:
         raise SpecError("the spec has no parameter to estimate", "declare one, as in `param mu: real`", None)
     for param in params:
         if not holding(terms, [param]):
-            cause = f"the likelihood does not depend on the parameter {param.name}"
-            span = model.declarations.spans[param.name]
+            cause = f"the likelihood does not depend on the parameter {model.members(param)[0]}"
+            span = model.declarations.spans[model.members(param)[0]]
             raise SpecError(cause, "use it in a distribution, or remove it", span)
     steps, cycles = [], []
     margins = margin_terms(expectation)

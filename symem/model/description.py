@@ -10,11 +10,11 @@ from symem.model.symmetries import find_symmetries
 from symem.runtime.layout import Layout
 
 
-def full_layout(model: Model) -> Layout:
+def full_layout(model: Model, layout: Layout) -> Layout:
     priors, params = model.of_kind("prior"), model.of_role("param")
     penalties = [prior for prior in priors if prior.target is None]
     return replace(
-        model.layout,
+        layout,
         symmetries=find_symmetries(model),
         answers=find_answers(model),
         with_prior=tuple(param.name for param in params if any(each.is_about(param) for each in priors)),

@@ -103,6 +103,10 @@ class Model:
     def of_role(self, role: str) -> list[Tensor]:
         return [tensor for tensor in self.tensors.values() if tensor.role == role]
 
+    def members(self, param: Tensor) -> tuple[str, ...]:
+        """The names that the spec has for it."""
+        return self.layout.packed.get(param.name, (param.name,))
+
     def draws_of(self, tensor: Tensor) -> list[Factor]:
         return [factor for factor in self.factors if factor.draws(tensor)]
 

@@ -11,6 +11,7 @@ from sympy import Basic, Expr
 from symem.errors import SymemError
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.argument import ROUTES
+from symem.render.chapters.domains import vectors
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.sections import Sections
 from symem.render.formats.html import html_body, html_document
@@ -117,7 +118,10 @@ def _printed_updates(m_step: MStep) -> dict[str, dict[str, str]]:
     for number, step in enumerate(m_step.derivation.steps):
         for update in m_step.updates[number]:
             printed = _printed(m_step.equation(number, update), *m_step.definitions(number, update))
-            updates |= {param.name: {"kind": step.kind(param), **printed} for param in update.params}
+            for param in update.params:
+                updates |= dict.fromkeys(
+                    m_step.derivation.model.members(param), {"kind": step.kind(param), **printed}
+                )
     return updates
 
 
@@ -126,9 +130,13 @@ def _summary(sections: Sections) -> dict[str, Any]:
     return {
         "model": sections.title,
         "posterior": [_printed(formula) for formula in formulas_in(sections.posterior)],
+        "vectors": [_printed(formula) for formula in formulas_in(vectors(sections.notation))],
         "Q": _printed(sections.objective),
         "updates": _printed_updates(sections.m_step),
-        "order": [[param.name for param in step.block.params] for step in derivation.steps],
+        "order": [
+            [name for param in step.block.params for name in derivation.model.members(param)]
+            for step in derivation.steps
+        ],
         "conditional": bool(derivation.cycles),
         "notes": derivation.notes,
         "checks": derivation.checks,

@@ -27,20 +27,32 @@ class Objects:
     def updates(self) -> dict[str, Basic]:
         updates = (update for step in self.sections.m_step.updates for update in step)
         return {
-            unknown.tensor.name: self._update(update, unknown)
+            name: value
             for update in updates
             for unknown in update.unknowns
+            for name, value in self._by_member(unknown, self._update(update, unknown))
         }
 
     def elements(self) -> dict[str, Expr]:
-        notation, steps = self.sections.notation, self.sections.m_step.updates
+        steps = self.sections.m_step.updates
         unknowns = (unknown for step in steps for update in step for unknown in update.unknowns)
-        return {
-            u.tensor.name: self.symbolic(Writer(notation).binding(*u.indices).formula(u)) for u in unknowns
-        }
+        return dict(
+            pair for u in unknowns for pair in self._by_member(u, self.symbolic(self._writer(u).formula(u)))
+        )
+
+    def _writer(self, unknown: Element) -> Writer:
+        return Writer(self.sections.notation).binding(*unknown.indices)
+
+    def _by_member(self, unknown: Element, value: Basic) -> list[tuple[str, Basic]]:
+        """For each of the spec's parameters that it stands for."""
+        members = self.sections.model.layout.packed.get(unknown.tensor.name)
+        if members is None:
+            return [(unknown.tensor.name, value)]
+        along = self.symbolic(self._writer(unknown).letters[unknown.indices[-1]])
+        return [(name, value.xreplace({along: sympy.Integer(place)})) for place, name in enumerate(members)]
 
     def _update(self, update: Update, unknown: Element) -> Basic:
-        writer = Writer(self.sections.notation).binding(*unknown.indices)
+        writer = self._writer(unknown)
         right = substitute(update.right, dict(update.where))
         if update.stack:
             right = _unstacked(right, update.stack, unknown)

@@ -111,6 +111,11 @@ def pick(place: ArrayLike, *options: ArrayLike) -> Array:
     return np.select([np.equal(place, number) for number in range(len(options))], options)
 
 
+def side_by_side(*items: ArrayLike) -> Array:
+    """Along a new first axis."""
+    return np.array(np.broadcast_arrays(*items))
+
+
 def flat_places(indices: Sequence[ArrayLike], shape: Shape) -> Array:
     places = np.zeros((), np.intp)
     for index, size in zip(indices, shape, strict=True):

@@ -87,6 +87,9 @@ class Layout:
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite
     numbered: tuple[str, ...] = ()  # category variables whose codes meet a number or a table
     requirements: tuple[str, ...] = ()  # of arguments that rest on the data, as the words for a fault
+    packed: dict[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # parameters that updates take as a vector
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
     bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
     symmetries: Symmetries = field(default_factory=Symmetries)

@@ -60,8 +60,10 @@ class NewtonAscent:
         self.unfinished, self.promise = np.zeros(joint.count, bool), np.zeros(joint.count)
 
     def params_at(self, point: Array) -> Arrays:
-        names = (unknown.name for unknown in self.joint.unknowns)
-        return self.params | dict(zip(names, self.joint.unpack(point), strict=True))
+        params = dict(self.params)
+        for unknown, value in zip(self.joint.unknowns, self.joint.unpack(point), strict=True):
+            params |= unknown.by_name(value)
+        return params
 
     def height(self, point: Array) -> Array:
         return self.flatten(self.value(self.params_at(point), *self.softness))

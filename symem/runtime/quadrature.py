@@ -119,8 +119,8 @@ def nodes_on_plane(
             nodes = np.array(np.broadcast_arrays(first, second[0]))
             return log_joint(nodes.reshape(2, -1, first.shape[-1])).reshape(second.shape[1:])
 
-        bounds = (np.broadcast_to(bound[1:], first.shape) for bound in (lower, upper))
-        second, log_weights = place_with(place_on_line, along, *bounds)
+        least, most = (np.broadcast_to(bound[1:], first.shape) for bound in (lower, upper))
+        second, log_weights = place_with(place_on_line, along, least, most)
         return np.array(np.broadcast_arrays(first, second[0])), log_weights
 
     def log_terms(nodes: Array, log_weights: Array) -> Array:

@@ -22,6 +22,30 @@ class Unknown:
     name: str
     domain: Domain
     batch: tuple[int, ...] = ()
+    members: tuple[str, ...] = ()  # the spec's parameters, if it holds several along its last axis
+
+    def value(self, params: Arrays) -> Array:
+        return as_vector(params, self.members) if self.members else np.asarray(params[self.name])
+
+    def by_name(self, value: Array) -> Arrays:
+        return by_member(value, self.members) if self.members else {self.name: value}
+
+    def mask(self, params: Arrays, free: Arrays | None) -> Array | None:
+        """Which elements are free, or None for all."""
+        names = self.members or (self.name,)
+        if not free or free.keys().isdisjoint(names):
+            return None
+        return self.value(
+            {name: np.broadcast_to(free.get(name, True), np.shape(params[name])) for name in names}
+        )
+
+
+def as_vector(params: Arrays, members: Sequence[str]) -> Array:
+    return np.moveaxis(np.array([params[name] for name in members]), 0, -1)
+
+
+def by_member(vector: Array, members: Sequence[str]) -> Arrays:
+    return {name: vector[..., place] for place, name in enumerate(members)}
 
 
 class JointUnknowns:
@@ -39,7 +63,7 @@ class JointUnknowns:
         self.parts: list[slice] = []
         self.size, values = 0, []
         for unknown in unknowns:
-            value, cut = np.asarray(params[unknown.name]), len(unknown.batch)
+            value, cut = unknown.value(params), len(unknown.batch)
             order = [*unknown.batch, *(axis for axis in range(value.ndim) if axis not in unknown.batch)]
             values.append(value.transpose(order))
             self.batch, rest = values[-1].shape[:cut], values[-1].shape[cut:]
@@ -55,8 +79,8 @@ class JointUnknowns:
         self.low, self.high = np.empty(self.size), np.empty(self.size)
         for unknown, order, part in zip(unknowns, self.orders, self.parts, strict=True):
             self.low[part], self.high[part] = unknown.domain.low, unknown.domain.high
-            if free and unknown.name in free:
-                self.free[:, part] = np.transpose(free[unknown.name], order).reshape(self.count, -1)
+            if (mask := unknown.mask(params, free)) is not None:
+                self.free[:, part] = np.transpose(mask, order).reshape(self.count, -1)
         self.shear = self.matrix(shear) if shear else None
 
     def vector(self, arrays: Sequence[Array]) -> Array:
@@ -74,7 +98,7 @@ class JointUnknowns:
 
     def pack(self, params: Arrays) -> Array:
         pairs = zip(self.unknowns, self.orders, strict=True)
-        return self.vector([np.transpose(params[unknown.name], order) for unknown, order in pairs])
+        return self.vector([unknown.value(params).transpose(order) for unknown, order in pairs])
 
     def unpack(self, point: Array) -> tuple[Array, ...]:
         """The value of each unknown, in its declared shape."""

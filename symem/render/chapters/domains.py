@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from math import isfinite
 
+from sympy import Expr
+
+from symem.algebra.calculus import generic
 from symem.algebra.construct import size_value
-from symem.algebra.nodes import Tensor, fresh_indices
+from symem.algebra.nodes import Element, Tensor, fresh_indices
 from symem.render.formula import (
     DOTS,
     INFINITY,
@@ -23,7 +27,7 @@ from symem.render.formula import (
     power,
     transposed,
 )
-from symem.render.outline import Paragraph, run_on, say
+from symem.render.outline import Block, Paragraph, run_on, say, show
 from symem.render.writing.notation import Notation
 from symem.render.writing.writer import Writer
 from symem.runtime.layout import Domain, Variable
@@ -86,6 +90,28 @@ def declarations(notation: Notation) -> Paragraph:
             members = [membership(variable, notation) for variable in variables.values()]
             sentences.append(say(f"The {word} {{}} are {{}}.", notation.named(word), members))
     return run_on(sentences)
+
+
+def vectors(notation: Notation) -> list[Block]:
+    """The letters that stand for many coefficients, and for what they multiply."""
+    lists: dict[Element, Sequence[Expr]] = {}
+    for name, members in notation.model.layout.packed.items():
+        cell = generic(notation.model.tensors[name])
+        lists[cell] = [
+            Tensor(notation.model.layout.variables[member])[cell.indices[:-1]] for member in members
+        ]
+    lists |= {symbol: entry.operands[1:] for symbol, entry in notation.vectors.items()}
+    formulas = []
+    for symbol, items in lists.items():
+        writer = Writer(notation).binding(*symbol.indices[:-1])
+        formulas.append(
+            op(
+                "=",
+                writer.formula(symbol.tensor[symbol.indices[:-1]]),
+                op("stack", *map(writer.formula, items)),
+            )
+        )
+    return [say("The formulas below are written in the vectors"), show(*formulas)] if formulas else []
 
 
 def conventions(notation: Notation) -> list[Paragraph]:

@@ -12,7 +12,7 @@ from symem.algebra.nodes import call, is_local
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.algorithm import algorithm
 from symem.render.chapters.argument import Argument
-from symem.render.chapters.domains import conventions, declarations, whole
+from symem.render.chapters.domains import conventions, declarations, vectors, whole
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.statements import model_statements
 from symem.render.formula import Formula, Symbol, descend, op, parts
@@ -78,6 +78,7 @@ class Sections:
         yield from (heading(2, "Model"), declarations(self.notation), *model_statements(self.notation))
         for truncation in self.e_step.truncations:
             yield from truncation.in_words()
+        yield from vectors(self.notation)
         yield from conventions(self.notation)
         yield from (say("{}", note) for note in self.derivation.notes)
 

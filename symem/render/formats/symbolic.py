@@ -138,6 +138,14 @@ class Symbolic:
         places = tuple(map(self, symbol.subscripts))
         if isinstance(symbol.meaning, Tensor) and symbol.meaning.values is not None:
             return _looked_up(symbol.meaning.values, places)
+        if isinstance(symbol.meaning, Tensor) and (
+            members := self.notation.model.layout.packed.get(symbol.meaning.name)
+        ):
+            cells = [
+                sympy.IndexedBase(name)[places[:-1]] if places[:-1] else sympy.Symbol(name)
+                for name in members
+            ]
+            return _looked_up(tuple(cells), places[-1:])
         return (
             sympy.IndexedBase(sympy.Symbol(self._name(symbol)))[places]
             if places

@@ -78,6 +78,9 @@ class Notation:
         self._taken |= {Letter(letter.text) for letter in self._taken if letter.squared}  # no s beside s²
         for role, wishes in STANDARD.items():
             self.named(role, wishes)
+        for name in self.model.layout.packed:
+            self._letters[name] = self._claim([*map(Letter, "βbcB")])
+        self.vectors: dict[Element, Expr] = {}  # long lists of features, each under a letter
         domains = [variable.domain for variable in declarations.variables.values()]
         self.state_axes = {domain.size for domain in domains if domain.kind in ("category", "simplex")}
         # A latent that meets a symbolic state has a subscript for its state, even where it is binary.

@@ -9,6 +9,7 @@ from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, canonical, rename, rewrite, size_value, substitute, without_deltas
 from symem.algebra.nodes import (
+    Call,
     Element,
     Index,
     Size,
@@ -17,7 +18,9 @@ from symem.algebra.nodes import (
     calls,
     free_indices,
     fresh_indices,
+    has_unknowns,
     in_order,
+    is_a_vector,
     is_call,
     is_local,
     range_of,
@@ -26,6 +29,7 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term, expand, sum_of
 from symem.expectation.truncation import is_trial, recorded_name, truncation_of
+from symem.model.packing import FEWEST_PACKED
 from symem.render.writing.merging import merged, with_opposites_merged
 from symem.render.writing.notation import Notation
 from symem.render.writing.tidying import tidied, with_codes_settled
@@ -102,6 +106,13 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
             return _in_agreement(*node.operands)
         if is_call(node, "or") and node.operands[0] == node.operands[1]:
             return node.operands[0]
+        if (
+            is_a_vector(node)
+            and len(node.operands) > FEWEST_PACKED
+            and not has_unknowns(node)
+            and notation.textbook
+        ):
+            return _named_vector(node, notation)
         if is_call(node, "unseen"):
             return rejected(node.operands[0], notation)
         if isinstance(node, Element) and node.tensor.shape[:1] == (SEQUENCES,):
@@ -110,9 +121,22 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
 
     def is_marked(node: Expr) -> bool:
         in_sequences = any(SEQUENCES in (tensor.name, *tensor.shape) for tensor in tensors(node))
-        return in_sequences or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen", "agrees"])
+        return in_sequences or not calls(node).isdisjoint(
+            [*MARKS, "position", "length", "unseen", "agrees", "pick"]
+        )
 
     return rewrite(expr, change, is_marked).xreplace({size_value(SEQUENCES): S.One})
+
+
+def _named_vector(entry: Call, notation: Notation) -> Element:
+    form, indices = canonical(entry)
+    order = sorted(indices, key=lambda i: (i == entry.operands[0], i.size not in notation.model.split_axes))
+    tensor = notation.invent(
+        form, [index.size for index in order], "x u v", "data" if is_local(entry) else "constant"
+    )
+    if not any(symbol.tensor == tensor for symbol in notation.vectors):
+        notation.vectors[tensor[tuple(order)]] = entry
+    return tensor[tuple(order)]
 
 
 def _in_agreement(first: Expr, second: Expr) -> Expr:
