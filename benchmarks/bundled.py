@@ -1,12 +1,9 @@
 """Every bundled model, on copies of its example data, at a usual size and at ten times that."""
 
-import tempfile
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from timing import chosen, interleaved, peak_megabytes, print_table
 
 import symem
@@ -52,26 +49,8 @@ def measure(name):
     return [peak_megabytes(large["iteration"]), *cells]
 
 
-def reading():
-    """A whole call that reads a table of eight columns and takes one pass over it."""
-    normal, rng = symem.load("gmm_diag"), np.random.default_rng(10)
-    init = {"w": [1.0], "mu": np.zeros((1, 8)), "sigma2": np.ones((1, 8))}
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for count in ROWS:
-            path = Path(folder, f"{count}.csv")
-            pd.DataFrame(rng.normal(size=(count, 8)), columns=list("abcdefgh")).to_csv(path, index=False)
-            calls = {
-                "symem": partial(normal.fit, path, init=init, max_iter=0),
-                "pandas": partial(pd.read_csv, path),
-            }
-            rows.append([f"{count:,}", *(1000 * time for time in interleaved(calls, 3)[0].values())])
-    print_table(["rows of CSV", "symem ms", "pandas.read_csv ms"], rows)
-
-
 def main(words):
     warnings.simplefilter("ignore")
     headers = [header for job in ("iteration", "prediction", "simulation") for header in (job, "×10")]
     names = [name for name in chosen(bundled_specs(), words) if isinstance(symem.load(name).layout.rows, str)]
     print_table(["model", "peak MB", *headers], [[name, *measure(name)] for name in names])
-    reading()

@@ -6,19 +6,19 @@ import tracemalloc
 from tabulate import tabulate
 
 
-def timed(call):
+def timed(call, clock=time.perf_counter):
     """The seconds that the call took, and what it returned."""
-    start = time.perf_counter()
+    start = clock()
     result = call()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
-def interleaved(calls, rounds):
+def interleaved(calls, rounds, clock=time.perf_counter):
     """The least time of each call over the rounds, and what each returned."""
     times, results = dict.fromkeys(calls, float("inf")), {}
     for _ in range(rounds):
         for name, call in calls.items():
-            seconds, results[name] = timed(call)
+            seconds, results[name] = timed(call, clock)
             times[name] = min(times[name], seconds)
     return times, results
 

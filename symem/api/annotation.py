@@ -29,25 +29,38 @@ def find_gaps(dataset: Dataset) -> Arrays:
     }
 
 
-def annotate(posteriors: Posteriors, gaps: Arrays | None = None) -> pd.DataFrame:
-    """`gaps` are those of all the data, where these rows are a part of it."""
-    if not posteriors.dataset.row_axes:
+def annotate(posteriors: Posteriors) -> pd.DataFrame:
+    table, added = annotation(posteriors)
+    if not isinstance(table, pd.DataFrame):
+        table = table.to_pandas(integer_object_nulls=True)
+    return pd.concat([table, added.set_axis(table.index)], axis=1)
+
+
+def annotation(posteriors: Posteriors, gaps: Arrays | None = None) -> tuple[Any, pd.DataFrame]:
+    """The input's rows, as a pandas frame or a pyarrow.Table, and the columns to add to them.
+
+    `gaps` are those of all the data, where these rows are a part of it.
+    """
+    dataset = posteriors.dataset
+    if not dataset.row_axes:
         raise DataError("the data of this spec has no rows to add to", "use Fit.posterior in Python")
-    rows = Rows(posteriors, gaps or find_gaps(posteriors.dataset))
-    table = posteriors.dataset.table
-    if table is None:
-        table = pd.DataFrame(dict(rows.given()))
-    return with_columns(table, rows.results())
+    rows = Rows(posteriors, gaps or find_gaps(dataset))
+    table = dataset.frame() if dataset.frame else pd.DataFrame(dict(rows.given()))
+    taken = table.columns if isinstance(table, pd.DataFrame) else table.column_names
+    return table, new_columns(set(taken), rows.results())
 
 
 def with_columns(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    return pd.concat([table, new_columns(set(table.columns), columns).set_axis(table.index)], axis=1)
+
+
+def new_columns(taken: set[str], columns: Columns) -> pd.DataFrame:
     added: dict[str, Any] = {}
-    taken = set(table.columns)
     for name, column in columns:
         while name in taken or name in added:  # no column of the input is ever replaced
             name += "_fit"
         added[name] = column
-    return pd.concat([table, pd.DataFrame(added, index=table.index)], axis=1)
+    return pd.DataFrame(added)
 
 
 def titled_cells(name: str, columns: Sequence[str], values: Array, trailing: int = 0) -> Cells:

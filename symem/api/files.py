@@ -18,7 +18,7 @@ from symem.errors import SymemError
 PathLike = str | os.PathLike[str]
 DATA_ENDINGS = (
     ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods", ".npy", ".npz",
-    ".gz", ".bz2", ".zst", ".zip",
+    ".feather", ".dta", ".sav", ".xpt", ".sas7bdat", ".rds", ".gz", ".bz2", ".xz", ".zst", ".zip",
 )  # fmt: skip
 
 
@@ -101,7 +101,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _is_table_in(target: Path, folder: Path) -> bool:
-    from symem.data.pieces import TABLES, format_of
+    from symem.data.files import format_of
+    from symem.scaling.pieces import TABLES
 
     return format_of(target) in TABLES and target.resolve().is_relative_to(folder.resolve())
 

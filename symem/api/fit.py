@@ -50,7 +50,7 @@ def load_fit(path: PathLike) -> Fit:
 class Fit:
     """Methods that take `data` read it as the fit read its own, and use the fit's own if it is left out.
 
-    Their `**reading` are the keywords columns, extra, weights, sequence, lengths and decimal of `Model.fit`.
+    Their `**reading` are the keywords of `Model.fit` from `columns` to `sheet`.
     """
 
     model: Model

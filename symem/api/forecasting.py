@@ -90,7 +90,7 @@ def _read_future(fit: Fit, past: Posteriors, inputs: Inputs, future: Any) -> Dat
     schema = replace(
         fit.schema, columns=fit.schema.columns | past.dataset.columns, sequence=_sequence_column(fit, inputs)
     )
-    given = Inputs(future, decimal=inputs.decimal).with_array_as(covariates)
+    given = Inputs(future, decimal=inputs.decimal, missing=inputs.missing).with_array_as(covariates)
     return schema.bind(with_optional(layout, covariates), fit.arrays, given, optional=True)
 
 

@@ -29,6 +29,10 @@ class Inputs:
     sequence: Any = None
     lengths: Any = None
     decimal: str | None = None
+    missing: Any = None
+    separator: str | None = None
+    header: int | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         check_mapping("columns", self.columns, '{"x": ["a", "b"]}')
@@ -60,9 +64,8 @@ class Inputs:
         return self
 
     def request(self, optional: bool = False) -> Request:
-        return Request(
-            self.columns or {}, self.extra or {}, self.weights, self.sequence, optional, self.decimal
-        )
+        options = {name: getattr(self, name) for name in READING if name != "lengths"}
+        return Request(**options, optional=optional)
 
     def bind(self, layout: Layout, **known: Any) -> Dataset:
         """`known` are the keywords of `binding.bind` that do not come with the data."""

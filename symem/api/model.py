@@ -128,6 +128,10 @@ class Model:
         sequence: Any = None,
         lengths: Any = None,
         decimal: str | None = None,
+        missing: Any = None,
+        separator: str | None = None,
+        header: int | None = None,
+        sheet: str | None = None,
         init: Mapping[str, Any] | Fit | None = None,
         fixed: Mapping[str, Any] | Fit | None = None,
         max_iter: int | None = None,
@@ -152,6 +156,10 @@ class Model:
         weights, sequence: a column's name, or an array with an entry for each row.
         lengths: of the sequences, if they lie end to end.
         decimal: "." or ",", for a file whose numbers could be read either way.
+        missing: a further code for a missing cell, or a list of them, as in [-99, "refused"].
+        separator: of a text file, where it is in doubt: a character, "tab", "space" or "none".
+        header: the row of a text file or a sheet that has the names, counting from 1, or 0 if none has.
+        sheet: the name of the sheet to read from a workbook.
         init, fixed: values of all or some parameters, or an earlier fit. In `fixed`, NaN is a free element.
         stop: what `tol` bounds: "loglik", "params" or "q". With tol=0, exactly `max_iter` iterations run.
         accelerate: False gives textbook EM.
@@ -165,7 +173,9 @@ class Model:
         from symem.api.placement import Placement
         from symem.fitting.options import Options
 
-        inputs = Inputs(data, columns, extra, weights, sequence, lengths, decimal)
+        inputs = Inputs(
+            data, columns, extra, weights, sequence, lengths, decimal, missing, separator, header, sheet
+        )
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
         given, placement = Given(sizes, init, fixed), Placement(stream, scheduler)
         return estimate(

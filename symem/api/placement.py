@@ -11,11 +11,10 @@ from typing import Any
 
 from symem.api.inputs import Inputs
 from symem.api.model import Model
-from symem.data.files import read_file, source_name
 from symem.data.header import Hints
-from symem.data.pieces import can_be_cut, file_pieces, files_in, join_tables
 from symem.data.selection import Request
 from symem.data.sources import is_path
+from symem.data.text import source_name
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
 from symem.runtime.layout import Layout
@@ -25,6 +24,7 @@ from symem.scaling.cutting import why_whole
 from symem.scaling.execution import PartedExecution
 from symem.scaling.partitions import Collection, holds_dask
 from symem.scaling.parts import bind_parts
+from symem.scaling.pieces import can_be_cut, files_in, read_folder, table_pieces
 from symem.scaling.program import Program
 from symem.scaling.workers import Handle, Streaming, Workers
 
@@ -107,9 +107,7 @@ class Placement:
         if cluster and not all(map(os.path.isfile, files)):
             raise DataError(f"the workers cannot read {source_name(path)}", "give a file that they all see")
         workers = cluster or Streaming()
-        pieces = [
-            each for file in files for each in file_pieces(file, hints, workers.piece_bytes, workers.hold)
-        ]
+        pieces = table_pieces(path, files, hints, workers.piece_bytes, workers.hold)
         if not pieces or (len(pieces) == 1 and os.path.isfile(files[0]) and not cluster):
             return read_whole(inputs, hints)
         return InPieces(workers, pieces, request, tuple(notes))
@@ -120,7 +118,7 @@ def read_whole(inputs: Inputs, hints: Hints, reason: str | None = None) -> InMem
     path = Path(inputs.data).expanduser()
     files, notes = files_in(path)
     if os.path.isdir(path):
-        inputs = replace(inputs, data=join_tables([read_file(file, hints) for file in files]))
+        inputs = replace(inputs, data=read_folder(path, files, hints))
     return InMemory(inputs, (*notes, *_held_whole(reason)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.annotation import annotate, find_gaps
+from symem.api.annotation import annotation, find_gaps
 from symem.api.fit import Fit
 from symem.api.inputs import Inputs
 from symem.api.placement import InMemory, InPieces, Placement, read_whole
@@ -25,11 +25,11 @@ from symem.scaling.workers import Handle, opened
 PARTS_AT_ONCE = 16  # that a cluster sends back
 
 
-def annotated_frames(
+def annotated_parts(
     fit: Fit, inputs: Inputs, placement: Placement, tell: Callable[[str], None]
 ) -> Iterator[Any]:
-    """What `Fit.annotate` gives, in consecutive frames. All the data is checked, and `tell` is given the
-    notes on it, before the first."""
+    """The `annotation` of consecutive parts. All the data is checked, and `tell` is given the notes on it,
+    before the first."""
     layout, hints = fit.model.layout, fit.schema.hints(inputs)
     hoped = replace(inputs, sequence=inputs.sequence or fit.schema.sequence)
     with placement.opened(layout, hoped, hints=hints) as placed:
@@ -45,7 +45,7 @@ def annotated_frames(
     posteriors = fit.posteriors(replace(inputs, data=placed.inputs.data))
     for note in (*placed.notes, *posteriors.dataset.notes):
         tell(note)
-    yield annotate(posteriors)
+    yield annotation(posteriors)
 
 
 def _in_parts(fit: Fit, inputs: Inputs, placed: InPieces, tell: Callable[[str], None]) -> Iterator[Any]:
@@ -81,4 +81,4 @@ def _check(
 
 
 def _annotate(fit: Fit, inputs: Inputs, gaps: Arrays, cut: Cut, pieces: list[Handle]) -> Any:
-    return annotate(fit.posteriors(replace(inputs, data=cut.table(pieces))), gaps)
+    return annotation(fit.posteriors(replace(inputs, data=cut.table(pieces))), gaps)

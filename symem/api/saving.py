@@ -124,8 +124,10 @@ def _read_schema(document: dict[str, Any], model: Model) -> Schema:
     for name, names in labels.items():
         size = variables[name].domain.size if name in variables else None
         _require(len(set(names)) == len(names) == sizes.get(size, size), "labels")
-    options = [document.get(key) and _entry(document, key, str) for key in ("weights", "sequence")]
-    return Schema(sizes, labels, columns, constants, *options)
+    weights, sequence = (document.get(key) and _entry(document, key, str) for key in ("weights", "sequence"))
+    missing = tuple(_entry(document, "missing", [str])) if "missing" in document else ()
+    counts = _entry(document, "missing_cells", {str: int}) if "missing_cells" in document else {}
+    return Schema(sizes, labels, columns, constants, weights, sequence, missing, counts)
 
 
 def _arrays(document: dict[str, Any], key: str) -> Arrays:

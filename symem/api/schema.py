@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.header import Hints, numbered_names
 from symem.data.parameters import shapes_of
+from symem.data.selection import missing_codes
 from symem.data.sequences import join_frames
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
@@ -29,6 +30,8 @@ class Schema:
     constants: Arrays  # data that belongs to no row or group, such as a known matrix
     weights: str | None = None  # the names of these columns
     sequence: str | None = None
+    missing: tuple[str, ...] = ()  # the user's codes for a missing cell
+    missing_cells: dict[str, int] = field(default_factory=dict)  # of each variable that had any
 
     @classmethod
     def of(cls, layout: Layout, inputs: Inputs, dataset: Dataset) -> Schema:
@@ -43,8 +46,20 @@ class Schema:
             and variable.domain.kind != "category"
             and units.isdisjoint(variable.shape)
         }
-        options = [each if isinstance(each, str) else None for each in (inputs.weights, inputs.sequence)]
-        return cls(dataset.sizes, dataset.labels, entries | dataset.columns, constants, *options)
+        weights, sequence = (
+            each if isinstance(each, str) else None for each in (inputs.weights, inputs.sequence)
+        )
+        columns, missing = entries | dataset.columns, missing_codes(inputs.missing)
+        return cls(
+            dataset.sizes,
+            dataset.labels,
+            columns,
+            constants,
+            weights,
+            sequence,
+            missing,
+            dataset.missing_cells,
+        )
 
     def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
         """New data. With `optional`, a variable that may have gaps may be left out altogether."""
@@ -74,7 +89,7 @@ class Schema:
         wanted += filter(None, [self.weights, self.sequence])
         for patterns in (inputs.columns or {}).values():
             wanted += patterns.split(",") if isinstance(patterns, str) else map(str, np.atleast_1d(patterns))
-        return Hints(tuple(wanted), inputs.decimal)
+        return Hints(tuple(wanted), inputs.decimal, inputs.separator, inputs.header, inputs.sheet)
 
     def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
         """The data's columns. A file is read only once, since it may be standard input."""
@@ -110,7 +125,10 @@ class Schema:
                 sequence = self.sequence
             elif not table.keyed:
                 notes.append(f"There is no column {quoted(self.sequence)}, so the rows are one sequence.")
-        return replace(inputs, columns=columns, extra=extra, weights=weights, sequence=sequence), notes
+        missing = self.missing if inputs.missing is None else inputs.missing
+        return replace(
+            inputs, columns=columns, extra=extra, weights=weights, sequence=sequence, missing=missing
+        ), notes
 
     def _check_order(self, dataset: Dataset) -> None:
         for name, columns in dataset.columns.items():

@@ -77,6 +77,9 @@ def _facts(fit: Fit) -> dict[str, str]:
         "Model": printable(fit.model.name),
         "Data": _counted(fit.n_rows, "row") + weighted,
         "Columns": "; ".join(f"{name} = {_some(columns)}" for name, columns in taken.items()),
+        "Missing cells": ", ".join(
+            f"{count:,} of {name}" for name, count in fit.schema.missing_cells.items()
+        ),
         "Labels": "; ".join(f"{' and '.join(names)}: {_some(labels)}" for labels, names in sharing.items()),
         "Sizes": ", ".join(f"{name} = {size}" for name, size in fit.sizes.items()),
         "Stop": f"{STOP_REASONS[fit.stop_reason]} ({_counted(fit.n_iter, 'iteration')}{passes})",

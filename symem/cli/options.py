@@ -61,6 +61,20 @@ _READING = [
     click.option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it in doubt."
     ),
+    click.option(
+        "--missing",
+        metavar="CODE",
+        multiple=True,
+        callback=lambda context, option, codes: codes or None,
+        help="A further code for a missing cell, such as -99. Repeatable.",
+    ),
+    click.option(
+        "--separator", metavar="SEP", help="Of DATA, where it is in doubt: , ; | tab, space or none."
+    ),
+    click.option(
+        "--header", type=int, metavar="ROW", help="The row of DATA that has the names; 0 if none has."
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet to read, if DATA is a workbook."),
 ]
 
 

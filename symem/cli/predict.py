@@ -36,11 +36,11 @@ def predict(
     from symem.api.fit import load_fit
     from symem.api.inputs import Inputs
     from symem.api.placement import Placement
-    from symem.api.prediction import annotated_frames
-    from symem.cli.tables import emit_frames, table_output
+    from symem.api.prediction import annotated_parts
+    from symem.cli.tables import emit_parts, table_output
 
     reserve(table_output(output), inputs=[saved, data, *reading["extra"].values()])
     fit, inputs = load_fit(saved), Inputs(data, **reading)
     inputs = inputs.with_example(fit.model.example) if inputs.empty else inputs
-    frames = annotated_frames(fit, inputs, Placement(stream, scheduler), partial(tell, "note"))
-    emit_frames(frames, output)
+    parts = annotated_parts(fit, inputs, Placement(stream, scheduler), partial(tell, "note"))
+    emit_parts(parts, output)

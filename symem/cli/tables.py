@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +18,7 @@ from pyarrow import csv
 
 from symem.api.files import replacing
 from symem.cli.output import Output
+from symem.data.arrow import UNTYPED
 from symem.errors import SymemError
 from symem.scaling.workers import Shelf
 
@@ -34,7 +36,15 @@ def table_output(path: str | None) -> Output:
 
 def emit_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
     """Frames with the same columns, as one table. Only one is held at a time."""
-    tables = map(_as_arrow, frames)
+    _emit(map(_as_arrow, frames), output)
+
+
+def emit_parts(parts: Iterable[tuple[Any, pd.DataFrame]], output: str | None) -> None:
+    """The rows of an input, which keep their types and metadata, each with the columns to add to them."""
+    _emit(_aligned(starmap(_side_by_side, parts)), output)
+
+
+def _emit(tables: Iterable[Any], output: str | None) -> None:
     writer = WRITERS.get(Path(output or "").suffix.lower(), WRITERS[".csv"])
     if output is None:
         writer(tables, sys.stdout.buffer)
@@ -46,7 +56,28 @@ def emit_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
 
 def _as_arrow(frame: pd.DataFrame) -> Any:
     columns = [column.astype("string") if column.dtype == object else column for _, column in frame.items()]
-    return pa.table([pa.array(column, from_pandas=True) for column in columns], list(map(str, frame.columns)))
+    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    fields = [
+        pa.field(str(name), array.type, metadata=UNTYPED if _is_text(array.type) else None)
+        for name, array in zip(frame.columns, arrays, strict=True)
+    ]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _side_by_side(rows: Any, added: pd.DataFrame) -> Any:
+    left, right = _as_arrow(rows) if isinstance(rows, pd.DataFrame) else rows, _as_arrow(added)
+    schema = pa.schema([*left.schema, *right.schema], left.schema.metadata)
+    return pa.Table.from_arrays([*left.columns, *right.columns], schema=schema)
+
+
+def _aligned(tables: Iterator[Any]) -> Iterator[Any]:
+    """With the columns of the first: pandas may store an index in only some files of a folder."""
+    yield (first := next(tables))
+    for table in tables:
+        if table.column_names != first.column_names:
+            both = pa.concat_tables([first[:0], table], promote_options="permissive")
+            table = both.select(first.column_names)
+        yield table
 
 
 def _with_header(tables: Iterable[Any]) -> Iterator[Any]:
@@ -58,13 +89,32 @@ def _with_header(tables: Iterable[Any]) -> Iterator[Any]:
 
 def _write_delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
     for table in _with_header(tables):
-        columns = [each if _is_numeric(each) else _inert(each.cast(pa.string())) for each in table.columns]
+        columns = [each if _is_numeric(each) else _inert(_as_text(each)) for each in table.columns]
         # Arrow quotes either all text or none, and numbers that were read as text look better bare.
         text = [column for column in columns if not _is_numeric(column)]
         quote = any(pc.any(pc.match_substring_regex(each, f'["\r\n{separator}]')).as_py() for each in text)
         style = "needed" if quote else "none"
         options = csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
         csv.write_csv(pa.table(columns, table.column_names), file, options)
+
+
+def _as_text(column: Any) -> Any:
+    """Bytes become hexadecimal digits, and lists and records JSON."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if _is_text(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind):
+        with suppress(pa.ArrowNotImplementedError):
+            return column.cast(pa.string())
+    cells = column.to_pylist()
+    text = partial(json.dumps, default=_plain) if pa.types.is_nested(kind) else _plain
+    return pa.chunked_array([[None if cell is None else text(cell) for cell in cells]], pa.string())
+
+
+def _plain(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _is_text(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string())
 
 
 def _inert(text: Any) -> Any:
@@ -78,19 +128,24 @@ def _is_numeric(column: Any) -> bool:
 
 
 def _typed(table: Any) -> Any:
-    """With numbers for the text columns that hold nothing else."""
+    """With numbers for the columns of a text file that hold nothing else."""
     if len(set(table.column_names)) < table.num_columns:
         raise SymemError("this format cannot hold two columns of the same name", "rename one, or write CSV")
     columns = []
-    for column in table.columns:
-        is_text = column.type in (pa.string(), pa.large_string())
-        if is_text and pc.all(pc.match_substring_regex(column, PLAIN_NUMBER)).as_py():
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if field.metadata == UNTYPED and pc.all(pc.match_substring_regex(column, PLAIN_NUMBER)).as_py():
             whole = not pc.any(pc.match_substring_regex(column, "[.eE]")).as_py()
             column = pc.if_else(pc.equal(column, ""), None, column).cast(
                 pa.int64() if whole else pa.float64()
             )
         columns.append(column)
-    return pa.table(columns, table.column_names)
+    return _with_columns(table, columns)
+
+
+def _with_columns(table: Any, columns: list[Any]) -> Any:
+    fields = (field.remove_metadata() if field.metadata == UNTYPED else field for field in table.schema)
+    typed = [field.with_type(column.type) for field, column in zip(fields, columns, strict=True)]
+    return pa.Table.from_arrays(columns, schema=pa.schema(typed, table.schema.metadata))
 
 
 def _typed_alike(tables: Iterable[Any]) -> Iterator[Any]:
@@ -108,10 +163,11 @@ def _typed_alike(tables: Iterable[Any]) -> Iterator[Any]:
     for table in (fetch() for fetch in held):
         choices = zip(table.columns, _typed(table).columns, common, strict=True)
         columns = [(text if kind == pa.string() else typed).cast(kind) for text, typed, kind in choices]
-        yield pa.table(columns, table.column_names)
+        yield _with_columns(table, columns)
 
 
 def _common_type(types: set[Any]) -> Any:
+    types = types - {pa.null()} or types
     if len(types) == 1:
         return types.pop()
     if all(map(pa.types.is_integer, types)):
@@ -130,7 +186,9 @@ def _write_json(tables: Iterable[Any], file: BinaryIO, lines: bool) -> None:
             pc.if_else(pc.is_finite(column), column, None) if pa.types.is_floating(column.type) else column
             for column in table.columns
         ]
-        records = (json.dumps(row, default=str) for row in pa.table(columns, table.column_names).to_pylist())
+        records = (
+            json.dumps(row, default=_plain) for row in pa.table(columns, table.column_names).to_pylist()
+        )
         file.write(((between if number else opening) + between.join(records)).encode())
     file.write(closing.encode())
 

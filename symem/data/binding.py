@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from symem.data.categories import Categories
 from symem.data.dataset import Dataset
-from symem.data.header import Hints
 from symem.data.selection import Request, as_table, choose_columns, gather_fields, option_field
 from symem.data.sequences import (
     Sequences,
@@ -21,10 +21,8 @@ from symem.data.sequences import (
     sequences_by_length,
 )
 from symem.data.sizes import Sizes
-from symem.data.sources import MEMORY, is_path, load
+from symem.data.sources import MEMORY, load
 from symem.data.table import Table
-from symem.data.totals import without_totals
-from symem.data.units import without_units
 from symem.data.variables import Variables
 from symem.errors import DataError
 from symem.runtime.layout import Arrays, Layout
@@ -34,31 +32,23 @@ def bind(
     layout: Layout,
     data: Any,
     *,
-    columns: Mapping[str, str | Sequence[Any]] | None = None,
-    extra: Mapping[str, Any] | None = None,
-    weights: Any = None,
-    sequence: Any = None,
     lengths: Any = None,
     sizes: Mapping[str, int] | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     labels: Mapping[str, Sequence[str]] | None = None,
     all_labels: Mapping[str, Sequence[str]] | None = None,
-    optional: bool = False,
-    decimal: str | None = None,
+    **options: Any,
 ) -> Dataset:
     """Reads and checks the data of a model.
 
     data: a path ("-" is standard input), a frame, a mapping, an array, or a list with one for each sequence.
-    columns: by variable, a list of column names or a pattern ("a,b,c", "item*", "first:last").
-    extra: by variable, a path or an array that is no part of the table.
-    weights, sequence: a column's name, or an array.
     shapes: of the values given for parameters, from which sizes follow.
     labels: those of a saved fit, to code new data by.
     all_labels: where the data is a piece, those that each category variable has in any piece.
-    optional: whether observed data that may have gaps may be left out altogether.
-    decimal: "." or ",", for a file whose numbers could be read either way.
+    options: the fields of a `Request`.
     """
-    request = Request(columns or {}, extra or {}, weights, sequence, optional, decimal)
+    request = Request(**options)
+    weights, sequence = request.weights, request.sequence
     request.check(layout)
     known = Sizes(layout, sizes or {})
     known.match_parameters(shapes or {})
@@ -80,10 +70,11 @@ def bind(
     categories = Categories(layout, known, labels, all_labels or {})
     arrays = variables.read(categories, sequences)
     settled = known.complete()
-    if optional:
+    if request.optional:
         arrays |= _absent(layout, arrays, settled, len(sequences.lengths))
     if weights is not None:
-        weights = read_weights(option_field(table, weights, "--weights"), rows, sequences, layout.sequential)
+        field = replace(option_field(table, weights, "--weights"), missing=request.missing)
+        weights = read_weights(field, rows, sequences, layout.sequential)
         if not (weights.any() or table.is_piece):
             raise no_weight()
 
@@ -110,6 +101,7 @@ def bind(
         per_sequence=tuple(name for name in layout.per_sequence if name in arrays and name not in row_axes),
         place_in_input=by_rows[0].place if table.keyed and by_rows else table.place,
         frame=table.frame,
+        missing_cells=variables.missing_cells,
     )
 
 
@@ -118,7 +110,7 @@ def _open(
 ) -> tuple[Table, dict[str, list[int]], list[int] | None]:
     """The table, each variable's columns in it, and the sequences' lengths if the data is a list of them."""
     data, lengths = join_frames(data)
-    loaded, source = load(data, MEMORY, request.hints(layout) if is_path(data) else Hints())
+    loaded, source = load(data, MEMORY, request.hints(layout))
     table = as_table(layout, loaded, source, request)
     chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)
     if table.is_piece:
@@ -130,7 +122,6 @@ def _open(
     # An empty row is a missing step of a sequence, unless a date or a covariate should have been there.
     may_be_empty = {position for name in chosen if name in layout.observed for position in chosen[name]}
     table = table.without_empty_rows(keep_gaps=layout.sequential and len(may_be_empty) == len(table.names))
-    table = without_totals(without_units(table))
     if table.columns and not table.length:
         raise DataError(
             f"{table.source} has no rows of data", "give at least one row below the names of the columns"

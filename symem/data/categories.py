@@ -99,6 +99,7 @@ class Categories:
         codes = field.parts[0]
         if (
             len(field.parts) > 1
+            or field.missing
             or not isinstance(codes, np.ndarray)
             or codes.dtype.kind != "i"
             or codes.min() < 0
@@ -167,7 +168,7 @@ class Categories:
         if size and len({_as_code(label, size) for label in labels} - {UNKNOWN}) == len(labels):
             return Coding(size)
         subject = " and ".join(names)
-        if any(name in self.layout.numbered for name in names):
+        if not all(self._are_in_order(name, labels, size) for name in names if name in self.layout.numbered):
             raise _doubtful_codes(subject, axis, labels, size)
         if not labels:
             raise DataError(f"{subject} has no values: every cell is missing", "check which column it takes")
@@ -187,6 +188,12 @@ class Categories:
         if alike := _look_alike(labels):
             self.notes.append(f"The labels {listing(alike)} of {subject} look alike, but count as different.")
         return Coding(fixed, (*labels, *(f"(unseen {code})" for code in range(len(labels), fixed))))
+
+    def _are_in_order(self, name: str, labels: list[str], size: int | None) -> bool:
+        """Where only the order of the codes counts, numbers leave no doubt if no category lacks one."""
+        if name not in self.layout.ranked or _values(labels) is None:
+            return False
+        return {self.layout.ranked[name], size} <= {None, len(labels)}
 
     def _most_unseen(self, axis: Axis, names: list[str]) -> int:
         """An array along the axis has an entry for each category, and nothing says which is absent."""
@@ -219,7 +226,7 @@ def _look_alike(labels: list[str]) -> list[str]:
 def levels_of(variable: Variable, field: Field) -> tuple[list[str], Array]:
     found, indices = field.levels()
     if marks_unknown_labels(variable, field, found):
-        found[0] = ""
+        found = ["" if label == "-1" else label for label in found]
     return found, indices
 
 
@@ -228,8 +235,8 @@ def marks_unknown_labels(variable: Variable, field: Field, found: list[str] | No
     is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
     if variable.role != "latent" or not is_integer:
         return False
-    found = found or field.levels()[0]
-    return found[0] == "-1" and found != ["-1", "1"]
+    labels = distinct_labels(found or field.levels()[0])
+    return labels[:1] == ["-1"] and labels != ["-1", "1"]
 
 
 def _doubtful_codes(subject: str, axis: Axis, labels: list[str], size: int | None) -> DataError:

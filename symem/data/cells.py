@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import sys
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symem.data import arrow
-from symem.data.numerals import CellFault, Notation, means_missing, parse_numbers
+from symem.data.numerals import CellFault, Notation, is_numeral, means_missing, parse_numbers
 from symem.errors import DataError
 from symem.runtime.layout import Array
 
@@ -25,18 +25,25 @@ SMALL_RANGE = 10_000
 class TextColumn:
     """A column of a file, as it was typed."""
 
-    text: arrow.Text
+    cells: arrow.Text | Callable[[], arrow.Text]
     notation: Notation
+    values: Array | None = None  # if the parser gave numbers; the text is then fetched only on demand
+
+    @property
+    def text(self) -> arrow.Text:
+        return self.cells() if callable(self.cells) else self.cells
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.text),)
+        return (len(self),)
 
     def __len__(self) -> int:
-        return len(self.text)
+        return len(self.text if self.values is None else self.values)
 
-    def __getitem__(self, rows: slice) -> TextColumn:
-        return TextColumn(self.text[rows], self.notation)
+    def __getitem__(self, rows: slice | Array) -> TextColumn:
+        return TextColumn(
+            self.text[rows] if isinstance(rows, slice) else arrow.take(self.text, rows), self.notation
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,13 @@ def is_instance(value: Any, library: str, *classes: str) -> bool:
 def as_cells(value: Any, name: str) -> Cells:
     if isinstance(value, TextColumn) or (type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS):
         return value
-    if is_instance(value, "pandas", "Series", "Index"):
+    if is_instance(value, "polars", "Series"):
+        value = value.to_arrow()
+    if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
+        value = arrow.to_cells(value)
+    elif is_instance(value, "pandas", "Categorical"):
+        value = value.astype(object)
+    elif is_instance(value, "pandas", "Series", "Index"):
         numeric = isinstance(value.dtype, np.dtype) and value.dtype.kind in NUMERIC_KINDS
         value = value.to_numpy() if numeric else value.astype(object).to_numpy(na_value=None)
     elif is_instance(value, "scipy.sparse", "sparray", "spmatrix"):
@@ -99,10 +112,35 @@ def label_of(value: Any) -> str:
     return label.partition(".")[0] if label[-1:] == "0" and re.fullmatch(r"-?\d+\.0+", label) else label
 
 
+def without_codes(cells: Cells, codes: Sequence[str]) -> Cells:
+    """With empty cells for these codes of a missing value. A number matches by value: -99 is also -99.0."""
+    marks = {value for value in map(_value, codes) if value is not None}
+    if isinstance(cells, TextColumn) and cells.values is not None:
+        values = np.where(np.isin(cells.values, list(marks)), np.nan, cells.values)
+        return TextColumn(lambda: arrow.blanked(cells.text, _are_codes(cells, codes)), cells.notation, values)
+    if isinstance(cells, TextColumn):
+        return TextColumn(arrow.blanked(cells.text, _are_codes(cells, codes)), cells.notation)
+    if cells.dtype.kind == "f":
+        return np.where(np.isin(cells, np.array(list(marks), cells.dtype)), np.nan, cells)
+    is_code = _are_codes(cells, codes)
+    return np.where(is_code, np.array(None), cells) if is_code.any() else cells
+
+
+def _are_codes(cells: Cells, codes: Sequence[str]) -> Array:
+    (labels, indices), marks = levels(cells), set(map(_value, codes)) - {None}
+    return np.array([label in codes or _value(label) in marks for label in labels], bool)[indices]
+
+
+def _value(label: str) -> float | None:
+    """Not of 007, which is a label apart from 7, nor of 1,000, which could be two numbers."""
+    found = re.fullmatch(r"[-+−]?(0|[1-9]\d*)?(\.\d*|,(?!\d{3}$)\d+)?(?<=[\d.])([eE][-+]?\d+)?", label)
+    return float(label.replace(",", ".").replace("−", "-")) if found and is_numeral(label) else None
+
+
 def numbers(cells: Cells, whole: bool = False) -> Array:
     """float64 in the shape of the cells, NaN where missing."""
     if isinstance(cells, TextColumn):
-        return parse_numbers(cells.text, cells.notation, whole)
+        return parse_numbers(cells.text, cells.notation, whole) if cells.values is None else cells.values
     if cells.dtype.kind in NUMERIC_KINDS:
         return np.asarray(cells, np.float64)
     if cells.dtype == object and set(map(type, cells.flat)) <= {float, int, bool, type(None)}:
@@ -119,7 +157,7 @@ def numbers(cells: Cells, whole: bool = False) -> Array:
 
 def truth_values(cells: Cells) -> Array:
     """Like `numbers`, but true and yes are 1, and false and no are 0."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in NUMERIC_KINDS:
+    if cells.values is not None if isinstance(cells, TextColumn) else cells.dtype.kind in NUMERIC_KINDS:
         return numbers(cells)
     labels, codes = levels(cells)
     values = np.empty(len(labels))

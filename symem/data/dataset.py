@@ -32,12 +32,8 @@ class Dataset:
     row_axes: dict[str, int] = field(default_factory=dict)  # for each array with rows, the axis that has them
     per_sequence: tuple[str, ...] = ()  # arrays whose first axis runs over the sequences
     place_in_input: Callable[[int], str] = numbered_row
-    frame: Callable[[], Any] | None = None  # builds `table`, which few callers need
-
-    @property
-    def table(self) -> Any:
-        """The input's rows as a pandas frame, in the input's order, or None. Typed text stays text."""
-        return self.frame() if self.frame else None
+    frame: Callable[[], Any] | None = None  # the input's rows in its order, as `Table.frame` gives them
+    missing_cells: dict[str, int] = field(default_factory=dict)  # of each variable of the input that has any
 
     def place(self, row: int) -> str:
         """Where a row of the arrays stands in the input, as in "line 19 of data.csv"."""

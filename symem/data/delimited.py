@@ -1,214 +1,156 @@
-"""CSV, TSV and other text files with a row on each line."""
+"""The rows of a CSV, a TSV or another text file."""
 
 from __future__ import annotations
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+import glob
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
-from symem.data import arrow
-from symem.data.header import (
-    HEAD_ROWS,
-    Hints,
-    Row,
-    extent,
-    find_header,
-    is_comment,
-    numbered_names,
-    text_table,
-)
-from symem.data.numerals import Notation, marks_that_fit
-from symem.data.table import Table
-from symem.errors import DataError
+import numpy as np
 
-SEPARATORS = "\t;,| "  # where a header has several, the first is taken: a name may well hold a comma
-NO_SEPARATOR = "\x1f"  # of a file with one column
-END = "\uffff"  # no character; read after the last line, it shows whether a quote is still open
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-BLOCK_BYTES = 1 << 22  # Arrow needs a whole row in each block
+from symem.data import arrow
+from symem.data.cells import TextColumn
+from symem.data.header import HEAD_ROWS, Hints, is_comment
+from symem.data.numerals import Notation, is_numeral
+from symem.data.table import Table, text_table
+from symem.data.text import decode, open_bytes
+from symem.data.text_head import HEAD_LETTERS, Head, read_head
+from symem.errors import DataError
 
 
 @dataclass(frozen=True)
-class DelimitedFile:
-    """The rows below the header, and how to split them."""
+class Body:
+    """Some or all of the rows below the header. Their text is fetched whenever it is needed."""
 
-    source: str
-    body: bytes  # in UTF-8
+    head: Head
+    text: Callable[[], str]
     lines_above: int
-    separator: str
-    names: Row
+    ends_file: bool = True
 
-    def read(self) -> Any:
-        """A pyarrow.Table of strings, whose columns are numbered since names may repeat."""
-        import pyarrow as pa
-        from pyarrow import csv as arrow_csv
+    def table(self, notations: list[Notation]) -> Table:
+        text = self.text()
+        cells, rejects = self.head.dialect.parse(text, self.head.width)
+        _, notes = self._check(text, cells, rejects)
+        return self.table_of(list(map(TextColumn, cells.columns, notations)), notes)
 
-        positions = numbered_names(len(self.names))
-        if self._suits_arrow():
-            with suppress(pa.ArrowInvalid):  # rows of unequal length, which `records` sorts out
-                return arrow_csv.read_csv(
-                    arrow.reader_of_copy(self.body),
-                    arrow_csv.ReadOptions(column_names=positions, block_size=BLOCK_BYTES),
-                    arrow_csv.ParseOptions(
-                        delimiter=self.separator,
-                        newlines_in_values=b'"' in self.body,
-                        ignore_empty_lines=len(positions) > 1,
-                    ),
-                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    def table_of(self, columns: list[TextColumn], notes: tuple[str, ...] = ()) -> Table:
+        header, source = self.head.header, self.head.source
+        table = text_table(source, header.names, columns, self.place, header.notes(source, "line") + notes)
+        return replace(table, index_names=("0",)) if header.has_row_names else table
+
+    def column(self, position: int) -> arrow.Text:
+        return self._cells.column(position)
+
+    def place(self, row: int) -> str:
+        text = self.text()
+        lines, _ = self._check(text, *self.head.dialect.parse(text, self.head.width))
+        return f"line {lines[row]} of {self.head.source}"
+
+    @cached_property
+    def _cells(self) -> Any:
+        return self.head.dialect.parse(self.text(), self.head.width)[0]
+
+    def _check(self, text: str, cells: Any, rejects: dict[str, str]) -> tuple[Sequence[int], tuple[str, ...]]:
+        """The line of each row, and a note on footnotes. Other lines must be empty or comments."""
+        dialect, line = self.head.dialect, self.lines_above + 1
+        if len(cells) == text.count("\n") + (text[-1:] not in "\n"):
+            return range(line, line + len(cells)), ()
+        lines, whole = [], re.compile(dialect.row)
+        odd: list[tuple[int, str]] = []  # with too few or too many cells
+        for record in dialect.records(dialect.without_padding(text)):
+            row = record.removesuffix("\n")
+            # DuckDB may drop, with no report, all that follows a quote that stays open.
+            if rejects.get(row) == "UNQUOTED VALUE" or ('"' in row and not whole.fullmatch(f"{row}\n")):
+                cause = (
+                    f"line {line} of {self.head.source} opens a quote that is not closed where its cell ends"
                 )
-        columns = zip(positions, *(row for _, row in self.records()), strict=True)
-        return pa.table({position: arrow.to_text(cells) for position, *cells in columns})
-
-    def table(self, named: bool, notation: Notation) -> Table:
-        names = self.names if named else None
-        return text_table(self.source, names, self.read().columns, notation, self.place, self.frame)
-
-    def _suits_arrow(self) -> bool:
-        """Arrow knows no padding with spaces, and lets an unclosed quote swallow the rest of the file."""
-        if self.separator == " ":
-            return False
-        return b'"' not in self.body or not (
-            self.body.count(b'"') % 2 or f'{self.separator} "'.encode() in self.body
+                raise DataError(cause, 'close it, and write a quote inside quotes as ""')
+            is_blank = not row.strip(f" \t{dialect.separator}")
+            if row not in rejects and (row or self.head.width == 1):
+                if odd and not is_blank:
+                    raise self._ragged(*odd[0])
+                lines.append(line)
+            elif not is_blank and not is_comment([row]):
+                odd.append((line, row))
+            line += record.count("\n")
+        if odd and not (
+            self.ends_file and len(odd) < HEAD_ROWS and self._are_footnotes([row for _, row in odd])
+        ):
+            raise self._ragged(*odd[0])
+        if len(lines) != len(cells):
+            raise DataError(f"the rows of {self.head.source} cannot be told apart", "check its quotes")
+        return lines, tuple(
+            f"The footnote in line {at} of {self.head.source} was left out." for at, _ in odd[:1]
         )
 
-    def records(self) -> Iterator[tuple[int, Row]]:
-        """The cells of each row of data, with the number of its first line."""
-        width = len(self.names)
-        footnote = None  # a line of text, which is no fault if no data follows it
-        for line, row in self._split():
-            if len(row) == width or extent(row) <= width < len(row) or (width == 1 and not row):
-                if footnote and extent(row):
-                    raise self._ragged(*footnote)
-                yield line, row[:width] or [""]
-            elif extent(row) and not is_comment(row):
-                if len(row) > width or any(marks_that_fit(cell.strip()) for cell in row):
-                    raise self._ragged(line, row)
-                footnote = footnote or (line, row)
+    def _are_footnotes(self, records: list[str]) -> bool:
+        """They have no numbers, and too few cells, unless each of their words is one."""
+        may_be_long = self.head.dialect.separator == " " and any(map(is_numeral, self.head.rows[0]))
+        return all(
+            (may_be_long or len(row) < self.head.width) and not any(is_numeral(cell.strip()) for cell in row)
+            for row in self.head.dialect.split(records)
+        )
 
-    def _split(self) -> Iterator[tuple[int, Row]]:
-        reader = _reader(chain(_lines(self.body), [END]), self.separator)
-        line = self.lines_above + 1
-        with suppress(csv.Error):  # a cell past the size limit, as an open quote makes in a long file
-            for row in reader:
-                if row == [END]:
-                    return
-                if row and row[-1].endswith(END):
-                    break
-                yield line, row
-                line = self.lines_above + reader.line_num + 1
-        cause = f"line {line} of {self.source} opens a quote that is not closed"
-        raise DataError(cause, 'close it, and write a quote inside quotes as ""')
-
-    def _ragged(self, line: int, row: Row) -> DataError:
+    def _ragged(self, line: int, record: str) -> DataError:
+        (row,) = self.head.dialect.split([record])
         return DataError(
-            f"line {line} of {self.source} should have {len(self.names)} cells, but has {len(row)}",
+            f"line {line} of {self.head.source} should have {self.head.width} cells, but has {len(row)}",
             "give each row a cell for each column, and put quotes round a cell that holds the separator",
         )
 
-    def place(self, row: int) -> str:
-        line, _ = next(islice(self.records(), row, None))
-        return f"line {line} of {self.source}"
-
-    def frame(self) -> Any:
-        return self.read().to_pandas().set_axis(self.names, axis=1)
-
-
-def encoding_of(content: bytes) -> str | None:
-    import chardet
-
-    return chardet.detect(content, max_bytes=len(content), include_encodings=ENCODINGS)["encoding"]
-
-
-def decode(source: str, content: bytes) -> str:
-    if encoding := encoding_of(content):
-        with suppress(UnicodeError):
-            return content.decode(encoding)
-    raise DataError(
-        f"{source} is not text in UTF-8, UTF-16 or Windows-1252",
-        "save it as CSV in UTF-8, or give it the ending of its format, such as .xlsx",
-    )
-
 
 def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
-    file, named, notation = open_delimited(source, content, hints)
-    return file.table(named, notation)
+    text = decode(content, source)
+    head = read_head(source, text, hints)
+    return Body(head, partial(str, text[len(head.above) :]), head.above.count("\n")).table(head.notations)
 
 
-def open_delimited(source: str, content: bytes, hints: Hints) -> tuple[DelimitedFile, bool, Notation]:
-    """The file, whether a row names its columns, and how it writes numbers. Its first lines are enough."""
-    try:
-        file, named, head = _open(source, decode(source, content).encode(), hints)
-    except csv.Error as error:
-        raise DataError(f"{source} cannot be read as a table: {error}", "save it as CSV") from None
-    return file, named, Notation.of(chain.from_iterable(head), file.separator, hints.decimal)
+def read_in_place(path: Path, hints: Hints) -> Table | None:
+    """A short cut for a large file that is just a header and rows. Its numbers never become text."""
+    with open_bytes(path) as stream:
+        start = stream.read(HEAD_LETTERS) + stream.readline()
+    if b"\0" in start or glob.has_magic(str(file := path.resolve())):
+        return None
+    head = read_head(str(path), text := decode(start, str(path)), hints)
+    lines_above = head.above.count("\n")
+    if lines_above != bool(head.header.names) or head.dialect.without_padding(text) != text:
+        return None
+    numeric = list(map(partial(_is_numeric, hints), head.columns, head.notations))
+    gap = "NA" if any("NA" in cells for cells in head.columns) else ""  # as R writes one
+    cells = head.dialect.parse_file(file, numeric, bool(lines_above), gap)
+    if cells is None or lines_above + len(cells) != _count_lines(file):
+        return None
+    body = Body(head, partial(_text_again, file, _stamp(file), len(head.above)), lines_above)
+    return body.table_of([
+        TextColumn(partial(body.column, at), notation, arrow.to_numpy(cells[at]))
+        if numeric[at] else TextColumn(cells[at], notation)
+        for at, notation in enumerate(head.notations)
+    ])  # fmt: skip
 
 
-def _open(source: str, content: bytes, hints: Hints) -> tuple[DelimitedFile, bool, list[Row]]:
-    """The file, whether a row names its columns, and its first rows of data."""
-    lines = list(islice(_lines(content), HEAD_ROWS))
-    # A title need not have the table's separator, so each line is split by its own until the header is known.
-    tail = [line for line in lines[1:] if line.strip()][-10:] or lines
-    aligned = 2 * sum(map(_has_spaced_numbers, tail)) > len(tail)
-    separators = [_separator(line, aligned) for line in lines]
-    rows: list[Row] = [
-        next(_reader([line], separator), []) for line, separator in zip(lines, separators, strict=True)
-    ]
-    if not any(map(extent, rows)):
-        raise DataError(f"{source} is empty", "give a file with a row of names, and rows of data below it")
-    header = find_header(rows, hints)
-    separator = separators[header.row]
-    reader = _reader(lines[header.row :], separator)
-    names = next(reader)
-    if names[0] == "#" and separator == " ":  # NumPy writes its header as a comment
-        del names[0]
-    if names[0] not in hints.names:
-        names[0] = names[0].removeprefix("# ")
-    above = header.row + (reader.line_num if header.named else 0)
-    head = [row for row in _reader(lines[above:], separator) if extent(row)]
-    if not header.named:
-        names = numbered_names(len(names))
-    elif head and _has_row_names(head, len(names), quoted=lines[above].startswith('"')):
-        names = ["", *names]
-    elif head and len(head[0]) < len(names):
-        names = names[: max(extent(names), len(head[0]))]
-    body = content[len("".join(lines[:above]).encode()) :]
-    return DelimitedFile(source, body, above, separator, names), header.named, head
+def _is_numeric(hints: Hints, cells: set[str], notation: Notation) -> bool:
+    are_plain = all(re.fullmatch(r"(-?\d+(\.\d+)?([eE][-+]?\d+)?|NA|NaN|nan)?", cell) for cell in cells)
+    return are_plain and notation.is_decimal(".") and not (hints.has_labels and "." not in "".join(cells))
 
 
-def _has_row_names(head: list[Row], width: int, quoted: bool) -> bool:
-    """R's write.table gives them no heading. A decimal comma, too, makes a cell too many."""
-    if not all(len(row) == extent(row) == width + 1 for row in head[:-1] or head):
-        return False
-    firsts = [row[0] for row in head]
-    counted = firsts == numbered_names(len(head) + 1)[1:]
-    return len(set(firsts)) == len(firsts) and (quoted or counted or not any(map(marks_that_fit, firsts)))
+def _count_lines(path: Path) -> int:
+    count, last = 0, b""
+    with open_bytes(path) as stream:
+        for last in iter(partial(stream.read, HEAD_LETTERS), b""):
+            count += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n")))
+    return count + (last[-1:] != b"\n")
 
 
-def _separator(line: str, aligned: bool) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    try:
-        return sniffer.sniff(line.strip(" \r\n")[:2000], SEPARATORS if aligned else SEPARATORS[:-1]).delimiter
-    except csv.Error:
-        return NO_SEPARATOR
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _has_spaced_numbers(line: str) -> bool:
-    words = line.split()
-    if len(words) < 2 or marks_that_fit(line.strip()) or any(mark in line for mark in SEPARATORS[:-1]):
-        return False
-    return line.lstrip().startswith('"') and '" "' in line or any(map(marks_that_fit, words))
-
-
-def _lines(content: bytes) -> Iterable[str]:
-    return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-
-
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    if separator == " ":
-        lines = (line.strip() for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _text_again(path: Path, stamp: tuple[int, int] | None, start: int) -> str:
+    if _stamp(path) != stamp:
+        raise DataError(f"{path} has changed since it was read", "pass the data again")
+    with open_bytes(path) as stream:
+        return decode(stream.read(), str(path))[start:]

@@ -10,7 +10,7 @@ from typing import Any, SupportsInt
 
 import numpy as np
 
-from symem.data.cells import Cells, as_cells, levels, typed
+from symem.data.cells import Cells, as_cells, levels, typed, without_codes
 from symem.data.numerals import MISSING_LABELS, CellFault
 from symem.data.table import Table
 from symem.data.wording import numbered_row, quoted
@@ -28,6 +28,7 @@ class Field:
     columns: tuple[str, ...] = ()  # their names, if the cells come from a table
     long: bool = False  # it has a row for each row of the main table
     key: Field | None = None  # the group that each of its rows belongs to, if it comes with labels
+    missing: tuple[str, ...] = ()  # further codes for a missing cell
 
     @classmethod
     def of_array(cls, value: Any, name: str) -> Field:
@@ -56,7 +57,7 @@ class Field:
         arrays = []
         for column, part in enumerate(self.parts):
             try:
-                arrays.append(convert(part))
+                arrays.append(convert(without_codes(part, self.missing) if self.missing else part))
             except CellFault as fault:
                 is_stray = len(self.parts) > 1 and fault.index == 0
                 remedy = fault.remedy + "; or leave this column out, with --column" * is_stray

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from statistics import mode
 
-from symem.data.cells import TextColumn
-from symem.data.numerals import Notation, marks_that_fit, means_missing
-from symem.data.table import Table, folded, is_blank, wildcard
+from symem.data.dialect import SEPARATORS
+from symem.data.numerals import is_numeral, means_missing
+from symem.data.table import folded, wildcard
+from symem.errors import DataError
 
 HEAD_ROWS = 100  # how far down the header is looked for
-MOST_TITLE_ROWS = 12  # that are as wide as the header; more than that are data
+DASHES = re.compile(r"[\[(]?[-–—]+[\])]?")
 
-Row = list[str]
+Row = list[str]  # of cells with no surrounding spaces
 
 
 @dataclass(frozen=True)
@@ -23,122 +24,138 @@ class Hints:
 
     names: tuple[str, ...] = ()  # of the columns that are looked for; * stands for any text
     decimal: str | None = None
+    separator: str | None = None
+    header: int | None = None  # the row with the names, counting from 1; 0 if there is none
+    sheet: str | None = None
+    has_labels: bool = True  # whether a column of whole numbers may be wanted as it is typed
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise DataError(f"the decimal mark cannot be {self.decimal!r}", "give . or ,")
+        if self.separator not in (None, *SEPARATORS, *" \t,;|:~^"):
+            remedy = f"give one of , ; | : ~ ^ or the word {', '.join(SEPARATORS)}"
+            raise DataError(f"the separator cannot be {self.separator!r:.60}", remedy)
+        if self.header is not None and (type(self.header) is not int or self.header < 0):
+            remedy = "give the row that has the names, counting from 1, or 0 if there is none"
+            raise DataError(f"the header cannot be {self.header!r:.60}", remedy)
+
+    def check(self, source: str, is_text: bool, is_workbook: bool) -> None:
+        applies = {"separator": is_text, "header": is_text or is_workbook, "sheet": is_workbook}
+        for option in (name for name in applies if getattr(self, name) is not None and not applies[name]):
+            raise DataError(f"--{option} does not apply to the format of {source}", "leave it out")
 
 
 @dataclass(frozen=True)
 class Header:
-    row: int
-    named: bool  # if not, the file has no header, and `row` is the first row of data
+    names: Row | None
+    start: int  # the first row of data
+    has_units: bool = False  # in the row above that
+    has_row_names: bool = False  # in the first column, though no row names the columns
+
+    def notes(self, source: str, unit: str) -> tuple[str, ...]:
+        if self.has_units:
+            return (f"The dashes in {unit} {self.start} of {source} were taken for units, and left out.",)
+        first = f"{unit} {self.start + 1} of {source}"
+        return (f"No row names the columns, so {first} was read as data.",) * (self.names is None)
 
 
 def extent(row: Row) -> int:
     """The number of cells up to the last that is filled."""
-    return next((position for position in range(len(row), 0, -1) if row[position - 1].strip()), 0)
+    return next((position for position in range(len(row), 0, -1) if row[position - 1]), 0)
 
 
 def is_comment(row: Row) -> bool:
-    return bool(row) and row[0].startswith(("#", "sep="))
+    return bool(row) and row[0].startswith(("#", "sep=")) and not means_missing(row[0])
 
 
 def find_header(rows: list[Row], hints: Hints) -> Header:
-    """`rows` are the first rows of the file, of which at least one is filled."""
-    rows = [[cell.strip() for cell in row] for row in rows]
-    named = row_with_names(rows, hints)
-    if named is not None:
-        return Header(named, True)
-    first = _first_full_row(rows)
-    if not _is_data(rows[first], rows[first + 1 :]):
-        return Header(first, True)
-    if first and is_comment(rows[first - 1]) and len(rows[first - 1]) == len(rows[first]) > 1:
-        return Header(first - 1, True)
-    above = [number for number in range(first) if extent(rows[number]) and not is_comment(rows[number])]
-    if above and len(rows[above[-1]]) == len(rows[first]) - 1 > 1:  # R gives its row names no heading
-        return Header(above[-1], True)
-    return Header(first, False)
+    """`rows` are the first rows of the file."""
+    if hints.header == 0:
+        return Header(None, 0)
+    if hints.header and (hints.header > len(rows) or not extent(rows[hints.header - 1])):
+        cause = f"--header is {hints.header}, but that row is empty or too far down"
+        raise DataError(cause, f"give the row that has the names, from 1 to {HEAD_ROWS}")
+    at = hints.header - 1 if hints.header else row_with_names(rows, hints)
+    if at is None:
+        at = _first_full_row(rows)
+        if _is_data(rows, at):  # NumPy writes the names as a comment
+            is_named = at and is_comment(rows[at - 1]) and len(rows[at - 1]) == len(rows[at]) > 1
+            return Header(rows[at - 1] if is_named else None, at)
+    has_units = _are_units(rows[at + 1 :])
+    return Header(rows[at], at + 1 + has_units, has_units)
 
 
 def row_with_names(rows: list[Row], hints: Hints) -> int | None:
     """The row that has most of the names looked for. A name in several rows is a label, and tells nothing."""
-    cells = [set(map(folded, row)) for row in rows]
-    votes: Counter[int] = Counter()
-    for name in hints.names:
-        if "*" in name:
-            having = [number for number, row in enumerate(cells) if any(map(wildcard(name).fullmatch, row))]
-        else:
-            wanted = folded(name)
-            having = [number for number, row in enumerate(cells) if wanted in row]
-        votes.update(having if len(having) == 1 else [])
-    if not votes:
-        return None
-    best = max(votes, key=lambda number: (votes[number], extent(rows[number]), -number))
-    titles = sum(extent(row) >= extent(rows[best]) and not is_comment(row) for row in rows[:best])
-    # A title may well be the name of a variable.
-    below = [row for row in rows[best + 1 :] if extent(row)]
-    is_title = (
-        extent(rows[best]) == 1 and below and extent(below[0]) > 1 and not any(map(_is_value, below[0]))
-    )
-    return None if is_title or (titles > MOST_TITLE_ROWS and votes[best] == 1) else best
+    cells = [set(map(folded, row)) for row in rows[:HEAD_ROWS]] if hints.names else []
+    counts: Counter[int] = Counter()
+    for name in map(folded, hints.names):
+        having = [name in row or "*" in name and any(map(wildcard(name).fullmatch, row)) for row in cells]
+        counts.update([having.index(True)] if sum(having) == 1 else [])
+    best = max(counts, key=lambda number: (counts[number], extent(rows[number]), -number), default=None)
+    if best is None or counts[best] > 1:
+        return best
+    # One name alone may be a label among the data, or a title above the header.
+    below = next(filter(extent, rows[best + 1 :]), [])
+    is_title = extent(rows[best]) == 1 < extent(below) and not any(map(is_numeral, below))
+    return None if is_title or (best and extent(rows[best - 1]) and _is_data(rows, best - 1)) else best
 
 
 def _first_full_row(rows: list[Row]) -> int:
     filled = [number for number, row in enumerate(rows) if extent(row)]
-    filled = [number for number in filled if not is_comment(rows[number])] or filled
-    numeric = [number for number in filled if marks_that_fit(",".join(rows[number]).rstrip(","))]
-    if 2 * len(numeric) >= len(filled) and not any(
-        extent(rows[n]) > 1 for n in filled if n == numeric[0] - 1
-    ):
-        # One column of numbers, so a title is as wide as the header: only an empty row sets it apart.
-        first = max((number for number in filled if number < numeric[0]), default=numeric[0])
-        while first - 1 in filled:
-            first -= 1
-        return first
-    width = Counter(extent(rows[number]) for number in reversed(filled)).most_common(1)[0][0]
-    first, *later = (number for number in filled if extent(rows[number]) >= width)
-    # A title with separators in it looks like a header, but an empty row and another row of names follow it.
-    if len(later) < 2 or extent(rows[first + 1]):
-        return first
-    pairs = zip(rows[later[0]], rows[later[1]], strict=False)
-    over_numbers = [cell for cell, below in pairs if _is_value(below)]
-    is_title = over_numbers and not any(_is_value(cell) or means_missing(cell) for cell in over_numbers)
-    return later[0] if is_title else first
+    filled = [number for number in filled if not is_comment(rows[number])] or filled or [0]
+    width = mode(extent(rows[number]) for number in reversed(filled))
+    full = [number for number in filled if _is_full(rows[number], rows[number + 1 : number + 2], width)]
+    # Titles may be as wide as the table, but then an empty row and a row of words follow them.
+    for above, number in zip(full, full[1:HEAD_ROWS], strict=False):
+        if _is_data(rows, above):
+            break
+        below = next(filter(extent, rows[number + 1 :]), [])
+        words = [cell for cell, value in zip(rows[number], below, strict=False) if is_numeral(value)]
+        if not extent(rows[number - 1]) and words and not any(map(_is_value, words)):
+            return number
+    return full[0]
+
+
+def _is_full(row: Row, below: list[Row], width: int) -> bool:
+    """A row of numbers may end in a gap, and R gives no name to its row names."""
+    if extent(row) >= width or (len(row) >= width and all(map(_is_value, row))):
+        return True
+    is_one_short = any(extent(row) == len(row) == len(each) - 1 and "." not in each[0] for each in below)
+    return is_one_short and any(map(is_numeral, below[0]))
 
 
 def _is_value(cell: str) -> bool:
-    return bool(marks_that_fit(cell))
+    return is_numeral(cell) or means_missing(cell)
 
 
-def _is_data(row: Row, below: list[Row]) -> bool:
+def _is_data(rows: list[Row], number: int) -> bool:
     """Whether each cell is a number, or a label that its column has again."""
+    row, below = rows[number], rows[number + 1 :]
     cells = row[1:] if len(row) > 1 and not row[0] else row
-    if cells == [str(position) for position in range(len(cells))]:  # as pandas names columns
+    if cells == numbered_names(len(cells)):  # as pandas names columns
         fractions = any("." in cell for other in below for cell in other)
         if fractions or len(cells) < len(row) or len(cells) > 3:
             return False
     return all(
-        _is_value(cell) or means_missing(cell) or any(other[column : column + 1] == [cell] for other in below)
+        _is_value(cell) or any(other[column : column + 1] == [cell] for other in below)
         for column, cell in enumerate(row)
-    ) or (len(row) > 2 and bool(row[0]) and all(map(_is_value, row[1:])))
+    ) or (len(row) > 2 and bool(row[0]) and all(map(is_numeral, row[1:])))
 
 
-def text_table(
-    source: str,
-    names: Row | None,
-    columns: list[Any],
-    notation: Notation,
-    place: Callable[[int], str],
-    frame: Callable[[], Any],
-    notes: tuple[str, ...] = (),
-) -> Table:
-    """A table of typed cells, less the margins: columns with no name and nothing in them."""
-    named = names is not None
-    if names is None:
-        names = numbered_names(len(columns))
-        notes += (f"No row names the columns, so {place(0)} was read as data.",)
-    pairs = [(name.strip(), TextColumn(text, notation)) for name, text in zip(names, columns, strict=True)]
-    kept = [(name, column) for name, column in pairs if (name and named) or not is_blank(column).all()]
-    return Table(
-        source, [name for name, _ in kept], [column for _, column in kept], place, frame, notes=notes
-    )
+def _are_units(rows: list[Row]) -> bool:
+    """Whether the first has dashes, perhaps with words above numbers, and no other is like it or has a +."""
+
+    def are_dashes(cells: Row) -> bool:
+        return any(cells) and all(map(DASHES.fullmatch, filter(None, cells)))
+
+    if len(rows) < 2 or not any(map(DASHES.fullmatch, rows[0])):
+        return False
+    pairs = zip(rows[0], rows[1], strict=False)
+    rest = [
+        cell for cell, below in pairs if DASHES.fullmatch(cell) or _is_value(cell) or not is_numeral(below)
+    ]
+    return are_dashes(rest) and not any(are_dashes(row) or "+" in row for row in rows[1:])
 
 
 def numbered_names(width: int) -> Row:

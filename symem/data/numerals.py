@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import SupportsInt
@@ -36,17 +36,22 @@ class CellFault(Exception):
 
 @dataclass(frozen=True)
 class Notation:
-    """What a file as a whole says of its decimal mark, for a column such as 1,234 that could have either."""
+    """What the first rows of a file say of a column's decimal mark, for numbers such as 1,234."""
 
     usual: str = "."  # beside this file's separator
     seen: frozenset[str] = frozenset()  # in numbers that can be read only one way
     stated: str | None = None  # by the user
+    is_piece: bool = False  # other pieces of the file go by the same, so this one may not overrule it
 
     @classmethod
-    def of(cls, cells: Iterable[str], separator: str, stated: str | None) -> Notation:
-        readings = (marks_that_fit(cell.strip()) for cell in set(cells))
-        seen = frozenset(marks[0] for marks in readings if len(marks) == 1)
-        return cls("," if separator == ";" else ".", seen, stated)
+    def of_columns(
+        cls, columns: Sequence[Iterable[str]], separator: str, stated: str | None
+    ) -> list[Notation]:
+        """A column that does not tell follows the others."""
+        readings = (map(marks_that_fit, cells) for cells in columns)
+        seen = [frozenset(marks[0] for marks in each if len(marks) == 1) for each in readings]
+        anywhere = frozenset().union(*seen)
+        return [cls("," if separator == ";" else ".", marks or anywhere, stated) for marks in seen]
 
     def is_decimal(self, mark: str) -> bool:
         return mark == self.stated if self.stated else mark in (self.seen or {self.usual})
@@ -55,6 +60,10 @@ class Notation:
 def marks_that_fit(cell: str) -> list[str]:
     """The decimal marks under which the cell is a number."""
     return [mark for mark, pattern in NUMERALS.items() if re.fullmatch(pattern, cell)]
+
+
+def is_numeral(cell: str) -> bool:
+    return any(re.fullmatch(pattern, cell) for pattern in NUMERALS.values())
 
 
 def means_missing(cell: str) -> bool:
@@ -74,6 +83,8 @@ def parse_numbers(text: arrow.Text, notation: Notation, whole: bool) -> Array:
     if plain:
         with suppress(pa.ArrowInvalid):
             return arrow.to_numpy(text.cast("float64"))
+    if arrow.matches(text, "nan|(?i:true|false)").all():
+        text = pc.replace_substring_regex(pc.replace_substring_regex(text, "(?i)true", "1"), "(?i)false", "0")
     mark = _decimal_mark(text, notation, whole)
     text = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{SPACERS}]", "")
     text = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
@@ -86,13 +97,17 @@ def _decimal_mark(text: arrow.Text, notation: Notation, whole: bool) -> str:
     if not possible:
         likeliest = max(fits, key=lambda mark: fits[mark].sum())
         row = fits[likeliest].argmin()
-        if marks_that_fit(text[row].as_py()):
+        if is_numeral(text[row].as_py()):
             reason = f"but the decimal mark of this column is {likeliest!r}"
             raise CellFault(row, reason, "write all its numbers in the same way")
         raise CellFault(
             row, "which is not a number", "write a plain number, or leave the cell empty if unknown"
         )
     if len(possible) == 1:
+        if notation.is_piece and not notation.stated and (notation.seen or {notation.usual}) != set(possible):
+            reason = f"whose decimal mark is {possible[0]!r}, which the first rows of the file do not show"
+            remedy = f"give --decimal {possible[0]} if that holds of all its numbers, or else --no-stream"
+            raise CellFault(fits[OTHER_MARK[possible[0]]].argmin(), reason, remedy)
         return possible[0]
     for mark, other in OTHER_MARK.items():
         marked = arrow.matches(text, f".*[{mark}].*")

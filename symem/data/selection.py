@@ -5,17 +5,16 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from symem.data.cells import as_cells
+from symem.data.cells import as_cells, label_of
 from symem.data.field import Field
 from symem.data.header import Hints, numbered_names
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
-from symem.data.totals import without_totals
-from symem.data.units import without_units
 from symem.data.wording import choices, declared, listing
 from symem.errors import DataError
 from symem.runtime.layout import Axis, Layout, Variable
@@ -23,19 +22,23 @@ from symem.runtime.layout import Axis, Layout, Variable
 
 @dataclass
 class Request:
-    """The options that say where things are."""
+    """The options that say where things are, and how to read them. `Model.fit` describes them."""
 
-    columns: Mapping[str, Any]
-    extra: Mapping[str, Any]
-    weights: Any
-    sequence: Any
-    optional: bool
-    decimal: str | None
+    columns: Any = None
+    extra: Any = None
+    weights: Any = None
+    sequence: Any = None
+    optional: bool = False  # observed data that may have gaps may be left out altogether
+    decimal: str | None = None
+    missing: Any = None
+    separator: str | None = None
+    header: int | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
-        self.columns = {
-            name: [each] if isinstance(each, int) else each for name, each in self.columns.items()
-        }
+        columns, self.extra = (self.columns or {}).items(), self.extra or {}
+        self.columns = {name: [each] if isinstance(each, int) else each for name, each in columns}
+        self.missing = missing_codes(self.missing)
 
     def column_options(self) -> dict[str, str]:
         options = {"--weights": self.weights, "--sequence": self.sequence}
@@ -48,11 +51,14 @@ class Request:
         for patterns in self.columns.values():
             for pattern in [patterns, *patterns.split(",")] if isinstance(patterns, str) else patterns:
                 names += [str(pattern), *str(pattern).split(":")]
-        return Hints(tuple(dict.fromkeys([*names, *self.column_options().values()])), self.decimal)
+        wanted = tuple(dict.fromkeys([*names, *self.column_options().values()]))
+        given = [*layout.of_role("data"), *self.columns]
+        has_labels = bool(self.column_options().get("--sequence")) or any(
+            layout.variables[name].domain.kind == "category" for name in given if name in layout.variables
+        )
+        return Hints(wanted, self.decimal, self.separator, self.header, self.sheet, has_labels)
 
     def check(self, layout: Layout) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise DataError(f"the decimal mark cannot be {self.decimal!r}", "give . or ,")
         for option, names in (("--column", self.columns), ("--data", self.extra)):
             for name in names:
                 if name not in layout.variables or layout.variables[name].role == "param":
@@ -61,6 +67,13 @@ class Request:
                     raise DataError(cause, choices(name, known, "variables"))
                 if name in self.columns and name in self.extra:
                     raise DataError(f"both --column and --data give {name}", "leave one of them out")
+
+
+def missing_codes(given: Any) -> tuple[str, ...]:
+    codes = [] if given is None else [given] if isinstance(given, str) or not np.iterable(given) else given
+    if isinstance(given, Mapping) or not all(isinstance(code, str | Real) for code in codes):
+        raise DataError(f"missing cannot be {given!r:.60}", "give a code or a list of them, as in [-99, 999]")
+    return tuple(map(label_of, codes))
 
 
 def as_table(layout: Layout, loaded: Any, source: str, request: Request) -> Table:
@@ -102,9 +115,7 @@ def choose_columns(
             for name in layout.variables
             if name != variable.name and name in table.names
         }
-        spare = [
-            position for position in range(table.has_row_names, len(table.names)) if position not in used
-        ]
+        spare = [position for position in table.variables if position not in used]
         positions = _own_columns(variable, table, spare if len(data) == 1 else None, others)
         if positions:
             chosen[variable.name] = positions
@@ -164,9 +175,9 @@ def separate_field(variable: Variable, value: Any, key_names: list[str], decimal
     table, source = load(value, name, Hints((name, *key_names), decimal))
     if not isinstance(table, Table):
         return Field.of_array(table, source)
-    table = without_totals(without_units(table.without_empty_rows()))
+    table = table.without_empty_rows()
     key_column = next((found for found in map(table.find, key_names) if found is not None), None)
-    spare = [position for position in range(table.has_row_names, len(table.names)) if position != key_column]
+    spare = [position for position in table.variables if position != key_column]
     if key_names and table.keyed and key_column is None and table.find(name) is None:  # from label to value
         return replace(Field.of_array(table.columns, source), key=Field.of_array(table.names, source))
     positions = _own_columns(variable, table, spare, set())
@@ -210,6 +221,8 @@ def gather_fields(
         fields[name] = field = separate_field(variable, value, key_names, request.decimal)
         if name in chosen and table.source != MEMORY and not field.columns:
             field.place, field.columns = table.place, (table.names[chosen[name][0]],)
+    for field in fields.values():
+        field.missing = request.missing
     if not table.keyed:
         _cut_samples(layout, fields)
     return fields

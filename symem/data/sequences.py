@@ -108,7 +108,7 @@ def join_pieces(layout: Layout, table: Table, chosen: dict[str, list[int]]) -> t
                 f"the sequences of {name} do not fit together", "check their lengths and their columns"
             )
         columns[position], lengths = np.concatenate(arrays), own
-    return (table if lengths is None else replace(table, columns=columns)), lengths
+    return (table if lengths is None else replace(table, columns=columns, frame=None)), lengths
 
 
 def read_weights(field: Field, rows: int, sequences: Sequences, shared: bool) -> Array:

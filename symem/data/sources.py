@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from symem.data.cells import is_instance
-from symem.data.files import arrow_table, read_file, source_name
+from symem.data.files import read_file
 from symem.data.header import Hints
-from symem.data.table import Table
+from symem.data.table import Table, keyed_table
+from symem.data.text import source_name
+from symem.data.typed_files import arrow_table
 from symem.data.wording import numbered_row
 
 MEMORY = "the data"  # what messages call data that came from no file
@@ -37,24 +39,24 @@ def load(value: Any, source: str, hints: Hints) -> tuple[Any, str]:
         value = value.compute()
     if is_path(value):
         value, source = read_file(Path(value), hints), source_name(Path(value))
-    if isinstance(value, list | tuple) and value and all(isinstance(each, Mapping) for each in value):
-        keys = dict.fromkeys(key for record in value for key in record)
-        value = {key: [record.get(key) for record in value] for key in keys}
-    elif isinstance(value, np.ndarray) and value.dtype.names:
+    if isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
-    place = partial(numbered_row, source=source)
-    if isinstance(value, Mapping):
-        return Table(source, list(map(str, value)), list(value.values()), place, keyed=True), source
+    are_records = (
+        isinstance(value, list | tuple) and value and all(isinstance(each, Mapping) for each in value)
+    )
+    if are_records or isinstance(value, Mapping):
+        return keyed_table(source, value), source
     if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
         value = value.to_frame()
     if is_instance(value, "pandas", "DataFrame"):
         index = None if is_instance(value.index, "pandas", "RangeIndex") else value.index
         columns = [column for _, column in value.items()]
+        place = partial(numbered_row, source=source)
         return Table(source, list(map(str, value.columns)), columns, place, value.copy, index), source
     if is_instance(value, "polars", "LazyFrame"):
         value = value.collect()
     if is_instance(value, "polars", "DataFrame"):
         value = value.to_arrow()
-    if is_instance(value, "pyarrow", "Table"):
+    if is_instance(value, "pyarrow", "Table", "RecordBatch"):
         value = arrow_table(value, source)
     return value, source

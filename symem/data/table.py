@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from symem.data.wording import choices, listing, numbered_row, quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array
 
-ROW_NAMES = ("", "Unnamed: 0")  # the second is what pandas calls the first on reading it back
+# No name, and what pandas and readr call such a column on reading it back.
+ROW_NAMES = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1")
+UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")  # as pandas and Dask store one
 
 
 def folded(name: str) -> str:
@@ -38,11 +41,12 @@ class Table:
     names: list[str]
     columns: list[Any]  # whatever `as_cells` takes; they are converted only when used
     place: Callable[[int], str] = numbered_row  # of a row
-    frame: Callable[[], Any] | None = None  # the rows as a pandas frame
+    frame: Callable[[], Any] | None = None  # the rows as a pyarrow.Table, or the pandas frame that was given
     index: Any = None  # row names that are kept apart from the columns
     keyed: bool = False  # a mapping, whose entries have shapes of their own
     notes: tuple[str, ...] = ()
-    is_piece: bool = False  # of a longer table, and already rid of its empty rows and its totals
+    is_piece: bool = False  # of a longer table, and already rid of its empty rows
+    index_names: tuple[str, ...] = ()  # the columns that hold a stored index
 
     @property
     def length(self) -> int:
@@ -50,17 +54,36 @@ class Table:
         return len(self.columns[0])
 
     @property
-    def is_typed(self) -> bool:
+    def is_text(self) -> bool:
         """Whether it comes from a text file or a sheet."""
-        return bool(self.columns) and isinstance(self.columns[0], TextColumn)
+        return any(isinstance(column, TextColumn) for column in self.columns)
 
-    @property
-    def has_row_names(self) -> bool:
-        return len(self.names) > 1 and self.names[0] in ROW_NAMES
+    @cached_property
+    def variables(self) -> list[int]:
+        """The columns that are not row names. The others are taken only by name."""
+        first = len(list(takewhile(ROW_NAMES.fullmatch, self.names[:-1])))
+        rest = enumerate(self.names[first:], first)
+        return [
+            at for at, name in rest if name not in self.index_names and not name.startswith(UNNAMED_INDEX)
+        ]
 
     @property
     def row_names(self) -> Any:
-        return self.columns[0] if self.has_row_names else self.index
+        has_own = self.index is None and self.names and self.variables[:1] != [0]
+        return self.columns[0] if has_own else self.index
+
+    @cached_property
+    def empty_rows(self) -> Array:
+        """Whether nothing is typed in each row."""
+        empty = np.ones(self.length, bool)
+        columns = [column for column in self.columns if isinstance(column, TextColumn)]
+        for column in columns:
+            if column.values is not None and empty.any():
+                empty &= np.isnan(column.values)
+        for column in sorted(columns, key=lambda column: column.values is not None):
+            if empty.any():
+                empty &= _is_blank(column)
+        return empty
 
     def find(self, name: str) -> int | None:
         """The column of this name: spelt exactly so, or else letter case and surrounding spaces aside."""
@@ -100,20 +123,13 @@ class Table:
             return range(first, last + 1) if first <= last else range(first, last - 1, -1)
         if self.find(pattern) is None and "*" in pattern:
             matcher = wildcard(pattern)
-            named = range(self.has_row_names, len(self.names))
-            if found := [position for position in named if matcher.fullmatch(folded(self.names[position]))]:
+            if found := [at for at in self.variables if matcher.fullmatch(folded(self.names[at]))]:
                 return found
         return [self.require(pattern, option)]
 
     def without_empty_rows(self, keep_gaps: bool = False) -> Table:
         """Drops the rows of a file in which nothing is typed; with `keep_gaps`, only those at its end."""
-        if not self.is_typed:
-            return self
-        empty = np.ones(self.length, bool)
-        for column in self.columns:
-            if empty.any():
-                empty &= is_blank(column)
-        if not empty.any():
+        if not self.is_text or not (empty := self.empty_rows).any():
             return self
         rows = np.flatnonzero(~empty)
         if not (keep_gaps and len(rows) and len(rows) <= rows[-1]):
@@ -132,16 +148,52 @@ class Table:
         )
 
 
-def is_blank(column: TextColumn) -> Array:
+def keyed_table(source: str, entries: Mapping[Any, Any] | Sequence[Mapping[Any, Any]]) -> Table:
+    """Of a mapping, or of records."""
+    if not isinstance(entries, Mapping):
+        keys = dict.fromkeys(key for record in entries for key in record)
+        entries = {key: [record.get(key) for record in entries] for key in keys}
+    place = partial(numbered_row, source=source)
+    return Table(source, list(map(str, entries)), list(entries.values()), place, keyed=True)
+
+
+def text_table(
+    source: str,
+    names: list[str] | None,
+    columns: list[Any],
+    place: Callable[[int], str],
+    notes: tuple[str, ...],
+    values: list[Any] | None = None,
+) -> Table:
+    """A table of typed cells, less its margins: columns with no name and nothing in them.
+
+    `values` are the columns of a sheet, with their types.
+    """
+    titles = names or list(map(str, range(len(columns))))
+    kept = [at for at, column in enumerate(columns) if (names and names[at]) or not _is_margin(column)]
+    frame = partial(arrow.table_of_values, titles, values) if values else partial(_untyped, titles, columns)
+    return Table(source, [titles[at] for at in kept], [columns[at] for at in kept], place, frame, notes=notes)
+
+
+def _untyped(names: list[str], columns: list[TextColumn]) -> Any:
+    import pyarrow as pa
+
+    schema = pa.schema([pa.field(name, pa.string(), metadata=arrow.UNTYPED) for name in names])
+    return pa.Table.from_arrays([column.text for column in columns], schema=schema)
+
+
+def _is_margin(column: Any) -> bool:
+    return isinstance(column, TextColumn) and bool(Table("", [], [column]).empty_rows.all())
+
+
+def _is_blank(column: TextColumn) -> Array:
     import pyarrow.compute as pc
 
     return arrow.to_numpy(pc.binary_length(pc.utf8_trim_whitespace(column.text))) == 0
 
 
 def _cells_among(column: Any, rows: Array | range) -> Any:
-    if isinstance(column, TextColumn):
-        return replace(column, text=arrow.take(column.text, _indices(rows)))
-    if type(column) is np.ndarray:
+    if isinstance(column, TextColumn) or type(column) is np.ndarray:
         return column[_indices(rows)]
     return Deferred(len(rows), lambda: np.asarray(as_cells(column, "a column"))[_indices(rows)])
 
@@ -155,4 +207,4 @@ def _place_among(place: Callable[[int], str], rows: Array | range, row: int) -> 
 
 
 def _frame_among(frame: Callable[[], Any], rows: Array | range) -> Any:
-    return frame().iloc[_indices(rows)].reset_index(drop=True)
+    return arrow.take(frame(), _indices(rows))

@@ -3,46 +3,52 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from symem.data.cells import TextColumn, levels, numbers, typed
+from symem.data.cells import TextColumn, numbers, typed
 from symem.data.numerals import CellFault
 from symem.data.table import Table
+from symem.runtime.layout import Array
 
 SUMMARY = re.compile(r"(grand )?totals?|sum|summe|gesamt|all|mean|average", re.IGNORECASE)
 ROUNDING = 5e-3
 
 
-def without_totals(table: Table) -> Table:
+def without_totals(table: Table, earlier: Iterable[Table] = ()) -> Table:
     """Drops the last row if it is labelled as a total or a mean, and a column bears that out.
 
-    The last piece of a long file cannot check the sums, so there the label must be one of a kind.
+    `earlier` are the pieces of the file before this one. They are read only if there is such a label.
     """
-    if not table.is_typed or table.length < 3:
+    words = [column for column in table.columns if isinstance(column, TextColumn) and column.values is None]
+    if not words or table.length - np.count_nonzero(table.empty_rows) < 3:
         return table
-    last = table.length - 1
-    labels = [column for column in table.columns if SUMMARY.fullmatch(typed(column, last).rstrip(":"))]
+    last = table.length - 1 - int(table.empty_rows[::-1].argmin())
+    labels = [column for column in words if SUMMARY.fullmatch(typed(column, last).rstrip(":"))]
     if not labels or typed(labels[0], last) == typed(labels[0], last - 1):
         return table
-    if not (_stands_alone(labels[0]) if table.is_piece else any(map(_is_summary, table.columns))):
+    above = table.subset(range(last))
+    sums, counts, squares = sum(map(_moments, chain(earlier, [above])), np.zeros((3, 1)))
+    stated, is_stated, _ = _moments(table.subset(range(last, last + 1)))
+    is_constant = np.isclose(squares, counts * stated**2) & np.isclose(sums, counts * stated)
+    agrees = np.isclose([sums, sums / np.maximum(counts, 1)], stated, rtol=ROUNDING, atol=0)
+    if not (agrees & (is_stated > 0) & ~is_constant).any():
         return table
     note = f"The last row, {table.place(last)}, sums up the others and was left out."
-    return replace(table.subset(np.arange(last)), notes=(*table.notes, note))
+    return replace(above, notes=(*table.notes, note))
 
 
-def _stands_alone(column: TextColumn) -> bool:
-    codes = levels(column)[1]
-    return not (codes[:-1] == codes[-1]).any()
-
-
-def _is_summary(column: TextColumn) -> bool:
-    try:
-        values = numbers(column)
-    except CellFault:
-        return False
-    above = values[:-1][np.isfinite(values[:-1])]
-    if not len(above) or above.min() == above.max() == values[-1]:
-        return False
-    return bool(np.isclose([above.sum(), above.mean()], values[-1], rtol=ROUNDING, atol=0).any())
+def _moments(table: Table) -> Array:
+    """(3, columns): the sum, the count and the sum of squares of each column's numbers."""
+    found = np.zeros((3, len(table.columns)))
+    for position, column in enumerate(table.columns):
+        try:
+            values = numbers(column) if isinstance(column, TextColumn) else np.empty(0)
+        except CellFault:
+            continue
+        values = values[np.isfinite(values)]
+        found[:, position] = values.sum(), len(values), values @ values
+    return found

@@ -33,6 +33,7 @@ class Variables:
             set()
         )  # variables with an axis, of rows or sequences, ahead of those declared
         self.notes: list[str] = []
+        self.missing_cells: dict[str, int] = {}
         for name, field in fields.items():
             self._settle_shape(layout.variables[name], field)
 
@@ -101,6 +102,8 @@ class Variables:
                 values, owner = self._for_each_sequence(variable, field, values, sequences)
             if has_gaps or owner:
                 self._check_gaps(variable, field, values, owner)
+            if has_gaps and (count := int(is_missing(values).sum())):
+                self.missing_cells[name] = count
             if has_gaps and len(field.columns) == field.width:
                 empty = np.compress(is_missing(values).all(axis=0).ravel(), field.columns)
                 self.notes += [f"The column {quoted(str(column))} has no values." for column in empty]

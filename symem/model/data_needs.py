@@ -71,15 +71,44 @@ def _named_positions(factor: Factor) -> Iterator[tuple[Axis | None, Expr]]:
 
 def numbered(factors: Sequence[Factor]) -> tuple[str, ...]:
     """The category data whose codes are used as numbers, and not just to tell its labels apart."""
-    parts = [part for factor in factors for part in (factor.guard, factor.value)]
-    names = [
-        child.tensor.name
-        for part in parts
-        for node in find(part, lambda node: bool(node.args))
-        for place, child in enumerate(node.args)
-        if _has_unlisted_codes(child) and not _tells_apart(node, place, child.tensor.domain.size)
-    ]
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(tensor.name for tensor, _, _ in _uses_of_codes(factors)))
+
+
+def ranked(factors: Sequence[Factor]) -> dict[str, int | None]:
+    """Those of `numbered` that count only by their order, each with the length of any list it indexes."""
+    uses = list(_uses_of_codes(factors))
+    constraints = list(_uses_of_codes([factor for factor in factors if factor.kind == "constraint"]))
+    found: dict[str, int | None] = {}
+    for tensor in dict.fromkeys(tensor for tensor, _, _ in uses):
+        own = [use for use in uses if use[0] == tensor]
+        length = next(filter(None, (_list_length(node, place) for _, node, place in own)), None)
+        # An index that could overrun its list has a constraint against the list's length.
+        checks = [use for use in constraints if is_call(use[1], "le") and use[1].operands[0] == length]
+        if all(_is_by_order(*use, length) or use in checks for use in own):
+            found[tensor.name] = length
+    return found
+
+
+def _list_length(node: Expr, place: int) -> int | None:
+    """Of the list or the numbered axis that the argument at `place` indexes."""
+    if isinstance(node, Element):
+        return length if isinstance(length := node.tensor.shape[place - 1], int) else None
+    return len(node.operands) - 1 if is_call(node, "pick") and place == 1 else None
+
+
+def _is_by_order(tensor: Tensor, node: Expr, place: int, length: int | None) -> bool:
+    if is_call(node, "lt", "le"):
+        return _meets_own_size(node, tensor.domain.size)
+    return length is not None and _list_length(node, place) == length
+
+
+def _uses_of_codes(factors: Sequence[Factor]) -> Iterator[tuple[Tensor, Expr, int]]:
+    """Each use that does more than tell labels apart: the data, the node, and which argument it is."""
+    for part in (part for factor in factors for part in (factor.guard, factor.value)):
+        for node in find(part, lambda node: bool(node.args)):
+            for place, child in enumerate(node.args):
+                if _has_unlisted_codes(child) and not _tells_apart(node, place, child.tensor.domain.size):
+                    yield child.tensor, node, place
 
 
 def _has_unlisted_codes(expr: Expr) -> bool:
@@ -93,4 +122,8 @@ def _tells_apart(node: Expr, place: int, size: Axis | None) -> bool:
     """Whether the argument at `place` selects along an axis of its own size, or meets codes of that size."""
     if isinstance(node, Element):
         return node.tensor.role != "table" and node.tensor.shape[place - 1] == size
-    return is_call(node, "eq", "ne") and all(range_of(side) == size for side in node.operands)
+    return is_call(node, "eq", "ne") and _meets_own_size(node, size)
+
+
+def _meets_own_size(comparison: Expr, size: Axis | None) -> bool:
+    return all(range_of(side) == size for side in comparison.operands)

@@ -79,6 +79,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         requirements=tuple(factor.note for factor in arguments),
         size_limits=data_needs.size_limits(factors),
         numbered=data_needs.numbered(factors),
+        ranked=data_needs.ranked(factors),
     )
     layout = replace(layout, bare_sizes=tuple(s for s in declarations.sizes if s not in layout.size_names))
     return Model(declarations, layout, known, tuple(factors), split, absent, tuple(arguments))

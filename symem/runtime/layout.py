@@ -90,6 +90,7 @@ class Layout:
     packed: dict[str, tuple[str, ...]] = field(
         default_factory=dict
     )  # parameters that updates take as a vector
+    ranked: dict[str, int | None] = field(default_factory=dict)  # those used only by order: a list's length
     size_limits: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # the least and the most
     bare_sizes: tuple[str, ...] = ()  # those in no shape, such as the length of a season
     symmetries: Symmetries = field(default_factory=Symmetries)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from symem.data.pieces import reading_cost
 from symem.fitting.memory import memory_limit
+from symem.scaling.pieces import reading_cost
 
 SHARE_OF_MEMORY = 0.5
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from operator import getitem
 from typing import Any
 
-from symem.data.text_pieces import Hold
 from symem.errors import SymemError
 from symem.runtime.blocks import add_up
+from symem.scaling.text_pieces import Hold
 from symem.scaling.workers import Handle, Task
 
 PIECE_BYTES = 64 << 20  # each costs the scheduler a task in every pass

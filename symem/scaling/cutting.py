@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from symem.data.cells import as_cells, levels
-from symem.data.pieces import join_tables
 from symem.data.selection import Request
 from symem.data.sources import is_path
 from symem.data.table import Table
 from symem.data.wording import quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array, Layout
+from symem.scaling.pieces import join_tables
 from symem.scaling.workers import Handle, Workers, opened
 
 KEYS_AT_ONCE = 1 << 20

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,7 +10,6 @@ from typing import Any
 
 from symem.data.binding import bind
 from symem.data.dataset import Dataset
-from symem.data.pieces import check_same_columns
 from symem.data.selection import Request
 from symem.data.sequences import no_rows, no_weight
 from symem.data.table import Table
@@ -20,6 +20,7 @@ from symem.fitting.execution import Execution
 from symem.fitting.structure import count_rows, row_weights
 from symem.runtime.layout import Layout
 from symem.scaling.cutting import Cut
+from symem.scaling.pieces import check_same_columns
 from symem.scaling.program import Program
 from symem.scaling.survey import survey
 from symem.scaling.workers import Handle, Workers, opened
@@ -37,6 +38,7 @@ class Summary:
     weight: float
     units: int  # rows, groups or sequences
     has_gaps: bool
+    missing_cells: dict[str, int]
     notes: tuple[str, ...]  # that hold of a column, and so must hold in every part
 
 
@@ -130,6 +132,7 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
         program.module.prepare(
             dataset.arrays, sizes=dataset.sizes, lengths=lengths, check_arguments=False
         ).has_gaps,
+        dataset.missing_cells,
         dataset.notes,
     )
     return Part(program, lean, summary)
@@ -156,5 +159,6 @@ def _merged(layout: Layout, first: Summary, other: Summary) -> Summary:
         first.weight + other.weight,
         first.units + other.units,
         first.has_gaps or other.has_gaps,
+        Counter(first.missing_cells) + Counter(other.missing_cells),
         tuple(note for note in first.notes if note in other.notes),
     )

@@ -36,7 +36,7 @@ def pooled_sample(parts: Parts, seed: int) -> Dataset:
     counts = np.diff(stops, prepend=0).astype(int).tolist()
     seeds = np.random.SeedSequence(seed).spawn(len(counts))
     sample = _stacked(layout, list(filter(None, parts.each(partial(_draw, quota), counts, seeds))))
-    return replace(sample, columns=total.columns, notes=parts.notes)
+    return replace(sample, columns=total.columns, notes=parts.notes, missing_cells=dict(total.missing_cells))
 
 
 def _size(part: Part) -> int:

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
 
-from symem.data.text_pieces import Hold
 from symem.errors import SymemError
 from symem.runtime.blocks import add_up
+from symem.scaling.text_pieces import Hold
 
 Handle = Any  # stands for a value that lies elsewhere; a task gets the value from `opened`
 Task = Callable[..., Any]

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import symem
 from symem.data.binding import bind
 from symem.errors import DataError
 from tests.data.layouts import layout
@@ -60,6 +61,27 @@ def test_codes_that_meet_a_number_must_be_beyond_doubt():
             bind(model, values)
     with pytest.raises(DataError, match="--size V="):
         bind(layout("data y[n]: category(V)", numbered=("y",)), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("use", "size", "is_ranked"),
+    [
+        ("y[j] ~ Categorical([p/2, p/2, 1 - p])", "3", True),
+        ("x[j] ~ Normal(p * [-1, 0, 5][y[j]], var=1)", "K", True),
+        ("x[j] ~ Normal(p * sum(1 if y[j] > k else 0 for k in range(K)), var=1)", "K", True),
+        ("x[j] ~ Normal(p * y[j], var=1)", "3", False),
+        ("x[j] ~ Normal(p if y[j] > 1 else 0, var=1)", "3", False),
+    ],
+)
+def test_answers_from_one_are_in_doubt_only_where_their_values_count(use, size, is_ranked):
+    data = f"data y[n]: category({size})\n" + "data x[n]: real\n" * use.startswith("x")
+    model = symem.parse(f"{data}param p: probability\nfor j in range(n):\n    {use}\n").layout
+    doubtful = [["a", "b", "c"]] + [[2, 5, 5]] * ("[p" in use or "[-1" in use) + [[3, 1, 2]] * (not is_ranked)
+    for answers in doubtful:
+        with pytest.raises(DataError, match="in doubt"):
+            bind(model, {"x": np.ones(3), "y": answers})
+    if is_ranked:
+        assert bind(model, {"x": np.ones(3), "y": [3, 1, 2]}).arrays["y"].tolist() == [2, 0, 1]
 
 
 def test_a_latent_is_bound_only_on_purpose():

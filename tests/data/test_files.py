@@ -11,12 +11,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from symem.data import files
 from symem.data.binding import bind
 from symem.errors import DataError
 from tests.data.layouts import layout
 
 PAIR = layout("data x[n], y[n]: real", gaps="y")
 ONE = layout("data x[n]: real", gaps="x")
+MATRIX = layout("data m[n, d]: real", gaps="m")
 CHAIN = layout("data x[T]: real", gaps="x")
 PLAIN = "x,y\n1.5,-2\n1234.25,\n3,4e-3\n"
 X, Y = [1.5, 1234.25, 3], [-2, np.nan, 0.004]
@@ -44,7 +46,19 @@ SPELLINGS = {
     "units": PLAIN.replace("y\n", "y\n-,-\n"),
     "units in brackets": PLAIN.replace("y\n", "y\n[-],[kg]\n"),
     "ruled": "x        y\n-------  -----\n1.5      -2\n1234.25  nan\n3        0.004\n",
+    "utf-16 with no mark": PLAIN.encode("utf-16-le"),
+    "utf-32": PLAIN.encode("utf-32"),
+    "mixed line ends": PLAIN.replace("\n", "\r\n", 2),
+    "title above semicolons": "Run 7, second try\nby hand\n\nx;y\n1,5;-2\n1234,25;\n3;0,004\n",
+    "title above spaces": "Run 7, second try\n\nx y\n1.5 -2\n1234.25 NA\n3 0.004\nSource: a survey\n",
+    "details of the export": "Made,2020\nBy,hand\n\n" + PLAIN,
+    "write.csv2": '"";"x";"y"\n"1";1,5;-2\n"2";1234,25;NA\n"3";3;0,004\n',
+    "write.table, reordered": "x y\n7 1.5 -2\n12 1234.25 NA\n3 3 0.004\n",
+    "write.table, commas": '"x" "y"\n"a, b" 1,5 -2\n"c \\"d\\" e" 1234,25 NA\n"f" 3 0,004\n',
+    "write.table, empty for NA": "x\ty\na\t1.5\t-2\nb\t1234.25\t\nc\t3\t0.004\n",
+    "an index of two levels": ",,x,y\n1,1,1.5,-2\n1,2,1234.25,\n2,1,3,4e-3\n",
     "pipes": PLAIN.replace(",", "|"),
+    "commas in a text": "x;y;note\n1,5;-2;a, b, c\n1234,25;;d, e, f\n3;0,004;g, h, i\n",
     "quoted line break": 'note,x,y\n"a\nb",1.5,-2\n"c ""d""",1234.25,\ne,3,4e-3\n',
 }
 
@@ -55,13 +69,101 @@ def assert_pair(data):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_spellings_of_one_table(file, spelling):
-    assert_pair(bind(PAIR, file(SPELLINGS[spelling])))
+def test_spellings_of_one_table(file, monkeypatch, spelling):
+    path = file(SPELLINGS[spelling])
+    small = bind(PAIR, path)
+    monkeypatch.setattr(files, "LARGE_BYTES", 0)
+    large = bind(PAIR, path)
+    for data in (small, large):
+        assert_pair(data)
+    assert (large.frame(), large.place(2)) == (small.frame(), small.place(2))
 
 
-@pytest.mark.parametrize("spelling", sorted(SPELLINGS.keys() - {"cp1252", "quoted line break"}))
+def test_no_row_is_lost_for_being_long_or_after_an_open_quote(file):
+    path = file("x,y,note\n" + "1,2,a\n" * 20_000 + "3,4," + "a" * 20_000_000 + "\n5,6,b\n")
+    assert bind(PAIR, path).arrays["x"][-3:].tolist() == [1, 3, 5]
+    with pytest.raises(DataError, match="line 502 .*quote that is not closed"):
+        bind(PAIR, file("x,y,note\n" + "1,2,a\n" * 500 + '3,4,"b\n' + "1,2,a\n" * 800_000))
+
+
+def test_a_large_file_is_not_read_again_once_it_has_changed(file, monkeypatch):
+    monkeypatch.setattr(files, "LARGE_BYTES", 0)
+    data = bind(PAIR, file(PLAIN))
+    file(PLAIN + "5,6\n")
+    assert_pair(data)
+    with pytest.raises(DataError, match="has changed"):
+        data.frame()
+
+
+def test_a_large_file_keeps_its_labels_and_its_rows_of_gaps(file, monkeypatch):
+    monkeypatch.setattr(files, "LARGE_BYTES", 0)
+    model = layout('data g[n]: category("NA", "007", "7"); data y[n]: real', gaps="g y")
+    data = bind(model, file("g,y\n007,1.5\n7,-99\n,\nNA,NA\n"), missing=-99)
+    assert data.arrays["g"].tolist() == [1, 2, 0]
+    assert_array_equal(data.arrays["y"], [1.5, np.nan, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('"a" "b"\n58 115\n59 117\n', [[58, 115], [59, 117]]),
+        ('"1" 58 115\n"2" 59 117\n', [[58, 115], [59, 117]]),
+        ('"b"\n"1" 115\n"2" 117\n', [[115], [117]]),
+        ("b\n" + "".join(f"{row} 115\n" for row in range(1, 7)), [[115]] * 6),
+        ("income\n58 115\n950\n1 200\n", [[58115], [950], [1200]]),
+        ("income\n1 234,5\n2 100,25\n", [[1234.5], [2100.25]]),
+        ("income\n1.234,5\n2.100,25\n", [[1234.5], [2100.25]]),
+        ("1,5;2,5\n3,5;4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("1.5,\n2,3\n4,5\n", [[1.5, np.nan], [2, 3], [4, 5]]),
+        ("a,b\nTRUE,1\nfalse,2\nNA,3\n", [[1, 1], [0, 2], [np.nan, 3]]),
+    ],
+)
+def test_where_a_cell_ends(file, text, expected):
+    assert_array_equal(bind(MATRIX, file(text)).arrays["m"], expected)
+
+
+def test_numbers_with_a_space_are_settled_by_the_names_or_by_the_user(file):
+    path = file("x y\n58 115\n59 117\n")
+    assert bind(PAIR, path).arrays["y"].tolist() == [115, 117]
+    with pytest.raises(DataError, match="(?s)'58 115'.*--separator"):
+        bind(MATRIX, path)
+    assert bind(MATRIX, path, separator="space").arrays["m"].tolist() == [[58, 115], [59, 117]]
+    assert bind(MATRIX, path, separator="none").arrays["m"].tolist() == [[58115], [59117]]
+
+
+def test_the_user_may_name_the_header(file):
+    path = file("2019,2020\n1,2\n")
+    assert bind(MATRIX, path, header=1).columns["m"] == ("2019", "2020")
+    assert bind(MATRIX, path, header=0).arrays["m"].tolist() == [[2019, 2020], [1, 2]]
+    for options in (
+        {"header": 9},
+        {"header": -1},
+        {"separator": "ab"},
+        {"sheet": "a"},
+        {"missing": {"x": 1}},
+    ):
+        with pytest.raises(DataError, match=next(iter(options))):
+            bind(MATRIX, path, **options)
+
+
+def test_codes_for_missing_cells(file):
+    model = layout("data x[n]: real; data g[n]: category(G); data b[n]: binary", gaps="x g b")
+    columns = {"x": [1.5, -99.0, 3], "g": np.array([7, 9, -99]), "b": ["yes", "refused", "no"]}
+    for given in (columns, file("x;g;b\n1,5;7;yes\n-99,0;9;refused\n3;-99;no\n")):
+        data = bind(model, given, missing=[-99, "refused"])
+        assert_array_equal(data.arrays["x"], [1.5, np.nan, 3])
+        assert_array_equal(data.arrays["b"], [1, np.nan, 0])
+        assert (data.arrays["g"].tolist(), data.labels["g"]) == ([0, 1, -1], ("7", "9"))
+        assert data.missing_cells == {"x": 1, "g": 1, "b": 1}
+    with pytest.raises(DataError, match="line 3 .*has '-99', but x"):
+        bind(PAIR, file("x,y\n1,2\n-99,3\n"), missing="-99")
+
+
+@pytest.mark.parametrize(
+    "spelling", sorted(SPELLINGS.keys() - {"cp1252", "commas in a text", "quoted line break"})
+)
 def test_a_matrix_finds_the_header_without_names_to_go_by(file, spelling):
-    data = bind(layout("data m[n, d]: real", gaps="m"), file(SPELLINGS[spelling]))
+    data = bind(MATRIX, file(SPELLINGS[spelling]))
     assert_array_equal(data.arrays["m"], np.column_stack([X, Y]))
 
 
@@ -98,8 +200,9 @@ def test_one_column(file, text, expected, noted):
 
 
 def test_a_label_is_not_taken_for_the_header(file):
-    data = bind(layout("data y[n]: binary"), file("answer\nN\nY\nN\nY\n"))
-    assert_array_equal(data.arrays["y"], [0, 1, 0, 1])
+    for answers in ("NYNY", "NYNN"):
+        data = bind(layout("data y[n]: binary"), file("\n".join(["answer", *answers])))
+        assert data.arrays["y"].tolist() == [answer == "Y" for answer in answers]
 
 
 def test_an_empty_line_is_a_missing_step_of_a_sequence(file):
@@ -147,7 +250,9 @@ def test_faults_are_placed(file, text, says):
         bind(PAIR, file(text))
 
 
-@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npy", "npz", "json", "csv.gz"])
+@pytest.mark.parametrize(
+    "suffix", ["xlsx", "parquet", "npy", "npz", "json", "csv.gz", "feather", "dta", "sav", "rds", "zip"]
+)
 def test_a_broken_or_absent_file_is_named(file, tmp_path, suffix):
     for path in (file("PK\x03\x04 broken", f"data.{suffix}"), tmp_path / f"absent.{suffix}", tmp_path):
         with pytest.raises(DataError, match=path.name):
@@ -168,7 +273,7 @@ def test_other_formats(file, tmp_path, monkeypatch):
     for path in paths:
         assert_pair(bind(PAIR, path))
     for path in [*paths[:2], tmp_path / "a.npy"]:
-        assert_array_equal(bind(layout("data m[n, d]: real", gaps="m"), path).arrays["m"], frame)
+        assert_array_equal(bind(MATRIX, path).arrays["m"], frame)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PLAIN.encode())))
     assert_pair(bind(PAIR, "-"))
 
@@ -194,7 +299,7 @@ def test_no_pickle_is_loaded_and_no_file_opens_another(file, tmp_path):
 
 def test_the_table_keeps_cells_as_typed_and_a_dataset_pickles(file):
     data = pickle.loads(pickle.dumps(bind(ONE, file("id,x\n007,1.50\n,\nNA,2\n"))))
-    assert data.table.to_dict("list") == {"id": ["007", "NA"], "x": ["1.50", "2"]}
+    assert data.frame().to_pydict() == {"id": ["007", "NA"], "x": ["1.50", "2"]}
     assert data.place(1).startswith("line 4 of")
 
 
@@ -219,7 +324,7 @@ def test_a_row_of_totals_is_left_out_but_a_word_is_not(file):
     data = bind(ONE, file("who,x\na,1.5\nb,2\nTotal,3.5\n"))
     assert_array_equal(data.arrays["x"], [1.5, 2])
     assert "line 4" in data.notes[0]
-    assert len(data.table) == 2
+    assert len(data.frame()) == 2
     assert_array_equal(bind(ONE, file("word,x\na,1\nb,2\ntotal,7\n")).arrays["x"], [1, 2, 7])
 
 
@@ -229,7 +334,7 @@ def test_what_numpy_saves(tmp_path, delimiter, named):
     path, values = tmp_path / "a.txt", np.column_stack([X, Y])
     np.savetxt(path, values, delimiter=delimiter, header=f"x{delimiter}y" if named else "")
     assert_pair(bind(PAIR, path, columns=None if named else {"x": "0", "y": "1"}))
-    assert_array_equal(bind(layout("data m[n, d]: real", gaps="m"), path).arrays["m"], values)
+    assert_array_equal(bind(MATRIX, path).arrays["m"], values)
 
 
 def test_a_column_with_no_values_is_noted(file):

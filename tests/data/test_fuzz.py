@@ -34,7 +34,7 @@ def attempt(model, data, **options):
             shape = tuple(found.sizes.get(axis, axis) for axis in model.variables[name].shape)
             assert array.shape[name in model.per_sequence :] == shape
         assert found.place(0)
-        assert found.table is None or len(found.table)
+        assert found.frame is None or len(found.frame())
 
 
 def test_mutated_files(file):

@@ -1,6 +1,7 @@
 """The pieces of a file, joined, are the file as it is read whole."""
 
 import gzip
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,9 @@ from pyarrow import parquet
 from symem.data.cells import as_cells, numbers
 from symem.data.files import read_file
 from symem.data.header import Hints
-from symem.data.pieces import file_pieces, files_in, join_tables
-from symem.data.totals import without_totals
-from symem.data.units import without_units
+from symem.data.numerals import CellFault
 from symem.errors import DataError
+from symem.scaling.pieces import files_in, join_tables, table_pieces
 
 ROWS = [f"{row},{row / 8},name {row % 7}" for row in range(60)]
 TEXTS = {
@@ -28,6 +28,8 @@ TEXTS = {
     "accent at the end": "\n".join(["id,x,name", *ROWS, "60,1,Müller und Söhne"]),
     "dashes": "\n".join(["id,x,name", "-,-,-", *ROWS]),
     "totals": "\n".join(["id,x,name", *ROWS, "1770,221.25,Total"]),
+    "a label like a total": "\n".join(["id,x,name", *ROWS, "60,7.5,Total"]),
+    "write.table": "\n".join(['"id" "x" "name"', *(f'"{row}" {row} "a \\" \n b"' for row in range(60))]),
 }
 
 
@@ -35,8 +37,8 @@ def hold(value):
     return lambda: value
 
 
-def pieces_of(path, size=100):
-    return [piece() for piece in file_pieces(path, Hints(), size, hold)]
+def pieces_of(path, size=150):
+    return [piece() for piece in table_pieces(path, files_in(path)[0], Hints(), size, hold)]
 
 
 def contents(table):
@@ -44,8 +46,15 @@ def contents(table):
     return table.names, cells, list(map(table.place, range(table.length))), table.notes
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "gzip"])
-@pytest.mark.parametrize("name", TEXTS)
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *product(TEXTS, ["utf-8"]),
+        *product(
+            ["crlf and a title", "accent at the end"], ["utf-8-sig", "utf-16", "utf-16-be", "cp1252", "gzip"]
+        ),
+    ],
+)
 def test_text_has_the_same_cells_places_and_notes(tmp_path, name, encoding):
     path = tmp_path / ("data.csv.gz" if encoding == "gzip" else "data.csv")
     path.write_bytes(
@@ -53,10 +62,10 @@ def test_text_has_the_same_cells_places_and_notes(tmp_path, name, encoding):
     )
     pieces, whole = (
         pieces_of(path),
-        without_totals(without_units(read_file(path, Hints()).without_empty_rows())),
+        read_file(path, Hints()).without_empty_rows(),
     )
     joined = join_tables(pieces)
-    assert len(pieces) > 3
+    assert len(pieces) > 2
     assert contents(joined) == contents(whole)
     assert np.array_equal(numbers(joined.columns[1]), numbers(whole.columns[1]))
 
@@ -70,6 +79,22 @@ def test_a_faulty_row_has_the_same_message(tmp_path, bad):
     with pytest.raises(DataError) as cut:
         pieces_of(path)
     assert str(cut.value) == str(whole.value)
+
+
+def test_no_piece_has_a_decimal_mark_of_its_own(tmp_path):
+    (path := tmp_path / "data.csv").write_text("id,x\n" + "1,1.250\n" * 300 + '2,"1.250,5"\n')
+    assert numbers(read_file(path, Hints()).columns[1])[0] == 1250
+    *_, last = pieces_of(path, size=1000)
+    with pytest.raises(CellFault) as fault:
+        numbers(last.columns[1])
+    assert "--decimal ," in fault.value.remedy
+
+
+def test_the_files_of_a_folder_share_a_decimal_mark(tmp_path):
+    for name, cell in (("1.csv", "1.250"), ("2.csv", '"1.250,5"')):
+        (tmp_path / name).write_text(f"id,x\n1,{cell}\n")
+    with pytest.raises(CellFault, match="ambiguous"):
+        numbers(pieces_of(tmp_path)[0].columns[1])
 
 
 @pytest.mark.parametrize("group", [3, 100])

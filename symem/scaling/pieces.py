@@ -11,28 +11,27 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
+from symem.data import arrow
 from symem.data.cells import NUMERIC_KINDS, Deferred, TextColumn, as_cells
-from symem.data.files import COMPRESSED, PARQUET, READERS, arrow_table, read_file, reading
+from symem.data.files import PARQUET, READERS, format_of, read_file
 from symem.data.header import Hints
 from symem.data.table import Table
-from symem.data.text_pieces import Hold, is_seekable, text_pieces
-from symem.data.totals import without_totals
-from symem.data.units import without_units
+from symem.data.text import is_compressed, open_bytes
+from symem.data.typed_files import arrow_table
 from symem.data.wording import listing, numbered_row
 from symem.errors import DataError
+from symem.scaling.text_pieces import Hold, is_seekable, text_pieces, with_common_marks
 
 Piece = Callable[[], Table]
 
 TABLES = (".csv", ".tsv", ".txt", *PARQUET)  # that are read from a folder
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # the name of the folder for a missing value
 # The peak memory of reading a file whole, by a byte of text, of packed text, and of Parquet's cells.
 TEXT_COST, PACKED_COST, CELL_COST = 8, 40, 4
-
-
-def format_of(path: Path) -> str:
-    return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
 def files_in(path: Path) -> tuple[list[Path], list[str]]:
@@ -61,14 +60,29 @@ def can_be_cut(path: Path) -> bool:
 def reading_cost(path: Path) -> int:
     """An estimate of the bytes of memory that it takes to read the file whole."""
     if path.suffix.lower() not in PARQUET:
-        return path.stat().st_size * (PACKED_COST if path.suffix.lower() in COMPRESSED else TEXT_COST)
+        return path.stat().st_size * (PACKED_COST if is_compressed(path) else TEXT_COST)
     from pyarrow import parquet
 
     return CELL_COST * sum(_group_bytes(parquet.read_metadata(path)))
 
 
-def file_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Iterator[Piece]:
+def table_pieces(path: Path, files: list[Path], hints: Hints, size: int, hold: Hold | None) -> list[Piece]:
+    """Of the `files` of a folder, or of one file."""
+    found = [(file, piece) for file in files for piece in _file_pieces(file, hints, size, hold)]
+    pieces = with_common_marks([piece for _, piece in found])
+    return [
+        partial(_with_folder_columns, path, file, piece)
+        for (file, _), piece in zip(found, pieces, strict=True)
+    ]
+
+
+def read_folder(path: Path, files: list[Path], hints: Hints) -> Table:
+    return join_tables([_with_folder_columns(path, file, partial(read_file, file, hints)) for file in files])
+
+
+def _file_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Iterator[Piece]:
     """Pieces of about `size` bytes. What must be read in order stays whole, or is given to `hold`."""
+    hints.check(str(path), is_text=format_of(path) not in READERS, is_workbook=False)
     if path.suffix.lower() in PARQUET:
         yield from _parquet_pieces(path, size, hold)
     elif can_be_cut(path) and (hold or is_seekable(path)):
@@ -78,8 +92,31 @@ def file_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Itera
 
 
 def _whole_file(path: Path, hints: Hints) -> Table:
-    table = read_file(path, hints).without_empty_rows()
-    return replace(without_totals(without_units(table)), is_piece=True)
+    return replace(read_file(path, hints).without_empty_rows(), is_piece=True)
+
+
+def _with_folder_columns(root: Path, file: Path, read: Piece) -> Table:
+    """Each folder with a name such as year=2020 adds a column, unless the file has it."""
+    table, folders = read(), file.relative_to(root).parent.parts
+    for name, value in (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:]):
+        if name not in table.names:
+            text = "" if value == NO_PARTITION else value
+            table = replace(
+                table,
+                names=[*table.names, name],
+                columns=[*table.columns, np.broadcast_to(text, table.length)],
+                frame=table.frame and partial(_with_constant, table.frame, name, text),
+            )
+    return table
+
+
+def _with_constant(frame: Callable[[], Any], name: str, text: str) -> Any:
+    import pyarrow as pa
+
+    table = frame()
+    return table.append_column(
+        pa.field(name, pa.string(), metadata=arrow.UNTYPED), pa.repeat(text, len(table))
+    )
 
 
 def _group_bytes(metadata: Any) -> list[int]:
@@ -91,7 +128,7 @@ def _parquet_pieces(path: Path, size: int, hold: Hold | None) -> Iterator[Piece]
     """Small row groups are read together, and a large one in batches."""
     from pyarrow import parquet
 
-    with reading(str(path)), parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+    with open_bytes(path), parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         sizes, first_row = _group_bytes(file.metadata), 0
         for groups in _batches(sizes, size):
             rows = sum(file.metadata.row_group(group).num_rows for group in groups)
@@ -122,7 +159,7 @@ def _batches(sizes: list[int], most: int) -> list[list[int]]:
 def _row_groups(path: Path, groups: list[int]) -> Any:
     from pyarrow import parquet
 
-    with reading(str(path)), parquet.ParquetFile(path) as file:
+    with open_bytes(path), parquet.ParquetFile(path) as file:
         return file.read_row_groups(groups, use_threads=False)
 
 
@@ -157,7 +194,7 @@ def join_tables(tables: Sequence[Table]) -> Table:
 
 
 def check_same_columns(first: Table, other: Table) -> None:
-    if other.names != first.names or other.is_typed != first.is_typed:
+    if other.names != first.names or other.is_text != first.is_text:
         raise DataError(
             f"{other.source} has the columns {listing(other.names)}, "
             f"but {first.source} begins with {listing(first.names)}",
@@ -170,12 +207,14 @@ def _joined(columns: tuple[Any, ...]) -> Any:
         import pyarrow as pa
 
         chunks = [chunk for column in columns for chunk in column.text.chunks]
-        return replace(columns[0], text=pa.chunked_array(chunks, pa.string()))
+        return TextColumn(pa.chunked_array(chunks, pa.string()), columns[0].notation)
 
     def build() -> Any:
         arrays = [np.asarray(as_cells(column, "a column")) for column in columns]
         kinds = {array.dtype.kind for array in arrays}
-        is_mixed = len(kinds) > 1 and not kinds <= set(NUMERIC_KINDS)
+        # Among floats, which a gap in one piece makes, large whole numbers would be rounded.
+        is_long = any(each.dtype.kind in "iu" and abs(each).max(initial=0) >= 2**53 for each in arrays)
+        is_mixed = len(kinds) > 1 and (is_long or not kinds <= set(NUMERIC_KINDS))
         return np.concatenate(arrays, dtype=object if is_mixed else None)
 
     return Deferred(sum(map(len, columns)), build)
@@ -187,6 +226,9 @@ def _place_in_one(places: list[Callable[[int], str]], starts: list[int], row: in
 
 
 def _joined_frame(frames: list[Callable[[], Any]]) -> Any:
-    import pandas as pd
+    import pyarrow as pa
 
-    return pd.concat([frame() for frame in frames], ignore_index=True)
+    first, *others = (frame() for frame in frames)
+    if all(other.schema == first.schema for other in others):  # the usual case, in which names may repeat
+        return pa.concat_tables([first, *others])
+    return pa.concat_tables([first, *others], promote_options="permissive")

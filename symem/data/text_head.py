@@ -1,0 +1,134 @@
+"""What the first lines of a text file say of it all: its dialect, its header and its decimal marks."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice, pairwise
+
+from symem.data.dialect import SEPARATORS, Dialect, sniff_separator
+from symem.data.header import HEAD_ROWS, Header, Hints, Row, extent, find_header, row_with_names
+from symem.data.numerals import Notation, is_numeral
+from symem.errors import DataError
+
+HEAD_LETTERS = 1 << 16  # of wide rows, fewer are looked at
+
+
+@dataclass(frozen=True)
+class Head:
+    source: str
+    dialect: Dialect
+    header: Header
+    above: str  # the text before the first row of data
+    rows: list[Row]  # the first rows of data
+    could_be_one_column: bool  # each of those is also one number, as 1,5 and 58 115 are
+    decimal: str | None
+
+    @property
+    def width(self) -> int:
+        return len(self.header.names or next(iter(self.rows), []))
+
+    @cached_property
+    def columns(self) -> list[set[str]]:
+        return [{cell for row in self.rows for cell in row[at : at + 1]} for at in range(self.width)]
+
+    @cached_property
+    def notations(self) -> list[Notation]:
+        return Notation.of_columns(self.columns, self.dialect.separator, self.decimal)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it has several columns, in most of its rows."""
+        fits = (extent(row) <= self.width <= len(row) for row in self.rows)
+        return self.width > 1 and 2 * sum(fits) >= len(self.rows)
+
+
+def read_head(source: str, text: str, hints: Hints) -> Head:
+    """The sniffer knows neither of spaces nor of a lone column, so they come in if it finds no table."""
+    if not text[:HEAD_LETTERS].strip(' \n\t,;|"'):
+        raise DataError(f"{source} is empty", "give a file with rows of data")
+    lines = text[:HEAD_LETTERS].split("\n")[: 2 * HEAD_ROWS]
+    split = partial(_split, source, text, max(len(lines), 10), hints)
+    if hints.separator:
+        return split(SEPARATORS.get(hints.separator, hints.separator))
+    head = split(sniff_separator(_from_header(lines, hints)))
+    if head.is_table and head.header.names and '" "' not in head.above:
+        return head
+    spaced = split(" ")
+    if head.width == 1 and '" "' in head.above:  # so that a faulty row is reported as such
+        return spaced
+    if (spaced.header.names or not head.is_table) and _spaces_separate(spaced, hints):
+        return spaced
+    has_title = any(line.strip() and line[0] != "#" for line in head.above.split("\n"))
+    return split(SEPARATORS["none"]) if head.width == 1 or (has_title and head.could_be_one_column) else head
+
+
+def _from_header(lines: list[str], hints: Hints) -> list[str]:
+    """Without the titles, as far as they can be told before the separator is known."""
+    rows = [[cell.strip(' "') for cell in re.split("[,;|\t]", line)] for line in lines]
+    filled = [(number, any(map(is_numeral, row))) for number, row in enumerate(rows) if extent(row)]
+    if (start := row_with_names(rows, hints)) is None:
+        start = max((at for (at, above), (_, below) in pairwise(filled) if below and not above), default=0)
+    return lines[start + (len(rows[start]) == 1) :]  # a lone cell shows no separator
+
+
+def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> Head:
+    dialect = Dialect.of(text, separator)
+    records = list(islice(dialect.records(text), count))
+    rows = [[cell.strip() for cell in row] for row in dialect.split(records)]
+    if dialect.separator == " ":  # the # of a comment is no cell
+        rows = [[" ".join(row[:2]), *row[2:]] if row[0] == "#" else row for row in rows]
+    header = find_header(rows, hints)
+    below = [row for row in rows[header.start :] if extent(row)]
+    lines = [record.strip() for record in records[header.start :] if record.strip()]
+    if names := header.names:
+        names = [names[0] if names[0] in hints.names else names[0].removeprefix("# "), *names[1:]]
+        if below and _has_row_names(below, len(names), dialect, lines[0]):
+            names = ["", *names]
+        header = replace(header, names=names[: max(extent(names), len(below[0]) if below else 0)])
+    elif lines and re.match(
+        rf'"\d+"{re.escape(separator)}[^"]', lines[0]
+    ):  # R quotes row names, and no number
+        header = replace(header, has_row_names=len({row[0] for row in below}) == len(below))
+    above = "".join(records[: header.start])
+    return Head(source, dialect, header, above, below, all(map(is_numeral, lines)), hints.decimal)
+
+
+def _has_row_names(rows: list[Row], width: int, dialect: Dialect, first_line: str) -> bool:
+    """R's write.table gives them no heading. A decimal comma, too, makes a cell too many."""
+    firsts = [row[0] for row in rows if len(row) == width + 1]
+    if len(set(firsts)) < max(len(rows) - 1, len(firsts), 1) or max(map(extent, rows)) <= width:
+        return False
+    if re.match(dialect.quoted + re.escape(dialect.separator), first_line):
+        return True
+    if dialect.separator == "," and all(is_numeral(first.rpartition(" ")[2]) for first in firsts):
+        return _count_rows(firsts) and (width > 1 or len(firsts) > 4)
+    numbers = list(filter(is_numeral, firsts))
+    return not numbers or (all(map(str.isdigit, numbers)) and (width > 1 or dialect.separator.isspace()))
+
+
+def _count_rows(cells: list[str]) -> bool:
+    return set(cells) == set(map(str, range(1, len(cells) + 1)))
+
+
+def _spaces_separate(head: Head, hints: Hints) -> bool:
+    """Whether spaces part the cells, and are not inside labels such as New York or numbers such as 58 115."""
+    names, rows = head.header.names or [], head.rows
+    if not head.is_table:
+        return False
+    if not all(names):  # the first is that of the row names
+        if '"' in head.above or len(names) > 2 or (len(rows) > 4 and _count_rows([row[0] for row in rows])):
+            return True
+    elif re.search('" +"', head.above) or row_with_names([names], hints) is not None:
+        return True
+    elif row_with_names([[" ".join(names)]], hints) is not None:
+        return False
+    if not head.could_be_one_column:
+        return 2 * sum(any(map(is_numeral, row)) for row in rows) > len(rows)
+    if rows and all(len(row) > 1 and "," not in row[-1] for row in rows):
+        raise DataError(
+            f"{head.source} is ambiguous: {' '.join(rows[0])!r} could be one number, or several",
+            "put quotes round each cell, or for DATA give --separator none or --separator space",
+        )
+    return False
