@@ -18,9 +18,8 @@ def _log(value: Expr) -> Expr | None:
     if is_call(value, "exp"):
         return value.operands[0]
     if is_call(value, "sigmoid"):
-        if any(
-            is_singular(node) and "data" in roles(node) for node in walk(value)
-        ):  # its operand may be infinite, and would not cancel
+        # log 0 of data makes x infinite, and x - softplus(x) would lose every digit.
+        if any(is_singular(node) and "data" in roles(node) for node in walk(value)):
             return -apply("softplus", -value.operands[0])
         return value.operands[0] - apply("softplus", *value.operands)
     if is_call(value, "Phi", "besseli"):

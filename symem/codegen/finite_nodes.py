@@ -45,7 +45,10 @@ def score_of(
     parts = [*(compiler.array(term.expr) for term in terms), *extra]
     if parts:
         score = compiler.call(
-            "score", "added", [score, *(compiler.aligned(part, axes) for part in parts)], axes
+            "score",
+            "added_less_rounding" if tree.searches_far else "added",
+            [score, *(compiler.aligned(part, axes) for part in parts)],
+            axes,
         )
     return compiler.held(f"score_{posterior.name}", replace(score, varies=True))
 

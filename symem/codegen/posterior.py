@@ -75,6 +75,7 @@ class Tree:
         self.compiler, self.plan, self.integrators = compiler, plan, integrators
         self.window = Operand("")  # its rows, in the tree of a window
         self.is_on_trial = False  # inside a quadrature's search, which asks for no moment
+        self.searches_far = False  # inside one that also looks for other peaks
         self.describes = False  # whether the function reports posteriors, and has the argument `kind`
         self.lookups: dict[Key, Lookup] = {}
         self.states: dict[Key, Index] = {}

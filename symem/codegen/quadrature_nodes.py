@@ -46,14 +46,16 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         with compiler.nested(function, argument) as scope:
             if by_range:
                 compiler.sizes[node.plates[-1].size] = replace(trial, code=f"{argument}.shape[-1]")
-            was_on_trial, tree.is_on_trial = tree.is_on_trial, True
+            before = tree.is_on_trial, tree.searches_far
+            tree.is_on_trial, tree.searches_far = True, tree.searches_far or searches_far
             scope.result = score_at(trial, terms).code
-            tree.is_on_trial = was_on_trial
+            tree.is_on_trial, tree.searches_far = before
         if is_single:
             scopes[0].lines.append(scopes[-1].lines.pop())
         return Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True)
 
     placer, options = _placer(tree, own, ends)
+    searches_far = placer in ("place_nodes", "place_around") and not is_plain(node.terms, latent)
     by_range = is_shared and not is_single and placer in ("place_nodes", "place_counts")
     arguments = [function_of(node.terms, "log_joint"), *options]
     if node.kind == "counts" and len(smooth := smooth_in_count(node, tree.plan)) < len(node.terms):

@@ -33,7 +33,7 @@ TEMPLATES = {
     "log": "safe_log({})",
     "log1p": "safe_log1p({})",
     "lgamma": "special.gammaln({})",
-    "polygamma": "special.polygamma({}, {})",
+    "polygamma": "polygamma({}, {})",
     "digamma": "special.digamma({})",
     "besseli": "special.iv({}, {})",
     "Phi": "special.ndtr({})",

@@ -17,6 +17,7 @@ from symem.model.interpret_program import Program
 from symem.model.interpreter import (
     TooCostly,
     example,
+    is_defined_in_every_state,
     log_joint,
     log_likelihood,
     rows_thrown_away,
@@ -39,18 +40,19 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
     _require_every_condition(derivation)
     fitter = _fitter_of(derivation)
     sentences: list[str] = []
-    layout = derivation.model.layout
+    layout, declarations = derivation.model.layout, derivation.model.declarations
     least = {size: fewest for size, (fewest, _) in layout.size_limits.items()}
     rows = str(layout.rows)
     more_rows = max(ROWS + sum(map(len, layout.packed.values())), least.get(rows, 0))
     # The first rows are few enough to enumerate their latents; the second are enough to have a maximum.
     for sizes, checks in ((least, Trial.of_e_step), (least | {rows: more_rows}, Trial.of_m_step)):
         for _ in range(ATTEMPTS):
-            found = example(derivation.model.declarations, rng, sizes)
+            found = example(declarations, rng, sizes)
             if not found or any(found[1][size] < fewest for size, fewest in least.items()):
                 break
             with np.errstate(all="ignore"), suppress(PastLimit):  # a fit's sizes may be within the limit
-                if not (trial := Trial(derivation, fitter, *found, rng)).is_feasible:
+                trial = Trial(derivation, fitter, *found, rng)
+                if not (trial.is_feasible and is_defined_in_every_state(declarations, *found)):
                     continue
                 sentences += checks(trial)
             break

@@ -20,7 +20,16 @@ from symem.model.interpret_statements import Run, extent
 from symem.model.interpret_truncation import Rejection, TooCostly
 from symem.runtime.layout import Axis
 
-__all__ = ["TooCostly", "example", "log_joint", "log_likelihood", "rows_thrown_away", "statements_reached"]
+__all__ = [
+    "TooCostly",
+    "example",
+    "is_defined_in_every_state",
+    "log_joint",
+    "log_likelihood",
+    "rows_thrown_away",
+    "statements_reached",
+]
+MOST_STATES_TRIED = 4
 
 
 @np.errstate(all="ignore")
@@ -78,6 +87,22 @@ def statements_reached(
     """Where each statement stands that takes a step."""
     run = _run(declarations, values, sizes)
     return {step.statement.span for step in (*run.draws, *run.observations, *run.factors, *run.fixes)}
+
+
+def is_defined_in_every_state(
+    declarations: Declarations, values: Mapping[str, ArrayLike], sizes: Mapping[str, int]
+) -> bool:
+    """Whether no argument leaves its domain when the finite latents take each of their codes."""
+    counts = {
+        name: extent(variable.domain.size or 1, sizes)
+        for name, variable in declarations.variables.items()
+        if variable.role == "latent" and variable.domain.finite
+    }
+    tried = (
+        {name: np.full(np.shape(values[name]), min(code, count - 1)) for name, count in counts.items()}
+        for code in range(min(max(counts.values(), default=0), MOST_STATES_TRIED))
+    )
+    return not any(np.isnan(log_joint(declarations, {**values, **each}, sizes)[0]) for each in tried)
 
 
 def _run(declarations: Declarations, values: Mapping[str, ArrayLike], sizes: Mapping[str, int]) -> Run:

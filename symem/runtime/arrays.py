@@ -111,6 +111,14 @@ def pick(place: ArrayLike, *options: ArrayLike) -> Array:
     return np.select([np.equal(place, number) for number in range(len(options))], options)
 
 
+def added_less_rounding(score: Array, *parts: ArrayLike) -> Array:
+    """The least that the sum can be. Far out in a tail, huge parts cancel to noise that looks like a peak."""
+    score = added(score, *parts)
+    for part in parts:
+        score -= 1e-15 * np.abs(part)
+    return score
+
+
 def side_by_side(*items: ArrayLike) -> Array:
     """Along a new first axis."""
     return np.array(np.broadcast_arrays(*items))

@@ -18,6 +18,7 @@ from symem.runtime.unknowns import JointUnknowns
 # What the last barrier costs Q: relative to Q, and at most. With less, the Hessian has no digits left.
 BARRIER_GAP, LARGEST_BARRIER_GAP = 1e-10, 1e-4
 BARRIER_SHRINKAGE = 100
+MOST_WEIGHTS = 40  # where Q has no maximum, the path has no end
 MOST_REPEATS = 8  # of climbs that did not arrive, each with a heavier barrier
 STEPS_ALONG_AN_EDGE, STEPS_AT_ONE_WEIGHT = 6, 12
 LEAST_MARGIN = 1e-14  # relative to its terms, so that it is positive however they are added up
@@ -158,7 +159,9 @@ class BarrierAscent(NewtonAscent):
         point = self.joint.pack(self.margins.interior(params, self.free, running.reshape(self.joint.batch)))
         heaviest = 10 * weight
         last, cost, cramped, repeats = gap, np.full(len(gap), np.inf), running, 0
-        while running.any():
+        for _ in range(MOST_WEIGHTS):
+            if not running.any():
+                break
             is_last = weight <= 2 * last
             nearer = self.made_room(point, cramped, weight, gap) if cramped.any() else point
             wanted = np.where(is_last, enough, weight / 10)

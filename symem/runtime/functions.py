@@ -71,6 +71,11 @@ def log_rising(step: Array, start: Array) -> Array:
     return np.where(np.minimum(start, end) < 1e4, plain, series)
 
 
+def polygamma(order: int, value: Array) -> Array:
+    """SciPy's takes time in proportion to a negative value, which a branch that is not taken can have."""
+    return special.polygamma(order, np.where(value < -1e3, np.nan, value))
+
+
 def log_besseli(order: ArrayLike, value: Array) -> Array:
     return np.log(special.ive(order, value)) + np.abs(value)
 

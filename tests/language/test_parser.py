@@ -163,7 +163,7 @@ def test_a_mistake_is_named_and_located(text, says, at):
     "text",
     [
         "factor " + "-" * 2000 + "a",
-        "factor " * "a*" * 2000 * "a",
+        "factor " + "a*" * 2000 + "a",
         "factor [" + "1," * 11_000 + "]",
         "#" * 300_000,
     ],

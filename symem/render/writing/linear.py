@@ -114,6 +114,8 @@ def _solution(block: Block, notation: Notation) -> Expr | None:
         return None
     right = plain(slope_at_zero(block.terms, element, block.params), notation)
     curved = plain(curvature(block.terms, element, other), notation)
+    if sum_of(curved) == 0:  # the unknown cancels, as p does in p x + (1 - p) x
+        return None
     if not axes:
         return quotient(right, curved, notation)
     (row, column), scale = axes, common_scale(right, curved, notation, axes)
