@@ -48,7 +48,9 @@ class Race:
     runners: list[Runner] = field(default_factory=list)
     handicaps: dict[float, float] = field(default_factory=dict)  # by objective
 
-    def enter(self, start: Arrays) -> Runner:
+    def enter(self, start: Arrays, in_place_of: Runner | None = None) -> Runner:
+        if in_place_of:
+            self.runners.remove(in_place_of)
         options = self.options
         climb = Climb(self.problem, start, tol=options.tol, stop=options.stop, accelerate=options.accelerate)
         climb.finishing_budget = FINISHING_IN_A_RACE

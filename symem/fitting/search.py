@@ -15,20 +15,23 @@ from symem.fitting.answers import with_absent_answers
 from symem.fitting.capacity import check_capacity
 from symem.fitting.diagnosis import explain_failure
 from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, quadrature_work, sample_size
+from symem.fitting.formulas import mentions
 from symem.fitting.journal import Journal, Stage
 from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike_handicap
 from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_form, within_one_turn
 from symem.fitting.progress import Progress
 from symem.fitting.race import LAP, Race, Runner
-from symem.fitting.rescaling import rescaled
 from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
 from symem.fitting.symmetries.invariance import Invariance
+from symem.fitting.zeros import given_zeros, zero_warnings
 from symem.runtime.chart import count_free
 from symem.runtime.driver import Problem, Result, run_em
+from symem.runtime.escape import escape, higher_maximum, may_escape
 from symem.runtime.layout import Arrays
+from symem.runtime.plateaus import free_elements, rescaled
 
 FINALISTS = 3
 
@@ -89,6 +92,8 @@ class Searcher:
                 self.explore()
             self.final.observer = self.observe
             winner = self.final.finish() or self.fall_back() or self.final.best_fallen
+            if self.options.init and self.may_move:
+                winner = self.go_beyond(winner or self.final.runners[0]) or winner
         except KeyboardInterrupt:
             winner = self.final.leader or self.promote(self.heats.leader)
             if winner is None or not winner.alive:
@@ -124,6 +129,49 @@ class Searcher:
         )
         return in_canonical_form(invariance, result, self.each_part, climb)
 
+    @property
+    def may_move(self) -> bool:
+        """Whether the fit may leave the point at which the climb from `--init` ends."""
+        options = self.options
+        return may_escape(options.max_iter, options.tol, options.accelerate)
+
+    def go_beyond(self, runner: Runner) -> Runner | None:
+        """Starting values that end at a saddle or on a plateau say nothing of where the maximum is."""
+        if self.module.LAYOUT.locations and np.isfinite(runner.result.objective):
+            self.relocate(runner)
+        was_stuck = escape(runner.climb, runner.start, self.observe)
+        self.final.advance(runner, self.options.cap)
+        if was_stuck:
+            self.move(runner, self.without_init())
+        return runner if runner.alive else None
+
+    def relocate(self, winner: Runner) -> None:
+        """Scans for the peaks and bends that `--init` leaves out, or puts where the data cannot feel them."""
+        starts = self.starts or self.new_starts()
+        locator, params = starts.locator_for(starts.problem), winner.result.params
+        astray = locator.astray(winner.start) + locator.astray(params)
+        unknown = [site for site in locator.sites if site.cells[0][0] not in self.options.init]
+        if sites := astray + unknown:
+            self.move(winner, locator.improved(params, sites))
+        if astray:
+            self.move(winner, self.without_init())
+
+    def without_init(self) -> Arrays | None:
+        """The fit from the usual starts, with the zeros of `--init` held."""
+        fixed = given_values(self.problem.fixed, given_zeros(self.problem, self.options.init))
+        options = replace(self.options, init={}, fixed=fixed, restarts=None)
+        other = Searcher(
+            self.module, self.dataset, options, self.prepare, self.progress, self.each_part, None
+        )
+        other.explore()
+        found = other.final.finish()
+        return found.result.params if found else None
+
+    def move(self, winner: Runner, start: Arrays | None) -> None:
+        if start and (found := higher_maximum(self.problem, [start], winner.result.objective)):
+            winner.climb.move_to(found)
+            self.final.advance(winner, self.options.cap)
+
     def given_start(self) -> Arrays | None:
         """The one start, if every element is given or fixed."""
         given = given_values(self.options.init, self.problem.fixed)
@@ -132,7 +180,7 @@ class Searcher:
 
     def resume(self, stage: Stage) -> None:
         if self.given_start() is None:
-            self.draw_starts()  # which put the components in order at the end
+            self.starts = self.new_starts()  # which put the components in order at the end
         runner = self.final.enter(stage.params)
         runner.climb.history[:0] = stage.history[:-1]
         runner.climb.n_passes += stage.n_passes
@@ -149,18 +197,19 @@ class Searcher:
             state = (climb.point.params, climb.history, is_last and runner.result.converged, climb.n_passes)
             self.journal.record(Stage(*state, *self.tally()), is_last)
 
-    def draw_starts(self) -> Dataset:
-        """Gives the sample that the starts come from."""
+    def new_starts(self) -> Starts:
         layout, rng = self.module.LAYOUT, np.random.default_rng(self.options.seed or 0)
         size = sample_size(layout, self.dataset, quadrature_work(self.module, self.dataset))
+        rows = count_rows(self.dataset)
+        if any(mentions(location.covariates, "position") for location in layout.locations):
+            size = max(size, rows)  # a sample would number its rows afresh
         sample = draw_sample(layout, self.dataset, size, rng)
-        self.starts = Starts(self.module, sample, self.options, rng)
-        return sample
+        return Starts(self.module, sample, self.options, rng, rows)
 
     def explore(self) -> None:
         module, dataset, options = self.module, self.dataset, self.options
-        sample = self.draw_starts()
-        assert self.starts
+        self.starts = self.new_starts()
+        sample = self.starts.sample
         if 3 * count_rows(sample) >= count_rows(dataset):
             self.run_heats(self.starts, choose_effort(module, dataset, dataset, options.restarts))
             return
@@ -183,12 +232,28 @@ class Searcher:
                 break  # so few iterations cannot agree
         if not heats.runners:
             heats.enter(starts.pooled)
+        # The scan for the first start had neither the latents nor the other starts to go by.
+        leader = heats.leader
+        is_news = leader and (starts.guesser.latents or leader is not heats.runners[0])
+        if (
+            leader
+            and is_news
+            and not self.options.init
+            and (start := starts.locator.improved(leader.result.params))
+        ):
+            heats.run([heats.enter(start, in_place_of=leader)])
         # The unit of a parameter is in doubt only where it meets a covariate or a continuous latent.
         guesser = starts.guesser
         in_doubt = guesser.features.covariates.size or len(guesser.finite) < len(guesser.latents)
         is_free = self.options.restarts is None and not self.options.init
         if in_doubt and is_free and (leader := heats.leader):
-            start = rescaled(heats.problem, leader.result.params, leader.result.objective)
+            params, objective = leader.result.params, leader.result.objective
+            start = rescaled(
+                heats.problem,
+                params,
+                objective,
+                list(free_elements(heats.problem, params, "positive", "covariance")),
+            )
             heats.run([heats.enter(start)] if start else [])
 
     def choose_finalists(self) -> None:
@@ -244,6 +309,8 @@ class Searcher:
             )
         vacant = {} if result.outcome == "interrupted" else self.occupancy(result)
         warnings += vacant
+        if result.converged and self.may_move:
+            warnings += zero_warnings(self.problem, self.options.init, result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
         held = with_absent_answers(self.module, self.dataset, self.each_part, self.problem.fixed)
         n_params = count_free(self.problem.domains, shapes, held)

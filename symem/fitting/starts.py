@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
 
 import numpy as np
@@ -11,16 +11,19 @@ from symem.data.dataset import Dataset
 from symem.fitting.continuous import Manner
 from symem.fitting.features import centred, numeric_cells
 from symem.fitting.guesses import Guesser
+from symem.fitting.locating import Locator
 from symem.fitting.options import Options
 from symem.fitting.rearranging import Rearranger
 from symem.fitting.structure import plain_blocks, shape_of
 from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.chart import Chart, impose_fixed
-from symem.runtime.driver import Result, run_em
+from symem.runtime.driver import Result, objective_at, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
+from symem.runtime.saddles import natural_units, stuck_coordinates
 from symem.runtime.stopping import singular_to_rounding
 
 SHARES = ("simplex", "probability")
+RANDOM_LOCATIONS = 3  # starts, in a model with no latent and several peaks
 FAR_BEHIND = 3  # in the objective, for each row
 
 
@@ -71,8 +74,9 @@ class Starts:
     """Start number 0, 1, 2... for a model and a sample of its data."""
 
     def __init__(
-        self, module: ModuleType, sample: Dataset, options: Options, rng: np.random.Generator
+        self, module: ModuleType, sample: Dataset, options: Options, rng: np.random.Generator, rows: int = 0
     ) -> None:
+        """`rows` counts those of all the data."""
         self.module, self.sample, self.rng = module, sample, rng
         self.guesser = Guesser(module.LAYOUT, sample, rng)
         self.blocks = plain_blocks(module, sample)
@@ -86,21 +90,47 @@ class Starts:
         self.domains: dict[str, Domain] = self.held.domains
         self.shapes = {name: shape_of(module.LAYOUT.variables[name], sample) for name in self.domains}
         self.rearranger: Rearranger | None = None
+        self.locator_for = partial(Locator, module, sample, self.blocks, self.guesser.features.response, rows)
+        self.locator = self.locator_for(self.held)
+        self.must_differ = options.restarts is not None
+        self.objectives: list[float] = []  # of the starts so far, if they must differ
 
     def make(self, number: int, leader: Arrays | None = None) -> Arrays | None:
         """A start, or None if there is none of this kind. Some rearrange `leader`, the best fit so far."""
-        try:
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            try:
                 start = self._make(number, leader)
-            return start and self.held.feasible(start)
-        except ArithmeticError:
-            return None
+                start = start and self.held.feasible(start)
+            except ArithmeticError:
+                start = None
+            return self._unlike_the_others(start or self.pooled) if self.must_differ else start
+
+    def _unlike_the_others(self, start: Arrays) -> Arrays:
+        """Guesses often agree, if only up to the order of their labels. The objective shows that."""
+        trial = start
+        for size in (1, 2, 0.3, 0.03, 0.003):
+            objective = objective_at(self.held, trial)
+            is_new = not np.isclose(objective, self.objectives, rtol=1e-9, atol=0).any()
+            if is_new and (trial is start or objective > IMPOSSIBLE):
+                break
+            trial = self.held.feasible(self._perturbed(start, size * self.rng.uniform(0.5, 3)))
+        self.objectives.append(objective)
+        return trial
+
+    def _perturbed(self, params: Arrays, size: float, only_if_stuck: bool = False) -> Arrays:
+        chart = Chart(self.domains, params, self.held.fixed)
+        units = natural_units(self.held, chart, params, self.held.e_step(params)[0], self.rng)
+        if only_if_stuck:
+            units = units * stuck_coordinates(self.held, chart, params, units)
+        if not units.any():
+            return params
+        return chart.restore(chart.flatten(params) + size * units * self.rng.normal(size=chart.size))
 
     def _make(self, number: int, leader: Arrays | None) -> Arrays | None:
         if not self.guesser.latents:
             return self._without_latents(number)
         if self.given and number == 0:
-            start = self.pooled  # the given values alone tell the components apart
+            start = self.scanned  # the given values alone tell the components apart
         else:
             number -= bool(self.given)
             labels = self._rearranged(leader, number // 2) if leader and number % 2 else {}
@@ -108,6 +138,9 @@ class Starts:
             # Beside finite latents, which need many guesses, the manner that did best serves most often.
             turn = (number % 4 == 2) * (1 + number // 4) if self.guesser.finite else number
             manner, pooled = self.pooled_fits[turn % len(self.pooled_fits)]
+            if self.locator.sites:
+                is_random = self.locator.has_rivals and number % 4 == 2
+                pooled = self._located(pooled, leader if labels else None if is_random else self.scanned)
             fitted = self._fit_to(self.guesser.guess(number, manner, soft, labels), pooled, rounds=2)
             start = softened(self.domains, fitted, pooled, 0.1)
         start = self.held.feasible(impose_fixed(self.domains, start, self.held.fixed))
@@ -162,16 +195,24 @@ class Starts:
         """Q is the objective here, so only a numeric step can go astray: most often onto a saddle,
         which shows as parameters that are equal, or still 0. Later starts shake those apart.
         """
+        if self.locator.sites:
+            if number and (self.must_differ or (self.locator.has_rivals and number <= RANDOM_LOCATIONS)):
+                return self._fit_to({}, self._located(self.pooled), rounds=1)
+            return None if number else self.scanned
         if number < 2:
             return self.neutrals[-1] if number else self.pooled
-        chart = Chart(self.domains, self.pooled, self.held.fixed)
-        point = chart.flatten(self.pooled)
-        _, which, counts = np.unique(point.astype(np.float32), return_inverse=True, return_counts=True)
-        stuck = (counts[which] > 1) | (point == 0)
-        reach = np.where(chart.of_kind("real") & (point != 0), np.abs(point) / 2, 1)
-        return (
-            chart.restore(point + stuck * reach * self.rng.normal(size=chart.size)) if stuck.any() else None
-        )
+        start = self._perturbed(self.pooled, 2, only_if_stuck=True)
+        return None if start is self.pooled else start
+
+    @cached_property
+    def scanned(self) -> Arrays:
+        """The pooled fit, with its peaks and bends where a scan of the likelihood puts them."""
+        return self.locator.improved(self.pooled) or self.pooled
+
+    def _located(self, params: Arrays, like: Arrays | None = None) -> Arrays:
+        """`params` with its peaks and bends where they are in `like`, or else at random."""
+        held = self.locator.holding(like or self.locator.spread(params, self.rng))
+        return impose_fixed(self.domains, params, held)
 
     @cached_property
     def neutrals(self) -> list[Arrays]:
@@ -192,13 +233,21 @@ class Starts:
             name: neutral_value(self.domains[name], shape, centre, scale)
             for name, shape in self.shapes.items()
         }
-        return impose_fixed(self.domains, neutral, self.held.fixed)
+        neutral = impose_fixed(self.domains, neutral, self.held.fixed)
+        if not self.locator.sites:
+            return neutral
+        spread = self.locator.spread(neutral)
+        return spread if objective_at(self.held, self.held.feasible(spread)) > IMPOSSIBLE else neutral
 
     def _fit_to(self, latents: Arrays, params: Arrays, rounds: int) -> Arrays:
-        """The complete-data fit. Conditional steps need several rounds to find one another."""
+        """The complete-data fit, with peaks and bends held: they would run off before the rest fits.
+
+        Conditional steps need several rounds to find one another.
+        """
         blocks = plain_blocks(self.module, self.sample, latents)
+        m_step = self.locator.problem_holding(params).m_step
         for _ in range(rounds):
-            fitted = self.held.m_step(self.module.complete_statistics(blocks, params), params)
+            fitted = m_step(self.module.complete_statistics(blocks, params), params)
             params = self._mended(fitted, params)
         return fitted
 

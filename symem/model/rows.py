@@ -24,6 +24,7 @@ from symem.errors import SpecError
 from symem.model import data_needs
 from symem.model.declare import Declarations
 from symem.model.factors import Factor, Model
+from symem.model.locations import find_locations
 from symem.model.positions import anchored, is_ordered, row_plate, sequence_of, with_positions
 from symem.runtime.layout import SEQUENCES, Axis, Layout, Variable
 
@@ -80,6 +81,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         size_limits=data_needs.size_limits(factors),
         numbered=data_needs.numbered(factors),
         ranked=data_needs.ranked(factors),
+        locations=find_locations(factors),
     )
     layout = replace(layout, bare_sizes=tuple(s for s in declarations.sizes if s not in layout.size_names))
     return Model(declarations, layout, known, tuple(factors), split, absent, tuple(arguments))

@@ -135,6 +135,16 @@ class Climb:
             params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
         )
 
+    def move_to(self, params: Arrays) -> None:
+        """Goes on from a higher point that was found in some other way, which counts as an iteration."""
+        with np.errstate(all="ignore"):
+            point = self.evaluate(params)
+        if point.objective > self.point.objective:
+            self.point, self.outcome, self.calm_steps = point, "cap", 0
+            self.refused, self.reason = None, ""
+            self.history.append(point.objective)
+            self.mixer = self.mixer and AndersonMixer(self.problem.domains, self.problem.fixed)
+
     def evaluate(self, params: Arrays) -> Iterate:
         if not self.problem.is_feasible(params):
             return Iterate(params, None, np.nan, np.nan)
@@ -263,6 +273,12 @@ class Climb:
         return not all(
             abs(problem.e_step(each)[1] - loglik) <= slack for each in filter(problem.is_feasible, nudged)
         )
+
+
+def objective_at(problem: Problem, params: Arrays) -> float:
+    """Minus infinity where a climb could not start."""
+    climb = Climb(problem, params, accelerate=False)
+    return climb.point.objective if climb.outcome == "cap" else -np.inf
 
 
 def run_em(

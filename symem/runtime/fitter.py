@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from symem.runtime.arguments import NO_ROW, arbitrary_params
 from symem.runtime.blocks import Block, Blocks
 from symem.runtime.chart import impose_fixed
-from symem.runtime.driver import Problem, Result, run_em
+from symem.runtime.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
+from symem.runtime.escape import escape, may_escape
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.reports import joined_posteriors, refuse_filtering
 
@@ -217,9 +218,10 @@ class Fitter:
     ) -> Result:
         problem = self.em_problem(self.prepare(data, init, **options), fixed)
         accelerate = tol != 0 if accelerate is None else accelerate
-        result = run_em(
-            problem, self.complete(init), max_iter=max_iter, tol=tol, stop=stop, accelerate=accelerate
-        )
+        climb = Climb(problem, self.complete(init), tol=tol, stop=stop, accelerate=accelerate)
+        result = climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter)
+        if may_escape(max_iter, tol, accelerate) and escape(climb, self.complete(init)):
+            result = climb.advance(0)
         if result.outcome == "invalid":
             raise ValueError(
                 "The data has no likelihood at the start. Check that all values are in their domains."

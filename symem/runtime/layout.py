@@ -68,6 +68,23 @@ class Answers:
 
 
 @dataclass(frozen=True)
+class Location:
+    """Parameters that put a peak, a bend or a wave somewhere along covariates, and give it a width.
+
+    A formula is a number, the name of an index, or (operation, *operands). Those of `values` may use
+    ("centre", i) and ("width", i), in the units of covariate i, and ("angle",).
+    """
+
+    kind: str  # point, kink, ratio (a scale that the covariate is measured against) or wave
+    covariates: tuple[Any, ...]
+    values: tuple[tuple[Any, Any], ...]  # an element of a parameter and its formula, in the order of use
+    sizes: dict[str, Axis]  # of the indices
+    copies: tuple[str, ...] = ()  # indices that count peaks or groups
+    groups: dict[str, Any] = field(default_factory=dict)  # for an index that the data chooses, its formula
+    dimensions: tuple[str, ...] = ()  # indices that count the coordinates of one peak
+
+
+@dataclass(frozen=True)
 class Layout:
     variables: dict[str, Variable]
     defaults: dict[str, int] = field(default_factory=dict)  # of sizes
@@ -97,6 +114,7 @@ class Layout:
     answers: tuple[Answers, ...] = ()
     with_prior: tuple[str, ...] = ()  # parameters that have a distribution
     penalised: tuple[str, ...] = ()  # parameters in a `factor` that is part of the prior
+    locations: tuple[Location, ...] = ()
 
     @property
     def size_names(self) -> list[str]:

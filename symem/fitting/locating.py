@@ -1,0 +1,277 @@
+"""A profile likelihood on a grid, for peaks, bends and periods: no climb finds them from far away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.fitting.formulas import mentions
+from symem.fitting.periodogram import strongest_frequencies
+from symem.fitting.sites import Position, Site, find_sites
+from symem.fitting.structure import count_rows, size_of
+from symem.runtime.driver import Problem, objective_at, run_em
+from symem.runtime.layout import Array, Arrays
+
+GRIDS = {"point": (3, 9, 24), "kink": (3, 20), "ratio": (7,), "wave": ()}  # numbers of centres
+LARGEST_GRID = 40
+NARROW_SHARES = (1 / 30, 1 / 100, 1 / 400)  # widths that are tried at the rows that fit worst
+WORST_ROWS = 6
+FREQUENCIES = 6
+SLOW_CYCLES = (0.25, 0.5, 1.0)  # over the range: too few to show in a periodogram
+CLIMBS = 3  # from the best points of a profile
+MOST_SWEEPS, MOST_SCANS = 4, 40
+GAIN = 1e-3  # less is the same maximum
+
+
+class Trial(NamedTuple):
+    objective: float
+    params: Arrays
+
+
+class Locator:
+    """For a model and a sample of its data. `rows` counts those of all the data."""
+
+    def __init__(
+        self, module: ModuleType, sample: Dataset, blocks: Any, response: Array, rows: int, problem: Problem
+    ) -> None:
+        self.module, self.sample, self.blocks, self.response, self.rows = (
+            module,
+            sample,
+            blocks,
+            response,
+            rows,
+        )
+        self.problem = problem
+        found = find_sites(module.LAYOUT, sample)
+        self.by_location = [
+            free for sites in found if (free := [s for s in sites if s.can_move(problem.fixed)])
+        ]
+        self.sites = [site for sites in self.by_location for site in sites]
+
+    @property
+    def has_rivals(self) -> bool:
+        """Whether several sites can share out the same rows, in ways that moving one at a time may miss."""
+        return sum(not site.location.groups and site.location.kind != "wave" for site in self.sites) > 1
+
+    def spread(self, params: Arrays, rng: np.random.Generator | None = None) -> Arrays:
+        """`params` with the sites spread over their covariates: evenly, or at random."""
+        rivals = [site for site in self.sites if not site.location.groups]
+        for site in self.sites:
+            alike = [other for other in rivals if np.array_equal(other.distinct[0], site.distinct[0])]
+            count, place = (len(alike), alike.index(site)) if site in alike else (1, 0)
+            if rng:
+                position = site.at_quantiles(rng.random(len(site.distinct)), rng.uniform(0.05, 0.3) / count)
+                position = position._replace(angle=rng.uniform(-np.pi, np.pi))
+            else:
+                position = site.at_quantiles((place + 0.5) / count, 0.2 / count)._replace(angle=0.5)
+            params = site.placed(params, position, self.problem.fixed)
+        return params
+
+    def holding(self, params: Arrays, sites: Sequence[Site] | None = None) -> Arrays:
+        """The fixed values, and the sites (by default all) as in `params`. Other elements are NaN."""
+        held = {
+            name: np.full(np.shape(value), self.problem.fixed.get(name, np.nan))
+            for name, value in params.items()
+        }
+        for site in self.sites if sites is None else sites:
+            for name, index in site.cells:
+                if np.isnan(held[name][index]):
+                    held[name][index] = params[name][index]
+        return held
+
+    def free_elsewhere(self, params: Arrays) -> Arrays:
+        return {name: np.isnan(held) for name, held in self.holding(params).items()}
+
+    def astray(self, params: Arrays) -> list[Site]:
+        """The sites that coincide, lie outside their covariates, or are too narrow or wide for the rows."""
+        firsts = [site.cells[0] for site in self.sites if not site.location.groups]
+        values = [params[name][index] for name, index in dict.fromkeys(firsts)]
+        coincide = len(set(values)) < len(values)
+        return [site for site in self.sites if coincide or not site.is_within_reach(params)]
+
+    def improved(self, params: Arrays, sites: Sequence[Site] | None = None) -> Arrays | None:
+        """A higher maximum, from moving these sites (by default all) one at a time. None if there is none."""
+        units: list[list[Site]] = []
+        for own in self.by_location:
+            chosen = [site for site in own if sites is None or site in sites]
+            units += [chosen] if self._owners(chosen) is not None else [[site] for site in chosen]
+        if not units:
+            return None
+        first = best = Trial(objective_at(self.problem, params), params)
+        idle = 0
+        for turn, unit in enumerate((units * MOST_SWEEPS)[: max(MOST_SCANS, len(units))]):
+            # A site that has had no turn yet fits only noise, and would run off in a climb.
+            waiting = [site for later in units[turn + 1 :] for site in later]
+            found = self._scanned(unit, best, self.problem_holding(best.params, waiting))
+            # A site that has just moved needs no second scan until another one has.
+            idle = idle + 1 if found.objective < best.objective + GAIN else int(len(unit) == 1)
+            best = found
+            if idle >= len(units):
+                break
+        return best.params if best.objective > first.objective + GAIN else None
+
+    def problem_holding(self, params: Arrays, sites: Sequence[Site] | None = None) -> Problem:
+        """With these sites held, and with no gradient, which spares a climb its finishing steps."""
+        if not self.sites:
+            return self.problem
+        held = self.holding(params, sites)
+        return replace(self.module.em_problem(self.blocks, held), q_gradient=None)
+
+    def _scanned(self, sites: list[Site], best: Trial, problem: Problem) -> Trial:
+        """Moves one site, or the sites of all groups at once."""
+        base, fits = best.params, self._row_logliks(best.params)
+        choices = [list(self._positions(site, base, fits)) for site in sites]
+        moves = [[own[turn % len(own)] for own in choices] for turn in range(max(map(len, choices)))]
+        moved = _distinct([self._placed(base, sites, positions) for positions in moves])
+        if len(sites) > 1:
+            # Moving all groups alike only serves to find the parameters that they share.
+            shared = max([best, *self._profile(base, moved[::3])], key=lambda trial: trial.objective)
+            return self._climbed(problem, [self._best_by_group(sites, shared.params, moves)], best)
+        best = self._climbed(problem, _promising(self._profile(base, moved)), best)
+        if sites[0].location.kind == "kink" and len(sites[0].distinct) == 1:
+            nearby = self._profile(best.params, sites[0].in_nearby_gaps(best.params, problem.fixed))
+            best = self._climbed(problem, [trial.params for trial in nearby[:CLIMBS]], best)
+        return best
+
+    def _profile(self, base: Arrays, moved: list[Arrays]) -> list[Trial]:
+        """The other parameters fitted to each move, under the posterior at `base`. The best come first."""
+        stats, free = self.problem.e_step(base)[0], self.free_elsewhere(base)
+        return sorted(
+            (self._refitted(stats, each, free) for each in moved), key=lambda trial: -trial.objective
+        )
+
+    def _positions(self, site: Site, params: Arrays, fits: Array | None) -> Iterator[Position]:
+        location = site.location
+        if location.kind == "wave":
+            yield from self._waves(site, params)
+            return
+        columns = len(site.distinct)
+        positions = [
+            site.at_quantiles((np.array(places) + 0.5) / count, 0.7 / count)
+            for count in (GRIDS[location.kind] if columns == 1 else (1, 2, 3, 6))
+            if count**columns <= LARGEST_GRID
+            for places in product(range(count), repeat=columns)
+        ]
+        if fits is not None and site.rows is not None and (location.kind == "point" or columns > 1):
+            for share in NARROW_SHARES:
+                share **= 1 / np.sqrt(columns)
+                positions += [site.at_quantiles(each, share) for each in _worst(site, fits[site.rows], share)]
+        yield from positions
+        # A step may go down as well as up.
+        yield from (each._replace(width=-each.width) for each in positions)
+
+    def _waves(self, site: Site, params: Arrays) -> Iterator[Position]:
+        times, values = site.points[:, 0], site.location.values
+        centre, widths = site.at_quantiles(0.5, 1).centre, np.ones(1)
+        if mentions(values, "width"):
+            widths = np.ptp(times) / (2 * np.pi * np.array(SLOW_CYCLES))
+            if site.rows is None:
+                widths = np.ptp(times) / (np.pi * np.arange(1, min(len(site.distinct[0]), 200), 0.5))
+            else:
+                for columns in (self.response[:, :8], self._row_scores(params)):
+                    strongest = strongest_frequencies(times, columns[site.rows], 2 * self.rows, FREQUENCIES)
+                    widths = np.append(widths, 1 / strongest)
+        for width, angle in product(widths, np.pi * np.array([0.25, -0.25, 0.75, -0.75])):
+            yield Position(centre, np.full(len(centre), width), angle)
+
+    def _best_by_group(self, sites: list[Site], base: Arrays, moves: list[list[Position]]) -> Arrays:
+        """With the shared parameters held, the groups are independent, and each takes its own best move."""
+        owners, axis = self._owners(sites), sites[0].location.sizes[sites[0].location.copies[0]]
+        assert owners is not None
+        variables = self.module.LAYOUT.variables
+        own = {name: variables[name].shape.index(axis) for name in base if axis in variables[name].shape}
+        free = {name: mask & (name in own) for name, mask in self.free_elsewhere(base).items()}
+        stats, count = self.problem.e_step(base)[0], size_of(axis, self.sample)
+        placed = (self._placed(base, sites, positions) for positions in moves)
+        trials = [base, *_distinct([base | {name: each[name] for name in own} for each in placed])]
+        if any(mask.any() for mask in free.values()):
+            trials[1:] = [self._refitted(stats, each, free).params for each in trials[1:]]
+        totals = [np.bincount(owners, self._unit_logliks(each), count) for each in trials]
+        winners = np.argmax(np.nan_to_num(totals, nan=-np.inf), axis=0)
+        mixed = dict(base)
+        for name, place in own.items():
+            slices = [trials[winner][name].take(group, place) for group, winner in enumerate(winners)]
+            mixed[name] = np.stack(slices, place)
+        return mixed
+
+    def _owners(self, sites: list[Site]) -> Array | None:
+        """The group of each independent unit of the data, if each group has one of these sites."""
+        layout = self.module.LAYOUT
+        if len(sites) < 2 or len((location := sites[0].location).copies) != 1 or layout.has_sequences:
+            return None
+        (index,) = location.copies
+        if layout.group:
+            is_own = location.sizes[index] == layout.group_axis
+            return np.arange(self.blocks.size_of(layout.group_axis)) if is_own else None
+        if location.sizes[index] == layout.rows:
+            return np.arange(count_rows(self.sample))
+        if index not in location.groups or sites[0].rows is None:
+            return None
+        owners = np.zeros(count_rows(self.sample), np.intp)
+        for site in sites:
+            owners[site.rows] = site.copy[index]
+        return owners
+
+    def _placed(self, params: Arrays, sites: list[Site], positions: list[Position]) -> Arrays:
+        for site, position in zip(sites, positions, strict=True):
+            params = site.placed(params, position, self.problem.fixed)
+        return params
+
+    def _refitted(self, stats: Any, params: Arrays, free: Arrays) -> Trial:
+        try:
+            params = self.module.m_step(stats, params, free)
+        except ArithmeticError:
+            return Trial(-np.inf, params)
+        return Trial(objective_at(self.problem, params), params)
+
+    def _climbed(self, problem: Problem, starts: list[Arrays], best: Trial) -> Trial:
+        """The best of `best` and short climbs from the starts."""
+        iterations = 15 if self.module.LAYOUT.of_role("latent") else 2
+        for start in starts:
+            result = run_em(problem, start, max_iter=iterations, tol=1e-6).unless_interrupted()
+            if result.outcome in ("cap", "converged") and result.objective > best.objective + GAIN:
+                best = Trial(result.objective, result.params)
+        return best
+
+    def _unit_logliks(self, params: Arrays) -> Array:
+        return np.asarray(self.module.posteriors(self.blocks, params)["loglik"])
+
+    def _row_logliks(self, params: Arrays) -> Array | None:
+        layout = self.module.LAYOUT
+        return None if layout.group or layout.has_sequences else self._unit_logliks(params)
+
+    def _row_scores(self, params: Arrays) -> Array:
+        """(rows, some): how each row's log-likelihood changes with a few real parameters, like residuals."""
+        columns, fits = [self.response[:, :0]], self._row_logliks(params)
+        for name, free in self.free_elsewhere(params).items() if fits is not None else ():
+            if self.problem.domains[name].kind in ("real", "positive") and free.any() and len(columns) <= 6:
+                nudged = params | {name: params[name] * (1 + 1e-6) + 1e-12}
+                columns.append(np.nan_to_num(self._unit_logliks(nudged) - fits)[:, None])
+        return np.hstack(columns)
+
+
+def _worst(site: Site, fits: Array, share: float) -> list[Array]:
+    """The quantiles of the points that fit worst, no two within a width of one another."""
+    chosen: list[Array] = []
+    for point in site.points[np.argsort(fits, kind="stable")[: 10 * WORST_ROWS]]:
+        quantiles = site.quantiles_of(point)
+        if len(chosen) < WORST_ROWS and all(np.abs(quantiles - other).max() > share for other in chosen):
+            chosen.append(quantiles)
+    return chosen
+
+
+def _distinct(trials: list[Arrays]) -> list[Arrays]:
+    return list({b"".join(value.tobytes() for value in each.values()): each for each in trials}.values())
+
+
+def _promising(profile: list[Trial]) -> list[Arrays]:
+    """The best few points, less those that are far nearer to the usual level than to the highest."""
+    levels = [trial.objective for trial in profile if np.isfinite(trial.objective)] or [0.0]
+    least = levels[0] - 0.7 * (levels[0] - np.median(levels))
+    return [trial.params for trial in profile[:CLIMBS] if trial.objective >= least]

@@ -1,0 +1,113 @@
+"""Ways off a plateau: a scale that is wrong by orders of magnitude, or a function that is saturated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from symem.runtime.chart import free_mask
+from symem.runtime.driver import Climb, Iterate, Problem
+from symem.runtime.layout import Arrays
+
+NOTICEABLE = 0.01  # a change of the objective
+MOST_SCALES = 24  # elements that are tried, at a pass or a few each
+SCALE_FACTOR, MOST_SCALE_STEPS = 30.0, 16
+EXTREME_SCALE = 1e8
+
+Cell = tuple[str, tuple[int, ...]]  # a parameter's name, and the index of one of its elements
+
+
+def with_elements(params: Arrays, values: dict[Cell, float]) -> Arrays:
+    changed = {name: np.array(params[name]) for name in {name for name, _ in values}}
+    for (name, index), value in values.items():
+        changed[name][index] = value
+    return params | changed
+
+
+def free_elements(problem: Problem, params: Arrays, *kinds: str) -> dict[Cell, float]:
+    """Those that are not 0, in these kinds of domain. Of a covariance, only the variances."""
+    found: dict[Cell, float] = {}
+    for name, domain in problem.domains.items():
+        if domain.kind in kinds:
+            free = free_mask(np.shape(params[name]), problem.fixed.get(name)) & (params[name] != 0)
+            if domain.kind == "covariance":
+                free &= np.eye(free.shape[-1], dtype=bool)
+            found |= {(name, index): params[name][index] for index in map(tuple, np.argwhere(free))}
+    return found
+
+
+def starts_off_plateau(problem: Problem, point: Iterate, start: Arrays) -> Iterator[Arrays]:
+    """Points to climb from, if a climb from `start` ends at a `point` where some parameter hardly matters."""
+    params = point.params
+    scales = free_elements(problem, params, "positive", "nonnegative", "covariance")
+    reals = free_elements(problem, params, "real")
+    flat = flat_elements(problem, params, scales, reals)
+    flat_scales = [cell for cell in flat if cell in scales]
+    if found := rescaled(problem, params, point.objective, flat_scales):
+        yield found
+    # A sigmoid wakes up when its argument goes to 0. A coefficient of no effect changes nothing by that.
+    if zeros := {cell: 0.0 for cell in flat if cell in reals}:
+        centred = with_elements(params, zeros)
+        if abs(problem.e_step(centred)[1] - point.loglik) > len(zeros):
+            yield centred
+    # A component that starts too narrow loses all its weight at once, and then its width is of no account.
+    others = {cell: value for cell, value in scales.items() if cell not in flat}
+    widened = {
+        cell: max([value for (name, _), value in others.items() if name == cell[0]] or others.values())
+        for cell in flat_scales
+        if others and scales[cell] == start[cell[0]][cell[1]]
+    }
+    if any(scales[cell] < value / 100 for cell, value in widened.items()):
+        yield with_elements(start, widened)
+
+
+def flat_elements(
+    problem: Problem, params: Arrays, scales: dict[Cell, float], reals: dict[Cell, float]
+) -> list[Cell]:
+    """Those that are small beside their standard errors, as the score after one small step shows."""
+    if not (problem.q_gradient and (scales or reals)):
+        return []
+    steps = dict.fromkeys(scales, 0.05) | dict.fromkeys(reals, 0.01)
+    moved = {cell: value * (1 + steps[cell]) for cell, value in (scales | reals).items()}
+    trial = with_elements(params, moved)
+    score = problem.q_gradient(problem.e_step(trial)[0], trial)
+    return [
+        cell
+        for cell, value in moved.items()
+        if not abs(score[cell[0]][cell[1]] * value) > steps[cell] / (1 if cell in scales else 10)
+        # There the score may be only the rounding of large terms.
+        or (cell in scales and not 1 / EXTREME_SCALE < value < EXTREME_SCALE)
+    ]
+
+
+def rescaled(problem: Problem, params: Arrays, objective: float, scales: Sequence[Cell]) -> Arrays | None:
+    """`params`, with each scale moved by as many orders of magnitude as pay. None if none pays."""
+    best = None
+    for cell, factor in product(scales[:MOST_SCALES], (SCALE_FACTOR, 1 / SCALE_FACTOR)):
+        base, level = best or params, objective
+        for value in scale_steps(base[cell[0]][cell[1]], factor):
+            climb = Climb(problem, with_elements(base, {cell: value}), tol=0, accelerate=False)
+            change = climb.point.objective - level
+            if abs(change) > NOTICEABLE and value > EXTREME_SCALE:
+                beside = climb.evaluate(with_elements(base, {cell: value * (1 + 1e-7)}))
+                if abs(beside.objective - climb.point.objective) > min(abs(change), 1) / 100:
+                    continue  # the change is rounding
+            if not change > -NOTICEABLE:
+                break
+            # The other parameters may have to move before the new scale shows its worth.
+            result = climb.advance(1).unless_interrupted()
+            if result.outcome == "cap" and result.objective > objective + NOTICEABLE:
+                best, objective = result.params, result.objective
+    return best
+
+
+def scale_steps(value: float, factor: float) -> Iterator[float]:
+    """Values that grow or shrink by `factor`. Towards 1, they first cut down an exponent that is far out."""
+    while (value < 1) == (factor > 1) and EXTREME_SCALE**2 < max(value, 1 / value) < np.inf:
+        value = value**0.75
+        yield value
+    for _ in range(MOST_SCALE_STEPS):
+        value *= factor
+        yield value
