@@ -78,6 +78,8 @@ class Execution:
         blocks = self.module.prepare(
             rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths, check_arguments=False
         )
+        if self.module.FITTER.margins:
+            blocks.forget_weightless_rows()
         if (patterns := gap_patterns(blocks)) is not None:
             blocks.sort_by(patterns)
         return _threaded(blocks, self.is_compiled)

@@ -66,6 +66,16 @@ class Blocks:
         shape = self.layout.variables[name].shape
         return SEQUENCES if name in self.layout.per_sequence else shape[0] if shape else None
 
+    def forget_weightless_rows(self) -> None:
+        """Makes their cells missing, so that an argument need not lie in its domain there."""
+        if self.weights is None or self.weights.all():
+            return
+        for name in self.layout.gaps:
+            if name in self.arrays and self.leading_axis(name) == self.layout.rows:
+                gaps = self.gaps.get(name, np.zeros(self.arrays[name].shape, bool))
+                self.gaps[name], self.has_gaps = (gaps.T | (self.weights == 0)).T, True
+        self.sizes[GAP_PAIRS] = max([1, *map(pairs_of_gaps, self.gaps.values())])
+
     def sort_by(self, groups: Array) -> None:
         self.order = order = np.argsort(groups, kind="stable")
         for arrays in (self.arrays, self.gaps):

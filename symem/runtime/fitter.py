@@ -216,7 +216,10 @@ class Fitter:
         fixed: Given | None = None,
         **options: Any,
     ) -> Result:
-        problem = self.em_problem(self.prepare(data, init, **options), fixed)
+        blocks = self.prepare(data, init, **options)
+        if self.margins and blocks is not data:
+            blocks.forget_weightless_rows()
+        problem = self.em_problem(blocks, fixed)
         accelerate = tol != 0 if accelerate is None else accelerate
         climb = Climb(problem, self.complete(init), tol=tol, stop=stop, accelerate=accelerate)
         result = climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter)

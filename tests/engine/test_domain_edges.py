@@ -225,6 +225,23 @@ def test_rows_that_do_not_count_leave_the_argument_free():
     rate(X[kept], COUNTS[kept], weights[kept]).check(weighted)
 
 
+def test_weight_of_0_leaves_it_free_under_a_latent_too():
+    case, kept = zero_inflated(np.random.default_rng(1)), X > -0.5
+    fit, rest = module_of(INFLATED).fit, {name: rows[kept] for name, rows in case.data.items()}
+    assert_allclose(fit(case.data, case.start, weights=1.0 * kept).loglik, fit(rest, case.start).loglik)
+
+
+def test_many_censored_rows_at_the_edge():
+    """EM nears it as 1 / iterations. With no deaths at x = 0, the hazard is b x and b has a formula."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 3, 20_000) * 1.0
+    t = np.minimum(rng.exponential(1 / (x**2 + 1e-12)), 2)
+    died, text = 1 * (t < 2), censored_hazard(rng).text
+    b = died.sum() / (x @ t)
+    fit = module_of(text).fit({"x": x, "t": t, "died": died}, {"a": 1e-5, "b": b})
+    assert_allclose(fit.loglik, np.sum(special.xlogy(died, b * x) - b * x * t), atol=2e-3)
+
+
 def test_held_slope_leaves_the_intercept_at_the_edge():
     fit = model_of(RATE).fit(rate().data, fixed={"b": 3.0})
     assert_allclose(fit.params["a"], -3 * X.min(), rtol=1e-7)
