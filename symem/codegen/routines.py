@@ -52,6 +52,8 @@ class Routines:
         self.add("gradient", partial(m_step.gradient_function, terms=terms), "q_slopes")
         self.add("prior", m_step.prior_function, "prior_terms")
         self.add("margins", m_step.margins_function, "all_margins")
+        if context.margins:
+            self.names["projected_step"] = "projected_score_step"
         self.add("fixes", m_step.fixes_function, "fixed_by_spec")
         self.add("moved_far", rounding.moved_far_function)
 

@@ -43,6 +43,7 @@ class Problem:
     weight: float  # of all the rows
     q_gradient: Callable[[Any, Arrays], Arrays] | None = None
     margins: Sequence[Any] = ()  # `Margins`: where one is negative, the likelihood has no meaning
+    projected_step: Callable[..., Arrays | None] | None = None  # where there are margins
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -51,8 +52,12 @@ class Problem:
     def feasible(self, params: Arrays) -> Arrays:
         """`params`, or a point nearby at which no margin is negative."""
         for each in self.margins:
-            params = each.interior(params, {name: np.isnan(held) for name, held in self.fixed.items()})
+            params = each.interior(params, self.free)
         return params
+
+    @property
+    def free(self) -> Arrays:
+        return {name: np.isnan(held) for name, held in self.fixed.items()}
 
 
 @dataclass(frozen=True)
@@ -226,8 +231,30 @@ class Climb:
             self.summit = scout.objective if scout.converged else self.summit
         return reach >= self.summit or self.history[-1] <= self.history[len(self.history) * 3 // 4 - 1]
 
+    def settle_edges(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> bool:
+        """Adds a projected step to the last iteration, or a part that gains. False if no edge is near."""
+        problem, is_near = self.problem, False
+        for margins in problem.margins:
+            assert problem.projected_step
+            params, stats, _, objective = self.point
+            end = problem.projected_step(
+                margins, params, q_gradient(stats, params), problem.free, problem.weight
+            )
+            if end is None:
+                continue
+            is_near = True
+            for share in (1, 0.1, 0.01):
+                trial = self.evaluate({name: old + share * (end[name] - old) for name, old in params.items()})
+                if objective + PETTY_GAIN < trial.objective < np.inf:
+                    self.point, self.history[-1] = trial, trial.objective
+                if abs(trial.objective - objective) < PETTY_GAIN or self.point is trial:
+                    break
+        return is_near
+
     def finish(self, q_gradient: Callable[[Any, Arrays], Arrays]) -> None:
         """Adds quasi-Newton steps to the last iteration, until the score too shows nothing to gain."""
+        # At an edge the score is not 0, and the last of the barrier's room is no gain worth having.
+        least = PETTY_GAIN * self.settle_edges(q_gradient)
         problem, chart = self.problem, Chart(self.problem.domains, self.point.params, self.problem.fixed)
 
         def foothold(point: Array, at: Iterate) -> Foothold | None:
@@ -237,7 +264,7 @@ class Climb:
                 move = chart.flatten(problem.m_step(at.stats, at.params)) - point
             except ArithmeticError:
                 return None
-            if at.objective > self.point.objective + PETTY_GAIN * bool(problem.margins):
+            if at.objective > self.point.objective + least:
                 self.point, self.history[-1] = at, at.objective
             score = chart.pull_back(at.params, q_gradient(at.stats, at.params))
             score, move = np.nan_to_num([score, move], posinf=0, neginf=0)
@@ -249,8 +276,8 @@ class Climb:
         if not (start := foothold(chart.flatten(self.point.params), self.point)):
             return
         limits = np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP)
-        noise, promises = rounding_noise(start.objective, problem.weight), []
-        petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB or problem.margins else 0
+        noise, promises = max(rounding_noise(start.objective, problem.weight), least), []
+        petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB else 0
         enough = max(noise, petty, (self.tol or 0) * problem.weight)
         most = self.n_passes + min(MOST_FINISHING_PASSES, self.finishing_budget)
         for promise in promised_gains(start, limits, noise, visit):

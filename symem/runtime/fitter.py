@@ -80,6 +80,7 @@ class Fitter:
     prior: Callable[[Blocks, Arrays], float] | None = None
     fixes: Callable[[Blocks], Arrays] | None = None
     margins: Callable[[Blocks], list[Any]] | None = None  # the `Margins` of each update that has some
+    projected_step: Callable[..., Arrays | None] | None = None
     arguments: Callable[[Blocks, Arrays], tuple[list[int], ...]] | None = None
 
     @np.errstate(all="ignore")
@@ -202,6 +203,7 @@ class Fitter:
             data.weight,
             self.q_gradient,
             self.margins(data) if self.margins else (),
+            self.projected_step,
         )
 
     def fit(

@@ -242,6 +242,17 @@ def test_many_censored_rows_at_the_edge():
     assert_allclose(fit.loglik, np.sum(special.xlogy(died, b * x) - b * x * t), atol=2e-3)
 
 
+def test_start_at_an_edge_that_em_hardly_leaves():
+    rng = np.random.default_rng(0)
+    x = np.arange(2000) % 2 * 1.0
+    t = np.minimum(rng.exponential(1 / (x + 0.02)), 2)
+    died, text = 1 * (t < 2), censored_hazard(rng).text
+    rows = np.r_[x, -0.01], np.r_[t, 2], np.r_[died, 0]  # a censored row, whose hazard starts next to 0
+    data, b = dict(zip(("x", "t", "died"), rows, strict=True)), died.sum() / t.sum()
+    near, far = (module_of(text).fit(data, {"a": a, "b": b}) for a in (0.01 * b + 1e-10, 1.0))
+    assert_allclose(near.loglik, far.loglik, atol=2e-3)
+
+
 def test_held_slope_leaves_the_intercept_at_the_edge():
     fit = model_of(RATE).fit(rate().data, fixed={"b": 3.0})
     assert_allclose(fit.params["a"], -3 * X.min(), rtol=1e-7)
