@@ -1,4 +1,4 @@
-"""Newton's method where margins bound the unknowns: a logarithmic barrier (Boyd and Vandenberghe, ch. 11).
+"""Newton's method where margins bound the unknowns: a logarithmic barrier.
 
 The barrier is used only once a full step has left the domain, so a maximum inside it is as exact as ever.
 """
