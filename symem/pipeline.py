@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from symem.algebra.terms import MOST_TERMS, TooManyTerms
+from symem.checking.trial import own_fault
+from symem.checking.verification import verify
 from symem.codegen import module
-from symem.codegen.verification import own_fault, verify
 from symem.errors import SpecError
 from symem.expectation.expectation import expect
 from symem.language.parser import parse_spec

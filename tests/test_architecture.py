@@ -8,9 +8,9 @@ from symem.language.library import builtin_distributions
 
 PACKAGE = Path(symem.__file__).parent
 STAGES = [
-    "errors", "runtime", "language", "algebra", "model", "expectation", "maximization", "render", "codegen",
-    "pipeline", "data", "kernels", "fitting", "simulation", "inference", "scaling", "pictures", "api",
-    "sklearn", "__init__", "cli", "__main__",
+    "errors", "runtime", "language", "algebra", "model", "expectation", "maximization", "render",
+    "codegen", "checking", "pipeline", "data", "kernels", "fitting", "simulation", "inference", "scaling",
+    "pictures", "api", "sklearn", "__init__", "cli", "__main__",
 ]  # fmt: skip
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 

@@ -62,10 +62,10 @@ class Routines:
             self.add("cancellation", rounding.cancellation_function)
         self._statistics("expect", complete := expectation.planned(context.terms, with_gaps=False))
         self._statistics("count", NO_PLAN, with_gaps=True)
+        with_gaps = expectation.planned(context.terms, with_gaps=True)
+        self._statistics("expect_with_gaps", with_gaps, with_gaps=True)
         if not self.for_check:
             self.add("arguments", arguments_function, "faulty_arguments")
-            with_gaps = expectation.planned(context.terms, with_gaps=True)
-            self._statistics("expect_with_gaps", with_gaps, with_gaps=True)
             self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))
             if expectation.promoted:  # which can make the posterior far dearer
                 self.add("describe", partial(describe_function, plan=complete))

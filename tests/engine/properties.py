@@ -170,7 +170,7 @@ def assert_maximises_q(sample, rng):
         direction = {name: rng.normal(size=value.shape)}
         for step in (1e-3, -1e-3):
             gain = module.q_value(stats, moved(sample.layout, params, direction, step, held)) - top
-            assert not gain > 1e-6, f"a move of {name} raises Q by {gain}"
+            assert gain <= 1e-6, f"a move of {name} raises Q by {gain}"
 
 
 def assert_same_step(one, other, blocks, label):

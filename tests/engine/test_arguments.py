@@ -7,7 +7,7 @@ from scipy import stats
 
 import symem
 from symem import pipeline
-from symem.codegen.verification import verify
+from symem.checking.verification import verify
 from symem.errors import DataError, SpecError
 from tests.engine.harness import derivation_of, module_of, spec
 

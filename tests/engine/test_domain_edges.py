@@ -214,7 +214,7 @@ def test_plain_steps_reach_it():
 
 
 def test_machine_check_covers_the_branch_that_a_row_does_not_take():
-    assert len(pipeline.derive(INFLATED).checks) == 4
+    assert len(pipeline.derive(INFLATED).checks) == 5
 
 
 def test_rows_that_do_not_count_leave_the_argument_free():

@@ -6,7 +6,7 @@ import sympy
 from numpy.testing import assert_allclose
 
 import symem
-from symem.codegen.verification import verify
+from symem.checking.verification import verify
 from symem.language.parser import parse_spec
 from symem.model.interpret_expressions import Evaluator
 from symem.render.document import DerivationDocument

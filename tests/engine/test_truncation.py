@@ -9,7 +9,7 @@ from scipy import integrate, stats
 
 import symem
 from symem import pipeline
-from symem.codegen.verification import verify
+from symem.checking.verification import verify
 from symem.errors import SpecError
 from symem.expectation import expectation
 from symem.expectation.truncation import unseen_factors

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from symem.codegen.verification import verify
+from symem.checking.verification import verify
 from symem.render.document import DerivationDocument
 from tests.engine.harness import (
     assert_fit_is_maximum,

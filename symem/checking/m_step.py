@@ -1,0 +1,48 @@
+"""The conditions on an update."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from symem.checking.trial import NUDGE, TOLERANCE, Trial, agree, between
+from symem.runtime.layout import Arrays, Variable
+
+LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has collapsed
+
+
+def check_m_step(trial: Trial) -> Iterator[str]:
+    fitter, derivation, stats = trial.fitter, trial.derivation, trial.e_step[0]
+    try:
+        new = fitter.updated(stats, trial.here, {})
+    except ArithmeticError:
+        return  # these few rows have no maximum
+    before, best = (fitter.q_value(stats, point) for point in (trial.here, new))
+    is_sound = abs(best - before) < LARGEST_SOUND_GAIN
+    if not is_sound or _is_degenerate(new, trial.here, trial.layout.variables):
+        return
+    agree("the update lowers Q", min(best, before), before)
+    yield "The update raises Q."
+    params = derivation.model.of_role("param")
+    if derivation.cycles or any(derivation.step_of(param).kind(param) != "closed" for param in params):
+        return
+    for towards in (trial.here, trial.there):
+        nearby = fitter.q_value(stats, between(new, towards, 100 * NUDGE))
+        agree("a point near the update is higher", max(best, nearby), best)
+    is_flat = all(abs(trial.slope(stats, new, towards)) < TOLERANCE for towards in (trial.here, trial.there))
+    yield (
+        "The gradient of Q is zero at the update, and nearby points are lower."
+        if is_flat
+        else "Points near the update are lower."
+    )
+
+
+def _is_degenerate(new: Arrays, old: Arrays, variables: dict[str, Variable]) -> bool:
+    """Whether a scale has shrunk to rounding, where Q is no longer a number to trust."""
+    for name, value in new.items():
+        kind = variables[name].domain.kind
+        scales = np.linalg.eigvalsh(value) if kind == "covariance" else value
+        if kind in ("covariance", "positive") and np.min(scales) < 1e-6 * np.max(old[name]):
+            return True
+    return False

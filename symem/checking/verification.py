@@ -1,0 +1,62 @@
+"""Runs every check on a derivation."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from symem.checking.e_step import check_e_step
+from symem.checking.gaps import check_gaps
+from symem.checking.m_step import check_m_step
+from symem.checking.statements import require_every_condition, require_every_statement
+from symem.checking.trial import Trial
+from symem.codegen.bundling import runtime_namespace
+from symem.codegen.routines import Routines
+from symem.maximization.derivation import Derivation
+from symem.model.interpreter import example
+from symem.runtime.fitter import Fitter
+from symem.runtime.layout import PastLimit
+
+ROWS = 13  # enough for a maximum
+ATTEMPTS = 20  # at random data for which some parameters keep every argument in its domain
+
+
+@np.errstate(all="ignore")
+def verify(derivation: Derivation) -> tuple[str, ...]:
+    """A sentence for each property that held. One that fails is an error, so nothing wrong is run."""
+    require_every_condition(derivation)
+    rng, fitter, layout = np.random.default_rng(0), fitter_of(derivation), derivation.model.layout
+    least = {size: fewest for size, (fewest, _) in layout.size_limits.items()}
+    rows = max(ROWS + sum(map(len, layout.packed.values())), least.get(str(layout.rows), 0))
+    sentences: list[str] = []
+    with suppress(PastLimit):  # the sizes of a fit may be within the limit
+        if trial := _trial(derivation, fitter, least, rng):  # few enough rows to enumerate their latents
+            require_every_statement(trial)
+            sentences += check_e_step(trial)
+            sentences += check_gaps(trial)
+    with suppress(PastLimit):
+        if trial := _trial(derivation, fitter, least | {str(layout.rows): rows}, rng):
+            sentences += check_m_step(trial)
+    return tuple(sentences)
+
+
+def fitter_of(derivation: Derivation) -> Fitter:
+    """The module's own routines, on the package's runtime in place of their copy of it."""
+    code = Routines(derivation, for_check=True).write_fitter({})
+    names = dict(runtime_namespace())
+    exec(compile(f"{code.steps}\n{code.wiring}", "<machine check>", "exec"), names)
+    return names["FITTER"]
+
+
+def _trial(
+    derivation: Derivation, fitter: Fitter, least: dict[str, int], rng: np.random.Generator
+) -> Trial | None:
+    limits = derivation.model.layout.size_limits
+    for _ in range(ATTEMPTS):
+        found = example(derivation.model.declarations, rng, least)
+        if not found or any(found[1][size] < fewest for size, (fewest, _) in limits.items()):
+            return None
+        if (trial := Trial(derivation, fitter, *found, rng)).is_usable:
+            return trial
+    return None
