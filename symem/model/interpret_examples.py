@@ -27,6 +27,7 @@ from symem.runtime.layout import Arrays, Domain
 
 ATTEMPTS = 3  # at each choice of sizes
 REPAIRS = 250  # in each attempt
+MANY_COEFFICIENTS = 8
 REPAIR_WORK = 20_000  # loop turns in each attempt
 
 
@@ -45,7 +46,7 @@ def example(
                 run = _start(program, sizes, rng)
                 if _outgrows_a_table(run):
                     break
-                run = _repair(run, rng)
+                run = _repair(_with_small_sums(run), rng)
                 if not _troubles(run) and np.isfinite(score(run, claimed_by_points(run))).all():
                     return run.values, sizes
     except TooLong:
@@ -137,6 +138,20 @@ def _troubles(run: Run) -> list[Step]:
         *(step for step in run.factors if not np.isfinite(step.value).all()),
         *run.faults,
     ]
+
+
+def _with_small_sums(run: Run) -> Run:
+    """One cell at a time, a long sum a + b x + ... never gets into a domain. Small parts of one sign do."""
+    reals = {name: each.role for name, each in run.program.variables.items() if each.domain.kind == "real"}
+    count = sum(run.values[name].size for name, role in reals.items() if role == "param")
+    if count < MANY_COEFFICIENTS or not _troubles(run):
+        return run
+    runs = []
+    for sign in (1, -1):
+        scales = {name: sign / (2 * count) if role == "param" else 1 for name, role in reals.items()}
+        small = {name: np.array(scale * np.abs(run.values[name])) for name, scale in scales.items()}
+        runs.append(run_with_fixes(run.program, run.values | small, run.sizes))
+    return next((each for each in runs if not _troubles(each)), run)
 
 
 def _repair(run: Run, rng: np.random.Generator) -> Run:

@@ -217,6 +217,13 @@ def test_machine_check_covers_the_branch_that_a_row_does_not_take():
     assert len(pipeline.derive(INFLATED).checks) == 5
 
 
+def test_machine_check_finds_rows_for_a_long_sum():
+    declared = "; ".join(f"data x{i}[n]: real; param b{i}: real" for i in range(16))
+    mean = " + ".join(f"b{i}*x{i}[j]" for i in range(16))
+    text = spec(f"{declared}; data y[n]: binary; param a: real", f"y[j] ~ Bernoulli(a + {mean})")
+    assert any("Fisher" in sentence for sentence in pipeline.derive(text).checks)
+
+
 def test_rows_that_do_not_count_leave_the_argument_free():
     kept, module = X > -0.5, module_of(RATE)
     case, weights = rate(X[kept], COUNTS[kept]), kept * np.linspace(0.5, 2, 120)
