@@ -97,6 +97,12 @@ def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
         bind(MATRIX, path, sheet="new")
 
 
+def test_numbers_stored_as_text_leave_the_others_of_a_sheet_as_they_are(tmp_path):
+    cells = {"text": ["1.250", "950"], "mixed": ["0,5", 1.125], "numbers": [1.125, 2.125]}
+    pd.DataFrame(cells).to_excel(path := tmp_path / "a.xlsx", index=False)
+    assert bind(MATRIX, path).arrays["m"].tolist() == [[1250, 0.5, 1.125], [950, 1.125, 2.125]]
+
+
 @pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter", "odf"])
 def test_a_formula_with_no_value_is_refused_where_it_is_used(tmp_path, engine):
     path = tmp_path / ("a.ods" if engine == "odf" else "a.xlsx")
