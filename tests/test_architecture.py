@@ -1,4 +1,5 @@
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,9 @@ from symem.language.library import builtin_distributions
 
 PACKAGE = Path(symem.__file__).parent
 STAGES = [
-    "errors", "runtime", "language", "algebra", "model", "expectation", "maximization", "render",
-    "codegen", "checking", "pipeline", "data", "kernels", "fitting", "simulation", "inference", "scaling",
-    "pictures", "api", "sklearn", "__init__", "cli", "__main__",
+    "errors", "runtime", "language", "algebra", "model", "posteriors", "expectation", "maximization",
+    "render", "codegen", "checking", "pipeline", "data", "kernels", "fitting", "simulation", "inference",
+    "scaling", "pictures", "api", "sklearn", "__init__", "cli", "__main__",
 ]  # fmt: skip
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
@@ -41,14 +42,17 @@ def test_every_stage_has_a_place_in_the_order():
     assert {stage_of(path) for path in TREES} == set(STAGES)
 
 
-@pytest.mark.parametrize("stage", ["algebra", "model", "expectation", "maximization", "codegen", "runtime"])
+@pytest.mark.parametrize(
+    "stage", ["algebra", "model", "expectation", "maximization", "codegen", "checking", "runtime"]
+)
 def test_the_engine_names_no_distribution(stage):
-    names = {form.name.name for form in builtin_distributions()}
-    texts = {
-        node.value
+    names = {form.name.name.lower() for form in builtin_distributions()}
+    found = {
+        (path.as_posix(), node.value)
         for path, tree in TREES.items()
         if stage_of(path) == stage
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        if re.sub(r"(?<=.)_(?=.)", "", node.value.lower()) in names
     }
-    assert texts & names == set()
+    assert found <= {("algebra/functions.py", "gamma")}  # the function, and not the distribution

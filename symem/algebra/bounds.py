@@ -6,6 +6,7 @@ from math import inf
 
 from sympy import Expr, Mul
 
+from symem.algebra.functions import function
 from symem.algebra.nodes import (
     CONDITIONS,
     Binder,
@@ -20,10 +21,10 @@ from symem.algebra.nodes import (
 
 Interval = tuple[float, float]
 ANY: Interval = (-inf, inf)
+# Of what is no function of scalars.
 RANGES: dict[str, Interval] = {
-    **dict.fromkeys([*CONDITIONS, "seen", "sigmoid", "Phi"], (0.0, 1.0)),
-    **dict.fromkeys(["exp", "abs", "softplus", "besseli", "position"], (0.0, inf)),
-    **dict.fromkeys(["sin", "cos", "sign"], (-1.0, 1.0)),
+    **dict.fromkeys([*CONDITIONS, "seen"], (0.0, 1.0)),
+    "position": (0.0, inf),
     "length": (1.0, inf),
 }
 
@@ -67,7 +68,7 @@ def _of_call(expr: Call | Binder) -> Interval:
     if expr.name in ("if", "pick"):
         options = [bounds(option) for option in expr.operands[1:]]
         return min(low for low, _ in options), max(high for _, high in options)
-    return RANGES.get(expr.name, ANY)
+    return RANGES.get(expr.name) or function(expr.name).bounds
 
 
 def is_nonnegative(expr: Expr) -> bool:

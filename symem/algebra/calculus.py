@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from math import inf
 
-from sympy import Add, Expr, Mul, S, pi, sqrt
+from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, opened, substitute, total
+from symem.algebra.functions import function
 from symem.algebra.nodes import (
     Binder,
     Call,
@@ -22,34 +23,6 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, expand
-
-# The derivative of each function by its last operand.
-SLOPES: dict[str, Callable[..., Expr]] = {
-    "exp": lambda x: call("exp", x),
-    "log": lambda x: 1 / x,
-    "abs": lambda x: call("sign", x),
-    "sign": lambda x: S.Zero,
-    "sin": lambda x: call("cos", x),
-    "cos": lambda x: -call("sin", x),
-    "lgamma": lambda x: apply("polygamma", 0, x),
-    "log_rising": lambda step, x: call("group", apply("polygamma", 0, x + step) - apply("polygamma", 0, x)),
-    "polygamma": lambda order, x: call("polygamma", order + 1, x),
-    "penalty": lambda order, x: call("penalty", order + 1, x),
-    "besseli": lambda order, x: (call("besseli", order - 1, x) + call("besseli", order + 1, x)) / 2,
-    "log_besseli": lambda order, x: call("bessel_ratio", order, x) + order / x,
-    "bessel_ratio": lambda order, x: call(
-        "group",
-        1 - call("bessel_ratio", order, x) ** 2 - (2 * order + 1) * call("bessel_ratio", order, x) / x,
-    ),
-    "Phi": lambda x: call("exp", -(x**2) / 2) / sqrt(2 * pi),
-    "log_Phi": lambda x: call("mills", x),
-    "mills": lambda x: -call("mills", x) * call("group", x + call("mills", x)),
-    "softplus": lambda x: call("sigmoid", x),
-    "sigmoid": lambda x: call("sigmoid", x) * call("group", 1 - call("sigmoid", x)),
-    "group": lambda x: S.One,
-    "level": lambda x: S.One,
-    "frozen": lambda x: S.Zero,
-}
 
 
 def generic(tensor: Tensor, avoid: Iterable[Index] = ()) -> Element:
@@ -125,7 +98,9 @@ def _through_call(expr: Call, by: Element) -> list[Expr]:
             conditions = [selector, apply("not", selector)]
         branches = zip(conditions, options, strict=True)
         return [holds * product for holds, option in branches for product in _products(option, by)]
-    slope = SLOPES[expr.name](*expr.operands)
+    derivative = function(expr.name).slope
+    assert derivative is not None, f"{expr.name} has no derivative"
+    slope = derivative(*expr.operands)
     return [slope * product for product in _gathered(_products(expr.operands[-1], by))]
 
 

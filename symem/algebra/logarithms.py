@@ -6,7 +6,8 @@ from sympy import Add, Expr, Mul, S
 
 from symem.algebra.bounds import is_nonnegative, is_singular
 from symem.algebra.construct import apply, bind, least, opened, rule, size_value, substitute, total
-from symem.algebra.nodes import Binder, Index, call, free_indices, is_call, roles, walk
+from symem.algebra.functions import FUNCTIONS
+from symem.algebra.nodes import Binder, Call, Index, call, free_indices, is_call, roles, walk
 
 
 @rule("log")
@@ -22,7 +23,7 @@ def _log(value: Expr) -> Expr | None:
         if any(is_singular(node) and "data" in roles(node) for node in walk(value)):
             return -apply("softplus", -value.operands[0])
         return value.operands[0] - apply("softplus", *value.operands)
-    if is_call(value, "Phi", "besseli"):
+    if isinstance(value, Call) and f"log_{value.name}" in FUNCTIONS:
         return apply(f"log_{value.name}", *value.operands)
     if value.is_Pow:
         odd_or_broken = not (value.exp.is_Integer and value.exp.is_even)

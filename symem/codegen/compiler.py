@@ -8,6 +8,7 @@ from dataclasses import replace
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, canonical, opened, size_value, substitute, total
+from symem.algebra.functions import FUNCTIONS
 from symem.algebra.nodes import (
     Binder,
     Call,
@@ -29,7 +30,6 @@ from symem.codegen.scalars import (
     BRACKETS,
     MARKS,
     MIRRORED,
-    TEMPLATES,
     TESTS,
     guarded,
     is_integer_array,
@@ -46,7 +46,7 @@ class Compiler(Products):
     def __init__(self, model: Model, data: str = "data") -> None:
         super().__init__(model, data)
         self.values: dict[Expr, Operand] = {}
-        self.templates = dict(TEMPLATES)
+        self.templates = {name: function.code for name, function in FUNCTIONS.items()}
         self.factorised: dict[Expr, Operand] = {}
         self.remembered += [self.values, self.factorised]
 

@@ -16,9 +16,9 @@ from symem.codegen.finite_nodes import POSITION, tightest
 from symem.codegen.posterior import Key, Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
-from symem.expectation.forms import CONJUGATE, conjugate_features
 from symem.expectation.planner import own_indices
 from symem.language.limits import MAX_AXES
+from symem.posteriors.family import coefficient, feature_of, in_features
 from symem.runtime.blocks import GAP_PAIRS
 
 LAGS = "#lags "
@@ -172,15 +172,15 @@ def between_limits(tree: Tree, posterior: Posterior) -> None:
     element = cell(tree, posterior, key)[0]
     gradient = differentiate(node.terms, element)
     coefficients = [_negated(gradient)]
-    if node.kind == "bounded":
+    if node.kind == "bounded_quadratic":
         coefficients = [_negated(differentiate(gradient, element)), _at_zero(gradient, posterior)]
     limits = [[Term(bound)] for bound in tightest(node.limits[key[0]], key[0].domain)]
     arguments = [compiler.full(tree.array(terms), batch) for terms in coefficients + limits]
-    function = "bounded_gaussian" if node.kind == "bounded" else "bounded_exponential"
+    function = "bounded_gaussian" if node.kind == "bounded_quadratic" else "bounded_exponential"
     mean, variance, last = _moments(tree, posterior, function, arguments, ("mean", "variance", "log_total"))
     tree.bind(key, mean, posterior, ())
     posterior.variance = compiler.named(variance)
-    if node.kind == "bounded":
+    if node.kind == "bounded_quadratic":
         _finish_at_mean(tree, posterior, last)
     else:
         posterior.message = compiler.named(last) + compiler.named(tree.array(_at_zero(node.terms, posterior)))
@@ -196,29 +196,54 @@ def _moments(
 
 
 def conjugate(tree: Tree, posterior: Posterior) -> None:
-    compiler, node = tree.compiler, posterior.node
-    key = (node.latents[0], 0)
-    features = conjugate_features(cell(tree, posterior, key)[0])[node.kind]
-    split = [(*term.split(lambda factor: key[0] in tensors(factor)), term.indices) for term in node.terms]
-    coefficients = [
-        compiler.named(tree.array([Term(rest, indices) for own, rest, indices in split if own == feature]))
-        for feature in features
-    ]
-    shapes = (sign * coefficients[feature] + offset for feature, sign, offset in CONJUGATE[node.kind])
-    function = f"{node.kind}_form"
-    operands = [*map(compiler.array, shapes), _known(tree, posterior, key)]
-    arguments = [compiler.full(operand, posterior.batch) for operand in operands if operand]
-    *means, log_total = _moments(tree, posterior, function, arguments, ("mean", "mean_log", "log_total"))
-    posterior.moments = dict(zip(features, map(compiler.named, means), strict=True))
-    posterior.solver, posterior.message = compiler.literal(arguments), compiler.named(log_total)
+    """The family's own formulas, which are also the ones that are printed."""
+    compiler, node, family = tree.compiler, posterior.node, posterior.node.family
+    assert family is not None
+    u = cell(tree, posterior, (node.latents[0], 0))[0]
+    features, known = family.features(u), _known(tree, posterior, (u.tensor, 0))
+
+    def held(word: str, value: Operand) -> Expr:
+        return compiler.named(compiler.held(f"{word}_{posterior.name}", value))
+
+    sums = [held("coefficient", tree.array(coefficient(node.terms, feature, u))) for feature in features]
+    arguments = []
+    for each in family.arguments:
+        value = compiler.full(compiler.array(each.offset + each.scale * sums[each.feature]), posterior.batch)
+        if each.kind != "real":
+            value = compiler.call("argument", f"as_{each.kind}", [value], value.axes)
+        arguments.append(
+            held(each.keyword or each.letters[0], replace(value, depth=value.depth or 1, varies=True))
+        )
+
+    def unless_known(integrated: Expr, at_value: Expr) -> Expr:
+        if known is None:
+            return integrated
+        value = compiler.named(known)
+        is_free = compiler.named(compiler.call("is_free", "np.isnan", [known], known.axes))
+        return call("if", is_free, integrated, at_value.xreplace({u: value}))
+
+    means = zip(features, family.means(*arguments), strict=True)
+    posterior.moments = {feature: unless_known(mean, feature) for feature, mean in means}
+    posterior.mean_and_variance = tuple(map(unless_known, family.mean_and_variance(*arguments), (u, S.Zero)))
+    log_joint = Add(*(weight * feature for weight, feature in zip(sums, features, strict=True)))
+    log_total = held("log_total", compiler.array(unless_known(family.log_normaliser(*arguments), log_joint)))
+    posterior.message = log_total + compiler.named(tree.array(coefficient(node.terms, S.One, u)))
 
 
 def expected(tree: Tree, posterior: Posterior, term: Term) -> Expr:
     """The expectation of a term of this node, summed over the node's copies and states."""
     summed = (*term.indices, *posterior.own, *posterior.batch)
-    if posterior.node.kind in CONJUGATE:
-        own, rest = term.split(lambda factor: posterior.node.latents[0] in tensors(factor))
-        return total(posterior.joint * posterior.moments[own] * tree.concrete(rest), *summed)
+    if posterior.node.family:
+        u, parts = cell(tree, posterior, (posterior.node.latents[0], 0))[0], []
+        for part in in_features([term], u):
+            feature, rest = feature_of(part, u)
+            mean = (
+                S.One
+                if feature == 1
+                else tree.compiler.named(tree.compiler.array(posterior.moments[feature]))
+            )
+            parts.append(total(posterior.joint * mean * tree.concrete(rest), *part.indices, *posterior.batch))
+        return Add(*parts)
     parts = [total(posterior.joint * tree.concrete(term.body), *summed)]
     if degree(term.body, posterior.node.latents) < 2 or not posterior.parts:
         return parts[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from sympy import Add, Expr, S
@@ -18,7 +17,6 @@ from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.windows import window_function
 from symem.expectation.complete import seen
 from symem.expectation.constraints import has_no_children, is_absent
-from symem.expectation.forms import CONJUGATE
 from symem.expectation.plan import GAUSSIAN, Plan
 from symem.expectation.truncation import truncation_of
 from symem.expectation.windows import STEP
@@ -152,13 +150,11 @@ def _mean_and_variance(tree: Tree, posterior: Posterior, place: int, tensor: Ten
     """Given the states of the node and of its context."""
     compiler, node, solver = tree.compiler, posterior.node, posterior.solver
     element, event = cell(tree, posterior, (tensor, 0))
-    if node.kind not in (*CONJUGATE, *GAUSSIAN):
-        return tree.concrete(element), S.Zero if posterior.variance is None else posterior.variance
-    if node.kind in CONJUGATE:
-        code = f"{node.kind}_mean_and_variance(*{solver.code})"
-        moments = compiler.program.assign(["mean", "variance"], code, [solver], depth=1)
-        mean, variance = (compiler.named(replace(moment, axes=posterior.batch)) for moment in moments)
+    if node.family:
+        mean, variance = (compiler.named(compiler.array(moment)) for moment in posterior.mean_and_variance)
         return mean, variance
+    if node.kind not in GAUSSIAN:
+        return tree.concrete(element), S.Zero if posterior.variance is None else posterior.variance
 
     def moment(smoothed: str, order: int) -> Expr:
         code = f"{solver.code}.{smoothed}"

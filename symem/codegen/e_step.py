@@ -22,7 +22,6 @@ from symem.codegen.posterior import Tree, after_first_step
 from symem.codegen.program import Operand, dict_of, tuple_of
 from symem.codegen.stacking import Stack
 from symem.codegen.windows import Window, window_function
-from symem.expectation.forms import CONJUGATE
 from symem.expectation.plan import AT_NODES, Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import is_twin, recorded_name
@@ -33,8 +32,8 @@ INTEGRATORS = {
     **dict.fromkeys(["table", "rejection"], finite_nodes.table),
     **dict.fromkeys(AT_NODES, quadrature_nodes.quadrature),
     **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
-    **dict.fromkeys(["bounded", "exponential"], continuous_nodes.between_limits),
-    **dict.fromkeys(CONJUGATE, continuous_nodes.conjugate),
+    **dict.fromkeys(["bounded_quadratic", "bounded_linear"], continuous_nodes.between_limits),
+    "conjugate": continuous_nodes.conjugate,
     "chain": finite_nodes.chain,
 }
 NO_PLAN = Plan((), (), {})

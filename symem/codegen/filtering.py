@@ -87,7 +87,7 @@ class Filtering:
         otherwise = self.compiler.full(self.compiler.array(smoothed), filtered.axes)
         code = f"{filtered.code} if kind == 'filtered' else {otherwise.code}"
         return self.compiler.named(
-            self.compiler.emit("gamma", code, [filtered, otherwise], filtered.axes, inline=False)
+            self.compiler.emit("filtered", code, [filtered, otherwise], filtered.axes, inline=False)
         )
 
     def _shared_so_far(self) -> Expr:

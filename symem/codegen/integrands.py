@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.bounds import is_nonnegative, is_positive
-from symem.algebra.calculus import SLOPES, degree, differentiate
+from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import opened, substitute
+from symem.algebra.functions import named
 from symem.algebra.nodes import (
     Binder,
     Call,
@@ -28,7 +29,7 @@ from symem.codegen.scalars import MARKS
 from symem.expectation.forms import limit_in
 from symem.expectation.plan import Node, Plan
 
-SMOOTH = {*SLOPES, "total", "logsumexp"} - {"abs", "sign"}
+SMOOTH = {*named(lambda function: function.slope), "total", "logsumexp"} - {"abs", "sign"}
 
 
 def is_smooth(terms: Sequence[Term], latent: Tensor) -> bool:

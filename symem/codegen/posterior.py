@@ -49,12 +49,13 @@ class Posterior:
     weight: Expr = S.One  # of the context
     joint: Expr = S.One
     stack: Stack | None = None
-    solver: Operand = Operand("")  # the runtime's object; for a conjugate form, its arguments
+    solver: Operand = Operand("")  # the runtime's object
     asked: dict[str, Expr] = field(default_factory=dict)  # by code, what the solver has given
     varying: bool = False  # a chain whose transitions differ from step to step
     in_windows: bool = False  # a node that hangs on two steps of such a chain
     parts: list[Key] = field(default_factory=list)
     moments: dict[Expr, Expr] = field(default_factory=dict)  # functions of a scalar latent, and their means
+    mean_and_variance: tuple[Expr, ...] = ()  # of a conjugate latent
     variance: Expr | None = None
 
     @property

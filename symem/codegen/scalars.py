@@ -8,6 +8,7 @@ from sympy import Expr, Mul, S, pi
 
 from symem.algebra.bounds import is_nonnegative, is_singular, operand_with_edge
 from symem.algebra.construct import opened, total
+from symem.algebra.functions import named
 from symem.algebra.nodes import (
     CONDITIONS,
     Element,
@@ -24,26 +25,6 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 
-TEMPLATES = {
-    **{name: f"np.{name}({{}})" for name in ("abs", "sin", "cos", "sign", "floor")},
-    **{name: f"{name}({{}})" for name in ("exp", "softplus", "sigmoid", "finite")},
-    **{name: f"{name}({{}}, {{}})" for name in ("log_besseli", "bessel_ratio", "log_rising")},
-    **{name: f"{name}({{}}, {{}})" for name in ("penalty", "masked")},
-    **{name: f"np.{name}({{}}, {{}})" for name in ("mod", "fmax", "fmin")},
-    "log": "safe_log({})",
-    "log1p": "safe_log1p({})",
-    "lgamma": "special.gammaln({})",
-    "polygamma": "polygamma({}, {})",
-    "digamma": "special.digamma({})",
-    "besseli": "special.iv({}, {})",
-    "Phi": "special.ndtr({})",
-    "log_Phi": "safe_log_ndtr({})",
-    "mills": "mills_ratio({})",
-    # Their first operand is a condition.
-    "if": "np.where({}, {}, {})",
-    "only_if": "np.where({}, {}, np.nan)",
-    "require": "np.where({}, 0.0, LOG_ZERO)",
-}
 TESTS = {
     "eq": "{} == {}",
     "ne": "{} != {}",
@@ -57,7 +38,7 @@ TESTS = {
 MIRRORED = {"lt": "{1} > {0}", "le": "{1} >= {0}"}
 MARKS = ("row", "unseen", "beside")
 BRACKETS = ("group", "level", "frozen", "seen")
-PARTIAL = ("log", "lgamma", "exp", "inv", "logdet", "polygamma")  # they can give NaN or infinity
+PARTIAL = named(lambda function: function.is_partial)
 
 
 def number_code(value: Expr) -> str:

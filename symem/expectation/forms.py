@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ from symem.algebra.nodes import (
 from symem.algebra.terms import Term, sum_of
 from symem.expectation.plan import GAUSSIAN, Limits, Node
 from symem.model.factors import Factor
+from symem.posteriors import FAMILIES
+from symem.posteriors.family import in_features
 from symem.runtime.layout import Domain, Variable
 
 
@@ -36,23 +39,6 @@ class Limit(NamedTuple):
     cell: Element
     value: Expr
     slope: Expr  # by which the comparison multiplies the cell
-
-
-# For each conjugate form, its two arguments. Each is a feature's coefficient, times a sign, plus an offset.
-CONJUGATE = {
-    "gamma": ((1, 1, 1), (0, -1, 0)),
-    "inverse_gamma": ((1, -1, -1), (0, -1, 0)),
-    "beta": ((0, 1, 1), (1, 1, 1)),
-}
-
-
-def conjugate_features(u: Expr) -> dict[str, tuple[Expr, Expr]]:
-    """The two functions of u in which each conjugate form is linear."""
-    return {
-        "gamma": (u, apply("log", u)),
-        "inverse_gamma": (1 / u, apply("log", u)),
-        "beta": (apply("log", u), apply("log", 1 - u)),
-    }
 
 
 def is_constraint(term: Term) -> bool:
@@ -70,20 +56,19 @@ def has_degree(
     )
 
 
-def scalar_form(u: Element, terms: Sequence[Term], draws: Sequence[Factor], limits: Limits) -> str | None:
-    domain = u.tensor.domain
-    if has_degree(2, [u.tensor], terms, draws):
-        return "bounded"
-    if has_degree(1, [u.tensor], terms, draws):
-        return "exponential"
-    if limits.lower or limits.upper:
-        return None
-    found = {term.split(lambda factor: u.tensor in tensors(factor))[0] for term in terms}
-    for kind, features in conjugate_features(u).items():
-        has_form = found == set(features) or (found < set(features) and kind == "beta")
-        if has_form and (domain.low, domain.high) == (0, 1 if kind == "beta" else float("inf")):
-            return kind
-    return None
+def with_scalar_form(node: Node, draws: Sequence[Factor]) -> Node:
+    """The node of a scalar latent, under the closed form that it has, if any."""
+    (tensor,) = node.latents
+    u, limits = tensor[node.plates], node.limits[tensor]
+    if has_degree(2, [tensor], node.terms, draws):
+        return replace(node, kind="bounded_quadratic")
+    if has_degree(1, [tensor], node.terms, draws):
+        return replace(node, kind="bounded_linear")
+    if limits.lower or limits.upper or tensor.domain.kind == "real":
+        return node
+    terms = tuple(in_features(node.terms, u))
+    family = next((family for family in FAMILIES if family.matches(u, terms)), None)
+    return replace(node, kind="conjugate", terms=terms, family=family) if family else node
 
 
 def outer_form(

@@ -9,6 +9,7 @@ from sympy import Expr
 from symem.algebra.nodes import Index, Tensor
 from symem.algebra.terms import Term
 from symem.expectation.latents import Occurrence, Plates
+from symem.posteriors.family import Family
 
 NUMERICAL = ("quadrature", "counts")
 AT_NODES = (*NUMERICAL, "outer_gaussian", "outer_gamma")  # the latent is evaluated at chosen points
@@ -33,11 +34,11 @@ class Node:
     | kind | the log joint, as a function of the latent u |
     | --- | --- |
     | table, chain | anything: u is finite. In a chain, it couples u to its earlier values |
-    | gaussian, gaussian_chain, bounded | quadratic; `bounded` is a scalar between limits |
+    | gaussian, gaussian_chain | quadratic |
     | outer_gaussian | quadratic, once the Gaussian latents inside it are integrated out |
     | outer_gamma | linear in (u, log u), once the Gaussian latents that it scales are integrated out |
-    | exponential | linear, between limits |
-    | gamma, inverse_gamma, beta | linear in (u, log u), (1/u, log u), (log u, log(1 - u)) |
+    | bounded_quadratic, bounded_linear | quadratic or linear, in a scalar between limits |
+    | conjugate | linear in the features of its `family` |
     | quadrature, counts | anything: u is real, or a count |
     | rejection | that of the unseen rows of a truncated variable |
 
@@ -52,6 +53,7 @@ class Node:
     context: tuple[Occurrence, ...]
     lags: tuple[int | Expr, ...]  # the largest for each latent; in a Gaussian chain, sizes may count it
     limits: dict[Tensor, Limits] = field(default_factory=dict)
+    family: Family | None = None
 
 
 @dataclass(frozen=True)

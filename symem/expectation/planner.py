@@ -32,7 +32,7 @@ from symem.expectation.forms import (
     jacobians,
     limits_of,
     outer_form,
-    scalar_form,
+    with_scalar_form,
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
 from symem.expectation.plan import AT_NODES, NUMERICAL, Node, Plan
@@ -209,8 +209,7 @@ class Planner:
             if goes_round_for_ever(tensor, self.draws_of([tensor]), limits):
                 continue
             if not limits.event and not tensor.domain.discrete:
-                form = scalar_form(tensor[node.plates], node.terms, self.draws_of([tensor]), limits)
-                node = replace(node, kind=form or node.kind)
+                node = with_scalar_form(node, self.draws_of([tensor]))
             if not stray and (form := outer_form(self.family(node), self.draws_of)):
                 node = replace(node, kind=form)
             is_array_of_counts = limits.event and tensor.domain.discrete

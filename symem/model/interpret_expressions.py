@@ -134,7 +134,7 @@ OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-FUNCTIONS: dict[str, Callable[..., Value]] = {
+ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "exp": np.exp,
     "log": np.log,
     "sqrt": np.sqrt,
@@ -143,8 +143,12 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "cos": np.cos,
     "lgamma": _special("gammaln"),
     "besseli": _special("iv"),
+    "besselk": _special("kv"),
     "Phi": _special("ndtr"),
     "sigmoid": lambda score: 1 / (1 + np.exp(-score)),
+}
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **ELEMENTWISE,
     "softmax": _softmax,
     "diag": np.diag,
     "eye": _eye,

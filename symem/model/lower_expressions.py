@@ -216,7 +216,7 @@ class ExpressionLowering(Arithmetic):
         if name not in FUNCTIONS:
             raise SpecError(f"there is no function {name}", suggest(name, FUNCTIONS), node.function.span)
         if len(node.arguments) != FUNCTIONS[name] or any(argument.keyword for argument in node.arguments):
-            usage = "besseli(order, x)" if FUNCTIONS[name] == 2 else f"{name}(x)"
+            usage = f"{name}(order, x)" if FUNCTIONS[name] == 2 else f"{name}(x)"
             raise SpecError(f"these are not the arguments of {name}", f"write {usage}", node.span)
         arguments = [self.value(argument.value, scope) for argument in node.arguments]
         result = call_function(self, name, arguments, node.span)

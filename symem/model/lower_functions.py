@@ -8,15 +8,13 @@ from sympy import Expr, Float, Integer, Mul, Rational, S, pi
 
 from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import apply, bind, size_value, substitute, total
+from symem.algebra.functions import function, named
 from symem.algebra.nodes import Index, Size, has_unknowns
 from symem.errors import Span, SpecError
 from symem.model.values import Arithmetic, Value, described
 
 LARGEST_NUMBER, LARGEST_EXPONENT = 1e300, 1000
-ELEMENTWISE = {
-    **dict.fromkeys(["exp", "log", "abs", "sin", "cos", "lgamma", "Phi", "sigmoid"], 1),
-    "besseli": 2,
-}
+ELEMENTWISE = {name: function(name).operands for name in named(lambda entry: entry.operands)}
 # The number of axes that the one argument may have.
 OF_ARRAYS = {
     **dict.fromkeys(["softmax", "sum", "prod", "len"], (1,)),

@@ -9,6 +9,7 @@ from sympy import Add, Expr, Integer, S
 
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, substitute, total
+from symem.algebra.functions import named
 from symem.algebra.nodes import (
     CONDITIONS,
     Element,
@@ -278,9 +279,11 @@ def _prior(factor: Factor, support: Expr, draw: syntax.Draw) -> Factor:
 
 
 def _refuse_jumps(expr: Expr, span: Span) -> None:
-    for node in find_calls(expr, "besseli", "log_besseli"):
+    with_an_order = named(lambda function: function.operands == 2)
+    for node in find_calls(expr, *with_an_order, *(f"log_{name}" for name in with_an_order)):
         if has_params(node.operands[0]):
-            raise SpecError("the order of besseli depends on a parameter", "give it as a number", span)
+            cause = f"the order of {node.name.removeprefix('log_')} depends on a parameter"
+            raise SpecError(cause, "give it as a number", span)
     for node in find_calls(expr, *CONDITIONS, "floor", "mod"):
         smooth = [t.name for t in tensors(node) if t.role in ("param", "latent") and not t.domain.discrete]
         if smooth:

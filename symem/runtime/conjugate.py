@@ -74,46 +74,14 @@ def bounded_exponential(rate: Array, lower: Array, upper: Array) -> ScalarMoment
     return mean, variance, log_total
 
 
-def gamma_form(shape: Array, rate: Array, known: Array | None = None) -> ScalarMoments:
-    """For f = (shape - 1) log u - rate u: E u, E log u and log ∫ exp f. `known` is NaN where u is free."""
-    a, b = nan_unless_positive(shape, rate)
-    moments = a / b, special.digamma(a) - np.log(b), special.gammaln(a) - a * np.log(b)
-    if known is None:
-        return moments
-    log_u = np.maximum(np.log(known), LOG_ZERO)
-    return moments_where_known(known, (known, log_u, (shape - 1) * log_u - rate * known), moments)
+def as_positive(argument: Array) -> Array:
+    """NaN where the integral does not exist."""
+    return np.where(argument > 0, argument, np.nan)
 
 
-def inverse_gamma_form(shape: Array, scale: Array, known: Array | None = None) -> ScalarMoments:
-    """For f = -(shape + 1) log u - scale / u: E 1/u, E log u and log ∫ exp f."""
-    mean_inverse, mean_log_inverse, log_total = gamma_form(shape, scale)
-    moments = mean_inverse, -mean_log_inverse, log_total
-    if known is None:
-        return moments
-    log_u = np.log(known)
-    return moments_where_known(known, (1 / known, log_u, -(shape + 1) * log_u - scale / known), moments)
-
-
-def beta_form(a: Array, b: Array, known: Array | None = None) -> ScalarMoments:
-    """For f = (a - 1) log u + (b - 1) log(1 - u): E log u, E log(1 - u) and log ∫ exp f."""
-    p, q = nan_unless_positive(a, b)
-    both = special.digamma(p + q)
-    moments = special.digamma(p) - both, special.digamma(q) - both, special.betaln(p, q)
-    if known is None:
-        return moments
-    log_u, log_rest = np.maximum(np.log(known), LOG_ZERO), np.maximum(np.log1p(-known), LOG_ZERO)
-    return moments_where_known(known, (log_u, log_rest, (a - 1) * log_u + (b - 1) * log_rest), moments)
-
-
-def nan_unless_positive(first: Array, second: Array) -> tuple[Array, Array]:
-    return np.where(first > 0, first, np.nan), np.where(second > 0, second, np.nan)
-
-
-def moments_where_known(known: Array, at_point: ScalarMoments, integrated: ScalarMoments) -> ScalarMoments:
-    first, second, log_total = (
-        np.where(np.isnan(known), b, a) for a, b in zip(at_point, integrated, strict=True)
-    )
-    return first, second, log_total
+def as_nonnegative(argument: Array) -> Array:
+    """The same, with a number near 0 for 0, at which the formulas have only a limit."""
+    return np.where(argument >= 0, np.maximum(argument, 1e-150), np.nan)
 
 
 def point_of_bounds(lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -76,14 +76,6 @@ def polygamma(order: int, value: Array) -> Array:
     return special.polygamma(order, np.where(value < -1e3, np.nan, value))
 
 
-def log_besseli(order: ArrayLike, value: Array) -> Array:
-    return np.log(special.ive(order, value)) + np.abs(value)
-
-
-def bessel_ratio(order: Array, value: Array) -> Array:
-    return special.ive(order + 1, value) / special.ive(order, value)
-
-
 def mills_ratio(value: Array) -> Array:
     """The normal density over the normal distribution function."""
     return math.sqrt(2 / math.pi) / special.erfcx(-value / math.sqrt(2))

@@ -84,20 +84,3 @@ def refuse_filtering(
 ) -> None:
     if kind == "filtered":
         raise ValueError(f"This model has no filtered posterior, since {reason}. {remedy}")
-
-
-def where_unknown(mean: Array, variance: Array, known: Any) -> tuple[Array, Array]:
-    return np.where(np.isnan(known), mean, known), np.where(np.isnan(known), variance, 0.0)
-
-
-def gamma_mean_and_variance(shape: Array, rate: Array, known: Any = np.nan) -> tuple[Array, Array]:
-    return where_unknown(shape / rate, shape / rate**2, known)
-
-
-def inverse_gamma_mean_and_variance(shape: Array, scale: Array, known: Any = np.nan) -> tuple[Array, Array]:
-    mean = scale / np.maximum(shape - 1, 0.0)
-    return where_unknown(mean, mean**2 / np.maximum(shape - 2, 0.0), known)
-
-
-def beta_mean_and_variance(a: Array, b: Array, known: Any = np.nan) -> tuple[Array, Array]:
-    return where_unknown(a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1)), known)

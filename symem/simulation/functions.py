@@ -13,7 +13,6 @@ from symem.runtime.layout import Array
 from symem.simulation.terms import Term, Value, apply, as_real, constant, either, elementwise, with_rank
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-ELEMENTWISE = ("exp", "log", "sqrt", "abs", "sin", "cos", "lgamma", "besseli", "Phi", "sigmoid")
 
 
 def operate(sign: str, left: Term, right: Term) -> Term:
@@ -75,7 +74,7 @@ def _of_reals(function: Callable[..., Value]) -> Callable[..., Term]:
 
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {
-    **{name: _of_reals(plain.FUNCTIONS[name]) for name in (*ELEMENTWISE, "softmax", "inv", "logdet")},
+    **{name: _of_reals(plain.FUNCTIONS[name]) for name in (*plain.ELEMENTWISE, "softmax", "inv", "logdet")},
     "cholesky": _of_reals(np.linalg.cholesky),
     "trace": _of_reals(np.linalg.trace),
     "diag": _diagonal,

@@ -27,7 +27,7 @@ FUNCTIONS = {
     "polygamma": lambda order, value: special.polygamma(int(order), value),
     "besseli": special.iv,
     "log_besseli": lambda order, value: np.log(special.iv(order, value)),
-    "bessel_ratio": lambda order, value: special.iv(order + 1, value) / special.iv(order, value),
+    "besseli_ratio": lambda order, value: special.iv(order + 1, value) / special.iv(order, value),
     "Phi": special.ndtr,
     "log_Phi": special.log_ndtr,
     "mills": lambda value: np.exp(-(value**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(value),

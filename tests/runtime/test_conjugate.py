@@ -7,11 +7,8 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.runtime.conjugate import (
-    beta_form,
     bounded_exponential,
     bounded_gaussian,
-    gamma_form,
-    inverse_gamma_form,
 )
 from symem.runtime.layout import LOG_ZERO
 
@@ -87,19 +84,3 @@ def test_bounded_exponential(rate, lower, upper):
     assert_allclose(
         bounded_exponential(rate, lower, upper), [edge + first, second - first**2, log_total], rtol=1e-12
     )
-
-
-@pytest.mark.parametrize(
-    ("form", "f", "functions", "end"),
-    [
-        (gamma_form, lambda u: 1.5 * mp.log(u) - 1.7 * u, [lambda u: u, mp.log], inf),
-        (inverse_gamma_form, lambda u: -3.5 * mp.log(u) - 1.7 / u, [lambda u: 1 / u, mp.log], inf),
-        (beta_form, lambda u: 1.5 * mp.log(u) + 0.7 * mp.log(1 - u), [mp.log, lambda u: mp.log(1 - u)], 1),
-    ],
-)
-def test_forms_with_free_known_and_invalid_cells(form, f, functions, end):
-    result = np.array(form(np.array([2.5, 2.5, -0.5]), np.array([1.7]), np.array([nan, 0.3, nan])))
-    assert_allclose(result[:, 0], integrate(f, functions, [0, 0.5, end]), rtol=1e-11)
-    assert_allclose(result[:, 1], [float(g(0.3)) for g in [*functions, f]])
-    assert np.isnan(result[:, 2]).all()
-    assert_allclose(form(2.5, 1.7), result[:, 0])

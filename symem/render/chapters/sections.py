@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from sympy import S, pi
 
+from symem.algebra.functions import GLYPHS
 from symem.algebra.nodes import call, is_local
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.algorithm import algorithm
@@ -20,7 +21,6 @@ from symem.render.outline import Block, Display, Paragraph, heading, run_on, say
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.likelihood import log_likelihood, marginalised
 from symem.render.posterior.missing import missing_cells
-from symem.render.writing.functions import SPECIAL
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
 from symem.render.writing.writer import Writer
@@ -183,6 +183,6 @@ def _explained(part: Formula) -> tuple[str, Symbol] | None:
     if isinstance(part, Symbol) and isinstance(part.meaning, tuple) and part.meaning[0] == "unit":
         return "the unit vector with a 1 at that index", part
     head = parts(part, "apply")[0]
-    if head is not part and isinstance(head, Symbol) and head.meaning in SPECIAL:
-        return (SPECIAL[str(head.meaning)][2], head) if head.letter.text != head.meaning else None
+    if head is not part and isinstance(head, Symbol) and head.meaning in GLYPHS:
+        return (GLYPHS[str(head.meaning)].meaning, head) if head.letter.text != head.meaning else None
     return None

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from sympy import Expr
 
+from symem.algebra.functions import GLYPHS
 from symem.algebra.nodes import Element, fresh_indices
 from symem.language import syntax
 from symem.model.lowering import StatementLowering
@@ -36,7 +37,6 @@ from symem.render.formula import (
     transposed,
 )
 from symem.render.outline import Block, say, show
-from symem.render.writing.functions import SPECIAL
 from symem.render.writing.notation import Notation
 from symem.render.writing.writer import Writer
 
@@ -196,7 +196,7 @@ class Scope:
             )
         return (
             self.writer.special(name, *arguments)
-            if name in SPECIAL
+            if name in GLYPHS
             else op(FUNCTIONS.get(name, name), *arguments)
         )
 

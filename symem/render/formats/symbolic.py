@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 from sympy import Basic, Expr
 
+from symem.algebra.functions import GLYPHS
 from symem.algebra.nodes import Index, Size, Tensor
 from symem.render.formula import (
     INFINITY,
@@ -74,13 +75,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
         )
     },
 }
-FUNCTIONS: dict[object, Callable[..., Expr]] = {
-    "gamma": sympy.gamma,
-    "digamma": lambda x: sympy.polygamma(0, x),
-    "besseli": sympy.besseli,
-    "Phi": lambda x: (1 + sympy.erf(x / sympy.sqrt(2))) / 2,
-    "phi": lambda x: sympy.exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi),
-}
 
 
 class Symbolic:
@@ -116,7 +110,8 @@ class Symbolic:
         head, *others = formula.operands
         if formula.name == "apply":
             assert isinstance(head, Symbol)
-            function = FUNCTIONS.get(head.meaning) or sympy.Function(self._name(head))
+            glyph = GLYPHS.get(head.meaning) if isinstance(head.meaning, str) else None
+            function = glyph.sympy if glyph else sympy.Function(self._name(head))
             return function(*map(self, (*head.subscripts, *others)))
         if formula.name == "array":
             assert isinstance(head, Symbol) and isinstance(head.meaning, Index)

@@ -8,12 +8,12 @@ from symem.algebra.construct import apply
 from symem.algebra.nodes import call
 from symem.algebra.terms import Term
 from symem.maximization.blocks import scaled
+from symem.posteriors.family import coefficient
 from symem.render.formula import Formula, Words, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior.continuous import (
     Bounds,
     bounds_of,
-    coefficient,
     integrated,
     live_cases,
     outside_expectation,

@@ -10,7 +10,7 @@ from math import isfinite
 from sympy import Expr, Rational, S
 
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, roles, tensors
+from symem.algebra.nodes import Element, roles
 from symem.algebra.terms import Term
 from symem.expectation.constraints import harmless_value
 from symem.maximization.blocks import holding
@@ -69,11 +69,6 @@ def distributed_as(stage: Stage, name: str, *arguments: tuple[str, Expr]) -> For
     values = [(keyword, writer.formula(substitute(value, states))) for keyword, value in arguments]
     written = [op("=", keyword, value) if keyword else value for keyword, value in values]
     return op("∼", _given_context(writer.formula(stage.cells[0]), stage), op("apply", name, *written))
-
-
-def coefficient(terms: Sequence[Term], feature: Expr, latent: Element) -> list[Term]:
-    split = ((term, *term.split(lambda factor: latent.tensor in tensors(factor))) for term in terms)
-    return [Term(rest, term.indices) for term, own, rest in split if own == feature]
 
 
 def outside_expectation(terms: Sequence[Term], stage: Stage) -> Expr:

@@ -32,9 +32,9 @@ from symem.render.writing.writer import Writer
 from symem.runtime.layout import SEQUENCES
 
 FORMS = {
-    "bounded": censored.normal_between_limits,
-    "exponential": censored.linear_between_limits,
-    **dict.fromkeys(conjugate.CONJUGATES, conjugate.conjugate),
+    "bounded_quadratic": censored.normal_between_limits,
+    "bounded_linear": censored.linear_between_limits,
+    "conjugate": conjugate.conjugate,
 }
 
 

@@ -2,42 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from sympy import Expr, Integer
 
 from symem.algebra.construct import opened, total
+from symem.algebra.functions import function, named
 from symem.algebra.nodes import Element, Index, Size, call, is_call
 
-# What each of these is the logarithm of.
-_ANTILOGS: dict[str, Callable[..., Expr]] = {
-    "log": lambda x: x,
-    "logdet": lambda matrix: call("det", matrix),
-    "lgamma": lambda x: call("gamma", x),
-    "log_Phi": lambda x: call("Phi", x),
-    "log_besseli": lambda order, x: call("besseli", order, x),
-    "softplus": lambda x: call("group", 1 + call("exp", x)),
-}
-LOGARITHMS = (*_ANTILOGS, "logsumexp")
-SPELLED_OUT: dict[str, Callable[..., Expr]] = {
-    "mills": lambda x: call("phi", x) / call("Phi", x),
-    "bessel_ratio": lambda order, x: call("besseli", order + 1, x) / call("besseli", order, x),
-}
-# The usual letter of a function, its name where the spec has taken that, and what a reader is told of it.
-SPECIAL = {
-    "gamma": ("Γ", "Gamma", "the gamma function"),
-    "digamma": ("ψ", "digamma", "the digamma function"),
-    "Phi": ("Φ", "cdf", "the standard normal distribution function"),
-    "phi": ("φ", "pdf", "the standard normal density"),
-    "besseli": ("I", "besseli", "the modified Bessel function of the first kind"),
-}
+LOGARITHMS = (*named(lambda function: function.antilog), "logsumexp")
 
 
 def antilog(logarithm: Expr) -> Expr:
     if logarithm.name == "logsumexp":
         body, indices = opened(logarithm)
         return total(call("exp", body), *indices)
-    return _ANTILOGS[logarithm.name](*logarithm.operands)
+    inner = function(logarithm.name).antilog
+    assert inner is not None
+    return inner(*logarithm.operands)
 
 
 def is_factorial(argument: Expr) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from sympy import Expr, Mul, S, pi
 
 from symem.algebra.construct import opened
+from symem.algebra.functions import GLYPHS, function
 from symem.algebra.nodes import (
     Binder,
     Call,
@@ -50,7 +51,7 @@ from symem.render.formula import (
     times,
     transposed,
 )
-from symem.render.writing.functions import LOGARITHMS, SPECIAL, SPELLED_OUT, antilog, is_factorial
+from symem.render.writing.functions import LOGARITHMS, antilog, is_factorial
 from symem.render.writing.matrices import Axes, is_array, terms_of
 from symem.render.writing.merging import with_logarithms_shared
 from symem.render.writing.notation import Notation
@@ -181,7 +182,7 @@ class Writer:
 
     def special(self, name: str, *arguments: Formula) -> Formula:
         """A special function under its usual letter. That of Bessel has its order for a subscript."""
-        usual, spelled, _ = SPECIAL[name]
+        usual, spelled, *_ = GLYPHS[name]
         letter = self.notation.named(name, f"{usual} {spelled}").letter
         head = Symbol(replace(letter, upright=len(letter.text) > 1), name, arguments[:-1])
         return op("apply", head, arguments[-1])
@@ -249,8 +250,8 @@ class Writer:
             return op("diag", self.atom(first, (others[0],)))
         if is_condition(expr):
             return self._indicator(expr, axes)
-        if name in SPELLED_OUT:
-            return self.formula(SPELLED_OUT[name](*expr.operands))
+        if spelled_out := function(name).spelled_out:
+            return self.formula(spelled_out(*expr.operands))
         if name == "floor" and isinstance(-first, Element) and (-first).tensor.domain.discrete:
             return self.formula(first)
         if name == "polygamma" and first == 0:
@@ -260,7 +261,7 @@ class Writer:
         if name == "pick":
             return op("entry", op("tuple", *map(self.formula, others)), self.formula(first))
         arguments = map(self.formula, expr.operands)
-        return self.special(name, *arguments) if name in SPECIAL else op(name, *arguments)
+        return self.special(name, *arguments) if name in GLYPHS else op(name, *arguments)
 
     def _indicator(self, expr: Call, axes: Axes) -> Formula:
         if len(axes) == 2:

@@ -1,0 +1,20 @@
+"""The density is proportional to uᵃ⁻¹ exp(−b u)."""
+
+from math import inf
+
+from symem.algebra.construct import apply
+from symem.posteriors.family import Argument, Family, digamma, lgamma, log
+
+GAMMA = Family(
+    "Gamma",
+    support=(0, inf),
+    features=lambda u: (u, apply("log", u)),
+    needed=2,
+    arguments=(
+        Argument("a A c", "shape", feature=1, scale=1, offset=1),
+        Argument("b B c", "rate", feature=0, scale=-1),
+    ),
+    log_normaliser=lambda a, b: lgamma(a) - a * log(b),
+    means=lambda a, b: (a / b, digamma(a) - log(b)),
+    mean_and_variance=lambda a, b: (a / b, a / b**2),
+)
