@@ -18,7 +18,7 @@ from symem.fitting.structure import count_rows, size_of
 from symem.runtime.driver import Problem, objective_at, run_em
 from symem.runtime.layout import Array, Arrays
 
-GRIDS = {"point": (3, 9, 24), "kink": (3, 20), "ratio": (7,), "wave": ()}  # numbers of centres
+GRIDS = {"centre": (3, 9, 24), "kink": (3, 20), "ratio": (7,), "wave": ()}  # numbers of centres
 LARGEST_GRID = 40
 NARROW_SHARES = (1 / 30, 1 / 100, 1 / 400)  # widths that are tried at the rows that fit worst
 WORST_ROWS = 6
@@ -158,7 +158,7 @@ class Locator:
             if count**columns <= LARGEST_GRID
             for places in product(range(count), repeat=columns)
         ]
-        if fits is not None and site.rows is not None and (location.kind == "point" or columns > 1):
+        if fits is not None and site.rows is not None and (location.kind == "centre" or columns > 1):
             for share in NARROW_SHARES:
                 share **= 1 / np.sqrt(columns)
                 positions += [site.at_quantiles(each, share) for each in _worst(site, fits[site.rows], share)]

@@ -64,7 +64,7 @@ class Comparison:
     """A `Location` while its formulas are expressions."""
 
     whole: Expr = S.Zero  # the log density that it is part of
-    kind: str = "point"
+    kind: str = "centre"
     covariates: list[Expr] = field(default_factory=list)
     values: dict[Element, Expr] = field(default_factory=dict)
     summed: set[Index] = field(default_factory=set)
@@ -91,7 +91,7 @@ class Comparison:
 
     @property
     def is_peak(self) -> bool:
-        return self.kind == "point" and bool(self.values)
+        return self.kind == "centre" and bool(self.values)
 
     @property
     def cells(self) -> frozenset[tuple[Any, ...]]:
@@ -317,7 +317,7 @@ def _balance(found: Comparison, base: Expr, is_log: bool) -> None:
         return
     found.kind, (leaf,) = "ratio", leaves
     for rate in find(varying[0], lambda node: is_call(node, "exp") and node.operands[0].is_Mul):
-        found.kind = "point"
+        found.kind = "centre"
         found.solve(rate.operands[0].xreplace({leaf: found.width(leaf)}), S.NegativeOne)
     at_centre, rest = varying[0].xreplace({leaf: found.centre(leaf)}), base - Add(*varying)
     is_solved = found.solve(rest, at_centre) or (
