@@ -7,7 +7,7 @@ import numpy as np
 from timing import chosen, interleaved, peak_megabytes, print_table
 
 import symem
-from symem.api.bundled import bundled_specs
+from symem.storage.bundled import bundled_specs
 
 ROWS = (10_000, 100_000)
 ITERATIONS = 3

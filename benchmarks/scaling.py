@@ -69,8 +69,8 @@ def one_pass(client, partitions, rows):
     import dask.array as da
 
     import symem
-    from symem.api.inputs import Inputs
-    from symem.api.placement import Placement
+    from symem.data.inputs import Inputs
+    from symem.scaling.placement import Placement
 
     model = symem.load("gmm_1d")
     x = da.zeros(partitions * rows, chunks=rows).map_blocks(lambda block: draw(len(block)), dtype=float)

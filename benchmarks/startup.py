@@ -8,7 +8,7 @@ from functools import partial
 from timing import chosen, interleaved, print_table
 
 from symem import pipeline
-from symem.api.bundled import bundled_specs
+from symem.storage.bundled import bundled_specs
 
 COMMANDS = {
     "symem fit gmm": ["-m", "symem", "fit", "gmm"],

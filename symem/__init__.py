@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from symem.errors import DataError, NoFitError, SpecError, SymemError
 
 if TYPE_CHECKING:
-    from symem.api.fit import Fit, load_fit
+    from symem.api.fit import Fit
+    from symem.api.loading import load_fit
     from symem.api.model import Model, load, parse
     from symem.api.selection import Selection, select
 
@@ -28,7 +29,7 @@ __all__ = [
 # These need NumPy, so they are imported on first use.
 _HOMES = {
     "Fit": "fit",
-    "load_fit": "fit",
+    "load_fit": "loading",
     "Model": "model",
     "load": "model",
     "parse": "model",

@@ -1,4 +1,8 @@
+from functools import cache
+
 import pytest
+
+import symem
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -8,3 +12,9 @@ def private_cache(tmp_path_factory):
         patch.setenv("SYMEM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("SYMEM_TRACEBACK", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def example_fit():
+    """The fit of a bundled model to its example data, by name."""
+    return cache(lambda name: symem.load(name).fit(restarts=2))

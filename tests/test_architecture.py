@@ -1,5 +1,6 @@
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,10 @@ from symem.language.library import builtin_distributions
 
 PACKAGE = Path(symem.__file__).parent
 STAGES = [
-    "errors", "runtime", "language", "algebra", "model", "posteriors", "expectation", "maximization",
-    "render", "codegen", "checking", "pipeline", "data", "kernels", "fitting", "simulation", "inference",
-    "scaling", "pictures", "api", "sklearn", "__init__", "cli", "__main__",
+    "errors", "storage", "runtime", "language", "algebra", "model", "posteriors", "expectation",
+    "maximization", "render", "codegen", "checking", "pipeline", "compiled", "data", "keywords", "kernels",
+    "fitting", "simulation", "inference", "scaling", "prediction", "pictures", "api", "sklearn", "__init__",
+    "cli", "__main__",
 ]  # fmt: skip
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
@@ -36,6 +38,20 @@ def test_imports_run_one_way():
         if name.startswith("symem.") and name.split(".")[1] in STAGES[STAGES.index(stage_of(path)) + 1 :]
     ]
     assert backwards == []
+
+
+def test_no_imports_run_in_a_circle():
+    """Those inside a function or under TYPE_CHECKING count too."""
+    modules = {
+        ".".join(("symem", *path.with_suffix("").parts)).removesuffix(".__init__"): tree
+        for path, tree in TREES.items()
+    }
+    needs = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(tree)}
+        & modules.keys() - {module}
+        for module, tree in modules.items()
+    }
+    assert len(list(TopologicalSorter(needs).static_order())) == len(modules)
 
 
 def test_every_stage_has_a_place_in_the_order():

@@ -8,24 +8,25 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from symem.api.checkpoints import Checkpoint
-from symem.api.failures import running_module
-from symem.api.files import PathLike
 from symem.api.fit import Fit
-from symem.api.inputs import Inputs, check_mapping, checked_seed
-from symem.api.model import Model
-from symem.api.placement import InMemory, Placement
-from symem.api.schema import Schema
-from symem.api.uncertainty import assessed, with_uninformed
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
+from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
+from symem.data.schema import Schema
 from symem.fitting.capacity import way_to_save_memory
+from symem.fitting.checkpoints import Checkpoint
 from symem.fitting.collapsing import collapsed
 from symem.fitting.execution import Execution, check_backend
+from symem.fitting.failures import running_module
 from symem.fitting.options import Options
 from symem.fitting.search import search
+from symem.fitting.seeds import checked_seed
 from symem.fitting.structure import check_arguments, plain_blocks
+from symem.inference.uncertainty import assessed, with_uninformed
 from symem.runtime.layout import Arrays, Layout
+from symem.scaling.placement import InMemory, Placement
+from symem.storage.files import PathLike
 
 Values = Mapping[str, Any] | Fit | None
 
@@ -62,7 +63,7 @@ def _by_name(values: Values) -> Mapping[str, Any] | None:
 
 
 def estimate(
-    model: Model,
+    model: CompiledModel,
     inputs: Inputs,
     given: Given,
     options: Options,
@@ -112,7 +113,7 @@ def estimate(
         return assessed(with_uninformed(fit, execution, found.vacant), execution, options, se)
 
 
-def _unseen_draws(model: Model, execution: Execution, params: Arrays) -> float | None:
+def _unseen_draws(model: CompiledModel, execution: Execution, params: Arrays) -> float | None:
     if not model.layout.truncated:
         return None
     return sum(execution.each_part(partial(_unseen_in, params))) or None

@@ -1,28 +1,22 @@
-"""A spec, with its derivation and its generated module."""
+"""A model as users load, fit and simulate it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from functools import cached_property
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from symem.api.bundled import Example, bundled_specs, example_for
-from symem.api.cache import cached_source, stored_source
-from symem.api.files import DATA_ENDINGS, PathLike, as_path, read_text
-from symem.api.keywords import checked_call, checked_calls
+from symem.compiled import CompiledModel
 from symem.errors import SymemError
+from symem.keywords import checked_call, checked_calls
 from symem.language.limits import MAX_CHARACTERS
-from symem.runtime.layout import Layout
+from symem.storage.bundled import bundled_specs
+from symem.storage.files import DATA_ENDINGS, PathLike, as_path, read_text
 
 if TYPE_CHECKING:
     from symem.api.fit import Fit
-    from symem.maximization.derivation import Derivation
-    from symem.render.document import DerivationDocument
     from symem.simulation.result import Simulation
-    from symem.simulation.simulator import Simulator
 
 MOST_SPEC_BYTES = 4 * MAX_CHARACTERS
 
@@ -65,57 +59,11 @@ def read_model(spec: PathLike) -> Model:
 
 
 @checked_calls
-class Model:
+class Model(CompiledModel):
     """Made by `symem.load` or `symem.parse`. One model serves any number of fits, of any sizes."""
-
-    def __init__(self, text: str, name: str) -> None:
-        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-        self.name = name
 
     def __repr__(self) -> str:
         return f"<symem.Model {self.name}>\n{self.text}".rstrip()
-
-    def __reduce__(self) -> tuple[type[Model], tuple[str, str]]:
-        return Model, (self.text, self.name)
-
-    def checked(self) -> Model:
-        """Only a sound spec has a module in the cache. Any other is derived now, to show its faults."""
-        if stored_source(self.text, self.name) is None:
-            _ = self._derivation
-        return self
-
-    def derive(self) -> DerivationDocument:
-        """The E-step, Q and the updates, as SymPy expressions, text or LaTeX."""
-        from symem.render.document import DerivationDocument
-
-        return DerivationDocument(self._derivation)
-
-    def source(self) -> str:
-        """The generated module, which needs only NumPy and SciPy."""
-        return self._source
-
-    @cached_property
-    def module(self) -> ModuleType:
-        """The generated module, loaded."""
-        from symem.codegen.loading import load_module
-
-        return load_module(self._source)
-
-    @cached_property
-    def predictor(self) -> ModuleType:
-        """A second generated module, whose posteriors also describe missing cells."""
-        from symem.codegen.loading import load_module
-
-        return load_module(cached_source(self.text, f"{self.name}\0predictor", self._generate_predictor))
-
-    @property
-    def layout(self) -> Layout:
-        return self.module.LAYOUT
-
-    @cached_property
-    def example(self) -> Example | None:
-        """The example data of a bundled model."""
-        return example_for(self.name, self.text)
 
     def fit(
         self,
@@ -169,9 +117,9 @@ class Model:
         se: compute `stderr` now, so that the summary and the warnings cover it.
         """
         from symem.api.estimation import Given, estimate
-        from symem.api.inputs import Inputs
-        from symem.api.placement import Placement
+        from symem.data.inputs import Inputs
         from symem.fitting.options import Options
+        from symem.scaling.placement import Placement
 
         inputs = Inputs(
             data, columns, extra, weights, sequence, lengths, decimal, missing, separator, header, sheet
@@ -200,34 +148,6 @@ class Model:
         lengths: of the sequences to draw.
         seed: a whole number or a NumPy generator. The default is 0.
         """
-        from symem.api.simulation import Draws, simulate_with_warnings
+        from symem.simulation.request import Draws, simulate_with_warnings
 
         return simulate_with_warnings(self, Draws(params, n, sizes, lengths, seed), data, reading)
-
-    @cached_property
-    def simulator(self) -> Simulator:
-        from symem.language.parser import parse_spec
-        from symem.model.declare import declare
-        from symem.simulation.simulator import Simulator
-
-        return Simulator(declare(parse_spec(self.text, self.name)), self.layout)
-
-    @cached_property
-    def _derivation(self) -> Derivation:
-        from symem import pipeline
-
-        return pipeline.derive(self.text, self.name)
-
-    @cached_property
-    def _source(self) -> str:
-        return cached_source(self.text, self.name, self._generate)
-
-    def _generate(self) -> str:
-        from symem import pipeline
-
-        return pipeline.generate(self._derivation)
-
-    def _generate_predictor(self) -> str:
-        from symem import pipeline
-
-        return pipeline.generate_predictor(self._derivation)

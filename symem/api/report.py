@@ -6,15 +6,14 @@ from base64 import b64encode
 from html import escape
 from typing import TYPE_CHECKING
 
-from symem.api.plotting import pictures_that_apply
 from symem.api.summary import estimates_html, facts_html, remarks_html
 from symem.data.dataset import Dataset
 from symem.data.wording import printable
+from symem.fitting.record import FitRecord
+from symem.pictures.plotting import pictures_that_apply
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from symem.api.fit import Fit
 
 CAPTIONS = {
     "states": "The data in its order, and below it the posterior of each latent, given the whole sequence.",
@@ -81,7 +80,7 @@ pre {{ font-size: 13px; background: #f4f5f7; padding: 1em; overflow-x: auto; }}
 """
 
 
-def report_html(fit: Fit, dataset: Dataset | None) -> str:
+def report_html(fit: FitRecord, dataset: Dataset | None) -> str:
     pictures = [_figure_html(figure, CAPTIONS[kind]) for kind, figure in pictures_that_apply(fit, dataset)]
     if dataset is None:
         pictures.append('<p class="note">This fit does not hold its data, which the other pictures need.</p>')

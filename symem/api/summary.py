@@ -7,7 +7,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from itertools import islice, product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tabulate import tabulate
@@ -15,10 +15,8 @@ from tabulate import tabulate
 from symem.api.saving import STOP_REASONS
 from symem.api.tables import LabelledAxis, labelled_axes, uninformed_cells
 from symem.data.wording import declared, printable, short_label
+from symem.fitting.record import FitRecord
 from symem.runtime.layout import Array, Axis, Variable
-
-if TYPE_CHECKING:
-    from symem.api.fit import Fit
 
 MOST_ROWS, MOST_COLUMNS, WIDTH = 40, 12, 100
 DIGITS, MOST_DIGITS = 5, 15
@@ -31,7 +29,7 @@ class Grid(NamedTuple):
     labels: int  # how many of the first columns hold labels, not numbers
 
 
-def summary_text(fit: Fit) -> str:
+def summary_text(fit: FitRecord) -> str:
     facts = _facts(fit)
     margin = max(map(len, facts)) + 2
     blocks = ["\n".join(_wrapped(f"{key:{margin}}", value) for key, value in facts.items())]
@@ -42,30 +40,30 @@ def summary_text(fit: Fit) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def summary_html(fit: Fit) -> str:
+def summary_html(fit: FitRecord) -> str:
     parts = "\n".join([facts_html(fit), estimates_html(fit), remarks_html(fit)])
     # The classes keep a notebook from taking the dollars in a label for mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">\n{parts}\n</div>'
 
 
-def facts_html(fit: Fit) -> str:
+def facts_html(fit: FitRecord) -> str:
     return tabulate(list(_facts(fit).items()), tablefmt="html", disable_numparse=True)
 
 
-def estimates_html(fit: Fit) -> str:
+def estimates_html(fit: FitRecord) -> str:
     return "\n".join(
         f"<p><b>{html.escape(grid.title)}</b></p>\n" * bool(grid.title) + _tabulated(grid, "html")
         for grid in _grids(fit)
     )
 
 
-def remarks_html(fit: Fit) -> str:
+def remarks_html(fit: FitRecord) -> str:
     return "\n".join(
         f'<p class="{kind}"><b>{kind}:</b> {html.escape(text)}</p>' for kind, text in _remarks(fit)
     )
 
 
-def _facts(fit: Fit) -> dict[str, str]:
+def _facts(fit: FitRecord) -> dict[str, str]:
     weighted = f", of total weight {fit.weight:,.10g}" if fit.weight != fit.n_rows else ""
     options = {"weights": fit.schema.weights, "sequence": fit.schema.sequence}
     taken = fit.columns | {f"({option})": (column,) for option, column in options.items() if column}
@@ -97,12 +95,12 @@ def _facts(fit: Fit) -> dict[str, str]:
     return {key: value for key, value in facts.items() if value}
 
 
-def _remarks(fit: Fit) -> list[tuple[str, str]]:
+def _remarks(fit: FitRecord) -> list[tuple[str, str]]:
     remarks = [*(("note", text) for text in fit.notes), *(("warning", text) for text in fit.warnings)]
     return [(kind, printable(text)) for kind, text in remarks]
 
 
-def _grids(fit: Fit) -> list[Grid]:
+def _grids(fit: FitRecord) -> list[Grid]:
     """The scalars in one table, the vectors along an axis in another, and each larger array in its own."""
     families: dict[tuple[Axis, ...] | str, list[Variable]] = {}
     for name, variable in fit.model.layout.of_role("param").items():
@@ -113,7 +111,7 @@ def _grids(fit: Fit) -> list[Grid]:
     ]
 
 
-def _vector_grid(fit: Fit, family: list[Variable]) -> Grid:
+def _vector_grid(fit: FitRecord, family: list[Variable]) -> Grid:
     axes, cells = labelled_axes(fit, family[0]), [_cells(fit, variable.name, 1) for variable in family]
     names = [variable.name for variable in family]
     if not axes:
@@ -122,7 +120,7 @@ def _vector_grid(fit: Fit, family: list[Variable]) -> Grid:
     return _labelled_grid("", axes, names, rows)
 
 
-def _array_grid(fit: Fit, variable: Variable) -> Grid:
+def _array_grid(fit: FitRecord, variable: Variable) -> Grid:
     *axes, last = labelled_axes(fit, variable)
     width = len(last.labels)
     title = declared(variable) + (f", the first {MOST_COLUMNS} of {width:,} columns" * (width > MOST_COLUMNS))
@@ -139,21 +137,21 @@ def _labelled_grid(title: str, axes: list[LabelledAxis], header: list[str], cell
     return Grid(title, [*(axis.title for axis in axes), *header], rows, len(axes))
 
 
-def _cells(fit: Fit, name: str, width: int) -> list[list[str]]:
+def _cells(fit: FitRecord, name: str, width: int) -> list[list[str]]:
     """The top left corner of a parameter laid out in `width` columns, with any standard errors."""
     values = _corner(fit.arrays[name], width)
     digits = _digits(values)
     cells = [[f"{value:.{digits}g}" for value in row] for row in values.tolist()]
     for row, column in np.argwhere(_corner(uninformed_cells(fit, name), width)):
         cells[row][column] = "no data"
-    if fit.known_stderr is None:
+    if (errors := fit.known_stderr) is None:
         return cells
     return [
         [
             cell if math.isnan(error) else f"{cell} ± {_error(error)}"
             for cell, error in zip(*pair, strict=True)
         ]
-        for pair in zip(cells, _corner(fit.stderr[name], width).tolist(), strict=True)
+        for pair in zip(cells, _corner(errors[name], width).tolist(), strict=True)
     ]
 
 

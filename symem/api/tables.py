@@ -10,12 +10,11 @@ import numpy as np
 
 from symem.data.wording import choices, element
 from symem.errors import SymemError
+from symem.fitting.record import FitRecord
 from symem.runtime.layout import Array, Axis, Variable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from symem.api.fit import Fit
 
 
 class LabelledAxis(NamedTuple):
@@ -23,14 +22,14 @@ class LabelledAxis(NamedTuple):
     labels: Sequence[str] | range
 
 
-def labelled_axes(fit: Fit, variable: Variable) -> list[LabelledAxis]:
+def labelled_axes(fit: FitRecord, variable: Variable) -> list[LabelledAxis]:
     return [
         LabelledAxis(axis if isinstance(axis, str) else "", _labels(fit, axis) or range(length))
         for axis, length in zip(variable.shape, np.shape(fit.arrays[variable.name]), strict=True)
     ]
 
 
-def _labels(fit: Fit, axis: Axis) -> tuple[str, ...] | None:
+def _labels(fit: FitRecord, axis: Axis) -> tuple[str, ...] | None:
     """Those of a category of this size, or the columns along this axis, where there is only one choice."""
     variables, rows = fit.model.layout.variables, fit.model.layout.rows
     length = fit.sizes[axis] if isinstance(axis, str) else axis
@@ -44,11 +43,11 @@ def _labels(fit: Fit, axis: Axis) -> tuple[str, ...] | None:
     return choices.pop() if len(choices) == 1 else None
 
 
-def uninformed_cells(fit: Fit, name: str) -> Array:
+def uninformed_cells(fit: FitRecord, name: str) -> Array:
     return fit.uninformed.get(name, np.zeros(np.shape(fit.arrays[name]), bool))
 
 
-def parameter_frame(fit: Fit, name: str) -> pd.DataFrame:
+def parameter_frame(fit: FitRecord, name: str) -> pd.DataFrame:
     """The last of several axes gives the columns."""
     import pandas as pd
 
@@ -62,7 +61,7 @@ def parameter_frame(fit: Fit, name: str) -> pd.DataFrame:
     return pd.DataFrame(values.reshape(len(rows), -1), rows, indexes[-1], copy=True)
 
 
-def element_frame(fit: Fit) -> pd.DataFrame:
+def element_frame(fit: FitRecord) -> pd.DataFrame:
     """A row for each element, named as in "mu[0, waiting]"."""
     import pandas as pd
 
@@ -71,7 +70,7 @@ def element_frame(fit: Fit) -> pd.DataFrame:
         for name, variable in fit.model.layout.of_role("param").items()
         for place in product(*(axis.labels for axis in labelled_axes(fit, variable)))
     ]
-    columns = {"estimate": fit.params} | ({} if fit.known_stderr is None else {"stderr": fit.stderr})
+    columns = {"estimate": fit.params} | ({} if (errors := fit.known_stderr) is None else {"stderr": errors})
     if fit.uninformed:
         columns["informed"] = {name: ~uninformed_cells(fit, name) for name in fit.arrays}
     flat = {

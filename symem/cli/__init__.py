@@ -61,7 +61,7 @@ def _as_fault(error: Exception) -> SymemError:
         command = error.ctx.command_path if error.ctx else "symem"
         return SymemError(error.format_message(), f"see `{command} --help`")
     if isinstance(error, MemoryError):
-        from symem.api.failures import out_of_memory
+        from symem.fitting.failures import out_of_memory
 
         return out_of_memory(error)
     return error if isinstance(error, SymemError) else SymemError(str(error))

@@ -54,7 +54,7 @@ def fit(
     If it is left out, a bundled model uses its example data.
     """
     from symem.api.model import load
-    from symem.api.plotting import require_matplotlib
+    from symem.pictures.plotting import require_matplotlib
 
     if output == "-":
         output, as_json = None, True
@@ -79,7 +79,7 @@ def fit(
     )
     interrupted = result.stop_reason == "interrupted"
     if bootstrap is not None and not interrupted:
-        from symem.api.bootstrap import bootstrapped
+        from symem.inference.bootstrap import bootstrapped
 
         result = bootstrapped(result, bootstrap, keywords["seed"])
     if output is not None:
@@ -93,7 +93,7 @@ def fit(
 
 def _for_bootstrap(replicates: int, keywords: dict[str, Any]) -> dict[str, Any]:
     """The keywords of a fit that a bootstrap is to follow."""
-    from symem.api.bootstrap import check_replicates
+    from symem.inference.bootstrap import check_replicates
 
     check_replicates(replicates)
     if keywords["stream"] or keywords["scheduler"]:

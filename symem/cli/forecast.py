@@ -43,16 +43,17 @@ def forecast(
     FIT is a file from `symem fit -o`, of a chain. DATA is the past, read as by `predict`. What cannot be
     computed exactly is simulated. The result is CSV, or what the ending of -o says.
     """
-    from symem.api import forecasting
-    from symem.api.fit import load_fit
-    from symem.api.inputs import Inputs
+    from symem.api.loading import load_fit
     from symem.cli.tables import emit_frames, table_output
+    from symem.data.inputs import Inputs
+    from symem.prediction import forecasting
+    from symem.prediction.posteriors import posteriors_of
 
     reserve(table_output(output), inputs=[saved, data, future, *reading["extra"].values()])
     outlook = forecasting.Outlook(steps, future, draws, seed, wants_samples=bool(quantiles or draws))
     fit, inputs = load_fit(saved), Inputs(data, **reading)
     inputs = inputs.with_example(fit.model.example) if inputs.empty else inputs
-    past = fit.posteriors(inputs)
+    past = posteriors_of(fit, inputs)
     tell("note", *past.dataset.notes)
     ahead = forecasting.forecast(fit, past, inputs, outlook)
     if ahead.draws:

@@ -11,8 +11,8 @@ from symem.cli.output import emit
 @click.argument("name", required=False)
 def models(name: str | None) -> None:
     """List the bundled models, or print the spec of one."""
-    from symem.api.bundled import bundled_specs, description
     from symem.api.model import read_model
+    from symem.storage.bundled import bundled_specs, description
 
     if name is not None:
         emit(read_model(name).text)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import click
 
-from symem.api.files import DATA_ENDINGS, check_output, write_text
+from symem.api.outputs import check_output
 from symem.errors import SymemError
+from symem.storage.files import DATA_ENDINGS, write_text
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 # Each promises a format, so no other content is written under it.

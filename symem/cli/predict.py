@@ -33,11 +33,11 @@ def predict(
     A chain gets its Viterbi path, and both its smoothed and its filtered posteriors. For the steps after the
     end of the data, see `symem forecast`.
     """
-    from symem.api.fit import load_fit
-    from symem.api.inputs import Inputs
-    from symem.api.placement import Placement
-    from symem.api.prediction import annotated_parts
+    from symem.api.loading import load_fit
     from symem.cli.tables import emit_parts, table_output
+    from symem.data.inputs import Inputs
+    from symem.prediction.parts import annotated_parts
+    from symem.scaling.placement import Placement
 
     reserve(table_output(output), inputs=[saved, data, *reading["extra"].values()])
     fit, inputs = load_fit(saved), Inputs(data, **reading)

@@ -67,9 +67,9 @@ def select(names: tuple[str, ...], as_json: bool, plot: str | None, **keywords: 
     Each SPEC is a file or the name of a bundled model, and is fitted at each combination of the sizes that it
     has. If DATA is left out, all use the example data of the first.
     """
-    from symem.api.files import replacing
-    from symem.api.plotting import require_matplotlib
     from symem.api.selection import select
+    from symem.pictures.plotting import require_matplotlib
+    from symem.storage.files import replacing
 
     specs, data = (names[:-1], names[-1]) if len(names) > 1 and _is_data(names[-1]) else (names, None)
     reserve(Output(plot, "a picture", PICTURES), inputs=[*names, *keywords["extra"].values()])
@@ -86,7 +86,7 @@ def select(names: tuple[str, ...], as_json: bool, plot: str | None, **keywords: 
 
 def _is_data(name: str) -> bool:
     """A word that names no file is taken for a model, so that a misspelt one is reported as such."""
-    from symem.api.bundled import bundled_specs
+    from symem.storage.bundled import bundled_specs
 
     if name.endswith(".em") or name in bundled_specs():
         return False

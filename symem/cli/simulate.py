@@ -13,7 +13,7 @@ from symem.errors import SymemError
 
 if TYPE_CHECKING:
     from symem.api.fit import Fit
-    from symem.api.model import Model
+    from symem.compiled import CompiledModel
 
 
 @click.command()
@@ -42,9 +42,9 @@ def simulate(
     """
     import numpy as np
 
-    from symem.api import simulation
-    from symem.api.inputs import Inputs
     from symem.cli.tables import emit_frames, table_output
+    from symem.data.inputs import Inputs
+    from symem.simulation import request
 
     reserve(table_output(output), inputs=[source, data, params, *reading["extra"].values()])
     (model, fit), lengths = _open(source), None
@@ -52,8 +52,8 @@ def simulate(
         if (rows := str(model.layout.rows)) not in sizes:
             raise SymemError("--sequences needs the length of a sequence", f"give --size {rows}=100")
         lengths = np.full(sequences, sizes.pop(rows))
-    draws = simulation.Draws(parameter_values(params, "--params"), None, sizes, lengths, seed)
-    drawn = simulation.simulate(fit or model, draws, Inputs(data, **reading))
+    draws = request.Draws(parameter_values(params, "--params"), None, sizes, lengths, seed)
+    drawn = request.simulate(fit or model, draws, Inputs(data, **reading))
     tell("note", *drawn.notes)
     for name in drawn.left_out:
         tell("note", f"{name} has no place in the table. To fit it, give --data {name}=FILE.")
@@ -62,12 +62,12 @@ def simulate(
     emit_frames([drawn.table()], output)
 
 
-def _open(source: str) -> tuple[Model, Fit | None]:
+def _open(source: str) -> tuple[CompiledModel, Fit | None]:
     """A spec never starts with a brace, and a saved fit always does."""
-    from symem.api.bundled import bundled_specs
-    from symem.api.files import as_path, read_text
-    from symem.api.fit import load_fit
+    from symem.api.loading import load_fit
     from symem.api.model import load
+    from symem.storage.bundled import bundled_specs
+    from symem.storage.files import as_path, read_text
 
     if (
         source not in bundled_specs()

@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from symem.api.files import replacing
 from symem.cli.output import Output
 from symem.data.arrow import UNTYPED
 from symem.errors import SymemError
 from symem.scaling.workers import Shelf
+from symem.storage.files import replacing
 
 Writer = Callable[[Iterable[Any], BinaryIO], None]  # takes pyarrow.Tables, one below the other
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from symem.api.files import parse_json, read_text
 from symem.errors import SymemError
+from symem.storage.files import parse_json, read_text
 
 
 def values_option(name: str, help: str) -> Callable[..., Any]:
@@ -26,8 +26,7 @@ def _given_once(context: click.Context, option: click.Parameter, given: tuple[st
 
 def parameter_values(given: str | None, option: str) -> Any:
     """Values by name, or a saved fit, from JSON or from the file that holds it."""
-    from symem.api.fit import Fit
-    from symem.api.saving import fit_fields, is_saved_fit
+    from symem.api.loading import is_saved_fit, saved_fit
 
     if given is None:
         return None
@@ -42,5 +41,5 @@ def parameter_values(given: str | None, option: str) -> Any:
     if not isinstance(document, dict):
         raise SymemError(f"{source} must map names to values", remedy)
     if is_saved_fit(document):
-        return Fit(**fit_fields(document, source))
+        return saved_fit(document, source)
     return document["params"] if isinstance(document.get("params"), dict) else document

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.errors import NoFitError
+from symem.data.groups import is_missing
+from symem.data.inputs import Inputs
+from symem.errors import NoFitError, SymemError
 from symem.fitting.execution import Execution
+from symem.fitting.failures import running_module
 from symem.fitting.occupancy import has_spare_components
+from symem.fitting.record import FitRecord, SomeFit
+from symem.fitting.seeds import checked_seed
 from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
 from symem.inference.intervals import Interval, tail_of
 from symem.runtime.driver import run_em
 from symem.runtime.layout import Arrays
+from symem.simulation.design import without_weights
+from symem.simulation.request import Draws, simulate
+
+MOST_REPLICATES = 100_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +56,62 @@ class Bootstrap:
 
     def __repr__(self) -> str:
         return f"<symem bootstrap: {self.replicates} replicates, and {self.failed} that failed>"
+
+
+def check_replicates(replicates: int) -> None:
+    if not (isinstance(replicates, Integral) and 2 <= replicates <= MOST_REPLICATES):
+        raise SymemError(
+            f"a bootstrap takes from 2 to {MOST_REPLICATES:,} replicates, not {replicates!r}",
+            "200 give standard errors to about 5%",
+        )
+
+
+def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
+    check_replicates(replicates)
+    seeds = np.random.SeedSequence(checked_seed(seed)).spawn(replicates)
+    with running_module():
+        found = refit(fit.model.module, fit.model.source(), fit.arrays, fit.fixed, _samples(fit, seeds))
+    lost = {name: np.where(marks, np.nan, found.draws[name]) for name, marks in fit.uninformed.items()}
+    return replace(found, draws=found.draws | lost)
+
+
+def why_no_bootstrap(fit: FitRecord) -> str | None:
+    try:
+        next(_samples(fit, [np.random.SeedSequence(0)]))
+    except SymemError as error:
+        return error.cause
+    return None
+
+
+def bootstrapped(fit: SomeFit, replicates: int, seed: int | None) -> SomeFit:
+    """With the bootstrap's standard errors."""
+    found = bootstrap(fit, replicates, seed)
+    note = f"The standard errors are from a parametric bootstrap of {found.replicates:,} replicates."
+    lost = (
+        f"{found.failed:,} of the {replicates:,} bootstrap replicates had no maximum within reach and were "
+        "left out, so the standard errors may be too small."
+    )
+    return replace(
+        fit,
+        errors=found.stderr,
+        notes=[*fit.notes, note],
+        warnings=fit.warnings + [lost] * bool(found.failed),
+    )
+
+
+def _samples(fit: FitRecord, seeds: list[np.random.SeedSequence]) -> Iterator[Dataset]:
+    """Data like the fit's own, with the same cells missing and the same latents known."""
+    layout = fit.model.layout
+    design = without_weights(layout, fit.own_data("fit the model again in memory, with this fit as init"))
+    source = replace(fit, dataset=design)
+    hidden = {name: is_missing(values) for name, values in design.arrays.items()}
+    for seed in seeds:
+        drawn = simulate(source, Draws(seed=seed), Inputs()).codes
+        arrays = {}
+        for name, values in design.arrays.items():
+            fresh = np.reshape(drawn[name], values.shape)
+            arrays[name] = np.where(hidden[name], values, fresh) if hidden[name].any() else fresh
+        yield replace(design, arrays=arrays)
 
 
 @np.errstate(all="ignore")

@@ -23,8 +23,8 @@ import numba
 import numpy as np
 from numba import types
 
-from symem.kernels.folder import cache_folder
 from symem.runtime import layout, scaled_chain, table
+from symem.storage.folder import cache_folder
 
 # Fused multiply-adds are the only liberty taken, so NaN and infinity behave as they do in NumPy.
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}

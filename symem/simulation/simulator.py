@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.wording import declared
 from symem.errors import DataError, SpecError, SymemError
 from symem.language import syntax
-from symem.model.declare import Declarations
+from symem.language.parser import parse_spec
+from symem.model.declare import Declarations, declare
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
 from symem.model.redrawing import truncations
@@ -198,3 +201,8 @@ def _plainest(variable: Variable, array: Array) -> Array:
         size = array.shape[-1]
         return np.full(size, 1 / size) if domain.kind == "simplex" else np.eye(size)
     return np.array(1 if domain.kind == "positive" else np.clip(0, domain.low, domain.high), array.dtype)
+
+
+@lru_cache(maxsize=8)
+def simulator_of(model: CompiledModel) -> Simulator:
+    return Simulator(declare(parse_spec(model.text, model.name)), model.layout)

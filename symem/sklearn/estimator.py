@@ -17,12 +17,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from symem.api.files import PathLike
 from symem.api.model import Model
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Variable
 from symem.sklearn.models import fit_with_priors, value_errors
 from symem.sklearn.reading import SpecReader, check_lengths, checked_weights, count_samples
+from symem.storage.files import PathLike
 
 PASSED_ON = ("sizes", "init", "fixed", "max_iter", "tol", "accelerate", "restarts", "backend")
 # Requested by default, as a group splitter requests its groups: without them, the model is another.

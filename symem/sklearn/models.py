@@ -10,11 +10,11 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from symem.api.files import PathLike
 from symem.api.fit import Fit
 from symem.api.model import Model, read_model
 from symem.errors import SymemError
 from symem.fitting.priors import Collapse
+from symem.storage.files import PathLike
 
 
 class EstimatorError(SymemError, ValueError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +13,13 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from symem.api.files import PathLike
 from symem.api.fit import Fit
 from symem.api.model import Model
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Arrays, Variable
 from symem.sklearn.features import features_of, place_features, response_of
 from symem.sklearn.models import model_of
+from symem.storage.files import PathLike
 
 
 class SpecReader(BaseEstimator):
@@ -53,7 +53,7 @@ class SpecReader(BaseEstimator):
 
     @property
     def _model(self) -> Model:
-        return self.fit_.model if hasattr(self, "fit_") else model_of(self.spec)
+        return cast(Model, self.fit_.model) if hasattr(self, "fit_") else model_of(self.spec)
 
     @property
     def _response(self) -> Variable | None:

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import symem
-from symem.api.bundled import bundled_specs
+from symem.storage.bundled import bundled_specs
 
 X = np.array([1.0, 2.0, 4.0, 9.0])
 

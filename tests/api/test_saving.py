@@ -83,3 +83,10 @@ def test_a_file_cut_short_is_refused(tmp_path):
 def test_a_pickled_fit_keeps_its_data(example_fit):
     fit = example_fit("hmm_categorical")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).posterior("z"), fit.posterior("z"))
+
+
+def test_a_fit_that_was_pickled_with_its_schema_in_the_api_still_opens(example_fit):
+    fit = example_fit("hmm_categorical")
+    older = pickle.dumps(fit, protocol=2).replace(b"symem.data.schema\n", b"symem.api.schema\n")
+    assert b"symem.api.schema" in older
+    assert pickle.loads(older).labels == fit.labels

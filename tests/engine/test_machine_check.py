@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from symem.api.bundled import bundled_specs
 from symem.checking import verification
 from symem.errors import SpecError
+from symem.storage.bundled import bundled_specs
 from tests.engine.harness import derivation_of
 
 

@@ -34,7 +34,7 @@ def test_a_mixture_of_arrays_stays_on_the_current_client(
     client, load, mixture, plain, assert_same, monkeypatch
 ):
     monkeypatch.setattr(cluster, "FAN_IN", 2)
-    monkeypatch.setattr("symem.api.placement.Streaming", None)
+    monkeypatch.setattr("symem.scaling.placement.Streaming", None)
     x, options = mixture.x.to_numpy(), plain["gmm_1d"] | {"weights": mixture.w.to_numpy()}
     with client.as_current():
         fit = load("gmm_1d").fit(da.from_array(x, chunks=300), **options)

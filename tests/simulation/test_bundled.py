@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import symem
-from symem.api.bundled import bundled_specs
+from symem.storage.bundled import bundled_specs
 
 ROWS = 6000
 CENSORED = {

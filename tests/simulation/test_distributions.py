@@ -5,6 +5,7 @@ from scipy.special import zeta
 
 from symem import SymemError
 from symem.language.library import builtin_distributions
+from symem.simulation.simulator import simulator_of
 
 N = 20_000
 SCALARS = {
@@ -58,7 +59,7 @@ def test_a_built_in_agrees_with_scipy_by_its_draw_line_and_by_its_density(spec, 
     own = without_draw(call.partition("(")[0]).replace(">   ", ">") if from_density else ""
     domain = "count" if is_discrete(SCALARS[call]) else "real"
     model = spec(f"{own} data x[n]: {domain}; for j in range(n): x[j] ~ {call}")
-    assert all((law.form.draw is None) == from_density for law in model.simulator.program.laws.values())
+    assert all((law.form.draw is None) == from_density for law in simulator_of(model).program.laws.values())
     assert_follows(model.simulate(n=N)["x"], SCALARS[call])
 
 

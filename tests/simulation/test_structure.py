@@ -4,6 +4,7 @@ from scipy import stats
 
 from symem import SymemError
 from symem.model.interpret_statements import Run
+from symem.simulation.simulator import simulator_of
 
 A = np.array([[0.9, 0.1], [0.3, 0.7]])
 CHAIN = "data x[T]: real; latent z[T]: category(2); param A[2]: simplex(2);"
@@ -45,7 +46,9 @@ def test_expressions_agree_with_the_interpreter(spec, expression):
     params = {"b": rng.normal(size=3), "M": rng.normal(size=(3, 3))}
     drawn = model.simulate(params, data={"a": rng.normal(size=(40, 3)), "g": np.arange(40) % 3})
     run = Run(
-        model.simulator.program, params | {name: 1.0 * values for name, values in drawn.items()}, {"n": 40}
+        simulator_of(model).program,
+        params | {name: 1.0 * values for name, values in drawn.items()},
+        {"n": 40},
     )
     assert np.allclose(drawn["y"], [step.density.arguments["mean"] for step in run.draws])
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sympy import Add, Expr, S
 
@@ -26,13 +25,11 @@ from symem.render.formula import (
     times,
     transposed,
 )
+from symem.render.writing.base import BaseWriter
 from symem.render.writing.functions import LOGARITHMS, antilog
 from symem.render.writing.matrices import Link
 from symem.render.writing.notation import Notation
 from symem.render.writing.weights import is_random
-
-if TYPE_CHECKING:
-    from symem.render.writing.writer import Writer
 
 # The order of the factors. Up to PARAMETER they can be the numerator of a leading fraction.
 NUMBER, SIZE, WEIGHT, CONDITION, PARAMETER, EXPECTATION, SYMBOL, BRACKET, FUNCTION, MATRIX, BIG = range(11)
@@ -45,7 +42,7 @@ class Piece:
 
 
 def write_product(
-    writer: Writer,
+    writer: BaseWriter,
     coefficient: Expr,
     scalars: Iterable[Expr],
     chains: Sequence[Sequence[Link]],
@@ -82,7 +79,7 @@ def _with_softmax_apart(factor: Expr) -> Iterator[Expr]:
     )
 
 
-def _pieces(writer: Writer, factors: Iterable[Expr]) -> tuple[list[Piece], list[Piece]]:
+def _pieces(writer: BaseWriter, factors: Iterable[Expr]) -> tuple[list[Piece], list[Piece]]:
     top: list[Piece] = []
     bottom: list[Piece] = []
     for factor in sorted(factors, key=partial(_seniority, notation=writer.notation)):
@@ -141,7 +138,7 @@ def _fraction(coefficient: Expr, top: list[Piece], bottom: list[Piece]) -> Formu
     return times(over(_in_order(front), below), _in_order(piece for piece in top if piece not in front))
 
 
-def _link(writer: Writer, link: Link) -> Formula:
+def _link(writer: BaseWriter, link: Link) -> Formula:
     array = writer.atom(link.factor, tuple(index for index in (link.left, link.right) if index is not None))
     return transposed(array) if link.left is None else array
 
@@ -152,20 +149,20 @@ def _is_closed(chain: Sequence[Link]) -> bool:
     return is_norm or (chain[0].left is not None and chain[0].left == chain[-1].right)
 
 
-def _chain(writer: Writer, chain: Sequence[Link]) -> Formula:
+def _chain(writer: BaseWriter, chain: Sequence[Link]) -> Formula:
     links = [_link(writer, link) for link in chain]
     if not _is_closed(chain):
         return times(*links)
     return op("tr", times(*links)) if chain[0].left is not None else power(op("norm", links[1]), number(2))
 
 
-def _chains(writer: Writer, chains: Sequence[Sequence[Link]]) -> Formula:
+def _chains(writer: BaseWriter, chains: Sequence[Sequence[Link]]) -> Formula:
     """A product that is a number is bracketed where another follows it: (xᵀb) x."""
     *numbers, last = (_chain(writer, chain) for chain in chains)
     return times(*(op("tuple", part) if is_op(part, "times") else part for part in numbers), last)
 
 
-def _expected_chains(writer: Writer, random_scalar: Formula, chains: Sequence[Sequence[Link]]) -> Formula:
+def _expected_chains(writer: BaseWriter, random_scalar: Formula, chains: Sequence[Sequence[Link]]) -> Formula:
     """The expectation spans the random links, and leaves out the constant ones at either end."""
     inner = replace(writer, expects=False)
     if len(chains) > 1 or _is_closed(chains[0]):

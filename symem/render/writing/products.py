@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from sympy import Expr, Mul, S
 
@@ -21,17 +20,15 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.render.formula import ONE, ZERO, Formula, op, over, power, times
+from symem.render.writing.base import BaseWriter
 from symem.render.writing.functions import LOGARITHMS, antilog
 from symem.render.writing.plain import Range, range_within
 from symem.render.writing.sums import write_big
 
-if TYPE_CHECKING:
-    from symem.render.writing.writer import Writer
-
 Powers = dict[Expr, Expr]  # the exponent of each base
 
 
-def write_exponential(writer: Writer, terms: Iterable[Term]) -> Formula:
+def write_exponential(writer: BaseWriter, terms: Iterable[Term]) -> Formula:
     products: dict[tuple[Range, ...], Powers] = {(): {}}
     rest = []
     for term in (part for whole in terms for part in _with_logarithms_apart(whole)):
@@ -65,7 +62,7 @@ def _outermost(product: tuple[tuple[Range, ...], Powers]) -> tuple[int, bool]:
     return len(spans), spans[0].low is None
 
 
-def _as_power(writer: Writer, term: Term, logarithm: Expr) -> tuple[tuple[Range, ...], Expr, Expr]:
+def _as_power(writer: BaseWriter, term: Term, logarithm: Expr) -> tuple[tuple[Range, ...], Expr, Expr]:
     """The ranges of the product that the term is the logarithm of, its base and its exponent."""
     if logarithm.name == "require":
         guard = Term(term.body / logarithm).split(is_condition)[0]
@@ -89,7 +86,7 @@ def _as_power(writer: Writer, term: Term, logarithm: Expr) -> tuple[tuple[Range,
     return tuple(spans), base, count
 
 
-def _repeated(writer: Writer, spans: tuple[Range, ...], powers: Powers) -> Formula:
+def _repeated(writer: BaseWriter, spans: tuple[Range, ...], powers: Powers) -> Formula:
     within = writer.binding(*(span.index for span in spans))
     formula = over(*_powers(within, powers))
     for span in reversed(spans):
@@ -97,7 +94,7 @@ def _repeated(writer: Writer, spans: tuple[Range, ...], powers: Powers) -> Formu
     return formula
 
 
-def _powers(writer: Writer, powers: Powers) -> tuple[Formula, Formula]:
+def _powers(writer: BaseWriter, powers: Powers) -> tuple[Formula, Formula]:
     """The numerator and the denominator. Bases with one exponent share it, as in √(2πσ²)."""
     shared: dict[Expr, Expr] = {}
     for base, exponent in sorted(powers.items(), key=_rank):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sympy import Expr, Mul, S
 
@@ -26,14 +26,12 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.render.formula import Big, Formula, is_negative, plus
+from symem.render.writing.base import BaseWriter
 from symem.render.writing.factors import write_product
 from symem.render.writing.matrices import Axes, Link, as_product
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import Range, range_within
 from symem.render.writing.weights import enumerated, in_time_order, is_indicator, is_random
-
-if TYPE_CHECKING:
-    from symem.render.writing.writer import Writer
 
 Order = Callable[[Term], tuple[Any, ...]]
 
@@ -93,7 +91,9 @@ def as_residual(terms: Sequence[Term]) -> Order:
     return rank
 
 
-def write_sum(writer: Writer, terms: Iterable[Term], axes: Axes, order: Order, has_events: bool) -> Formula:
+def write_sum(
+    writer: BaseWriter, terms: Iterable[Term], axes: Axes, order: Order, has_events: bool
+) -> Formula:
     """With `has_events`, indicators of latents are taken out of their terms and shared among them."""
     taken = frozenset([*writer.letters, *axes])
     if writer.expects:
@@ -102,7 +102,7 @@ def write_sum(writer: Writer, terms: Iterable[Term], axes: Axes, order: Order, h
     return _nested(writer, [_summand(writer, term, axes, has_events) for term in terms])
 
 
-def _summand(writer: Writer, term: Term, axes: Axes, has_events: bool) -> Summand:
+def _summand(writer: BaseWriter, term: Term, axes: Axes, has_events: bool) -> Summand:
     notation = writer.notation
     indicators = in_time_order([f for f in term.factors if has_events and is_indicator(f)], notation)
     product = as_product(term, axes, notation.is_coordinate)
@@ -133,7 +133,7 @@ def _summand(writer: Writer, term: Term, axes: Axes, has_events: bool) -> Summan
     return Summand(number, tuple(path), tuple(f for f in product.scalars if f not in event), product.chains)
 
 
-def _nested(writer: Writer, summands: Sequence[Summand]) -> Formula:
+def _nested(writer: BaseWriter, summands: Sequence[Summand]) -> Formula:
     groups: dict[object, list[Summand]] = {}
     for place, summand in enumerate(summands):
         groups.setdefault(summand.head or place, []).append(summand)
@@ -146,7 +146,7 @@ def _nested(writer: Writer, summands: Sequence[Summand]) -> Formula:
     return plus(*terms[first : first + 1], *terms[:first], *terms[first + 1 :])
 
 
-def _factored(writer: Writer, summands: Sequence[Summand]) -> Formula:
+def _factored(writer: BaseWriter, summands: Sequence[Summand]) -> Formula:
     """The body of a sum, with what all its parts share outside a bracket: Σ (y − p) x."""
     first = summands[0]
     if len(summands) == 1 or any(isinstance(step, Range) for summand in summands for step in summand.path):
@@ -171,7 +171,7 @@ def _factored(writer: Writer, summands: Sequence[Summand]) -> Formula:
     return write_product(writer, S.One, scalars, chains, _nested(writer, inside))
 
 
-def _group(writer: Writer, members: Sequence[Summand]) -> Formula:
+def _group(writer: BaseWriter, members: Sequence[Summand]) -> Formula:
     first = members[0]
     if not first.path:
         return write_product(writer, first.number, first.scalars, first.chains)
@@ -211,7 +211,7 @@ def _can_precede(factor: Expr, summand: Summand) -> bool:
     )
 
 
-def write_big(writer: Writer, name: str, span: Range, body: Formula) -> Big:
+def write_big(writer: BaseWriter, name: str, span: Range, body: Formula) -> Big:
     """`writer` has a letter for the index."""
     index: Index = span.index
     low, high = (writer.subscript(limit, index.size) for limit in span.limits(writer.notation))

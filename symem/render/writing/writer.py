@@ -6,12 +6,12 @@ and `known` (a latent that an expectation is given).
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from sympy import Expr, Mul, S, pi
+from sympy import Expr, pi
 
 from symem.algebra.construct import opened
 from symem.algebra.functions import GLYPHS, function
@@ -48,42 +48,20 @@ from symem.render.formula import (
     plus,
     relation,
     shifted,
-    times,
     transposed,
 )
+from symem.render.writing.base import BaseWriter
 from symem.render.writing.functions import LOGARITHMS, antilog, is_factorial
 from symem.render.writing.matrices import Axes, is_array, terms_of
 from symem.render.writing.merging import with_logarithms_shared
-from symem.render.writing.notation import Notation
 from symem.render.writing.products import write_exponential
 from symem.render.writing.sums import as_residual, by_parameter, write_sum
-from symem.render.writing.weights import in_time_order, weight_of
-from symem.runtime.layout import Axis
 
 COMPARISONS = {"eq": "=", "ne": "≠", "lt": "<", "le": "≤"}
 MIRRORED = {"<": ">", "≤": "≥"}
 
 
-@dataclass(frozen=True)
-class Writer:
-    notation: Notation
-    letters: Mapping[Index, Symbol] = field(default_factory=dict)
-    iterations: Mapping[str, Formula] = field(default_factory=dict)  # the superscripts of parameters
-    expects: bool = False  # latents stand for their posterior expectations
-    given: Expr = S.One  # the event on which expectations are conditional
-
-    def binding(self, *indices: Index) -> Writer:
-        """With a letter for each index that has none."""
-        letters = dict(self.letters)
-        for index in indices:
-            if index not in letters:
-                in_use = [symbol.letter for symbol in letters.values()]
-                letters[index] = Symbol(self.notation.index_letter(index.size, in_use), index)
-        return replace(self, letters=letters)
-
-    def given_that(self, event: Expr) -> Writer:
-        return replace(self, given=self.given * event)
-
+class Writer(BaseWriter):
     def opening(self, shape: Expr, *exprs: Expr) -> tuple[Writer, Axes]:
         """The last axes of `shape` that all of `exprs` can leave open, and a writer for the other indices."""
         own = shape.indices if isinstance(shape, Element) else ()
@@ -120,18 +98,6 @@ class Writer:
         return write_sum(
             self, with_logarithms_shared(list(terms)), axes, by_parameter(self.notation), has_events=True
         )
-
-    def subscript(self, place: Expr, axis: Axis | None) -> Formula:
-        return shifted(self.formula(place), self.notation.origin(axis))
-
-    def event(self, event: Expr) -> Formula:
-        """A product of indicators of latents, or its expectation."""
-        if self.expects:
-            return self.formula(weight_of(event, self.notation))
-        return times(*map(self.atom, in_time_order(Mul.make_args(event), self.notation)))
-
-    def expectation(self, value: Formula) -> Formula:
-        return op("expect", value, *([] if self.given == 1 else [self.condition(self.given, "list")]))
 
     def condition(self, expr: Expr, conjunction: str = "and") -> Formula:
         if is_call(expr, "known"):

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symem.api.posteriors import Posteriors
 from symem.data.dataset import Dataset
 from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.errors import DataError
 from symem.fitting.structure import sequence_units
+from symem.prediction.posteriors import Posteriors
 from symem.runtime.layout import Array, Arrays, Variable
 
 Columns = Iterator[tuple[str, Any]]

@@ -9,10 +9,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from symem.api.failures import running_module
-from symem.api.fit import Fit
 from symem.fitting.execution import Execution
+from symem.fitting.failures import running_module
 from symem.fitting.options import Options
+from symem.fitting.record import FitRecord, SomeFit
 from symem.inference.assessment import MOST_PARAMETERS, Assessor
 from symem.inference.information import TooNoisy
 from symem.inference.wording import (
@@ -25,7 +25,7 @@ from symem.inference.wording import (
 from symem.runtime.layout import Arrays
 
 
-def with_uninformed(fit: Fit, execution: Execution, vacant: Sequence[Arrays]) -> Fit:
+def with_uninformed(fit: SomeFit, execution: Execution, vacant: Sequence[Arrays]) -> SomeFit:
     """With the elements that no row informs. Those in `vacant` have a warning already."""
     if fit.stop_reason == "interrupted":
         return fit
@@ -39,7 +39,7 @@ def with_uninformed(fit: Fit, execution: Execution, vacant: Sequence[Arrays]) ->
     return replace(fit, uninformed=found, warnings=[*fit.warnings, *said])
 
 
-def assessed(fit: Fit, execution: Execution, options: Options, se: bool) -> Fit:
+def assessed(fit: SomeFit, execution: Execution, options: Options, se: bool) -> SomeFit:
     """With the warnings that the information gives: always if `se`, and otherwise where that is cheap."""
     if fit.stop_reason == "interrupted":
         return fit
@@ -56,7 +56,7 @@ def assessed(fit: Fit, execution: Execution, options: Options, se: bool) -> Fit:
     return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings, fit.model.layout)])
 
 
-def standard_errors(fit: Fit) -> Arrays:
+def standard_errors(fit: FitRecord) -> Arrays:
     """For a fit that was made without them."""
     execution = Execution(fit.model.module, fit.model.source(), fit.own_data("fit with se=True"))
     errors, found = _standard_errors(fit, execution, is_at_maximum=False)
@@ -66,7 +66,7 @@ def standard_errors(fit: Fit) -> Arrays:
     return errors
 
 
-def _assessor(fit: Fit, execution: Execution) -> Assessor:
+def _assessor(fit: FitRecord, execution: Execution) -> Assessor:
     """What no row informs is held where it is, which changes nothing else."""
     held = {
         name: np.where(marks, fit.arrays[name], fit.fixed.get(name, np.nan))
@@ -75,7 +75,7 @@ def _assessor(fit: Fit, execution: Execution) -> Assessor:
     return Assessor(execution, fit.model.source(), fit.arrays, fit.fixed | held)
 
 
-def _standard_errors(fit: Fit, execution: Execution, is_at_maximum: bool) -> tuple[Arrays, list[str]]:
+def _standard_errors(fit: FitRecord, execution: Execution, is_at_maximum: bool) -> tuple[Arrays, list[str]]:
     """Where there are none the fit is still worth having, so that is a warning."""
     errors: Arrays = {name: np.full(np.shape(values), np.nan) for name, values in fit.arrays.items()}
     layout, remedy = fit.model.layout, partial(_bootstrap_remedy, fit)
@@ -92,8 +92,8 @@ def _standard_errors(fit: Fit, execution: Execution, is_at_maximum: bool) -> tup
     return findings.stderr, identification_warnings(findings, layout) + error_warnings(findings, remedy)
 
 
-def _bootstrap_remedy(fit: Fit) -> str:
-    from symem.api.bootstrap import why_no_bootstrap
+def _bootstrap_remedy(fit: FitRecord) -> str:
+    from symem.inference.bootstrap import why_no_bootstrap
 
     reason = why_no_bootstrap(fit)
     return f"Nor is there a bootstrap: {reason}." if reason else "Use the bootstrap (--bootstrap)."

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from symem.api.files import write_text
 from symem.errors import SymemError
-from symem.kernels.folder import cache_folder
+from symem.storage.files import write_text
+from symem.storage.folder import cache_folder
 
 PACKAGE = Path(__file__).parent.parent
 PACKAGE_SUFFIXES = (".py", ".lark", ".em", ".template")

@@ -7,16 +7,15 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from symem.api.failures import running_module
 from symem.data.dataset import Dataset
 from symem.data.wording import choices, listing
 from symem.errors import SymemError
+from symem.fitting.failures import running_module
+from symem.fitting.record import FitRecord
 from symem.pictures.subject import NotDrawable, Subject
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from symem.api.fit import Fit
 
 
 def require_matplotlib() -> None:
@@ -41,7 +40,7 @@ def blank_figure(figure: Figure | None = None) -> Figure:
 
 
 def plot(
-    fit: Fit, kind: str | None, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
+    fit: FitRecord, kind: str | None, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
 ) -> Figure:
     require_matplotlib()
     from symem.pictures.catalogue import PICTURES, options_of
@@ -62,7 +61,7 @@ def plot(
     return _draw(fit, able[-1], dataset, figure, options)
 
 
-def pictures_that_apply(fit: Fit, dataset: Dataset | None) -> Iterator[tuple[str, Figure]]:
+def pictures_that_apply(fit: FitRecord, dataset: Dataset | None) -> Iterator[tuple[str, Figure]]:
     """Each with its kind, the most telling first."""
     require_matplotlib()
     from symem.pictures.catalogue import PICTURES
@@ -73,7 +72,7 @@ def pictures_that_apply(fit: Fit, dataset: Dataset | None) -> Iterator[tuple[str
 
 
 def _draw(
-    fit: Fit, kind: str, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
+    fit: FitRecord, kind: str, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
 ) -> Figure:
     from symem.pictures.catalogue import PICTURES
     from symem.pictures.progress import draw_history

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import symem
-from symem.api import extension
+from symem.prediction import extension
 
 START, A, RATE = np.array([0.6, 0.4]), np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([2.0, 6.0])
 MIXED = pd.DataFrame({"who": list("babbaba"), "x": [1, 7, 5, 2, 3, 8, 4]})

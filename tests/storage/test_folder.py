@@ -1,6 +1,6 @@
 import pytest
 
-from symem.kernels.folder import cache_folder
+from symem.storage.folder import cache_folder
 
 
 @pytest.fixture

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symem.api.failures import running_module
-from symem.api.model import Model
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
+from symem.data.inputs import Inputs
 from symem.data.wording import choices, quoted
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import for_one_pass
-from symem.fitting.structure import plain_blocks
+from symem.fitting.failures import running_module
+from symem.fitting.record import FitRecord
+from symem.fitting.structure import check_arguments, plain_blocks
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
 
@@ -28,7 +30,7 @@ class Moments(NamedTuple):
 
 @dataclass(frozen=True)
 class Posteriors:
-    model: Model
+    model: CompiledModel
     params: Arrays
     dataset: Dataset
 
@@ -171,6 +173,19 @@ class Posteriors:
         return replace(
             self.dataset, arrays=self.dataset.arrays | {name: all_missing(self.dataset.arrays[name])}
         )
+
+
+def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Posteriors:
+    """Everything about one data set. Its `dataset.notes` say what was assumed in reading it."""
+    if not inputs.empty:
+        dataset = fit.schema.bind(fit.model.layout, fit.arrays, inputs, optional)
+    elif any(value is not None for value in vars(inputs).values()):
+        raise SymemError("options for reading data are given, but no data", "pass the data too")
+    else:
+        dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
+    with running_module():
+        check_arguments(fit.model.module, dataset)
+    return Posteriors(fit.model, fit.arrays, dataset)
 
 
 def all_missing(like: Array, shape: tuple[int, ...] | None = None) -> Array:

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from symem.api import cache
-from symem.api.cache import cached_source
+from symem.storage import cache
+from symem.storage.cache import cached_source
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import count
 
-from symem.api.model import Model
+from symem.compiled import CompiledModel
 from symem.language import syntax
 from symem.language.parser import parse_spec
 from symem.model.interpret_program import descendants, root_of
 
 
 @lru_cache(maxsize=8)
-def with_twins(model: Model, names: tuple[str, ...]) -> tuple[Model, dict[str, str]]:
+def with_twins(model: CompiledModel, names: tuple[str, ...]) -> tuple[CompiledModel, dict[str, str]]:
     """The model in which whatever read these variables reads a covariate instead, and by variable its name.
 
     Nothing then depends on the variables themselves, so their missing cells can be integrated out.
@@ -30,7 +30,7 @@ def with_twins(model: Model, names: tuple[str, ...]) -> tuple[Model, dict[str, s
 
 
 @lru_cache(maxsize=8)
-def with_latents_as_data(model: Model, names: tuple[str, ...]) -> Model:
+def with_latents_as_data(model: CompiledModel, names: tuple[str, ...]) -> CompiledModel:
     spec = parse_spec(model.text, model.name)
     declarations = (
         _declaration(each, "data" if each.name.name in names else each.role, each.name.name)
@@ -70,10 +70,10 @@ def _declaration(like: syntax.Declaration, role: str, name: str) -> str:
     return f"{role} {name}{shape and f'[{shape}]'}: {like.domain.span.text}"
 
 
-def _assembled(spec: syntax.Spec, declarations: Iterable[str], statements: Iterable[str]) -> Model:
+def _assembled(spec: syntax.Spec, declarations: Iterable[str], statements: Iterable[str]) -> CompiledModel:
     sizes = (
         f"size {size.name.name}" + (f" = {size.default.span.text}" if size.default else "")
         for size in spec.sizes
     )
     lines = [*sizes, *declarations, *(form.span.text for form in spec.distributions), *statements]
-    return Model("\n".join(lines) + "\n", f"{spec.source.name}, as rewritten for a forecast")
+    return CompiledModel("\n".join(lines) + "\n", f"{spec.source.name}, as rewritten for a forecast")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import wraps
-from inspect import Parameter, isfunction, signature
+from inspect import Parameter, getmembers, isfunction, signature
 from numbers import Real
 from typing import Any, ParamSpec, TypeVar
 
@@ -23,37 +23,37 @@ HOMES = {
 }
 
 
-def checked_call(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def checked_call(function: Callable[Arguments, Result], owner: str = "") -> Callable[Arguments, Result]:
     """A `**reading` stands for the keywords that say how to read data. Any other `**` checks its own."""
-    form = signature(function)
+    form, title = signature(function), owner + function.__name__
 
     @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         known = [name for name in form.parameters if name not in ("self", "reading")]
         if "reading" in form.parameters:
-            from symem.api.inputs import READING
+            from symem.data.inputs import READING
 
             known += [name for name in READING if name not in known]
         if "reading" in form.parameters or all(
             p.kind != Parameter.VAR_KEYWORD for p in form.parameters.values()
         ):
             for keyword in (keyword for keyword in keywords if keyword not in known):
-                cause = f"{function.__qualname__} has no keyword {keyword!r}"
+                cause = f"{title} has no keyword {keyword!r}"
                 raise SymemError(cause, _remedy(keyword, keywords[keyword], known, arguments))
         try:
             form.bind(*arguments, **keywords)
         except TypeError as error:
-            raise SymemError(f"{function.__qualname__}: {error}", f"it takes ({_usage(function)})") from None
+            raise SymemError(f"{title}: {error}", f"it takes ({_usage(function)})") from None
         return function(*arguments, **keywords)
 
     return call
 
 
 def checked_calls(owner: Class) -> Class:
-    """`checked_call` on each public method."""
-    for name, member in list(vars(owner).items()):
-        if isfunction(member) and not name.startswith("_"):
-            setattr(owner, name, checked_call(member))
+    """`checked_call` on each public method, inherited ones too."""
+    for name, member in getmembers(owner, isfunction):
+        if not name.startswith("_"):
+            setattr(owner, name, checked_call(member, f"{owner.__name__}."))
     return owner
 
 

@@ -7,14 +7,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from symem.api.model import Model
-from symem.api.posteriors import Posteriors, all_missing
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.errors import DataError, SpecError, SymemError, check_count
 from symem.fitting.structure import count_rows, sequence_lengths
 from symem.language import syntax
 from symem.language.parser import parse_spec
 from symem.model.interpret_program import descendants, root_of
+from symem.prediction.posteriors import Posteriors, all_missing
 from symem.runtime.layout import Array, Arrays, Layout
 
 MOST_STEPS, MOST_COMING_ROWS = 1_000_000, 10_000_000
@@ -97,7 +97,7 @@ def check_continues(past: Posteriors) -> None:
 
 
 @lru_cache(maxsize=8)
-def _refuse_known_end(model: Model) -> None:
+def _refuse_known_end(model: CompiledModel) -> None:
     """Where the length does more than end a loop, further steps would change the model of the past."""
     nodes = list(descendants(*parse_spec(model.text, model.name).statements))
     stops = set(descendants(*(node.over.stop for node in nodes if isinstance(node, syntax.For))))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import symem
-from symem.api.bundled import FOLDER, bundled_specs, description, examples
+from symem.storage.bundled import FOLDER, bundled_specs, description, examples
 
 
 def test_each_model_has_a_description_and_credited_data():

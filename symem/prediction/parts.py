@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.annotation import annotation, find_gaps
-from symem.api.fit import Fit
-from symem.api.inputs import Inputs
-from symem.api.placement import InMemory, InPieces, Placement, read_whole
+from symem.data.inputs import Inputs
 from symem.data.selection import Request
 from symem.data.sequences import no_rows
 from symem.errors import DataError
+from symem.fitting.record import FitRecord
+from symem.prediction.annotation import annotation, find_gaps
+from symem.prediction.posteriors import posteriors_of
 from symem.runtime.layout import Arrays
 from symem.scaling.cutting import Cut, why_whole
+from symem.scaling.placement import InMemory, InPieces, Placement, read_whole
 from symem.scaling.program import Program
 from symem.scaling.survey import survey
 from symem.scaling.workers import Handle, opened
@@ -26,7 +27,7 @@ PARTS_AT_ONCE = 16  # that a cluster sends back
 
 
 def annotated_parts(
-    fit: Fit, inputs: Inputs, placement: Placement, tell: Callable[[str], None]
+    fit: FitRecord, inputs: Inputs, placement: Placement, tell: Callable[[str], None]
 ) -> Iterator[Any]:
     """The `annotation` of consecutive parts. All the data is checked, and `tell` is given the notes on it,
     before the first."""
@@ -42,13 +43,13 @@ def annotated_parts(
                 raise DataError(f"standard input cannot be streamed, because {reason}", "leave out --stream")
             placed = read_whole(inputs, hints, reason)
     assert isinstance(placed, InMemory)
-    posteriors = fit.posteriors(replace(inputs, data=placed.inputs.data))
+    posteriors = posteriors_of(fit, replace(inputs, data=placed.inputs.data))
     for note in (*placed.notes, *posteriors.dataset.notes):
         tell(note)
     yield annotation(posteriors)
 
 
-def _in_parts(fit: Fit, inputs: Inputs, placed: InPieces, tell: Callable[[str], None]) -> Iterator[Any]:
+def _in_parts(fit: FitRecord, inputs: Inputs, placed: InPieces, tell: Callable[[str], None]) -> Iterator[Any]:
     workers = placed.workers
     plan = survey(workers, Program(fit.model.source()), placed.request, placed.pieces, to_fit=False)
     checks = list(workers.run(partial(_check, fit, inputs), plan.cuts, plan.sources))
@@ -65,20 +66,20 @@ def _in_parts(fit: Fit, inputs: Inputs, placed: InPieces, tell: Callable[[str], 
         yield from workers.run(partial(_annotate, fit, inputs, gaps), *zip(*jobs, strict=True))
 
 
-def _request(fit: Fit, inputs: Inputs, piece: Handle) -> Request:
+def _request(fit: FitRecord, inputs: Inputs, piece: Handle) -> Request:
     return fit.schema.recall(fit.model.layout, inputs, opened(piece))[0].request(optional=True)
 
 
 def _check(
-    fit: Fit, inputs: Inputs, cut: Cut, pieces: list[Handle]
+    fit: FitRecord, inputs: Inputs, cut: Cut, pieces: list[Handle]
 ) -> tuple[Arrays, tuple[str, ...], tuple[str, ...]] | None:
     """The cells that have gaps, and the notes on the table and on the data in it."""
     table = cut.table(pieces)
     if not table.length:
         return None
-    dataset = fit.posteriors(replace(inputs, data=table)).dataset
+    dataset = posteriors_of(fit, replace(inputs, data=table)).dataset
     return find_gaps(dataset), table.notes, dataset.notes
 
 
-def _annotate(fit: Fit, inputs: Inputs, gaps: Arrays, cut: Cut, pieces: list[Handle]) -> Any:
-    return annotation(fit.posteriors(replace(inputs, data=cut.table(pieces))), gaps)
+def _annotate(fit: FitRecord, inputs: Inputs, gaps: Arrays, cut: Cut, pieces: list[Handle]) -> Any:
+    return annotation(posteriors_of(fit, replace(inputs, data=cut.table(pieces))), gaps)

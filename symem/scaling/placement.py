@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from symem.api.inputs import Inputs
-from symem.api.model import Model
+from symem.compiled import CompiledModel
 from symem.data.header import Hints
+from symem.data.inputs import Inputs
 from symem.data.selection import Request
 from symem.data.sources import is_path
 from symem.data.text import source_name
@@ -34,7 +34,7 @@ class InMemory:
     inputs: Inputs
     notes: tuple[str, ...] = ()
 
-    def execution(self, model: Model, known: dict[str, Any], backend: str, seed: int) -> Execution:
+    def execution(self, model: CompiledModel, known: dict[str, Any], backend: str, seed: int) -> Execution:
         """`known` has the keywords of `bind` that do not come with the data."""
         return Execution(model.module, model.source(), self.inputs.bind(model.layout, **known), backend)
 
@@ -46,7 +46,7 @@ class InPieces:
     request: Request
     notes: tuple[str, ...] = ()
 
-    def execution(self, model: Model, known: dict[str, Any], backend: str, seed: int) -> Execution:
+    def execution(self, model: CompiledModel, known: dict[str, Any], backend: str, seed: int) -> Execution:
         parts = bind_parts(self.workers, Program(model.source()), self.request, self.pieces, known)
         return PartedExecution(parts, backend, seed)
 

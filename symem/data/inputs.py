@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.bundled import Example
 from symem.data.binding import bind
 from symem.data.dataset import Dataset
 from symem.data.selection import Request
 from symem.errors import DataError, SymemError
-from symem.fitting.options import Options
 from symem.runtime.layout import Layout
+from symem.storage.bundled import Example
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,3 @@ READING = tuple(field.name for field in fields(Inputs)[1:])
 def check_mapping(keyword: str, value: Any, example: str) -> None:
     if value is not None and not isinstance(value, Mapping):
         raise SymemError(f"{keyword} must be a mapping by name", f"write it as in {keyword}={example}")
-
-
-def checked_seed(seed: Any) -> int:
-    return Options(seed=seed).seed or 0

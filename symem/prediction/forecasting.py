@@ -13,21 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.extension import MOST_STEPS, check_continues, never_missing, with_coming_steps
-from symem.api.failures import running_module
-from symem.api.fit import Fit
-from symem.api.forecast import Estimates, Forecast, Titles
-from symem.api.inputs import Inputs
-from symem.api.last_states import last_states
-from symem.api.posteriors import Posteriors
-from symem.api.rewriting import with_twins
-from symem.api.simulation import generator, with_optional
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
+from symem.data.inputs import Inputs
 from symem.errors import SymemError, check_count
+from symem.fitting.failures import running_module
+from symem.fitting.record import FitRecord
+from symem.fitting.seeds import generator
 from symem.fitting.structure import sequence_lengths, shape_of, size_of
+from symem.prediction.extension import MOST_STEPS, check_continues, never_missing, with_coming_steps
+from symem.prediction.forecast import Estimates, Forecast, Titles
+from symem.prediction.last_states import last_states
+from symem.prediction.posteriors import Posteriors
+from symem.prediction.rewriting import with_twins
 from symem.runtime.layout import Array, Arrays, Variable
 from symem.simulation.continuation import Continuation
+from symem.simulation.request import with_optional
+from symem.simulation.simulator import simulator_of
 
 USUAL_DRAWS, FEWEST_USUAL_DRAWS = 10_000, 100
 USUAL_VALUES = 10_000_000  # of all the paths; the default number of draws falls to keep them so few
@@ -53,7 +55,7 @@ class Outlook:
             check_count("draws", self.draws, MOST_VALUES, least=2)
 
 
-def forecast(fit: Fit, past: Posteriors, inputs: Inputs, outlook: Outlook) -> Forecast:
+def forecast(fit: FitRecord, past: Posteriors, inputs: Inputs, outlook: Outlook) -> Forecast:
     """`inputs` are those that `past` was read from."""
     check_continues(past)
     layout, steps, rng = past.model.layout, outlook.steps, generator(outlook.seed)
@@ -66,7 +68,7 @@ def forecast(fit: Fit, past: Posteriors, inputs: Inputs, outlook: Outlook) -> Fo
     described = {name for _, name in found}
     with running_module():
         if may_simulate or not described >= longer.row_axes.keys() & layout.observed:
-            coming = Continuation(past.model.simulator, past.params, longer, steps, rng)
+            coming = Continuation(simulator_of(past.model), past.params, longer, steps, rng)
             clear = coming.steps_clear_of(never_missing(past))
             exact = {name: count * (name in described) for name, count in clear.items()}
             if outlook.wants_samples or min(exact.values()) < steps:
@@ -80,7 +82,7 @@ def forecast(fit: Fit, past: Posteriors, inputs: Inputs, outlook: Outlook) -> Fo
     return _packed(found, errors, samples, past.dataset, _titles(fit, past, inputs, steps))
 
 
-def _read_future(fit: Fit, past: Posteriors, inputs: Inputs, future: Any) -> Dataset:
+def _read_future(fit: FitRecord, past: Posteriors, inputs: Inputs, future: Any) -> Dataset:
     """As the past was read, but only its covariates are needed."""
     layout = past.model.layout
     covariates = [name for name in layout.of_role("data") if name in past.dataset.row_axes]
@@ -94,7 +96,7 @@ def _read_future(fit: Fit, past: Posteriors, inputs: Inputs, future: Any) -> Dat
     return schema.bind(with_optional(layout, covariates), fit.arrays, given, optional=True)
 
 
-def _sequence_column(fit: Fit, inputs: Inputs) -> str | None:
+def _sequence_column(fit: FitRecord, inputs: Inputs) -> str | None:
     return inputs.sequence if isinstance(inputs.sequence, str) else fit.schema.sequence
 
 
@@ -153,7 +155,7 @@ def _estimates(variable: Variable, paths: Array, dataset: Dataset) -> Iterator[t
     yield "variances", variances, squares.std(1, ddof=1) / np.sqrt(draws)
 
 
-def _titles(fit: Fit, past: Posteriors, inputs: Inputs, steps: int) -> Titles:
+def _titles(fit: FitRecord, past: Posteriors, inputs: Inputs, steps: int) -> Titles:
     dataset, count = past.dataset, len(sequence_lengths(past.dataset))
     keys = {"step": np.tile(np.arange(1, steps + 1), count)}
     if dataset.lengths is not None:

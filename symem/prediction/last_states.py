@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from symem.api.extension import batches
-from symem.api.posteriors import Posteriors
-from symem.api.rewriting import with_latents_as_data
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.fitting.structure import sequence_lengths, size_of
+from symem.prediction.extension import batches
+from symem.prediction.posteriors import Posteriors
+from symem.prediction.rewriting import with_latents_as_data
 from symem.runtime.counts import place_every_count
 from symem.runtime.layout import Array, Arrays
 from symem.runtime.quadrature import place_nodes

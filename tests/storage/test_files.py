@@ -4,7 +4,8 @@ import stat
 import pytest
 
 from symem import SymemError
-from symem.api.files import check_output, read_text, replacing, write_text
+from symem.api.outputs import check_output
+from symem.storage.files import read_text, replacing, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.files import PathLike, as_path, check_output, parse_json, read_text, write_text
-from symem.api.inputs import checked_seed
-from symem.api.model import Model
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.parameters import check_parameters
 from symem.errors import SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.journal import Stage
 from symem.fitting.options import Options
+from symem.fitting.seeds import checked_seed
+from symem.storage.files import PathLike, as_path, check_writable, parse_json, read_text, write_text
 
 FORMAT = "symem checkpoint 1"
 INTERVAL_S = 1.0  # between writes, so that short iterations do not wait for the disk
@@ -29,8 +29,8 @@ REMEDY = f"remove it to start again, or {NOT_OURS}"
 class Checkpoint:
     """A journal for the search. `max_iter` need not stay the same, so that it can be raised."""
 
-    def __init__(self, path: PathLike, model: Model, execution: Execution, options: Options) -> None:
-        check_output(path)
+    def __init__(self, path: PathLike, model: CompiledModel, execution: Execution, options: Options) -> None:
+        check_writable(path)
         self.path, self.due = path, 0.0
         settings = {key: value for key, value in vars(options).items() if key not in ("max_iter", "progress")}
         settings |= {
@@ -49,7 +49,7 @@ class Checkpoint:
             write_text(self.path, _as_json({"format": FORMAT, **self.digests, "stage": vars(stage)}))
             self.due = time.monotonic() + INTERVAL_S
 
-    def _read(self, model: Model, execution: Execution) -> Stage:
+    def _read(self, model: CompiledModel, execution: Execution) -> Stage:
         document = parse_json(read_text(self.path), str(self.path), NOT_OURS)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise SymemError(f"{self.path} is not a checkpoint", NOT_OURS)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symem.api.keywords import checked_calls
 from symem.errors import SymemError
+from symem.keywords import checked_calls
 from symem.runtime.layout import Array, Arrays
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Forecast(Estimates):
         """A row for each step of each sequence. The `quantiles` of the samples are added, as in x_q0.95."""
         import pandas as pd
 
-        from symem.api.annotation import with_columns
+        from symem.prediction.annotation import with_columns
 
         levels = np.atleast_1d(quantiles)
         if levels.dtype.kind not in "iuf" or levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
@@ -70,7 +70,7 @@ class Forecast(Estimates):
                 yield from self._cells(name, f"q{level:g}", found, np.zeros(0))
 
     def _cells(self, name: str, suffix: str, values: Array, errors: Array) -> Iterator[tuple[str, Any]]:
-        from symem.api.annotation import titled_cells
+        from symem.prediction.annotation import titled_cells
 
         for ending, cells in [(suffix, values), *[(f"{suffix}_mcse", errors)] * bool(errors.any())]:
             by_row = cells.reshape(-1, *cells.shape[len(self._titles.keys) :])

@@ -9,41 +9,43 @@ from typing import Any
 
 import numpy as np
 
-from symem.api.failures import running_module
-from symem.api.fit import Fit
-from symem.api.inputs import Inputs, check_mapping, checked_seed
-from symem.api.model import Model
+from symem.compiled import CompiledModel
 from symem.data.cells import numbers
 from symem.data.dataset import Dataset
 from symem.data.field import Field
+from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
 from symem.data.sequences import sequences_by_length
 from symem.data.sizes import Sizes
 from symem.data.wording import declared
 from symem.errors import DataError, SymemError
+from symem.fitting.failures import running_module
+from symem.fitting.record import FitRecord
+from symem.fitting.seeds import generator
 from symem.runtime.intake import check_size_limits
 from symem.runtime.layout import Array, Layout
 from symem.simulation.design import resampled, row_count, without_weights
 from symem.simulation.result import Simulation
+from symem.simulation.simulator import simulator_of
 
 
 @dataclass(frozen=True)
 class Draws:
     """What is asked for. The fields are keywords of `Model.simulate`."""
 
-    params: Mapping[str, Any] | Fit | None = None
+    params: Mapping[str, Any] | FitRecord | None = None
     n: int | None = None
     sizes: Mapping[str, int] | None = None
     lengths: Any = None
     seed: int | np.random.Generator | np.random.SeedSequence | None = None
 
 
-def simulate(source: Model | Fit, draws: Draws, inputs: Inputs) -> Simulation:
+def simulate(source: CompiledModel | FitRecord, draws: Draws, inputs: Inputs) -> Simulation:
     """From a fit, `draws.params` replace some of the estimates."""
-    model, fit = (source.model, source) if isinstance(source, Fit) else (source, None)
-    layout, simulator, rng = model.layout, model.simulator, generator(draws.seed)
+    model, fit = (source.model, source) if isinstance(source, FitRecord) else (source, None)
+    layout, simulator, rng = model.layout, simulator_of(model), generator(draws.seed)
     given, labels = draws.params, fit.labels if fit else None
-    if isinstance(given, Fit):
+    if isinstance(given, FitRecord):
         labels, given = labels or given.labels or None, given.params
     check_mapping("params", given, '{"mu": [0, 1]}')
     values = {**(fit.params if fit else {}), **(given or {})}
@@ -65,18 +67,12 @@ def simulate(source: Model | Fit, draws: Draws, inputs: Inputs) -> Simulation:
 
 
 def simulate_with_warnings(
-    source: Model | Fit, draws: Draws, data: Any, reading: dict[str, Any]
+    source: CompiledModel | FitRecord, draws: Draws, data: Any, reading: dict[str, Any]
 ) -> Simulation:
     simulation = simulate(source, draws, Inputs(data, **reading))
     for note in simulation.notes:
         warnings.warn(note, stacklevel=4)
     return simulation
-
-
-def generator(seed: Any) -> np.random.Generator:
-    if isinstance(seed, np.random.Generator | np.random.SeedSequence):
-        return np.random.default_rng(seed)
-    return np.random.default_rng(checked_seed(seed))
 
 
 def _asked_sizes(layout: Layout, draws: Draws) -> tuple[dict[str, int], Array | None]:
@@ -104,7 +100,7 @@ def with_optional(layout: Layout, needed: list[str]) -> Layout:
 
 def _read(
     layout: Layout,
-    fit: Fit | None,
+    fit: FitRecord | None,
     inputs: Inputs,
     sizes: dict[str, int],
     lengths: Array | None,
@@ -136,7 +132,7 @@ def _has_rows(layout: Layout, inputs: Inputs) -> bool:
 
 def _blank(
     layout: Layout,
-    fit: Fit | None,
+    fit: FitRecord | None,
     needed: list[str],
     sizes: dict[str, int],
     values: dict[str, Any],

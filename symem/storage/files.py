@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -51,14 +51,8 @@ def parse_json(text: str, source: str, remedy: str) -> Any:
         raise SymemError(f"{source} is not valid JSON: {error}", remedy) from None
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
-    """Refuses, ahead of a long job, a path that cannot be written or that is one of the job's inputs."""
+def check_writable(path: PathLike) -> None:
     target = as_path(path)
-    for source in map(as_path, filter(None, inputs)):
-        if os.path.isfile(target) and os.path.isfile(source) and target.samefile(source):
-            raise SymemError(f"the output {path} would overwrite the input {source}", "give it another name")
-        if os.path.isdir(source) and _is_table_in(target, source):
-            raise SymemError(f"the output {path} would be part of the input {source}", "put it elsewhere")
     with _write_errors(path):
         if not _is_stream(target):
             _create_draft(target.resolve()).unlink()
@@ -98,13 +92,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if count > 1:
             raise ValueError(f"{name!r:.60} is given twice")
     return dict(pairs)
-
-
-def _is_table_in(target: Path, folder: Path) -> bool:
-    from symem.data.files import format_of
-    from symem.scaling.pieces import TABLES
-
-    return format_of(target) in TABLES and target.resolve().is_relative_to(folder.resolve())
 
 
 def _is_stream(path: Path) -> bool:

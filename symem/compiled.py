@@ -1,0 +1,80 @@
+"""A spec, with its derivation and its generated modules. Each is made when it is first needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
+
+from symem.codegen.loading import load_module
+from symem.runtime.layout import Layout
+from symem.storage.bundled import Example, example_for
+from symem.storage.cache import cached_source, stored_source
+
+if TYPE_CHECKING:
+    from symem.maximization.derivation import Derivation
+    from symem.render.document import DerivationDocument
+
+
+class CompiledModel:
+    def __init__(self, text: str, name: str) -> None:
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        self.name = name
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
+        return type(self), (self.text, self.name)
+
+    def checked(self) -> Self:
+        """Only a sound spec has a module in the cache. Any other is derived now, to show its faults."""
+        if stored_source(self.text, self.name) is None:
+            _ = self._derivation
+        return self
+
+    def derive(self) -> DerivationDocument:
+        """The E-step, Q and the updates, as SymPy expressions, text or LaTeX."""
+        from symem.render.document import DerivationDocument
+
+        return DerivationDocument(self._derivation)
+
+    def source(self) -> str:
+        """The generated module, which needs only NumPy and SciPy."""
+        return self._source
+
+    @cached_property
+    def module(self) -> ModuleType:
+        """The generated module, loaded."""
+        return load_module(self._source)
+
+    @cached_property
+    def predictor(self) -> ModuleType:
+        """A second generated module, whose posteriors also describe missing cells."""
+        return load_module(cached_source(self.text, f"{self.name}\0predictor", self._generate_predictor))
+
+    @property
+    def layout(self) -> Layout:
+        return self.module.LAYOUT
+
+    @cached_property
+    def example(self) -> Example | None:
+        """The example data of a bundled model."""
+        return example_for(self.name, self.text)
+
+    @cached_property
+    def _derivation(self) -> Derivation:
+        from symem import pipeline
+
+        return pipeline.derive(self.text, self.name)
+
+    @cached_property
+    def _source(self) -> str:
+        return cached_source(self.text, self.name, self._generate)
+
+    def _generate(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate(self._derivation)
+
+    def _generate_predictor(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate_predictor(self._derivation)

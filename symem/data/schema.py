@@ -1,0 +1,170 @@
+"""How a fit read its data, so that new data is read the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from symem.data.dataset import Dataset
+from symem.data.groups import is_missing
+from symem.data.header import Hints, numbered_names
+from symem.data.inputs import Inputs
+from symem.data.parameters import shapes_of
+from symem.data.selection import missing_codes
+from symem.data.sequences import join_frames
+from symem.data.sources import MEMORY, is_path, load
+from symem.data.table import Table
+from symem.data.wording import listing, quoted
+from symem.errors import DataError
+from symem.runtime.layout import Arrays, Axis, Layout
+
+
+@dataclass(frozen=True)
+class Schema:
+    sizes: dict[str, int]
+    labels: dict[str, tuple[str, ...]]  # by category variable, in code order
+    columns: dict[str, tuple[str, ...]]  # that each variable took
+    constants: Arrays  # data that belongs to no row or group, such as a known matrix
+    weights: str | None = None  # the names of these columns
+    sequence: str | None = None
+    missing: tuple[str, ...] = ()  # the user's codes for a missing cell
+    missing_cells: dict[str, int] = field(default_factory=dict)  # of each variable that had any
+
+    @classmethod
+    def of(cls, layout: Layout, inputs: Inputs, dataset: Dataset) -> Schema:
+        entries = {  # of a mapping, which the dataset does not count as columns
+            name: tuple(map(str, np.atleast_1d(entry))) for name, entry in (inputs.columns or {}).items()
+        }
+        units = _unit_axes(layout)
+        constants = {
+            name: dataset.arrays[name].copy()
+            for name, variable in layout.of_role("data").items()
+            if name not in (*layout.observed, *layout.per_sequence)
+            and variable.domain.kind != "category"
+            and units.isdisjoint(variable.shape)
+        }
+        weights, sequence = (
+            each if isinstance(each, str) else None for each in (inputs.weights, inputs.sequence)
+        )
+        columns, missing = entries | dataset.columns, missing_codes(inputs.missing)
+        return cls(
+            dataset.sizes,
+            dataset.labels,
+            columns,
+            constants,
+            weights,
+            sequence,
+            missing,
+            dataset.missing_cells,
+        )
+
+    def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
+        """New data. With `optional`, a variable that may have gaps may be left out altogether."""
+        inputs, table = self._open(inputs)
+        inputs, notes = self.recall(layout, inputs, table)
+        needed = [name for name in layout.of_role("data") if name not in self.constants]
+        if optional:
+            inputs = inputs.with_array_as([name for name in needed if name not in layout.observed])
+        unsettled = _varying_sizes(layout) | _parameter_axes(layout)
+        dataset = inputs.bind(
+            layout,
+            sizes={name: size for name, size in self.sizes.items() if name not in unsettled},
+            shapes=shapes_of(params),
+            labels=self.labels,
+            optional=optional and len(needed) > 1,
+        )
+        self._check_order(dataset)
+        absent = [name for name in needed if name in layout.gaps and is_missing(dataset.arrays[name]).all()]
+        if optional and len(needed) > 1 and absent == needed:
+            return self.bind(layout, params, inputs, optional=False)  # which says what it could not find
+        if absent and layout.of_role("latent"):
+            notes.append(f"The data has no values of {' or '.join(absent)}, so the posteriors use none.")
+        return replace(dataset, notes=(*dataset.notes, *notes))
+
+    def hints(self, inputs: Inputs) -> Hints:
+        wanted = [name for columns in self.columns.values() for name in columns]
+        wanted += filter(None, [self.weights, self.sequence])
+        for patterns in (inputs.columns or {}).values():
+            wanted += patterns.split(",") if isinstance(patterns, str) else map(str, np.atleast_1d(patterns))
+        return Hints(tuple(wanted), inputs.decimal, inputs.separator, inputs.header, inputs.sheet)
+
+    def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
+        """The data's columns. A file is read only once, since it may be standard input."""
+        table, _ = load(join_frames(inputs.data)[0], MEMORY, self.hints(inputs))
+        if not isinstance(table, Table):
+            width = table.shape[1] if isinstance(table, np.ndarray) and table.ndim == 2 else 0
+            return inputs, Table(MEMORY, numbered_names(width), [], keyed=True)
+        return (replace(inputs, data=table) if is_path(inputs.data) and not table.keyed else inputs), table
+
+    def recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
+        """The fit's options, wherever the new data has those columns and the user has not said otherwise."""
+        columns, extra, notes = dict(inputs.columns or {}), dict(inputs.extra or {}), []
+        for name, before in self.columns.items():
+            if name in columns or name in extra or (table.keyed and name in table.names):
+                continue
+            found = any(table.find(column) is not None for column in before)
+            if layout.variables[name].role == "latent":
+                if found:  # they may be the answers against which the predictions are to be judged
+                    notes.append(
+                        f"The known values of {name} in {listing(before)} were not used. "
+                        f"To condition on them, bind them to {name} again."
+                    )
+            elif found or (len(layout.of_role("data")) == 1 and _are_named(name, before, table.names)):
+                columns[name] = before
+        for name, value in self.constants.items():
+            if name not in columns and table.find(name) is None:
+                extra.setdefault(name, value)
+        weights, sequence = inputs.weights, inputs.sequence
+        if weights is None and self.weights and table.find(self.weights) is not None:
+            weights = self.weights
+        if sequence is None and inputs.lengths is None and self.sequence and _is_one_table(inputs.data):
+            if table.find(self.sequence) is not None:
+                sequence = self.sequence
+            elif not table.keyed:
+                notes.append(f"There is no column {quoted(self.sequence)}, so the rows are one sequence.")
+        missing = self.missing if inputs.missing is None else inputs.missing
+        return replace(
+            inputs, columns=columns, extra=extra, weights=weights, sequence=sequence, missing=missing
+        ), notes
+
+    def _check_order(self, dataset: Dataset) -> None:
+        for name, columns in dataset.columns.items():
+            before = self.columns.get(name, columns)
+            if columns != before and sorted(columns) == sorted(before):
+                cause = f"the columns of {name} are in another order than in the fit"
+                raise DataError(cause, f"give them as {listing(before)}")
+
+
+def _is_one_table(data: Any) -> bool:
+    return join_frames(data)[1] is None
+
+
+def _are_named(variable: str, before: Sequence[str], now: Sequence[str]) -> bool:
+    """Whether both sets of columns have names of their own, so that to match them by position is a guess."""
+    if f"{variable}[0]" in now:  # the positions are spelt out
+        return False
+    return all(len(names) > 1 and list(names) != numbered_names(len(names)) for names in (before, now))
+
+
+def _parameter_axes(layout: Layout) -> set[Axis]:
+    return {axis for variable in layout.of_role("param").values() for axis in variable.shape}
+
+
+def _unit_axes(layout: Layout) -> set[Axis | None]:
+    """Those of the rows, of groups and of further samples."""
+    data = layout.of_role("data")
+    axes = {variable.domain.size for variable in data.values()}
+    axes |= {axis for name in data if name in layout.observed for axis in data[name].shape[:1]}
+    return (axes & _varying_sizes(layout)) | {layout.rows}
+
+
+def _varying_sizes(layout: Layout) -> set[Axis | None]:
+    """The sizes that each data set has for itself, such as the numbers of rows and of groups."""
+    axes: set[Axis | None] = set()
+    for name, variable in layout.of_role("data").items():
+        axes |= {*variable.shape, None if name in layout.numbered else variable.domain.size}
+    latent_states = {variable.domain.size for variable in layout.of_role("latent").values()}
+    return {axis for axis in axes - _parameter_axes(layout) - latent_states if isinstance(axis, str)}

@@ -1,0 +1,91 @@
+"""The result of a fit, as a plain record."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from symem.compiled import CompiledModel
+from symem.data.dataset import Dataset
+from symem.data.schema import Schema
+from symem.errors import DataError
+from symem.runtime.layout import Arrays
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitRecord:
+    model: CompiledModel
+    arrays: Arrays  # the parameters as a generated module takes them
+    loglik: float  # at the estimates, without the prior
+    history: list[float]  # the objective at the start and after each iteration
+    n_passes: int  # E-steps
+    stop_reason: str  # converged, cap, fell or interrupted
+    n_params: int  # free parameters
+    n_rows: int
+    weight: float  # of all the rows
+    starts: int
+    starts_at_best: int
+    warnings: list[str]
+    notes: list[str]
+    fixed: Arrays  # what the user held fixed, NaN where free
+    schema: Schema
+    unseen: float | None = None  # the estimated number of draws that truncation hid
+    errors: Arrays | None = None  # the standard errors, if the fit was asked for them
+    dataset: Dataset | None = None  # a saved or streamed fit has none
+    sample: Dataset | None = None  # of the rows of a streamed fit, for pictures
+    uninformed: Arrays = field(default_factory=dict)  # True where no row bears on a parameter's element
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """By name, an array in the declared shape, or a float."""
+        return with_floats(self.arrays)
+
+    @property
+    def known_stderr(self) -> dict[str, Any] | None:
+        """What tables and saved fits show: `errors`, or else what `Fit.stderr` has cached."""
+        return vars(self).get("stderr") if self.errors is None else with_floats(self.errors)
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason == "converged"
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return self.n_params * math.log(self.weight) - 2 * self.loglik
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return self.schema.sizes
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """By category variable, the labels in the order of their codes."""
+        return self.schema.labels
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        return self.schema.columns
+
+    def own_data(self, remedy: str) -> Dataset:
+        if self.dataset is None:
+            raise DataError("a saved or streamed fit does not hold its data", remedy)
+        return self.dataset
+
+
+SomeFit = TypeVar("SomeFit", bound=FitRecord)
+
+
+def with_floats(arrays: Arrays) -> dict[str, Any]:
+    return {name: value if np.ndim(value) else float(value) for name, value in arrays.items()}

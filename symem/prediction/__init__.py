@@ -1,0 +1,1 @@
+"""What a fit says about data: posteriors, annotated tables and forecasts."""

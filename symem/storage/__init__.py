@@ -1,0 +1,1 @@
+"""What lies on the disk apart from data: small files, the bundled specs and the cache."""
