@@ -9,11 +9,11 @@ from itertools import groupby, permutations, product
 from sympy import Basic, Expr, Integer, Mul
 
 from symem.algebra.nodes import (
-    BOUND,
     Binder,
     Call,
     Element,
     Index,
+    Serial,
     Size,
     call,
     free_indices,
@@ -78,8 +78,8 @@ def opened(binder: Binder, avoid: Iterable[Index] = ()) -> tuple[Expr, tuple[Ind
 @remembered
 def _next_serial(expr: Expr) -> int:
     if isinstance(expr, Index):
-        return max(BOUND, expr.serial + 1)
-    return max(map(_next_serial, expr.args), default=BOUND)
+        return max(Serial.BOUND, expr.serial + 1)
+    return max(map(_next_serial, expr.args), default=Serial.BOUND)
 
 
 def _closed(name: str, body: Expr, indices: Sequence[Index]) -> Binder:

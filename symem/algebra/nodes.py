@@ -7,6 +7,7 @@ rewrite themselves, so these nodes are inert. `construct` builds and simplifies 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any
 
@@ -17,15 +18,33 @@ from symem.runtime.layout import Axis, Domain, Variable
 
 remembered = lru_cache(maxsize=1 << 16)
 
-# Serial numbers of indices: free ones count from 0, the states of latents from STATE, bound ones from BOUND.
-STATE, BOUND = 500, 1000
+SERIALS = 10**6  # of each use: more than the limits on a spec can take
 CONDITIONS = frozenset({"eq", "ne", "lt", "le", "not", "or"})
 
 
-class Reserved:
-    """Serial numbers that no term has, and that no node's own indices reach."""
+class Serial(IntEnum):
+    """The first serial number of each use of indices. Ranges are disjoint, and indices sort in this order."""
 
-    UNIT, LABEL, SO_FAR, STEP = range(STATE - 104, STATE - 100)
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
+        return count * SERIALS
+
+    FREE = auto()  # those of terms; the axes of an array that is being lowered count down from here
+    FEATURE = auto()  # the axes of a stacked feature
+    KALMAN = auto()  # of the printed recursions
+    NORMAL_AXIS = auto()  # the row and the column of a printed normal vector
+    UNIT = auto()  # the row, group or sequence that has a log-likelihood
+    LABEL = auto()  # the value whose posterior probability is reported
+    SO_FAR = auto()  # the last row that a filter has seen
+    STEP = auto()  # within a window
+    COORDINATE = auto()  # of a printed Gaussian latent
+    PRINTED_STATE = auto()
+    WEIGHT_STATE = auto()  # in the printed definition of a weight
+    SUMMED_STATE = auto()
+    PLATE = auto()  # a node's plates, and then the axes of its latents
+    LOCATION = auto()  # in place of a latent or a covariate that picks a parameter
+    STATE = auto()  # of an enumerated latent in generated code
+    BOUND = auto()
 
 
 class Leaf(AtomicExpr):
@@ -274,10 +293,15 @@ def fresh_indices(sizes: Iterable[Axis], avoid: Iterable[Index] = ()) -> tuple[I
     taken = {index.key for index in avoid}
     chosen = []
     for size in sizes:
-        serial = next(serial for serial in range(STATE) if (str(size), serial) not in taken)
+        serial = next(serial for serial in range(SERIALS) if (str(size), serial) not in taken)
         chosen.append(Index(size, serial))
         taken.add(chosen[-1].key)
     return tuple(chosen)
+
+
+def own_indices(shape: Iterable[Axis], first: int) -> tuple[Index, ...]:
+    """Indices that no term has: a node's plates, and the axes of its latents."""
+    return tuple(Index(size, Serial.PLATE + SERIALS - 1 - first - place) for place, size in enumerate(shape))
 
 
 def range_of(expr: Expr) -> Axis | None:

@@ -10,13 +10,12 @@ from sympy import Add, Expr, S
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import rewrite, total
-from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
+from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, own_indices, tensors
 from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import POSITION, tightest
 from symem.codegen.posterior import Key, Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
-from symem.expectation.planner import own_indices
 from symem.language.limits import MAX_AXES
 from symem.posteriors.family import coefficient, feature_of, in_features
 from symem.runtime.blocks import GAP_PAIRS

@@ -7,7 +7,7 @@ from functools import partial
 from sympy import Add, Expr, S
 
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import Element, Index, Reserved, Tensor, call
+from symem.algebra.nodes import Element, Index, Serial, Tensor, call
 from symem.codegen.context import Context
 from symem.codegen.continuous_nodes import cell, unmerged
 from symem.codegen.e_step import INTEGRATORS
@@ -64,7 +64,7 @@ def _by_unit(tree: Tree) -> str:
             if index.size == size
         ][-1:]
         level = names.get(own[0].size, "groups") if own else "rest"
-        selector = apply("eq", own[0], Index(own[0].size, Reserved.UNIT)) if own else S.One
+        selector = apply("eq", own[0], Index(own[0].size, Serial.UNIT)) if own else S.One
         levels.setdefault(level, []).append(total(selector * body, *term.indices))
     parts = (f"{level}={compiler.array(Add(*sums)).code}" for level, sums in levels.items())
     return f"by_unit({', '.join(['block', *parts])})"
@@ -102,7 +102,7 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
         element, event = cell(tree, posterior, (tensor, 0))
         mean_of = partial(_expected, posterior, _exists(tree, element))
         if tensor.domain.finite:
-            label = Index(tensor.domain.size or 0, Reserved.LABEL)
+            label = Index(tensor.domain.size or 0, Serial.LABEL)
             chance = mean_of(apply("eq", tree.concrete(element), label))
             topics["probabilities"][tensor.name] = reported(chance, (*event, label))
             if node.kind == "chain":

@@ -10,7 +10,7 @@ from sympy import Add, Expr, S
 
 from symem.algebra.bounds import is_positive
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import Index, Reserved
+from symem.algebra.nodes import Index, Serial
 from symem.codegen.continuous_nodes import unmerged
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand
@@ -24,7 +24,7 @@ class Filtering:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.compiler = tree, tree.compiler
         layout = self.compiler.model.layout
-        self.row = Index(layout.rows or 0, Reserved.SO_FAR)
+        self.row = Index(layout.rows or 0, Serial.SO_FAR)
         self.is_possible = layout.sequential or bool(layout.row_chains)
         self.shared = [p for p in tree.computed if not self._is_by_row(p)]
         self.states = self.compiler.ordered(state for posterior in self.shared for state in posterior.own)

@@ -10,15 +10,16 @@ from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, rewrite, substitute, total
 from symem.algebra.nodes import (
-    STATE,
     Element,
     Index,
+    Serial,
     Tensor,
     call,
     calls,
     find_calls,
     fresh_indices,
     is_call,
+    own_indices,
     tensors,
 )
 from symem.algebra.terms import Term
@@ -29,7 +30,7 @@ from symem.codegen.stacking import Stack
 from symem.expectation.complete import row_mark
 from symem.expectation.latents import occurrence, occurrences
 from symem.expectation.plan import ENUMERATED, Node, Plan
-from symem.expectation.planner import localised, own_indices, row_weights
+from symem.expectation.planner import localised, row_weights
 from symem.expectation.windows import under_two_steps
 
 Key = tuple[Tensor, Any]  # a hidden variable, and how many rows back
@@ -129,7 +130,7 @@ class Tree:
         if (tensor, lag) not in self.states:
             is_plain = tensor.domain.finite and not self.event(tensor)
             size = tensor.domain.size if is_plain else NODES + tensor.name
-            self.states[tensor, lag] = state = Index(size or 0, STATE + len(self.states))
+            self.states[tensor, lag] = state = Index(size or 0, Serial.STATE + len(self.states))
             if tensor.domain.finite:
                 values = state if is_plain else self.joint_states(tensor, state)
                 self.lookups[tensor, lag] = lambda places, own: values.tensor[(state, *own)] if own else state

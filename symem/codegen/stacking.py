@@ -8,13 +8,21 @@ from dataclasses import dataclass, field, replace
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import canonical, rename, total
-from symem.algebra.nodes import Element, Index, calls, free_indices, has_params, is_call, is_local, roles
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Serial,
+    calls,
+    free_indices,
+    has_params,
+    is_call,
+    is_local,
+    roles,
+)
 from symem.algebra.terms import Term
 from symem.codegen.compiler import Compiler
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
-
-STACKED = 300  # serial numbers of the axes of features, which no term has
 
 
 @dataclass
@@ -66,7 +74,7 @@ class Stack:
             return False
         feature, coefficient = parts
         form, axes = self._matched(feature)
-        own = tuple(Index(axis.size, STACKED + place) for place, axis in enumerate(axes))
+        own = tuple(Index(axis.size, Serial.FEATURE + place) for place, axis in enumerate(axes))
         names = dict(zip(axes, own, strict=True))
         if form not in self.features:
             self.features[form] = Feature(

@@ -9,7 +9,7 @@ from sympy import Add, Expr, S
 
 from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import size_value
-from symem.algebra.nodes import BOUND, Element, Index, Size, Tensor, elements, free_indices, roles
+from symem.algebra.nodes import Element, Index, Serial, Size, Tensor, elements, free_indices, roles
 from symem.model.factors import Factor
 from symem.runtime.layout import Layout
 
@@ -96,4 +96,8 @@ def _plates_of(tensor: Tensor, factors: Sequence[Factor], layout: Layout) -> int
 
 def _names_one_copy(place: Expr) -> bool:
     indices = free_indices(place)
-    return bool(indices) and all(index.serial < BOUND for index in indices) and "latent" not in roles(place)
+    return (
+        bool(indices)
+        and all(index.serial < Serial.BOUND for index in indices)
+        and "latent" not in roles(place)
+    )

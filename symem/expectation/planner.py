@@ -12,13 +12,13 @@ from sympy import Expr, Integer, Mul, S
 from symem.algebra.calculus import apart_from
 from symem.algebra.construct import apply, substitute, without_deltas
 from symem.algebra.nodes import (
-    STATE,
     Index,
     Tensor,
     call,
     find_calls,
     free_indices,
     is_call,
+    own_indices,
     range_of,
     tensors,
 )
@@ -79,11 +79,6 @@ def localised(
     computed = {place: plate for place, plate in zip(places, at, strict=True) if place not in term.indices}
     selector = Mul(*(apply("eq", place, plate) for place, plate in zip(places, at, strict=True)))
     return Term(*without_deltas(selector * weights * substitute(term.body, computed), term.indices))
-
-
-def own_indices(shape: Sequence[Axis], first: int) -> tuple[Index, ...]:
-    """Indices that no term has: a node's plates, and the axes of its latents."""
-    return tuple(Index(size, STATE - 1 - first - place) for place, size in enumerate(shape))
 
 
 def _may_come_before(inner: Tensor, outer: Tensor) -> bool:

@@ -10,9 +10,9 @@ from sympy import Expr
 
 from symem.algebra.construct import apply, rewrite, size_value, substitute
 from symem.algebra.nodes import (
-    BOUND,
     Element,
     Index,
+    Serial,
     Tensor,
     call,
     free_indices,
@@ -72,7 +72,7 @@ def _at_latest_step(factor: Factor, axes: Collection[Axis], model: Model) -> Fac
         return factor
     latest, size = max(places, key=lambda place: place - places[0]), cells[0].tensor.shape[1]
     shift, plate = latest.as_coeff_Add()
-    if tensors(latest) or any(index.serial >= BOUND for index in free_indices(latest)):
+    if tensors(latest) or any(index.serial >= Serial.BOUND for index in free_indices(latest)):
         return factor
     if isinstance(latest, Index) and latest.size == size:
         return factor

@@ -5,13 +5,13 @@ from __future__ import annotations
 from sympy import Expr, S
 
 from symem.algebra.construct import apply, rewrite, substitute
-from symem.algebra.nodes import Element, Index, Reserved, Tensor, call, free_indices, is_call, tensors
+from symem.algebra.nodes import Element, Index, Serial, Tensor, call, free_indices, is_call, tensors
 from symem.algebra.terms import Term
 from symem.expectation.latents import Plates, occurrences
 from symem.expectation.plan import Plan
 from symem.runtime.layout import WINDOW, Axis, Domain, Variable
 
-STEP = Index(WINDOW, Reserved.STEP)
+STEP = Index(WINDOW, Serial.STEP)
 
 
 def window_rows(rows: Axis) -> Tensor:

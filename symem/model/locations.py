@@ -17,11 +17,11 @@ from sympy import Add, Expr, Integer, Mul, S
 from symem.algebra.calculus import degree
 from symem.algebra.construct import substitute
 from symem.algebra.nodes import (
-    STATE,
     Binder,
     Call,
     Element,
     Index,
+    Serial,
     Size,
     call,
     calls,
@@ -175,7 +175,7 @@ def _with_plain_indices(expr: Expr) -> tuple[Expr, dict[Index, Expr]]:
     """m[z[j]] and m[group[j]] as m[k], and what each such k stands for."""
     chosen = [place for param in _params(expr) for place in param.indices if isinstance(place, Element)]
     indices = {
-        place: Index(size, STATE + serial)
+        place: Index(size, Serial.LOCATION + serial)
         for serial, place in enumerate(dict.fromkeys(chosen))
         if (size := range_of(place))
     }

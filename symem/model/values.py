@@ -9,7 +9,7 @@ from itertools import count
 from sympy import Expr
 
 from symem.algebra.construct import substitute, total
-from symem.algebra.nodes import Index
+from symem.algebra.nodes import Index, Serial
 from symem.errors import Span, SpecError
 from symem.runtime.layout import Axis
 
@@ -41,7 +41,7 @@ class Arithmetic:
     """Operations on values. Their axes get negative serial numbers, which no other index has."""
 
     def __init__(self) -> None:
-        self._serials = count(-1, -1)
+        self._serials = count(Serial.FREE - 1, -1)
 
     def axes(self, shape: Iterable[Axis]) -> tuple[Index, ...]:
         return tuple(Index(size, next(self._serials)) for size in shape)

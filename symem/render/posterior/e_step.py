@@ -8,7 +8,7 @@ from dataclasses import replace
 from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, rename, rewrite, substitute
-from symem.algebra.nodes import Index, call, calls, find_calls, has_params, is_call
+from symem.algebra.nodes import Index, Serial, call, calls, find_calls, has_params, is_call
 from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import is_recorded_trial, is_twin
@@ -162,7 +162,7 @@ class EStep:
     def _probability(self, weight: Weight) -> Formula:
         number = self._first_stage(weight)
         stage, posterior = self.stages[number], self.posteriors[number]
-        states = {weight.cells[0]: S.One} if weight.is_bare else states_of(weight.cells, 20)
+        states = {weight.cells[0]: S.One} if weight.is_bare else states_of(weight.cells, Serial.WEIGHT_STATE)
         indices = [*weight.places, *(state for state in states.values() if isinstance(state, Index))]
         writer = Writer(self.notation).binding(*indices)
         event = op("list", *(writer.condition(call("eq", cell, state)) for cell, state in states.items()))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, size_value, substitute, total
-from symem.algebra.nodes import Element, Index, call, calls, free_indices, is_call, node_count
+from symem.algebra.nodes import Element, Index, Serial, call, calls, free_indices, is_call, node_count
 from symem.algebra.terms import Term, sum_of
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
@@ -17,7 +17,6 @@ from symem.render.posterior.stages import Posterior, Stage, codes, exponential, 
 from symem.render.writing.writer import Writer
 
 MOST_INLINED = 100  # nodes in the terms of a binary latent whose posterior is one fraction
-SUMMED_STATES = 40  # where the serial numbers of summed states begin
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class FinitePosterior(Posterior):
 
 
 def sum_over(expr: Expr, cells: Sequence[Element]) -> Expr:
-    states = states_of(cells, SUMMED_STATES + len(free_indices(expr)))
+    states = states_of(cells, Serial.SUMMED_STATE + len(free_indices(expr)))
     return total(substitute(expr, states), *states.values())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sympy import Expr, S, pi
 
 from symem.algebra.construct import bind, size_value, total
-from symem.algebra.nodes import Element, Index, call, free_indices, roles
+from symem.algebra.nodes import Element, Index, Serial, call, free_indices, roles
 from symem.algebra.terms import Term, sum_of
 from symem.render.outline import Block, say, show
 from symem.render.posterior.continuous import (
@@ -18,7 +18,7 @@ from symem.render.posterior.continuous import (
     outside_expectation,
     where_absent,
 )
-from symem.render.posterior.stages import FIRST_STATE, Posterior, Stage, exponential
+from symem.render.posterior.stages import Posterior, Stage, exponential
 from symem.render.writing.linear import at_zero, curvature, slope_at_zero
 from symem.render.writing.quotients import quotient
 
@@ -40,9 +40,8 @@ def coordinates(stage: Stage) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
     """Two sets of indices for the latent's own axis. Both are empty for a scalar."""
     (cell,) = stage.cells
     sizes = cell.tensor.shape[len(cell.indices) :]
-    return tuple(Index(size, FIRST_STATE - 2) for size in sizes), tuple(
-        Index(size, FIRST_STATE - 1) for size in sizes
-    )
+    rows, columns = (tuple(Index(size, Serial.COORDINATE + side) for size in sizes) for side in (0, 1))
+    return rows, columns
 
 
 def at(symbol: Element, *indices: Expr) -> Element:

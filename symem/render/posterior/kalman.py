@@ -9,7 +9,7 @@ from sympy import Expr, S
 
 from symem.algebra.calculus import differentiate
 from symem.algebra.construct import apply, bind, rewrite, size_value, substitute, total
-from symem.algebra.nodes import Element, Index, call, elements, tensors
+from symem.algebra.nodes import Element, Index, Serial, call, elements, tensors
 from symem.algebra.terms import Term, sum_of
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
@@ -18,7 +18,6 @@ from symem.render.posterior.normal_draws import NormalDraw, as_normal
 from symem.render.posterior.stages import Posterior, Stage
 from symem.render.writing.plain import unmarked
 
-SERIAL = 360  # where the serial numbers of the recursions' indices begin
 Axis = tuple[Index, ...]  # one index of a vector, and none of a scalar
 
 
@@ -61,7 +60,7 @@ class StateSpace:
 
     def _axes(self, draw: NormalDraw) -> list[Axis]:
         return [
-            tuple(Index(axis.size, SERIAL + 5 * (draw is self.emit) + n) for axis in draw.axes[:1])
+            tuple(Index(axis.size, Serial.KALMAN + 5 * (draw is self.emit) + n) for axis in draw.axes[:1])
             for n in range(4)
         ]
 

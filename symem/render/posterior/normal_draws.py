@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, opened, substitute
-from symem.algebra.nodes import Element, Index, elements, free_indices, is_call
+from symem.algebra.nodes import Element, Index, Serial, elements, free_indices, is_call
 from symem.algebra.terms import Term, expand
 from symem.model.factors import Factor
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import unmarked
-
-OWN_AXES = 380  # the serial numbers of a normal vector's row and column
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def as_normal(draw: Factor, row: Index, notation: Notation) -> NormalDraw | None
     first, value = (substitute(unmarked(part, notation), plates) for part in (draw.target, draw.value))
     if len(first.indices) not in (1, 2) or draw.support != 1:
         return None
-    axes = tuple(Index(size, OWN_AXES + side) for size in first.tensor.shape[1:] for side in (0, 1))
+    axes = tuple(Index(size, Serial.NORMAL_AXIS + side) for size in first.tensor.shape[1:] for side in (0, 1))
     target = first.tensor[(first.indices[0], *axes[:1])]
     if axes and not draw.joint:
         if first.indices[1] not in draw.plates:

@@ -10,7 +10,7 @@ from math import prod
 from sympy import Expr, Integer, Mul, S
 
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, Index, Tensor, call, find, is_call, range_of
+from symem.algebra.nodes import Element, Index, Serial, Tensor, call, find, is_call, range_of
 from symem.algebra.terms import Term, sum_of
 from symem.expectation.latents import Occurrence
 from symem.expectation.plan import Node
@@ -23,7 +23,6 @@ from symem.render.writing.writer import Writer
 from symem.runtime.layout import SEQUENCES
 
 MOST_CASES = 12  # that are written out one by one
-FIRST_STATE = 400  # the serial numbers of states, which no term's own indices reach
 States = Mapping[Expr, Expr]  # a number or an index for each of some cells
 
 
@@ -170,8 +169,8 @@ def codes(cell: Element) -> list[Expr]:
     )
 
 
-def states_of(cells: Iterable[Element], first: int = 0) -> dict[Expr, Expr]:
-    return {cell: Index(range_of(cell) or 0, FIRST_STATE + place) for place, cell in enumerate(cells, first)}
+def states_of(cells: Iterable[Element], first: int = Serial.PRINTED_STATE) -> dict[Expr, Expr]:
+    return {cell: Index(range_of(cell) or 0, serial) for serial, cell in enumerate(cells, first)}
 
 
 def exponential(terms: Iterable[Term]) -> Expr:
