@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.fitting.formulas import mentions
-from symem.fitting.periodogram import strongest_frequencies
-from symem.fitting.sites import Position, Site, find_sites
+from symem.fitting.positions import positions_to_try
+from symem.fitting.sites import Position, Site, find_sites, is_free
 from symem.fitting.structure import count_rows, size_of
 from symem.runtime.driver import Problem, objective_at, run_em
 from symem.runtime.layout import Array, Arrays
 
-GRIDS = {"centre": (3, 9, 24), "kink": (3, 20), "ratio": (7,), "wave": ()}  # numbers of centres
-LARGEST_GRID = 40
-NARROW_SHARES = (1 / 30, 1 / 100, 1 / 400)  # widths that are tried at the rows that fit worst
-WORST_ROWS = 6
-FREQUENCIES = 6
-SLOW_CYCLES = (0.25, 0.5, 1.0)  # over the range: too few to show in a periodogram
 CLIMBS = 3  # from the best points of a profile
 MOST_SWEEPS, MOST_SCANS = 4, 40
+CLEAR_CONTRAST = 25  # in the objective: more than the best of many positions gains by chance
+MOST_REFINED = 16  # kinks of groups
 GAIN = 1e-3  # less is the same maximum
 
 
@@ -40,17 +34,14 @@ class Locator:
     def __init__(
         self, module: ModuleType, sample: Dataset, blocks: Any, response: Array, rows: int, problem: Problem
     ) -> None:
-        self.module, self.sample, self.blocks, self.response, self.rows = (
-            module,
-            sample,
-            blocks,
-            response,
-            rows,
-        )
-        self.problem = problem
+        self.module, self.sample, self.blocks, self.problem = module, sample, blocks, problem
+        self.response, self.rows = response, rows
+        self.contrasts: dict[Site, float] = {}  # by how much the best position beats the usual one
         found = find_sites(module.LAYOUT, sample)
         self.by_location = [
-            free for sites in found if (free := [s for s in sites if s.can_move(problem.fixed)])
+            free
+            for sites in found
+            if (free := [s for s in sites if any(is_free(cell, problem.fixed) for cell in s.cells)])
         ]
         self.sites = [site for sites in self.by_location for site in sites]
 
@@ -58,6 +49,13 @@ class Locator:
     def has_rivals(self) -> bool:
         """Whether several sites can share out the same rows, in ways that moving one at a time may miss."""
         return sum(not site.location.groups and site.location.kind != "wave" for site in self.sites) > 1
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a scan has found nothing that stands out from the noise in this sample."""
+        return any(
+            gain < CLEAR_CONTRAST for site, gain in self.contrasts.items() if site.location.kind != "ratio"
+        )
 
     def spread(self, params: Arrays, rng: np.random.Generator | None = None) -> Arrays:
         """`params` with the sites spread over their covariates: evenly, or at random."""
@@ -125,18 +123,38 @@ class Locator:
 
     def _scanned(self, sites: list[Site], best: Trial, problem: Problem) -> Trial:
         """Moves one site, or the sites of all groups at once."""
-        base, fits = best.params, self._row_logliks(best.params)
-        choices = [list(self._positions(site, base, fits)) for site in sites]
+        base, residuals = best.params, [self.response[:, :8], self._row_scores(best.params)]
+        choices = [positions_to_try(site, residuals, self.rows) for site in sites]
         moves = [[own[turn % len(own)] for own in choices] for turn in range(max(map(len, choices)))]
         moved = _distinct([self._placed(base, sites, positions) for positions in moves])
-        if len(sites) > 1:
-            # Moving all groups alike only serves to find the parameters that they share.
-            shared = max([best, *self._profile(base, moved[::3])], key=lambda trial: trial.objective)
-            return self._climbed(problem, [self._best_by_group(sites, shared.params, moves)], best)
-        best = self._climbed(problem, _promising(self._profile(base, moved)), best)
-        if sites[0].location.kind == "kink" and len(sites[0].distinct) == 1:
-            nearby = self._profile(best.params, sites[0].in_nearby_gaps(best.params, problem.fixed))
-            best = self._climbed(problem, [trial.params for trial in nearby[:CLIMBS]], best)
+        # Moving all groups alike only serves to find the parameters that they share.
+        profile = self._profile(base, moved if len(sites) == 1 else moved[::3])
+        usual = profile[len(profile) // 2].objective
+        if len(sites) == 1:
+            least = usual + 0.3 * (profile[0].objective - usual)
+            starts = [trial.params for trial in profile[:CLIMBS] if not trial.objective < least]
+        else:
+            shared = max(best, profile[0], key=lambda trial: trial.objective)
+            starts = [self._best_by_group(sites, shared.params, moves)]
+        best = self._climbed(problem, starts, best)
+        for site in sites[:MOST_REFINED]:
+            best = self._refined(site, best, problem)
+        self.contrasts[sites[0]] = (best.objective - usual) / len(sites)
+        return best
+
+    def _refined(self, site: Site, best: Trial, problem: Problem) -> Trial:
+        """Tries the maxima that lie closer together than any grid."""
+        if not is_free(site.cells[0], problem.fixed):
+            return best
+        if site.location.kind == "kink" and len(site.distinct) == 1:
+            nearby = self._profile(best.params, site.in_nearby_gaps(best.params))
+            return self._climbed(problem, [trial.params for trial in nearby[:CLIMBS]], best)
+        while site.location.kind == "wave":
+            turned = [Trial(objective_at(problem, each), each) for each in site.whole_turns_away(best.params)]
+            highest = max([best, *turned], key=lambda trial: trial.objective)
+            if not highest.objective > best.objective + GAIN:
+                break
+            best = self._climbed(problem, [highest.params], highest)
         return best
 
     def _profile(self, base: Arrays, moved: list[Arrays]) -> list[Trial]:
@@ -145,40 +163,6 @@ class Locator:
         return sorted(
             (self._refitted(stats, each, free) for each in moved), key=lambda trial: -trial.objective
         )
-
-    def _positions(self, site: Site, params: Arrays, fits: Array | None) -> Iterator[Position]:
-        location = site.location
-        if location.kind == "wave":
-            yield from self._waves(site, params)
-            return
-        columns = len(site.distinct)
-        positions = [
-            site.at_quantiles((np.array(places) + 0.5) / count, 0.7 / count)
-            for count in (GRIDS[location.kind] if columns == 1 else (1, 2, 3, 6))
-            if count**columns <= LARGEST_GRID
-            for places in product(range(count), repeat=columns)
-        ]
-        if fits is not None and site.rows is not None and (location.kind == "centre" or columns > 1):
-            for share in NARROW_SHARES:
-                share **= 1 / np.sqrt(columns)
-                positions += [site.at_quantiles(each, share) for each in _worst(site, fits[site.rows], share)]
-        yield from positions
-        # A step may go down as well as up.
-        yield from (each._replace(width=-each.width) for each in positions)
-
-    def _waves(self, site: Site, params: Arrays) -> Iterator[Position]:
-        times, values = site.points[:, 0], site.location.values
-        centre, widths = site.at_quantiles(0.5, 1).centre, np.ones(1)
-        if mentions(values, "width"):
-            widths = np.ptp(times) / (2 * np.pi * np.array(SLOW_CYCLES))
-            if site.rows is None:
-                widths = np.ptp(times) / (np.pi * np.arange(1, min(len(site.distinct[0]), 200), 0.5))
-            else:
-                for columns in (self.response[:, :8], self._row_scores(params)):
-                    strongest = strongest_frequencies(times, columns[site.rows], 2 * self.rows, FREQUENCIES)
-                    widths = np.append(widths, 1 / strongest)
-        for width, angle in product(widths, np.pi * np.array([0.25, -0.25, 0.75, -0.75])):
-            yield Position(centre, np.full(len(centre), width), angle)
 
     def _best_by_group(self, sites: list[Site], base: Arrays, moves: list[list[Position]]) -> Arrays:
         """With the shared parameters held, the groups are independent, and each takes its own best move."""
@@ -242,36 +226,18 @@ class Locator:
     def _unit_logliks(self, params: Arrays) -> Array:
         return np.asarray(self.module.posteriors(self.blocks, params)["loglik"])
 
-    def _row_logliks(self, params: Arrays) -> Array | None:
-        layout = self.module.LAYOUT
-        return None if layout.group or layout.has_sequences else self._unit_logliks(params)
-
     def _row_scores(self, params: Arrays) -> Array:
-        """(rows, some): how each row's log-likelihood changes with a few real parameters, like residuals."""
-        columns, fits = [self.response[:, :0]], self._row_logliks(params)
-        for name, free in self.free_elsewhere(params).items() if fits is not None else ():
-            if self.problem.domains[name].kind in ("real", "positive") and free.any() and len(columns) <= 6:
-                nudged = params | {name: params[name] * (1 + 1e-6) + 1e-12}
-                columns.append(np.nan_to_num(self._unit_logliks(nudged) - fits)[:, None])
+        """(rows, some): how each row's log-likelihood changes with a few parameters, which is like a residual."""
+        columns, layout = [self.response[:, :0]], self.module.LAYOUT
+        if layout.group or layout.has_sequences or not self.response.size:
+            return columns[0]
+        fits, domains = self._unit_logliks(params), self.problem.domains
+        free = [name for name, mask in self.free_elsewhere(params).items() if mask.any()]
+        for name in [name for name in free if domains[name].kind in ("real", "positive")][:6]:
+            nudged = params | {name: params[name] * (1 + 1e-6) + 1e-12 * (params[name] == 0)}
+            columns.append(np.nan_to_num(self._unit_logliks(nudged) - fits, posinf=0, neginf=0)[:, None])
         return np.hstack(columns)
-
-
-def _worst(site: Site, fits: Array, share: float) -> list[Array]:
-    """The quantiles of the points that fit worst, no two within a width of one another."""
-    chosen: list[Array] = []
-    for point in site.points[np.argsort(fits, kind="stable")[: 10 * WORST_ROWS]]:
-        quantiles = site.quantiles_of(point)
-        if len(chosen) < WORST_ROWS and all(np.abs(quantiles - other).max() > share for other in chosen):
-            chosen.append(quantiles)
-    return chosen
 
 
 def _distinct(trials: list[Arrays]) -> list[Arrays]:
     return list({b"".join(value.tobytes() for value in each.values()): each for each in trials}.values())
-
-
-def _promising(profile: list[Trial]) -> list[Arrays]:
-    """The best few points, less those that are far nearer to the usual level than to the highest."""
-    levels = [trial.objective for trial in profile if np.isfinite(trial.objective)] or [0.0]
-    least = levels[0] - 0.7 * (levels[0] - np.median(levels))
-    return [trial.params for trial in profile[:CLIMBS] if trial.objective >= least]

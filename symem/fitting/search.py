@@ -34,6 +34,7 @@ from symem.runtime.layout import Arrays
 from symem.runtime.plateaus import free_elements, rescaled
 
 FINALISTS = 3
+LARGEST_SCAN = 100_000  # rows of a sample, from which no larger one is drawn
 
 
 @dataclass(frozen=True)
@@ -197,18 +198,22 @@ class Searcher:
             state = (climb.point.params, climb.history, is_last and runner.result.converged, climb.n_passes)
             self.journal.record(Stage(*state, *self.tally()), is_last)
 
-    def new_starts(self) -> Starts:
+    def new_starts(self, least_rows: int = 0) -> Starts:
         layout, rng = self.module.LAYOUT, np.random.default_rng(self.options.seed or 0)
-        size = sample_size(layout, self.dataset, quadrature_work(self.module, self.dataset))
+        size = max(sample_size(layout, self.dataset, quadrature_work(self.module, self.dataset)), least_rows)
         rows = count_rows(self.dataset)
         if any(mentions(location.covariates, "position") for location in layout.locations):
             size = max(size, rows)  # a sample would number its rows afresh
-        sample = draw_sample(layout, self.dataset, size, rng)
-        return Starts(self.module, sample, self.options, rng, rows)
+        return Starts(self.module, draw_sample(layout, self.dataset, size, rng), self.options, rng, rows)
 
     def explore(self) -> None:
         module, dataset, options = self.module, self.dataset, self.options
         self.starts = self.new_starts()
+        # A faint or narrow peak may not show in a sample.
+        size = count_rows(self.starts.sample)
+        while size < min(count_rows(dataset), LARGEST_SCAN) and self.starts.is_scan_in_doubt:
+            size *= 6
+            self.starts = self.new_starts(size)
         sample = self.starts.sample
         if 3 * count_rows(sample) >= count_rows(dataset):
             self.run_heats(self.starts, choose_effort(module, dataset, dataset, options.restarts))
@@ -232,28 +237,22 @@ class Searcher:
                 break  # so few iterations cannot agree
         if not heats.runners:
             heats.enter(starts.pooled)
-        # The scan for the first start had neither the latents nor the other starts to go by.
-        leader = heats.leader
-        is_news = leader and (starts.guesser.latents or leader is not heats.runners[0])
-        if (
-            leader
-            and is_news
-            and not self.options.init
-            and (start := starts.locator.improved(leader.result.params))
-        ):
-            heats.run([heats.enter(start, in_place_of=leader)])
+        if not self.options.init:
+            self.improve_leader(starts)
+
+    def improve_leader(self, starts: Starts) -> None:
+        """Tries the best fit's locations and scales elsewhere."""
+        heats, guesser = self.heats, starts.guesser
+        # The first start comes from a scan, which had neither the latents nor the other starts to go by.
+        if (leader := heats.leader) and (guesser.latents or leader is not heats.runners[0]):
+            start = starts.locator.improved(leader.result.params)
+            heats.run([heats.enter(start, in_place_of=leader)] if start else [])
         # The unit of a parameter is in doubt only where it meets a covariate or a continuous latent.
-        guesser = starts.guesser
         in_doubt = guesser.features.covariates.size or len(guesser.finite) < len(guesser.latents)
-        is_free = self.options.restarts is None and not self.options.init
-        if in_doubt and is_free and (leader := heats.leader):
-            params, objective = leader.result.params, leader.result.objective
-            start = rescaled(
-                heats.problem,
-                params,
-                objective,
-                list(free_elements(heats.problem, params, "positive", "covariance")),
-            )
+        if in_doubt and self.options.restarts is None and (leader := heats.leader):
+            params = leader.result.params
+            scales = list(free_elements(heats.problem, params, "positive", "covariance"))
+            start = rescaled(heats.problem, params, leader.result.objective, scales)
             heats.run([heats.enter(start)] if start else [])
 
     def choose_finalists(self) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -50,9 +50,11 @@ class Site:
             widths.append((above - below) / (high - low) * share)
         return Position(np.array(centres), np.array(widths))
 
-    def quantiles_of(self, point: Array) -> Array:
-        pairs = zip(self.distinct, point, strict=True)
-        return np.array([np.interp(own, values, np.linspace(0, 1, len(values))) for values, own in pairs])
+    @cached_property
+    def quantiles(self) -> Array:
+        """(points, columns): where each point lies among the distinct values."""
+        pairs = zip(self.distinct, self.points.T, strict=True)
+        return np.column_stack([np.searchsorted(values, own) / (len(values) - 1) for values, own in pairs])
 
     def assignments(self) -> Iterator[tuple[int, Cell, object, dict[str, int]]]:
         """For each dimension by number: an element, its formula and the values of the indices."""
@@ -76,23 +78,46 @@ class Site:
             domain = self.layout.variables[name].domain
             if domain.low == 0 and value < 0:
                 value = value + 2 * np.pi if formula == ("angle",) else -value
-            is_free = name not in fixed or np.isnan(np.broadcast_to(fixed[name], params[name].shape)[index])
-            if is_free and domain.low < value < domain.high:
+            if is_free((name, index), fixed) and domain.low < value < domain.high:
                 params = with_elements(params, {(name, index): value})
         return params
 
-    def in_nearby_gaps(self, params: Arrays, fixed: Arrays) -> list[Arrays]:
+    def in_nearby_gaps(self, params: Arrays) -> list[Arrays]:
         """Each value of the covariate puts a kink in the likelihood, so each gap can have its own maximum."""
-        values, (name, index) = self.distinct[0], self.cells[0]
-        gaps, width = (values[1:] + values[:-1]) / 2, self.at_quantiles(0.5, 0.2).width
+        values, width = self.distinct[0], self.at_quantiles(0.5, 0.2).width
+        now, moved = self._line(params, lambda centre: Position(np.array([centre]), width), *values[[0, -1]])
+        gaps = (values[1:] + values[:-1]) / 2
+        middle = int(np.searchsorted(gaps, now))
+        return [moved(gap) for gap in gaps[max(middle - NEARBY_GAPS, 0) : middle + NEARBY_GAPS]]
 
-        def located(gap: float) -> float:
-            return float(self.placed(params, Position(np.array([gap]), width), fixed)[name][index])
+    def whole_turns_away(self, params: Arrays) -> list[Arrays]:
+        """Far from 0, frequencies that give the middle of the data the same phase fit almost equally well."""
+        centre, span = self.at_quantiles(0.5, 1).centre, np.ptp(self.distinct[0])
+        if not mentions(self.location.values[0], "width") or abs(centre[0]) < 2 * span:
+            return []
+        fastest = 1e6 / span
+        now, moved = self._line(
+            params, lambda rate: Position(centre, centre * 0 + 1 / rate), 1e-12 * fastest, fastest
+        )
+        turns = 2.0 ** np.arange(np.log2(abs(centre[0]) / span)) * 2 * np.pi / centre[0]
+        return [moved(rate) for rate in now + np.append(turns, -turns) if rate > 0]
 
-        sign = 1 if located(gaps[-1]) > located(gaps[0]) else -1
-        middle = bisect(gaps, sign * params[name][index], key=lambda gap: sign * located(gap))
-        nearby = gaps[max(middle - NEARBY_GAPS, 0) : middle + NEARBY_GAPS]
-        return [with_elements(params, {(name, index): located(gap)}) for gap in nearby]
+    def _line(
+        self, params: Arrays, position: Callable[[float], Position], low: float, high: float
+    ) -> tuple[float, Callable[[float], Arrays]]:
+        """For positions along a line: where the first element is now, and a function that moves just that one."""
+        name, index = self.cells[0]
+
+        def value_at(place: float) -> float:
+            return float(self.placed(params, position(place), {})[name][index])
+
+        is_rising = value_at(high) > value_at(low)
+        for _ in range(80):
+            middle = (low + high) / 2
+            low, high = (
+                (middle, high) if (value_at(middle) < params[name][index]) == is_rising else (low, middle)
+            )
+        return low, lambda place: with_elements(params, {(name, index): value_at(place)})
 
     def is_within_reach(self, params: Arrays) -> bool:
         """Whether each element has a value that some centre and some sensible width would give it."""
@@ -108,8 +133,10 @@ class Site:
                 return False
         return True
 
-    def can_move(self, fixed: Arrays) -> bool:
-        return any(name not in fixed or np.isnan(fixed[name][index]) for name, index in self.cells)
+
+def is_free(cell: Cell, fixed: Arrays) -> bool:
+    name, index = cell
+    return name not in fixed or bool(np.isnan(fixed[name][index] if fixed[name].ndim else fixed[name]))
 
 
 def find_sites(layout: Layout, sample: Dataset) -> list[list[Site]]:

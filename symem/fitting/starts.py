@@ -209,6 +209,10 @@ class Starts:
         """The pooled fit, with its peaks and bends where a scan of the likelihood puts them."""
         return self.locator.improved(self.pooled) or self.pooled
 
+    @property
+    def is_scan_in_doubt(self) -> bool:
+        return bool(self.locator.sites and self.scanned) and self.locator.is_in_doubt
+
     def _located(self, params: Arrays, like: Arrays | None = None) -> Arrays:
         """`params` with its peaks and bends where they are in `like`, or else at random."""
         held = self.locator.holding(like or self.locator.spread(params, self.rng))

@@ -8,7 +8,7 @@ import numpy as np
 
 from symem.runtime.driver import DEFAULT_MAX_ITER, Climb, Problem, run_em
 from symem.runtime.layout import Arrays
-from symem.runtime.plateaus import EXTREME_SCALE, NOTICEABLE, free_elements, starts_off_plateau
+from symem.runtime.plateaus import NOTICEABLE, starts_off_plateau
 from symem.runtime.saddles import starts_off_saddle
 
 MOST_ESCAPES, LONGEST_TRIAL = 8, 500
@@ -39,9 +39,8 @@ def escape(climb: Climb, start: Arrays, observer: Callable[[int, Arrays, float],
 
 def may_be_stuck(climb: Climb) -> bool:
     """Far out on a plateau, rounding can look like a fall, or like a collapse."""
-    if climb.outcome == "collapsed" and np.isfinite(climb.point.objective):
-        scales = free_elements(climb.problem, climb.point.params, "positive")
-        return max(scales.values(), default=0) > EXTREME_SCALE
+    if climb.outcome == "collapsed":
+        return bool(np.isfinite(climb.point.objective)) and not climb.reason and climb.refused is None
     return climb.outcome in ("converged", "fell")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from symem.runtime.chart import free_mask
 from symem.runtime.driver import Climb, Iterate, Problem
 from symem.runtime.layout import Arrays
+from symem.runtime.stopping import ROUNDING
 
 NOTICEABLE = 0.01  # a change of the objective
 MOST_SCALES = 24  # elements that are tried, at a pass or a few each
@@ -87,20 +88,28 @@ def rescaled(problem: Problem, params: Arrays, objective: float, scales: Sequenc
     best = None
     for cell, factor in product(scales[:MOST_SCALES], (SCALE_FACTOR, 1 / SCALE_FACTOR)):
         base, level = best or params, objective
-        for value in scale_steps(base[cell[0]][cell[1]], factor):
+        scale = base[cell[0]][cell[1]]
+        # Terms such as lgamma(scale) round by this much, and `level` with them.
+        slack = NOTICEABLE + 200 * ROUNDING * scale * problem.weight * (factor < 1)
+        for value in scale_steps(scale, factor):
             climb = Climb(problem, with_elements(base, {cell: value}), tol=0, accelerate=False)
-            change = climb.point.objective - level
-            if abs(change) > NOTICEABLE and value > EXTREME_SCALE:
-                beside = climb.evaluate(with_elements(base, {cell: value * (1 + 1e-7)}))
-                if abs(beside.objective - climb.point.objective) > min(abs(change), 1) / 100:
-                    continue  # the change is rounding
-            if not change > -NOTICEABLE:
+            if not climb.point.objective > level - slack:
                 break
             # The other parameters may have to move before the new scale shows its worth.
             result = climb.advance(1).unless_interrupted()
-            if result.outcome == "cap" and result.objective > objective + NOTICEABLE:
+            gain = result.objective - objective
+            if result.outcome == "cap" and gain > NOTICEABLE and not is_rounding(climb, cell, gain):
                 best, objective = result.params, result.objective
     return best
+
+
+def is_rounding(climb: Climb, cell: Cell, gain: float) -> bool:
+    """Whether the objective is so rough in a huge scale that it could show this gain by chance."""
+    point = climb.point
+    if (value := point.params[cell[0]][cell[1]]) < EXTREME_SCALE:
+        return False
+    beside = [climb.evaluate(with_elements(point.params, {cell: value * each})) for each in (0.9999, 1.0001)]
+    return not all(abs(each.objective - point.objective) < gain / 100 for each in beside)
 
 
 def scale_steps(value: float, factor: float) -> Iterator[float]:
