@@ -147,7 +147,7 @@ class Locator:
         if not is_free(site.cells[0], problem.fixed):
             return best
         if site.location.kind == "kink" and len(site.distinct) == 1:
-            nearby = self._profile(best.params, site.in_nearby_gaps(best.params))
+            nearby = self._profile(best.params, site.at_nearby_values(best.params))
             return self._climbed(problem, [trial.params for trial in nearby[:CLIMBS]], best)
         while site.location.kind == "wave":
             turned = [Trial(objective_at(problem, each), each) for each in site.whole_turns_away(best.params)]

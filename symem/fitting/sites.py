@@ -16,7 +16,7 @@ from symem.fitting.structure import size_of
 from symem.runtime.layout import Array, Arrays, Layout, Location
 from symem.runtime.plateaus import Cell, with_elements
 
-NEARBY_GAPS = 6  # on either side of a kink
+NEARBY_VALUES = 6  # on either side of a kink
 
 
 class Position(NamedTuple):
@@ -82,13 +82,13 @@ class Site:
                 params = with_elements(params, {(name, index): value})
         return params
 
-    def in_nearby_gaps(self, params: Arrays) -> list[Arrays]:
-        """Each value of the covariate puts a kink in the likelihood, so each gap can have its own maximum."""
+    def at_nearby_values(self, params: Arrays) -> list[Arrays]:
+        """Each value of the covariate puts a kink in the likelihood, so it and each gap can be a maximum."""
         values, width = self.distinct[0], self.at_quantiles(0.5, 0.2).width
         now, moved = self._line(params, lambda centre: Position(np.array([centre]), width), *values[[0, -1]])
-        gaps = (values[1:] + values[:-1]) / 2
-        middle = int(np.searchsorted(gaps, now))
-        return [moved(gap) for gap in gaps[max(middle - NEARBY_GAPS, 0) : middle + NEARBY_GAPS]]
+        middle = int(np.searchsorted(values, now))
+        near = values[max(middle - NEARBY_VALUES, 0) : middle + NEARBY_VALUES]
+        return [moved(centre) for centre in np.append(near, (near[1:] + near[:-1]) / 2)]
 
     def whole_turns_away(self, params: Arrays) -> list[Arrays]:
         """Far from 0, frequencies that give the middle of the data the same phase fit almost equally well."""

@@ -348,8 +348,15 @@ def _wave(found: Comparison, argument: Expr) -> None:
             continue
         shift = Comparison()
         distance = _centred(shift, term)
-        covariate = (shift.covariates or covariates)[0]
-        has_frequency = found.solve(distance.xreplace({covariate: found.width(covariate)}), S.One)
+        if shift.values:
+            covariate = shift.covariates[0]
+        else:
+            covariate = Mul(*(part for part in covariates if part in Mul.make_args(term) or part == term))
+            if covariate == 1:
+                continue
+            distance = term / covariate * found.width(covariate)
+        found.width(covariate)
+        has_frequency = found.solve(distance, S.One)
         for param in shift.values:
             origin = (
                 found.centre(covariate) if has_frequency and param.tensor.domain.kind == "real" else S.Zero
@@ -396,11 +403,12 @@ def _as_location(found: Comparison, groups: dict[Index, Expr]) -> Location | Non
         return None
     if any(calls(part) - COMPUTABLE or "latent" in roles(part) for part in parts):
         return None
-    if any(map(_covariates_in, found.values.values())):
+    if any("data" in roles(value) or "position" in calls(value) for value in found.values.values()):
         return None
     own = {index for part in parts[len(found.covariates) :] for index in free_indices(part)}
     of_data = {index for covariate in found.covariates for index in free_indices(covariate)}
     dimensions = own & of_data & found.summed
+    own |= {index for index in of_data - found.summed if index.serial >= Serial.BOUND}  # such as harmonics
     groups = {index: place for index, place in groups.items() if index in own and not calls(place)}
     indices = in_order(own.union(of_data, *map(free_indices, groups.values())))
     return Location(
