@@ -14,7 +14,7 @@ from symem.fitting.sites import Position, Site
 from symem.fitting.structure import sum_by
 from symem.runtime.layout import Array
 
-GRIDS = {"point": (3, 9, 24), "kink": (3, 20), "ratio": (7,)}  # numbers of centres
+GRIDS = {"centre": (3, 9, 24), "kink": (3, 20), "ratio": (7,)}  # numbers of centres
 FINE_GRID, LARGEST_GRID = 72, 40  # where no residuals help; in several dimensions
 BIN_COUNTS = (30, 100, 400, 2000)  # in which residuals are added up
 BEST_BINS, FREQUENCIES = 4, 6
@@ -29,7 +29,7 @@ def positions_to_try(site: Site, residuals: list[Array], rows: int) -> list[Posi
     if site.location.kind == "wave":
         return list(_waves(site, tables, rows))
     kind, columns = site.location.kind, len(site.distinct)
-    counts = [*GRIDS[kind], *[FINE_GRID] * (kind == "point" and not tables)]
+    counts = [*GRIDS[kind], *[FINE_GRID] * (kind == "centre" and not tables)]
     if columns > 1:
         counts = [count for count in (1, 2, 3, 6) if count**columns <= LARGEST_GRID]
     positions = [
@@ -37,7 +37,7 @@ def positions_to_try(site: Site, residuals: list[Array], rows: int) -> list[Posi
         for count in counts
         for places in product(range(count), repeat=columns)
     ]
-    if tables and (kind == "point" or columns > 1):
+    if tables and (kind == "centre" or columns > 1):
         positions += _narrow_peaks(site, tables[-1])
     # A step may go down as well as up.
     return positions + [each._replace(width=-each.width) for each in positions]

@@ -308,7 +308,7 @@ class Searcher:
             )
         vacant = {} if result.outcome == "interrupted" else self.occupancy(result)
         warnings += vacant
-        if result.converged and self.may_move:
+        if result.converged:
             warnings += zero_warnings(self.problem, self.options.init, result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
         held = with_absent_answers(self.module, self.dataset, self.each_part, self.problem.fixed)

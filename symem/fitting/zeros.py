@@ -6,7 +6,7 @@ import numpy as np
 
 from symem.data.wording import element
 from symem.runtime.chart import free_mask
-from symem.runtime.driver import Climb, Problem, Result
+from symem.runtime.driver import Problem, Result, run_em
 from symem.runtime.layout import Array, Arrays
 
 LIFT = 1e-3
@@ -35,29 +35,30 @@ def zero_warnings(problem: Problem, init: Arrays, result: Result) -> list[str]:
     if not kept:
         return []
     lifted = params | {name: _lifted(problem, name, params[name], mask) for name, mask in kept.items()}
-    freed = Climb(problem, lifted, tol=1e-3 / problem.weight).advance(ITERATIONS).unless_interrupted()
-    gain = freed.objective - result.objective
-    if freed.outcome not in ("converged", "cap") or not gain > SIGNIFICANT:
+    freed = _climbed(problem, lifted)
+    if freed.outcome not in ("converged", "cap") or not freed.objective > result.objective + SIGNIFICANT:
         return []
-    moves = {
-        (name, tuple(place)): abs(freed.params[name] - params[name])[tuple(place)]
-        for name, mask in kept.items()
-        for place in np.argwhere(mask)
-    }
-    grown = [
-        cell
-        for cell in sorted(moves, key=lambda cell: -moves[cell])
-        if moves[cell] > max(moves.values()) / 100
-    ]
-    if not grown or max(moves.values()) < 1e-6:
+    # After a loose `--tol`, the fit would have gained something with its zeros too.
+    gain = freed.objective - _climbed(problem, params).objective
+    moves = {name: np.abs(freed.params[name] - params[name]) * mask for name, mask in kept.items()}
+    largest = max(move.max() for move in moves.values())
+    if not (gain > SIGNIFICANT and largest > 1e-6):
         return []
-    named = ", ".join("1 - " * bool(params[cell[0]][cell[1]]) + element(*cell) for cell in grown[:MOST_NAMED])
+    grown = [(name, index) for name, move in moves.items() for index in np.argwhere(move > largest / 100)]
+    named = ", ".join(
+        "1 - " * bool(params[name][tuple(index)]) + element(name, tuple(index))
+        for name, index in grown[:MOST_NAMED]
+    )
     more = f" and {len(grown) - MOST_NAMED} more" if len(grown) > MOST_NAMED else ""
     return [
-        f"A zero in --init holds the fit down ({named}{more}): EM keeps a zero, and the objective "
-        f"is at least {gain:.1f} higher without it. Start from a value just inside the domain, "
+        f"A zero in --init holds the fit down ({named}{more}): EM keeps a zero, and the objective is at "
+        f"least {gain:.1f} higher without it. Start from a small number in its place, "
         "or give the zero in --fix if it is part of the model."
     ]
+
+
+def _climbed(problem: Problem, start: Arrays) -> Result:
+    return run_em(problem, start, max_iter=ITERATIONS, tol=1e-3 / problem.weight).unless_interrupted()
 
 
 def _lifted(problem: Problem, name: str, value: Array, zeros: Array) -> Array:

@@ -16,6 +16,7 @@ NOTICEABLE = 0.01  # a change of the objective
 MOST_SCALES = 24  # elements that are tried, at a pass or a few each
 SCALE_FACTOR, MOST_SCALE_STEPS = 30.0, 16
 EXTREME_SCALE = 1e8
+MOST_ELEMENTS = 20_000  # of a parameter whose elements are looked at one by one
 
 Cell = tuple[str, tuple[int, ...]]  # a parameter's name, and the index of one of its elements
 
@@ -31,7 +32,7 @@ def free_elements(problem: Problem, params: Arrays, *kinds: str) -> dict[Cell, f
     """Those that are not 0, in these kinds of domain. Of a covariance, only the variances."""
     found: dict[Cell, float] = {}
     for name, domain in problem.domains.items():
-        if domain.kind in kinds:
+        if domain.kind in kinds and np.size(params[name]) <= MOST_ELEMENTS:
             free = free_mask(np.shape(params[name]), problem.fixed.get(name)) & (params[name] != 0)
             if domain.kind == "covariance":
                 free &= np.eye(free.shape[-1], dtype=bool)

@@ -13,7 +13,6 @@ from symem.runtime.layout import Array, Arrays, Domain
 
 PERTURBATION_SIZES = (1.0, 2.0, 0.4)  # in natural units
 MOST_COMPARED = 64  # components, pair by pair
-FEW_COMPONENTS = 12  # of more, some are alike in one parameter by chance
 
 
 def starts_off_saddle(problem: Problem, point: Iterate, rng: np.random.Generator) -> Iterator[Arrays]:
@@ -80,6 +79,8 @@ def equal_components(domains: dict[str, Domain], params: Arrays, sizes: Arrays, 
         for axis, length in enumerate(shape[: len(shape) - domain.trailing_axes]):
             if 1 < length <= MOST_COMPARED:
                 axes.setdefault(length, []).append((name, axis))
+    weighted = {params[name].shape[-1] for name, domain in domains.items() if domain.kind == "simplex"}
+    weighted |= {2 for domain in domains.values() if domain.kind == "probability"}
     for length, places in axes.items():
         gaps = [
             slice_gaps(*(np.moveaxis(each[name], axis, 0) for each in (params, sizes)))
@@ -92,7 +93,8 @@ def equal_components(domains: dict[str, Domain], params: Arrays, sizes: Arrays, 
             if domains[name].kind != "simplex" or params[name].shape[-1] != length
         ]
         tied = np.min(gaps, axis=0) < close / length**2
-        if len(telling) > (length > FEW_COMPONENTS):
+        # Without weights they are coefficients, which are often alike by chance.
+        if telling and length in weighted:
             tied |= np.max(telling, axis=0) < 0.1
         for name, axis in places:
             np.moveaxis(stuck[name], axis, 0)[tied.any(axis=0)] = True

@@ -53,9 +53,7 @@ def assert_leaves(model, data, init, best):
     first = model.fit(data, init=init, max_iter=0).loglik
     for fit in (model.fit(data, init=init), model.module.fit(data, init)):
         assert fit.converged and fit.loglik == pytest.approx(best, abs=0.01)
-        assert fit.history[0] == pytest.approx(first, abs=0.1) and np.all(
-            np.diff(fit.history) >= 0
-        )
+        assert fit.history[0] == pytest.approx(first, abs=0.1) and np.all(np.diff(fit.history) >= 0)
 
 
 @pytest.fixture

@@ -144,11 +144,11 @@ def test_the_periodogram_finds_a_wave_that_is_faster_than_uneven_times(rng):
 @pytest.mark.parametrize(
     ("mean", "expected"),
     [
-        ("c * exp(-((t[j] - a)**2 + (u[j] - b)**2) / k)", [("point", 2, "abk")]),
-        ("c * exp(-(t[j] - a)**2) * exp(-(u[j] - b)**2)", [("point", 2, "ab")]),
-        ("exp(-(t[j] - a)**2) + exp(-(t[j] - a - b)**2)", [("point", 1, "a"), ("point", 1, "b")]),
-        ("c / (1 + exp(b * (log(t[j]) - a)))", [("point", 1, "ab")]),
-        ("c * sigmoid(a + b * t[j])", [("point", 1, "ab")]),
+        ("c * exp(-((t[j] - a)**2 + (u[j] - b)**2) / k)", [("centre", 2, "abk")]),
+        ("c * exp(-(t[j] - a)**2) * exp(-(u[j] - b)**2)", [("centre", 2, "ab")]),
+        ("exp(-(t[j] - a)**2) + exp(-(t[j] - a - b)**2)", [("centre", 1, "a"), ("centre", 1, "b")]),
+        ("c / (1 + exp(b * (log(t[j]) - a)))", [("centre", 1, "ab")]),
+        ("c * sigmoid(a + b * t[j])", [("centre", 1, "ab")]),
         ("c * t[j] / (k + t[j])", [("ratio", 1, "k")]),
         ("1 / (1 + (t[j] / k)**c)", [("ratio", 1, "k")]),
         ("exp(a * cos(k * t[j] + b))", [("wave", 1, "bk")]),
