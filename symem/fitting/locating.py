@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.features import standardised
+from symem.fitting.formulas import evaluate
 from symem.fitting.positions import positions_to_try
 from symem.fitting.sites import Position, Site, find_sites, is_free
 from symem.fitting.structure import count_rows, size_of
@@ -70,6 +72,17 @@ class Locator:
                 position = site.at_quantiles((place + 0.5) / count, 0.2 / count)._replace(angle=0.5)
             params = site.placed(params, position, self.problem.fixed)
         return params
+
+    def shifts(self, params: Arrays, guess: Arrays) -> Arrays:
+        """The guessed latents that shift a site, now about their prior mean and in the covariate's unit."""
+        found = {}
+        for site, *_ in self.by_location:
+            spread = site.at_quantiles(0.5, 0.02).width[0]
+            for name, mean in site.location.latents.items():
+                if name in guess and name not in self.sample.arrays:
+                    scores = standardised(guess[name].reshape(-1, 1)).reshape(guess[name].shape)
+                    found[name] = evaluate(mean, self.sample, params, {}) + spread * scores
+        return found
 
     def holding(self, params: Arrays, sites: Sequence[Site] | None = None) -> Arrays:
         """The fixed values, and the sites (by default all) as in `params`. Other elements are NaN."""
@@ -209,6 +222,9 @@ class Locator:
 
     def _refitted(self, stats: Any, params: Arrays, free: Arrays) -> Trial:
         try:
+            # A latent that shifts a site has to move with it.
+            if any(site.location.latents for site in self.sites):
+                stats = self.problem.e_step(params)[0]
             params = self.module.m_step(stats, params, free)
         except ArithmeticError:
             return Trial(-np.inf, params)
@@ -227,7 +243,7 @@ class Locator:
         return np.asarray(self.module.posteriors(self.blocks, params)["loglik"])
 
     def _row_scores(self, params: Arrays) -> Array:
-        """(rows, some): how each row's log-likelihood changes with a few parameters, which is like a residual."""
+        """(rows, some): the slopes of each row's log-likelihood in a few parameters, like residuals."""
         columns, layout = [self.response[:, :0]], self.module.LAYOUT
         if layout.group or layout.has_sequences or not self.response.size:
             return columns[0]

@@ -94,7 +94,8 @@ class Searcher:
             self.final.observer = self.observe
             winner = self.final.finish() or self.fall_back() or self.final.best_fallen
             if self.options.init and self.may_move:
-                winner = self.go_beyond(winner or self.final.runners[0]) or winner
+                self.leave_false_maximum(runner := winner or self.final.runners[0])
+                winner = runner if runner.alive else self.final.finish() or self.final.best_fallen
         except KeyboardInterrupt:
             winner = self.final.leader or self.promote(self.heats.leader)
             if winner is None or not winner.alive:
@@ -136,7 +137,7 @@ class Searcher:
         options = self.options
         return may_escape(options.max_iter, options.tol, options.accelerate)
 
-    def go_beyond(self, runner: Runner) -> Runner | None:
+    def leave_false_maximum(self, runner: Runner) -> None:
         """Starting values that end at a saddle or on a plateau say nothing of where the maximum is."""
         if self.module.LAYOUT.locations and np.isfinite(runner.result.objective):
             self.relocate(runner)
@@ -144,7 +145,6 @@ class Searcher:
         self.final.advance(runner, self.options.cap)
         if was_stuck:
             self.move(runner, self.without_init())
-        return runner if runner.alive else None
 
     def relocate(self, winner: Runner) -> None:
         """Scans for the peaks and bends that `--init` leaves out, or puts where the data cannot feel them."""

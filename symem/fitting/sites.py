@@ -105,7 +105,7 @@ class Site:
     def _line(
         self, params: Arrays, position: Callable[[float], Position], low: float, high: float
     ) -> tuple[float, Callable[[float], Arrays]]:
-        """For positions along a line: where the first element is now, and a function that moves just that one."""
+        """Where the first element lies on a line of positions, and a function that moves only that one."""
         name, index = self.cells[0]
 
         def value_at(place: float) -> float:

@@ -248,7 +248,7 @@ class Starts:
 
         Conditional steps need several rounds to find one another.
         """
-        blocks = plain_blocks(self.module, self.sample, latents)
+        blocks = plain_blocks(self.module, self.sample, latents | self.locator.shifts(params, latents))
         m_step = self.locator.problem_holding(params).m_step
         for _ in range(rounds):
             fitted = m_step(self.module.complete_statistics(blocks, params), params)

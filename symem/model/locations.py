@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sympy import Add, Expr, Integer, Mul, S
@@ -106,10 +106,12 @@ def find_locations(factors: Sequence[Factor]) -> tuple[Location, ...]:
     found: list[tuple[Comparison, Location]] = []
     for factor in factors:
         if factor.kind in ("draw", "term"):
-            value, groups = _with_plain_indices(_at_latent_means(factor, factors))
+            means = _latent_means(factor, factors)
+            value, groups = _with_plain_indices(factor.value.xreplace(means))
             for comparison in _comparisons(value, factor):
                 if location := _as_location(comparison, groups):
-                    found.append((comparison, location))
+                    shifts = _random_shifts(factor.value, comparison.covariates[0], means)
+                    found.append((comparison, replace(location, latents=shifts)))
     kept: list[tuple[Comparison, Location]] = []
     for comparison, location in sorted(
         found, key=lambda pair: (-len(pair[0].values), pair[0].kind != "kink")
@@ -151,14 +153,25 @@ def _holds_target(expr: Expr, factor: Factor) -> bool:
     )
 
 
-def _at_latent_means(factor: Factor, factors: Sequence[Factor]) -> Expr:
-    """The factor with each real latent at its prior mean, which may be the location."""
+def _latent_means(factor: Factor, factors: Sequence[Factor]) -> dict[Element, Expr]:
+    """The prior mean of each real latent in the factor, which may be the location."""
     means = {}
     for latent in elements(factor.value, lambda tensor: tensor.role == "latent"):
         if latent.tensor.domain.kind == "real" and not _holds_target(latent, factor):
             draws = [other for other in factors if other.draws(latent.tensor)]
             means[latent] = _prior_mean(latent, draws[0]) if len(draws) == 1 else S.Zero
-    return factor.value.xreplace(means)
+    return means
+
+
+def _random_shifts(value: Expr, covariate: Expr, means: dict[Element, Expr]) -> dict[str, Any]:
+    """The latents in a sum with the covariate, if one mean serves all their cells."""
+    sums = find(value, lambda node: node.is_Add and (covariate in node.args or -covariate in node.args))
+    return {
+        latent.tensor.name: _formula(mean)
+        for latent, mean in means.items()
+        if any(latent in node.args or -latent in node.args for node in sums)
+        and not (free_indices(mean) or calls(mean) - COMPUTABLE)
+    }
 
 
 def _prior_mean(latent: Element, draw: Factor) -> Expr:

@@ -28,8 +28,13 @@ def escape(climb: Climb, start: Arrays, observer: Callable[[int, Arrays, float],
         point = climb.point
         if not may_be_stuck(climb):
             break
-        higher = higher_maximum(problem, starts_off_plateau(problem, point, start), point.objective)
-        higher = higher or higher_maximum(problem, starts_off_saddle(problem, point, rng), point.objective)
+        try:
+            higher = higher_maximum(problem, starts_off_plateau(problem, point, start), point.objective)
+            higher = higher or higher_maximum(
+                problem, starts_off_saddle(problem, point, rng), point.objective
+            )
+        except KeyboardInterrupt:
+            higher, climb.outcome = None, "interrupted"
         if not higher:
             break
         climb.move_to(higher)

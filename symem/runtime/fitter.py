@@ -225,7 +225,8 @@ class Fitter:
         accelerate = tol != 0 if accelerate is None else accelerate
         climb = Climb(problem, self.complete(init), tol=tol, stop=stop, accelerate=accelerate)
         result = climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter)
-        if may_escape(max_iter, tol, accelerate) and escape(climb, self.complete(init)):
+        if may_escape(max_iter, tol, accelerate):
+            escape(climb, self.complete(init))
             result = climb.advance(0)
         if result.outcome == "invalid":
             raise ValueError(

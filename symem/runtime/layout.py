@@ -82,6 +82,7 @@ class Location:
     copies: tuple[str, ...] = ()  # indices that count peaks or groups
     groups: dict[str, Any] = field(default_factory=dict)  # for an index that the data chooses, its formula
     dimensions: tuple[str, ...] = ()  # indices that count the coordinates of one peak
+    latents: dict[str, Any] = field(default_factory=dict)  # that shift it at random, each with its prior mean
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,12 @@ LINES = curve("sum(A[k] / (1 + ((t[j] - m[k]) / w)**2) for k in range(2))", "A[2
 HINGE = curve("a + b * (t[j] - k + abs(t[j] - k))", "a, b, k")
 WAVE = curve("A * sin(2 * PI * t[j] / P) + B * cos(2 * PI * t[j] / P)", "A, B", "P, ")
 BY_GROUP = curve("A * exp(-(t[j] - m[g[j]])**2 / w)", "A, m[G]", "w, ", "data g[n]: category(G)")
+RANDOM_PEAK = curve(
+    "A * exp(-(t[j] - u[g[j]])**2 / (2 * w**2))",
+    "A, m",
+    "w, v, ",
+    "data g[n]: category(G)\nlatent u[G]: real\nfor i in range(G):\n    u[i] ~ Normal(m, var=v)",
+)
 TOLERANCE = """
 data  y[n]: binary
 data  t[n]: real
@@ -121,6 +127,18 @@ def test_each_group_has_its_own_peak(rng):
     y = 8 * bump(t, centres[g], 12) + rng.normal(size=360)
     best = least_squares_loglik(y, lambda a, w, *m: a * bump(t, np.array(m)[g], w), [8, 12, *centres])
     assert_reaches(model_of(BY_GROUP).fit({"t": t, "g": g, "y": y}), best)
+
+
+def test_a_peak_that_varies_at_random_between_groups_is_found(rng):
+    g, t, nodes = np.arange(120) % 4, rng.uniform(400, 700, 120), np.linspace(-5, 5, 201)
+    y = 8 * bump(t, 640 + np.array([-9, -3, 4, 8])[g], 20) + rng.normal(size=120)
+
+    def loglik(a, m, w, sd, s):
+        rows = stats.norm(a * bump(t[:, None], m + sd * nodes, w), s).logpdf(y[:, None])
+        return special.logsumexp(np.eye(4)[:, g] @ rows, axis=1, b=0.05 * stats.norm.pdf(nodes)).sum()
+
+    best = optimize.minimize(lambda p: -loglik(*p), [8, 640, 20, 6, 1])
+    assert_reaches(model_of(RANDOM_PEAK).fit({"t": t, "g": g, "y": y}, restarts=1), -best.fun)
 
 
 def test_a_falling_step_is_found_in_binary_data(rng):
