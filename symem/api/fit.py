@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from symem.api.outputs import check_output
 from symem.api.saving import to_json
+from symem.api.tables import element_frame, parameter_frame
 from symem.data.dataset import Dataset
 from symem.data.inputs import READING, Inputs
 from symem.data.wording import numbered_row
@@ -143,8 +144,6 @@ class Fit(FitRecord):
 
     def table(self, name: str | None = None) -> pd.DataFrame:
         """One parameter with labelled axes, or else every element of every parameter, one to a row."""
-        from symem.api.tables import element_frame, parameter_frame
-
         return element_frame(self) if name is None else parameter_frame(self, name)
 
     def summary(self) -> str:

@@ -79,7 +79,7 @@ def _jumps(expr: Expr, count: Tensor, plan: Plan) -> bool:
     return is_rough or alternates or any(_jumps(part, count, plan) for part in expr.args)
 
 
-def is_plain(terms: Sequence[Term], latent: Tensor) -> bool:
+def is_concave(terms: Sequence[Term], latent: Tensor) -> bool:
     """Whether the form of each term shows that it is smooth and concave in the latent."""
     return all(degree(term.without(*MARKS), [latent]) <= 1 or _bends_down(term, latent) for term in terms)
 

@@ -139,12 +139,12 @@ class Products(Routine):
         letters: dict[Index, str] = {}
         for axis in axes:
             initial = str(axis.size)[0].lower()
-            wishes = (
+            preferred = (
                 "j" * (axis.size == self.model.layout.rows)
                 + initial * (initial in ascii_letters)
                 + ascii_letters
             )
-            letters[axis] = next(letter for letter in wishes if letter not in letters.values())
+            letters[axis] = next(letter for letter in preferred if letter not in letters.values())
         return letters
 
 

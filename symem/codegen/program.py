@@ -101,15 +101,15 @@ class Program:
         lines.append(Line(targets, _parsed(code), inline=inline, length=len(code)))
         return [Operand(target, (), depth, varies) for target in targets]
 
-    def promise(self, hint: str) -> Operand:
-        """A name of the outermost scope, for use in an inner function before `settle` gives its value."""
+    def declare(self, hint: str) -> Operand:
+        """A name of the outermost scope, for use in an inner function before `initialise` gives its value."""
         return Operand(self._placeholder(hint))
 
-    def settle(self, promised: Operand, code: str) -> None:
-        self.scopes[0].lines.append(Line((promised.code,), _parsed(code), length=len(code)))
+    def initialise(self, declared: Operand, code: str) -> None:
+        self.scopes[0].lines.append(Line((declared.code,), _parsed(code), length=len(code)))
 
     def _placeholder(self, hint: str) -> str:
-        """Names are settled last, so that temporaries that vanish use up none."""
+        """Names are chosen last, so that temporaries that vanish use up none."""
         name = f"{identifier(hint)}_{len(self.hints)}_"
         self.hints[name] = hint
         return name

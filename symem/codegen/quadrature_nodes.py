@@ -11,7 +11,7 @@ from symem.algebra.construct import substitute, without_deltas
 from symem.algebra.nodes import Element, Index, Size, calls, elements, free_indices, is_local
 from symem.algebra.terms import Term
 from symem.codegen.finite_nodes import score_of, set_normalised, tightest
-from symem.codegen.integrands import bump_centres, is_plain, is_smooth, power_coefficients, smooth_in_count
+from symem.codegen.integrands import bump_centres, is_concave, is_smooth, power_coefficients, smooth_in_count
 from symem.codegen.posterior import Posterior, Tree
 from symem.codegen.program import Operand
 from symem.codegen.scalars import MARKS
@@ -55,7 +55,7 @@ def quadrature(tree: Tree, posterior: Posterior) -> None:
         return Operand(function, depth=0 if is_single else len(scopes) - 1, varies=True)
 
     placer, options = _placer(tree, own, ends)
-    searches_far = placer in ("place_nodes", "place_around") and not is_plain(node.terms, latent)
+    searches_far = placer in ("place_nodes", "place_around") and not is_concave(node.terms, latent)
     by_range = is_shared and not is_single and placer in ("place_nodes", "place_counts")
     arguments = [function_of(node.terms, "log_joint"), *options]
     if node.kind == "counts" and len(smooth := smooth_in_count(node, tree.plan)) < len(node.terms):
@@ -128,10 +128,10 @@ def _searcher(tree: Tree, posterior: Posterior, bounds: list[Operand]) -> tuple[
     """The same where nodes must be searched for, with what the algebra proves of the log joint."""
     compiler, node, (latent,) = tree.compiler, posterior.node, posterior.node.latents
     event = node.limits[latent].event
-    if is_plain(node.terms, latent):
+    if is_concave(node.terms, latent):
         if not event:
             compiler.node_guesses[posterior.own[0].size] = PLAIN_NODES
-        return "place_nodes", [*bounds, Operand("plain=True")]
+        return "place_nodes", [*bounds, Operand("concave=True")]
     if event:
         return "place_nodes", bounds + [Operand("smooth=True")] * is_smooth(node.terms, latent)
     centres = []

@@ -194,13 +194,13 @@ class Routine:
         with self.nested(name, arguments) as scope:
             yield name, scope
             if self._windows.code:
-                self.program.settle(self._window_width, self._widest(self.window_widths))
+                self.program.initialise(self._window_width, self._widest(self.window_widths))
 
     @property
     def windows(self) -> Operand:
         """The rows of each window. Their length is settled when the visitor has all its arrays."""
         if not self._windows.code:
-            self._window_width = width = self.program.promise("window_width")
+            self._window_width = width = self.program.declare("window_width")
             self._windows = self.emit(
                 "windows", f"row_windows(block.position, {width.code})", inline=False, depth=1
             )

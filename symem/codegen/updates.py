@@ -61,7 +61,7 @@ def _settled(compiler: Compiler, param: Tensor, value: str) -> str:
     old, mask = compiler.source(param).code, f"free.get({param.name!r})"
     if param.name in compiler.model.layout.packed:
         mask = f"{_unknown(compiler, param)}.mask(params, free)"
-    return f"settle({value}, {old}, {compiler.domain(param)}, {mask})"
+    return f"clip({value}, {old}, {compiler.domain(param)}, {mask})"
 
 
 def _formula(context: Context, compiler: Compiler, step: SimplexStep | CovarianceStep | ScalarStep) -> str:

@@ -87,15 +87,15 @@ def _expectation(written: Model, model: Model, factors: tuple[Factor, ...]) -> E
     observed = [model.tensors[name] for name in model.layout.observed]
     leaves = [tensor for tensor in observed if has_no_children(tensor, model)]
     joint = [tensor for tensor in leaves if any(draw.joint for draw in model.draws_of(tensor))]
-    hopeful = [t for t in observed if (t not in leaves or t in joint) and _can_join_latents(t, model)]
+    candidates = [t for t in observed if (t not in leaves or t in joint) and _can_join_latents(t, model)]
     while True:
-        masked = tuple(tensor.name for tensor in leaves if tensor not in hopeful)
+        masked = tuple(tensor.name for tensor in leaves if tensor not in candidates)
         terms = log_joint_terms(factors, model, _plates(factors, model, ()), masked)
         complete = _planned(terms, factors, model, masked, None)
-        promoted, with_gaps = _most_promoted(hopeful, terms, factors, model, masked)
-        if all(tensor in promoted for tensor in hopeful if tensor in leaves):
+        promoted, with_gaps = _most_promoted(candidates, terms, factors, model, masked)
+        if all(tensor in promoted for tensor in candidates if tensor in leaves):
             break
-        hopeful = list(promoted)
+        candidates = list(promoted)
     gaps = {name: "vector" if model.tensors[name] in joint else "cell" for name in masked}
     layout = replace(
         model.layout,
@@ -116,7 +116,7 @@ def _can_join_latents(tensor: Tensor, model: Model) -> bool:
 
 
 def _most_promoted(
-    hopeful: Sequence[Tensor],
+    candidates: Sequence[Tensor],
     terms: Sequence[Term],
     factors: Sequence[Factor],
     model: Model,
@@ -126,12 +126,12 @@ def _most_promoted(
     tangled = [
         factor
         for term in terms
-        if not tensors(term.body).isdisjoint(hopeful) and statistics.separated(term) is None
+        if not tensors(term.body).isdisjoint(candidates) and statistics.separated(term) is None
         for factor in term.factors
         if is_mixed(factor)
     ]
     promoted: tuple[Tensor, ...] = ()
-    for tensor in hopeful:
+    for tensor in candidates:
         if not any(tensor in tensors(factor) for factor in tangled):
             try:
                 with_gaps = _planned(terms, factors, model, masked, (*promoted, tensor))

@@ -96,8 +96,5 @@ def _plates_of(tensor: Tensor, factors: Sequence[Factor], layout: Layout) -> int
 
 def _names_one_copy(place: Expr) -> bool:
     indices = free_indices(place)
-    return (
-        bool(indices)
-        and all(index.serial < Serial.BOUND for index in indices)
-        and "latent" not in roles(place)
-    )
+    is_free = all(index.serial < Serial.BOUND for index in indices)
+    return bool(indices) and is_free and "latent" not in roles(place)

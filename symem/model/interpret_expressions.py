@@ -17,7 +17,7 @@ from symem.language.mistakes import suggest
 from symem.runtime.layout import Array
 
 Value = Any  # a NumPy float or array
-Scope = dict[str, Any]  # an Array or a Bound for each name
+Environment = dict[str, Any]  # an Array or a Bound for each name
 Index = tuple[int | slice, ...]
 Read = tuple[str, Index]  # cells of a variable
 
@@ -170,10 +170,10 @@ class Evaluator:
         self.matrices: list[tuple[syntax.Call, Array, bool]] = []  # in inv or logdet, and whether valid
         self.turns = 0  # of all loops and sums so far
 
-    def value(self, node: syntax.Expression, scope: Scope) -> Value:
+    def value(self, node: syntax.Expression, scope: Environment) -> Value:
         return self._RULES[type(node)](self, node, scope)
 
-    def bind(self, node: syntax.Expression, scope: Scope) -> Bound:
+    def bind(self, node: syntax.Expression, scope: Environment) -> Bound:
         self.reads = []
         try:
             return Bound(self.value(node, scope), tuple(self._distinct_reads()))
@@ -183,7 +183,7 @@ class Evaluator:
     def _distinct_reads(self) -> list[Read]:
         return list({id(read): read for read in self.reads}.values())
 
-    def steps(self, over: syntax.Range, scope: Scope) -> list[Bound]:
+    def steps(self, over: syntax.Range, scope: Environment) -> list[Bound]:
         start, stop = self.value(over.start, scope) if over.start else 0, self.value(over.stop, scope)
         if not np.isfinite(stop - start):
             return []
@@ -195,7 +195,7 @@ class Evaluator:
         if self.turns > MAX_UNROLLED:
             raise TooLong
 
-    def index(self, node: syntax.Subscript, shape: tuple[int, ...], scope: Scope) -> Index:
+    def index(self, node: syntax.Subscript, shape: tuple[int, ...], scope: Environment) -> Index:
         if len(node.indices) > len(shape):
             raise SpecError(
                 f"{node.base.span.text} has too many indices", "give one for each axis", node.span
@@ -211,15 +211,15 @@ class Evaluator:
             index.append(int(place))
         return tuple(index)
 
-    def _number(self, node: syntax.Number, scope: Scope) -> Value:
+    def _number(self, node: syntax.Number, scope: Environment) -> Value:
         return np.float64(node.value.numerator / node.value.denominator)
 
-    def _label(self, node: syntax.Label, scope: Scope) -> Value:
+    def _label(self, node: syntax.Label, scope: Environment) -> Value:
         if id(node) not in self.label_codes:
             raise SpecError(f"no category lists {node.span.text}", "add it to a category(...)", node.span)
         return np.float64(self.label_codes[id(node)])
 
-    def _name(self, node: syntax.Name, scope: Scope) -> Value:
+    def _name(self, node: syntax.Name, scope: Environment) -> Value:
         entry = scope.get(node.name)
         if entry is None:
             raise SpecError(f"the name {node.name} is not declared", suggest(node.name, scope), node.span)
@@ -231,7 +231,7 @@ class Evaluator:
         self.reads += entry.reads
         return entry.value
 
-    def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
+    def _subscript(self, node: syntax.Subscript, scope: Environment) -> Value:
         if isinstance(node.base, syntax.Name) and isinstance(array := scope.get(node.base.name), np.ndarray):
             index = self.index(node, array.shape, scope)
             self.reads.append((node.base.name, index))
@@ -239,37 +239,37 @@ class Evaluator:
         base = self.value(node.base, scope)
         return base[self.index(node, base.shape, scope)]
 
-    def _unary(self, node: syntax.Unary, scope: Scope) -> Value:
+    def _unary(self, node: syntax.Unary, scope: Environment) -> Value:
         operand = self.value(node.operand, scope)
         if node.operator == "not":
             return _truth(operand == 0)
         return -operand if node.operator == "-" else operand
 
-    def _binary(self, node: syntax.Binary, scope: Scope) -> Value:
+    def _binary(self, node: syntax.Binary, scope: Environment) -> Value:
         left = self.value(node.left, scope)
         if node.operator in ("and", "or") and left.ndim == 0 and bool(left) == (node.operator == "or"):
             return _truth(bool(left))
         return OPERATORS[node.operator](left, self.value(node.right, scope))
 
-    def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
+    def _comparison(self, node: syntax.Comparison, scope: Environment) -> Value:
         sides = [self.value(operand, scope) for operand in node.operands]
         links = (OPERATORS[sign](*sides[place : place + 2]) for place, sign in enumerate(node.operators))
         return _truth(reduce(operator.and_, links))
 
-    def _conditional(self, node: syntax.Conditional, scope: Scope) -> Value:
+    def _conditional(self, node: syntax.Conditional, scope: Environment) -> Value:
         condition = self.value(node.condition, scope)
         if condition.ndim:
             return np.where(condition, self.value(node.then, scope), self.value(node.otherwise, scope))
         return self.value(node.then if condition else node.otherwise, scope)
 
-    def _list(self, node: syntax.List, scope: Scope) -> Value:
+    def _list(self, node: syntax.List, scope: Environment) -> Value:
         return np.array([self.value(item, scope) for item in node.items])
 
-    def _transpose(self, node: syntax.Transpose, scope: Scope) -> Value:
+    def _transpose(self, node: syntax.Transpose, scope: Environment) -> Value:
         operand = self.value(node.operand, scope)
         return operand.mT if operand.ndim > 1 else operand
 
-    def _call(self, node: syntax.Call, scope: Scope) -> Value:
+    def _call(self, node: syntax.Call, scope: Environment) -> Value:
         name = node.function.name
         if name not in FUNCTIONS:
             raise SpecError(f"there is no function {name}", suggest(name, FUNCTIONS), node.function.span)
@@ -279,7 +279,7 @@ class Evaluator:
             self.matrices.append((node, arguments[0], not np.isnan(result).any()))
         return result
 
-    def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
+    def _reduction(self, node: syntax.Reduction, scope: Environment) -> Value:
         name = node.over.index.name
         terms = (self.value(node.body, scope | {name: step}) for step in self.steps(node.over, scope))
         if node.operator == "sum":

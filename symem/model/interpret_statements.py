@@ -12,7 +12,7 @@ from symem.errors import SpecError
 from symem.language import syntax
 from symem.language.limits import MAX_CELLS
 from symem.model.interpret_densities import Density
-from symem.model.interpret_expressions import Bound, Evaluator, OutsideAxis, Read, Scope, TooLong, Value
+from symem.model.interpret_expressions import Bound, Environment, Evaluator, OutsideAxis, Read, TooLong, Value
 from symem.model.interpret_program import Law, Program, root_of
 from symem.runtime.layout import Array, Arrays, Axis
 
@@ -28,7 +28,7 @@ class Step:
     """One turn of a statement. A draw of independent entries takes a step for each."""
 
     statement: syntax.Statement
-    scope: Scope
+    scope: Environment
     guard: list[Read]  # what the enclosing conditions read
     reads: list[Read]  # what the statement reads, apart from its target
     value: Value  # of the target, the condition or the factor; for a fix, the fixed value
@@ -69,7 +69,7 @@ class Run:
             name: np.arange(array.size).reshape(array.shape) for name, array in self.values.items()
         }
         constants = {"PI": np.pi, **self.sizes}
-        top: Scope = {name: Bound(np.float64(value)) for name, value in constants.items()} | self.values
+        top: Environment = {name: Bound(np.float64(value)) for name, value in constants.items()} | self.values
         self._block(self.program.declarations.spec.statements, top, [])
 
     def cells(self, reads: Iterable[Read]) -> list[Cell]:
@@ -84,7 +84,7 @@ class Run:
             values[name].flat[place] = value
         return Run(self.program, values, self.sizes)
 
-    def _block(self, block: Iterable[syntax.Statement], scope: Scope, guard: list[Read]) -> None:
+    def _block(self, block: Iterable[syntax.Statement], scope: Environment, guard: list[Read]) -> None:
         for statement in block:
             self.evaluator.reads = []
             try:
@@ -95,7 +95,7 @@ class Run:
                 cause = f"this statement cannot be evaluated: {error}"
                 raise SpecError(cause, "check the shapes and values of its parts", statement.span) from None
 
-    def _statement(self, statement: syntax.Statement, scope: Scope, guard: list[Read]) -> None:
+    def _statement(self, statement: syntax.Statement, scope: Environment, guard: list[Read]) -> None:
         evaluator = self.evaluator
         match statement:
             case syntax.Draw():
@@ -125,12 +125,12 @@ class Run:
                 self.fixes.append(Assignment(statement, scope, guard, evaluator.reads, fixed, name_, places))
 
     def _step(
-        self, statement: syntax.Statement, node: syntax.Expression, scope: Scope, guard: list[Read]
+        self, statement: syntax.Statement, node: syntax.Expression, scope: Environment, guard: list[Read]
     ) -> Step:
         reads = self.evaluator.reads = []
         return Step(statement, scope, guard, reads, self.evaluator.value(node, scope))
 
-    def _target(self, node: syntax.Expression, scope: Scope) -> Array:
+    def _target(self, node: syntax.Expression, scope: Environment) -> Array:
         if isinstance(node, syntax.Subscript):
             base = self._target(node.base, scope)
             return base[self.evaluator.index(node, base.shape, scope)]
@@ -138,7 +138,7 @@ class Run:
             raise SpecError(f"{node.span.text} is not a variable", "name a declared variable here", node.span)
         return self._places[node.name]
 
-    def _draw(self, law: Law, scope: Scope, guard: list[Read]) -> Iterator[Drawn]:
+    def _draw(self, law: Law, scope: Environment, guard: list[Read]) -> Iterator[Drawn]:
         name = law.variable.name
         places = self._target(law.draw.target, scope)
         guard = guard + self.evaluator.reads

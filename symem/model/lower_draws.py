@@ -16,7 +16,7 @@ from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.model.declare import Declarations, resolve_call, signature
 from symem.model.lower_arguments import requirements
-from symem.model.lower_expressions import ExpressionLowering, Scope
+from symem.model.lower_expressions import Bindings, ExpressionLowering
 from symem.model.values import Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -37,7 +37,7 @@ def lower_draw(
     declarations: Declarations,
     draw: syntax.Draw,
     target: Value,
-    scope: Scope,
+    scope: Bindings,
     new_plates: Callable[[tuple[Axis, ...]], tuple[Index, ...]],
 ) -> Density:
     form, written = resolve_call(draw.distribution, declarations.distributions)

@@ -29,7 +29,7 @@ from symem.model.lower_ranges import Loop, is_a_lag, is_whole, loop_over, writte
 from symem.model.values import Arithmetic, Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
-Scope = Mapping[str, Value]
+Bindings = Mapping[str, Value]
 MOST_NODES, DEEPEST = 20_000, 100  # of one expression, once every `let` is written out
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": operator.add,
@@ -71,7 +71,7 @@ class ExpressionLowering(Arithmetic):
             for requirement, subject, span in self.requirements[requirements:]
         ]
 
-    def value(self, node: syntax.Expression, scope: Scope, beside: Expr | None = None) -> Value:
+    def value(self, node: syntax.Expression, scope: Bindings, beside: Expr | None = None) -> Value:
         """`beside` is what a label would be compared with."""
         if isinstance(node, syntax.Label):
             return Value(self._code(node, beside))
@@ -87,18 +87,18 @@ class ExpressionLowering(Arithmetic):
             raise too_large(node.span)
         return value
 
-    def scalar(self, node: syntax.Expression, scope: Scope, what: str) -> Expr:
+    def scalar(self, node: syntax.Expression, scope: Bindings, what: str) -> Expr:
         value = self.value(node, scope)
         if value.axes:
             raise SpecError(f"{what} must be a scalar, not {described(value.shape)}", "index it", node.span)
         return value.expr
 
-    def loop(self, over: syntax.Range, scope: Scope, new_index: Callable[[Axis], Index]) -> Loop:
+    def loop(self, over: syntax.Range, scope: Bindings, new_index: Callable[[Axis], Index]) -> Loop:
         stop = self.scalar(over.stop, scope, "the end of a range")
         start = self.scalar(over.start, scope, "the start of a range") if over.start else S.Zero
         return loop_over(start, stop, new_index, over.span)
 
-    def _number(self, node: syntax.Number, scope: Scope) -> Value:
+    def _number(self, node: syntax.Number, scope: Bindings) -> Value:
         return Value(Rational(node.value.numerator, node.value.denominator))
 
     def _code(self, node: syntax.Label, beside: Expr | None) -> Expr:
@@ -114,7 +114,7 @@ class ExpressionLowering(Arithmetic):
         remedy = suggest(node.value, known) if known else 'list the labels, as in category("A", "B")'
         raise SpecError(f'"{node.value}" is not a listed label', remedy, node.span)
 
-    def _name(self, node: syntax.Name, scope: Scope) -> Value:
+    def _name(self, node: syntax.Name, scope: Bindings) -> Value:
         if node.name in scope:
             return scope[node.name]
         if node.name == "PI":
@@ -122,13 +122,13 @@ class ExpressionLowering(Arithmetic):
         remedy = "the circle constant is PI" if node.name == "pi" else suggest(node.name, scope)
         raise SpecError(f"the name {node.name} is not declared", remedy, node.span)
 
-    def _unary(self, node: syntax.Unary, scope: Scope) -> Value:
+    def _unary(self, node: syntax.Unary, scope: Bindings) -> Value:
         operand = self.value(node.operand, scope)
         if node.operator == "not":
             return Value(apply("not", truth(operand.expr)), operand.axes)
         return Value(-operand.expr, operand.axes) if node.operator == "-" else operand
 
-    def _binary(self, node: syntax.Binary, scope: Scope) -> Value:
+    def _binary(self, node: syntax.Binary, scope: Bindings) -> Value:
         left, right = self.value(node.left, scope), self.value(node.right, scope)
         if node.operator == "@":
             return self.product(left, right, node.span)
@@ -136,7 +136,7 @@ class ExpressionLowering(Arithmetic):
             return self.elementwise(lambda a, b: power(a, b, node.span), [left, right], node.span)
         return self.elementwise(OPERATORS[node.operator], [left, right], node.span)
 
-    def _comparison(self, node: syntax.Comparison, scope: Scope) -> Value:
+    def _comparison(self, node: syntax.Comparison, scope: Bindings) -> Value:
         plain: dict[syntax.Expression, Value] = {
             o: self.value(o, scope) for o in node.operands if not isinstance(o, syntax.Label)
         }
@@ -149,7 +149,7 @@ class ExpressionLowering(Arithmetic):
 
         return self.elementwise(chain, operands, node.span)
 
-    def _conditional(self, node: syntax.Conditional, scope: Scope) -> Value:
+    def _conditional(self, node: syntax.Conditional, scope: Bindings) -> Value:
         condition = truth(self.scalar(node.condition, scope, "a condition"))
         branches = []
         for branch, holds in ((node.then, condition), (node.otherwise, apply("not", condition))):
@@ -157,7 +157,7 @@ class ExpressionLowering(Arithmetic):
                 branches.append(self.value(branch, scope))
         return self.elementwise(lambda a, b: apply("if", condition, a, b), branches, node.span)
 
-    def _list(self, node: syntax.List, scope: Scope) -> Value:
+    def _list(self, node: syntax.List, scope: Bindings) -> Value:
         items = [self.value(item, scope) for item in node.items]
         if len({item.shape for item in items}) != 1:
             raise SpecError("the items of a list need one shape", "give every row the same length", node.span)
@@ -171,7 +171,7 @@ class ExpressionLowering(Arithmetic):
         table = Tensor(Variable("table", "table", shape, domain), entries)
         return self.build(shape, lambda *at: table[at])
 
-    def _subscript(self, node: syntax.Subscript, scope: Scope) -> Value:
+    def _subscript(self, node: syntax.Subscript, scope: Bindings) -> Value:
         base = self.value(node.base, scope)
         if len(node.indices) > len(base.axes):
             found = f"{node.base.span.text} is {described(base.shape)}"
@@ -185,7 +185,7 @@ class ExpressionLowering(Arithmetic):
             places.append(axis if index is None else self._place(index, axis.size, scope))
         return Value(base.at(*places), tuple(kept))
 
-    def _place(self, node: syntax.Expression, size: Axis, scope: Scope) -> Expr:
+    def _place(self, node: syntax.Expression, size: Axis, scope: Bindings) -> Expr:
         place = self.scalar(node, scope, "an index")
         if not is_whole(place):
             remedy = "index by a loop variable, or by a variable whose domain is binary, count or category"
@@ -207,11 +207,11 @@ class ExpressionLowering(Arithmetic):
             self.overruns.append(apply("not", apply("le", 0, place) * apply("lt", place, size_value(size))))
         return place
 
-    def _transpose(self, node: syntax.Transpose, scope: Scope) -> Value:
+    def _transpose(self, node: syntax.Transpose, scope: Bindings) -> Value:
         value = self.value(node.operand, scope)
         return Value(value.expr, value.axes[:-2] + value.axes[-2:][::-1])
 
-    def _call(self, node: syntax.Call, scope: Scope) -> Value:
+    def _call(self, node: syntax.Call, scope: Bindings) -> Value:
         name = node.function.name
         if name not in FUNCTIONS:
             raise SpecError(f"there is no function {name}", suggest(name, FUNCTIONS), node.function.span)
@@ -225,7 +225,7 @@ class ExpressionLowering(Arithmetic):
             self.require(needs, f"the matrix in {name}", node.arguments[0].span)
         return result
 
-    def _reduction(self, node: syntax.Reduction, scope: Scope) -> Value:
+    def _reduction(self, node: syntax.Reduction, scope: Bindings) -> Value:
         loop = self.loop(node.over, scope, lambda size: self.axes([size])[0])
         with self.counting(lambda faults: total(loop.within * faults, loop.index)):
             body = self.value(node.body, {**scope, node.over.index.name: Value(loop.variable)})

@@ -62,7 +62,7 @@ def downward_root(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Array:
     return np.where((root > 0) & ((a != 0) | (b < 0)), crossing, leading * np.inf)
 
 
-def settle(value: ArrayLike, old: Array, domain: Domain, free: Array | None) -> Array:
+def clip(value: ArrayLike, old: Array, domain: Domain, free: Array | None) -> Array:
     """The nearest point of the domain to a maximiser. NaN means that the data says nothing."""
     new = np.maximum(value, domain.low, out=np.empty(np.shape(old)))
     np.minimum(new, domain.high, out=new)

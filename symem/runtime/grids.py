@@ -16,7 +16,7 @@ SURVEY_POINTS, SURVEY_SDS = 149, 1e7  # each point is then less than twice as fa
 FARTHEST_SDS = 1e150
 MOST_POINTS = 200  # along an axis
 ROUGHNESS, SMOOTH_ROUGHNESS = 3e-7, 1e-4  # the largest ripple of a grid that is accepted
-PLAIN_SDS = 12.0  # a concave log joint has most often fallen far enough by then
+CONCAVE_SDS = 12.0  # a concave log joint has most often fallen far enough by then
 
 
 class WeightedNodes(NamedTuple):
@@ -38,15 +38,15 @@ def unstretch_tails(sds: Array | float) -> Array:
 class PeakedIntegrand:
     """The integrand over coordinates t in which the peak is about a standard normal and tails are short.
 
-    A `plain` one is known to be smooth and log-concave, so it has one peak and light tails.
+    A `concave` one is known to be smooth and log-concave, so it has one peak and light tails.
     """
 
-    def __init__(self, integrand: Integrand, plain: bool) -> None:
-        self.integrand, self.plain = integrand, plain
-        self.fall = 21.0 if plain else 28.0  # in logs: a term this far below the largest adds nothing
+    def __init__(self, integrand: Integrand, concave: bool) -> None:
+        self.integrand, self.concave = integrand, concave
+        self.fall = 21.0 if concave else 28.0  # in logs: a term this far below the largest adds nothing
         self.axes, top = centre_on_peak(integrand)
         self.dim = len(self.axes)
-        self.accuracy = 5e-8 if self.dim == 2 else 3e-9 if plain else 1e-11  # of a grid that is thinned
+        self.accuracy = 5e-8 if self.dim == 2 else 3e-9 if concave else 1e-11  # of a grid that is thinned
         self.log_volume = np.log(np.einsum("aa...->a...", self.axes)).sum(axis=0)
         sd = np.abs(self.axes).max(axis=1)
         either_side = integrand.locate(np.concatenate([-sd, sd], axis=1))[0]
@@ -79,7 +79,7 @@ class PeakedIntegrand:
     def importance(self, nodes: Array, log_terms: Array) -> Array:
         """The log of each node's term (S, N) against the largest, in the integral or in a moment."""
         share = log_terms - finite_top(log_terms)
-        if self.plain:
+        if self.concave:
             return share
         origin = self.integrand.origin
         factor = np.fmax.reduce(((nodes - origin) / self.spread) ** 2, axis=0, initial=1.0)
@@ -95,7 +95,7 @@ class PeakedIntegrand:
         """(dim, 2, N): the range of t in which to look first, along each axis."""
         # Towards a bound a step is a logarithm, and floating point ends soon after 300 of them.
         farthest = 300 / np.abs(self.axes * self.integrand.bounded[:, None]).max(axis=0)
-        sds = np.clip(farthest, PLAIN_SDS, PLAIN_SDS if self.plain else SURVEY_SDS)
+        sds = np.clip(farthest, CONCAVE_SDS, CONCAVE_SDS if self.concave else SURVEY_SDS)
         return unstretch_tails(sds) * np.array([[-1.0], [1.0]])
 
     def survey_axes(self, box: Array) -> bool:
@@ -112,7 +112,7 @@ class PeakedIntegrand:
 
     def hidden(self, profile: Array) -> Array:
         """How high the logs (n, N) along a line might rise between its points."""
-        if self.plain:
+        if self.concave:
             return np.full((1, 1), -np.inf)
         if self.dim == 2:
             return hidden_peaks(profile)
@@ -122,7 +122,7 @@ class PeakedIntegrand:
         """Set `ends` (2, N) to the part of a line (n, N) that matters. True if that reaches past the line."""
         floor = profile.max(axis=0) - self.fall
         spills = profile[[0, -1]] > floor + 4
-        margin = 3 if self.dim == 1 and not self.plain else 1  # a spike shows only between neighbours
+        margin = 3 if self.dim == 1 and not self.concave else 1  # a spike shows only between neighbours
         ends[:] = np.take_along_axis(line, span_of(np.maximum(profile, hidden) > floor, margin), axis=0)
         ends += spills * np.array([[-0.25], [0.25]]) * (line[-1] - line[0])
         limit = unstretch_tails(FARTHEST_SDS)

@@ -22,19 +22,19 @@ NodePlacer = Callable[..., WeightedNodes]
 
 
 def place_nodes(
-    log_joint: LogDensity, lower: Array, upper: Array, smooth: bool = False, plain: bool = False
+    log_joint: LogDensity, lower: Array, upper: Array, smooth: bool = False, concave: bool = False
 ) -> tuple[Array, Array]:
     """For a continuous latent of one or two dimensions. The nodes lie strictly inside the bounds.
 
-    `smooth` promises that the log joint has no kink or jump. `plain` promises that it is also concave,
+    `smooth` promises that the log joint has no kink or jump. `concave` promises concavity as well,
     which spares the search for other peaks.
     """
     if len(lower) > 2:
         raise PastLimit(
             f"Quadrature covers a latent of one or two dimensions, and this one has {len(lower)}."
         )
-    placer = nodes_on_line if len(lower) == 1 else partial(nodes_on_plane, smooth=smooth or plain)
-    return place_with(partial(placer, plain=plain), log_joint, lower, upper)
+    placer = nodes_on_line if len(lower) == 1 else partial(nodes_on_plane, smooth=smooth or concave)
+    return place_with(partial(placer, concave=concave), log_joint, lower, upper)
 
 
 def place_with(
@@ -79,15 +79,15 @@ def drop_idle_nodes(rule: WeightedNodes) -> tuple[Array, Array]:
 
 
 def nodes_on_line(
-    log_joint: LogDensity, lower: Array, upper: Array, plain: bool, tolerance: float = 1e-9
+    log_joint: LogDensity, lower: Array, upper: Array, concave: bool, tolerance: float = 1e-9
 ) -> WeightedNodes:
     """A grid if the integrand is smooth, else panels refined to this tolerance.
 
-    Unless it is plain, the first grid reaches very far, to look for other peaks.
+    Unless it is concave, the first grid reaches very far, to look for other peaks.
     """
-    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper), plain)
+    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper), concave)
     box = peaked.first_box()
-    if grid := refine_grid(peaked, box, least=55 if plain else SURVEY_POINTS):
+    if grid := refine_grid(peaked, box, least=55 if concave else SURVEY_POINTS):
         return grid
     # The points of the first panels lie as close as those of the first grid, and see what it saw.
     edges = np.linspace(box[0, 0], box[0, 1], max(int(np.ptp(box, axis=1).max() / 2), 6) + 1)
@@ -103,14 +103,15 @@ def nodes_on_line(
 
 
 def nodes_on_plane(
-    log_joint: LogDensity, lower: Array, upper: Array, plain: bool, smooth: bool
+    log_joint: LogDensity, lower: Array, upper: Array, concave: bool, smooth: bool
 ) -> WeightedNodes:
     """A grid if the integrand is smooth and has one peak, else a far costlier integral of integrals."""
-    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper), plain)
+    peaked = PeakedIntegrand(Integrand(log_joint, lower, upper), concave)
     box = peaked.first_box()
-    if (plain or peaked.survey_axes(box)) and (grid := refine_grid(peaked, box, 27 if plain else 32, smooth)):
+    least = 27 if concave else 32
+    if (concave or peaked.survey_axes(box)) and (grid := refine_grid(peaked, box, least, smooth)):
         return grid
-    place_on_line = partial(nodes_on_line, plain=plain, tolerance=1e-7)
+    place_on_line = partial(nodes_on_line, concave=concave, tolerance=1e-7)
 
     def slices(first: Array) -> tuple[Array, Array]:
         """For first coordinates (1, S, N): nodes (2, S', S, N) along the second, and their log weights."""

@@ -16,7 +16,7 @@ from symem.runtime.layout import Array
 from symem.simulation.inversion import LostMass, Problem, draw_continuous, draw_discrete
 from symem.simulation.terms import Frame, Term, Value, apply, as_real, constant, either, elementwise, entry
 from symem.simulation.translation import Translator
-from symem.simulation.world import Scope, World
+from symem.simulation.world import TermsByName, World
 
 SETS_AT_ONCE = 512  # of distinct arguments
 COMPARED = 20_000  # draws by a draw line, and as many by the density
@@ -25,7 +25,7 @@ ADD_A_DRAW = "add a draw line to the distribution, as in draw scale*exponential(
 
 
 class _DensityTranslator(Translator):
-    def combine(self, node: syntax.Binary, scope: Scope) -> Term:
+    def combine(self, node: syntax.Binary, scope: TermsByName) -> Term:
         if node.operator != "*":
             return super().combine(node, scope)
         sides = (as_real(self.term(side, scope)) for side in (node.left, node.right))
@@ -38,7 +38,7 @@ def _times(left: Value, right: Value) -> Value:
     return OPERATORS["*"](left, right) if np.isnan(product).any() else product
 
 
-def from_density(law: Law, world: World, scope: Scope) -> Term:
+def from_density(law: Law, world: World, scope: TermsByName) -> Term:
     """`scope` has the distribution's sizes and arguments."""
     if law.value.shape:
         cause = f"{law.form.name.name} has several values at once, which cannot be drawn from a density alone"
@@ -65,7 +65,7 @@ def from_density(law: Law, world: World, scope: Scope) -> Term:
     return Term(run, (), False, max([1, *(term.width for term in varying.values())]))
 
 
-def checked_by_density(drawn: Term, law: Law, world: World, scope: Scope) -> Term:
+def checked_by_density(drawn: Term, law: Law, world: World, scope: TermsByName) -> Term:
     """A user's draw line, compared with the density at the first arguments that it meets."""
     unchecked = [from_density(law, world, scope)]
 
@@ -100,7 +100,7 @@ def _equal_rows(rows: Array) -> tuple[Array, Array]:
 
 
 class _Density:
-    def __init__(self, law: Law, world: World, scope: Scope) -> None:
+    def __init__(self, law: Law, world: World, scope: TermsByName) -> None:
         self.law, self.rng = law, world.rng
         form, translator = law.form, _DensityTranslator(world)
         domain, self.name = law.value.domain, law.value.name

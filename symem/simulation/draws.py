@@ -21,7 +21,7 @@ from symem.simulation.functions import FUNCTIONS
 from symem.simulation.primitives import random_functions
 from symem.simulation.terms import Frame, Term, Value, apply, constant, entry, spread
 from symem.simulation.translation import Translator
-from symem.simulation.world import Scope, World, absent
+from symem.simulation.world import TermsByName, World, absent
 
 DRAWN = "#drawn"
 
@@ -126,7 +126,7 @@ def _shape_of(law: Law, formal: str, sizes: dict[str, int]) -> tuple[int, ...]:
     return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in law.formals[formal].shape)
 
 
-def _for_each_entry(law: Law, world: World, given: Scope, sizes: dict[str, int]) -> Term:
+def _for_each_entry(law: Law, world: World, given: TermsByName, sizes: dict[str, int]) -> Term:
     """A draw for each entry of the target. `given` has the target and the arguments, by formal name."""
     shapes = {name: _shape_of(law, name, sizes) for name in given}
     shape = given[law.value.name].shape
@@ -149,7 +149,7 @@ def _for_each_entry(law: Law, world: World, given: Scope, sizes: dict[str, int])
     return Term(run, shape, single.whole, prod(entries) * single.width)
 
 
-def _single(law: Law, world: World, scope: Scope) -> Term:
+def _single(law: Law, world: World, scope: TermsByName) -> Term:
     form, domain = law.form, law.value.domain
     translator = Translator(world, FUNCTIONS | random_functions(world.rng))
     inner = dict(scope)
@@ -171,7 +171,7 @@ def _single(law: Law, world: World, scope: Scope) -> Term:
     return value
 
 
-def _by_line(line: syntax.Expression, law: Law, translator: Translator, scope: Scope) -> Term:
+def _by_line(line: syntax.Expression, law: Law, translator: Translator, scope: TermsByName) -> Term:
     value, name = translator.term(line, scope), law.value.name
     if value.shape != scope[name].shape:
         remedy = "draw a vector of d standard values as normal(d), uniform(d) or exponential(d)"

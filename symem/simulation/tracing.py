@@ -14,7 +14,7 @@ from symem.runtime.layout import Array
 from symem.simulation.context import Context
 from symem.simulation.terms import Frame, Term, Value, View, constant, looked_up
 from symem.simulation.translation import Translator, WholeSequence
-from symem.simulation.world import Scope, World
+from symem.simulation.world import TermsByName, World
 
 TURN = "#turn"
 Read = tuple[
@@ -55,7 +55,7 @@ class _Tracer(Translator):
     def is_known(self, node: syntax.Node) -> bool:
         return not mentioned(self.world.program, node) & self.unknown
 
-    def term(self, node: syntax.Expression, scope: Scope) -> Term:
+    def term(self, node: syntax.Expression, scope: TermsByName) -> Term:
         term = super().term(node, scope)
         view = term.view
         if view is None or (name := view.drawn or "") not in self.unknown:
@@ -69,25 +69,25 @@ class _Tracer(Translator):
 
         return _after(view.indices, replace(term, run=note, view=None))
 
-    def combine(self, node: syntax.Binary, scope: Scope) -> Term:
+    def combine(self, node: syntax.Binary, scope: TermsByName) -> Term:
         combined = super().combine(node, scope)
         if node.operator in ("and", "or") and not self.is_known(node.left):
             return _after([self.term(node.right, scope)], combined)
         return combined
 
-    def choose(self, node: syntax.Conditional, scope: Scope) -> Term:
+    def choose(self, node: syntax.Conditional, scope: TermsByName) -> Term:
         if self.is_known(node.condition):
             return super().choose(node, scope)
         parts = [self.term(part, scope) for part in (node.condition, node.then, node.otherwise)]
         return _after(parts, constant(np.ones(np.broadcast_shapes(*(part.shape for part in parts)))))
 
-    def row(self, view: View, step: syntax.Expression, scope: Scope) -> Term:
+    def row(self, view: View, step: syntax.Expression, scope: TermsByName) -> Term:
         if view.drawn and not self.is_known(step):
             remedy = "write an `if` for each step that it may be"
             raise WholeSequence("a random value picks this step, so it may be any", remedy, step.span)
         return super().row(view, step, scope)
 
-    def place(self, node: syntax.Expression, scope: Scope, length: Term) -> Term:
+    def place(self, node: syntax.Expression, scope: TermsByName, length: Term) -> Term:
         index = self.term(node, scope)
         if self.is_known(node):
             return Term(lambda frame: np.clip(np.intp(index.run(frame)), 0, length.run(frame) - 1), (), True)

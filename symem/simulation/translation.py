@@ -26,7 +26,7 @@ from symem.simulation.terms import (
     entry,
     looked_up,
 )
-from symem.simulation.world import Scope, World
+from symem.simulation.world import TermsByName, World
 
 LARGEST_WHOLE = 2**40  # so that sums of whole numbers stay exact
 MOST_UNROLLED = 32  # terms of a sum that is written out, which a step of a chain runs far more quickly
@@ -41,7 +41,7 @@ class Translator:
         self.world, self.functions = world, functions
         self._copies = 1  # of the expression at hand, in the sums that are being written out
 
-    def term(self, node: syntax.Expression, scope: Scope) -> Term:
+    def term(self, node: syntax.Expression, scope: TermsByName) -> Term:
         """The term of an expression whose value is about to be used."""
         term = self.reference(node, scope)
         if term.view and term.view.steps in term.view.open_axes:
@@ -52,7 +52,7 @@ class Translator:
             )
         return term
 
-    def reference(self, node: syntax.Expression, scope: Scope) -> Term:
+    def reference(self, node: syntax.Expression, scope: TermsByName) -> Term:
         """As `term`, for an expression that may yet be indexed."""
         match node:
             case syntax.Number(value=value):
@@ -87,17 +87,17 @@ class Translator:
             case syntax.Reduction():
                 return self._reduction(node, scope)
 
-    def combine(self, node: syntax.Binary, scope: Scope) -> Term:
+    def combine(self, node: syntax.Binary, scope: TermsByName) -> Term:
         return operate(node.operator, self.term(node.left, scope), self.term(node.right, scope))
 
-    def choose(self, node: syntax.Conditional, scope: Scope) -> Term:
+    def choose(self, node: syntax.Conditional, scope: TermsByName) -> Term:
         return either(*(self.term(part, scope) for part in (node.condition, node.then, node.otherwise)))
 
-    def bounds(self, over: syntax.Range, scope: Scope) -> tuple[Term, Term]:
+    def bounds(self, over: syntax.Range, scope: TermsByName) -> tuple[Term, Term]:
         start = self.term(over.start, scope) if over.start else constant(0)
         return as_whole(start), as_whole(self.term(over.stop, scope))
 
-    def place(self, node: syntax.Expression, scope: Scope, length: Term) -> Term:
+    def place(self, node: syntax.Expression, scope: TermsByName, length: Term) -> Term:
         """An index that is checked, except on a single turn: a chain is checked once it is drawn."""
         index = self.term(node, scope)
         if index.value is not None and length.value is not None and index.value in range(length.value):
@@ -114,10 +114,10 @@ class Translator:
 
         return Term(run, (), True, index.width)
 
-    def row(self, view: View, step: syntax.Expression, scope: Scope) -> Term:
+    def row(self, view: View, step: syntax.Expression, scope: TermsByName) -> Term:
         return self.world.row(view, self.place(step, scope, self.world.of_sequence(self.world.lengths)))
 
-    def _subscript(self, node: syntax.Subscript, scope: Scope) -> Term:
+    def _subscript(self, node: syntax.Subscript, scope: TermsByName) -> Term:
         base = self.reference(node.base, scope)
         view = base.view or View(np.broadcast_to(0, base.shape), (None,) * len(base.shape))
         places = list(view.places)
@@ -134,7 +134,7 @@ class Translator:
         )
         return constant(part.run(Frame({}, ()))) if is_constant else part
 
-    def _call(self, node: syntax.Call, scope: Scope) -> Term:
+    def _call(self, node: syntax.Call, scope: TermsByName) -> Term:
         name = node.function.name
         if name not in self.functions:
             raise SpecError(f"there is no function {name}", suggest(name, self.functions), node.function.span)
@@ -146,7 +146,7 @@ class Translator:
                 f"{name} cannot take these arguments", "check their number and shapes", node.span
             ) from None
 
-    def _reduction(self, node: syntax.Reduction, scope: Scope) -> Term:
+    def _reduction(self, node: syntax.Reduction, scope: TermsByName) -> Term:
         key, (start, stop) = id(node.over), self.bounds(node.over, scope)
         if start.value is not None and stop.value is not None:
             indices = range(start.value, stop.value)
@@ -167,7 +167,7 @@ class Translator:
         longest = max(self.world.sizes.values(), default=1) if stop.value is None else max(int(stop.value), 1)
         return Term(run, body.shape, False, max(body.width, prod(body.shape)) * longest)
 
-    def _unrolled(self, node: syntax.Reduction, indices: range, scope: Scope) -> Term:
+    def _unrolled(self, node: syntax.Reduction, indices: range, scope: TermsByName) -> Term:
         self._copies *= len(indices)
         terms = [self.term(node.body, scope | {node.over.index.name: constant(index)}) for index in indices]
         self._copies //= len(indices)

@@ -14,7 +14,7 @@ from symem.runtime.layout import SEQUENCES, Array, Arrays, Layout, Variable
 from symem.simulation.functions import operate
 from symem.simulation.terms import Frame, Term, View, constant, entry, looked_up
 
-Scope = dict[str, Term]
+TermsByName = dict[str, Term]
 
 
 def absent(variable: Variable) -> float:
@@ -66,7 +66,7 @@ class World:
         """Which of a draw's turns are to run. `term` translates the parts of its statement."""
         return turns
 
-    def scope(self) -> Scope:
+    def scope(self) -> TermsByName:
         scope = {name: constant(value) for name, value in {"PI": np.pi, **self.sizes}.items()}
         if self.is_divided and isinstance(self.layout.rows, str):
             scope[self.layout.rows] = self.of_sequence(self.lengths)

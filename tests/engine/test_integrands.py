@@ -72,7 +72,7 @@ for j in range(n):
 @pytest.mark.parametrize(
     ("prior", "likelihood", "promise"),
     [
-        ("MvNormal(1, S)", "Binomial(9, sigmoid(u[j, 0] - u[j, 1]))", ", plain=True"),
+        ("MvNormal(1, S)", "Binomial(9, sigmoid(u[j, 0] - u[j, 1]))", ", concave=True"),
         ("MvNormal(1, S)", "Poisson(exp(u[j, 0] * u[j, 1]))", ", smooth=True"),
         ("Laplace(0, S[0, 0])", "Poisson(exp(u[j, 0] - u[j, 1]))", ""),
     ],

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
-from symem.runtime.closed_forms import as_covariance, downward_root, on_simplex, ratio, settle
+from symem.runtime.closed_forms import as_covariance, clip, downward_root, on_simplex, ratio
 from symem.runtime.layout import Domain
 
 INF, NAN = np.inf, np.nan
@@ -106,9 +106,9 @@ def test_degenerate_quadratics(abc, expected):
 
 def test_settle_clips_and_keeps():
     old, free = np.full(4, 0.3), np.array([True, True, True, False])
-    new = settle(np.array([INF, -2, NAN, 0.9]), old, Domain("probability", 0, 1), free)
+    new = clip(np.array([INF, -2, NAN, 0.9]), old, Domain("probability", 0, 1), free)
     assert_array_equal(new, [1, 0, 0.3, 0.3])
-    scalar = settle(2.0, np.array(1.0), Domain("real"), None)
+    scalar = clip(2.0, np.array(1.0), Domain("real"), None)
     assert isinstance(scalar, np.ndarray) and scalar.shape == () and scalar == 2
     with pytest.raises(ArithmeticError, match="no maximum"):
-        settle(INF, old, Domain("positive", 0), None)
+        clip(INF, old, Domain("positive", 0), None)

@@ -14,7 +14,7 @@ from symem.runtime.placing import place_around, place_distinct
 from symem.runtime.quadrature import place_nodes
 
 normal = stats.norm.logpdf
-place_plain = partial(place_nodes, plain=True)
+place_concave = partial(place_nodes, concave=True)
 
 
 @pytest.fixture(autouse=True)
@@ -154,7 +154,7 @@ def test_too_many_peaks_give_no_value():
     ("f", "places", "options"),
     [
         (lambda u: normal(u) - 0.01 * abs(u - 1), [1], {}),
-        (lambda u: normal(u) - np.logaddexp(0, 50 * (u - 4)), [0, 4], {"plain": True}),
+        (lambda u: normal(u) - np.logaddexp(0, 50 * (u - 4)), [0, 4], {"concave": True}),
         (lambda u: normal(u, 0.3) + normal(u**2, 4, 0.01), [-2, 2], {"smooth": True}),
     ],
     ids=["faint kink", "cliff in the tail", "two peaks"],
@@ -199,7 +199,7 @@ def test_skewed_posteriors_take_few_nodes(sd):
         evaluated.append(len(u))
         return counts * u - np.exp(u) - (u / sd) ** 2 / 2
 
-    total, _, _ = integrate(f, np.full((1, 2, 3), -inf), inf, place_plain)
+    total, _, _ = integrate(f, np.full((1, 2, 3), -inf), inf, place_concave)
     assert sum(evaluated) < 250
     grid = np.arange(-30, 10, 0.01)[:, None, None]
     assert_allclose(total, special.logsumexp(f(grid), axis=0) + np.log(0.01), atol=1e-8, rtol=0)
@@ -213,7 +213,7 @@ def test_logistic_model_with_two_effects(rows, sd):
     def f(a, b):
         return special.log_expit(sign * (a + b * x)).sum(axis=0) - (a**2 + b**2) / (2 * sd**2)
 
-    total, _, _ = integrate(f, np.full((2, 3), -inf), inf, place_plain)
+    total, _, _ = integrate(f, np.full((2, 3), -inf), inf, place_concave)
     line, step = np.linspace(-7.5 * sd, 7.5 * sd, 161, retstep=True)
     dense = f(*(axis.reshape(-1, 1) for axis in np.meshgrid(line, line)))
     assert_allclose(total, special.logsumexp(dense, axis=0) + 2 * np.log(step), atol=1e-7, rtol=0)

@@ -59,7 +59,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Scope:
+class StatementContext:
     """Where a statement stands. The lowering is asked only for shapes."""
 
     writer: Writer
@@ -75,7 +75,7 @@ class Scope:
     def rank(self, node: syntax.Expression) -> int:
         return len(self.value(node).axes)
 
-    def looping(self, over: syntax.Range) -> tuple[Scope, Symbol, Formula, Formula]:
+    def looping(self, over: syntax.Range) -> tuple[StatementContext, Symbol, Formula, Formula]:
         """The scope inside a loop, its letter, and its first and last value."""
         loop = self.lowering.loop(
             over, self.values, lambda size: fresh_indices([size], self.writer.letters)[0]
@@ -262,7 +262,7 @@ class Scope:
 def model_statements(notation: Notation) -> Iterator[Block]:
     declarations = notation.model.declarations
     lowering = StatementLowering(declarations)
-    scope = Scope(Writer(notation), lowering, lowering.top().scope, {})
+    scope = StatementContext(Writer(notation), lowering, lowering.top().scope, {})
     return _displays(list(scope.statements(declarations.spec.statements)))
 
 

@@ -71,8 +71,8 @@ def normal_between_limits(stage: Stage, is_needed: bool) -> Posterior:
     mean, variance = stage.symbol("m μ M", stage.plates), stage.symbol("v V w", stage.plates)
     mass, spread = stage.symbol("w W C", stage.plates), variance**S.Half
     ends = [
-        (sign, end, stage.symbol(wishes, stage.plates))
-        for sign, end, wishes in ((1, bounds.low, "α a A"), (-1, bounds.high, "β b B"))
+        (sign, end, stage.symbol(preferred, stage.plates))
+        for sign, end, preferred in ((1, bounds.low, "α a A"), (-1, bounds.high, "β b B"))
         if end is not None
     ]
     first = sum(sign * call("phi", score) for sign, _, score in ends)

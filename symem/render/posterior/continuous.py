@@ -105,7 +105,7 @@ def bounds_of(stage: Stage) -> Bounds:
     writer = Writer(stage.notation).binding(*whole.indices)
     pins = [unmarked(limit, stage.notation).operands for limit in limits.known]
     ends, formulas, overlap = [], [], False
-    for found, edge, wishes in (
+    for found, edge, preferred in (
         (limits.lower, u.tensor.domain.low, "l lo"),
         (limits.upper, u.tensor.domain.high, "u r hi"),
     ):
@@ -116,7 +116,7 @@ def bounds_of(stage: Stage) -> Bounds:
         if not cases or (len(cases) == 1 and cases[0][0] == 1):
             ends.append(cases[0][1] if cases else default)
             continue
-        symbol = stage.notation.invent((u, wishes), whole.tensor.shape, wishes)[whole.indices]
+        symbol = stage.notation.invent((u, preferred), whole.tensor.shape, preferred)[whole.indices]
         ends.append(symbol)
         formulas += [_when(writer, symbol, value, guard) for guard, value in cases]
         otherwise = (

@@ -109,7 +109,7 @@ class Chain:
         return opening, later, always
 
     def _factor(
-        self, wishes: str, terms: list[Term], cells: Sequence[Element], places: Sequence[Index]
+        self, preferred: str, terms: list[Term], cells: Sequence[Element], places: Sequence[Index]
     ) -> Expr:
         """The exponential of some terms: a parameter, where it is no more, or a symbol that is defined."""
         states = states_of([*self.stage.switches, *cells])
@@ -119,7 +119,7 @@ class Chain:
         if is_call(whole, "log") and isinstance(whole.operands[0], Element):
             return substitute(whole.operands[0], {state: cell for cell, state in states.items()})
         symbol = self.stage.symbol(
-            wishes, places or [p for p in self.stage.plates if p in free_indices(whole)], cells
+            preferred, places or [p for p in self.stage.plates if p in free_indices(whole)], cells
         )
         self.defined += self.stage.definitions(symbol, cells, terms)
         return symbol

@@ -48,9 +48,9 @@ def at(symbol: Element, *indices: Expr) -> Element:
     return symbol.tensor[(*symbol.indices, *indices)]
 
 
-def array(stage: Stage, wishes: str, places: Sequence[Index], axes: Sequence[Index]) -> Element:
+def array(stage: Stage, preferred: str, places: Sequence[Index], axes: Sequence[Index]) -> Element:
     """A vector or a matrix of the stage, with its own axes open."""
-    whole = stage.symbol(wishes, places, axes, "moment")
+    whole = stage.symbol(preferred, places, axes, "moment")
     return whole.tensor[whole.indices[: len(whole.indices) - len(axes)]]
 
 

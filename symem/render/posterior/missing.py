@@ -29,12 +29,14 @@ def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
     x = writer.formula(tensor[row])
     seen, missing = notation.named("seen cells", "o obs"), notation.named("missing cells", "m u mis")
 
-    def short(value: Expr, axes: tuple[Index, ...], wishes: str) -> Formula:
+    def short(value: Expr, axes: tuple[Index, ...], preferred: str) -> Formula:
         """The array's symbol, with a definition where the spec gives it none."""
         if isinstance(value, Element) and value.indices[-len(axes) :] == axes and value.tensor.values is None:
             return writer.formula(value, axes)
         rows = (row,) * (row in free_indices(value))
-        symbol = notation.invent((tensor, wishes), [index.size for index in rows + axes], wishes, "moment")
+        symbol = notation.invent(
+            (tensor, preferred), [index.size for index in rows + axes], preferred, "moment"
+        )
         whole = writer.formula(symbol[rows])
         is_whole = value == 0 or is_array(value, axes, notation.is_coordinate)
         return op("=", whole, writer.formula(value, axes)) if is_whole else whole

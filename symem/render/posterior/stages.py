@@ -75,13 +75,13 @@ class Stage:
         return whole.tensor[whole.indices[: len(whole.indices) - open_axes]]
 
     def symbol(
-        self, wishes: str, places: Sequence[Expr], own: Sequence[Expr] = (), role: str = "scalar"
+        self, preferred: str, places: Sequence[Expr], own: Sequence[Expr] = (), role: str = "scalar"
     ) -> Element:
         """A quantity of this stage: its subscripts are `places`, the switches, and then `own`."""
         subscripts = [*places, *self.switches, *(index for index in own if is_switch(index))]
         arguments = [cell for cell in (*own, *self.context) if not is_switch(cell)]
         shape = [range_of(subscript) or 0 for subscript in subscripts]
-        tensor = self.notation.invent((self.node.latents, wishes), shape, wishes, role)
+        tensor = self.notation.invent((self.node.latents, preferred), shape, preferred, role)
         return tensor[(*subscripts, *arguments)]
 
     def at(self, states: States, terms: Iterable[Term] | None = None) -> list[Term]:

@@ -40,7 +40,7 @@ def normal_chain(stage: Stage) -> Posterior:
             rows,
         ),
     }
-    symbols = [array(stage, wishes, [step], axes) for wishes, (_, axes) in blocks.items()]
+    symbols = [array(stage, preferred, [step], axes) for preferred, (_, axes) in blocks.items()]
     formulas = [
         stage.equation({}, at(symbol, *axes), outside_expectation(own, stage))
         for symbol, (own, axes) in zip(symbols, blocks.values(), strict=True)
@@ -57,8 +57,10 @@ def _smoother(
     stage: Stage, blocks: Sequence[Element], rows: Sequence[Index], columns: Sequence[Index]
 ) -> list[Block]:
     writer = Writer(stage.notation).binding(*stage.plates)
-    matrices = [array(stage, wishes, stage.plates, [*rows, *columns]) for wishes in ("F J", "G K", "V W")]
-    vectors = [array(stage, wishes, stage.plates, rows) for wishes in ("g c", "m μ M")]
+    matrices = [
+        array(stage, preferred, stage.plates, [*rows, *columns]) for preferred in ("F J", "G K", "V W")
+    ]
+    vectors = [array(stage, preferred, stage.plates, rows) for preferred in ("g c", "m μ M")]
     diagonal, below, slope, pivot, gain, covariance, partial, mean, u = map(
         writer.formula, [*blocks, *matrices, *vectors, *stage.cells]
     )

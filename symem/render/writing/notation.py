@@ -76,8 +76,8 @@ class Notation:
         for name in sorted(names, key=lambda name: len(name) > 1):
             self._letters[name] = self._claim([self._drawn(name, names), Letter(name)])
         self._taken |= {Letter(letter.text) for letter in self._taken if letter.squared}  # no s beside s²
-        for role, wishes in STANDARD.items():
-            self.named(role, wishes)
+        for role, preferred in STANDARD.items():
+            self.named(role, preferred)
         for name in self.model.layout.packed:
             self._letters[name] = self._claim([*map(Letter, "βbcB")])
         self.vectors: dict[Element, Expr] = {}  # long lists of features, each under a letter
@@ -123,17 +123,17 @@ class Notation:
     def is_free(self, letter: Letter) -> bool:
         return letter not in self._taken
 
-    def _claim(self, wishes: Sequence[Letter]) -> Letter:
-        primed = (replace(wishes[0], primes=primes) for primes in count(1))
-        letter = next(filter(self.is_free, wishes), None) or next(filter(self.is_free, primed))
+    def _claim(self, preferred: Sequence[Letter]) -> Letter:
+        primed = (replace(preferred[0], primes=primes) for primes in count(1))
+        letter = next(filter(self.is_free, preferred), None) or next(filter(self.is_free, primed))
         self._taken.add(letter)
         return letter
 
-    def named(self, role: str, wishes: str = "") -> Symbol:
-        """The symbol that plays a role: the first free one among `wishes`, such as "a b c"."""
+    def named(self, role: str, preferred: str = "") -> Symbol:
+        """The symbol that plays a role: the first free one among `preferred`, such as "a b c"."""
         key = f"#{role}"
         if key not in self._letters:
-            self._letters[key] = self._claim(list(map(Letter, wishes.split())))
+            self._letters[key] = self._claim(list(map(Letter, preferred.split())))
         return Symbol(self._letters[key], key)
 
     def letter(self, name: str) -> Letter:
@@ -142,13 +142,15 @@ class Notation:
         return self._letters.get(name) or Letter(name)
 
     def invent(
-        self, key: Hashable, shape: Iterable[Axis], wishes: str | Letter, role: str = "scalar"
+        self, key: Hashable, shape: Iterable[Axis], preferred: str | Letter, role: str = "scalar"
     ) -> Tensor:
         """A tensor of the derivation's own. With a role of SCALARS it is never printed as a vector."""
         if key not in self._invented:
             name = f"#{len(self._invented):03}"
             self._letters[name] = (
-                wishes if isinstance(wishes, Letter) else self.named(name, f"{wishes} {SPARE_LETTERS}").letter
+                preferred
+                if isinstance(preferred, Letter)
+                else self.named(name, f"{preferred} {SPARE_LETTERS}").letter
             )
             self._invented[key] = Tensor(Variable(name, role, tuple(shape), Domain("real")))
         return self._invented[key]

@@ -61,7 +61,7 @@ def rejected(trial: Element, notation: Notation) -> Element:
     return with_standing_latents(trial, "m ν r", "weight", notation)
 
 
-def with_standing_latents(trial: Element, wishes: str, role: str, notation: Notation) -> Element:
+def with_standing_latents(trial: Element, preferred: str, role: str, notation: Notation) -> Element:
     """A quantity of one truncation. It depends on the latents that are not drawn again."""
     node = notation.rejections[trial.tensor]
     branch, conditions = truncation_of(trial.tensor, notation.model)
@@ -79,7 +79,7 @@ def with_standing_latents(trial: Element, wishes: str, role: str, notation: Nota
     ]
     standing = [unmarked(cell, notation) for cell in standing]
     shape = [*trial.tensor.shape, *filter(None, map(range_of, standing))]
-    return notation.invent((branch, wishes), shape, wishes, role)[(*trial.indices, *standing)]
+    return notation.invent((branch, preferred), shape, preferred, role)[(*trial.indices, *standing)]
 
 
 def _fixed_by(guard: Expr) -> set[str]:
