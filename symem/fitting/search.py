@@ -81,6 +81,7 @@ class Searcher:
         self.prepare, self.progress, self.each_part, self.journal = prepare, progress, each_part, journal
         self.problem: Problem = module.em_problem(prepare(dataset), options.fixed)
         self.starts: Starts | None = None
+        self.was_stuck = False  # at a saddle or on a plateau, where rounding can pass for a collapse
         self.final = self.heats = Race(self.problem, options, self.handicap, progress)
 
     def run(self) -> Search:
@@ -141,9 +142,9 @@ class Searcher:
         """Starting values that end at a saddle or on a plateau say nothing of where the maximum is."""
         if self.module.LAYOUT.locations and np.isfinite(runner.result.objective):
             self.relocate(runner)
-        was_stuck = escape(runner.climb, runner.start, self.observe)
+        self.was_stuck = escape(runner.climb, runner.start, self.observe)
         self.final.advance(runner, self.options.cap)
-        if was_stuck:
+        if self.was_stuck:
             self.move(runner, self.without_init())
 
     def relocate(self, winner: Runner) -> None:
@@ -301,7 +302,7 @@ class Searcher:
     def report(self, result: Result) -> Search:
         starts, reached, dropped = self.tally()
         warnings = [] if result.converged else [_why_unconverged(result)]
-        if dropped:
+        if dropped and not self.was_stuck:
             warnings.append(
                 f"{dropped} of {starts} starts collapsed (the likelihood ran off to infinity) "
                 f"and {'was' if dropped == 1 else 'were'} dropped."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from types import ModuleType
 
@@ -17,9 +18,9 @@ from symem.fitting.rearranging import Rearranger
 from symem.fitting.structure import plain_blocks, shape_of
 from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.chart import Chart, impose_fixed
-from symem.runtime.driver import Result, objective_at, run_em
+from symem.runtime.driver import Climb, Result, objective_at, run_em
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
-from symem.runtime.saddles import natural_units, stuck_coordinates
+from symem.runtime.saddles import natural_units, starts_off_saddle
 from symem.runtime.stopping import singular_to_rounding
 
 SHARES = ("simplex", "probability")
@@ -117,13 +118,9 @@ class Starts:
         self.objectives.append(objective)
         return trial
 
-    def _perturbed(self, params: Arrays, size: float, only_if_stuck: bool = False) -> Arrays:
+    def _perturbed(self, params: Arrays, size: float) -> Arrays:
         chart = Chart(self.domains, params, self.held.fixed)
         units = natural_units(self.held, chart, params, self.held.e_step(params)[0], self.rng)
-        if only_if_stuck:
-            units = units * stuck_coordinates(self.held, chart, params, units)
-        if not units.any():
-            return params
         return chart.restore(chart.flatten(params) + size * units * self.rng.normal(size=chart.size))
 
     def _make(self, number: int, leader: Arrays | None) -> Arrays | None:
@@ -201,8 +198,12 @@ class Starts:
             return None if number else self.scanned
         if number < 2:
             return self.neutrals[-1] if number else self.pooled
-        start = self._perturbed(self.pooled, 2, only_if_stuck=True)
-        return None if start is self.pooled else start
+        return next(self.off_saddle, None)
+
+    @cached_property
+    def off_saddle(self) -> Iterator[Arrays]:
+        point = Climb(self.held, self.pooled, accelerate=False).point
+        return starts_off_saddle(self.held, point, self.rng) if np.isfinite(point.objective) else iter(())
 
     @cached_property
     def scanned(self) -> Arrays:
