@@ -8,9 +8,10 @@ from math import isfinite
 
 from sympy import Expr, Mul, Rational, S
 
-from symem.algebra.bounds import is_nonnegative
+from symem.algebra.bounds import is_nonnegative, is_positive
 from symem.algebra.construct import apply, bind, least, rewrite, size_value, substitute, total
 from symem.algebra.nodes import Element, call, free_indices, has_unknowns, roles, tensors
+from symem.algebra.terms import Term
 from symem.model.lower_ranges import is_whole
 from symem.model.values import Value
 from symem.runtime.layout import Domain
@@ -44,6 +45,7 @@ def requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
         miss = apply("abs", total(value, axis) - 1)
         yield Requirement(apply("lt", SHARE_ROUNDING * size_value(axis.size), miss), "sum to 1")
     if has_unknowns(value):
+        yield from _sign_requirements(argument, domain)
         return
     tests = {}
     if domain.kind == "positive":
@@ -55,6 +57,20 @@ def requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
     if domain.discrete and not is_whole(value):
         tests["be a whole number"] = apply("ne", apply("floor", value), value)
     yield from (Requirement(total(test, *argument.axes), need) for need, test in tests.items() if test != 0)
+
+
+def _sign_requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
+    """Where the unknowns only scale the data, as in c * x[j], no update can mend its sign."""
+
+    def is_data(factor: Expr) -> bool:
+        return not has_unknowns(factor) or (isinstance(factor, Element) and factor.tensor.role == "data")
+
+    data, scale = Term(argument.expr).split(is_data)
+    scales = Mul.make_args(scale)
+    keeps_sign = all(is_positive(f) or (is_nonnegative(f) and "latent" not in roles(f)) for f in scales)
+    if domain.low == 0 and keeps_sign and not is_nonnegative(data):
+        need = "be positive" if domain.kind == "positive" else "be at least 0"
+        yield Requirement(total(apply("lt", argument.expr, 0), *argument.axes), need)
 
 
 def matrix_requirements(matrix: Value, may_be_any_diagonal: bool) -> Iterator[Requirement]:

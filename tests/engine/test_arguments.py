@@ -110,6 +110,32 @@ CASES = {
         {"M": INDEFINITE},
         "logdet must be positive definite",
     ),
+    "scaled shares": (
+        spec(
+            "data y[n]: simplex(2)",
+            "data P[n, 2]: real",
+            "param c: positive",
+            ROWS,
+            ">y[j] ~ Dirichlet(c * P[j])",
+        ),
+        {"y": SHARES[::-1], "P": SHARES},
+        {"P": with_row(SHARES, [1.1, -0.1])},
+        "row 5.* be positive",
+    ),
+    "a scaled shape that a latent selects": (
+        spec(
+            "data y[n]: positive",
+            "data a[2]: real",
+            "latent z[n]: binary",
+            "param c: positive",
+            ROWS,
+            ">z[j] ~ Bernoulli(0.5)",
+            ">y[j] ~ Gamma(c * a[z[j]], rate=1)",
+        ),
+        {"y": X, "a": [1, 2]},
+        {"a": [1, -0.5]},
+        "be positive",
+    ),
     "a shape whose log gamma is a number": (
         spec(
             "data y[n]: positive", "data x[n]: real", "param r: positive", ROWS, ">y[j] ~ Gamma(x[j], rate=r)"
