@@ -18,7 +18,7 @@ from symem.expectation.planner import plan
 from symem.expectation.possibility import where_possible
 from symem.expectation.row_chains import about_a_step, find_row_chains
 from symem.expectation.statistics import Statistics
-from symem.expectation.truncation import unseen_factors
+from symem.expectation.truncation import is_twin, unseen_factors
 from symem.expectation.windows import holds_two_steps
 from symem.model.factors import Factor, Model
 from symem.model.packing import with_packed_coefficients
@@ -75,6 +75,18 @@ class Expectation:
 def expect(written: Model) -> Expectation:
     model = with_packed_coefficients(where_possible(written))
     factors = (*model.factors, *unseen_factors(model))
+    found = _with_row_chains(written, model, factors)
+    if _sums_integrals(found.plan):
+        return _with_row_chains(written, model, (*model.factors, *unseen_factors(model, coarse=True)))
+    return found
+
+
+def _sums_integrals(plan: Plan) -> bool:
+    """Whether the draws that were thrown away need both a sum over a count and a quadrature."""
+    return set(NUMERICAL) <= {node.kind for node in plan.nodes if is_twin(node.latents[0].name)}
+
+
+def _with_row_chains(written: Model, model: Model, factors: tuple[Factor, ...]) -> Expectation:
     if chains := find_row_chains(factors, model):
         wide = replace(model, layout=replace(model.layout, row_chains=tuple(chain.name for chain in chains)))
         axes = {chain.shape[1] for chain in chains}

@@ -4,6 +4,7 @@ For each recorded row, the draws that failed the condition add E[S]/P - E[S | co
 where P is the probability of the condition. So what is drawn again gets an unseen twin, with a latent
 `trial` of two states: 0 for any draw, 1 for a draw that meets the condition. The planner weighs them by
 1/P and -1. Where only a count of 0 fails, that draw is the trial's one state, which spares the sum.
+That takes P as 1 - P(0), which a quadrature would blur. There the twin may say only whether the count is 0.
 
 A branch has twins of its own, and they are twinned in turn if their row is drawn again.
 """
@@ -70,7 +71,8 @@ class Redrawn:
     factors: list[Factor]  # its conditions, and those of its twins
 
 
-def unseen_factors(model: Model) -> list[Factor]:
+def unseen_factors(model: Model, coarse: bool = False) -> list[Factor]:
+    """With `coarse`, the twin of a count that fails only at 0 is 1 for all its other values."""
     rows, done = model.layout.rows, list[Redrawn]()
     for number, (branch, conditions) in enumerate(model.truncations.items()):
         for condition in conditions:
@@ -78,7 +80,7 @@ def unseen_factors(model: Model) -> list[Factor]:
         added = [factor for inner in done for factor in inner.factors if factor.kind != "given"]
         inside = [f for f in (*model.unrestricted, *added) if branch is None or branch.contains(f.span)]
         variables = _drawn_again(conditions, inside, done, model)
-        twins = _twin_factors(number, variables, inside, conditions, rows)
+        twins = _twin_factors(number, variables, inside, conditions, rows, coarse)
         done.append(Redrawn(variables, conditions + twins))
     factors = [factor for each in done for factor in each.factors if factor.kind != "given"]
     return [factor.mapped(partial(_with_tensors, by_name=model.tensors)) for factor in factors]
@@ -132,10 +134,13 @@ def _twin_factors(
     inside: Sequence[Factor],
     conditions: Sequence[Factor],
     rows: Axis | None,
+    coarse: bool,
 ) -> list[Factor]:
+    domains = {tensor: tensor.domain for tensor in variables}
+
     def twin_of(tensor: Tensor) -> Tensor:
         name = f"{TRIAL if is_trial(tensor) else UNSEEN}{number} {tensor.name}"
-        return Tensor(Variable(name, "latent", tensor.shape, tensor.domain))
+        return Tensor(Variable(name, "latent", tensor.shape, domains[tensor]))
 
     own = [
         factor
@@ -146,7 +151,12 @@ def _twin_factors(
         if factor.kind != "given" and not _states(factor, conditions)
     ]
     plates = 1 if conditions[0].branch is None else _shared_plates([*own, *conditions], variables)
-    is_zero = _fails_only_at_zero(conditions, own, plates)
+    count = _failing_only_at_zero(conditions, own, plates)
+    is_zero = count is not None and all(
+        f.target.tensor.domain.finite for f in own if f.target is not None and f.target != count
+    )
+    if coarse and count is not None and not is_zero and (coarsened := _zero_or_not(own, count)):
+        own, domains[count.tensor] = coarsened, Domain("binary", 0, 1, 2)
     states = Domain("category", 0, 0, 1) if is_zero else Domain("category", 0, 1, 2)
     trial = Tensor(Variable(f"{TRIAL}{number}", "latent", variables[0].shape[:plates], states))
     if is_zero:
@@ -170,19 +180,34 @@ def _beside(factor: Factor, trial: Tensor) -> Element:
     return trial[factor.target.indices[: len(trial.shape)]]
 
 
-def _fails_only_at_zero(conditions: Sequence[Factor], factors: Sequence[Factor], plates: int) -> bool:
-    """Whether they all say that one count is not 0. No quadrature may blur P, which is then 1 - P(0)."""
+def _failing_only_at_zero(
+    conditions: Sequence[Factor], factors: Sequence[Factor], plates: int
+) -> Element | None:
+    """The count of which they all say that it is not 0, if nothing else is drawn from it."""
     cell = conditions[0].target
     if cell is None or cell.tensor.domain.kind != "count" or len(cell.indices) != plates:
-        return False
+        return None
     is_positive = apply("ne", cell, 0)
-    others = (factor for factor in factors if factor.target != cell)
-    return all(
+    say_so = all(
         c.target == cell and implies(c.value, is_positive) and implies(is_positive, c.value)
         for c in conditions
-    ) and all(
-        f.target.tensor.domain.finite and not f.reads(cell.tensor) for f in others if f.target is not None
     )
+    return cell if say_so and not any(f.reads(cell.tensor) for f in factors if f.target != cell) else None
+
+
+def _zero_or_not(factors: Sequence[Factor], cell: Element) -> list[Factor] | None:
+    """The factors, with 1 for any count above 0. None unless 0 is in every support."""
+    coarse = []
+    for factor in factors:
+        if factor.target != cell:
+            coarse.append(factor)
+        elif factor.kind == "draw":
+            log_zero = substitute(factor.value, {cell: S.Zero})
+            value = apply("if", cell, apply("log", 1 - apply("exp", log_zero)), log_zero)
+            coarse.append(replace(factor, value=value, support=S.One))
+        elif not implies(S.One, substitute(factor.value, {cell: S.Zero})):
+            return None
+    return coarse
 
 
 def _at_zero(factors: Sequence[Factor], conditions: Sequence[Factor], trial: Tensor) -> list[Factor]:

@@ -56,6 +56,12 @@ def hurdle_with_frailty(p, a, b):
     return total([p if k == 0 else (1 - p) * given_frailty(k) for k in COUNTS])
 
 
+def poisson_lognormal(a, b, c):
+    u = np.linspace(-12, 12, 4001)
+    rates, weights = c * np.exp(b * u - a), stats.norm.pdf(u)
+    return total(stats.poisson.pmf(POSITIVE[:, None], rates) @ weights / (-np.expm1(-rates) @ weights))
+
+
 def within_a_row(p, a, b):
     def joint(k):
         return p * above(k, a) + (1 - p) * stats.poisson.pmf(k, b)
@@ -308,6 +314,19 @@ CASES = {
         {"a": 1.0},
         lambda a: total(above(POSITIVE, a)),
     ),
+    "a count that is almost always 0, under a quadrature": (
+        spec(
+            "data y[n]: count",
+            "latent u[n]: real",
+            "param a, b, c: positive",
+            ROWS,
+            ">u[j] ~ Normal(-a, sd=b)",
+            ">y[j] ~ Poisson(c * exp(u[j])) given y[j] > 0",
+        ),
+        {"y": POSITIVE},
+        {"a": 20.0, "b": 3.0, "c": 1.5},
+        poisson_lognormal,
+    ),
     "a half-normal latent": (
         spec(
             "data y[n]: real",
@@ -376,6 +395,11 @@ def test_machine_check_sees_a_lost_condition(monkeypatch):
     monkeypatch.setattr(expectation, "unseen_factors", lambda model: [])
     with pytest.raises(SpecError, match="lost the condition on line 12"):
         pipeline.derive(CASES["a latent outside the branch stands"][0])
+
+
+def test_no_sum_over_a_count_holds_a_quadrature():
+    derivation = derivation_of(CASES["a count that is almost always 0, under a quadrature"][0])
+    assert "counts" not in {node.kind for node in derivation.expectation.plan.nodes}
 
 
 def test_a_condition_on_what_stands_is_refused():
