@@ -45,7 +45,7 @@ def starts_off_plateau(problem: Problem, point: Iterate, start: Arrays) -> Itera
     params = point.params
     scales = free_elements(problem, params, "positive", "nonnegative", "covariance")
     reals = free_elements(problem, params, "real")
-    flat = flat_elements(problem, params, scales, reals)
+    flat = flat_elements(problem, point, scales, reals)
     flat_scales = [cell for cell in flat if cell in scales]
     if found := rescaled(problem, params, point.objective, flat_scales):
         yield found
@@ -66,34 +66,47 @@ def starts_off_plateau(problem: Problem, point: Iterate, start: Arrays) -> Itera
 
 
 def flat_elements(
-    problem: Problem, params: Arrays, scales: dict[Cell, float], reals: dict[Cell, float]
+    problem: Problem, point: Iterate, scales: dict[Cell, float], reals: dict[Cell, float]
 ) -> list[Cell]:
     """Those that are small beside their standard errors, as the score after one small step shows."""
     if not (problem.q_gradient and (scales or reals)):
         return []
     steps = dict.fromkeys(scales, 0.05) | dict.fromkeys(reals, 0.01)
     moved = {cell: value * (1 + steps[cell]) for cell, value in (scales | reals).items()}
-    trial = with_elements(params, moved)
+    trial = with_elements(point.params, moved)
     score = problem.q_gradient(problem.e_step(trial)[0], trial)
+    before = problem.q_gradient(point.stats, point.params)  # on a plateau, a climb may end with some left
+
+    def change(cell: Cell, value: float) -> float:
+        name, index = cell
+        slope = score[name][index] * value
+        return min(abs(slope), abs(slope - before[name][index] * point.params[name][index]))
+
     return [
         cell
         for cell, value in moved.items()
-        if not abs(score[cell[0]][cell[1]] * value) > steps[cell] / (1 if cell in scales else 10)
+        if not change(cell, value) > steps[cell] / (1 if cell in scales else 10)
         # There the score may be only the rounding of large terms.
         or (cell in scales and not 1 / EXTREME_SCALE < value < EXTREME_SCALE)
     ]
 
 
 def rescaled(problem: Problem, params: Arrays, objective: float, scales: Sequence[Cell]) -> Arrays | None:
-    """`params`, with each scale moved by as many orders of magnitude as pay. None if none pays."""
+    """`params`, with each scale moved by as many orders of magnitude as pay. None if none pays.
+
+    Then they all move together, since the data may hold only their ratios or their products.
+    """
     best = None
-    for cell, factor in product(scales[:MOST_SCALES], (SCALE_FACTOR, 1 / SCALE_FACTOR)):
+    for powers, factor in product(ways_to_rescale(params, scales), (SCALE_FACTOR, 1 / SCALE_FACTOR)):
         base, level = best or params, objective
-        scale = base[cell[0]][cell[1]]
+        values = {(name, index): base[name][index] for name, index in powers}
+        cell = next(iter(powers))
+        scale = values[cell]
         # Terms such as lgamma(scale) round by this much, and `level` with them.
         slack = NOTICEABLE + 200 * ROUNDING * scale * problem.weight * (factor < 1)
         for value in scale_steps(scale, factor):
-            climb = Climb(problem, with_elements(base, {cell: value}), tol=0, accelerate=False)
+            moved = {each: own * (value / scale) ** powers[each] for each, own in values.items()}
+            climb = Climb(problem, with_elements(base, moved), tol=0, accelerate=False)
             if not climb.point.objective > level - slack:
                 break
             # The other parameters may have to move before the new scale shows its worth.
@@ -102,6 +115,16 @@ def rescaled(problem: Problem, params: Arrays, objective: float, scales: Sequenc
             if result.outcome == "cap" and gain > NOTICEABLE and not is_rounding(climb, cell, gain):
                 best, objective = result.params, result.objective
     return best
+
+
+def ways_to_rescale(params: Arrays, scales: Sequence[Cell]) -> Iterator[dict[Cell, int]]:
+    """The power of a common factor that each scale takes. The largest scale comes first."""
+    yield from ({cell: 1} for cell in scales[:MOST_SCALES])
+    values = dict(sorted((((n, i), params[n][i]) for n, i in scales), key=lambda item: -item[1]))
+    if len(values) > 1:
+        yield dict.fromkeys(values, 1)
+    if len({value > 1 for value in values.values()}) > 1:
+        yield {cell: 1 if value > 1 else -1 for cell, value in values.items()}
 
 
 def is_rounding(climb: Climb, cell: Cell, gain: float) -> bool:

@@ -98,6 +98,15 @@ def test_a_huge_shape_comes_down(rng, shape):
     assert_leaves(model_of(OVERDISPERSED), {"y": y}, {"mean": y.mean(), "shape": shape}, best)
 
 
+@pytest.mark.parametrize(("form", "other"), [("rate", 1e9), ("scale", 4e-9)])
+def test_scales_that_the_data_ties_come_down_together(rng, form, other):
+    y = rng.negative_binomial(2, 0.3, 200)
+    best = maximum(lambda p: stats.nbinom(np.exp(p[0]), special.expit(p[1])).logpmf(y).sum(), [1, -1])
+    text = OVERDISPERSED.replace("rate=shape", f"{form}=b").replace("mean * ", "").replace("mean", "b")
+    fit = model_of(text).fit(y, init={"shape": 1e9, "b": other})
+    assert fit.converged and fit.loglik == pytest.approx(best, abs=0.01)
+
+
 def test_a_saturated_sigmoid_is_brought_back(rng):
     x = rng.normal(size=200)
     y = rng.random(200) < special.expit(x)
