@@ -49,6 +49,13 @@ FUNCTIONS = {
     "exp": Function("exp({})", lambda x: call("exp", x), NOT_NEGATIVE, 1, is_partial=True),
     "log": Function("safe_log({})", lambda x: 1 / x, operands=1, is_partial=True, antilog=lambda x: x),
     "log1p": Function("safe_log1p({})"),
+    # The floor errs towards too large a chance, by which a truncated density is divided.
+    "log_complement": Function(
+        "np.log(np.maximum(-np.expm1({}), 1e-300))",
+        lambda x: 1 / _group(1 - call("exp", -x)),
+        (-inf, 0.0),
+        antilog=lambda x: _group(1 - call("exp", x)),
+    ),
     "abs": Function("np.abs({})", lambda x: call("sign", x), NOT_NEGATIVE, 1),
     "sign": Function("np.sign({})", lambda x: S.Zero, SIGNED),
     "sin": Function("np.sin({})", lambda x: call("cos", x), SIGNED, 1),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from math import isfinite
 
 from sympy import Add, Expr, Mul, Rational, S
@@ -22,7 +23,8 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.tautology import implies
 from symem.algebra.terms import Term
-from symem.expectation.complete import known, marked_guard, row_mark, seen
+from symem.expectation.complete import known, log_joint_terms, marked_guard, row_mark, seen
+from symem.expectation.latents import Plates
 from symem.expectation.truncation import is_twin
 from symem.model.factors import Factor, Model
 
@@ -33,6 +35,11 @@ def requirements(factors: Sequence[Factor], model: Model, masked: Collection[str
         if factor.kind == "constraint":
             for guard, part in _simple_conditions(marked_guard(factor, model, masked), factor.value):
                 yield Term(guard * apply("require", part), factor.plates)
+
+
+def masses(factors: Sequence[Factor], model: Model, plates: Plates) -> list[Term]:
+    """The terms of the log joint that Q does without."""
+    return log_joint_terms([replace(f, kind="term") for f in factors if f.kind == "mass"], model, plates, ())
 
 
 def _simple_conditions(guard: Expr, condition: Expr) -> Iterator[tuple[Expr, Expr]]:

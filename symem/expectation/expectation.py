@@ -11,7 +11,7 @@ from symem.algebra.nodes import Tensor, is_call, tensors
 from symem.algebra.terms import Term, is_mixed
 from symem.errors import SpecError
 from symem.expectation.complete import log_joint_terms
-from symem.expectation.constraints import has_no_children, pins, requirements
+from symem.expectation.constraints import has_no_children, masses, pins, requirements
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.plan import NUMERICAL, Plan
 from symem.expectation.planner import plan
@@ -171,7 +171,7 @@ def _planned(
     """With `promoted` None, the data is complete."""
     plates = _plates(factors, model, promoted or ())
     terms = [term for term in terms if any(is_call(factor, "row") for factor in term.factors)]
-    terms += requirements(factors, model, masked)
+    terms += [*requirements(factors, model, masked), *masses(factors, model, plates)]
     terms += [term for tensor in plates for term in pins(tensor, factors, model, promoted is not None)]
     if promoted is None:
         terms = [without_gaps(term) for term in terms]

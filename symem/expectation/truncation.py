@@ -196,15 +196,19 @@ def _failing_only_at_zero(
 
 
 def _zero_or_not(factors: Sequence[Factor], cell: Element) -> list[Factor] | None:
-    """The factors, with 1 for any count above 0. None unless 0 is in every support."""
+    """The factors, with 1 for any count above 0. None unless 0 is in every support.
+
+    No draw above 0 is thrown away, so the chance of one bears on P and not on Q.
+    """
     coarse = []
     for factor in factors:
         if factor.target != cell:
             coarse.append(factor)
         elif factor.kind == "draw":
             log_zero = substitute(factor.value, {cell: S.Zero})
-            value = apply("if", cell, apply("log", 1 - apply("exp", log_zero)), log_zero)
-            coarse.append(replace(factor, value=value, support=S.One))
+            at_zero = replace(factor, value=apply("eq", cell, 0) * log_zero, support=S.One)
+            above = apply("ne", cell, 0) * call("log_complement", log_zero)
+            coarse += [at_zero, replace(at_zero, kind="mass", value=above)]
         elif not implies(S.One, substitute(factor.value, {cell: S.Zero})):
             return None
     return coarse

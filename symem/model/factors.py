@@ -24,6 +24,7 @@ class Factor:
     | draw | the log density of `target`, which is data or a latent |
     | prior | a log density, or a penalty, of parameters alone |
     | term | any other term of the complete-data log-likelihood |
+    | mass | a log probability that weighs the posterior, and cancels out of Q |
     | constraint | a condition that must hold: a support, or what `observe` says |
     | given | the condition that a row, or what its `branch` draws, was drawn again to meet |
     | fix | the value at which `target` is held |

@@ -402,6 +402,14 @@ def test_no_sum_over_a_count_holds_a_quadrature():
     assert "counts" not in {node.kind for node in derivation.expectation.plan.nodes}
 
 
+@pytest.mark.parametrize("depth", [40.0, 750.0, 900.0])
+def test_a_chance_below_rounding_does_not_raise_the_likelihood(depth):
+    module = symem.parse(CASES["a count that is almost always 0, under a quadrature"][0]).module
+    with np.errstate(all="ignore"):
+        loglik = module.e_step({"y": np.ones(3)}, {"a": depth, "b": 1.0, "c": 1.0})[1]
+    assert loglik < 1e-6
+
+
 def test_a_condition_on_what_stands_is_refused():
     text = spec(
         "latent u[n]: count",
