@@ -13,7 +13,9 @@ UNTYPED = {b"symem": b"untyped"}  # the metadata of a column of text that may we
 
 
 def to_numpy(column: Any) -> Array:
-    """A chunked array of numbers, with no nulls."""
+    """A chunked array of numbers. Only floats may have nulls, which become NaN."""
+    if column.null_count:
+        column = column.fill_null(_from_numpy(np.array([np.nan]))[0])
     chunks = list(map(np.from_dlpack, column.chunks)) or [np.empty(0)]
     return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
@@ -46,10 +48,13 @@ def table_of_values(names: list[str], columns: list[Any]) -> Any:
 
 
 def take(column: Any, rows: Array) -> Any:
+    return column.take(_from_numpy(np.ascontiguousarray(rows, np.int64)))
+
+
+def _from_numpy(values: Array) -> Any:
     import pyarrow as pa
 
-    buffer = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
-    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
 def blanked(text: Text, where: Array) -> Text:

@@ -14,12 +14,14 @@ import numpy as np
 
 from symem.data import arrow
 from symem.data.cells import TextColumn
-from symem.data.header import HEAD_ROWS, Hints, is_comment
-from symem.data.numerals import Notation, is_numeral
+from symem.data.header import HEAD_ROWS, Hints, Row, is_comment
+from symem.data.numerals import Notation, is_numeral, is_value
 from symem.data.table import Table, text_table
 from symem.data.text import decode, open_bytes
 from symem.data.text_head import HEAD_LETTERS, Head, read_head
 from symem.errors import DataError
+
+PLAIN_NUMBER = re.compile(r"(-?\d+(\.\d+)?([eE][-+]?\d+)?|NA|NaN|nan)?")
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,7 @@ class Body:
     ends_file: bool = True
 
     def table(self, notations: list[Notation]) -> Table:
-        text = self.text()
-        cells, rejects = self.head.dialect.parse(text, self.head.width)
-        _, notes = self._check(text, cells, rejects)
+        cells, _, notes = self._parse()
         return self.table_of(list(map(TextColumn, cells.columns, notations)), notes)
 
     def table_of(self, columns: list[TextColumn], notes: tuple[str, ...] = ()) -> Table:
@@ -46,60 +46,58 @@ class Body:
         return self._cells.column(position)
 
     def place(self, row: int) -> str:
-        text = self.text()
-        lines, _ = self._check(text, *self.head.dialect.parse(text, self.head.width))
-        return f"line {lines[row]} of {self.head.source}"
+        return f"line {self._parse()[1][row]} of {self.head.source}"
 
     @cached_property
     def _cells(self) -> Any:
-        return self.head.dialect.parse(self.text(), self.head.width)[0]
+        return self._parse()[0]
 
-    def _check(self, text: str, cells: Any, rejects: dict[str, str]) -> tuple[Sequence[int], tuple[str, ...]]:
-        """The line of each row, and a note on footnotes. Other lines must be empty or comments."""
-        dialect, line = self.head.dialect, self.lines_above + 1
+    def _parse(self) -> tuple[Any, Sequence[int], tuple[str, ...]]:
+        """The cells, the line of each row, and a note on footnotes. Other lines must be empty or comments."""
+        text, line = self.text(), self.lines_above + 1
+        dialect, source, width = self.head.dialect, self.head.source, self.head.width
+        cells = dialect.parse(text, width)
         if len(cells) == text.count("\n") + (text[-1:] not in "\n"):
-            return range(line, line + len(cells)), ()
+            return cells, range(line, line + len(cells)), ()
         lines, whole = [], re.compile(dialect.row)
-        odd: list[tuple[int, str]] = []  # with too few or too many cells
+        odd: list[tuple[int, Row]] = []  # with too few or too many cells
         for record in dialect.records(dialect.without_padding(text)):
-            row = record.removesuffix("\n")
-            # DuckDB may drop, with no report, all that follows a quote that stays open.
-            if rejects.get(row) == "UNQUOTED VALUE" or ('"' in row and not whole.fullmatch(f"{row}\n")):
-                cause = (
-                    f"line {line} of {self.head.source} opens a quote that is not closed where its cell ends"
-                )
+            if '"' in record and not whole.fullmatch(record):
+                cause = f"line {line} of {source} opens a quote that is not closed where its cell ends"
                 raise DataError(cause, 'close it, and write a quote inside quotes as ""')
-            is_blank = not row.strip(f" \t{dialect.separator}")
-            if row not in rejects and (row or self.head.width == 1):
+            row = dialect.split(record)
+            is_blank = not "".join(row).strip()
+            if len(row) >= width and not any(row[width:]):
                 if odd and not is_blank:
                     raise self._ragged(*odd[0])
                 lines.append(line)
-            elif not is_blank and not is_comment([row]):
+            elif not is_blank and not is_comment(row):
                 odd.append((line, row))
             line += record.count("\n")
         if odd and not (
-            self.ends_file and len(odd) < HEAD_ROWS and self._are_footnotes([row for _, row in odd])
+            self.ends_file and len(odd) < HEAD_ROWS and all(self._is_note(row) for _, row in odd)
         ):
             raise self._ragged(*odd[0])
         if len(lines) != len(cells):
-            raise DataError(f"the rows of {self.head.source} cannot be told apart", "check its quotes")
-        return lines, tuple(
-            f"The footnote in line {at} of {self.head.source} was left out." for at, _ in odd[:1]
+            raise DataError(f"the rows of {source} cannot be told apart", "check its quotes")
+        return (
+            cells,
+            lines,
+            tuple(f"The footnote in line {at} of {source} was left out." for at, _ in odd[:1]),
         )
 
-    def _are_footnotes(self, records: list[str]) -> bool:
-        """They have no numbers, and too few cells, unless each of their words is one."""
+    def _is_note(self, row: Row) -> bool:
+        """It has words and no numbers, and too few cells, unless each of its words is one."""
         may_be_long = self.head.dialect.separator == " " and any(map(is_numeral, self.head.rows[0]))
-        return all(
-            (may_be_long or len(row) < self.head.width) and not any(is_numeral(cell.strip()) for cell in row)
-            for row in self.head.dialect.split(records)
-        )
+        cells = [cell.strip() for cell in row]
+        are_words = not any(map(is_numeral, cells)) and not all(map(is_value, cells))
+        return are_words and (may_be_long or len(row) < self.head.width)
 
-    def _ragged(self, line: int, record: str) -> DataError:
-        (row,) = self.head.dialect.split([record])
+    def _ragged(self, line: int, row: Row) -> DataError:
         return DataError(
             f"line {line} of {self.head.source} should have {self.head.width} cells, but has {len(row)}",
-            "give each row a cell for each column, and put quotes round a cell that holds the separator",
+            "give each row a cell for each column, and put quotes round a cell that holds the separator;"
+            " if the rows are right, give --separator or --header",
         )
 
 
@@ -133,8 +131,11 @@ def read_in_place(path: Path, hints: Hints) -> Table | None:
 
 
 def _is_numeric(hints: Hints, cells: set[str], notation: Notation) -> bool:
-    are_plain = all(re.fullmatch(r"(-?\d+(\.\d+)?([eE][-+]?\d+)?|NA|NaN|nan)?", cell) for cell in cells)
-    return are_plain and notation.is_decimal(".") and not (hints.has_labels and "." not in "".join(cells))
+    return (
+        all(map(PLAIN_NUMBER.fullmatch, cells))
+        and notation.is_decimal(".")
+        and not (hints.has_labels and "." not in "".join(cells))
+    )
 
 
 def _count_lines(path: Path) -> int:

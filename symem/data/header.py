@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import mode
 
 from symem.data.dialect import SEPARATORS
-from symem.data.numerals import is_numeral, means_missing
+from symem.data.numerals import is_numeral, is_value, means_missing
 from symem.data.table import folded, wildcard
 from symem.errors import DataError
 
@@ -51,10 +51,13 @@ class Header:
     start: int  # the first row of data
     has_units: bool = False  # in the row above that
     has_row_names: bool = False  # in the first column, though no row names the columns
+    may_be_title: bool = False  # above one more column of numbers, which was taken for row names
 
     def notes(self, source: str, unit: str) -> tuple[str, ...]:
         if self.has_units:
             return (f"The dashes in {unit} {self.start} of {source} were taken for units, and left out.",)
+        if self.may_be_title:
+            return (f"The first column of {source} was taken for row names. If it is data, give --header 0.",)
         first = f"{unit} {self.start + 1} of {source}"
         return (f"No row names the columns, so {first} was read as data.",) * (self.names is None)
 
@@ -71,7 +74,10 @@ def is_comment(row: Row) -> bool:
 def find_header(rows: list[Row], hints: Hints) -> Header:
     """`rows` are the first rows of the file."""
     if hints.header == 0:
-        return Header(None, 0)
+        width = mode(map(len, reversed(rows)))
+        return Header(
+            None, next(at for at, row in enumerate(rows) if len(row) >= width or any(map(is_numeral, row)))
+        )
     if hints.header and (hints.header > len(rows) or not extent(rows[hints.header - 1])):
         cause = f"--header is {hints.header}, but that row is empty or too far down"
         raise DataError(cause, f"give the row that has the names, from 1 to {HEAD_ROWS}")
@@ -111,22 +117,26 @@ def _first_full_row(rows: list[Row]) -> int:
         if _is_data(rows, above):
             break
         below = next(filter(extent, rows[number + 1 :]), [])
-        words = [cell for cell, value in zip(rows[number], below, strict=False) if is_numeral(value)]
-        if not extent(rows[number - 1]) and words and not any(map(_is_value, words)):
+        words = [
+            cell
+            for cell, value in zip(rows[number], below, strict=False)
+            if is_numeral(value) or DASHES.fullmatch(value)
+        ]
+        if not extent(rows[number - 1]) and words and not any(map(is_value, words)):
             return number
     return full[0]
 
 
 def _is_full(row: Row, below: list[Row], width: int) -> bool:
     """A row of numbers may end in a gap, and R gives no name to its row names."""
-    if extent(row) >= width or (len(row) >= width and all(map(_is_value, row))):
+    if extent(row) >= width or (len(row) >= width and all(map(is_value, row))):
         return True
-    is_one_short = any(extent(row) == len(row) == len(each) - 1 and "." not in each[0] for each in below)
-    return is_one_short and any(map(is_numeral, below[0]))
-
-
-def _is_value(cell: str) -> bool:
-    return is_numeral(cell) or means_missing(cell)
+    return any(
+        extent(row) == len(row) == len(each) - 1
+        and not re.search(r"^-\d|\.|\d,\d", each[0])
+        and any(map(is_numeral, each))
+        for each in below
+    )
 
 
 def _is_data(rows: list[Row], number: int) -> bool:
@@ -138,7 +148,7 @@ def _is_data(rows: list[Row], number: int) -> bool:
         if fractions or len(cells) < len(row) or len(cells) > 3:
             return False
     return all(
-        _is_value(cell) or any(other[column : column + 1] == [cell] for other in below)
+        is_value(cell) or any(other[column : column + 1] == [cell] for other in below)
         for column, cell in enumerate(row)
     ) or (len(row) > 2 and bool(row[0]) and all(map(is_numeral, row[1:])))
 
@@ -153,7 +163,7 @@ def _are_units(rows: list[Row]) -> bool:
         return False
     pairs = zip(rows[0], rows[1], strict=False)
     rest = [
-        cell for cell, below in pairs if DASHES.fullmatch(cell) or _is_value(cell) or not is_numeral(below)
+        cell for cell, below in pairs if DASHES.fullmatch(cell) or is_value(cell) or not is_numeral(below)
     ]
     return are_dashes(rest) and not any(are_dashes(row) or "+" in row for row in rows[1:])
 

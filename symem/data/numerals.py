@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import SupportsInt
@@ -25,6 +25,11 @@ def _numeral(mark: str) -> str:
 
 
 NUMERALS = {mark: _numeral(mark) for mark in OTHER_MARK}  # by decimal mark
+NUMERAL = re.compile("|".join(NUMERALS.values()))
+ONLY_WITH = {
+    mark: re.compile(f"(?!(?:{NUMERALS[other]})$){NUMERALS[mark]}") for mark, other in OTHER_MARK.items()
+}
+VALUE = re.compile(f"{MISSING}|{NUMERAL.pattern}")
 
 
 class CellFault(Exception):
@@ -44,12 +49,12 @@ class Notation:
     is_piece: bool = False  # other pieces of the file go by the same, so this one may not overrule it
 
     @classmethod
-    def of_columns(
-        cls, columns: Sequence[Iterable[str]], separator: str, stated: str | None
-    ) -> list[Notation]:
+    def of_columns(cls, columns: Sequence[set[str]], separator: str, stated: str | None) -> list[Notation]:
         """A column that does not tell follows the others."""
-        readings = (map(marks_that_fit, cells) for cells in columns)
-        seen = [frozenset(marks[0] for marks in each if len(marks) == 1) for each in readings]
+        seen = [
+            frozenset(mark for mark in ONLY_WITH if any(map(ONLY_WITH[mark].fullmatch, cells)))
+            for cells in columns
+        ]
         anywhere = frozenset().union(*seen)
         return [cls("," if separator == ";" else ".", marks or anywhere, stated) for marks in seen]
 
@@ -57,13 +62,13 @@ class Notation:
         return mark == self.stated if self.stated else mark in (self.seen or {self.usual})
 
 
-def marks_that_fit(cell: str) -> list[str]:
-    """The decimal marks under which the cell is a number."""
-    return [mark for mark, pattern in NUMERALS.items() if re.fullmatch(pattern, cell)]
-
-
 def is_numeral(cell: str) -> bool:
-    return any(re.fullmatch(pattern, cell) for pattern in NUMERALS.values())
+    return NUMERAL.fullmatch(cell) is not None
+
+
+def is_value(cell: str) -> bool:
+    """A number, or a missing one."""
+    return VALUE.fullmatch(cell) is not None
 
 
 def means_missing(cell: str) -> bool:

@@ -48,6 +48,8 @@ def source_name(path: Path) -> str:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
     """A binary stream of what the file holds, unpacked."""
+    if ".tar" in path.suffixes[-2:]:  # its own header would pass for text
+        raise DataError(f"{path} is an archive, not one table", "unpack it")
     unpack = UNPACKERS.get(path.suffix.lower(), lambda path: path.open("rb"))
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else unpack(path.expanduser()) as stream:
@@ -71,4 +73,5 @@ def decode(content: bytes, source: str) -> str:
             f"{source} is not text in UTF-8, UTF-16 or Windows-1252",
             "save it as CSV in UTF-8, or give it the ending of its format, such as .xlsx",
         )
-    return str(match).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = str(match).replace("\0", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 
 from symem.data.dialect import SEPARATORS, Dialect, sniff_separator
 from symem.data.header import HEAD_ROWS, Header, Hints, Row, extent, find_header, row_with_names
-from symem.data.numerals import Notation, is_numeral
+from symem.data.numerals import Notation, is_numeral, is_value
 from symem.errors import DataError
 
 HEAD_LETTERS = 1 << 16  # of wide rows, fewer are looked at
@@ -43,40 +43,66 @@ class Head:
         fits = (extent(row) <= self.width <= len(row) for row in self.rows)
         return self.width > 1 and 2 * sum(fits) >= len(self.rows)
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.is_table and 2 * sum(all(map(is_value, row)) for row in self.rows) > len(self.rows)
+
 
 def read_head(source: str, text: str, hints: Hints) -> Head:
-    """The sniffer knows neither of spaces nor of a lone column, so they come in if it finds no table."""
     if not text[:HEAD_LETTERS].strip(' \n\t,;|"'):
         raise DataError(f"{source} is empty", "give a file with rows of data")
+    head = _find_head(source, text, hints)
+    if head.header.may_be_title and head.width == 2:
+        raise DataError(
+            f"{source} is ambiguous: line {head.header.start} could be a title, or the header above row names",
+            f"give --header 0 for a title, or else --header {head.header.start}",
+        )
+    return head
+
+
+def _find_head(source: str, text: str, hints: Hints) -> Head:
+    """The sniffer knows neither of spaces nor of a lone column, so they come in if it finds no table."""
     lines = text[:HEAD_LETTERS].split("\n")[: 2 * HEAD_ROWS]
     split = partial(_split, source, text, max(len(lines), 10), hints)
     if hints.separator:
         return split(SEPARATORS.get(hints.separator, hints.separator))
     head = split(sniff_separator(_from_header(lines, hints)))
-    if head.is_table and head.header.names and '" "' not in head.above:
+    is_named = head.is_table and row_with_names([head.header.names or []], hints) is not None
+    if is_named and '" "' not in head.above and not head.could_be_one_column:
         return head
     spaced = split(" ")
     if head.width == 1 and '" "' in head.above:  # so that a faulty row is reported as such
         return spaced
-    if (spaced.header.names or not head.is_table) and _spaces_separate(spaced, hints):
+    has_better_names = spaced.header.names and (not head.header.names or '" "' in head.above)
+    is_better = has_better_names if spaced.is_numeric == head.is_numeric else spaced.is_numeric
+    if (is_better or not head.is_table) and _spaces_separate(spaced, hints):
         return spaced
+    if head.is_table and head.header.names:
+        if head.could_be_one_column and head.dialect.separator == "," and "," not in head.above:
+            raise _one_or_several(source, ",".join(head.rows[0]), ",")  # a row name and a number
+        return head
     has_title = any(line.strip() and line[0] != "#" for line in head.above.split("\n"))
-    return split(SEPARATORS["none"]) if head.width == 1 or (has_title and head.could_be_one_column) else head
+    if head.width == 1 or (has_title and head.could_be_one_column):
+        return split(SEPARATORS["none"])
+    if head.could_be_one_column and (found := re.search(r"(?m)^(-0,|.*,0\d).*", "\n".join(lines))):
+        raise _one_or_several(source, found[0], ",")
+    return head
 
 
 def _from_header(lines: list[str], hints: Hints) -> list[str]:
-    """Without the titles, as far as they can be told before the separator is known."""
+    """From the row with the names looked for, or else from the numbers: titles and names may have commas."""
     rows = [[cell.strip(' "') for cell in re.split("[,;|\t]", line)] for line in lines]
+    if (start := row_with_names(rows, hints)) is not None:
+        return lines[start + (len(rows[start]) == 1) :]  # a lone cell shows no separator
     filled = [(number, any(map(is_numeral, row))) for number, row in enumerate(rows) if extent(row)]
-    if (start := row_with_names(rows, hints)) is None:
-        start = max((at for (at, above), (_, below) in pairwise(filled) if below and not above), default=0)
-    return lines[start + (len(rows[start]) == 1) :]  # a lone cell shows no separator
+    starts = (at for (_, above), (at, below) in pairwise(filled) if below and not above)
+    return lines[max(starts, default=0) :]
 
 
 def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> Head:
     dialect = Dialect.of(text, separator)
     records = list(islice(dialect.records(text), count))
-    rows = [[cell.strip() for cell in row] for row in dialect.split(records)]
+    rows = [[cell.strip() for cell in row] for row in map(dialect.split, records)]
     if dialect.separator == " ":  # the # of a comment is no cell
         rows = [[" ".join(row[:2]), *row[2:]] if row[0] == "#" else row for row in rows]
     header = find_header(rows, hints)
@@ -85,14 +111,16 @@ def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> 
     if names := header.names:
         names = [names[0] if names[0] in hints.names else names[0].removeprefix("# "), *names[1:]]
         if below and _has_row_names(below, len(names), dialect, lines[0]):
-            names = ["", *names]
+            is_sure = hints.header or lines[0][0] == '"' or row_with_names([names], hints) is not None
+            firsts = [row[0] for row in below]
+            is_count = _count_rows(firsts) or _count_rows(firsts, 0)
+            may_be_title = all(map(str.isdigit, firsts)) and not (is_sure or is_count)
+            names, header = ["", *names], replace(header, may_be_title=may_be_title)
         header = replace(header, names=names[: max(extent(names), len(below[0]) if below else 0)])
-    elif lines and re.match(
-        rf'"\d+"{re.escape(separator)}[^"]', lines[0]
-    ):  # R quotes row names, and no number
+    elif lines and re.match(rf'"\d+"{re.escape(separator)}[^" ]', lines[0]):  # R quotes no other number
         header = replace(header, has_row_names=len({row[0] for row in below}) == len(below))
     above = "".join(records[: header.start])
-    return Head(source, dialect, header, above, below, all(map(is_numeral, lines)), hints.decimal)
+    return Head(source, dialect, header, above, below, all(map(is_value, lines)), hints.decimal)
 
 
 def _has_row_names(rows: list[Row], width: int, dialect: Dialect, first_line: str) -> bool:
@@ -105,11 +133,11 @@ def _has_row_names(rows: list[Row], width: int, dialect: Dialect, first_line: st
     if dialect.separator == "," and all(is_numeral(first.rpartition(" ")[2]) for first in firsts):
         return _count_rows(firsts) and (width > 1 or len(firsts) > 4)
     numbers = list(filter(is_numeral, firsts))
-    return not numbers or (all(map(str.isdigit, numbers)) and (width > 1 or dialect.separator.isspace()))
+    return not numbers or (all(map(str.isdigit, numbers)) and (width > 1 or dialect.separator != ","))
 
 
-def _count_rows(cells: list[str]) -> bool:
-    return set(cells) == set(map(str, range(1, len(cells) + 1)))
+def _count_rows(cells: list[str], first: int = 1) -> bool:
+    return set(cells) == set(map(str, range(first, first + len(cells))))
 
 
 def _spaces_separate(head: Head, hints: Hints) -> bool:
@@ -127,8 +155,12 @@ def _spaces_separate(head: Head, hints: Hints) -> bool:
     if not head.could_be_one_column:
         return 2 * sum(any(map(is_numeral, row)) for row in rows) > len(rows)
     if rows and all(len(row) > 1 and "," not in row[-1] for row in rows):
-        raise DataError(
-            f"{head.source} is ambiguous: {' '.join(rows[0])!r} could be one number, or several",
-            "put quotes round each cell, or for DATA give --separator none or --separator space",
-        )
+        raise _one_or_several(head.source, " ".join(rows[0]), "space")
     return False
+
+
+def _one_or_several(source: str, line: str, separator: str) -> DataError:
+    return DataError(
+        f"{source} is ambiguous: {line!r} could be one number, or several",
+        f"put quotes round each cell, or for DATA give --separator none or --separator {separator}",
+    )

@@ -5,13 +5,14 @@ import pickle
 import subprocess
 import sys
 
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from symem.data import files
+from symem.data import dialect, files
 from symem.data.binding import bind
 from symem.errors import DataError
 from tests.data.layouts import layout
@@ -57,6 +58,9 @@ SPELLINGS = {
     "write.table, commas": '"x" "y"\n"a, b" 1,5 -2\n"c \\"d\\" e" 1234,25 NA\n"f" 3 0,004\n',
     "write.table, empty for NA": "x\ty\na\t1.5\t-2\nb\t1234.25\t\nc\t3\t0.004\n",
     "an index of two levels": ",,x,y\n1,1,1.5,-2\n1,2,1234.25,\n2,1,3,4e-3\n",
+    "commas in a title": "Survey of 2020, wave 2\n\n" + PLAIN.replace(",", ";"),
+    "title above units": "Run 7\n\nx y\n- -\n1.5 -2\n1234.25 NA\n3 0.004\n",
+    "spaces and decimal commas": "x y\n1,5 -2\n1234,25 NA\n3,0 0,004\n",
     "pipes": PLAIN.replace(",", "|"),
     "commas in a text": "x;y;note\n1,5;-2;a, b, c\n1234,25;;d, e, f\n3;0,004;g, h, i\n",
     "quoted line break": 'note,x,y\n"a\nb",1.5,-2\n"c ""d""",1234.25,\ne,3,4e-3\n',
@@ -115,6 +119,16 @@ def test_a_large_file_keeps_its_labels_and_its_rows_of_gaps(file, monkeypatch):
         ("income\n1.234,5\n2.100,25\n", [[1234.5], [2100.25]]),
         ("1,5;2,5\n3,5;4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
         ("1.5,\n2,3\n4,5\n", [[1.5, np.nan], [2, 3], [4, 5]]),
+        ("1.5, 2.5\n3.5, 4.5\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("a b\n1,5 200,5\n2,5 300,5\n", [[1.5, 200.5], [2.5, 300.5]]),
+        ('"1" 0,5 0,25\n"2" 1,5 0,75\n', [[0.5, 0.25], [1.5, 0.75]]),
+        ('"30"  "40"\n"10"  "13"\n', [[30, 40], [10, 13]]),
+        ("6 423,26\t-1 289,07\n7 008,51\t6 613,2\n", [[6423.26, -1289.07], [7008.51, 6613.2]]),
+        ("-2,780.67\t5,429.13\n695.04\t5,268.08\n", [[-2780.67, 5429.13], [695.04, 5268.08]]),
+        ("Weight, kg;Height, cm\n60.5;170\n71;182\n", [[60.5, 170], [71, 182]]),
+        ("Heights\n8,47;12,57\n0,75;8,22\n", [[8.47, 12.57], [0.75, 8.22]]),
+        ('Heights\n"8,47", "12,57"\n"0,75", "8,22"\n', [[8.47, 12.57], [0.75, 8.22]]),
+        ("height\n4.169,7\n3.247,06\nNA\n", [[4169.7], [3247.06], [np.nan]]),
         ("a,b\nTRUE,1\nfalse,2\nNA,3\n", [[1, 1], [0, 2], [np.nan, 3]]),
     ],
 )
@@ -129,6 +143,43 @@ def test_numbers_with_a_space_are_settled_by_the_names_or_by_the_user(file):
         bind(MATRIX, path)
     assert bind(MATRIX, path, separator="space").arrays["m"].tolist() == [[58, 115], [59, 117]]
     assert bind(MATRIX, path, separator="none").arrays["m"].tolist() == [[58115], [59117]]
+
+
+def test_a_word_above_two_columns_could_be_a_title_or_stand_beside_row_names(file):
+    path = file("Faithful\n79 3.6\n54 1.8\n74 3.3\n")
+    with pytest.raises(DataError, match="(?s)line 1 could be a title.*--header 0.*--header 1"):
+        bind(MATRIX, path)
+    assert bind(MATRIX, path, header=0).arrays["m"].tolist() == [[79, 3.6], [54, 1.8], [74, 3.3]]
+    for options in ({"header": 1}, {"columns": {"m": "Faithful"}}):
+        assert bind(MATRIX, path, **options).arrays["m"].tolist() == [[3.6], [1.8], [3.3]]
+    assert "row names" in bind(MATRIX, file(SPELLINGS["write.table, reordered"])).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "as_one", "as_two"),
+    [
+        ("1,5\n2,07\n", [[1.5], [2.07]], [[1, 5], [2, 7]]),
+        ("-0,5\n2,5\n", [[-0.5], [2.5]], [[0, 5], [2, 5]]),
+        ("a\n2,5\n1,5\n3,5\n5,5\n4,5\n", [[2.5], [1.5], [3.5], [5.5], [4.5]], [[5]] * 5),
+    ],
+)
+def test_a_comma_that_could_be_a_decimal_mark_is_settled_by_the_user(file, text, as_one, as_two):
+    with pytest.raises(DataError, match="(?s)ambiguous.*--separator none or --separator ,"):
+        bind(MATRIX, file(text))
+    assert bind(MATRIX, file(text), separator="none").arrays["m"].tolist() == as_one
+    assert bind(MATRIX, file(text), separator=",").arrays["m"].tolist() == as_two
+
+
+def test_a_tar_file_is_not_read_as_text(tmp_path):
+    pd.DataFrame({"x": X}).to_csv(path := tmp_path / "a.csv.tar.gz")
+    with pytest.raises(DataError, match="archive"):
+        bind(MATRIX, path)
+
+
+def test_a_parser_that_lacks_memory_says_so(file, monkeypatch):
+    monkeypatch.setattr(dialect, "_database", lambda _: duckdb.connect(config={"memory_limit": "1KB"}))
+    with pytest.raises(MemoryError):
+        bind(PAIR, file(PLAIN))
 
 
 def test_the_user_may_name_the_header(file):
@@ -237,6 +288,8 @@ def test_a_doubtful_separator_is_settled_by_the_file_the_spec_or_the_user(file):
         ("x,y\n1,2\n3\n4,5\n", "line 3 .*2 cells, but has 1"),
         ("x,y\n1,2\n3,4\n4,5,6\n", "line 4 .*has 3"),
         ('x,y,z\n1,2,"a\n3,4,b\n', "line 2 .*quote that is not closed"),
+        ('x;y;z\n1;2;a\n3;4;"b"c\n', "line 3 .*quote that is not closed"),
+        ("x,y\n1,2\n3,4\nNA\n", "line 4 .*has 1"),
         ("x,y\n", "no rows"),
         ("\n \n", "empty"),
         ("", "empty"),

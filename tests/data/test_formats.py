@@ -1,6 +1,7 @@
 """One table, as other programs store it."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -95,6 +96,12 @@ def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
     assert bind(MATRIX, path, sheet="Sheet").arrays["m"].item() == 1.125
     with pytest.raises(DataError, match="did you mean 'New'"):
         bind(MATRIX, path, sheet="new")
+
+
+def test_a_workbook_of_old_excel():
+    path = Path(__file__).with_name("titled.xls.gz")  # by xlwt: a hidden sheet, then FRAME below a title
+    assert_array_equal(bind(MATRIX, path).arrays["m"], FRAME)
+    assert bind(MATRIX, path, sheet="Hidden").arrays["m"].item() == 9
 
 
 def test_numbers_stored_as_text_leave_the_others_of_a_sheet_as_they_are(tmp_path):
