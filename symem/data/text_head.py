@@ -54,7 +54,7 @@ def read_head(source: str, text: str, hints: Hints) -> Head:
     head = _find_head(source, text, hints)
     if head.header.may_be_title and head.width == 2:
         raise DataError(
-            f"{source} is ambiguous: line {head.header.start} could be a title, or the header above row names",
+            f"{source} is ambiguous: line {head.header.start} could be a title, or a header over row names",
             f"give --header 0 for a title, or else --header {head.header.start}",
         )
     return head
