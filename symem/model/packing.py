@@ -13,6 +13,7 @@ from itertools import count
 
 from sympy import Add, Expr, Integer, S
 
+from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, rewrite, total
 from symem.algebra.nodes import (
     Element,
@@ -23,6 +24,8 @@ from symem.algebra.nodes import (
     free_indices,
     fresh_indices,
     has_params,
+    is_call,
+    range_of,
     roles,
     tensors,
 )
@@ -45,7 +48,21 @@ def with_packed_coefficients(model: Model) -> Model:
     for members in (found for node in sums for found in _coefficients_in(node)):
         unpacked = [tensor for tensor in model.tensors.values() if tensor in members]
         model = _packed(model, unpacked) if len(unpacked) >= FEWEST_PACKED else model
+    for node in dict.fromkeys(node for factor in model.factors for node in find(factor.value, _is_long_list)):
+        listed = [cell.tensor for cell in node.operands[1:]]
+        is_new = len(set(listed)) == len(listed) and all(t in model.tensors.values() for t in listed)
+        model = _packed(model, listed) if is_new else model
     return model
+
+
+def _is_long_list(node: Expr) -> bool:
+    """Whether it selects from many parameters that are declared alike, as x[j] @ [b0, b1, ...] does."""
+    if not is_call(node, "pick") or len(cells := node.operands[1:]) < FEWEST_PACKED:
+        return False
+    if range_of(node.operands[0]) != len(cells) or not all(isinstance(cell, Element) for cell in cells):
+        return False
+    kinds = {(cell.tensor.role, cell.tensor.domain) for cell in cells}
+    return kinds == {("param", cells[0].tensor.domain)} and not any(cell.indices for cell in cells)
 
 
 def _written_out_in(node: Add) -> list[Tensor]:
@@ -61,6 +78,9 @@ def _written_out_in(node: Add) -> list[Tensor]:
 
 def _apart(part: Expr) -> tuple[Expr, Expr]:
     """Its factors that hold parameters or latents, and the others: its feature."""
+    number, choice = part.as_coeff_Mul()
+    if is_call(choice, "if") and isinstance(choice.operands[1], Element) and choice.operands[2] == 0:
+        part = number * truth(choice.operands[0]) * choice.operands[1]
     return Term(part).split(lambda factor: not roles(factor).isdisjoint(["param", "latent"]))
 
 
@@ -126,6 +146,10 @@ def _with_priors_added(factors: Sequence[Factor], members: Sequence[Tensor]) -> 
 def _in_vector(node: Expr, vector: Tensor, places: dict[Tensor, Integer]) -> Expr:
     if isinstance(node, Element) and node.tensor in places:
         return vector[(*node.indices, places[node.tensor])]
+    if is_call(node, "pick") and vector.shape == (range_of(node.operands[0]),):
+        selector, *options = node.operands
+        if options == [vector[(Integer(place),)] for place in range(int(vector.shape[0]))]:
+            return vector[(selector,)]
     if not node.is_Add:
         return node
     (along,) = fresh_indices(vector.shape[-1:], free_indices(node))

@@ -159,3 +159,26 @@ def test_a_long_sum_keeps_its_value(signs):
     assert Evaluator({}).value(let.value, {}) == sum(
         map(int, written.replace("+ ", "+").replace("- ", "-").split())
     )
+
+
+GROUPS, LISTED = np.arange(N) % P, ", ".join(f"b{i}" for i in reversed(range(P)))
+
+
+@pytest.mark.parametrize(
+    ("mean", "design"),
+    [
+        (f"x[j] @ [{LISTED}]", X[:, ::-1]),
+        (f"[{LISTED}][g[j]]", np.eye(P)[::-1][GROUPS]),
+        (" + ".join(f"(b{i} if g[j] == {i} else 0)" for i in range(P)), np.eye(P)[GROUPS]),
+    ],
+    ids=["a list in a product", "a list that data indexes", "conditions"],
+)
+def test_other_ways_to_write_a_design(mean, design):
+    names = ", ".join(f"b{i}" for i in range(P))
+    head = ("data y[n]: real", f"data x[n, {P}]: real", f"data g[n]: category({P})", f"param {names}: real")
+    model = symem.parse(spec(*head, ROWS, f">y[j] ~ Normal({mean}, var=1)"))
+    found = model.fit(REAL | {"x": X, "g": GROUPS}).params
+    assert_allclose(
+        [found[f"b{i}"] for i in range(P)], np.linalg.lstsq(design, REAL["y"], rcond=None)[0], 1e-8
+    )
+    assert model.module.LAYOUT.packed
