@@ -25,7 +25,7 @@ from symem.algebra.tautology import implies
 from symem.algebra.terms import Term
 from symem.expectation.complete import known, log_joint_terms, marked_guard, row_mark, seen
 from symem.expectation.latents import Plates
-from symem.expectation.truncation import is_twin
+from symem.expectation.truncation import draws_only_its_target, is_twin
 from symem.model.factors import Factor, Model
 
 
@@ -122,7 +122,8 @@ def has_no_children(tensor: Tensor, model: Model) -> bool:
         found = [element for element in factor.elements if element.tensor == tensor]
         if not found:
             continue
-        if factor.kind not in ("draw", "constraint") or factor.target is None or not factor.is_about(tensor):
+        is_own = factor.kind in ("draw", "constraint") or draws_only_its_target(factor, model)
+        if not is_own or factor.target is None or not factor.is_about(tensor):
             return False
         axes = [axis for axis, place in enumerate(factor.target.indices) if place != 0 or not is_joint]
         if any(element.indices[axis] != factor.target.indices[axis] for element in found for axis in axes):

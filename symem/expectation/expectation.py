@@ -58,7 +58,9 @@ class Expectation:
     def predictive_plan(self) -> Plan:
         """One that has a posterior for masked cells too, for as many variables as that is possible."""
         best, hidden = self.plan_with_gaps, self.promoted
-        for tensor in (self.model.tensors[name] for name in self.masked):
+        for tensor in (
+            self.model.tensors[name] for name in self.masked if name not in _truncated(self.model)
+        ):
             has_points = any(is_call(draw.support, "eq") for draw in self.model.draws_of(tensor))
             if has_points and not tensor.domain.discrete:
                 continue  # a point mass has no density to integrate
@@ -74,11 +76,17 @@ class Expectation:
 
 def expect(written: Model) -> Expectation:
     model = with_packed_coefficients(where_possible(written))
-    factors = (*model.factors, *unseen_factors(model))
+    masked = [name for name in _truncated(model) if has_no_children(model.tensors[name], model)]
+    factors = (*model.factors, *unseen_factors(model, masked))
     found = _with_row_chains(written, model, factors)
     if _sums_integrals(found.plan):
-        return _with_row_chains(written, model, (*model.factors, *unseen_factors(model, coarse=True)))
+        return _with_row_chains(written, model, (*model.factors, *unseen_factors(model, masked, coarse=True)))
     return found
+
+
+def _truncated(model: Model) -> list[str]:
+    conditions = model.of_kind("given")
+    return [name for name in model.layout.observed if any(c.reads(model.tensors[name]) for c in conditions)]
 
 
 def _sums_integrals(plan: Plan) -> bool:

@@ -11,7 +11,7 @@ A branch has twins of its own, and they are twinned in turn if their row is draw
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from symem.algebra.construct import apply, rewrite, substitute
 from symem.algebra.nodes import Element, Index, Tensor, call, free_indices, is_local, tensors
 from symem.algebra.tautology import implies
 from symem.errors import Span, SpecError
+from symem.expectation.complete import seen
 from symem.expectation.latents import lag_of
 from symem.model.factors import Factor, Model
 from symem.model.lower_truncation import any_of
@@ -71,8 +72,34 @@ class Redrawn:
     factors: list[Factor]  # its conditions, and those of its twins
 
 
-def unseen_factors(model: Model, coarse: bool = False) -> list[Factor]:
-    """With `coarse`, the twin of a count that fails only at 0 is 1 for all its other values."""
+def draws_only_its_target(condition: Factor, model: Model) -> bool:
+    """Whether it is the condition of a branch that draws one cell again, and nothing else."""
+    branch, cell = condition.branch, condition.target
+    if branch is None or cell is None:
+        return False
+    inside = [factor for factor in model.unrestricted if branch.contains(factor.span)]
+    own = [factor for factor in inside if factor.is_about(cell.tensor)]
+    variables = _drawn_again(model.truncations[branch], inside, [], model)
+    is_one_cell = all(not f.joint and len(f.plates) == len(cell.indices) for f in own)
+    is_one_cell &= _shared_plates(own, variables) == len(cell.indices)
+    return is_one_cell and [tensor.name for tensor in variables] == [cell.tensor.name]
+
+
+def unseen_factors(model: Model, masked: Collection[str] = (), coarse: bool = False) -> list[Factor]:
+    """A missing cell of a `masked` variable has no twin.
+
+    With `coarse`, the twin of a count that fails only at 0 is 1 for all its other values.
+    """
+
+    def where_seen(factor: Factor) -> Factor:
+        cell = factor.target
+        return (
+            replace(factor, guard=factor.guard * seen(cell))
+            if cell is not None and cell.tensor.name in masked
+            else factor
+        )
+
+    model = replace(model, unrestricted=tuple(map(where_seen, model.unrestricted)))
     rows, done = model.layout.rows, list[Redrawn]()
     for number, (branch, conditions) in enumerate(model.truncations.items()):
         for condition in conditions:

@@ -382,8 +382,8 @@ def test_the_derivation_says_what_is_drawn_again(name, words):
     ],
 )
 def test_machine_check_sees_a_wrong_probability(name, monkeypatch):
-    def spoiled(model):
-        factors = unseen_factors(model)
+    def spoiled(*given):
+        factors = unseen_factors(*given)
         return [f if f.kind == "constraint" else replace(f, value=2 * f.value) for f in factors]
 
     monkeypatch.setattr(expectation, "unseen_factors", spoiled)
@@ -392,7 +392,7 @@ def test_machine_check_sees_a_wrong_probability(name, monkeypatch):
 
 
 def test_machine_check_sees_a_lost_condition(monkeypatch):
-    monkeypatch.setattr(expectation, "unseen_factors", lambda model: [])
+    monkeypatch.setattr(expectation, "unseen_factors", lambda *given: [])
     with pytest.raises(SpecError, match="lost the condition on line 12"):
         pipeline.derive(CASES["a latent outside the branch stands"][0])
 
@@ -408,6 +408,30 @@ def test_a_chance_below_rounding_does_not_raise_the_likelihood(depth):
     with np.errstate(all="ignore"):
         loglik = module.e_step({"y": np.ones(3)}, {"a": depth, "b": 1.0, "c": 1.0})[1]
     assert loglik < 1e-6
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_missing_cell_of_a_branch_is_summed_out(least):
+    line = f">>y[j] ~ Poisson(a) given y[j] > {least}"
+    counts = np.r_[COUNTS, np.nan, np.nan]
+    hidden = spec(*COIN, ">if z[j]:", line, ">else:", ">>y[j] ~ Poisson(b)")
+    assert_likelihood_and_score(
+        hidden,
+        {"y": counts},
+        AT,
+        lambda p, a, b: total(p * above(COUNTS, a, least) + (1 - p) * stats.poisson.pmf(COUNTS, b)),
+    )
+    # The cell is blank where the branch is not taken, and twice where it is.
+    taken = ~(counts <= least)
+    shown = spec(
+        "data y[n]: count", "data z[n]: binary", "param p: probability", "param a: positive", *COIN[-2:]
+    )
+    assert_likelihood_and_score(
+        shown + spec(">if z[j]:", line),
+        {"y": np.where(taken, counts, np.nan), "z": 1.0 * taken},
+        {"p": 0.3, "a": 1.5},
+        lambda p, a: total(stats.bernoulli.pmf(taken, p)) + total(above(COUNTS[least < COUNTS], a, least)),
+    )
 
 
 def test_a_condition_on_what_stands_is_refused():
