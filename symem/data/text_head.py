@@ -70,7 +70,7 @@ def _find_head(source: str, text: str, hints: Hints) -> Head:
     is_named = head.is_table and row_with_names([head.header.names or []], hints) is not None
     if is_named and '" "' not in head.above and not head.could_be_one_column:
         return head
-    spaced = split(" ")
+    spaced = split(" ") if any(" " in line for line in lines) else head
     if head.width == 1 and '" "' in head.above:  # so that a faulty row is reported as such
         return spaced
     has_better_names = spaced.header.names and (not head.header.names or '" "' in head.above)

@@ -26,12 +26,8 @@ class Variables:
 
     def __init__(self, layout: Layout, fields: dict[str, Field], sizes: Sizes) -> None:
         self.layout, self.fields, self.sizes = layout, fields, sizes
-        self.keys: dict[
-            str, str
-        ] = {}  # for a variable with several rows to a group, the one that names groups
-        self.repeated: set[str] = (
-            set()
-        )  # variables with an axis, of rows or sequences, ahead of those declared
+        self.keys: dict[str, str] = {}  # for a variable with several rows to a group, what names the groups
+        self.repeated: set[str] = set()  # with an axis, of rows or sequences, ahead of those declared
         self.notes: list[str] = []
         self.missing_cells: dict[str, int] = {}
         for name, field in fields.items():
