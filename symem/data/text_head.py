@@ -45,7 +45,8 @@ class Head:
 
     @property
     def is_numeric(self) -> bool:
-        return self.is_table and 2 * sum(all(map(is_value, row)) for row in self.rows) > len(self.rows)
+        rows = self.rows[:20]
+        return self.is_table and 2 * sum(all(map(is_value, row)) for row in rows) > len(rows)
 
 
 def read_head(source: str, text: str, hints: Hints) -> Head:
