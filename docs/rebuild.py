@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from symem.maximization.derivation import Derivation
-from symem.pipeline import derive, generate
+from symem.pipeline import derive, generate_textbook, with_print_checked
 from symem.render.document import DerivationDocument, updates_markdown
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -40,10 +40,10 @@ def gallery(derivations: Mapping[str, Derivation]) -> str:
 
 
 def generated(name: str) -> dict[Path, str]:
-    """The module and the whole derivation of one model."""
-    derivation = derived(name, check=True)
+    """The textbook module and the whole derivation of one model."""
+    derivation = with_print_checked(derived(name, check=True))
     return {
-        ROOT / "generated" / f"{name}.py": generate(derivation),
+        ROOT / "generated" / f"{name}.py": generate_textbook(derivation),
         ROOT / "generated" / f"{name}.tex": DerivationDocument(derivation).latex(steps=True, standalone=True),
     }
 

@@ -34,11 +34,18 @@ class CompiledModel:
         """The E-step, Q and the updates, as SymPy expressions, text or LaTeX."""
         from symem.render.document import DerivationDocument
 
-        return DerivationDocument(self._derivation)
+        return DerivationDocument(self._printed)
 
-    def source(self) -> str:
-        """The generated module, which needs only NumPy and SciPy."""
-        return self._source
+    def source(self, textbook: bool = False) -> str:
+        """The generated module, which needs only NumPy and SciPy.
+
+        textbook: give the short module that follows the printed derivation, in place of the fast one.
+        """
+        if not textbook:
+            return self._source
+        from symem import pipeline
+
+        return pipeline.generate_textbook(self._printed)
 
     @cached_property
     def module(self) -> ModuleType:
@@ -64,6 +71,12 @@ class CompiledModel:
         from symem import pipeline
 
         return pipeline.derive(self.text, self.name)
+
+    @cached_property
+    def _printed(self) -> Derivation:
+        from symem import pipeline
+
+        return pipeline.with_print_checked(self._derivation)
 
     @cached_property
     def _source(self) -> str:

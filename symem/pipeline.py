@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from symem.algebra.terms import MOST_TERMS, TooManyTerms
+from symem.checking.printed import check_print
 from symem.checking.trial import own_fault
 from symem.checking.verification import verify
 from symem.codegen import module
@@ -17,7 +18,10 @@ from symem.maximization.derivation import Derivation, maximize
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
+from symem.render.chapters.sections import Sections
 from symem.render.document import update_texts
+from symem.render.textbook.module import Textbook
+from symem.render.textbook.trees import NotCovered
 
 
 @contextmanager
@@ -42,6 +46,21 @@ def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     findings = check_spec(declarations)
     derivation = maximize(expect(model.with_sizes_at_most(findings.pinned)))
     return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
+
+
+@_refusing_the_unmanageable()
+def with_print_checked(derivation: Derivation) -> Derivation:
+    """A fit prints nothing, so this is left until the derivation is shown."""
+    return replace(derivation, checks=derivation.checks + check_print(derivation))
+
+
+@_refusing_the_unmanageable()
+def generate_textbook(derivation: Derivation) -> str:
+    try:
+        return Textbook(Sections(derivation)).source()
+    except NotCovered as step:
+        cause = f"this derivation has {step}, which has no short formula to write as a textbook module"
+        raise SpecError(cause, "generate the fast module, which serves every spec", None) from None
 
 
 @_refusing_the_unmanageable()

@@ -12,16 +12,22 @@ from symem.runtime.layout import Arrays, Variable
 LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has collapsed
 
 
+def sound_update(trial: Trial, free: Arrays) -> Arrays | None:
+    """None if these few rows have no maximum."""
+    fitter, stats = trial.fitter, trial.e_step[0]
+    try:
+        new = fitter.updated(stats, trial.here, free)
+    except ArithmeticError:
+        return None
+    is_sound = abs(fitter.q_value(stats, new) - fitter.q_value(stats, trial.here)) < LARGEST_SOUND_GAIN
+    return new if is_sound and not _is_degenerate(new, trial.here, trial.layout.variables) else None
+
+
 def check_m_step(trial: Trial) -> Iterator[str]:
     fitter, derivation, stats = trial.fitter, trial.derivation, trial.e_step[0]
-    try:
-        new = fitter.updated(stats, trial.here, {})
-    except ArithmeticError:
-        return  # these few rows have no maximum
-    before, best = (fitter.q_value(stats, point) for point in (trial.here, new))
-    is_sound = abs(best - before) < LARGEST_SOUND_GAIN
-    if not is_sound or _is_degenerate(new, trial.here, trial.layout.variables):
+    if (new := sound_update(trial, {})) is None:
         return
+    before, best = (fitter.q_value(stats, point) for point in (trial.here, new))
     agree("the update lowers Q", min(best, before), before)
     yield "The update raises Q."
     params = derivation.model.of_role("param")

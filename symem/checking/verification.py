@@ -26,17 +26,15 @@ ATTEMPTS = 20  # at random data for which some parameters keep every argument in
 def verify(derivation: Derivation) -> tuple[str, ...]:
     """A sentence for each property that held. One that fails is an error, so nothing wrong is run."""
     require_every_condition(derivation)
-    rng, fitter, layout = np.random.default_rng(0), fitter_of(derivation), derivation.model.layout
-    least = {size: fewest for size, (fewest, _) in layout.size_limits.items()}
-    rows = max(ROWS + sum(map(len, layout.packed.values())), least.get(str(layout.rows), 0))
+    rng, fitter = np.random.default_rng(0), fitter_of(derivation)
     sentences: list[str] = []
     with suppress(PastLimit):  # the sizes of a fit may be within the limit
-        if trial := _trial(derivation, fitter, least, rng):  # few enough rows to enumerate their latents
+        if trial := _trial(derivation, fitter, {}, rng):  # few enough rows to enumerate their latents
             require_every_statement(trial)
             sentences += check_e_step(trial)
             sentences += check_gaps(trial)
     with suppress(PastLimit):
-        if trial := _trial(derivation, fitter, least | {str(layout.rows): rows}, rng):
+        if trial := trial_with_a_maximum(derivation, fitter, rng):
             sentences += check_m_step(trial)
     return tuple(sentences)
 
@@ -49,10 +47,19 @@ def fitter_of(derivation: Derivation) -> Fitter:
     return names["FITTER"]
 
 
+def trial_with_a_maximum(
+    derivation: Derivation, fitter: Fitter, rng: np.random.Generator | None = None
+) -> Trial | None:
+    layout = derivation.model.layout
+    rows = {str(layout.rows): ROWS + sum(map(len, layout.packed.values()))}
+    return _trial(derivation, fitter, rows, rng or np.random.default_rng(0))
+
+
 def _trial(
     derivation: Derivation, fitter: Fitter, least: dict[str, int], rng: np.random.Generator
 ) -> Trial | None:
     limits = derivation.model.layout.size_limits
+    least = least | {size: max(fewest, least.get(size, 0)) for size, (fewest, _) in limits.items()}
     for _ in range(ATTEMPTS):
         found = example(derivation.model.declarations, rng, least)
         if not found or any(found[1][size] < fewest for size, (fewest, _) in limits.items()):

@@ -9,8 +9,9 @@ from symem.cli.output import Output, emit, output_option, reserve
 
 @click.command()
 @click.argument("spec")
+@click.option("--textbook", is_flag=True, help="Write the printed derivation as short, plain NumPy.")
 @output_option
-def generate(spec: str, output: str | None) -> None:
+def generate(spec: str, textbook: bool, output: str | None) -> None:
     """Write a model's fitter as a Python module.
 
     SPEC is a file or the name of a bundled model. The module needs only NumPy and SciPy.
@@ -18,4 +19,4 @@ def generate(spec: str, output: str | None) -> None:
     from symem.api.model import load
 
     reserve(Output(output, "a module", [".py"]), inputs=[spec])
-    emit(load(spec).source(), output)
+    emit(load(spec).source(textbook=textbook), output)

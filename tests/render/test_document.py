@@ -86,7 +86,7 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("awkward_phrases", "tr(S⁻¹)"),
         ("censored_cells", "𝔼[xⱼᵣ | zⱼ = k]"),
         ("two_normals", "InverseGamma(shape"),
-        ("truncated_mixture", "mⱼ = (1 − P(xⱼ > 0 | θ⁽ⁱ⁾)) / P(xⱼ > 0 | θ⁽ⁱ⁾)"),
+        ("truncated_mixture", "κⱼ = P(xⱼ > 0 | θ⁽ⁱ⁾) = 1 − ∑ₖ gⱼₖ mⱼ = (1−κⱼ)/κⱼ"),
     ],
 )
 def test_the_steps_say(name, sentence):

@@ -7,7 +7,7 @@ import pytest
 
 from symem.maximization.steps import LinearStep
 from symem.model.interpreter import log_joint
-from symem.render.formula import Letter, Symbol, is_op
+from symem.render.formula import Letter, Symbol, is_op, parts
 from symem.render.outline import formulas_in
 from symem.render.posterior.likelihood import log_likelihood
 from tests.render.reader import Reader, case, scalar
@@ -158,7 +158,9 @@ def test_posterior_moments(name):
     own = case(name)
     reader = Reader(own, False)
     posterior = own.module.posteriors(own.blocks("data"), own.of_role("param"))
-    moments = [f.operands for f in formulas_in(own.sections.posterior) if is_op(f.operands[0], "expect")]
+    lines = [f for f in formulas_in(own.sections.posterior) if not is_op(f.operands[-1], "phrase")]
+    equations = [parts(line, "remark")[0] for line in lines]  # less those for a latent that is certain
+    moments = [f.operands for f in equations if is_op(f.operands[0], "expect")]
     latent, mean = next(
         (left.operands[0], right) for left, right in moments if isinstance(left.operands[0], Symbol)
     )

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import isfinite
 
-from symem.algebra.nodes import Element, Tensor, fresh_indices, tensors
+from sympy import Rational
+
+from symem.algebra.nodes import Element, Tensor, find_calls, fresh_indices, tensors
 from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
@@ -115,10 +118,8 @@ class MStep:
                 else "the maximum within the bounds, found numerically"
             )
             yield say(f"If this leaves the domain of {{}}, the update is {how}.", self.names(bounded))
-        elif isinstance(step, ScalarStep) and step.kernel != "angle" and params[0].domain.kind == "interval":
-            yield say(
-                "If this leaves the domain of {}, the update is the better of its ends.", self.names(params)
-            )
+        elif isinstance(step, ScalarStep) and may_leave_its_domain(step):
+            yield say("If this leaves the domain of {}, the update is at an end of it.", self.names(params))
         fixed = {
             factor.target.tensor
             for factor in self.derivation.model.of_kind("fix")
@@ -178,6 +179,20 @@ class MStep:
             writer.letters[element.indices[-1]],
             count,
         )
+
+
+def may_leave_its_domain(step: ScalarStep) -> bool:
+    """A logarithm of the distance to an end keeps the root inside, and so does an exponential form."""
+    (param,) = step.block.params
+    logarithms = [found.operands[0] for term in step.block.terms for found in find_calls(term.body, "log")]
+
+    def is_kept_from(end: float) -> bool:
+        gaps = (gap - Rational(repr(end)) if end else gap for gap in logarithms)
+        return any(isinstance(cell, Element) and cell.tensor == param for gap in gaps for cell in (gap, -gap))
+
+    ends = [end for end in (param.domain.low, param.domain.high) if isfinite(end)]
+    is_positive = step.kernel == "log" or (step.kernel == "power" and step.rate != 1)
+    return step.kernel != "angle" and not all(is_kept_from(e) or (e == 0 and is_positive) for e in ends)
 
 
 def _beside(element: Element) -> Element:

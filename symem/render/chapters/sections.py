@@ -127,11 +127,16 @@ class Sections:
             yield heading(2, "E-step")
             yield say("Every parameter in this step is at its current value {}.", self.argument.old)
             yield from self.posterior
+        if self.has_latents:
+            yield say("The same step gives the log-likelihood:")
+            yield show(op("=", self.argument.likelihood(self.argument.old), self.e_step.log_likelihood))
         if promoted:
             yield say(
-                "Any cells of {} that are missing join the latents. Their posterior is the model's "
-                "distribution given the cells that are seen, and every sum below is replaced by its "
-                "expectation.",
+                "Any cells of {} that are missing join the latents. "
+                + "The formulas above then have the marginal density of the cells that are seen. "
+                * self.has_latents
+                + "The posterior of the gaps is the model's distribution given those cells, and every sum "
+                "below is replaced by its expectation.",
                 [whole(tensor, self.notation) for tensor in promoted],
             )
         for tensor in promoted if steps or not self.has_latents else ():

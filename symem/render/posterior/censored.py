@@ -2,109 +2,116 @@
 
 from __future__ import annotations
 
-from sympy import Mul, S
+from collections.abc import Sequence
 
-from symem.algebra.construct import apply
-from symem.algebra.nodes import call
+from sympy import Expr, Mul, S, pi
+
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import call, tensors
 from symem.algebra.terms import Term
-from symem.maximization.blocks import scaled
+from symem.maximization.blocks import holding, scaled
 from symem.posteriors.family import coefficient
 from symem.render.formula import Formula, Words, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior.continuous import (
     Bounds,
     bounds_of,
-    integrated,
     live_cases,
+    moments,
+    normalisers,
     outside_expectation,
 )
-from symem.render.posterior.stages import (
-    Posterior,
-    Stage,
-)
-from symem.render.writing.linear import curvature, slope_at_zero
+from symem.render.posterior.stages import Posterior, Stage, States, exponential
+from symem.render.writing.linear import curvature, slope_at_zero, weighted_square
 from symem.render.writing.quotients import quotient
 
 
-def _with_normaliser(
-    stage: Stage, bounds: Bounds, is_needed: bool, upward: list[Block], downward: list[Block]
-) -> Posterior:
-    if not is_needed:
-        return Posterior(upward, downward, S.One)
-    _, normaliser, formulas = integrated(stage, bounds)
-    return Posterior(
-        [*upward, say("Integrating {} out leaves", stage.written(stage.cells[0])), show(*formulas)],
-        downward,
-        normaliser,
-    )
-
-
 def _between(stage: Stage, bounds: Bounds) -> Formula:
-    low, high = ([] if end is None else [stage.written(end)] for end in (bounds.low, bounds.high))
+    low, high = ([] if end is None else [stage.written(end)] for end in bounds.ends)
     return op("≤", *low, stage.written(stage.cells[0]), *high) if low or high else Words("the whole line")
 
 
-def linear_between_limits(stage: Stage, is_needed: bool) -> Posterior:
+def _product(stage: Stage, states: States, terms: Sequence[Term]) -> tuple[States, Formula]:
+    return states, stage.writer(states).formula(exponential(stage.at(states, terms)))
+
+
+def _posterior(
+    stage: Stage, upward: list[Block], integrals: Sequence[tuple[States, Formula]], means: dict[Expr, Expr]
+) -> Posterior:
+    u, normaliser = stage.written(stage.cells[0]), stage.density("h g H", stage.plates)
+    upward += [say("Integrating {} out leaves", u), show(*normalisers(stage, normaliser, integrals))]
+    return Posterior(upward, [say("The moments of {} are", u), show(*moments(stage, means))], normaliser)
+
+
+def linear_between_limits(stage: Stage) -> Posterior:
     (u,), bounds = stage.cells, bounds_of(stage)
     rate = stage.symbol("r ρ c", stage.plates)
-    mean = next((end for end in (bounds.low, bounds.high) if end is not None), S.Zero) + 1 / rate
+    start = next((end for end in bounds.ends if end is not None), S.Zero)
+    mean, mass = start + 1 / rate, apply("group", (-1 if bounds.low is None else 1) / rate)
     if bounds.low is not None and bounds.high is not None:
         width = call("group", bounds.high - bounds.low)
-        mean -= width / (call("exp", rate * width) - 1)
-    rates = [
-        stage.equation(states, rate, outside_expectation(scaled(coefficient(terms, u, u), -1), stage))
-        for states, terms in live_cases(stage)
-    ]
-    means = [stage.equation(states, call("expect", u), mean) for states, _ in live_cases(stage)]
+        beyond = call("exp", -rate * width)
+        mean -= width * beyond / call("group", 1 - beyond)
+        mass = call("group", call("group", 1 - beyond) / rate)
+    rates, integrals = [], []
+    for states, terms in live_cases(stage):
+        slope = outside_expectation(scaled(coefficient(terms, u, u), -1), stage)
+        rates.append(stage.equation(states, rate, slope))
+        integrals.append(_product(stage, states, [*stage.at({u: start}, terms), Term(call("log", mass))]))
     sentence = (
         "The log joint is linear in {}, so the posterior is an exponential distribution cut to {}, with "
         "the rate"
     )
     upward = [*bounds.blocks, say(sentence, stage.written(u), _between(stage, bounds)), show(*rates)]
-    return _with_normaliser(
-        stage, bounds, is_needed, upward, [say("The mean of {} is", stage.written(u)), show(*means)]
-    )
+    return _posterior(stage, upward, integrals, {u: mean})
 
 
-def normal_between_limits(stage: Stage, is_needed: bool) -> Posterior:
+def normal_between_limits(stage: Stage) -> Posterior:
     (u,), bounds, notation = stage.cells, bounds_of(stage), stage.notation
     mean, variance = stage.symbol("m μ M", stage.plates), stage.symbol("v V w", stage.plates)
-    mass, spread = stage.symbol("w W C", stage.plates), variance**S.Half
     ends = [
         (sign, end, stage.symbol(preferred, stage.plates))
         for sign, end, preferred in ((1, bounds.low, "α a A"), (-1, bounds.high, "β b B"))
         if end is not None
     ]
+    mass, spread = stage.symbol("w W C", stage.plates) if ends else S.One, variance**S.Half
     first = sum(sign * call("phi", score) for sign, _, score in ends)
     second = sum(sign * Mul(call("group", end + mean), call("phi", score)) for sign, end, score in ends)
     within = sum(-sign * call("Phi", score) for sign, _, score in ends) + int(bounds.high is None)
-    formulas, moments = [], []
+    formulas, masses, integrals = [], [], []
     for states, terms in live_cases(stage):
         precision = curvature(terms, u, u)
         formulas.append(
             stage.equation(states, mean, quotient(slope_at_zero(terms, u, [u.tensor]), precision, notation))
         )
-        formulas.append(stage.equation(states, variance, quotient([Term(S.One)], precision, notation)))
-        moments += [stage.equation(states, score, (end - mean) / spread) for _, end, score in ends]
-        moments.append(stage.equation(states, mass, S(within)))
-        moments.append(
-            stage.equation(states, call("expect", u), mean + spread * apply("group", S(first)) / mass)
+        own_variance = quotient([Term(S.One)], precision, notation)
+        formulas.append(stage.equation(states, variance, own_variance))
+        masses += [stage.equation(states, score, (end - mean) / spread) for _, end, score in ends]
+        masses += [stage.equation(states, mass, S(within))] * bool(ends)
+        own, *others = holding(terms, [u.tensor])
+        if others or own.indices or not weighted_square(own, [u.tensor]):
+            peak, own_variance = stage.at({u: substitute(mean, states)}, terms), variance
+        else:  # a lone square is 0 at the peak
+            peak = [term for term in terms if u.tensor not in tensors(term.body)]
+        volume = [
+            Term(apply("log", own_variance) / 2),
+            Term(call("log", 2 * pi) / 2),
+            Term(apply("log", mass)),
+        ]
+        integrals.append(_product(stage, states, [*peak, *volume]))
+    sentence = "The log joint is quadratic in {}, so the posterior is a normal distribution"
+    if ends:
+        told = say(
+            f"{sentence} cut to {{}}. Before the cut, its mean and variance are",
+            stage.written(u),
+            _between(stage, bounds),
         )
-        moments.append(
-            stage.equation(
-                states, call("expect", u**2), mean**2 + variance + spread * apply("group", S(second)) / mass
-            )
-        )
-    sentence = (
-        "The log joint is quadratic in {}, so the posterior is a normal distribution cut to {}. Before "
-        "the cut, its mean and variance are"
-    )
-    upward = [*bounds.blocks, say(sentence, stage.written(u), _between(stage, bounds)), show(*formulas)]
-    downward: list[Block] = [
-        say(
-            "Put the limits in standard units, and find the mass between them. An infinite limit adds "
-            "nothing to the moments:"
-        ),
-        show(*moments),
-    ]
-    return _with_normaliser(stage, bounds, is_needed, upward, downward)
+        standard = "Put the limits in standard units, and find the mass between them. At an infinite limit, "
+        cut: list[Block] = [say(f"{standard}a term with the normal density is 0:"), show(*masses)]
+    else:
+        told, cut = say(f"{sentence}. Its mean and variance are", stage.written(u)), []
+    means = {
+        u: mean + spread * apply("group", S(first)) / mass,
+        u**2: mean**2 + variance + spread * apply("group", S(second)) / mass,
+    }
+    return _posterior(stage, [*bounds.blocks, told, show(*formulas), *cut], integrals, means)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from math import isfinite
 
 from sympy import Expr, Rational, S
 
+from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, roles
+from symem.algebra.nodes import Element, Index, call, range_of, roles
 from symem.algebra.terms import Term
-from symem.expectation.constraints import harmless_value
+from symem.expectation.constraints import harmless_value, is_absent
+from symem.expectation.truncation import is_twin
 from symem.maximization.blocks import holding
 from symem.render.formula import INFINITY, Big, Formula, Symbol, minus, op, over
 from symem.render.outline import Block, say, show
@@ -22,6 +25,7 @@ from symem.render.posterior.stages import (
     States,
     exponential,
     given_data,
+    is_switch,
     probability,
     states_of,
 )
@@ -34,7 +38,7 @@ METHODS = {
     "covariance give every moment that Q needs, exactly.",
     "outer_gamma": "Its logarithm is linear in the latent and in its logarithm, so it is a Gamma "
     "distribution. Two points with the same two means give every moment that Q needs, exactly.",
-    "quadrature": "It has no conjugate form, so its moments come from adaptive quadrature.",
+    "quadrature": "It has no conjugate form, so its moments are integrals, which are taken numerically.",
     "counts": "Its moments are sums over the counts that hold its mass.",
     "gaussian": "Its logarithm is quadratic, so it is normal. Completing the square gives its moments.",
     "gaussian_chain": "The posterior is normal, and the Kalman smoother gives its moments.",
@@ -76,15 +80,74 @@ def outside_expectation(terms: Sequence[Term], stage: Stage) -> Expr:
     return apply("group", value.operands[0]) if "latent" in roles(value) else value
 
 
-def where_absent(stage: Stage, normaliser: Element) -> list[Formula]:
-    """The normaliser where the latent is absent or certain, so that there is nothing to integrate."""
-    live = [states for states, _ in live_cases(stage)]
+def _unless_certain(
+    stage: Stage, states: States, left: Expr, right: Formula | None, if_certain: Callable[[Expr], Expr]
+) -> list[Formula]:
+    """`left = right`, below a line for each value at which the latent may be certain."""
+    if (value := stage.pinned(states)) is not None:
+        return [stage.equation(states, left, if_certain(value))]
+    formulas: list[Formula] = [
+        op("remark", stage.equation(states, left, if_certain(value)), op("phrase", "if", condition))
+        for guard, value in stage.pins(states)
+        for condition in [stage.writer(states).condition(guard)]
+    ]
+    assert right is not None
+    equation = op("=", stage.equation(states, left, left).operands[0], right)
+    return [*formulas, op("remark", equation, "otherwise") if formulas else equation]
+
+
+def normalisers(
+    stage: Stage, normaliser: Element, integrals: Sequence[tuple[States, Formula]], joint: Expr = S.Zero
+) -> list[Formula]:
+    """The `integrals` serve the live cases. Where the latent is certain, the integrand stands alone."""
     formulas: list[Formula] = []
-    for states in (states for states in stage.cases(stage.switches) if states not in live):
-        value = stage.pinned(states)
-        terms = stage.at({} if value is None else {stage.cells[0]: value}, stage.at(states))
-        formulas.append(stage.equation(states, normaliser, exponential(terms)))
+    for states in stage.cases(stage.switches):
+        found = next((formula for own, formula in integrals if own == states), None)
+
+        def integrand(
+            value: Expr, states: States = states, is_named: bool = joint != 0 and found is not None
+        ) -> Expr:
+            at = {stage.cells[0]: value}
+            return substitute(joint, at) if is_named else exponential(stage.at(at, stage.at(states)))
+
+        if found is None and stage.pinned(states) is None:
+            formulas.append(stage.equation(states, normaliser, exponential(stage.at(states))))
+        else:
+            formulas += _unless_certain(stage, states, normaliser, found, integrand)
     return formulas
+
+
+def moments(stage: Stage, means: Mapping[Expr, Expr]) -> list[Formula]:
+    """The mean of each of some functions of a scalar latent, wherever it exists."""
+    (u,), live = stage.cells, [states for states, _ in live_cases(stage)]
+    certain = [states for states in stage.cases(stage.switches) if _is_certain(stage, states)]
+    is_alike = not certain and not any(map(stage.pins, live))
+    return [
+        formula
+        for feature, mean in means.items()
+        for states in ([live_states(stage)] if is_alike else live + certain)
+        for formula in _unless_certain(
+            stage,
+            states,
+            call("expect", feature),
+            stage.equation(states, mean, mean).operands[0],
+            partial(_at_value, feature, u),
+        )
+    ]
+
+
+def _at_value(expr: Expr, u: Element, value: Expr) -> Expr:
+    return substitute(expr, {u: value})
+
+
+def _is_certain(stage: Stage, states: States) -> bool:
+    """Whether those states hold the latent at a value, and not just because they leave it undefined."""
+    (u,), model = stage.cells, stage.notation.model
+    draws = [factor for factor in stage.notation.factors if factor.draws(stage.node.latents[0])]
+    may_be = u.tensor.name in model.sometimes_absent or is_twin(u.tensor.name)
+    cell = stage.node.latents[0][stage.node.plates]
+    absent = substitute(unmarked(is_absent(cell, draws), stage.notation), states) if may_be else S.Zero
+    return stage.pinned(states) is not None and absent != 1
 
 
 @dataclass(frozen=True)
@@ -95,6 +158,10 @@ class Bounds:
     high: Expr | None
     blocks: list[Block]
 
+    @property
+    def ends(self) -> tuple[Expr | None, Expr | None]:
+        return self.low, self.high
+
 
 def bounds_of(stage: Stage) -> Bounds:
     u = stage.cells[0]
@@ -104,44 +171,65 @@ def bounds_of(stage: Stage) -> Bounds:
     whole = u.tensor[(*u.indices, *limits.event)]
     writer = Writer(stage.notation).binding(*whole.indices)
     pins = [unmarked(limit, stage.notation).operands for limit in limits.known]
-    ends, formulas, overlap = [], [], False
+    ends, formulas = [], []
     for found, edge, preferred in (
         (limits.lower, u.tensor.domain.low, "l lo"),
         (limits.upper, u.tensor.domain.high, "u r hi"),
     ):
         cases = [unmarked(limit, stage.notation).operands for limit in found]
         cases = [(guard, value) for guard, value in cases if guard not in dict(pins)]
-        overlap |= any(with_codes_settled(a * b) != 0 for (a, _), (b, _) in combinations(cases, 2))
         default = Rational(repr(edge)) if isfinite(edge) else None
-        if not cases or (len(cases) == 1 and cases[0][0] == 1):
+        side = 1 if found is limits.lower else -1
+        is_within = default is None or all(is_nonnegative(side * (value - default)) for _, value in cases)
+        if not cases or (len(cases) == 1 and cases[0][0] == 1 and is_within):
             ends.append(cases[0][1] if cases else default)
             continue
-        symbol = stage.notation.invent((u, preferred), whole.tensor.shape, preferred)[whole.indices]
-        ends.append(symbol)
-        formulas += [_when(writer, symbol, value, guard) for guard, value in cases]
-        otherwise = (
-            writer.formula(default) if default is not None else INFINITY if edge > 0 else minus(INFINITY)
-        )
-        formulas.append(op("remark", op("=", writer.formula(symbol), otherwise), "otherwise"))
+        own = [cell for cell in stage.context if any(part.has(cell) for case in cases for part in case)]
+        shape = [*whole.tensor.shape, *(range_of(cell) or 0 for cell in own if is_switch(cell))]
+        symbol = stage.notation.invent((u, preferred), shape, preferred)
+        ends.append(symbol[(*whole.indices, *sorted(own, key=lambda cell: not is_switch(cell)))])
+        for states in stage.cases([cell for cell in own if is_switch(cell)]):
+            here = [(with_codes_settled(substitute(a, states)), substitute(b, states)) for a, b in cases]
+            within = writer.binding(*(state for state in states.values() if isinstance(state, Index)))
+            left = within.formula(substitute(ends[-1], states))
+            formulas += _limit(within, left, [case for case in here if case[0] != 0], default, side)
     blocks: list[Block] = [
         say("What is observed of {} sets its limits:", writer.formula(whole)),
         show(*formulas),
     ]
     blocks *= bool(formulas)
-    blocks += [say("Where several lines apply, the tightest limit holds.")] * overlap
-    may_be_absent = u.tensor.name in stage.notation.model.sometimes_absent
+    may_be_absent = u.tensor.name in stage.notation.model.sometimes_absent or is_twin(u.tensor.name)
     for guard, value in pins:
         known = op("=", writer.formula(whole), writer.formula(value))
         if guard == 1:
             blocks.append(say("The model settles that {}.", known))
         elif not (may_be_absent and "latent" in roles(guard) and value == harmless_value(u.tensor)):
-            sentence = "Where {}, it is certain that {}. That value takes the place of any mean or integral."
+            sentence = (
+                "Where {}, it is certain that {}, so an integral over it is its integrand at that value."
+            )
             blocks.append(say(sentence, writer.condition(guard), known))
     return Bounds(ends[0], ends[1], blocks)
 
 
-def _when(writer: Writer, symbol: Element, value: Expr, guard: Expr) -> Formula:
-    equation = op("=", writer.formula(symbol), writer.formula(value))
+def _limit(
+    writer: Writer, left: Formula, cases: Sequence[tuple[Expr, Expr]], edge: Expr | None, side: int
+) -> list[Formula]:
+    """The tightest of some limits that hold under conditions. `side` is 1 for a lower limit."""
+    end = writer.formula(edge) if edge is not None else minus(INFINITY) if side == 1 else INFINITY
+    is_within = edge is None or all(is_nonnegative(side * (value - edge)) for _, value in cases)
+    if is_within and all(with_codes_settled(a * b) == 0 for (a, _), (b, _) in combinations(cases, 2)):
+        formulas = [_when(writer, left, value, guard) for guard, value in cases]
+        rest = op("remark", op("=", left, end), "otherwise") if cases else op("=", left, end)
+        return formulas if any(guard == 1 for guard, _ in cases) else [*formulas, rest]
+    values = [
+        writer.formula(value) if guard == 1 else op("if", writer.formula(value), writer.condition(guard), end)
+        for guard, value in cases
+    ]
+    return [op("=", left, op("max" if side == 1 else "min", *values, *[end] * (not is_within)))]
+
+
+def _when(writer: Writer, left: Formula, value: Expr, guard: Expr) -> Formula:
+    equation = op("=", left, writer.formula(value))
     return equation if guard == 1 else op("remark", equation, op("phrase", "if", writer.condition(guard)))
 
 
@@ -160,23 +248,31 @@ def integral(body: Formula, cell: Element, writer: Writer, bounds: Bounds | None
     return op("integral", body, variable, *ends)
 
 
-def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[Formula]]:
-    """The joint as a function of the latents, its integral, and the equations that define them."""
-    joint, normaliser = stage.symbol("f g F", stage.plates, stage.cells), stage.symbol("h g H", stage.plates)
-    formulas = []
-    for states, terms in live_cases(stage):
+def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[Formula], list[Formula]]:
+    """The joint as a function of the latents, its integral, and the equations that define each."""
+    joint, normaliser = (
+        stage.density("f g F", stage.plates, stage.cells),
+        stage.density("h g H", stage.plates),
+    )
+    formulas: list[Formula] = []
+    integrals = []
+    for states in stage.cases(stage.switches):
         writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
         left = body = writer.formula(substitute(joint, states))
+        low, high = (None if end is None else substitute(end, states) for end in bounds.ends)
         for cell in stage.cells:
-            body = integral(body, cell, writer, bounds if len(stage.cells) == 1 else None)
-        formulas.append(op("=", left, writer.formula(exponential(terms))))
-        formulas.append(op("=", writer.formula(substitute(normaliser, states)), body))
-    return joint, normaliser, formulas + where_absent(stage, normaliser)
+            body = integral(body, cell, writer, Bounds(low, high, []) if len(stage.cells) == 1 else None)
+        terms = stage.at(states)
+        if holding(terms, [cell.tensor for cell in stage.cells]) or _is_certain(stage, states):
+            formulas.append(op("=", left, writer.formula(exponential(terms))))
+            integrals.append((states, body))
+    return joint, normaliser, formulas, normalisers(stage, normaliser, integrals, joint)
 
 
-def in_general(stage: Stage, is_needed: bool) -> Posterior:
+def in_general(stage: Stage) -> Posterior:
     bounds = bounds_of(stage)
-    joint, normaliser, formulas = integrated(stage, bounds)
+    joint, normaliser, joints, integrals = integrated(stage, bounds)
+    formulas = joints + integrals
     latents = list(map(stage.written, stage.cells))
     if not any(live_cases(stage)):
         return Posterior([*bounds.blocks, say("Its factors are then"), show(*formulas)], [], normaliser)
@@ -188,9 +284,14 @@ def in_general(stage: Stage, is_needed: bool) -> Posterior:
     scope = "" if not any(stage.node.lags) else " at one step (the posterior is their product over the steps)"
     upward = [*bounds.blocks, say(f"Multiply the factors of the model that hold {{}}{scope}:", latents)]
     if any(stage.node.lags):
-        whole = stage.symbol("H h g", ())
+        whole = stage.density("H h g", ())
         told = say("Let {} be the integral of that product over the whole sequence.", stage.written(whole))
-        return Posterior([*upward, show(*formulas[::2]), *[told] * is_needed], [say(method)], whole)
+        return Posterior(
+            [*upward, show(*joints), told],
+            [say(method)],
+            whole,
+            in_words="a chain of vectors or of a higher order",
+        )
     return Posterior(
         [*upward, show(*formulas)],
         [say(f"The posterior is {{}}. {method}", op("=", density, ratio))],

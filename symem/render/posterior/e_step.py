@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from sympy import Expr, Mul, S
 
@@ -11,7 +12,7 @@ from symem.algebra.construct import apply, rename, rewrite, substitute
 from symem.algebra.nodes import Index, Serial, call, calls, find_calls, has_params, is_call
 from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
-from symem.expectation.truncation import is_recorded_trial, is_twin
+from symem.expectation.truncation import is_recorded_trial, is_trial, is_twin
 from symem.render.formula import Formula, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior import censored, conjugate, continuous, finite, gaussian, kalman, tridiagonal
@@ -19,6 +20,7 @@ from symem.render.posterior.stages import (
     Posterior,
     Stage,
     given_data,
+    has_one_state,
     is_switch,
     old_parameters,
     probability,
@@ -46,21 +48,43 @@ class EStep:
         plan = expectation.plan
         # Recorded data meets the conditions that concern it alone.
         self.rest = [term for term in plan.rest if calls(term.body).isdisjoint(["message", "require"])]
-        sent_on = [factor for node in plan.nodes for term in node.terms for factor in term.factors]
-        needed = {int(factor.operands[0]) for factor in sent_on if is_call(factor, "message")}
-        for number, node in enumerate(plan.nodes):
+        # The twin of a trial has terms that count draws, so truncation inside truncation stays in words.
+        self.spells_out_twins = all(map(is_recorded_trial, notation.rejections))
+        for node in plan.nodes:
             stage = Stage(node, notation)
-            if stage.is_thrown_away:
-                is_named = node.kind == "rejection"
-                posterior = Posterior([], [], Truncation(node, notation).normaliser if is_named else S.One)
-            else:
+            if self.spells_out_twins or not stage.is_thrown_away:
                 stage = self._with_terms(stage)
-                posterior = _posterior(stage, number in needed)
             self.stages.append(stage)
-            self.posteriors.append(posterior)
-        self.rest += [self._with_messages(term) for term in plan.rest if self._is_of_truncation(term)]
+            self.posteriors.append(self._posterior(stage))
+        sent = [term for term in plan.rest if "message" in calls(term.body)]
+        self.rest += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
+        self._sent = [self._with_messages(term) for term in sent if not self._is_of_truncation(term)]
         own = (node for tensor, node in notation.rejections.items() if is_recorded_trial(tensor))
         self.truncations = [Truncation(node, notation) for node in own]
+
+    def _posterior(self, stage: Stage) -> Posterior:
+        kind = stage.node.kind
+        if kind == "rejection":
+            return Truncation(stage.node, self.notation).posterior(stage if self.spells_out_twins else None)
+        if stage.is_thrown_away and not self.spells_out_twins:
+            return Posterior([], [], S.One, in_words="truncation inside truncation")
+        if kind in ("table", "chain") and all(map(is_switch, stage.cells)):
+            return finite.table(stage) if kind == "table" else finite.chain(stage)
+        if kind == "gaussian" and gaussian.is_one_free_vector(stage):
+            return gaussian.normal(stage)
+        if kind == "gaussian" and gaussian.is_one_scalar(stage):
+            return censored.normal_between_limits(stage)
+        if kind == "gaussian_chain" and gaussian.is_one_free_vector(stage) and stage.node.lags == (1,):
+            return kalman.filter_and_smoother(stage) or tridiagonal.normal_chain(stage)
+        return FORMS.get(kind, continuous.in_general)(stage)
+
+    @cached_property
+    def log_likelihood(self) -> Formula:
+        """At the current parameters, from the normalisers of the posteriors."""
+        if whole := next((p.log_likelihood for p in self.posteriors if p.log_likelihood), None):
+            return Writer(self.notation).terms(plain(whole, self.notation))
+        chances = [Term(-call("log", t.chance), t.plates) for t in self.truncations if t.is_plain]
+        return Writer(self.notation).terms(plain([*self._sent, *self.rest, *chances], self.notation))
 
     def _is_of_truncation(self, term: Term) -> bool:
         """Whether it divides a density by the probability of its condition."""
@@ -70,8 +94,9 @@ class EStep:
         return any(node.kind == "rejection" for node in sources)
 
     def _with_terms(self, stage: Stage) -> Stage:
-        own = [term for term in stage.node.terms if "message" not in calls(term.body)]
-        sent = [term for term in stage.node.terms if term not in own]
+        terms = [Term(term.without("unseen"), term.indices) for term in stage.node.terms]
+        own = [term for term in terms if "message" not in calls(term.body)]
+        sent = [term for term in terms if term not in own]
         own += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
         messages = [self._with_messages(term) for term in sent if not self._is_of_truncation(term)]
         own = plain(own + self._taken_from_rest(stage), self.notation)
@@ -79,14 +104,16 @@ class EStep:
 
     def _taken_from_rest(self, stage: Stage) -> list[Term]:
         """A row's factors that hold no latent join its first stage, which makes that a whole density."""
-        if [plate.size for plate in stage.plates] != [self.notation.model.layout.rows]:
+        if stage.is_thrown_away or [plate.size for plate in stage.plates] != [
+            self.notation.model.layout.rows
+        ]:
             return []
         (plate,) = stage.plates
         taken = []
         for term in list(self.rest):
             rows = [index for index in term.indices if index.size == plate.size]
             belongs = len(self.expectation.plan.nodes) == 1 or not has_params(term.body)
-            if belongs and len(rows) == 1 and "position" not in calls(term.body):
+            if belongs and len(rows) == 1:
                 self.rest.remove(term)
                 taken.append(
                     Term(rename(term.body, {rows[0]: plate}), tuple(i for i in term.indices if i not in rows))
@@ -105,7 +132,8 @@ class EStep:
                 for plate, place in zip(stage.node.plates, actual, strict=False)
                 if plate.size != SEQUENCES
             }
-            for cell, other in zip(stage.context, actual[len(stage.node.plates) :], strict=True):
+            context = map(stage.copy, stage.node.context)
+            for cell, other in zip(context, actual[len(stage.node.plates) :], strict=True):
                 values[cell] = other.tensor[other.indices[: len(cell.indices)]]
             # The plan shares a chain's normaliser among its steps. In print it is one factor.
             once = apply("eq", values[stage.plates[-1]], 0) if any(stage.node.lags) else S.One
@@ -125,32 +153,51 @@ class EStep:
 
     def blocks(self) -> list[Block]:
         """Call this after Q has been written, which tells the notation what probabilities are needed."""
-        for cell in (cell for stage in self.seen_stages for cell in stage.cells if is_switch(cell)):
-            if not any(other.tensor == cell.tensor for cells in self.notation.weights for other in cells):
+        for cell in (cell for stage in self.stages if self._is_spelt_out(stage) for cell in stage.cells):
+            is_listed = any(other.tensor == cell.tensor for cells in self.notation.weights for other in cells)
+            if is_switch(cell) and not is_listed and not has_one_state(cell.tensor):
+                state = 1 if cell.tensor.domain.kind == "binary" else states_of([cell])[cell]
+                weight_of(apply("eq", cell, state), self.notation)
+        for stage in filter(self._is_spelt_out, self.stages):
+            if len(stage.switches) > 1 and not is_switch(stage.cells[0]):  # to average its moments with
                 weight_of(
-                    apply("eq", cell, 1 if cell.tensor.domain.kind == "binary" else states_of([cell])[cell]),
-                    self.notation,
+                    Mul(*(apply("eq", *pair) for pair in states_of(stage.switches).items())), self.notation
                 )
         formulas: dict[Weight, Formula] = {}
         while weight := next((w for w in self.notation.weights.values() if w not in formulas), None):
             formulas[weight] = self._probability(weight)
-        blocks = [block for posterior in self.posteriors for block in posterior.upward]
-        seen = [weight for weight in formulas if not self.stages[self._first_stage(weight)].is_thrown_away]
-        seen.sort(key=lambda weight: (-self._first_stage(weight), len(weight.cells)))
-        if seen:
+        weights = sorted(formulas, key=lambda weight: (-self._first_stage(weight), len(weight.cells)))
+        unseen = [weight for weight in weights if self.stages[self._first_stage(weight)].is_thrown_away]
+        blocks: list[Block] = []
+        twins = [stage for stage in self.stages if stage.is_thrown_away] if self.has_twins else []
+        for stage, posterior in zip(self.stages, self.posteriors, strict=True):
+            blocks += self._about_twins() if twins[:1] == [stage] else []
+            blocks += posterior.upward
+        if seen := [formulas[weight] for weight in weights if weight not in unseen]:
             blocks += [
                 say("Bayes' rule gives the posterior probabilities, or responsibilities:"),
-                show(*map(formulas.__getitem__, seen)),
+                show(*seen),
             ]
+        if unseen:
+            blocks += [say("For a draw that was thrown away,"), show(*map(formulas.__getitem__, unseen))]
         blocks += [block for posterior in reversed(self.posteriors) for block in posterior.downward]
-        if any(stage.switches and not is_switch(stage.cells[0]) for stage in self.seen_stages):
+        if any(stage.switches and not is_switch(stage.cells[0]) for stage in self.stages):
             blocks.append(
                 say("An expectation with no condition averages these with the posterior probabilities.")
             )
-        return [
-            *blocks,
-            *self._truncation([formula for weight, formula in formulas.items() if weight not in seen]),
-        ]
+        return blocks
+
+    def _is_spelt_out(self, stage: Stage) -> bool:
+        return not stage.is_thrown_away or (self.spells_out_twins and self.has_twins)
+
+    def _about_twins(self) -> Iterator[Block]:
+        yield say(
+            "A tilde marks a draw that may be thrown away. Its expectations are those of the model at {}, "
+            "given that the condition fails.",
+            old_parameters(self.notation),
+        )
+        for truncation in self.truncations if self.spells_out_twins else ():
+            yield from truncation.two_kinds_of_draw()
 
     def _first_stage(self, weight: Weight) -> int:
         return next(
@@ -174,39 +221,10 @@ class EStep:
         sides = [writer.formula(weight.tensor[tuple(indices)]), probability(given, self.notation)]
         own = {cell: state for cell, state in states.items() if stage.owns(cell.tensor)}
         chance = posterior.chance(own) if isinstance(posterior, finite.FinitePosterior) else None
-        if chance is not None:
-            others = Mul(*(apply("eq", cell, state) for cell, state in states.items() if cell not in own))
-            sides.append(Writer(self.notation, writer.letters, expects=True).terms([Term(others * chance)]))
-        return op("=", *sides)
-
-    def _truncation(self, probabilities: Sequence[Formula]) -> Iterator[Block]:
-        if not self.truncations:
-            return
-        for truncation in self.truncations:
-            yield from truncation.thrown_away()
-        if not self.has_twins:
-            return
-        yield say(
-            "A tilde marks a draw that was thrown away. Its expectations are those of the model at {}, "
-            "given that the condition fails.",
-            old_parameters(self.notation),
-        )
-        if probabilities:
-            yield show(*probabilities)
-
-
-def _posterior(stage: Stage, is_needed: bool) -> Posterior:
-    """`is_needed` says whether a later stage uses the normaliser."""
-    kind = stage.node.kind
-    if kind in ("table", "chain") and all(map(is_switch, stage.cells)):
-        return finite.table(stage) if kind == "table" else finite.chain(stage)
-    if kind == "gaussian" and gaussian.is_one_free_vector(stage):
-        return gaussian.normal(stage, is_needed)
-    if (
-        kind == "gaussian_chain"
-        and gaussian.is_one_free_vector(stage)
-        and stage.node.lags == (1,)
-        and not is_needed
-    ):
-        return kalman.filter_and_smoother(stage) or tridiagonal.normal_chain(stage)
-    return FORMS.get(kind, continuous.in_general)(stage, is_needed)
+        if chance is None:
+            return op("=", *sides)
+        others = Mul(*(apply("eq", cell, state) for cell, state in states.items() if cell not in own))
+        value = Writer(self.notation, writer.letters, expects=True).terms([Term(others * chance)])
+        equation = op("=", *sides[: 1 if any(is_trial(cell.tensor) for cell in states) else 2], value)
+        may_vanish = stage.switches and any("require" in calls(term.body) for term in stage.node.terms)
+        return op("remark", equation, "leaving out any term of probability 0") if may_vanish else equation

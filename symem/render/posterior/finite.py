@@ -41,7 +41,7 @@ def table(stage: Stage) -> FinitePosterior:
         joint = call("if", apply("eq", cell, 1), *joints.values())
         normaliser = Add(*joints.values())
     else:
-        joint = stage.symbol("f g h F", stage.plates, [cell])
+        joint = stage.density("f g h F", stage.plates, [cell])
         normaliser = (
             Add(*(substitute(joint, {cell: s}) for s in codes(cell)))
             if is_listed
@@ -81,8 +81,8 @@ class Chain:
         self.start = self._factor("π s p", opening, stage.cells, ())
         self.move = self._factor("a A g", later, self.window, stage.plates)
         self.emit = self._factor("b e g", always, stage.cells, stage.plates)
-        self.forward = stage.symbol("α", stage.plates, self.state, "weight")
-        self.backward = stage.symbol("β", stage.plates, self.state)
+        self.forward = stage.density("α", stage.plates, self.state, "weight")
+        self.backward = stage.density("β", stage.plates, self.state)
         self.normaliser = substitute(sum_over(self.forward, self.state), {self.step: self.last})
 
     def _before(self, expr: Expr, lag: int = 1) -> Element:
@@ -118,7 +118,7 @@ class Chain:
             return S.One
         if is_call(whole, "log") and isinstance(whole.operands[0], Element):
             return substitute(whole.operands[0], {state: cell for cell, state in states.items()})
-        symbol = self.stage.symbol(
+        symbol = self.stage.density(
             preferred, places or [p for p in self.stage.plates if p in free_indices(whole)], cells
         )
         self.defined += self.stage.definitions(symbol, cells, terms)

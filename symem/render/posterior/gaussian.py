@@ -15,8 +15,9 @@ from symem.render.posterior.continuous import (
     distributed_as,
     live_cases,
     live_states,
+    moments,
+    normalisers,
     outside_expectation,
-    where_absent,
 )
 from symem.render.posterior.stages import Posterior, Stage, exponential
 from symem.render.writing.linear import at_zero, curvature, slope_at_zero
@@ -34,6 +35,10 @@ def is_one_free_vector(stage: Stage) -> bool:
     )
     is_free = is_pinned_by_switches or not bounds_of(stage).blocks
     return is_simple and stage.context == stage.switches and is_free
+
+
+def is_one_scalar(stage: Stage) -> bool:
+    return len(stage.cells) == 1 and len(stage.cells[0].indices) == len(stage.cells[0].tensor.shape)
 
 
 def coordinates(stage: Stage) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
@@ -54,7 +59,7 @@ def array(stage: Stage, preferred: str, places: Sequence[Index], axes: Sequence[
     return whole.tensor[whole.indices[: len(whole.indices) - len(axes)]]
 
 
-def normal(stage: Stage, is_needed: bool) -> Posterior:
+def normal(stage: Stage) -> Posterior:
     (u,), notation, (rows, columns) = stage.cells, stage.notation, coordinates(stage)
     first, second = at(u, *rows), at(u, *columns)
     used = free_indices(sum_of(stage.at({}, curvature(stage.terms, first, second))))
@@ -63,8 +68,8 @@ def normal(stage: Stage, is_needed: bool) -> Posterior:
         stage, "V C S" if rows else "v V w", [p for p in stage.plates if p in used], rows + columns
     )
     entry = at(covariance, *rows, *columns)
-    normaliser = stage.symbol("h g H", stage.plates) if is_needed else S.One
-    formulas, normalisers = [], []
+    normaliser = stage.density("h g H", stage.plates)
+    formulas, integrals = [], []
     for states, terms in live_cases(stage):
         precision = curvature(terms, first, second)
         slope = outside_expectation(slope_at_zero(terms, second, [u.tensor]), stage)
@@ -80,9 +85,7 @@ def normal(stage: Stage, is_needed: bool) -> Posterior:
         formulas.append(stage.equation(states, at(mean, *rows), total(entry * slope, *columns)))
         peak = [Term(at_zero(term.body, [u.tensor]), term.indices) for term in terms]
         peak += [Term(at(mean, *columns) * slope / 2, columns), Term(volume / 2)]
-        normalisers += (
-            [stage.equation(states, normaliser, exponential(stage.at(states, peak)))] if is_needed else []
-        )
+        integrals.append((states, stage.writer(states).formula(exponential(stage.at(states, peak)))))
     generic = live_states(stage)
     upward: list[Block] = [
         *bounds_of(stage).blocks,
@@ -90,19 +93,13 @@ def normal(stage: Stage, is_needed: bool) -> Posterior:
         show(distributed_as(stage, "Normal", ("", mean), ("" if rows else "var", covariance))),
         say("with"),
         show(*formulas),
+        say("Integrating {} out leaves", stage.written(u)),
+        show(*normalisers(stage, normaliser, integrals)),
     ]
-    if is_needed:
-        upward += [
-            say("Integrating {} out leaves", stage.written(u)),
-            show(*normalisers, *where_absent(stage, normaliser)),
-        ]
-    moments = show(
-        stage.equation(generic, call("expect", first), at(mean, *rows), shape=first),
-        stage.equation(
-            generic,
-            call("expect", first * second),
-            entry + at(mean, *rows) * at(mean, *columns),
-            shape=entry,
-        ),
-    )
-    return Posterior(upward, [say("The moments of {} are", stage.written(u)), moments], normaliser)
+    means = {first: at(mean, *rows), first * second: entry + at(mean, *rows) * at(mean, *columns)}
+    lines = [
+        stage.equation(generic, call("expect", feature), value, shape=shape)
+        for (feature, value), shape in zip(means.items(), (first, entry), strict=True)
+    ]
+    downward = show(*(lines if rows else moments(stage, means)))
+    return Posterior(upward, [say("The moments of {} are", stage.written(u)), downward], normaliser)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sympy import Expr, S
+from sympy import Expr, S, pi
 
 from symem.algebra.calculus import differentiate
 from symem.algebra.construct import apply, bind, rewrite, size_value, substitute, total
@@ -22,10 +22,11 @@ Axis = tuple[Index, ...]  # one index of a vector, and none of a scalar
 
 
 def filter_and_smoother(stage: Stage) -> Posterior | None:
-    """None unless the chain has a start, a transition and one observation at every step, and no more."""
+    """None unless the model has a start, a transition and one observation at every step, and no more."""
     (state,), (step,), notation = stage.cells, stage.plates, stage.notation
-    own = [f for f in notation.model.factors if f.reads(state.tensor)]
-    if stage.context or stage.messages or len(own) != 3 or any(factor.kind != "draw" for factor in own):
+    own = [factor for factor in notation.factors if factor.kind not in ("prior", "fix")]
+    is_plain = len(own) == 3 and all(f.kind == "draw" and f.reads(state.tensor) for f in own)
+    if stage.context or stage.messages or not is_plain:
         return None
     found = {}
     for factor in own:
@@ -93,7 +94,22 @@ class StateSpace:
 
     def posterior(self) -> Posterior:
         predicted, filtered = self._moments("a α", "P Π"), self._moments("f g", "F Φ")
-        return Posterior(self._filter(predicted, filtered), self._smoother(predicted, filtered), S.One)
+        upward, downward = self._filter(predicted, filtered), self._smoother(predicted, filtered)
+        return Posterior(upward, downward, S.One, log_likelihood=self._innovations(predicted[0]))
+
+    def _innovations(self, predicted: Element) -> list[Term]:
+        """Each observation is normal given the earlier ones."""
+        p, q, *_ = self._axes(self.emit)
+        spread = array(self.stage, "S Ω", [self.step], p + q)
+        left, right = (
+            apply("group", self.emit.cell(*i) - self._mean_at(self.emit, i, predicted)) for i in (p, q)
+        )
+        volume = call("logdet", bind("matrix", at(spread, *p, *q), p + q)) if p else call("log", spread)
+        return [
+            Term(-volume / 2, (self.step,)),
+            Term(-left * _inverse(spread, p, q) * right / 2, (self.step, *p, *q)),
+            Term(-call("log", 2 * pi) / 2, (self.step, *p)),
+        ]
 
     def _filter(self, predicted: Sequence[Element], filtered: Sequence[Element]) -> list[Block]:
         (a, P), (f, F), stage, move, emit = predicted, filtered, self.stage, self.move, self.emit

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sympy import Expr
 
 from symem.algebra.construct import rewrite
-from symem.algebra.nodes import Element, Index, Tensor, free_indices, roles, tensors
+from symem.algebra.nodes import Element, Index, Tensor, free_indices, tensors
 from symem.render.formula import Formula, Symbol, minus, op, parts, plus, times, transposed
 from symem.render.outline import Block, say, show
 from symem.render.posterior.normal_draws import as_normal
@@ -50,30 +50,49 @@ def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
 
     regression = times(part(covariance, missing, seen), op("inverse", part(covariance, seen, seen)))
     residual, gaps = plus(part(x, seen), minus(part(mean, seen))), part(x, missing)
-    latents = "Given the latents, " if "latent" in roles(draw.own_mean + draw.own_covariance) else "Here "
+    names = sorted(t.name for t in tensors(draw.own_mean + draw.own_covariance) if t.role == "latent")
+    latents = [notation.named("latents")] * bool(names)
     yield say(
-        f"{latents}{{}} is normal with the mean {{}} and the covariance {{}}. Let {{}} be its observed cells "
-        "and {} its missing ones. Then the missing cells are normal too, with",
+        ("Given the latents, " if names else "Here ")
+        + "{} is normal with the mean {} and the covariance {}. "
+        "Let {} be its observed cells and {} its missing ones.",
         x,
         *named,
         seen,
         missing,
     )
+    if names:
+        yield say(
+            "In a row with gaps, the posterior of the latents has this density in place of that of {}:", x
+        )
+        marginal = op("apply", "Normal", part(mean, seen), part(covariance, seen, seen))
+        yield show(op("∼", op("given", part(x, seen), *latents), marginal))
+    known = op("list", part(x, seen), *latents)
     explained = times(regression, part(covariance, seen, missing))
+    yield say("The missing cells are normal too, with")
     yield show(
-        op("=", op("expect", gaps, part(x, seen)), plus(part(mean, missing), times(regression, residual))),
+        op("=", op("expect", gaps, known), plus(part(mean, missing), times(regression, residual))),
         op(
             "=",
-            op("apply", "Cov", op("given", gaps, part(x, seen))),
+            op("apply", "Cov", op("given", gaps, known)),
             plus(part(covariance, missing, missing), minus(explained)),
         ),
     )
+    outer = times(x, transposed(x))
     yield say(
         "So {} is the row with its gaps filled by that mean, and {} is its outer product plus that "
         "covariance in the block of the gaps.",
-        op("expect", x),
-        op("expect", times(x, transposed(x))),
+        *(op("expect", moment, *[known] * bool(names)) for moment in (x, outer)),
     )
+    if names:
+        function = op("apply", notation.named("any function", "g h F"), x, *latents)
+        yield say(
+            "These vary with the latents. So every expectation in the updates takes two steps, first "
+            "over the gaps and then over the latents:"
+        )
+        yield show(
+            op("=", op("expect", function), op("expect", op("expect", function, known), part(x, seen)))
+        )
 
 
 def as_hidden(expr: Expr, data: Collection[Tensor]) -> Expr:

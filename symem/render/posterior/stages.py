@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
@@ -14,11 +14,13 @@ from symem.algebra.nodes import Element, Index, Serial, Tensor, call, find, is_c
 from symem.algebra.terms import Term, sum_of
 from symem.expectation.latents import Occurrence
 from symem.expectation.plan import Node
+from symem.expectation.truncation import is_trial
 from symem.render.formula import DOTS, Formula, Op, all_of, op
 from symem.render.outline import Block
 from symem.render.posterior.branches import branches
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import in_one_sequence, plain, unmarked
+from symem.render.writing.tidying import with_codes_settled
 from symem.render.writing.writer import Writer
 from symem.runtime.layout import SEQUENCES
 
@@ -33,6 +35,8 @@ class Posterior:
     upward: Sequence[Block]  # what later stages need
     downward: Sequence[Block]
     normaliser: Expr
+    in_words: str = field(default="", kw_only=True)  # what it gives no formula for
+    log_likelihood: Sequence[Term] = field(default=(), kw_only=True)  # if it gives that of the whole model
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Stage:
 
     @property
     def context(self) -> list[Element]:
-        return [self.copy(other) for other in self.node.context]
+        return [self.copy(other) for other in self.node.context if not has_one_state(other.tensor)]
 
     @property
     def switches(self) -> list[Element]:
@@ -83,6 +87,13 @@ class Stage:
         shape = [range_of(subscript) or 0 for subscript in subscripts]
         tensor = self.notation.invent((self.node.latents, preferred), shape, preferred, role)
         return tensor[(*subscripts, *arguments)]
+
+    def density(
+        self, preferred: str, places: Sequence[Expr], own: Sequence[Expr] = (), role: str = "scalar"
+    ) -> Element:
+        symbol = self.symbol(preferred, places, own, role)
+        self.notation.densities.add(symbol.tensor)
+        return symbol
 
     def at(self, states: States, terms: Iterable[Term] | None = None) -> list[Term]:
         chosen = (
@@ -135,13 +146,18 @@ class Stage:
                 )
         return formulas
 
-    def pinned(self, states: States) -> Expr | None:
-        """The value to which those states of the switches alone hold a scalar latent."""
+    def pins(self, states: States) -> list[tuple[Expr, Expr]]:
+        """The values at which a scalar latent is certain, each after its condition."""
         limits = self.node.limits.get(self.node.latents[0])
         if limits is None or limits.event or len(self.cells) > 1:
-            return None
+            return []
         pins = (substitute(unmarked(pin, self.notation), states).operands for pin in limits.known)
-        return next((value for guard, value in pins if guard == 1), None)
+        settled = ((with_codes_settled(guard), value) for guard, value in pins)
+        return [(guard, value) for guard, value in dict.fromkeys(settled) if guard != 0]
+
+    def pinned(self, states: States) -> Expr | None:
+        """The value to which those states of the switches alone hold it."""
+        return next((value for guard, value in self.pins(states) if guard == 1), None)
 
     def written(self, expr: Expr) -> Formula:
         writer, _ = Writer(self.notation).binding(*self.plates).opening(S.One, expr)
@@ -155,6 +171,11 @@ def is_switch(expr: Expr) -> bool:
     if isinstance(expr, Element):
         return expr.tensor.domain.finite and len(expr.indices) == len(expr.tensor.shape)
     return isinstance(expr, Index)
+
+
+def has_one_state(tensor: Tensor) -> bool:
+    """Whether it is the trial of a truncation that only a count of 0 fails."""
+    return is_trial(tensor) and tensor.domain.size == 1
 
 
 def _is_comparison_with_number(node: Expr) -> bool:

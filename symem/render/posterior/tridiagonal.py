@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sympy import S
+from sympy import Expr, Mul, S, pi
 
-from symem.algebra.construct import apply, size_value, substitute
-from symem.algebra.nodes import Element, Index
+from symem.algebra.construct import apply, bind, size_value, substitute
+from symem.algebra.nodes import Element, Index, call
 from symem.algebra.terms import Term
 from symem.render.formula import ONE, Formula, Symbol, minus, op, over, plus, shifted, times, transposed
 from symem.render.outline import Block, say, show
@@ -16,8 +16,8 @@ from symem.render.posterior.continuous import (
     outside_expectation,
 )
 from symem.render.posterior.gaussian import array, at, coordinates
-from symem.render.posterior.stages import Posterior, Stage
-from symem.render.writing.linear import curvature, slope_at_zero
+from symem.render.posterior.stages import Posterior, Stage, exponential, states_of
+from symem.render.writing.linear import at_zero, curvature, slope_at_zero
 from symem.render.writing.writer import Writer
 
 
@@ -42,28 +42,56 @@ def normal_chain(stage: Stage) -> Posterior:
     }
     symbols = [array(stage, preferred, [step], axes) for preferred, (_, axes) in blocks.items()]
     formulas = [
-        stage.equation({}, at(symbol, *axes), outside_expectation(own, stage))
+        stage.equation(states, at(symbol, *axes), outside_expectation(stage.at(states, own), stage))
         for symbol, (own, axes) in zip(symbols, blocks.values(), strict=True)
+        for states in stage.cases(stage.switches)
     ]
     sentence = (
         "The log joint is quadratic in the whole sequence, so the posterior is normal. Its precision has "
         "the blocks {} on the diagonal and {} below it, and {} is its slope at zero:"
     )
     upward: list[Block] = [say(sentence, *map(stage.written, symbols)), show(*formulas)]
-    return Posterior(upward, _smoother(stage, symbols, rows, columns), S.One)
+    forward, backward = _smoother(stage, symbols, rows, columns)
+    normaliser, definition = _normaliser(stage, symbols[2], rows, columns)
+    upward += [*forward, say("Integrating the sequence out leaves"), show(definition)]
+    return Posterior(upward, backward, normaliser)
+
+
+def _normaliser(
+    stage: Stage, slope: Element, rows: tuple[Index, ...], columns: tuple[Index, ...]
+) -> tuple[Element, Formula]:
+    """The joint at the posterior mean, times the volume of the posterior."""
+    (u,), steps, normaliser = stage.cells, stage.plates, stage.density("H h g", ())
+    pivot, mean = array(stage, "F J", steps, rows + columns), array(stage, "m μ M", steps, rows)
+    volume = (
+        call("logdet", bind("matrix", at(pivot, *rows, *columns), rows + columns))
+        if rows
+        else call("log", pivot)
+    )
+    terms = [Term(at_zero(term.body, [u.tensor]), (*steps, *term.indices)) for term in stage.terms]
+    terms += [Term(at(slope, *rows) * at(mean, *rows) / 2, steps + rows), Term(volume / 2, steps)]
+    terms.append(Term(call("log", 2 * pi) / 2, steps + rows))
+    states = states_of(stage.switches)
+    writer = Writer(stage.notation).binding(*states.values())
+    return normaliser, writer.equation(substitute(normaliser, states), exponential(stage.at(states, terms)))
 
 
 def _smoother(
     stage: Stage, blocks: Sequence[Element], rows: Sequence[Index], columns: Sequence[Index]
-) -> list[Block]:
-    writer = Writer(stage.notation).binding(*stage.plates)
+) -> tuple[list[Block], list[Block]]:
+    """The recursions, and the moments that they give."""
+    states, (step,) = states_of(stage.switches), stage.plates
+    writer, last = stage.writer(states), size_value(step.size) - 1
     matrices = [
         array(stage, preferred, stage.plates, [*rows, *columns]) for preferred in ("F J", "G K", "V W")
     ]
     vectors = [array(stage, preferred, stage.plates, rows) for preferred in ("g c", "m μ M")]
-    diagonal, below, slope, pivot, gain, covariance, partial, mean, u = map(
-        writer.formula, [*blocks, *matrices, *vectors, *stage.cells]
-    )
+    symbols = [substitute(symbol, states) for symbol in (*blocks, *matrices, *vectors, *stage.cells)]
+    diagonal, below, slope, pivot, gain, covariance, partial, mean, u = map(writer.formula, symbols)
+
+    def placed(symbol: Formula, place: Expr) -> Formula:
+        assert isinstance(symbol, Symbol)
+        return replace(symbol, subscripts=(writer.subscript(place, step.size), *symbol.subscripts[1:]))
 
     def moved(symbol: Formula, by: int) -> Formula:
         assert isinstance(symbol, Symbol)
@@ -77,30 +105,38 @@ def _smoother(
             times(vector, turned(moved(vector, -lag))) if rows or lag else op("power", vector, plus(ONE, ONE))
         )
 
+    def inverted(matrix: Formula) -> Formula:
+        return op("inverse", matrix) if rows else over(ONE, matrix)
+
     remainder = plus(diagonal, minus(times(below, moved(pivot, -1), turned(below))))
-    return [
-        say(
-            "The Kalman smoother solves this system in two passes. A term that reaches past either end is "
-            "0. Forward,"
-        ),
+    forward = [
+        op("=", pivot, inverted(remainder)),
+        op("=", partial, times(pivot, plus(slope, minus(times(below, moved(partial, -1)))))),
+    ]
+    backward = [
+        op("=", gain, minus(times(pivot, turned(moved(below, 1))))),
+        op("=", mean, plus(partial, times(gain, moved(mean, 1)))),
+        op("=", covariance, plus(pivot, times(gain, moved(covariance, 1), turned(gain)))),
+    ]
+    means = {
+        u: mean,
+        outer(u, 0): plus(covariance, outer(mean, 0)),
+        outer(u, 1): plus(times(covariance, turned(moved(gain, -1))), outer(mean, 1)),
+    }
+    given = replace(writer, given=Mul(*(apply("eq", cell, state) for cell, state in states.items())))
+    recursions: list[Block] = [
+        say("The Kalman smoother solves this system in two passes. Forward,"),
         show(
-            op("=", pivot, op("inverse", remainder) if rows else over(ONE, remainder)),
-            op("=", partial, times(pivot, plus(slope, minus(times(below, moved(partial, -1)))))),
+            op("=", placed(pivot, S.Zero), inverted(placed(diagonal, S.Zero))),
+            op("=", placed(partial, S.Zero), times(placed(pivot, S.Zero), placed(slope, S.Zero))),
+            *(stage.running(equation, S.One, last) for equation in forward),
         ),
         say("Backward, for the posterior mean {} and covariance {},", mean, covariance),
         show(
-            op("=", gain, minus(times(pivot, turned(moved(below, 1))))),
-            op("=", mean, plus(partial, times(gain, moved(mean, 1)))),
-            op("=", covariance, plus(pivot, times(gain, moved(covariance, 1), turned(gain)))),
-        ),
-        say("The moments of {} are", u),
-        show(
-            op("=", op("expect", u), mean),
-            op("=", op("expect", outer(u, 0)), plus(covariance, outer(mean, 0))),
-            op(
-                "=",
-                op("expect", outer(u, 1)),
-                plus(times(covariance, turned(moved(gain, -1))), outer(mean, 1)),
-            ),
+            op("=", placed(mean, last), placed(partial, last)),
+            op("=", placed(covariance, last), placed(pivot, last)),
+            *(stage.running(equation, last - 1, S.Zero) for equation in backward),
         ),
     ]
+    equations = (op("=", given.expectation(moment), value) for moment, value in means.items())
+    return recursions, [say("The moments of {} are", u), show(*equations)]

@@ -8,15 +8,25 @@ from sympy import Expr, Mul, S
 
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import Element, Index, free_indices, is_call
+from symem.algebra.nodes import Element, Index, call, free_indices, is_call
 from symem.algebra.tautology import implies
 from symem.expectation.plan import Node
-from symem.expectation.truncation import truncation_of
+from symem.expectation.truncation import is_recorded_trial, truncation_of
 from symem.model.factors import Factor
 from symem.model.lower_truncation import any_of
 from symem.render.formula import ONE, Formula, minus, op, over, plus
 from symem.render.outline import Block, say, show
-from symem.render.posterior.stages import is_switch, old_parameters, probability, states_of
+from symem.render.posterior.finite import FinitePosterior
+from symem.render.posterior.stages import (
+    Posterior,
+    Stage,
+    exponential,
+    has_one_state,
+    is_switch,
+    old_parameters,
+    probability,
+    states_of,
+)
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import rejected, unmarked, with_standing_latents
 from symem.render.writing.writer import Writer
@@ -99,17 +109,45 @@ class Truncation:
                 op("=", self._symbol(self.chance), self.probability(self.notation.named("parameters")))
             )
 
-    def thrown_away(self) -> Iterator[Block]:
-        chance = (
-            self.probability(old_parameters(self.notation)) if self.is_plain else self._symbol(self.chance)
+    def two_kinds_of_draw(self) -> Iterator[Block]:
+        if not has_one_state(self.trial.tensor):
+            yield say(
+                "The draws that fail are all draws ({}) less those that meet the condition ({}). So the "
+                "second kind counts with a negative probability.",
+                *(self.writer.condition(call("eq", self.trial, S(state))) for state in (0, 1)),
+            )
+
+    def posterior(self, stage: Stage | None) -> Posterior:
+        """With a `stage`, the probability of the condition has a formula."""
+        if not is_recorded_trial(self.trial.tensor):
+            return Posterior([], [], self.normaliser, in_words="truncation inside truncation")
+        chance, is_certain = self._symbol(self.chance), has_one_state(self.trial.tensor)
+        stated = [chance, self.probability(old_parameters(self.notation))]
+        if stage:
+            equations = (part.operands for part in Mul.make_args(self.taken) if is_call(part, "eq"))
+            states = {cell: state for cell, state in equations if cell in stage.switches} | self._states()
+            mass = exponential(stage.at(states | {self.trial: S.Zero if is_certain else S.One}))
+            writer = self.writer.binding(*self._states().values())
+            stated.append(writer.formula(1 - mass if is_certain else mass))
+        count = op(
+            "=", self._symbol(rejected(self.trial, self.notation)), over(plus(ONE, minus(chance)), chance)
         )
-        yield say(
-            "The expected number of draws thrown away before each {} is",
-            "row" if self.branch is None else "draw of the branch",
-        )
-        yield show(
-            op("=", self._symbol(rejected(self.trial, self.notation)), over(plus(ONE, minus(chance)), chance))
-        )
+        blocks: list[Block] = [
+            say(
+                "The probability of the condition gives the expected number of draws thrown away before "
+                "each {}:",
+                "row" if self.branch is None else "draw of the branch",
+            ),
+            show(op("=", *stated), count),
+        ]
+        return FinitePosterior(blocks, [], self.normaliser, self._share)
+
+    def _share(self, states: dict[Element, Expr]) -> Expr:
+        """Of each kind of draw among those that fail. It is 0 where none fails."""
+        ((trial, state),) = states.items()
+        chance = substitute(self.chance, dict(zip(self.plates, trial.indices, strict=True)))
+        signed = call("group", apply("eq", state, 0) - chance * apply("eq", state, 1))
+        return apply("lt", chance, 1) * signed / call("group", 1 - chance)
 
 
 def _shared(guards: Sequence[Expr]) -> Expr:

@@ -7,9 +7,9 @@ from typing import Self
 
 from sympy import Expr, Mul, S
 
-from symem.algebra.nodes import Index
+from symem.algebra.nodes import Index, Tensor, find_calls
 from symem.algebra.terms import Term
-from symem.render.formula import Formula, Symbol, op, shifted, times
+from symem.render.formula import Formula, Symbol, descend, is_op, op, shifted, times
 from symem.render.writing.matrices import Axes
 from symem.render.writing.notation import Notation
 from symem.render.writing.weights import in_time_order, weight_of
@@ -46,6 +46,12 @@ class BaseWriter(ABC):
         return times(*map(self.atom, in_time_order(Mul.make_args(event), self.notation)))
 
     def expectation(self, value: Formula) -> Formula:
+        """A function of latents that are all given is its own expectation."""
+        known = {each.operands[0].tensor for each in find_calls(self.given, "known")}
+        meanings = (part.meaning for part in descend(value) if isinstance(part, Symbol))
+        held = {tensor for tensor in meanings if isinstance(tensor, Tensor) and tensor.role == "latent"}
+        if known and held <= known:
+            return op("tuple", value) if is_op(value, "times") else value
         return op("expect", value, *([] if self.given == 1 else [self.condition(self.given, "list")]))
 
     @abstractmethod

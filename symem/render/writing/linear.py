@@ -51,7 +51,7 @@ def at_zero(expr: Expr, of: Collection[Tensor]) -> Expr:
     return rewrite(expr, change, lambda node: not tensors(node).isdisjoint(of))
 
 
-def _square(term: Term, of: Collection[Tensor]) -> tuple[Expr, Expr] | None:
+def weighted_square(term: Term, of: Collection[Tensor]) -> tuple[Expr, Expr] | None:
     """The residual and the weight of a term that is a weighted square in some tensors."""
     own, weight = term.split(lambda factor: not tensors(factor).isdisjoint(of))
     return (
@@ -72,7 +72,7 @@ def slope_at_zero(terms: Iterable[Term], by: Element, of: Collection[Tensor]) ->
     found = []
     for term in holding(terms, [by.tensor]):
         term = apart_from(term, free_indices(by))
-        if square := _square(term, of):
+        if square := weighted_square(term, of):
             regressor = _bracketed(_regressor(square[0], by))
             found.append(Term(-2 * square[1] * regressor * _bracketed(at_zero(square[0], of)), term.indices))
         else:
@@ -85,7 +85,7 @@ def curvature(terms: Iterable[Term], first: Element, second: Element) -> list[Te
     found = []
     for term in holding(holding(terms, [first.tensor]), [second.tensor]):
         term = apart_from(term, free_indices(first) | free_indices(second))
-        if square := _square(term, [first.tensor, second.tensor]):
+        if square := weighted_square(term, [first.tensor, second.tensor]):
             left, right = (_bracketed(_regressor(square[0], by)) for by in (first, second))
             found.append(Term(-2 * square[1] * left * right, term.indices))
         else:
@@ -142,7 +142,7 @@ def _normal_equation(block: Block, element: Element, notation: Notation) -> Side
 def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
     """The block in one unknown vector, if all its terms are squares with the same regressors."""
     own = [[index for index in element.indices if index not in block.batch] for element in block.elements]
-    squares = [_square(term, block.params) for term in block.terms]
+    squares = [weighted_square(term, block.params) for term in block.terms]
     designs = {tuple(_regressor(s[0], e) for e in block.elements) if s else () for s in squares}
     regressors = designs.pop()
     if designs or not regressors or any(len(axes) > 1 for axes in own):

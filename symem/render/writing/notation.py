@@ -13,7 +13,7 @@ from sympy import Expr
 from symem.algebra.construct import size_value
 from symem.algebra.nodes import Element, Index, Tensor, find, is_call
 from symem.expectation.expectation import Expectation
-from symem.expectation.truncation import is_twin, recorded_name
+from symem.expectation.truncation import TRIAL, is_twin, recorded_name
 from symem.language import syntax
 from symem.render.formula import Letter, Symbol
 from symem.render.greek import GREEK
@@ -54,12 +54,13 @@ class Notation:
     """With `textbook` false there are no matrices, and every index counts from 0."""
 
     def __init__(self, expectation: Expectation, textbook: bool = True) -> None:
-        self.model, self.textbook = expectation.model, textbook
+        self.model, self.factors, self.textbook = expectation.model, expectation.factors, textbook
         declarations = self.model.declarations
         self.rejections = {
             node.latents[0]: node for node in expectation.plan.nodes if node.kind == "rejection"
         }
         self.weights: dict[tuple[Element, ...], Weight] = {}
+        self.densities: set[Tensor] = set()  # products of many factors, which code keeps as logarithms
         self.sizes: dict[Axis, Expr] = {}  # of axes that the spec does not have
         self._taken: set[Letter] = set()
         self._letters: dict[str, Letter] = {}
@@ -75,7 +76,8 @@ class Notation:
         names = list(dict.fromkeys([*declarations.variables, *declarations.sizes, *lets]))
         for name in sorted(names, key=lambda name: len(name) > 1):
             self._letters[name] = self._claim([self._drawn(name, names), Letter(name)])
-        self._taken |= {Letter(letter.text) for letter in self._taken if letter.squared}  # no s beside s²
+        # No s beside s², and no a beside a₁, which would read as its first element.
+        self._taken |= {Letter(letter.text) for letter in self._taken if letter.squared or letter.suffix}
         for role, preferred in STANDARD.items():
             self.named(role, preferred)
         for name in self.model.layout.packed:
@@ -139,6 +141,8 @@ class Notation:
     def letter(self, name: str) -> Letter:
         if is_twin(name):
             return replace(self._letters[recorded_name(name)], tilde=True)
+        if name.startswith(TRIAL):
+            return self.named(name, f"o c {SPARE_LETTERS}").letter
         return self._letters.get(name) or Letter(name)
 
     def invent(

@@ -23,7 +23,7 @@ from symem.algebra.nodes import (
     walk,
 )
 from symem.algebra.terms import Term
-from symem.expectation.truncation import is_twin, recorded_name
+from symem.expectation.truncation import is_trial, is_twin, recorded_name
 from symem.render.formula import Letter
 from symem.render.writing.notation import Notation, Weight
 from symem.runtime.layout import Axis
@@ -53,13 +53,13 @@ def is_indicator(factor: Expr) -> bool:
 
 
 def in_time_order(indicators: Sequence[Call], notation: Notation) -> list[Call]:
-    names = list(notation.model.tensors)
+    places = {name: place for place, name in enumerate(notation.model.tensors)}
 
     def rank(indicator: Call) -> tuple[Expr, int, str]:
         cell = indicator.operands[0]
         times = _times([cell], notation)
         time = times[0][0].as_coeff_Add()[0] if times else S.NegativeInfinity
-        return time, names.index(recorded_name(cell.tensor.name)), str(cell)
+        return time, places.get(recorded_name(cell.tensor.name), -1), str(cell)
 
     return sorted(indicators, key=rank)
 
@@ -151,6 +151,8 @@ def _new_weight(places: tuple[Index, ...], cells: tuple[Element, ...], notation:
     first = cells[0].tensor
     is_bare = len(cells) == 1 and first.domain.kind == "binary" and first.name not in notation.indexed_latents
     shape = [place.size for place in places] + [range_of(cell) or 0 for cell in cells if not is_bare]
+    if is_trial(first):
+        return Weight(notation.invent(cells, shape, "ω ρ χ", "weight"), places, cells)
     is_pair = any(index.is_Add for cell in cells for index in cell.indices)
     is_unseen = any(is_twin(cell.tensor.name) for cell in cells)
     # As in the training of speech models, a joint probability keeps the letter and has more subscripts.

@@ -1,0 +1,105 @@
+"""The printed formulas, run as the textbook module, against the generated code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from symem.checking.m_step import sound_update
+from symem.checking.trial import TOLERANCE, Trial, agree
+from symem.checking.verification import fitter_of, trial_with_a_maximum
+from symem.maximization.derivation import Derivation
+from symem.render.chapters.sections import Sections
+from symem.render.textbook import helpers
+from symem.render.textbook.module import Textbook
+from symem.render.textbook.trees import NotCovered
+from symem.runtime.layout import Array, Arrays, PastLimit
+
+POINTS_TOLERANCE = 5e-3  # the points of a posterior do not follow a kink of what is averaged
+MOST_POINTS = 1500  # of an integral. One that needs more has a jump or a heavy tail
+WORST_CONDITION = 1e9  # beyond it, a printed inverse does not exist for these few rows
+
+
+@np.errstate(all="ignore")
+def check_print(derivation: Derivation) -> tuple[str, ...]:
+    """A sentence for each part that ran and agreed. One that differs is an error, and is not shown."""
+    with suppress(NotCovered, PastLimit):
+        textbook = Textbook(Sections(derivation))
+        source = textbook.trial_source()
+        if not textbook.nests_integrals and (
+            trial := trial_with_a_maximum(derivation, fitter_of(derivation))
+        ):
+            return tuple(_compared(trial, source, bool(textbook.posteriors.points.symbols)))
+    return ()
+
+
+class _Run:
+    """The module, with a record of the steps that these few rows leave without a sound value."""
+
+    def __init__(self, source: str) -> None:
+        self.is_singular = self.is_unsettled = False
+        self.module: dict[str, Any] = {"inverse_": self._inverse}
+        exec(
+            compile(source.replace("np.linalg.inv(", "inverse_("), "<printed formulas>", "exec"), self.module
+        )
+        self.module["integrate"] = self._integrate
+
+    def _inverse(self, matrix: Array) -> Array:
+        if np.isfinite(matrix).all() and np.linalg.cond(matrix) < WORST_CONDITION:
+            return np.linalg.inv(matrix)
+        self.is_singular = True
+        return np.nan * matrix
+
+    def _integrate(self, log_f: Callable[[Array], Array], low: float, high: float) -> Any:
+        def counted(points: Array) -> Array:
+            self.is_unsettled |= len(points) > MOST_POINTS
+            return log_f(points) if not self.is_unsettled else -np.abs(points)
+
+        return helpers.integrate(counted, low, high)
+
+
+def _compared(trial: Trial, source: str, has_points: bool) -> Iterator[str]:
+    fitter, (stats, loglik) = trial.fitter, trial.e_step
+    if not math.isfinite(loglik):
+        return
+    free = {name: np.isnan(values) for name, values in fitter.held(trial.data).items()}
+    new, run = sound_update(trial, free), _Run(source)
+    solved = _packed(trial, new or trial.here)
+    objective, updates, slopes = run.module["fit"](
+        trial.recorded | trial.sizes, trial.here | {"#solved": solved}
+    )
+    if run.is_unsettled or (run.is_singular and not math.isfinite(objective)):
+        return
+    tolerance = POINTS_TOLERANCE if has_points or trial.layout.by_quadrature else TOLERANCE
+    expected = loglik + fitter.log_prior(trial.data, trial.here)
+    agree("the printed E-step gives another likelihood", objective, expected, tolerance)
+    here, there = _packed(trial, trial.here), _packed(trial, trial.there)
+    if has_points and "np.sign(" in source:  # the points of a smooth density miss the jump
+        return
+    if math.isfinite(slope := trial.slope(stats, trial.here, trial.there)):
+        moves = {name: there[name] - here[name] for name in slopes}
+        printed = sum(np.sum(np.where(moves[name], slopes[name] * moves[name], 0)) for name in slopes)
+        agree("the printed E-step gives another slope of Q", float(printed), slope, tolerance)
+    yield "The printed E-step, run as code, gives the same likelihood and derivatives as the fitter."
+    # Where no row informs an element, its formula is 0/0, and the fitter keeps the old value.
+    is_uninformed = any((np.isnan(updates[name]) & (solved[name] == here[name])).any() for name in updates)
+    if new and not run.is_singular and not is_uninformed:
+        found = fitter.q_value(stats, trial.here | _unpacked(trial, updates))
+        before, best = (fitter.q_value(stats, point) for point in (trial.here, new))
+        agree("the printed update gives another Q", found - before, best - before, tolerance)
+        yield "The printed updates that have a closed form, run as code, raise Q as far as the fitter's."
+
+
+def _packed(trial: Trial, params: Arrays) -> Arrays:
+    packed = trial.layout.packed.items()
+    return params | {name: np.stack([params[member] for member in members], -1) for name, members in packed}
+
+
+def _unpacked(trial: Trial, params: Arrays) -> Arrays:
+    packed = trial.layout.packed
+    members = {member: params[name][..., at] for name in packed for at, member in enumerate(packed[name])}
+    return members | {name: np.asarray(value, float) for name, value in params.items() if name not in packed}

@@ -1,0 +1,169 @@
+"""The functions that a textbook module may need. It gets a copy of those that it calls, less annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+Function = Callable[..., Any]
+logsumexp = np.logaddexp.reduce
+
+
+def normal_density(x: Any) -> Any:
+    return np.exp(-np.square(x) / 2) / np.sqrt(2 * np.pi)
+
+
+def normal_mass(a: Any, b: Any) -> Any:
+    """Φ(b) - Φ(a), from the nearer tail."""
+    return np.where(a > 0, special.ndtr(-a) - special.ndtr(-b), special.ndtr(b) - special.ndtr(a))
+
+
+def log_besselk_by_order(order: Any, x: Any) -> Any:
+    return np.log(special.kve(order + 1e-5, x) / special.kve(order - 1e-5, x)) / 2e-5
+
+
+def expect(g: Function, mean: Any, second: Any) -> Any:
+    """E[g(z)] for a quadratic g, from E[z] and E[z zᵀ]. Independent cells need only their E[z²]."""
+    covariance = second - np.outer(mean, mean) if second.ndim == 2 else np.diag(second - mean**2)
+    variances, axes = np.linalg.eigh(covariance)
+    steps = (axes * np.sqrt(np.maximum(variances, 0))).T
+    return sum(g(mean + step) + g(mean - step) for step in steps) / 2 + (1 - len(steps)) * g(mean)
+
+
+def expect_pair(g: Function, mean: Any, earlier: Any, second: Any, earlier_second: Any, across: Any) -> Any:
+    """The same, for a function of the latent at a step and at the one before."""
+    joint = np.block([[second, across], [across.T, earlier_second]])
+    return expect(lambda both: g(both[: len(mean)], both[len(mean) :]), np.hstack([mean, earlier]), joint)
+
+
+def weighted(points: Any, log_masses: Any) -> Any:
+    """A posterior as points, their probabilities, and the logarithm of its normaliser."""
+    log_masses = np.nan_to_num(log_masses, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+    total = logsumexp(log_masses)
+    kept = log_masses > total - 40
+    return np.asarray(points)[kept], np.exp(log_masses[kept] - total), total
+
+
+def log_normaliser(posterior: Any) -> Any:
+    return posterior[2]
+
+
+def average(g: Function, posterior: Any) -> Any:
+    points, probabilities, _ = posterior
+    return np.tensordot(probabilities, g(points), 1)
+
+
+def each(g: Function) -> Function:
+    """g, as a function of many points."""
+    return lambda points: np.array([g(point) for point in points])
+
+
+def on_parts(g: Function, *sizes: int) -> Function:
+    """g, as a function of one vector that holds all its arguments. One of size 0 is a scalar."""
+    return lambda point: g(*in_pieces(point, [np.zeros(size or ()) for size in sizes]))
+
+
+def integrate(log_f: Function, low: float, high: float) -> Any:
+    """The trapezoid rule, on a grid that moves to the mass, and grows until the sum settles."""
+    centre, scale, reach, count, before = 0.0, 1.0, 3.5, 51, np.nan
+    while True:
+        t = np.linspace(-reach, reach, count)
+        u = x = centre + scale * np.sinh(t)
+        log_widths = np.log(scale * np.cosh(t) * (t[1] - t[0]))
+        if np.isfinite(low) and np.isfinite(high):
+            u = low + (high - low) * special.expit(x)
+            log_widths += np.log(high - low) + special.log_expit(x) + special.log_expit(-x)
+        elif np.isfinite(low) or np.isfinite(high):
+            u, log_widths = low + np.exp(x) if np.isfinite(low) else high - np.exp(x), log_widths + x
+        at, probabilities, total = weighted(np.arange(count), log_masses := log_f(u) + log_widths)
+        if abs(total - before) < 1e-9 or count > 5000:
+            return weighted(u, log_masses)
+        if len(at):
+            below, centre, above = x[at[np.searchsorted(probabilities.cumsum(), [0.16, 0.5, 0.84])]]
+            scale = max((above - below) / 2, np.sort(abs(x - centre))[1] / 4)
+        is_cut_short = not (len(at) and at[0] > 0 and at[-1] < count - 1)
+        reach, count, before = min(reach * 1.5**is_cut_short, 80), int(1.4 * count), total
+
+
+def sum_over_counts(log_f: Function, low: float, high: float) -> Any:
+    """As far as the terms count."""
+    for length in 4 ** np.arange(3, 10):
+        counts = np.arange(np.ceil(low), min(high, low + length) + 0.5).astype(int)
+        log_masses = log_f(counts) + np.zeros(len(counts))
+        if low + length >= high or log_masses[length // 2 :].max() < log_masses.max() - 40:
+            break
+    return weighted(counts, log_masses)
+
+
+def sum_over_codes(log_f: Function, *sizes: int) -> Any:
+    points = np.array(list(np.ndindex(*sizes)))
+    return weighted(points, log_f(points))
+
+
+def integrate_vector(log_f: Function, size: int, order: int) -> Any:
+    """Gauss-Hermite points about the mode. Of order 2, they are exact for a normal's first two moments."""
+    centre, steps = np.zeros(size), np.eye(size)
+    if order > 2:
+        found = optimize.minimize(lambda u: -log_f([u])[0], centre)
+        centre, steps = found.x, np.linalg.cholesky(found.hess_inv).T
+    middle, up, down = log_f([centre])[0], log_f(centre + steps), log_f(centre - steps)
+    curvature = np.diag(2 * middle - up - down)
+    for a, b in zip(*np.triu_indices(size, 1), strict=True):
+        corner = log_f([centre + steps[a] + steps[b]])[0]
+        curvature[a, b] = curvature[b, a] = up[a] + up[b] - middle - corner
+    covariance = np.linalg.inv(curvature)
+    mean, root = (
+        centre + covariance @ (up - down) / 2 @ steps,
+        np.linalg.cholesky(steps.T @ covariance @ steps),
+    )
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    grid = np.array(list(np.ndindex(*[order] * size)))
+    points, log_weights = mean + nodes[grid] @ root.T, (np.log(weights) + nodes**2 / 2)[grid].sum(axis=1)
+    return weighted(points, log_f(points) + log_weights + np.log(root.diagonal()).sum())
+
+
+def share(masses: Any, fixed: Any) -> Any:
+    """Probabilities in the proportions of `masses`, but for those that are fixed."""
+    free = np.where(np.isnan(fixed), masses, 0)
+    left = 1 - np.nansum(fixed, axis=-1, keepdims=True)
+    return np.where(np.isnan(fixed), left * free / free.sum(axis=-1, keepdims=True), fixed)
+
+
+def in_pieces(vector: Any, like: Any) -> Any:
+    pieces = np.split(vector, np.cumsum([np.size(array) for array in like])[:-1])
+    return [piece.reshape(np.shape(array)) for piece, array in zip(pieces, like, strict=True)]
+
+
+def in_a_row(arrays: Any, like: Any) -> Any:
+    pairs = zip(arrays, like, strict=True)
+    return np.hstack([np.broadcast_to(array, np.shape(own)).ravel() for array, own in pairs]).astype(float)
+
+
+def solve(residuals: Function, start: Any) -> Any:
+    """The root of linear equations. If there are many, the nearest to `start`."""
+
+    def at(vector: Any) -> Any:
+        return in_a_row(residuals(*in_pieces(vector, start)), start)
+
+    old = in_a_row(start, start)
+    matrix = np.array([at(old + unit) for unit in np.eye(len(old))]).T - at(old)[:, None]
+    return in_pieces(old - np.linalg.lstsq(matrix, at(old), rcond=1e-11)[0], start)
+
+
+def maximise(q: Function, derivatives: Function, start: Any, low: Any, high: Any) -> Any:
+    """Where q has no value, it counts as lower than at the start."""
+    worse = 1 + abs(q(*start)) - q(*start)
+
+    def loss(vector: Any) -> Any:
+        value, slope = q(*in_pieces(vector, start)), in_a_row(derivatives(*in_pieces(vector, start)), start)
+        return (-value, -slope) if np.isfinite(value + slope.sum()) else (worse, 0 * vector)
+
+    bounds = optimize.Bounds(in_a_row(low, start), in_a_row(high, start))
+    options = {"ftol": 1e-15, "gtol": 1e-9, "maxcor": 50}
+    found = optimize.minimize(
+        loss, in_a_row(start, start), method="L-BFGS-B", jac=True, bounds=bounds, options=options
+    )
+    return in_pieces(found.x, start)

@@ -1,0 +1,208 @@
+"""The printed M-step as statements. Each update overwrites its parameter, which later ones then read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import isfinite
+from typing import NamedTuple
+
+from sympy import S
+
+from symem.algebra.nodes import Element, Tensor
+from symem.maximization.blocks import holding
+from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, Step
+from symem.render.chapters.m_step import may_leave_its_domain
+from symem.render.chapters.sections import Sections
+from symem.render.chapters.updates import Update
+from symem.render.formula import Formula, Symbol, minus, op, parts, plus
+from symem.render.textbook.definitions import INDENT, Definition, loop, statements
+from symem.render.textbook.e_step import Posteriors
+from symem.render.textbook.expressions import Expressions
+from symem.render.textbook.places import Template
+from symem.render.textbook.trees import NotCovered, bare, from_zero, new_symbol, subscripted, tensor_of
+from symem.render.writing.linear import Stack
+from symem.render.writing.plain import plain, unmarked
+from symem.render.writing.writer import Writer
+
+MARGIN = 1e-12  # by which a numeric step stays inside an open end of a domain
+
+
+class Coordinates(NamedTuple):
+    """How a parameter that is no box comes from one that is. {0} is the parameter, and {1} the box."""
+
+    start: str
+    value: str
+    slope: str  # {2} is the derivative by the parameter
+
+
+COORDINATES = {
+    "simplex": Coordinates(
+        "{0}",
+        "{1} / {1}.sum(axis=-1, keepdims=True)",
+        "({2} - ({2} * {0}).sum(axis=-1, keepdims=True)) / {1}.sum(axis=-1, keepdims=True)",
+    ),
+    "covariance": Coordinates("np.linalg.cholesky({0})", "{1} @ {1}.mT", "({2} + {2}.mT) @ {1}"),
+}
+
+
+class Updates:
+    def __init__(self, sections: Sections, posteriors: Posteriors, code: Expressions) -> None:
+        self.m_step, self.model, self.notation = sections.m_step, sections.model, sections.notation
+        self.posteriors, self.code = posteriors, code
+        self.held = {
+            factor.target.tensor for factor in self.model.of_kind("fix") if factor.target is not None
+        }
+
+    def name(self, tensor: Tensor, suffix: str = "") -> str:
+        own = self.code.name(Symbol(self.notation.letter(tensor.name), tensor))
+        return self.code.names.of((tensor, suffix), own + suffix) if suffix else own
+
+    def fixing(self) -> Iterator[str]:
+        """For each parameter with fixed elements, an array that is NaN at the others."""
+        for tensor in (tensor for tensor in self.model.of_role("param") if tensor in self.held):
+            name = self.name(tensor, "_fixed")
+            yield f"{name} = np.full({self.code.dimensions(tensor.shape)}, np.nan)"
+            for factor in (factor for factor in self.model.of_kind("fix") if factor.is_about(tensor)):
+                writer = Writer(self.notation).binding(*factor.plates)
+                target, guard, value = (
+                    unmarked(e, self.notation) for e in (factor.target, factor.guard, factor.value)
+                )
+                places = ", ".join(map(self.code.whole, bare(writer.formula(target)).subscripts)) or "()"
+                body = [f"{name}[{places}] = {self.code(from_zero(writer.formula(value)))}"]
+                if guard != 1:
+                    body = [f"if {self.code(from_zero(writer.condition(guard)))}:", INDENT + body[0]]
+                yield from loop([bare(writer.letters[plate]) for plate in factor.plates], body, self.code)
+            yield self._with_fixed(tensor)
+
+    def _with_fixed(self, tensor: Tensor) -> str:
+        name, fixed = self.name(tensor), self.name(tensor, "_fixed")
+        if tensor.domain.kind == "simplex":
+            return f"{name} = share({name}, {fixed})"
+        return f"{name} = np.where(np.isnan({fixed}), {name}, {fixed})"
+
+    def is_numeric(self, number: int) -> bool:
+        step = self.m_step.derivation.steps[number]
+        is_held = not self.held.isdisjoint(step.block.params)
+        if isinstance(step, LinearStep):
+            return not step.reduced.is_scalar and (is_held or step.kind(step.block.params[0]) == "numeric")
+        if isinstance(step, ScalarStep):  # the root may be outside, or a minimum
+            return may_leave_its_domain(step)
+        return isinstance(step, NumericStep) or (isinstance(step, CovarianceStep) and is_held)
+
+    def step(self, number: int) -> Iterator[str]:
+        step, updates = self.m_step.derivation.steps[number], self.m_step.updates[number]
+        if self.is_numeric(number):
+            yield from self._maximised(step)
+        elif not updates[0].is_solved:
+            yield from self._solved(number, updates)
+        else:
+            yield from self._closed(number, updates[0])
+            for tensor in step.block.params:
+                name, domain = self.name(tensor), tensor.domain
+                if isinstance(step, LinearStep) and domain.kind != "real":
+                    yield f"{name} = np.clip({name}, {_end(domain.low)}, {_end(domain.high)})"
+                yield from [self._with_fixed(tensor)] * (tensor in self.held)
+
+    def _definition(self, left: Formula, right: Formula) -> Definition:
+        return Definition(bare(left), self.posteriors.value(right))
+
+    def _closed(self, number: int, update: Update) -> Iterator[str]:
+        where = []
+        for left, right in (parts(each, "=") for each in self.m_step.definitions(number, update)):
+            tensor = tensor_of(left)
+            assert tensor is not None
+            if tensor.role == "latent":
+                self.posteriors.expectations.designs[tensor] = Template(
+                    bare(left).subscripts, from_zero(right)
+                )
+            elif tensor.role != "param":
+                where.append(self._definition(left, right))
+        yield from statements(
+            [*where, self._definition(*parts(self.m_step.equation(number, update), "="))], self.code
+        )
+        yield from [self._unstacked(update.stack)] if update.stack else []
+
+    def _unstacked(self, stack: Stack) -> str:
+        *batch, _ = stack.coefficients.indices
+        whole = f"{self.name(stack.coefficients.tensor)}[{'..., ' * bool(batch)}"
+        pieces, start = [], S.Zero
+        for unknown, axis in zip(stack.unknowns, stack.axes, strict=True):
+            stop = start + (self.notation.size(axis.size) if axis else 1)
+            low, high = (self.code(Writer(self.notation).formula(end)) for end in (start, stop))
+            piece = f"{whole}{low}:{high}]" if axis else f"{whole}{low}]"
+            order = tuple([*batch, axis].index(index) for index in unknown.indices)
+            pieces.append(piece + f".transpose{order}" * (order != tuple(range(len(order)))))
+            start = stop
+        return f"{', '.join(self.name(unknown.tensor) for unknown in stack.unknowns)} = {', '.join(pieces)}"
+
+    def _arrays(
+        self, prefix: str, lefts: Sequence[Formula], rights: Sequence[Formula]
+    ) -> tuple[list[str], list[str]]:
+        """An array like each of some parameters: the statements, and the names."""
+        own = []
+        for left, right in zip(map(bare, lefts), rights, strict=True):
+            tensor = tensor_of(left)
+            assert tensor is not None
+            symbol = subscripted(new_symbol(prefix + self.name(tensor), tensor.shape), *left.subscripts)
+            own.append(Definition(symbol, self.posteriors.value(right)))
+        return statements(own, self.code), [self.code.name(each.left) for each in own]
+
+    def derivatives(self, elements: Sequence[Element]) -> tuple[list[str], list[str]]:
+        sides = [parts(self.m_step.derivative(element), "=") for element in elements]
+        return self._arrays(
+            "dQ_d", [parts(left, "derivative")[1] for left, _ in sides], [right for _, right in sides]
+        )
+
+    def _solved(self, number: int, updates: Sequence[Update]) -> Iterator[str]:
+        lefts, rights = [], []
+        for update in updates:
+            writer, axes = self.m_step.writer(number, update).opening(
+                *update.unknowns, update.left, update.right
+            )
+            lefts.append(writer.formula(update.unknowns[0], axes))
+            left, right = parts(self.m_step.equation(number, update), "=")
+            rights.append(plus(left, minus(op("tuple", right))))
+        lines, results = self._arrays("residual_", lefts, rights)
+        names = ", ".join(self.name(update.params[0]) for update in updates)
+        function = self.code.names.of(("residuals", number), "residuals")
+        yield from _function(function, names, lines, f"[{', '.join(results)}]")
+        yield f"[{names}] = solve({function}, [{names}])"
+
+    def _maximised(self, step: Step) -> Iterator[str]:
+        params, writer = (
+            [element.tensor for element in step.block.elements],
+            Writer(self.notation, expects=True),
+        )
+        terms = plain(holding(self.m_step.derivation.expectation.terms, params), self.notation)
+        lines, slopes = self.derivatives(step.block.elements)
+        free, starts, lows, highs, entering = (list[str]() for _ in range(5))
+        for at, tensor in enumerate(params):
+            name, domain, own = self.name(tensor), tensor.domain, COORDINATES.get(tensor.domain.kind)
+            if own and tensor in self.held:
+                raise NotCovered(f"a numeric update of a {domain.kind} with fixed elements")
+            free.append(self.name(tensor, "_free") if own else name)
+            starts.append(own.start.format(name) if own else name)
+            entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
+            slopes[at] = own.slope.format(name, free[-1], slopes[at]) if own else slopes[at]
+            low, high = _end(domain.low + MARGIN), _end(domain.high - MARGIN)
+            low, high = {"simplex": (_end(MARGIN), "1"), "covariance": ("-np.inf", "np.inf")}.get(
+                domain.kind, (low, high)
+            )
+            fixed = self.name(tensor, "_fixed")
+            for ends, end in ((lows, low), (highs, high)):
+                ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
+        q, slope = (self.code.names.of((word, step), word) for word in ("Q", "derivatives"))
+        arguments = ", ".join(free)
+        yield from _function(q, arguments, entering, self.code(self.posteriors.value(writer.terms(terms))))
+        yield from _function(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
+        lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
+        yield f"[{arguments}] = maximise({q}, {slope}, {lists})"
+        yield from entering
+
+
+def _function(name: str, arguments: str, lines: Sequence[str], result: str) -> list[str]:
+    return [f"def {name}({arguments}):", *(INDENT + line for line in (*lines, f"return {result}"))]
+
+
+def _end(value: float) -> str:
+    return f"{value:.15g}" if isfinite(value) else "np.inf" if value > 0 else "-np.inf"

@@ -1,0 +1,109 @@
+"""The expectation over a latent whose moments are printed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from symem.render.formula import (
+    ONE,
+    OPEN,
+    Formula,
+    Letter,
+    Symbol,
+    is_negative,
+    minus,
+    number,
+    op,
+    over,
+    parts,
+    plus,
+    shifted,
+    times,
+    transposed,
+)
+from symem.render.textbook.expressions import helper
+from symem.render.textbook.monomials import CONSTANT, Monomial, degree, expanded
+from symem.render.textbook.names import spelled
+from symem.render.textbook.places import Place, Places, Stated, stated_in
+from symem.render.textbook.points import as_function
+from symem.render.textbook.trees import SCALAR, NotCovered, shape_of, subscripted, substituted
+
+
+class Moments:
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self._symbols: dict[Hashable, Symbol] = {}
+
+    def define(self, left: Formula) -> Formula:
+        """What stands in code for the left side of a printed moment."""
+        value, *given = parts(left, "expect")
+        (at,), cells = set(self.places.latents(value).values()), list(self.places.latents(value))
+        as_columns: dict[Formula, Formula] = {transposed(cell): cell for cell in cells}
+        (monomial,) = expanded(substituted(value, as_columns), cells.__contains__)
+        place, key = self._anchored(monomial, at)
+        if key not in self._symbols:
+            self._symbols[key] = self.places.new_quantity(_name(value, cells), at, shape_of(value), "moment")
+        return self.places.quantity(self._symbols[key], at, place, stated_in(given))
+
+    def mean(self, value: Formula, at: int, stated: Stated) -> Formula:
+        cells, count = self.places.cells(value, at), len(self.places.stages[at].plates)
+        order = degree(value, cells.__contains__)
+        if order == 1:
+            means = (self._moment(frozenset([(c, 1)]), at, stated, *c.subscripts[count:]) for c in cells)
+            return substituted(value, dict(zip(cells, means, strict=True)))
+        if all(shape_of(cell) == SCALAR and len(cell.subscripts) == count for cell in cells):
+            terms = expanded(value, cells.__contains__).items()
+            return plus(
+                *(c if key == CONSTANT else _scaled(c, self._moment(key, at, stated)) for key, c in terms)
+            )
+        if order != 2:
+            raise NotCovered("the expectation of a function of a vector")
+        return self._of_vectors(value, at, stated)
+
+    def _of_vectors(self, value: Formula, at: int, stated: Stated) -> Formula:
+        place, lags = self.places.lags(self.places.cells(value, at), at)
+        now = subscripted(next(iter(lags)), *place)
+        if shape_of(now)[1] or max(lags.values()) > 1:
+            raise NotCovered("the expectation of a function of a matrix")
+        cells = [now, subscripted(now, *place[:-1], shifted(place[-1], -1))] if any(lags.values()) else [now]
+        monomials: list[Monomial] = [frozenset([(cell, power)]) for power in (1, 2) for cell in cells]
+        monomials += [frozenset((cell, 1) for cell in cells)] * (len(cells) - 1)
+        moments = [self._moment(monomial, at, stated) for monomial in monomials]
+        if OPEN not in place and value == times(now, transposed(cells[-1])):
+            return moments[-1]
+        if OPEN not in place and value == times(cells[-1], transposed(now)):
+            return transposed(moments[-1])
+        return helper("expect_pair" if cells[1:] else "expect", as_function(value, cells), *moments)
+
+    def _anchored(self, monomial: Monomial, at: int) -> tuple[Place, Hashable]:
+        """The place of its latest cell, and what all such moments share."""
+        place, lags = self.places.lags(
+            [c for factor, _ in monomial for c in self.places.cells(factor, at)], at
+        )
+        marks: dict[Formula, Formula] = {cell: Symbol(Letter(str(lag))) for cell, lag in lags.items()}
+        return place, (at, frozenset((substituted(factor, marks), power) for factor, power in monomial))
+
+    def _moment(self, monomial: Monomial, at: int, stated: Stated, *own: Formula) -> Formula:
+        place, key = self._anchored(monomial, at)
+        if key not in self._symbols:
+            raise NotCovered("an expectation that is none of the printed moments")
+        return self.places.quantity(self._symbols[key], at, place, stated, *own)
+
+
+def _scaled(coefficient: Formula, moment: Formula) -> Formula:
+    if is_negative(coefficient):
+        return minus(times(minus(coefficient), moment))
+    return times(coefficient, moment)
+
+
+def _name(value: Formula, cells: Sequence[Symbol]) -> str:
+    u, name = cells[0], spelled(cells[0].letter)
+    forms = {
+        u: name,
+        op("power", u, number(2)): f"{name}2",
+        times(u, transposed(u)): name * 2 if len(name) == 1 else f"{name}_outer",
+        op("log", u): f"log_{name}",
+        op("log", plus(ONE, minus(u))): f"log_1_minus_{name}",
+        over(ONE, u): f"inverse_{name}",
+    }
+    return "E_" + forms.get(value, f"{name}_across" if cells[1:] else f"function_of_{name}")

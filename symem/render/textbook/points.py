@@ -1,0 +1,142 @@
+"""A posterior that is printed as a ratio to an integral. Code keeps it as weighted points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symem.algebra.nodes import Tensor
+from symem.render.formula import (
+    INFINITY,
+    ONE,
+    OPEN,
+    ZERO,
+    Big,
+    Formula,
+    Op,
+    Symbol,
+    descend,
+    is_op,
+    minus,
+    number,
+    op,
+    plus,
+)
+from symem.render.posterior.gaussian import is_one_scalar
+from symem.render.textbook.expressions import ELEMENTWISE, helper
+from symem.render.textbook.names import spelled
+from symem.render.textbook.places import Place, Places, Stated
+from symem.render.textbook.trees import (
+    SCALAR,
+    NotCovered,
+    bare,
+    mapped,
+    new_symbol,
+    shape_of,
+    subscripted,
+    symbols_in,
+    tensor_of,
+)
+
+NORMAL = ("gaussian", "outer_gaussian")  # the kinds of stage whose integral a few points give exactly
+EXACT_ORDER, ORDER = 2, 15  # of Gauss-Hermite points on each axis, for those and for any other
+ARITHMETIC = ("plus", "minus", "times", "over", "power", "mod", "logged", *ELEMENTWISE)
+
+
+class Points:
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self.symbols: dict[int, Symbol] = {}  # by stage
+        self.one_at_a_time: set[Tensor] = set()  # functions that cannot take an array of values
+
+    def define(self, at: int) -> None:
+        name = "_".join(["posterior", *(spelled(cell.letter) for cell in self._cells(at))])
+        self.symbols[at] = self.places.new_quantity(name, at, (), "points")
+
+    def placed(self, log_f: Formula, at: int, place: Place, limits: Sequence[Formula]) -> Formula:
+        stage, function = self.places.stages[at], self._of_points(log_f, at, place)
+        domains = [cell.tensor.domain for cell in stage.cells]
+        sizes = [self.places.size(shape_of(cell)[0] or 1) for cell in self._cells(at)]
+        if all(domain.finite for domain in domains):
+            counts = [self.places.size(domain.size) for domain in domains]
+            codes = (c if n == ONE else op("repeated", c, n) for c, n in zip(counts, sizes, strict=True))
+            return helper("sum_over_codes", function, *codes)
+        if self._are_scalars(at):
+            name = "sum_over_counts" if domains[0].discrete else "integrate"
+            return helper(name, function, *(limits or (minus(INFINITY), INFINITY)))
+        is_cut = any(own.lower or own.upper or own.known for own in stage.node.limits.values())
+        if is_cut or any(domain.kind != "real" for domain in domains):
+            raise NotCovered("an integral over several latents with limits")
+        order = EXACT_ORDER if stage.node.kind in NORMAL else ORDER
+        return helper("integrate_vector", function, plus(*sizes), number(order))
+
+    def mean(self, value: Formula, at: int, stated: Stated) -> Formula:
+        place, _ = self.places.lags(self.places.cells(value, at), at)
+        posterior = self.places.quantity(self.symbols[at], at, place, stated)
+        return helper("average", self._of_points(value, at, place), posterior)
+
+    def _cells(self, at: int) -> list[Symbol]:
+        stage = self.places.stages[at]
+        return [bare(stage.written(cell)) for cell in stage.cells]
+
+    def _are_scalars(self, at: int) -> bool:
+        stage = self.places.stages[at]
+        return is_one_scalar(stage) and stage.node.kind not in (*NORMAL, "table")
+
+    def _of_points(self, body: Formula, at: int, place: Place) -> Formula:
+        """`body` as a function of an array of points. Several latents lie side by side in a point."""
+        cells = [subscripted(cell, *place) for cell in self._cells(at)]
+        if OPEN in place or any(shape_of(cell)[1] for cell in cells):
+            raise NotCovered("an integral over a matrix")
+        function = as_function(body, cells)
+        if self._are_scalars(at):
+            body, *variables = function.operands
+            is_elementwise = shape_of(body) == SCALAR and self.takes_arrays(body, variables)
+            return function if is_elementwise else helper("each", function)
+        if cells[0].bold and not cells[1:]:
+            return helper("each", function)
+        return helper(
+            "each", helper("on_parts", function, *(self.places.size(shape_of(c)[0]) for c in cells))
+        )
+
+    def takes_arrays(self, formula: Formula, variables: Sequence[Formula]) -> bool:
+        """Whether its code gives an array of values for an array of values of some scalars."""
+
+        def is_steady(*formulas: Formula) -> bool:
+            return set(symbols_in(op("list", *formulas))).isdisjoint(variables)
+
+        if formula in variables or is_steady(formula):
+            return True
+        if isinstance(formula, Big):
+            is_ragged = formula.name != "sum" and any(is_op(p, "indicator", "if") for p in descend(formula))
+            is_regular = not is_ragged and is_steady(formula.low or ZERO, formula.high or ZERO)
+            return is_regular and self.takes_arrays(formula.body, variables)
+        if not isinstance(formula, Op) or shape_of(formula) != SCALAR:
+            return False
+        is_plain = formula.name == "apply" and tensor_of(formula.operands[0]) not in self.one_at_a_time
+        is_plain |= formula.name in ARITHMETIC or (formula.name == "if" and is_steady(formula.operands[1]))
+        return is_plain and all(self.takes_arrays(part, variables) for part in formula.operands)
+
+
+def as_function(body: Formula, cells: Sequence[Symbol]) -> Op:
+    """`body` as a function of some latents, each of which is a local variable in it."""
+    variables: list[Symbol] = []
+    for cell in cells:
+        is_earlier = any(other.meaning == cell.meaning for other in cells[: len(variables)])
+        name = spelled(cell.letter) + "_before" * is_earlier
+        variables.append(new_symbol(name, tuple(filter(None, shape_of(cell)))))
+        body = _with_variable(body, cell, variables[-1])
+    return op("function", body, *variables)
+
+
+def _with_variable(formula: Formula, cell: Symbol, variable: Symbol) -> Formula:
+    """With a local variable in place of a latent, and of each of its entries."""
+    formula = mapped(formula, lambda part: _with_variable(part, cell, variable))
+    tensor = tensor_of(formula)
+    if not isinstance(formula, Symbol) or tensor is None or tensor != cell.meaning:
+        return formula
+    own, found = ((*symbol.subscripts, *[OPEN] * len(tensor.shape)) for symbol in (cell, formula))
+    pairs = list(zip(own[: len(tensor.shape)], found, strict=False))
+    if any(wanted not in (OPEN, place) for wanted, place in pairs):
+        return formula
+    rest = [place for wanted, place in pairs if wanted == OPEN]
+    return subscripted(variable, *rest) if set(rest) - {OPEN} else variable

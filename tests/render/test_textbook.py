@@ -1,0 +1,192 @@
+"""The textbook module is the printed derivation, so it is tested against the fast module and SciPy."""
+
+import ast
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import symem
+from symem.checking.printed import check_print
+from symem.cli import run
+from symem.data.binding import bind
+from symem.errors import SpecError
+from symem.pipeline import derive, generate_textbook
+from symem.render.chapters.m_step import MStep
+from symem.render.formula import number, times
+from symem.render.posterior import censored, finite
+from symem.render.textbook import helpers
+from symem.storage.bundled import bundled_specs
+from tests.engine.spec_table import read_specs
+from tests.render.reader import SPECS, derived
+
+MOST_LINES = {"three_coin": 40, "gmm": 70, "hmm_categorical": 80}
+OTHERS = [
+    *("censored_cells", "coupled_chains", "panel", "priors", "roots", "spike_and_slab", "second_order"),
+    *("truncated_mixture", "two_normals", "two_sensors", "driven_state", "clashing_names"),
+]
+GROUPED = ["probit mixed model", "factors within and between groups"]
+TRUNCATED = """
+data y[n], floor_[n]: real
+latent z[n]: binary
+param p: probability
+param mu[2]: real
+param v: positive
+for j in range(n):
+    z[j] ~ Bernoulli(p)
+    y[j] ~ Normal(mu[z[j]], var=v) given y[j] > floor_[j]
+"""
+
+
+def loaded(source):
+    module = {}
+    exec(source, module)
+    return module
+
+
+@cache
+def textbook(name):
+    return generate_textbook(derived(name))
+
+
+def complete_example(model):
+    """Its rows as one sequence with no weights, and with a common value in each gap."""
+    example = model.example
+    options = {"columns": example.columns, "weights": example.weights, "sequence": example.sequence}
+    arrays = bind(model.layout, example.path, **options).arrays
+    return {name: np.where(np.isnan(x), np.nanmedian(x, 0), x).astype(x.dtype) for name, x in arrays.items()}
+
+
+@pytest.mark.parametrize("name", bundled_specs())
+def test_it_iterates_as_the_fast_module_does(name):
+    model, source = symem.load(name), textbook(name)
+    data = complete_example(model)
+    init = model.fit(restarts=1, max_iter=1, seed=1).params
+    fast = model.module.fit(data, init, max_iter=2, tol=0, accelerate=False)
+    params, history = loaded(source)["fit"](data, init, max_iter=2, tol=0)
+    # The fast module ends a numeric step early, and any point between the middle two is a median.
+    tolerance = 1e-9 if "maximise(" not in source else 2e-3 if name == "laplace" else 2e-4
+    assert_allclose(history, fast.history, rtol=min(tolerance, 1e-6))
+    for key, value in fast.params.items():
+        assert_allclose(params[key], value, rtol=tolerance, atol=tolerance / 10)
+    assert source.count("\n") <= MOST_LINES.get(name, 150)
+    imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert {getattr(node, "module", None) or node.names[0].name for node in imports} <= {"numpy", "scipy"}
+
+
+@pytest.mark.parametrize("name", [*OTHERS, *GROUPED, "truncated"])
+def test_the_machine_check_runs_what_is_printed(name):
+    texts = read_specs("continuous", everything=True) | read_specs("gaussian", everything=True)
+    derivation = derived(name) if name in SPECS else derive(texts.get(name, TRUNCATED), check=False)
+    assert "printed E-step" in check_print(derivation)[0]
+
+
+def spoil_a_moment(monkeypatch):
+    honest = censored.moments
+    monkeypatch.setattr(
+        censored,
+        "moments",
+        lambda stage, means: honest(stage, {key: 2 * mean for key, mean in means.items()}),
+    )
+
+
+def spoil_a_posterior(monkeypatch):
+    honest = finite.exponential
+    monkeypatch.setattr(finite, "exponential", lambda terms: honest(terms[1:]))
+
+
+def spoil_an_update(monkeypatch):
+    def doubled(self, step, update, honest=MStep.equation):
+        equation = honest(self, step, update)
+        left, right = equation.operands
+        return replace(equation, operands=(left, times(number(2), right)))
+
+    monkeypatch.setattr(MStep, "equation", doubled)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "says"),
+    [
+        ("probit", spoil_a_moment, "printed E-step gives another slope"),
+        ("three_coin", spoil_a_posterior, "printed E-step gives another likelihood"),
+        ("gmm_1d", spoil_an_update, "printed update"),
+    ],
+)
+def test_a_wrong_formula_is_not_shown(name, spoil, says, monkeypatch):
+    assert "printed updates" in " ".join(symem.load(name).derive().text(steps=True).split())
+    spoil(monkeypatch)
+    for show in (lambda model: model.derive(), lambda model: model.source(textbook=True)):
+        with pytest.raises(SpecError, match=says):
+            show(symem.parse(SPECS[name].read_text(encoding="utf-8")))
+
+
+def test_the_printed_tobit_likelihood_is_tobins():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 2))
+    y, b = np.maximum(x[:, 0] + rng.normal(size=40), 0), np.array([0.7, -0.2])
+    _, history = loaded(textbook("tobit"))["fit"]({"x": x, "y": y}, {"b0": 0.1, "b": b, "sigma2": 4}, 0)
+    latent = stats.norm(0.1 + x @ b, 2)
+    assert_allclose(history, [np.where(y > 0, latent.logpdf(y), latent.logcdf(0)).sum()])
+
+
+def test_long_chains_and_far_rows_do_not_underflow():
+    init = {"start": [0.5, 0.5], "A": [[1, 0], [0.1, 0.9]], "B": [[0.3, 0.7], [0.6, 0.4]]}
+    data = {"x": np.random.default_rng(0).integers(2, size=3000)}
+    far = {"x": [0, 1, 5, 6, 1e4]}, {"w": [0.5, 0.5], "mu": [0, 5], "sigma2": [1, 1]}
+    for name, (data_, init_) in {"hmm_categorical": (data, init), "gmm_1d": far}.items():
+        _, history = loaded(textbook(name))["fit"](data_, init_, max_iter=1, tol=0)
+        fast = symem.load(name).module.fit(data_, init_, max_iter=1, tol=0, accelerate=False)
+        assert_allclose(history, fast.history, rtol=1e-9)
+
+
+def test_it_stops_by_the_tolerance_and_refuses_a_gap():
+    fit, init = loaded(textbook("three_coin"))["fit"], {"pi": 0.4, "p": 0.6, "q": 0.7}
+    params, history = fit({"y": [1, 1, 0, 1, 0, 0, 1, 0, 1, 1]}, init)
+    assert_allclose([params[name] for name in init], [0.4064, 0.5368, 0.6432], atol=5e-5)
+    assert len(history) == 3
+    with pytest.raises(ValueError, match="NaN"):
+        fit({"y": [1, np.nan]}, init)
+
+
+def test_the_specs_names_cannot_hide_those_of_the_code():
+    spec = """
+    data np[len]: real
+    latent history[len]: binary
+    param lambda, gamma: probability
+    param data_, sum: real
+    for j in range(len):
+        history[j] ~ Bernoulli(lambda * gamma)
+        np[j] ~ Normal(sum if history[j] else data_, var=1)
+    """
+    model = symem.parse("\n".join(line[4:] for line in spec.splitlines()))
+    data, init = {"np": [0.1, -0.4, 3.3, 2.9]}, {"lambda": 0.5, "gamma": 0.6, "data_": 0, "sum": 2}
+    params, history = loaded(model.source(textbook=True))["fit"](data, init, max_iter=1, tol=0)
+    assert params.keys() == init.keys()
+    assert_allclose(history, model.module.fit(data, init, max_iter=1, tol=0).history, rtol=1e-6)
+
+
+def test_the_command_line_gives_it_or_says_why_not(capsys):
+    run(["generate", "gmm", "--textbook"])
+    assert capsys.readouterr().out == textbook("gmm")
+    spec = read_specs("feedback", everything=True)["a random effect beside a finite chain"]
+    with pytest.raises(SpecError, match="(?s)chain that depends on a continuous latent.*fast module"):
+        symem.parse(spec).source(textbook=True)
+
+
+@pytest.mark.parametrize(
+    ("law", "low", "high"),
+    [
+        (stats.norm(1e6, 0.01), -np.inf, np.inf),
+        (stats.t(0.7), -np.inf, np.inf),
+        (stats.gamma(0.1), 0, np.inf),
+        (stats.beta(0.5, 3), 0, 1),
+        (stats.norm(), -np.inf, -8),
+    ],
+)
+def test_its_quadrature_finds_the_mass(law, low, high):
+    with np.errstate(all="ignore"):
+        found = helpers.log_normaliser(helpers.integrate(law.logpdf, low, high))
+    assert_allclose(found, np.log(law.cdf(high) - law.cdf(low)), atol=1e-8)
