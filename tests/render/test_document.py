@@ -16,7 +16,7 @@ from symem.render.formats.latex import PREAMBLE
 from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Big, Letter, Symbol, over, times
 from symem.render.outline import show
-from tests.render.reader import derived
+from tests.render.reader import SPECS, derived
 
 
 @cache
@@ -73,6 +73,10 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("mvn_missing", "Cov(xⱼₘ | xⱼₒ) = Σₘₘ − Σₘₒ Σₒₒ⁻¹ Σₒₘ"),
         ("mvn_missing", "Σ⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ 𝔼[(xⱼ − μ⁽ⁱ⁺¹⁾)(xⱼ − μ⁽ⁱ⁺¹⁾)ᵀ]"),
         ("linear_dynamical_system", "fₜ = aₜ + Kₜ (yₜ − C aₜ)"),
+        ("factor_analysis", "xⱼₒ | Z ∼ Normal(aⱼₒ, Σₒₒ)"),
+        ("factor_analysis", "𝔼[g(xⱼ, Z)] = 𝔼[𝔼[g(xⱼ, Z) | xⱼₒ, Z] | xⱼₒ]"),
+        ("abo_alleles", "leaving out any term of probability 0"),
+        ("switching_autoregression", "aₜₖₗ = (Aₖₗ/√(2π σₗ²))"),
         ("two_sensors", "Its precision has the blocks"),
         ("cure_model", "hⱼ₀ = 1 "),
         ("cure_model", "For j = 1, …, n: at_riskⱼ ∼ Bernoulli(p) at_riskⱼ = 1 observed if diedⱼ = 1 "),
@@ -91,6 +95,12 @@ def test_updates_have_the_textbooks_form(name, param, formula):
 )
 def test_the_steps_say(name, sentence):
     assert sentence in flowing(document(name).text(steps=True))
+
+
+def test_no_element_of_our_symbols_reads_as_a_parameter():
+    spec = SPECS["local_level"].read_text(encoding="utf-8").replace("start", "a1")
+    text = flowing(DerivationDocument(derive(spec, check=False)).text())
+    assert "α₁ = a₁" in text and "aₜ" not in text
 
 
 def test_a_variable_is_not_taken_for_a_function_or_an_index():

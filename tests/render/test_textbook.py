@@ -28,7 +28,7 @@ OTHERS = [
     *("censored_cells", "coupled_chains", "panel", "priors", "roots", "spike_and_slab", "second_order"),
     *("truncated_mixture", "two_normals", "two_sensors", "driven_state", "clashing_names"),
 ]
-GROUPED = ["probit mixed model", "factors within and between groups"]
+TABLED = ["probit mixed model", "factors within and between groups", "level and slope", "a moving sum"]
 TRUNCATED = """
 data y[n], floor_[n]: real
 latent z[n]: binary
@@ -77,7 +77,7 @@ def test_it_iterates_as_the_fast_module_does(name):
     assert {getattr(node, "module", None) or node.names[0].name for node in imports} <= {"numpy", "scipy"}
 
 
-@pytest.mark.parametrize("name", [*OTHERS, *GROUPED, "truncated"])
+@pytest.mark.parametrize("name", [*OTHERS, *TABLED, "truncated"])
 def test_the_machine_check_runs_what_is_printed(name):
     texts = read_specs("continuous", everything=True) | read_specs("gaussian", everything=True)
     derivation = derived(name) if name in SPECS else derive(texts.get(name, TRUNCATED), check=False)

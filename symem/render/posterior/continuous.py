@@ -29,7 +29,8 @@ from symem.render.posterior.stages import (
     probability,
     states_of,
 )
-from symem.render.writing.plain import summed, unmarked
+from symem.render.writing.plain import Range, summed, unmarked
+from symem.render.writing.sums import write_big
 from symem.render.writing.tidying import with_codes_settled
 from symem.render.writing.writer import Writer
 
@@ -41,7 +42,8 @@ METHODS = {
     "quadrature": "It has no conjugate form, so its moments are integrals, which are taken numerically.",
     "counts": "Its moments are sums over the counts that hold its mass.",
     "gaussian": "Its logarithm is quadratic, so it is normal. Completing the square gives its moments.",
-    "gaussian_chain": "The posterior is normal, and the Kalman smoother gives its moments.",
+    "gaussian_chain": "Its logarithm is quadratic, so it is normal. Its precision is a band, and a Kalman "
+    "smoother gives its moments.",
 }
 
 
@@ -248,8 +250,8 @@ def integral(body: Formula, cell: Element, writer: Writer, bounds: Bounds | None
     return op("integral", body, variable, *ends)
 
 
-def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[Formula], list[Formula]]:
-    """The joint as a function of the latents, its integral, and the equations that define each."""
+def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[Formula]]:
+    """The joint as a function of the latents, its integral, and the equations that define them."""
     joint, normaliser = (
         stage.density("f g F", stage.plates, stage.cells),
         stage.density("h g H", stage.plates),
@@ -266,13 +268,15 @@ def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[For
         if holding(terms, [cell.tensor for cell in stage.cells]) or _is_certain(stage, states):
             formulas.append(op("=", left, writer.formula(exponential(terms))))
             integrals.append((states, body))
-    return joint, normaliser, formulas, normalisers(stage, normaliser, integrals, joint)
+    return joint, normaliser, formulas + normalisers(stage, normaliser, integrals, joint)
 
 
 def in_general(stage: Stage) -> Posterior:
     bounds = bounds_of(stage)
-    joint, normaliser, joints, integrals = integrated(stage, bounds)
-    formulas = joints + integrals
+    method = METHODS.get(stage.node.kind, "Its expectations are sums over the joint values.")
+    if any(stage.node.lags):
+        return _of_a_chain(stage, bounds, method)
+    joint, normaliser, formulas = integrated(stage, bounds)
     latents = list(map(stage.written, stage.cells))
     if not any(live_cases(stage)):
         return Posterior([*bounds.blocks, say("Its factors are then"), show(*formulas)], [], normaliser)
@@ -280,20 +284,38 @@ def in_general(stage: Stage) -> Posterior:
     writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
     ratio = over(*(writer.formula(substitute(part, states)) for part in (joint, normaliser)))
     density = probability(_given_context(op("list", *latents), stage), stage.notation)
-    method = METHODS.get(stage.node.kind, "Its expectations are sums over the joint values.")
-    scope = "" if not any(stage.node.lags) else " at one step (the posterior is their product over the steps)"
-    upward = [*bounds.blocks, say(f"Multiply the factors of the model that hold {{}}{scope}:", latents)]
-    if any(stage.node.lags):
-        whole = stage.density("H h g", ())
-        told = say("Let {} be the integral of that product over the whole sequence.", stage.written(whole))
-        return Posterior(
-            [*upward, show(*joints), told],
-            [say(method)],
-            whole,
-            in_words="a chain of vectors or of a higher order",
-        )
     return Posterior(
-        [*upward, show(*formulas)],
+        [*bounds.blocks, say("Multiply the factors of the model that hold {}:", latents), show(*formulas)],
         [say(f"The posterior is {{}}. {method}", op("=", density, ratio))],
+        normaliser,
+    )
+
+
+def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Posterior:
+    """A step's factors read earlier steps, so they are a function of the whole sequence."""
+    *rows, step = stage.plates
+    wholes = [cell.tensor[tuple(rows)] for cell in stage.cells]
+    joint, normaliser = stage.density("f g F", stage.plates, wholes), stage.density("H h g", rows)
+    formulas: list[Formula] = []
+    for states in stage.cases(stage.switches):
+        writer = stage.writer(states)
+        factor = writer.formula(substitute(joint, states))
+        formulas.append(op("=", factor, writer.formula(exponential(stage.at(states)))))
+    states = states_of(stage.switches)
+    writer = stage.writer(states)
+    product = write_big(writer, "product", Range(step), writer.formula(substitute(joint, states)))
+    body: Formula = product
+    for whole in wholes:
+        body = integral(body, whole, writer)
+    total = writer.formula(substitute(normaliser, states))
+    latents = list(map(writer.variable, wholes))
+    density = probability(_given_context(op("list", *latents), stage), stage.notation)
+    return Posterior(
+        [
+            *bounds.blocks,
+            say("At each step, multiply the factors of the model that hold {}:", latents),
+            show(*formulas, op("=", total, body)),
+        ],
+        [say(f"The posterior is {{}}. {method}", op("=", density, over(product, total)))],
         normaliser,
     )

@@ -71,7 +71,7 @@ class Posteriors:
 
     def _placed(self, definition: Definition, at: int) -> Formula:
         if found := _integral(definition.right):
-            place = definition.left.subscripts[: len(self.places.stages[at].plates)]
+            place = definition.left.subscripts[: len(self.places.plates(at))]
             return self.points.placed(self.logarithms.log(found[0]), at, place, found[2])
         _, value, *_ = *parts(definition.right, "apply"), ZERO  # the latent is certain, or absent
         return helper("weighted", op("stack", value), op("stack", op("log", definition.right)))

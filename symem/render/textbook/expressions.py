@@ -54,6 +54,7 @@ COMPARISONS = {"=": "==", "≠": "!=", "<": "<", "≤": "<=", ">": ">", "≥": "
 # Each takes an array of values of a latent as well as one value.
 ELEMENTWISE = {
     **{name: f"np.{name}({{}})" for name in ("exp", "log", "sqrt", "sin", "cos", "abs", "sign", "floor")},
+    **{name: f"np.{name}({{}}, {{}})" for name in ("fmax", "fmin")},
     "atan2": "np.arctan2({}, {})",
     "logaddexp": "np.logaddexp({}, {})",
     "xlogy": "special.xlogy({}, {})",
@@ -283,6 +284,9 @@ class Expressions:
 
     def _stack(self, *pieces: Formula) -> Code:
         return Code(f"np.hstack([{', '.join(map(self, pieces))}])")
+
+    def _shape(self, _: Formula, *sizes: Formula) -> Code:
+        return Code(self(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(self, sizes))})")
 
     def _repeated(self, item: Formula, count: Formula) -> Code:
         return Code(f"*[{self(item)}] * {self(count, SIGN)}")

@@ -61,9 +61,38 @@ def each(g: Function) -> Function:
     return lambda points: np.array([g(point) for point in points])
 
 
-def on_parts(g: Function, *sizes: int) -> Function:
-    """g, as a function of one vector that holds all its arguments. One of size 0 is a scalar."""
-    return lambda point: g(*in_pieces(point, [np.zeros(size or ()) for size in sizes]))
+def on_parts(g: Function, *shapes: Any) -> Function:
+    """g, as a function of one vector that holds all its arguments."""
+    return lambda point: g(*in_pieces(point, [np.zeros(shape) for shape in shapes]))
+
+
+def on_sequences(g: Function, *shapes: Any) -> Function:
+    """The same for many such vectors at once. They lie along the last axis of each argument."""
+    like = [np.zeros(shape) for shape in shapes]
+    cells = in_pieces(np.arange(sum(array.size for array in like)), like)
+    return lambda points: g(
+        *(points.T[own.flat[0] : own.flat[-1] + 1].reshape(*own.shape, -1) for own in cells)
+    )
+
+
+def normal_chain(log_f: Function, lag: int, *shapes: Any) -> Any:
+    """Points with the mean and covariance of a normal chain, from the differences of its log density."""
+    like = [np.zeros(shape) for shape in shapes]
+    steps = in_a_row([np.indices(array.shape)[0] for array in like], like)
+    unit, total = np.eye(len(steps)), 0
+    slope, precision = 0 * unit[0], 0 * unit
+    for t in range(len(like[0])):
+        window = np.flatnonzero((t - lag <= steps) & (steps <= t))
+        moves = [0 * unit[0], *unit[window]]
+        at = np.array([[log_f(t, *in_pieces(a + b, like)) for a in moves] for b in moves])
+        curvature = at[:1, 1:] + at[1:, :1] - at[1:, 1:] - at[0, 0]
+        precision[np.ix_(window, window)] += curvature
+        slope[window] += at[0, 1:] - at[0, 0] + curvature.diagonal() / 2
+        total += at[0, 0]
+    root = np.linalg.cholesky(np.linalg.inv(precision))
+    mean, spread = root @ (root.T @ slope), np.sqrt(len(root)) * root.T
+    total += slope @ mean / 2 + np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
+    return np.vstack([mean + spread, mean - spread]), np.full(2 * len(root), 0.5 / len(root)), total
 
 
 def integrate(log_f: Function, low: float, high: float) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from symem.algebra.nodes import range_of
+from symem.algebra.nodes import Index, range_of
 from symem.render.formula import OPEN, Formula, Number, Symbol, is_op, op, parts, shifted
 from symem.render.posterior.stages import Stage, is_switch
 from symem.render.textbook.trees import (
@@ -40,6 +40,7 @@ class Places:
 
     def __init__(self, stages: Sequence[Stage], notation: Notation) -> None:
         self.stages, self.notation = stages, notation
+        self.whole_chains: set[int] = set()  # whose posterior is one integral over all their steps
         self._numbers = {cell.tensor.name: at for at, stage in enumerate(stages) for cell in stage.cells}
 
     def latents(self, formula: Formula) -> dict[Symbol, int]:
@@ -51,12 +52,16 @@ class Places:
             if t and t.role == "latent" and t.name in self._numbers
         }
 
+    def plates(self, at: int) -> tuple[Index, ...]:
+        """Those along which the stage has a posterior of its own."""
+        return self.stages[at].plates[: -1 if at in self.whole_chains else None]
+
     def cells(self, formula: Formula, at: int) -> list[Symbol]:
         return [cell for cell, own in self.latents(formula).items() if own == at]
 
     def lags(self, cells: Sequence[Symbol], at: int) -> tuple[Place, dict[Symbol, int]]:
         """The place of the latest, and how many steps each lies before it."""
-        count = len(self.stages[at].plates)
+        count = len(self.plates(at))
         places = {cell: (*cell.subscripts, *[OPEN] * count)[:count] for cell in cells}
         if len(set(places.values())) == 1:
             return places[cells[0]], dict.fromkeys(cells, 0)
@@ -69,14 +74,14 @@ class Places:
 
     def new_quantity(self, name: str, at: int, axes: Sequence[Axis | None], role: str) -> Symbol:
         stage = self.stages[at]
-        shape = [*(plate.size for plate in stage.plates), *map(range_of, stage.switches), *axes]
+        shape = [*(plate.size for plate in self.plates(at)), *map(range_of, stage.switches), *axes]
         return new_symbol(name, tuple(filter(None, shape)), role)
 
     def quantity(self, symbol: Symbol, at: int, place: Place, stated: Stated, *own: Formula) -> Formula:
         """Its subscripts are the place and the switches, and its arguments the other latents above."""
         stage = self.stages[at]
         writer = stage.writer({})
-        plates = tuple(bare(writer.letters[plate]) for plate in stage.plates)
+        plates = tuple(bare(writer.letters[plate]) for plate in self.plates(at))
         context = {cell: Template(plates, bare(writer.variable(cell))).at(place) for cell in stage.context}
         states = (stated.get(context[cell], context[cell]) for cell in stage.switches)
         arguments = [formula for cell, formula in context.items() if not is_switch(cell)]

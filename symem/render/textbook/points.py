@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from sympy import S
+
 from symem.algebra.nodes import Tensor
 from symem.render.formula import (
     INFINITY,
@@ -36,6 +38,7 @@ from symem.render.textbook.trees import (
     symbols_in,
     tensor_of,
 )
+from symem.render.writing.writer import Writer
 
 NORMAL = ("gaussian", "outer_gaussian")  # the kinds of stage whose integral a few points give exactly
 EXACT_ORDER, ORDER = 2, 15  # of Gauss-Hermite points on each axis, for those and for any other
@@ -49,11 +52,29 @@ class Points:
         self.one_at_a_time: set[Tensor] = set()  # functions that cannot take an array of values
 
     def define(self, at: int) -> None:
+        stage = self.places.stages[at]
+        if any(stage.node.lags):
+            if stage.node.kind != "gaussian_chain":
+                raise NotCovered("a vector of finite chains")
+            if stage.context != stage.switches:
+                raise NotCovered("a chain that depends on a continuous latent")
+            if any(own.known for own in stage.node.limits.values()):
+                raise NotCovered("a chain that is certain at some steps")
+            self.places.whole_chains.add(at)
         name = "_".join(["posterior", *(spelled(cell.letter) for cell in self._cells(at))])
         self.symbols[at] = self.places.new_quantity(name, at, (), "points")
 
     def placed(self, log_f: Formula, at: int, place: Place, limits: Sequence[Formula]) -> Formula:
-        stage, function = self.places.stages[at], self._of_points(log_f, at, place)
+        stage = self.places.stages[at]
+        if at in self.places.whole_chains:
+            assert isinstance(log_f, Big)
+            body, *variables = as_function(log_f.body, self._cells(at)).operands
+            lags = [Writer(self.places.notation).formula(S(lag)) for lag in dict.fromkeys(stage.node.lags)]
+            each_step = op("function", body, log_f.index, *variables)
+            return helper(
+                "normal_chain", each_step, op("max", *lags) if lags[1:] else lags[0], *self._shapes(at)
+            )
+        function = self._of_points(log_f, at, place)
         domains = [cell.tensor.domain for cell in stage.cells]
         sizes = [self.places.size(shape_of(cell)[0] or 1) for cell in self._cells(at)]
         if all(domain.finite for domain in domains):
@@ -76,7 +97,12 @@ class Points:
 
     def _cells(self, at: int) -> list[Symbol]:
         stage = self.places.stages[at]
-        return [bare(stage.written(cell)) for cell in stage.cells]
+        cells = (cell.tensor[self.places.plates(at)] for cell in stage.cells)
+        return [bare(stage.writer({}).variable(cell)) for cell in cells]
+
+    def _shapes(self, at: int) -> list[Formula]:
+        shapes = (map(self.places.size, filter(None, shape_of(cell))) for cell in self._cells(at))
+        return [op("shape", ZERO, *sizes) for sizes in shapes]
 
     def _are_scalars(self, at: int) -> bool:
         stage = self.places.stages[at]
@@ -85,27 +111,33 @@ class Points:
     def _of_points(self, body: Formula, at: int, place: Place) -> Formula:
         """`body` as a function of an array of points. Several latents lie side by side in a point."""
         cells = [subscripted(cell, *place) for cell in self._cells(at)]
-        if OPEN in place or any(shape_of(cell)[1] for cell in cells):
+        if OPEN in place or (at not in self.places.whole_chains and any(shape_of(cell)[1] for cell in cells)):
             raise NotCovered("an integral over a matrix")
         function = as_function(body, cells)
+        body, *variables = function.operands
+        is_elementwise = shape_of(body) == SCALAR and self.takes_arrays(body, variables)
+        if at in self.places.whole_chains:
+            on_all = helper("on_sequences", function, *self._shapes(at))
+            return (
+                on_all if is_elementwise else helper("each", helper("on_parts", function, *self._shapes(at)))
+            )
         if self._are_scalars(at):
-            body, *variables = function.operands
-            is_elementwise = shape_of(body) == SCALAR and self.takes_arrays(body, variables)
             return function if is_elementwise else helper("each", function)
         if cells[0].bold and not cells[1:]:
             return helper("each", function)
-        return helper(
-            "each", helper("on_parts", function, *(self.places.size(shape_of(c)[0]) for c in cells))
-        )
+        return helper("each", helper("on_parts", function, *self._shapes(at)))
 
     def takes_arrays(self, formula: Formula, variables: Sequence[Formula]) -> bool:
         """Whether its code gives an array of values for an array of values of some scalars."""
 
         def is_steady(*formulas: Formula) -> bool:
-            return set(symbols_in(op("list", *formulas))).isdisjoint(variables)
+            return tensors.isdisjoint(map(tensor_of, symbols_in(op("list", *formulas))))
 
-        if formula in variables or is_steady(formula):
+        tensors = set(map(tensor_of, variables))
+        if is_steady(formula):
             return True
+        if isinstance(formula, Symbol):
+            return not formula.bold and is_steady(ZERO, *formula.subscripts)
         if isinstance(formula, Big):
             is_ragged = formula.name != "sum" and any(is_op(p, "indicator", "if") for p in descend(formula))
             is_regular = not is_ragged and is_steady(formula.low or ZERO, formula.high or ZERO)
