@@ -13,6 +13,7 @@ from symem.checking.m_step import sound_update
 from symem.checking.trial import TOLERANCE, Trial, agree
 from symem.checking.verification import fitter_of, trial_with_a_maximum
 from symem.maximization.derivation import Derivation
+from symem.model.interpreter import TooCostly
 from symem.render.chapters.sections import Sections
 from symem.render.textbook import helpers
 from symem.render.textbook.module import Textbook
@@ -21,13 +22,14 @@ from symem.runtime.layout import Array, Arrays, PastLimit
 
 POINTS_TOLERANCE = 5e-3  # the points of a posterior do not follow a kink of what is averaged
 MOST_POINTS = 1500  # of an integral. One that needs more has a jump or a heavy tail
+MOST_TURNS = 200_000  # of its loops, about a second. Sizes that the spec gives as numbers can ask for more
 WORST_CONDITION = 1e9  # beyond it, a printed inverse does not exist for these few rows
 
 
 @np.errstate(all="ignore")
 def check_print(derivation: Derivation) -> tuple[str, ...]:
     """A sentence for each part that ran and agreed. One that differs is an error, and is not shown."""
-    with suppress(NotCovered, PastLimit):
+    with suppress(NotCovered, PastLimit, TooCostly):
         textbook = Textbook(Sections(derivation))
         source = textbook.trial_source()
         if not textbook.nests_integrals and (
@@ -42,11 +44,27 @@ class _Run:
 
     def __init__(self, source: str) -> None:
         self.is_singular = self.is_unsettled = False
-        self.module: dict[str, Any] = {"inverse_": self._inverse}
-        exec(
-            compile(source.replace("np.linalg.inv(", "inverse_("), "<printed formulas>", "exec"), self.module
-        )
-        self.module["integrate"] = self._integrate
+        self._turns = 0
+        self.module: dict[str, Any] = {"inverse_": self._inverse, "range": self._range, "grid_": self._grid}
+        source = source.replace("np.linalg.inv(", "inverse_(").replace("np.ndindex(", "grid_(")
+        exec(compile(source, "<printed formulas>", "exec"), self.module)
+        self.module |= {"integrate": self._integrate, "each": self._each}
+
+    def _spend(self, turns: int) -> None:
+        self._turns += turns
+        if self._turns > MOST_TURNS:
+            raise TooCostly
+
+    def _range(self, *ends: int) -> range:
+        self._spend(len(range(*ends)))
+        return range(*ends)
+
+    def _grid(self, *sizes: int) -> Iterator[tuple[int, ...]]:
+        self._spend(math.prod(sizes))
+        return np.ndindex(*sizes)
+
+    def _each(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda points: np.array([function(points[at]) for at in self._range(len(points))])
 
     def _inverse(self, matrix: Array) -> Array:
         if np.isfinite(matrix).all() and np.linalg.cond(matrix) < WORST_CONDITION:
