@@ -105,7 +105,7 @@ def _integrated(longer: Posteriors, steps: int) -> Found:
     layout, dataset = longer.model.layout, longer.dataset
     if names := never_missing(longer):
         model, twins = with_twins(longer.model, names)
-        if not model.layout.gaps.keys() >= twins.keys():  # as under truncation
+        if not model.layout.gaps.keys() >= dataset.row_axes.keys() & layout.observed:  # as under truncation
             return {}
         arrays = {twins[name]: _carried_on(dataset.arrays[name], dataset.row_axes[name]) for name in names}
         longer = Posteriors(model, longer.params, replace(dataset, arrays=dataset.arrays | arrays))

@@ -13,7 +13,7 @@ from symem.language import syntax
 from symem.runtime.layout import Arrays
 from symem.simulation.context import Context
 from symem.simulation.design import split_sequences
-from symem.simulation.draws import Draw
+from symem.simulation.draws import Draw, run_jobs
 from symem.simulation.fork import Fork
 from symem.simulation.jobs import in_order
 from symem.simulation.rejection import with_truncation
@@ -85,8 +85,8 @@ class Continuation:
             cells = fork.own_cells(name)
             past = cells[:, :, : -self.steps] if name in self.names else cells
             past[:, :, -values.shape[2] :] = values
-        for job in in_order(with_truncation(self._draws(fork), self.simulator.truncations)):
-            job.run()
+        draws = self._draws(fork)
+        run_jobs(in_order(with_truncation(draws, self.simulator.truncations)), draws)
 
     def _draws(self, fork: Fork) -> list[Draw]:
         return [Draw(Context(site, Translator(fork))) for site in self.simulator.draw_sites]

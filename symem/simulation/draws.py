@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
+from typing import Protocol
 
 import numpy as np
 
@@ -21,9 +22,13 @@ from symem.simulation.functions import FUNCTIONS
 from symem.simulation.primitives import random_functions
 from symem.simulation.terms import Frame, Term, Value, apply, constant, entry, spread
 from symem.simulation.translation import Translator
-from symem.simulation.world import TermsByName, World, absent
+from symem.simulation.world import TermsByName, World, absent, plainest
 
 DRAWN = "#drawn"
+
+
+class Runnable(Protocol):
+    def run(self) -> None: ...
 
 
 def keeps_part_of_value(law: Law) -> bool:
@@ -94,10 +99,20 @@ class Draw:
         if self.law.variable.role == "latent" and self.context.guards and len(tasks):
             self._assign(self._turns(tasks), absent(self.law.variable))
 
+    @property
+    def is_optional(self) -> bool:
+        """Whether it draws data in a branch that a drawn value chooses."""
+        is_data = self.law.variable.role == "data" and not keeps_part_of_value(self.law)
+        return is_data and bool(self.context.guards and self.count)
+
+    def mark(self, marks: Array, frame: Frame, value: bool) -> None:
+        """Sets the cells of these turns, in an array of the variable's shape."""
+        if frame.turns:
+            replace(self.view, array=marks).table[self.locate(frame)] = value
+
     def cross_out(self, marks: Array) -> None:
         """Unmarks the cells that it may draw, in an array of the variable's shape."""
-        if self.count:
-            replace(self.view, array=marks).table[self.locate(self.context.turns)] = False
+        self.mark(marks, self.context.turns, False)
 
     def _turns(self, tasks: Array | None) -> Frame:
         return self.context.turns if tasks is None else self.context.turns.take(tasks)
@@ -120,6 +135,26 @@ class Draw:
                     "check the parameters and the data; a chain may have grown without bound",
                     self.law.arguments[name].span,
                 )
+
+
+def run_jobs(jobs: Sequence[Runnable], draws: Sequence[Draw]) -> None:
+    """Data that its branch leaves out gets the plainest value, not a given one or that of a failed draw."""
+    optional = {draw.law.variable.name: draw.world for draw in draws if draw.is_optional}
+
+    def reset(keep_drawn: bool) -> None:
+        for name, world in optional.items():
+            own = [draw for draw in draws if draw.law.variable.name == name]
+            marks = np.zeros((array := world.arrays[name]).shape, bool)
+            for draw in (draw for draw in own if draw.is_optional):
+                draw.mark(marks, draw.context.turns, True)
+            for draw in own if keep_drawn else ():
+                draw.mark(marks, draw.context.reached(draw.context.turns), False)
+            np.copyto(array, plainest(own[0].law.variable, array), where=marks)
+
+    reset(keep_drawn=False)  # a later step may read them
+    for job in jobs:
+        job.run()
+    reset(keep_drawn=True)
 
 
 def _shape_of(law: Law, formal: str, sizes: dict[str, int]) -> tuple[int, ...]:

@@ -20,17 +20,17 @@ from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
 from symem.model.redrawing import truncations
 from symem.model.sites import sites
-from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.runtime.layout import Arrays, Layout, Variable
 from symem.simulation.context import Context
 from symem.simulation.design import check_memory, join_sequences, split_sequences
-from symem.simulation.draws import Draw, keeps_part_of_value
+from symem.simulation.draws import Draw, keeps_part_of_value, run_jobs
 from symem.simulation.jobs import in_order
 from symem.simulation.outcomes import Facts, determine
 from symem.simulation.rejection import Condition, Repeated, independent_units, with_truncation
 from symem.simulation.terms import spread
 from symem.simulation.tracing import cell_numbers
 from symem.simulation.translation import Translator, WholeSequence
-from symem.simulation.world import World, absent, stored_shape
+from symem.simulation.world import World, absent, plainest, stored_shape
 
 
 class Simulator:
@@ -122,8 +122,7 @@ class Simulator:
                 translator.world, [each.context for each in draws] + [each.context for each in conditions]
             )
             jobs = [Repeated(jobs, conditions, units)]
-        for job in jobs:
-            job.run()
+        run_jobs(jobs, draws)
 
     def world(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> World:
         layout, sizes = self.layout, design.sizes
@@ -184,7 +183,7 @@ def _start_unreached(world: World, name: str, draws: list[Draw]) -> str | None:
     """Fills the cells that neither a statement nor the data does, such as x[0] of an autoregression."""
     variable, array = world.layout.variables[name], world.arrays[name]
     empty = np.array(is_missing(array))
-    start = _plainest(variable, array)
+    start = plainest(variable, array)
     np.copyto(array, start, where=empty)
     for draw in draws:
         if draw.law.variable.name == name:
@@ -193,14 +192,6 @@ def _start_unreached(world: World, name: str, draws: list[Draw]) -> str | None:
         return None
     value = f"{start.flat[0]:g}" if not start.ndim else str(start.tolist())
     return f"Cells of {name} that the spec does not draw are set to {value}. To choose them, give data."
-
-
-def _plainest(variable: Variable, array: Array) -> Array:
-    domain = variable.domain
-    if domain.trailing_axes:
-        size = array.shape[-1]
-        return np.full(size, 1 / size) if domain.kind == "simplex" else np.eye(size)
-    return np.array(1 if domain.kind == "positive" else np.clip(0, domain.low, domain.high), array.dtype)
 
 
 @lru_cache(maxsize=8)

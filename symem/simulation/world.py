@@ -80,3 +80,11 @@ class World:
             return looked_up(View(array, (self.of_sequence(np.arange(len(array))), *places), drawn))
         has_steps = self.is_divided and variable.role != "param" and rows in variable.shape
         return looked_up(View(array, places, drawn, variable.shape.index(rows) if has_steps else None))
+
+
+def plainest(variable: Variable, array: Array) -> Array:
+    domain = variable.domain
+    if domain.trailing_axes:
+        size = array.shape[-1]
+        return np.full(size, 1 / size) if domain.kind == "simplex" else np.eye(size)
+    return np.array(1 if domain.kind == "positive" else np.clip(0, domain.low, domain.high), array.dtype)

@@ -190,3 +190,21 @@ def test_a_loop_that_counts_from_one_has_a_forecast():
     loop = "for t in range(1, T + 1):\n    y[t-1] ~ Normal(z[t-1] + (t == 1), var=1)"
     fit = symem.parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.25}, max_iter=0)
     assert_allclose(fit.forecast(2).means["y"], [0.25, 0.25])
+
+
+def test_an_observed_chain_that_chooses_a_truncated_branch():
+    model = symem.parse("""
+data  wet[T]: binary
+data  y[T]: nonnegative
+param p[2]: probability
+param s: positive
+for t in range(1, T):
+    wet[t] ~ Bernoulli(p[wet[t-1]])
+    if wet[t]:
+        y[t] ~ Exponential(rate=1 / s) given y[t] > 1
+""")
+    data = {"wet": [0, 1, 0, 1], "y": [0, 2.0, 0, 3.0]}
+    found = model.fit(data, init={"p": [0.2, 0.7], "s": 2}, max_iter=0).forecast(2, seed=0)
+    chance = np.array([0.7, 0.7 * 0.7 + 0.3 * 0.2])
+    assert_allclose(found.probabilities["wet"][:, 1], chance, atol=0.02)
+    assert_allclose(found.means["y"], chance * (1 + 2), atol=0.1)

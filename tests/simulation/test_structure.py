@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import symem
 from symem import SymemError
 from symem.model.interpret_statements import Run
 from symem.simulation.simulator import simulator_of
@@ -288,4 +289,25 @@ def test_a_chain_may_branch_on_what_is_drawn_before_it(spec, shape):
     later = np.flatnonzero(steps(drawn) > 0)
     assert np.allclose(
         shares(drawn["z"][later - 1], drawn["z"][later]), [[0.85, 0.15], [0.15, 0.85]], atol=0.03
+    )
+
+
+@pytest.mark.parametrize("rest", ["", "\n    w[j] ~ Normal(y[j], sd=1) given w[j] < 3"])
+def test_data_that_its_branch_leaves_out_is_not_kept(rest):
+    model = symem.parse(f"""
+data  seen[n]: binary
+data  y[n]: count
+{rest and "data w[n]: real"}
+param rate: positive
+for j in range(n):
+    seen[j] ~ Bernoulli(0.4)
+    if seen[j]:
+        y[j] ~ Poisson(rate) given y[j] > 0{rest}
+""")
+    drawn = model.simulate({"rate": 2}, data={"seen": np.ones(2000), "y": np.full(2000, 99)}, seed=0)
+    assert np.array_equal(drawn["y"] > 0, drawn["seen"] == 1)
+    y = np.arange(30)
+    shares = np.where(y, 0.4 * stats.poisson.pmf(y, 2) / stats.poisson.sf(0, 2), 0.6)
+    assert drawn["y"].mean() == pytest.approx(
+        np.average(y, weights=shares * (stats.norm.cdf(3 - y) if rest else 1)), abs=0.1
     )
