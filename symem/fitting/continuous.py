@@ -21,6 +21,7 @@ class Manner(NamedTuple):
 
     kind: str
     source: str = ""  # the data whose unit it takes
+    size: float = 0  # the mean of a count, where the spec gives it a unit other than the data's
 
 
 def manners_for(features: Features, widths: set[int]) -> list[Manner]:
@@ -70,7 +71,9 @@ def guess_values(
             )  # the cells that keep their mean
             return np.hstack([means[:, :located], centred(means[:, located:])]) + 0.3 * spread * noise
         values = np.maximum(np.abs(means), 0.1 * spread) * np.exp(0.3 * noise)
-        return np.round(values) if domain.kind == "count" else values
+        if domain.kind != "count":
+            return values
+        return np.round(values * (manner.size / values.mean() if manner.size else 1))
     scores = noise.copy()
     if manner.kind != "noise" and units.kind != "none" and features.response.size:
         points, labels = units.means(features.response), np.zeros(len(noise)) if parent is None else parent

@@ -86,6 +86,10 @@ def occupancy_warnings(
     return warnings
 
 
+def tells_of_empty(warning: str) -> bool:
+    return warning.startswith("Component")
+
+
 def _without_data(
     layout: Layout, dataset: Dataset, fixed: Arrays, axes: Axes, names: Iterable[str], states: Array
 ) -> Arrays:

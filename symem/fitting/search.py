@@ -17,7 +17,7 @@ from symem.fitting.diagnosis import explain_failure
 from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, quadrature_work, sample_size
 from symem.fitting.formulas import mentions
 from symem.fitting.journal import Journal, Stage
-from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike_handicap
+from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike_handicap, tells_of_empty
 from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_form, within_one_turn
 from symem.fitting.progress import Progress
@@ -82,6 +82,8 @@ class Searcher:
         self.problem: Problem = module.em_problem(prepare(dataset), options.fixed)
         self.starts: Starts | None = None
         self.was_stuck = False  # at a saddle or on a plateau, where rounding can pass for a collapse
+        self.was_emptied = False  # whether `--init` led to an empty component, and other starts did better
+        self.measured: tuple[Arrays, dict[str, Arrays]] | None = None  # the last result of `occupancy`
         self.final = self.heats = Race(self.problem, options, self.handicap, progress)
 
     def run(self) -> Search:
@@ -144,8 +146,12 @@ class Searcher:
             self.relocate(runner)
         self.was_stuck = escape(runner.climb, runner.start, self.observe)
         self.final.advance(runner, self.options.cap)
+        before = runner.result
         if self.was_stuck:
             self.move(runner, self.without_init())
+        elif before.converged and any(map(tells_of_empty, self.occupancy(before))):
+            self.move(runner, self.without_init())
+            self.was_emptied = runner.result.objective > before.objective
 
     def relocate(self, winner: Runner) -> None:
         """Scans for the peaks and bends that `--init` leaves out, or puts where the data cannot feel them."""
@@ -309,6 +315,11 @@ class Searcher:
             )
         vacant = {} if result.outcome == "interrupted" else self.occupancy(result)
         warnings += vacant
+        if self.was_emptied:
+            warnings.append(
+                "The climb from --init left a component empty, so the fit went on from the usual starts, "
+                "which did better. Its components may be in another order than yours."
+            )
         if result.converged:
             warnings += zero_warnings(self.problem, self.options.init, result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
@@ -317,6 +328,11 @@ class Searcher:
         return Search(result, n_params, tuple(warnings), starts, reached, dropped, tuple(vacant.values()))
 
     def occupancy(self, result: Result) -> dict[str, Arrays]:
+        if not self.measured or self.measured[0] is not result.params:
+            self.measured = result.params, self.measure(result)
+        return self.measured[1]
+
+    def measure(self, result: Result) -> dict[str, Arrays]:
         """A glance at some rows clears most fits. Only a doubt costs a pass over all of them."""
         layout, dataset = self.module.LAYOUT, self.dataset
         if not any(latent.domain.finite for latent in layout.of_role("latent").values()):

@@ -19,13 +19,16 @@ from symem.fitting.structure import plain_blocks, shape_of
 from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.chart import Chart, impose_fixed
 from symem.runtime.driver import Climb, Result, objective_at, run_em
-from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
+from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain, PastLimit
 from symem.runtime.saddles import natural_units, starts_off_saddle
 from symem.runtime.stopping import singular_to_rounding
 
 SHARES = ("simplex", "probability")
 RANDOM_LOCATIONS = 3  # starts, in a model with no latent and several peaks
 FAR_BEHIND = 3  # in the objective, for each row
+COUNT_SIZES = 2.5 ** np.arange(12)  # means that are tried for a latent count
+
+Pooled = tuple[Manner, Arrays, float]  # a fit to a guess, and its objective
 
 
 def neutral_value(domain: Domain, shape: tuple[int, ...], centre: float = 0, scale: float = 1) -> Array:
@@ -155,7 +158,7 @@ class Starts:
     @np.errstate(all="ignore")
     def pooled_fits(self) -> list[tuple[Manner, Arrays]]:
         """Such parameters for each manner of guessing the continuous latents, the likeliest first."""
-        fits: list[tuple[Manner, Arrays, float]] = []
+        fits: list[Pooled] = []
         guesses = {manner: self.guesser.shapeless(manner) for manner in self.guesser.manners}
         for neutral in self.neutrals:
             # The first fits are given up only if the best of them does clearly better from here.
@@ -167,20 +170,49 @@ class Starts:
                 for manner, guess in guesses.items()
             ]
             fits = sorted((fit for fit in pooled if fit[2] > IMPOSSIBLE), key=lambda fit: -fit[2]) or fits
+        fits = sorted(fits + self._resized(), key=lambda fit: -fit[2])
         if not fits:
             return [(self.guesser.manners[0], self.neutrals[0])]
         # One that is far behind has the wrong unit, and would only waste starts or break down.
         least = fits[0][2] - FAR_BEHIND * self.problem.weight
         return [(manner, params) for manner, params, objective in fits if objective >= least]
 
-    def _pool(self, guess: Arrays, neutral: Arrays) -> tuple[Arrays, float]:
+    def _resized(self) -> list[Pooled]:
+        """Fits to counts of another size than the data's, if one does better.
+
+        No parameter can absorb the unit of a count, so a spec may state one, as in k / 10.
+        """
+        counts = [latent.name for latent in self.guesser.latents if latent.domain.kind == "count"]
+        manner = next((each for each in self.guesser.manners if each.source), None)
+        if not (counts and manner):
+            return []
+        own = np.abs(COUNT_SIZES - self.guesser.shapeless(manner)[counts[0]].mean()).argmin()
+        objectives: dict[float, float] = {}
+        for sizes in (COUNT_SIZES[own:], COUNT_SIZES[:own][::-1]):
+            for size in sizes.tolist():
+                guess = self.guesser.shapeless(manner._replace(size=size))
+                try:
+                    objectives[size] = np.fmax(self._pool(guess, self.neutrals[0], False)[1], IMPOSSIBLE)
+                except PastLimit:
+                    break
+                if objectives[size] < max(objectives.values()) - self.problem.weight / 2:
+                    break
+        best = max(objectives, key=objectives.__getitem__, default=COUNT_SIZES[own])
+        if best == COUNT_SIZES[own]:
+            return []
+        # Other effects make up for a count that is too small or too large, and each may lead elsewhere.
+        near = [manner._replace(size=size) for size in objectives if best / 3 < size < 3 * best]
+        fits = [(each, *self._pool(self.guesser.shapeless(each), self.neutrals[0])) for each in near]
+        return [fit for fit in fits if fit[2] > IMPOSSIBLE]
+
+    def _pool(self, guess: Arrays, neutral: Arrays, settle: bool = True) -> tuple[Arrays, float]:
         try:
             fitted = self._fit_to(guess, neutral, rounds=3)
         except ArithmeticError:
             return neutral, -np.inf
         pooled = softened(self.domains, fitted, neutral, 0.01, smallest=0)
         pooled = self.held.feasible(impose_fixed(self.domains, pooled, self.held.fixed))
-        if len(self.guesser.finite) == len(self.guesser.latents):
+        if not settle or len(self.guesser.finite) == len(self.guesser.latents):
             return pooled, self.held.e_step(pooled)[1]
         # A guess's noise weighs more in some manners than in others, and a few steps take it out.
         return pooled, self._settled(pooled).objective

@@ -16,6 +16,7 @@ NOTICEABLE = 0.01  # a change of the objective
 MOST_SCALES = 24  # elements that are tried, at a pass or a few each
 SCALE_FACTOR, MOST_SCALE_STEPS = 30.0, 16
 EXTREME_SCALE = 1e8
+LARGE_EXPONENT = 4.0  # a real parameter of this size may stand for an extreme scale
 MOST_ELEMENTS = 20_000  # of a parameter whose elements are looked at one by one
 
 Cell = tuple[str, tuple[int, ...]]  # a parameter's name, and the index of one of its elements
@@ -82,12 +83,21 @@ def flat_elements(
         slope = score[name][index] * value
         return min(abs(slope), abs(slope - before[name][index] * point.params[name][index]))
 
+    def is_flat_by_value(cell: Cell) -> bool:
+        """Where a climb ends with as much score as a step away, that score may be only rounding."""
+        name, index = cell
+        if abs(reals[cell]) < LARGE_EXPONENT or abs(before[name][index]) < abs(score[name][index]) / 100:
+            return False
+        nearer = with_elements(point.params, {cell: 0.95 * reals[cell]})
+        return bool(abs(problem.e_step(nearer)[1] - point.loglik) < NOTICEABLE)
+
     return [
         cell
         for cell, value in moved.items()
         if not change(cell, value) > steps[cell] / (1 if cell in scales else 10)
         # There the score may be only the rounding of large terms.
         or (cell in scales and not 1 / EXTREME_SCALE < value < EXTREME_SCALE)
+        or (cell in reals and len(reals) <= 4 * MOST_SCALES and is_flat_by_value(cell))
     ]
 
 

@@ -150,3 +150,47 @@ def test_restarts_are_as_many_as_asked_and_all_differ(rng, monkeypatch, spec, in
     )
     assert model_of(spec).fit(data, init=init, restarts=7).starts == 7
     assert len({round(runner.result.history[0], 7) for runner in runners}) == 7
+
+
+@pytest.mark.parametrize(("shape", "start"), [("exp(c)", 30), ("exp(-c)", -200)])
+def test_a_plateau_on_a_log_scale(shape, start):
+    y = np.random.default_rng(0).negative_binomial(2, 1 / 3, 200)
+    model = model_of(f"""
+data  y[n]: count
+param a, c: real
+for j in range(n):
+    y[j] ~ NegativeBinomial(mean=exp(a), shape={shape})
+""")
+    best = maximum(lambda p: stats.nbinom.logpmf(y, np.exp(p[0]), special.expit(p[1])).sum(), [0.7, -0.7])
+    assert model.fit({"y": y}, init={"a": 0, "c": start}).loglik == pytest.approx(best, abs=2e-3)
+
+
+def test_a_component_that_starts_far_from_the_data():
+    y = np.random.default_rng(0).poisson(np.repeat([2, 9], 100))
+    fit = model_of(COUNTS).fit({"y": y}, init={"w": [0.5, 0.5], "rate": [5, 500]})
+    best = maximum(
+        lambda p: np.log(stats.poisson.pmf(y[:, None], p[1:]) @ special.expit([p[0], -p[0]])).sum(), [0, 2, 9]
+    )
+    assert fit.loglik == pytest.approx(best, abs=2e-3)
+    assert len(fit.warnings) == 1 and "--init left a component empty" in fit.warnings[0]
+
+
+def test_the_usual_starts_find_the_unit_of_a_latent_count():
+    rng, counts = np.random.default_rng(0), np.arange(150)
+    k = rng.poisson(60, 60)
+    y = rng.normal(k / 10 + 2 * (k % 2), 0.5)
+    model = model_of("""
+data   y[n]: real
+latent k[n]: count
+param  m: positive
+param  b: real
+for j in range(n):
+    k[j] ~ Poisson(m)
+    y[j] ~ Normal(k[j] / 10 + b * (k[j] % 2), sd=0.5)
+""")
+
+    def loglik(p):
+        densities = stats.norm.pdf(y[:, None], counts / 10 + p[1] * (counts % 2), 0.5)
+        return np.log(densities @ stats.poisson.pmf(counts, p[0])).sum()
+
+    assert model.fit({"y": y}).loglik == pytest.approx(maximum(loglik, [60, 2]), abs=2e-3)

@@ -177,7 +177,7 @@ def test_an_impossible_row_is_placed():
 
 
 def test_an_empty_component_is_named():
-    found = fit(MIXTURE, clusters([0]), init={"w": [0.5, 0.5], "mu": [0, 1e6], "v": [1, 1]})
+    found = fit(MIXTURE, clusters([0]), init={"w": [0.5, 0.5], "mu": [0, 1e6], "v": [1, 1]}, max_iter=100)
     assert found.warnings[0].startswith("Component 1 of z is empty")
 
 
