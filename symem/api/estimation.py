@@ -22,6 +22,7 @@ from symem.fitting.failures import running_module
 from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.seeds import checked_seed
+from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
 from symem.inference.uncertainty import assessed, with_uninformed
 from symem.runtime.layout import Arrays, Layout
@@ -86,9 +87,12 @@ def estimate(
             list(execution.each_part(check_arguments))
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         with running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)):
-            found = search(
-                execution.module, dataset, options, execution.prepare, execution.each_part, journal
-            )
+            try:
+                found = search(
+                    execution.module, dataset, options, execution.prepare, execution.each_part, journal
+                )
+            except StrayArgument as error:
+                raise with_argument_named(error, model.text, model.name) from None
         result = found.result
         fit = Fit(
             model=model,

@@ -36,11 +36,12 @@ from symem.expectation.forms import (
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
 from symem.expectation.plan import AT_NODES, NUMERICAL, Node, Plan
-from symem.expectation.truncation import is_part_of, is_trial, recorded_name
+from symem.expectation.truncation import is_part_of, is_trial, is_twin, recorded_name
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis
 
 MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
+NO_BOUND = "a condition on it is not a simple bound", "compare the latent itself with data or a number"
 
 
 def plan(
@@ -251,8 +252,21 @@ class Planner:
         stuck = [tensor for tensor in self.remaining if not is_trial(tensor)]
         names = list(dict.fromkeys(recorded_name(tensor.name) for tensor in stuck))
         why, remedy = self.obstacle(stuck)
+        if (why, remedy) == NO_BOUND and (given := self.unbounded_truncation(stuck)):
+            cause = "the probability of this condition cannot be computed: it is not a simple bound"
+            remedy = "compare the variable itself with data or a number, as in given 1 < y[j] < 5"
+            return SpecError(cause, remedy, given.span)
         cause = f"the posterior of {' and '.join(names)} cannot be computed: {why}"
         return SpecError(cause, remedy, self.model.declarations.spans[names[0]])
+
+    def unbounded_truncation(self, stuck: Sequence[Tensor]) -> Factor | None:
+        """The `given` on continuous data whose twin has a condition that is no limit."""
+        for twin in (tensor for tensor in stuck if is_twin(tensor.name) and not tensor.domain.finite):
+            if any(self.with_limits(node)[1] for node in self.gathered((twin,), "quadrature")):
+                tensor = self.model.tensors[recorded_name(twin.name)]
+                if found := [given for given in self.model.of_kind("given") if given.reads(tensor)]:
+                    return found[0]
+        return None
 
     def obstacle(self, stuck: Sequence[Tensor]) -> tuple[str, str]:
         continuous = [tensor for tensor in stuck if not tensor.domain.finite]
@@ -277,8 +291,7 @@ class Planner:
                 why = "its density is periodic, and its domain holds more than one period"
                 return why, "declare it on one period, as in interval(-PI, PI)"
             if stray:
-                why = "a condition on it is not a simple bound"
-                return why, "compare the latent itself with data or a number"
+                return NO_BOUND
             why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
             return why, "use fewer latent dimensions, or Gaussian observations"
         why = "they are crossed or coupled, so every copy depends on all the others"

@@ -20,6 +20,7 @@ from symem.fitting.priors import Collapse, WeakPrior, largest_outcome
 from symem.fitting.race import Runner
 from symem.fitting.sample import draw_sample
 from symem.fitting.starts import Starts
+from symem.fitting.strays import Excerpt, StrayArgument, excerpt_of, first_infeasible_row
 from symem.fitting.structure import (
     EachPart,
     as_columns,
@@ -128,6 +129,9 @@ def _impossible_start(
     def impossible(params: Arrays) -> list[Impossible]:
         return [found for found in each_part(partial(_impossible_units, params)) if found.units]
 
+    def summary(found: list[Impossible]) -> list[Impossible]:
+        return [each._replace(excerpt=None) for each in found[:1]]
+
     given = {flag: values for flag, values in (("--init", options.init), ("--fix", options.fixed)) if values}
     flags, bad = " and ".join(given), impossible(params)
     if not bad and not problem.log_prior(params) > IMPOSSIBLE:
@@ -139,7 +143,7 @@ def _impossible_start(
             f"the prior rules out the values of {flags}", "give values at which its density is above 0"
         )
     under, remedy = "the spec", "correct the data, or change the spec so that it allows these values"
-    if given and impossible(typical)[:1] != bad[:1]:
+    if given and summary(impossible(typical)) != summary(bad):
         under, remedy = f"the values of {flags}", "give other values there"
         if any(_has_zero(problem.domains[name], each[name]) for each in given.values() for name in each):
             remedy += "; a probability of zero stays zero"
@@ -152,7 +156,12 @@ def _impossible_start(
         )
     others = f" (and so {'is' if count == 2 else 'are'} {count - 1} more)" if count > 1 else ""
     why = "an argument of a distribution leaves its domain" if first.is_invalid else "its probability is 0"
-    return DataError(f"{first.place} is impossible under {under}{others}: {why}", remedy)
+    cause = f"{first.place} is impossible under {under}{others}: {why}"
+    if not first.is_invalid:
+        return DataError(cause, remedy)
+    error = StrayArgument(cause, remedy)
+    error.excerpt = first.excerpt
+    return error
 
 
 def _has_zero(domain: Domain, values: Array) -> bool:
@@ -166,6 +175,7 @@ class Impossible(NamedTuple):
     place: str = ""  # of the first, if the data has rows
     is_invalid: bool = False  # its likelihood is NaN, not 0
     lost: str | None = None  # a missing cell that the model conditions on
+    excerpt: Excerpt | None = None
 
 
 def _impossible_units(params: Arrays, module: ModuleType, dataset: Dataset) -> Impossible:
@@ -173,11 +183,14 @@ def _impossible_units(params: Arrays, module: ModuleType, dataset: Dataset) -> I
     loglik = np.atleast_1d(found["loglik"])
     counted = row_weights(dataset) > 0 if found["units"] == "rows" and count_rows(dataset) else True
     bad = np.flatnonzero(~(loglik > IMPOSSIBLE) & counted)
+    if not len(bad) and (row := first_infeasible_row(module, dataset, params)) is not None:
+        return Impossible(1, dataset.place(row), True, excerpt=excerpt_of(module, dataset, params, row))
     if not (len(bad) and count_rows(dataset)):
         return Impossible(len(bad))
     place = _place_of(module, dataset, params, found["units"], int(bad[0]))
     lost = _missing_at_a_start(module.LAYOUT, dataset)
-    return Impossible(len(bad), place, bool(np.isnan(loglik[bad[0]])), lost)
+    excerpt = excerpt_of(module, dataset, params, int(bad[0])) if found["units"] == "rows" else None
+    return Impossible(len(bad), place, bool(np.isnan(loglik[bad[0]])), lost, excerpt)
 
 
 def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:

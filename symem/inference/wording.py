@@ -86,15 +86,16 @@ def noise_warning(params: Arrays, layout: Layout) -> str:
 def error_warnings(found: Findings, remedy: Callable[[], str]) -> list[str]:
     """What someone who reads the standard errors must also know. `remedy` offers the bootstrap."""
     warnings = []
+    has_errors = any(np.any(errors > 0) for errors in found.stderr.values())
     if names := _named(found.on_boundary):
         warnings.append(
             f"There is no standard error for {names}, which {_is(found.on_boundary)} on the boundary of the "
-            "domain. The others are conditional on that."
+            "domain." + " The others are conditional on that." * has_errors
         )
     if names := _named(found.tied):
         warnings.append(
             f"The maximum is on a boundary: in some rows, an argument that depends on {names} is at the end "
-            "of its domain. The standard errors are conditional on that."
+            "of its domain." + " The standard errors are conditional on that." * has_errors
         )
     if names := _named(found.at_kink):
         warnings.append(

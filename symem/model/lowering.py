@@ -289,4 +289,8 @@ def _refuse_jumps(expr: Expr, span: Span) -> None:
         if smooth:
             cause = f"this jumps as {min(smooth)} changes, so it has no derivative"
             remedy = "branch on data or a discrete latent; say with `observe` where a continuous latent lies"
+            if is_call(node, "lt", "le") and has_params(node):
+                remedy = (
+                    f"if it is a hinge, max(t - m, 0), write (t - m + abs(t - m)) / 2; otherwise {remedy}"
+                )
             raise SpecError(cause, remedy, span)

@@ -44,6 +44,11 @@ class Posteriors:
             return found["probabilities"][name]
         if name in found["means"]:
             return Moments(found["means"][name], found["variances"][name])
+        if name in self.model.layout.observed and name in self._prepared[1].gaps:
+            raise SymemError(
+                f"{name} cannot be predicted, since {self._why_dropped(name)}",
+                "draw it for these covariates with fit.simulate(data=...), or score candidate values",
+            )
         known = [*self.imputed["probabilities"], *self.imputed["means"]]
         raise SymemError(f"there is no posterior of {name!r}", choices(str(name), known, "unknowns"))
 
@@ -151,6 +156,17 @@ class Posteriors:
                 "leave it out, or give the model a prior that keeps its probabilities above 0",
             )
 
+    def _why_dropped(self, name: str) -> str:
+        from symem.language import syntax
+        from symem.language.parser import parse_spec
+        from symem.model.interpret_program import descendants, root_of
+
+        nodes = descendants(*parse_spec(self.model.text, self.model.name).statements)
+        truncated = (node.target for node in nodes if isinstance(node, syntax.Draw) and node.given)
+        if any(root_of(target).span.text == name for target in truncated):
+            return "it is truncated with `given`, and a missing cell of such data is only left out"
+        return "this model leaves out its missing cells, and cannot integrate over them"
+
     def _main_variable(self) -> str:
         """A chain's state, or else a finite latent, any latent, or the data that the model explains."""
         layout = self.model.layout
@@ -162,7 +178,7 @@ class Posteriors:
         """Data is predicted from everything but itself."""
         if name in self.model.layout.conditioned:
             raise SymemError(
-                f"{name} cannot be predicted from the other variables, since it depends on its own past",
+                f"{name} cannot be predicted from other variables, since its first steps are taken as given",
                 f"forecast gives its next steps, and posterior({name!r}) fills its gaps",
             )
         if name not in self.model.layout.gaps:

@@ -94,3 +94,61 @@ def test_a_streamed_fit_is_not_sent_to_the_bootstrap(model, tmp_path):
 def test_the_sizes_of_a_selection(model, sizes, remedy):
     with pytest.raises(symem.SymemError, match=remedy):
         symem.select(model("gmm_1d"), SPREAD, sizes={"K": sizes})
+
+
+def rows(declarations, *lines):
+    return declarations.replace("; ", "\n") + "\nfor j in range(n):\n" + "".join(f"    {x}\n" for x in lines)
+
+
+@pytest.mark.parametrize(
+    ("spec", "place", "wanted"),
+    [
+        (
+            rows(
+                "data y[n]: real; latent z[n]: binary; param a: real",
+                "z[j] ~ Bernoulli(0.5)",
+                "y[j] ~ Normal(a * z[j], sd=1) given abs(y[j]) > 1",
+            ),
+            "abs(y[j]) > 1",
+            "not a simple bound",
+        ),
+        (
+            rows("data t[n], y[n]: real; param m: real", "y[j] ~ Normal(t[j] - m if t[j] > m else 0, sd=1)"),
+            "t[j] > m",
+            "(t - m + abs(t - m)) / 2",
+        ),
+    ],
+)
+def test_a_refused_spec(spec, place, wanted):
+    with pytest.raises(symem.SpecError) as error:
+        symem.parse(spec).derive()
+    assert place in error.value.span.text and wanted in str(error.value)
+
+
+def test_an_argument_that_no_parameter_makes_valid():
+    spec = rows(
+        "data y[n]: category(3); data Q[n, 3], R[n, 3]: real; param w: probability",
+        "y[j] ~ Categorical(w * Q[j] + (1 - w) * R[j])",
+    )
+    shares = np.full((6, 3), 1 / 3)
+    shares[4] = [0.7, 0.5, -0.2]
+    with pytest.raises(symem.DataError, match=r"row 4 .* of Categorical") as error:
+        symem.parse(spec).fit({"y": [0, 1, 2, 0, 1, 0], "Q": shares, "R": shares})
+    assert error.value.span.text.startswith("w * Q[j]")
+
+
+def test_no_other_errors_are_mentioned_where_there_are_none(model):
+    (warning,) = model(TRIALS).fit({"x": [0, 0], "m": [3, 3]}, se=True).warnings
+    assert "on the boundary" in warning and "conditional" not in warning
+
+
+def test_why_a_truncated_outcome_is_not_predicted(model):
+    spec = rows(
+        "data seen[n]: binary; data y[n]: count; param rate: positive",
+        "seen[j] ~ Bernoulli(0.5)",
+        "if seen[j]:",
+        "    y[j] ~ Poisson(rate) given y[j] > 0",
+    )
+    fit = model(spec).fit({"seen": [1, 0, 1], "y": [1, 0, 4]})
+    with pytest.raises(symem.SymemError, match=r"truncated(.|\n)*simulate"):
+        fit.predict(name="y")
