@@ -76,7 +76,7 @@ def _facts(fit: FitRecord) -> dict[str, str]:
         "Data": _counted(fit.n_rows, "row") + weighted,
         "Columns": "; ".join(f"{name} = {_some(columns)}" for name, columns in taken.items()),
         "Missing cells": ", ".join(
-            f"{count:,} of {name}" for name, count in fit.schema.missing_cells.items()
+            f"{count:,} of {name}" for name, count in (fit.schema.missing_cells or {}).items()
         ),
         "Labels": "; ".join(f"{' and '.join(names)}: {_some(labels)}" for labels, names in sharing.items()),
         "Sizes": ", ".join(f"{name} = {size}" for name, size in fit.sizes.items()),

@@ -33,7 +33,7 @@ class Dataset:
     per_sequence: tuple[str, ...] = ()  # arrays whose first axis runs over the sequences
     place_in_input: Callable[[int], str] = numbered_row
     frame: Callable[[], Any] | None = None  # the input's rows in its order, as `Table.frame` gives them
-    missing_cells: dict[str, int] = field(default_factory=dict)  # of each variable of the input that has any
+    missing_cells: dict[str, int] | None = None  # of each variable of the input that has any
 
     def place(self, row: int) -> str:
         """Where a row of the arrays stands in the input, as in "line 19 of data.csv"."""

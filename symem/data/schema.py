@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Schema:
     weights: str | None = None  # the names of these columns
     sequence: str | None = None
     missing: tuple[str, ...] = ()  # the user's codes for a missing cell
-    missing_cells: dict[str, int] = field(default_factory=dict)  # of each variable that had any
+    missing_cells: dict[str, int] | None = None  # of each variable that had any; an older pickle has none
 
     @classmethod
     def of(cls, layout: Layout, inputs: Inputs, dataset: Dataset) -> Schema:

@@ -132,7 +132,7 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
         program.module.prepare(
             dataset.arrays, sizes=dataset.sizes, lengths=lengths, check_arguments=False
         ).has_gaps,
-        dataset.missing_cells,
+        dataset.missing_cells or {},
         dataset.notes,
     )
     return Part(program, lean, summary)

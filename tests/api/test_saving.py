@@ -85,8 +85,11 @@ def test_a_pickled_fit_keeps_its_data(example_fit):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit)).posterior("z"), fit.posterior("z"))
 
 
-def test_a_fit_that_was_pickled_with_its_schema_in_the_api_still_opens(example_fit):
+def test_a_fit_that_an_earlier_release_pickled_still_opens(example_fit):
     fit = example_fit("hmm_categorical")
-    older = pickle.dumps(fit, protocol=2).replace(b"symem.data.schema\n", b"symem.api.schema\n")
+    copy = pickle.loads(pickle.dumps(fit))
+    del vars(copy.schema)["missing"], vars(copy.schema)["missing_cells"], vars(copy.dataset)["missing_cells"]
+    older = pickle.dumps(copy, protocol=2).replace(b"symem.data.schema\n", b"symem.api.schema\n")
     assert b"symem.api.schema" in older
-    assert pickle.loads(older).labels == fit.labels
+    assert str(pickle.loads(older)) == str(fit)
+    np.testing.assert_array_equal(pickle.loads(older).posterior("z"), fit.posterior("z"))
