@@ -52,6 +52,7 @@ def fit(data, init, max_iter=100, tol=1e-8):
     A = np.array(init["A"], float)
     B = np.array(init["B"], float)
     T, V = len(x), B.shape[1]
+    assert x.min() >= 0, "codes count from 0, and none may be missing"
     history = []
     while True:
         gamma, xi, L = e_step(x, start, A, B)

@@ -39,16 +39,27 @@ def check_print(derivation: Derivation) -> tuple[str, ...]:
     return ()
 
 
+class _Watched:
+    """A library with some of its functions replaced. A new global could be hidden by a name of the spec."""
+
+    def __init__(self, library: Any, **replaced: Any) -> None:
+        vars(self).update(replaced, _library=library)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._library, name)
+
+
 class _Run:
     """The module, with a record of the steps that these few rows leave without a sound value."""
 
     def __init__(self, source: str) -> None:
         self.is_singular = self.is_unsettled = False
         self._turns = 0
-        self.module: dict[str, Any] = {"inverse_": self._inverse, "range": self._range, "grid_": self._grid}
-        source = source.replace("np.linalg.inv(", "inverse_(").replace("np.ndindex(", "grid_(")
+        self.module: dict[str, Any] = {}
         exec(compile(source, "<printed formulas>", "exec"), self.module)
-        self.module |= {"integrate": self._integrate, "each": self._each}
+        linalg = _Watched(np.linalg, inv=self._inverse, solve=lambda left, right: self._inverse(left) @ right)
+        self.module["np"] = _Watched(np, linalg=linalg, ndindex=self._grid)
+        self.module |= {"integrate": self._integrate, "each": self._each, "range": self._range}
 
     def _spend(self, turns: int) -> None:
         self._turns += turns

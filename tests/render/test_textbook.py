@@ -4,6 +4,7 @@ import ast
 from dataclasses import replace
 from functools import cache
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -140,6 +141,81 @@ def test_long_chains_and_far_rows_do_not_underflow():
         _, history = loaded(textbook(name))["fit"](data_, init_, max_iter=1, tol=0)
         fast = symem.load(name).module.fit(data_, init_, max_iter=1, tol=0, accelerate=False)
         assert_allclose(history, fast.history, rtol=1e-9)
+
+
+def fitted(spec, data, init, iterations=1):
+    source = symem.parse(spec.replace("; ", "\n")).source(textbook=True)
+    return loaded(source)["fit"](data, init, max_iter=iterations, tol=0)
+
+
+def test_a_numeric_step_does_not_depend_on_units():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(40, 2)), rng.integers(2, size=40)
+    fit, init = loaded(textbook("logistic_regression"))["fit"], {"b0": 0, "b": [0, 0]}
+    best = symem.load("logistic_regression").fit({"x": x, "y": y}, tol=1e-12).loglik
+    for moved in (x * [1e6, 1e-6], x + [1.7e9, 0]):
+        assert_allclose(fit({"x": moved, "y": y}, init, max_iter=1, tol=0)[1][-1], best, rtol=1e-7)
+    spec = "data y[n]: positive; param a, r: positive; for j in range(n):;  y[j] ~ Gamma(a, rate=r)"
+    y = rng.gamma(2, size=40)
+    shape, _, scale = stats.gamma.fit(y, floc=0)
+    for unit in (1e-9, 1e15):
+        params, _ = fitted(spec, {"y": y * unit}, {"a": 1, "r": 1 / unit})
+        assert_allclose([params["a"], params["r"]], [shape, 1 / (scale * unit)], rtol=1e-5)
+
+
+def test_a_linear_step_does_not_depend_on_units():
+    x, y = np.random.default_rng(0).normal(size=(2, 20, 2))
+    best, wide = np.linalg.lstsq(x, y[:, 0])[0], x * [1e6, 1e-6]
+    (found,) = helpers.solve(lambda b: [wide.T @ (wide @ b - y[:, 0])], [np.zeros(2)])
+    assert_allclose(found * [1e6, 1e-6], best)
+    time = 1.7e9 + 1e3 * x[:, :1]
+    data = {"x": time, "y": 3 + 2 * x[:, 0] + 0.05 * y[:, 0]}
+    _, history = loaded(textbook("regression"))["fit"](data, {"b0": 0, "b": [0], "sigma2": 1}, 1)
+    variance = np.polyfit(x[:, 0], data["y"], 1, full=True)[1] / 20
+    assert_allclose(history[-1], -10 * np.log(2 * np.pi * np.e * variance), atol=0.01)
+
+
+@pytest.mark.parametrize(("low", "high"), [(60, 61), (-61, -60), (60, np.inf), (-np.inf, -60)])
+def test_limits_may_lie_far_in_a_tail(low, high):
+    spec = (
+        "data lo[n], hi[n]: real; latent u[n]: real; param m: real; "
+        "for j in range(n):;  u[j] ~ Normal(m, var=1);  observe lo[j] < u[j] <= hi[j]"
+    )
+    params, history = fitted(spec, {"lo": [low], "hi": [high]}, {"m": 0})
+    assert_allclose([params["m"], history[0]], [stats.truncnorm(low, high).mean(), stats.norm.logsf(60)])
+
+
+def test_a_difference_of_normal_probabilities_keeps_its_sign():
+    spec = (
+        "data x[n], y[n]: real; param c: real; "
+        "for j in range(n):;  y[j] ~ Normal(c * (Phi(x[j]) - Phi(2 * x[j])), var=1)"
+    )
+    params, _ = fitted(spec, {"x": [1], "y": [3]}, {"c": 0})
+    assert_allclose(params["c"], 3 / (stats.norm.cdf(1) - stats.norm.cdf(2)))
+
+
+def test_a_bessel_function_of_a_high_order_does_not_overflow():
+    exact = [float(mpmath.log(mpmath.besselk(order, 2))) for order in (3, 400, -400)]
+    assert_allclose(helpers.log_besselk(np.array([3, 400, -400]), 2), exact, rtol=1e-12)
+
+
+def test_many_normal_latents_take_few_points():
+    law = stats.multivariate_normal(np.arange(30), np.eye(30) + 1)
+    posterior = helpers.integrate_vector(helpers.each(law.logpdf), 30, 2)
+    second = helpers.average(helpers.each(lambda u: np.outer(u, u)), posterior)
+    assert_allclose(second, law.cov + np.outer(law.mean, law.mean), atol=1e-7)
+    assert_allclose(helpers.log_normaliser(posterior), 0, atol=1e-8)
+
+
+def test_the_code_of_a_missing_cell_is_refused():
+    init = {"start": [0.5, 0.5], "A": np.eye(2), "B": [[0.3, 0.7], [0.6, 0.4]]}
+    with pytest.raises(AssertionError, match="missing"):
+        loaded(textbook("hmm_categorical"))["fit"]({"x": [0, -1, 1]}, init)
+
+
+def test_the_specs_names_cannot_hide_those_of_the_check():
+    model = symem.parse(SPECS["gmm"].read_text(encoding="utf-8").replace("Sigma", "inverse_"))
+    assert "printed updates" in " ".join(model.derive().text(steps=True).split())
 
 
 def test_it_stops_by_the_tolerance_and_refuses_a_gap():

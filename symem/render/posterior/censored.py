@@ -74,7 +74,7 @@ def normal_between_limits(stage: Stage) -> Posterior:
         for sign, end, preferred in ((1, bounds.low, "α a A"), (-1, bounds.high, "β b B"))
         if end is not None
     ]
-    mass, spread = stage.symbol("w W C", stage.plates) if ends else S.One, variance**S.Half
+    mass, spread = stage.density("w W C", stage.plates) if ends else S.One, variance**S.Half
     first = sum(sign * call("phi", score) for sign, _, score in ends)
     second = sum(sign * Mul(call("group", end + mean), call("phi", score)) for sign, end, score in ends)
     within = sum(-sign * call("Phi", score) for sign, _, score in ends) + int(bounds.high is None)

@@ -11,7 +11,6 @@ import sympy
 from symem.algebra.nodes import Tensor
 from symem.render.formula import (
     INFINITY,
-    ONE,
     OPEN,
     ZERO,
     Big,
@@ -47,9 +46,8 @@ from symem.render.writing.notation import Notation
 from symem.render.writing.writer import Writer
 from symem.runtime.layout import Axis
 
-LAMBDA, CHOICE, OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(
-    11
-)  # how tightly each binds
+# How tightly each binds.
+LAMBDA, CHOICE, OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(11)
 COMPARISONS = {"=": "==", "≠": "!=", "<": "<", "≤": "<=", ">": ">", "≥": ">="}
 # Each takes an array of values of a latent as well as one value.
 ELEMENTWISE = {
@@ -67,14 +65,15 @@ ELEMENTWISE = {
     "polygamma": "special.polygamma({}, {})",
     "Phi": "special.ndtr({})",
     "log_Phi": "special.log_ndtr({})",
-    "phi": "normal_density({})",
-    "log_phi": "(-(np.square({}) + np.log(2 * np.pi)) / 2)",
+    "phi": "np.exp(log_normal_density({}))",
+    "log_phi": "log_normal_density({})",
     "besseli": "special.iv({}, {})",
     "log_besseli": "(np.log(special.ive({0}, {1})) + np.abs({1}))",
     "besselk": "special.kv({}, {})",
-    "log_besselk": "(np.log(special.kve({0}, {1})) - np.abs({1}))",
+    "log_besselk": "log_besselk({}, {})",
     "besselk_by_order": "log_besselk_by_order({}, {})",
     "normal_mass": "normal_mass({}, {})",
+    "log_normal_mass": "log_normal_mass({}, {})",
 }
 FUNCTIONS = ELEMENTWISE | {
     "inverse": "np.linalg.inv({})",
@@ -197,13 +196,10 @@ class Expressions:
         if shape_of(body) != SCALAR:
             return Code(f"sum(({items}), {self.zero(shape_of(body))})")
         has_points = any(tensor and tensor.role == "local" for tensor in map(tensor_of, symbols_in(body)))
-        return Code(
-            f"sum({items})" if has_points else f"np.sum([{items}])"
-        )  # 0 / 0 is then NaN, and no error
+        # With NumPy's sum of nothing, 0 / 0 is NaN and no error.
+        return Code(f"sum({items})" if has_points else f"np.sum([{items}])")
 
     def _plus(self, first: Formula, *others: Formula) -> Code:
-        if ends := _ends_of_mass(first, *others):
-            return self._code(op("normal_mass", *ends))
         terms = (
             f" - {self(minus(term), PRODUCT)}" if is_negative(term) else f" + {self(term, PRODUCT)}"
             for term in others
@@ -217,6 +213,7 @@ class Expressions:
         """The numbers come first, and each product of arrays that is a number is one of them."""
         scalars: list[Code] = []
         chain, shape = None, SCALAR
+        inverses = {self(f): self(parts(f, "inverse")[0]) for f in factors if is_op(f, "inverse")}
         for factor in factors:
             own = shape_of(factor)
             if own == SCALAR:
@@ -225,6 +222,9 @@ class Expressions:
                 chain, shape = self._code(factor), own
             elif shape[1] is None:
                 chain, shape = Code(f"np.outer({chain.text}, {self(factor)})"), product_shape(shape, own)
+            elif own[1] is None and chain.text in inverses:  # far more accurate than the inverse itself
+                chain = Code(f"np.linalg.solve({inverses[chain.text]}, {self(factor)})")
+                shape = product_shape(shape, own)
             else:
                 chain = Code(f"{chain.at(PRODUCT)} @ {self(factor, SIGN)}", PRODUCT)
                 if (shape := product_shape(shape, own)) == SCALAR:
@@ -347,15 +347,3 @@ def _selects_rows(condition: Formula, index: Symbol) -> bool:
         and left.subscripts == (index,)
         and index not in symbols_in(right)
     )
-
-
-def _ends_of_mass(first: Formula, *others: Formula) -> tuple[Formula, Formula] | None:
-    """a and b, if the terms are Φ(b) − Φ(a) or 1 − Φ(a). As written, those lose the upper tail."""
-
-    def argument(formula: Formula) -> Formula | None:
-        head, *rest = parts(formula, "apply")
-        return rest[0] if rest and getattr(head, "meaning", None) == "Phi" else None
-
-    low = argument(minus(others[0])) if len(others) == 1 and is_negative(others[0]) else None
-    high = INFINITY if first == ONE else argument(first)
-    return (low, high) if low and high else None

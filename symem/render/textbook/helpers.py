@@ -12,8 +12,8 @@ Function = Callable[..., Any]
 logsumexp = np.logaddexp.reduce
 
 
-def normal_density(x: Any) -> Any:
-    return np.exp(-np.square(x) / 2) / np.sqrt(2 * np.pi)
+def log_normal_density(x: Any) -> Any:
+    return -(np.square(x) + np.log(2 * np.pi)) / 2
 
 
 def normal_mass(a: Any, b: Any) -> Any:
@@ -21,8 +21,23 @@ def normal_mass(a: Any, b: Any) -> Any:
     return np.where(a > 0, special.ndtr(-a) - special.ndtr(-b), special.ndtr(b) - special.ndtr(a))
 
 
+def log_normal_mass(a: Any, b: Any) -> Any:
+    """log(Φ(b) - Φ(a)), from the nearer tail."""
+    less, more = special.log_ndtr(np.minimum(a, -b)), special.log_ndtr(np.minimum(b, -a))
+    return np.where(a < b, more + np.log(-np.expm1(less - more)), -np.inf)
+
+
+def log_besselk(order: Any, x: Any) -> Any:
+    """By Debye's series where SciPy's function overflows."""
+    v, r, scaled = np.abs(order), np.hypot(order, x), special.kve(order, x)
+    p = (v / r) ** 2
+    series = 1 - (3 - 5 * p) / (24 * r) + (81 - 462 * p + 385 * p**2) / (1152 * r**2)
+    debye = v * np.log((v + r) / x) - r + np.log(series * np.sqrt(np.pi / (2 * r)))
+    return np.where(np.isfinite(scaled), np.log(scaled) - x, debye)
+
+
 def log_besselk_by_order(order: Any, x: Any) -> Any:
-    return np.log(special.kve(order + 1e-5, x) / special.kve(order - 1e-5, x)) / 2e-5
+    return (log_besselk(order + 1e-4, x) - log_besselk(order - 1e-4, x)) / 2e-4
 
 
 def expect(g: Function, mean: Any, second: Any) -> Any:
@@ -53,7 +68,7 @@ def log_normaliser(posterior: Any) -> Any:
 
 def average(g: Function, posterior: Any) -> Any:
     points, probabilities, _ = posterior
-    return np.tensordot(probabilities, g(points), 1)
+    return (g(points).T @ probabilities).T
 
 
 def each(g: Function) -> Function:
@@ -133,7 +148,7 @@ def sum_over_codes(log_f: Function, *sizes: int) -> Any:
 
 
 def integrate_vector(log_f: Function, size: int, order: int) -> Any:
-    """Gauss-Hermite points about the mode. Of order 2, they are exact for a normal's first two moments."""
+    """Gauss-Hermite points about the mode. For a normal, order 2 is exact, and needs two points an axis."""
     centre, steps = np.zeros(size), np.eye(size)
     if order > 2:
         found = optimize.minimize(lambda u: -log_f([u])[0], centre)
@@ -144,14 +159,15 @@ def integrate_vector(log_f: Function, size: int, order: int) -> Any:
         corner = log_f([centre + steps[a] + steps[b]])[0]
         curvature[a, b] = curvature[b, a] = up[a] + up[b] - middle - corner
     covariance = np.linalg.inv(curvature)
-    mean, root = (
-        centre + covariance @ (up - down) / 2 @ steps,
-        np.linalg.cholesky(steps.T @ covariance @ steps),
-    )
-    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
-    grid = np.array(list(np.ndindex(*[order] * size)))
-    points, log_weights = mean + nodes[grid] @ root.T, (np.log(weights) + nodes**2 / 2)[grid].sum(axis=1)
-    return weighted(points, log_f(points) + log_weights + np.log(root.diagonal()).sum())
+    root = np.linalg.cholesky(steps.T @ covariance @ steps)
+    nodes, weights = np.kron([[1], [-1]], np.eye(size)) * size**0.5, (2 * np.pi) ** (size / 2) / (2 * size)
+    if order > 2:
+        grid = np.array(list(np.ndindex(*[order] * size)))
+        nodes, weights = (rule[grid] for rule in np.polynomial.hermite_e.hermegauss(order))
+        weights = weights.prod(axis=1)
+    points = centre + covariance @ (up - down) / 2 @ steps + nodes @ root.T
+    log_weights = np.log(weights) + (nodes**2).sum(axis=1) / 2 + np.log(root.diagonal()).sum()
+    return weighted(points, log_f(points) + log_weights)
 
 
 def share(masses: Any, fixed: Any) -> Any:
@@ -172,27 +188,40 @@ def in_a_row(arrays: Any, like: Any) -> Any:
 
 
 def solve(residuals: Function, start: Any) -> Any:
-    """The root of linear equations. If there are many, the nearest to `start`."""
+    """The root of linear equations. If there are many, one near `start`."""
 
     def at(vector: Any) -> Any:
         return in_a_row(residuals(*in_pieces(vector, start)), start)
 
     old = in_a_row(start, start)
-    matrix = np.array([at(old + unit) for unit in np.eye(len(old))]).T - at(old)[:, None]
-    return in_pieces(old - np.linalg.lstsq(matrix, at(old), rcond=1e-11)[0], start)
+    matrix = np.array([at(1e50 * unit) for unit in np.eye(len(old))]).T / 1e50  # so the constants vanish
+    units = np.where(matrix.diagonal(), abs(matrix.diagonal()), 1) ** -0.5
+    step = np.linalg.lstsq(matrix * np.outer(units, units), units * at(old), rcond=1e-14)[0]
+    return in_pieces(old - units * step, start)
 
 
 def maximise(q: Function, derivatives: Function, start: Any, low: Any, high: Any) -> Any:
-    """Where q has no value, it counts as lower than at the start."""
-    worse = 1 + abs(q(*start)) - q(*start)
+    """L-BFGS-B, and again along axes on which the curvature is 1, so that units do not stop it short."""
+    x, low, high = (in_a_row(arrays, start) for arrays in (start, low, high))
+    x = x + 1e-12 * (x == low) - 1e-12 * (x == high)
+    axes, is_open = np.eye(len(x)), np.isinf(low) & np.isinf(high)
 
-    def loss(vector: Any) -> Any:
-        value, slope = q(*in_pieces(vector, start)), in_a_row(derivatives(*in_pieces(vector, start)), start)
-        return (-value, -slope) if np.isfinite(value + slope.sum()) else (worse, 0 * vector)
+    def loss(u: Any) -> Any:  # where q has no value, it counts as lower than at x
+        point = in_pieces(np.clip(x + axes @ u, low, high), start)
+        value, slope = q(*point), np.where(low < high, in_a_row(derivatives(*point), start), 0) @ axes
+        return (-value, -slope) if np.isfinite(value + slope.sum()) else (1 + abs(before) - before, 0 * u)
 
-    bounds = optimize.Bounds(in_a_row(low, start), in_a_row(high, start))
-    options = {"ftol": 1e-15, "gtol": 1e-9, "maxcor": 50}
-    found = optimize.minimize(
-        loss, in_a_row(start, start), method="L-BFGS-B", jac=True, bounds=bounds, options=options
-    )
-    return in_pieces(found.x, start)
+    for attempt in range(30):
+        room = np.where(is_open, [low, high], (1 - 1e-6) * ([low, high] - x) / axes.diagonal())
+        before, options = q(*in_pieces(x, start)), {"ftol": 1e-15, "gtol": 1e-9, "maxcor": 50}
+        found = optimize.minimize(loss, 0 * x, method="L-BFGS-B", jac=True, bounds=room.T, options=options)
+        if attempt and not -found.fun - before > 1e-12 * (1 + abs(before)):
+            break
+        x = np.clip(x + axes @ found.x, low, high)
+        steps = np.where(high - x < x - low, -1e-6, 1e-6) * (1 if attempt else np.maximum(abs(x), 1))
+        curvature = (np.array([loss(u)[1] for u in np.diag(steps)]) - loss(0 * x)[1]) / steps[:, None]
+        units = np.where(curvature.diagonal(), abs(curvature.diagonal()), 1) ** -0.5
+        coupling = np.outer(units * is_open, units * is_open) * (curvature + curvature.T) / 2
+        sizes, turn = np.linalg.eigh(np.where(np.eye(len(x)), 1, coupling))
+        axes = axes * units @ (turn / np.sqrt(abs(sizes) + 1e-8)) @ turn.T
+    return in_pieces(x, start)

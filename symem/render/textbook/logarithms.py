@@ -46,8 +46,10 @@ class Logarithms:
             return formula
         if is_op(formula, "log"):
             (argument,) = parts(formula, "log")
-            if self._is_extreme(argument):
+            if self._is_extreme(argument) or _ends_of_mass(argument):
                 return self.log(argument)
+        elif ends := _ends_of_mass(formula):  # it may be negative here
+            return op("normal_mass", *map(self.stable, ends))
         elif self._is_density(formula):
             return op("exp", self.log(formula))
         elif is_op(formula, "times", "over"):
@@ -58,6 +60,10 @@ class Logarithms:
         """A probability or a binary factor of 0 silences what may then have no value."""
         conditions, rest = with_conditions_apart(formula)
         top, bottom = _factors(rest)
+        if any(map(self._is_density, bottom)) and (total := next(filter(_has_tails, top), None)):
+            top.remove(total)
+            others = (self.stable(part) for part in (*(op("indicator", c) for c in conditions), *top))
+            return times(*others, plus(*(self._share(term, bottom) for term in parts(total, "plus"))))
         plain = [part for part in top + bottom if not any(map(self._is_weight, descend(part)))]
         is_ratio = shape_of(rest) == SCALAR and (
             any(map(self._has_density, plain)) or any(self._may_go_inside(p) for p in bottom if p in plain)
@@ -74,6 +80,12 @@ class Logarithms:
         else:
             rest = mapped(rest, self.stable) if is_op(rest, "times", "over") else self.stable(rest)
         return times(*(op("indicator", self.stable(each)) for each in dict.fromkeys(conditions)), rest)
+
+    def _share(self, term: Formula, bottom: list[Formula]) -> Formula:
+        """Far in a tail, a term and the mass both underflow, so they meet inside one exponential."""
+        if is_negative(term):
+            return minus(self._share(minus(term), bottom))
+        return self.stable(over(term, times(*bottom)))
 
     def log(self, formula: Formula) -> Formula:
         """That of a formula which is not negative."""
@@ -94,6 +106,8 @@ class Logarithms:
         name, (first, *others) = formula.name, formula.operands
         if name in ("times", "over") and all(shape_of(part) == SCALAR for part in formula.operands):
             return self._of_product(*_factors(formula))
+        if ends := _ends_of_mass(formula):
+            return op("log_normal_mass", *map(self.stable, ends))
         if name == "plus" and self._may_go_inside(formula):
             return reduce(lambda a, b: op("logaddexp", a, b), map(self.log, formula.operands))
         if name == "power":
@@ -203,6 +217,13 @@ def _factors(formula: Formula) -> tuple[list[Formula], list[Formula]]:
     return [part for top, _ in split for part in top], [part for _, bottom in split for part in bottom]
 
 
+def _has_tails(formula: Formula) -> bool:
+    """Whether it is a sum with the normal density in it."""
+    return is_op(formula, "plus") and any(
+        getattr(part, "meaning", None) == "phi" for part in descend(formula)
+    )
+
+
 def _complemented(formula: Formula) -> Formula:
     """y, if it is y or 1 − y."""
     first, *others = parts(formula, "plus")
@@ -221,3 +242,16 @@ def _may_be_undefined(formula: Formula) -> bool:
     tensors = map(tensor_of, descend(formula.operands[-1]))
     has_sums = any(is_op(part, "plus") for part in descend(formula.operands[-1]))
     return has_sums or any(t and t.domain.kind != "positive" and t.role != "weight" for t in tensors)
+
+
+def _ends_of_mass(formula: Formula) -> tuple[Formula, Formula] | None:
+    """a and b, if it is Φ(b) − Φ(a) or 1 − Φ(a). As written, those lose the upper tail."""
+
+    def argument(term: Formula) -> Formula | None:
+        head, *rest = parts(term, "apply")
+        return rest[0] if rest and getattr(head, "meaning", None) == "Phi" else None
+
+    first, *others = parts(formula, "plus")
+    low = argument(minus(others[0])) if len(others) == 1 and is_negative(others[0]) else None
+    high = INFINITY if first == ONE else argument(first)
+    return (low, high) if low and high else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import NamedTuple
 
 from sympy import S
@@ -24,8 +24,6 @@ from symem.render.writing.linear import Stack
 from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.writer import Writer
 
-MARGIN = 1e-12  # by which a numeric step stays inside an open end of a domain
-
 
 class Coordinates(NamedTuple):
     """How a parameter that is no box comes from one that is. {0} is the parameter, and {1} the box."""
@@ -33,6 +31,7 @@ class Coordinates(NamedTuple):
     start: str
     value: str
     slope: str  # {2} is the derivative by the parameter
+    ends: tuple[float, float]  # of the box
 
 
 COORDINATES = {
@@ -40,8 +39,9 @@ COORDINATES = {
         "{0}",
         "{1} / {1}.sum(axis=-1, keepdims=True)",
         "({2} - ({2} * {0}).sum(axis=-1, keepdims=True)) / {1}.sum(axis=-1, keepdims=True)",
+        (0, inf),
     ),
-    "covariance": Coordinates("np.linalg.cholesky({0})", "{1} @ {1}.mT", "({2} + {2}.mT) @ {1}"),
+    "covariance": Coordinates("np.linalg.cholesky({0})", "{1} @ {1}.mT", "({2} + {2}.mT) @ {1}", (-inf, inf)),
 }
 
 
@@ -184,10 +184,7 @@ class Updates:
             starts.append(own.start.format(name) if own else name)
             entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
             slopes[at] = own.slope.format(name, free[-1], slopes[at]) if own else slopes[at]
-            low, high = _end(domain.low + MARGIN), _end(domain.high - MARGIN)
-            low, high = {"simplex": (_end(MARGIN), "1"), "covariance": ("-np.inf", "np.inf")}.get(
-                domain.kind, (low, high)
-            )
+            low, high = map(_end, own.ends if own else (domain.low, domain.high))
             fixed = self.name(tensor, "_fixed")
             for ends, end in ((lows, low), (highs, high)):
                 ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)

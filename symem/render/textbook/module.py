@@ -85,7 +85,7 @@ class Textbook:
                 f"{INDENT}return {_dictionary(results)}, np.array(history)",
                 f"{params} = {m_step}",
             ]
-            return ["history = []", "while True:", *(INDENT + line for line in body)]
+            return [*self._refusing_gaps(), "history = []", "while True:", *(INDENT + line for line in body)]
 
         return self._module([*lines, f"return {params}"], iterate, self._unstated_size)
 
@@ -177,6 +177,12 @@ class Textbook:
             value = ", ".join(f"init[{_quoted(name)}]" for name in self.model.members(tensor))
             value = f"np.stack([{value}], axis=-1)" if tensor.name in self.layout.packed else value
             yield f"{self.updates.name(tensor)} = np.array({value}, float)"
+
+    def _refusing_gaps(self) -> list[str]:
+        """As an index, the code -1 of a missing cell would pass for the last category."""
+        data = self.layout.of_role("data")
+        tests = [f"{self.names.of(name)}.min() >= 0" for name in data if data[name].domain.kind == "category"]
+        return [f'assert {" and ".join(tests)}, "codes count from 0, and none may be missing"'] * bool(tests)
 
     def _start(self) -> tuple[list[str], list[str]]:
         """The arrays that do not change with the iterations, and the statements that make them."""
