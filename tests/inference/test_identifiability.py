@@ -87,7 +87,8 @@ def test_one_separating_column_spares_the_others(model, rng):
 
 
 def test_equal_components_are_no_maximum(model, two_clusters):
-    fit = model("gmm_1d").fit(two_clusters, init={"w": [0.5, 0.5], "mu": [0, 0], "sigma2": [1, 1]}, se=True)
+    init = {"w": [0.5, 0.5], "mu": [0, 0], "sigma2": [1, 1]}
+    fit = model("gmm_1d").fit(two_clusters, init=init, max_iter=100, se=True)  # which keeps it at the saddle
     assert "saddle point" in said(fit) and np.isnan(fit.stderr["mu"]).all()
 
 

@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import symem
 from symem.checking.printed import check_print
@@ -266,3 +266,14 @@ def test_its_quadrature_finds_the_mass(law, low, high):
     with np.errstate(all="ignore"):
         found = helpers.log_normaliser(helpers.integrate(law.logpdf, low, high))
     assert_allclose(found, np.log(law.cdf(high) - law.cdf(low)), atol=1e-8)
+
+
+def test_a_numeric_step_keeps_an_argument_in_its_domain():
+    spec = "data x[n]: real\ndata y[n]: binary\nparam a, b: real\nfor j in range(n):\n"
+    model = symem.parse(spec + "    y[j] ~ Bernoulli(exp(a + b * x[j]))")
+    x = np.linspace(0, 1, 30)
+    y = (np.random.default_rng(0).random(30) < np.exp(3 * x - 2.2)).astype(int)
+    params, history = loaded(model.source(textbook=True))["fit"]({"x": x, "y": y}, {"a": -2, "b": 0.5}, 2)
+    # The maximum is on the edge, where the last row's probability is 1.
+    best = optimize.minimize_scalar(lambda b: -stats.bernoulli.logpmf(y, np.exp(b * (x - 1))).sum(), (0.5, 2))
+    assert_allclose([params["a"], params["b"], history[-1]], [-best.x, best.x, -best.fun], rtol=1e-5)

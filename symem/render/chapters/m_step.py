@@ -9,6 +9,7 @@ from math import isfinite
 from sympy import Rational
 
 from symem.algebra.nodes import Element, Tensor, find_calls, fresh_indices, tensors
+from symem.algebra.terms import Term
 from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
@@ -156,8 +157,8 @@ class MStep:
             yield from [say(sentence)] if (sentence := _how_solved(step, self.updates[number])) else []
         yield from self.results([number])
 
-    def derivative(self, element: Element) -> Formula:
-        slope = summed(gradient(element, self.derivation), self.notation)
+    def derivative(self, element: Element, *further: Term) -> Formula:
+        slope = summed([*gradient(element, self.derivation), *further], self.notation)
         by, value = Writer(self.notation).equation(element, slope).operands
         return op("=", op("derivative", self.notation.named("Q"), by), value)
 

@@ -195,8 +195,9 @@ def bounds_of(stage: Stage) -> Bounds:
             within = writer.binding(*(state for state in states.values() if isinstance(state, Index)))
             left = within.formula(substitute(ends[-1], states))
             formulas += _limit(within, left, [case for case in here if case[0] != 0], default, side)
+    source = "The condition" if stage.is_thrown_away else "What is observed"
     blocks: list[Block] = [
-        say("What is observed of {} sets its limits:", writer.formula(whole)),
+        say(f"{source} sets the limits of {{}}:", writer.formula(whole)),
         show(*formulas),
     ]
     blocks *= bool(formulas)

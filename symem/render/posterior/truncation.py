@@ -113,7 +113,7 @@ class Truncation:
         if not has_one_state(self.trial.tensor):
             yield say(
                 "The draws that fail are all draws ({}) less those that meet the condition ({}). So the "
-                "second kind counts with a negative probability.",
+                "weight of each kind among them, given below, is negative for the second.",
                 *(self.writer.condition(call("eq", self.trial, S(state))) for state in (0, 1)),
             )
 

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from sympy import S
 
-from symem.algebra.nodes import Element, Tensor
+from symem.algebra.calculus import differentiate
+from symem.algebra.construct import apply
+from symem.algebra.nodes import Element, Tensor, call, find_calls
+from symem.algebra.terms import Term
 from symem.maximization.blocks import holding
 from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, Step
 from symem.render.chapters.m_step import may_leave_its_domain
 from symem.render.chapters.sections import Sections
 from symem.render.chapters.updates import Update
-from symem.render.formula import Formula, Symbol, minus, op, parts, plus
+from symem.render.formula import Formula, Letter, Symbol, minus, op, parts, plus
 from symem.render.textbook.definitions import INDENT, Definition, loop, statements
 from symem.render.textbook.e_step import Posteriors
 from symem.render.textbook.expressions import Expressions
@@ -23,6 +26,8 @@ from symem.render.textbook.trees import NotCovered, bare, from_zero, new_symbol,
 from symem.render.writing.linear import Stack
 from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.writer import Writer
+
+BARRIERS = "(1e-2, 1e-4, 1e-6, 1e-8)"
 
 
 class Coordinates(NamedTuple):
@@ -147,8 +152,11 @@ class Updates:
             own.append(Definition(symbol, self.posteriors.value(right)))
         return statements(own, self.code), [self.code.name(each.left) for each in own]
 
-    def derivatives(self, elements: Sequence[Element]) -> tuple[list[str], list[str]]:
-        sides = [parts(self.m_step.derivative(element), "=") for element in elements]
+    def derivatives(
+        self, elements: Sequence[Element], barrier: Sequence[Term] = ()
+    ) -> tuple[list[str], list[str]]:
+        printed = (self.m_step.derivative(e, *map(_logarithmic, differentiate(barrier, e))) for e in elements)
+        sides = [parts(formula, "=") for formula in printed]
         return self._arrays(
             "dQ_d", [parts(left, "derivative")[1] for left, _ in sides], [right for _, right in sides]
         )
@@ -173,8 +181,12 @@ class Updates:
             [element.tensor for element in step.block.elements],
             Writer(self.notation, expects=True),
         )
-        terms = plain(holding(self.m_step.derivation.expectation.terms, params), self.notation)
-        lines, slopes = self.derivatives(step.block.elements)
+        strength = self.notation.invent("barrier", (), Letter("barrier"))
+        margins = step.margins if isinstance(step, NumericStep) else ()
+        barrier = [Term(strength[()] * term.without("row", "seen"), term.indices) for term in margins]
+        terms = [*holding(self.m_step.derivation.expectation.terms, params), *map(_logarithmic, barrier)]
+        terms = plain(terms, self.notation)
+        lines, slopes = self.derivatives(step.block.elements, barrier)
         free, starts, lows, highs, entering = (list[str]() for _ in range(5))
         for at, tensor in enumerate(params):
             name, domain, own = self.name(tensor), tensor.domain, COORDINATES.get(tensor.domain.kind)
@@ -193,8 +205,18 @@ class Updates:
         yield from _function(q, arguments, entering, self.code(self.posteriors.value(writer.terms(terms))))
         yield from _function(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
         lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
-        yield f"[{arguments}] = maximise({q}, {slope}, {lists})"
+        if barrier:
+            yield f"for {self.name(strength)} in {BARRIERS}:  # it keeps each argument in its domain"
+        yield INDENT * bool(barrier) + f"[{arguments}] = maximise({q}, {slope}, {lists})"
         yield from entering
+
+
+def _logarithmic(term: Term) -> Term:
+    """With the logarithm for the penalty of a margin. One that is exactly 0 may be so at any parameters."""
+    (penalty,) = find_calls(term.body, "penalty")
+    order, margin = penalty.operands
+    value = 1 / call("group", margin) if order else call("log", margin)
+    return Term(term.body / penalty * apply("ne", margin, 0) * value, term.indices)
 
 
 def _function(name: str, arguments: str, lines: Sequence[str], result: str) -> list[str]:
