@@ -148,8 +148,9 @@ class BarrierAscent(NewtonAscent):
             point = self.follow_path(np.where(stuck[:, None], start, point), stuck, size, gap, enough)
         inside = blocked & (self.inward_step(point, gap)[1] < 0.1)
         point = self.climb_with(0.0, point, inside, enough, stops_at_edges=True)
-        # Where Q is not concave, the path may have led to a lower peak.
-        return np.where((self.height(point) >= q - 10 * (gap + self.cost) - enough)[:, None], point, start)
+        # Where Q is not concave, the path may lead to a lower peak, or follow a margin to infinity.
+        lost = blocked & ~(self.height(point) >= q - 10 * (gap + self.cost) - enough)
+        return self.climb_with(0.0, np.where(lost[:, None], start, point), lost, enough)
 
     def follow_path(self, point: Array, running: Array, size: Array, gap: Array, enough: Array) -> Array:
         """From a barrier that leaves room to move, down to one that costs Q, of that size, only `gap`."""

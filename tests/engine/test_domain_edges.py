@@ -319,3 +319,17 @@ def test_errors_are_conditional_on_a_curved_edge():
     assert_allclose(
         [fit.stderr["b"], fit.stderr["c"]], np.sqrt(-np.linalg.inv(hessian).diagonal()), rtol=1e-2
     )
+
+
+def test_a_barrier_that_has_no_maximum_does_not_hold_the_fit():
+    """Here Q is not concave at the start, and a margin grows without end as h shrinks."""
+    model = symem.parse(
+        spec(
+            "data x[n]: real; data y[n]: count; param a, b: real; param s, h: positive",
+            "y[j] ~ NegativeBinomial(mean=s, shape=(a + b * x[j]) * h)",
+        )
+    )
+    x, y = np.linspace(-1, 0.8, 13), np.array([3, 1, 3, 0, 2, 2, 4, 0, 4, 0, 3, 2, 4])
+    for start in ([1.986, -0.321, 4.141, 0.532], [0.882, -0.716, 0.556, 3.571], [2, -0.3, 6, 0.3]):
+        found = model.module.fit({"x": x, "y": y}, dict(zip("absh", start, strict=True)), max_iter=20)
+        assert found.loglik > stats.poisson.logpmf(y, y.mean()).sum() - 0.01
