@@ -15,7 +15,6 @@ from symem.checking.verification import fitter_of, trial_with_a_maximum
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import TooCostly
 from symem.render.chapters.sections import Sections
-from symem.render.textbook import helpers
 from symem.render.textbook.module import Textbook
 from symem.render.textbook.trees import NotCovered
 from symem.runtime.layout import Array, Arrays, PastLimit
@@ -59,6 +58,7 @@ class _Run:
         exec(compile(source, "<printed formulas>", "exec"), self.module)
         linalg = _Watched(np.linalg, inv=self._inverse, solve=lambda left, right: self._inverse(left) @ right)
         self.module["np"] = _Watched(np, linalg=linalg, ndindex=self._grid)
+        self._own_integrate = self.module.get("integrate")
         self.module |= {"integrate": self._integrate, "each": self._each, "range": self._range}
 
     def _spend(self, turns: int) -> None:
@@ -88,7 +88,8 @@ class _Run:
             self.is_unsettled |= len(points) > MOST_POINTS
             return log_f(points) if not self.is_unsettled else -np.abs(points)
 
-        return helpers.integrate(counted, low, high)
+        assert self._own_integrate is not None
+        return self._own_integrate(counted, low, high)
 
 
 def _compared(trial: Trial, source: str, has_points: bool) -> Iterator[str]:

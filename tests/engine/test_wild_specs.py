@@ -13,7 +13,7 @@ from tests.engine.spec_table import THOROUGH
 from tests.engine.wild_composer import wild_spec
 
 # An undefined branch, cancellation far out in a tail, and a parameter that cancels.
-HARD_SEEDS = [185, 191, 219, 220, 276]
+HARD_SEEDS = [185, 219, 220, 276]
 
 
 @pytest.mark.parametrize("seed", range(400) if THOROUGH else [*range(8), *HARD_SEEDS])

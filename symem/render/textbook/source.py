@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from pathlib import Path
 
-from symem.render.textbook import helpers
 from symem.render.textbook.definitions import INDENT
 
 WIDTH, SHORTEST = 110, 30
@@ -18,7 +17,7 @@ BREAK = re.compile(r" (?=(?:[-+*/@]|for|if|else|and|or) )|(?<=,) ")
 @cache
 def helper_sources() -> dict[str, str]:
     """Without their annotations, which a short module does better without."""
-    text = inspect.getsource(helpers)
+    text = Path(__file__).with_name("helpers.py").read_text(encoding="utf-8")  # its imports are slow
     found = {"logsumexp": "logsumexp = np.logaddexp.reduce"}
     for node in ast.parse(text).body:
         if isinstance(node, ast.FunctionDef):
