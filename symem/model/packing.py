@@ -11,8 +11,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from sympy import Add, Expr, Integer, S
+from sympy import Add, Expr, Integer, Mul, S
 
+from symem.algebra.bounds import is_positive
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, rewrite, total
 from symem.algebra.nodes import (
@@ -24,6 +25,7 @@ from symem.algebra.nodes import (
     free_indices,
     fresh_indices,
     has_params,
+    has_unknowns,
     is_call,
     range_of,
     roles,
@@ -38,6 +40,8 @@ FEWEST_SUMMED = 3  # members of a vector in any other sum
 
 
 def with_packed_coefficients(model: Model) -> Model:
+    if len(model.of_role("param")) >= FEWEST_PACKED:
+        model = _rewritten(model, _as_one_sum)
     sums = [
         node
         for factor in model.factors
@@ -53,6 +57,34 @@ def with_packed_coefficients(model: Model) -> Model:
         is_new = len(set(listed)) == len(listed) and all(t in model.tensors.values() for t in listed)
         model = _packed(model, listed) if is_new else model
     return model
+
+
+def _as_one_sum(node: Expr) -> Expr:
+    """Many coefficients in brackets, as in x (b1 u + b2 v) + ..., or as the exponents of positive data."""
+    if node.is_Add:
+        parts = [piece for part in node.args for piece in _multiplied_out(part)]
+        is_long = len(parts) > len(node.args) and any(
+            len(s) >= FEWEST_PACKED for s in _coefficients_in(Add(*parts))
+        )
+        return Add(*parts) if is_long else node
+    powers = [
+        part
+        for part in Mul.make_args(node)
+        if part.is_Pow and has_params(part.exp) and not has_unknowns(part.base) and is_positive(part.base)
+    ]
+    if len(powers) < FEWEST_PACKED:
+        return node
+    return node / Mul(*powers) * apply("exp", Add(*(part.exp * apply("log", part.base) for part in powers)))
+
+
+def _multiplied_out(part: Expr) -> list[Expr]:
+    unknown, feature = _apart(part)
+    inner = unknown.operands[0] if is_call(unknown, "group") else unknown
+    return (
+        [piece for each in inner.args for piece in _multiplied_out(feature * each)]
+        if inner.is_Add
+        else [part]
+    )
 
 
 def _is_long_list(node: Expr) -> bool:
@@ -84,7 +116,7 @@ def _apart(part: Expr) -> tuple[Expr, Expr]:
     return Term(part).split(lambda factor: not roles(factor).isdisjoint(["param", "latent"]))
 
 
-def _coefficients_in(node: Add) -> Iterator[set[Tensor]]:
+def _coefficients_in(node: Expr) -> Iterator[set[Tensor]]:
     """The sets of parameters that each stand in one part of a sum, in the same way."""
     uses = Counter(tensor for part in node.args for tensor in tensors(part))
     alike: dict[Expr, set[Tensor]] = {}

@@ -182,3 +182,29 @@ def test_other_ways_to_write_a_design(mean, design):
         [found[f"b{i}"] for i in range(P)], np.linalg.lstsq(design, REAL["y"], rcond=None)[0], 1e-8
     )
     assert model.module.LAYOUT.packed
+
+
+@pytest.mark.parametrize("form", ["brackets", "powers"])
+def test_coefficients_in_brackets_or_exponents_are_one_vector(form):
+    names = range(P)
+    groups = (" + ".join(f"b{i} * x{i}[j]" for i in names[start : start + 3]) for start in (0, 3, 6))
+    mean, design = {
+        "brackets": (
+            " + ".join(f"x{at}[j] * ({group})" for at, group in enumerate(groups)),
+            X * X[:, :3].repeat(3, axis=1),
+        ),
+        "powers": (" * ".join(f"x{i}[j]**b{i}" for i in names), np.log(X)),
+    }[form]
+    model = symem.parse(
+        spec(
+            f"data {', '.join(f'x{i}[n]' for i in names)}: positive",
+            f"param {', '.join(f'b{i}' for i in names)}: real",
+            "data y[n]: real",
+            ROWS,
+            f">y[j] ~ Normal({mean}, var=1)",
+        )
+    )
+    y = design @ SLOPES if form == "brackets" else np.exp(design @ SLOPES)
+    fit = model.fit({"y": y} | {f"x{i}": X[:, i] for i in names})
+    assert len(model.layout.packed) == 1
+    assert_allclose([fit.params[f"b{i}"] for i in names], SLOPES, rtol=1e-4)
