@@ -39,6 +39,7 @@ class Family:
     log_normaliser: Callable[..., Expr]  # log ∫ exp(Σ coefficient × feature) du
     means: Formulas  # of the features
     mean_and_variance: Formulas  # of u
+    is_well_known: bool = True  # or else the derivation states its density
 
     def matches(self, u: Element, terms: Iterable[Term]) -> bool:
         """The terms are `in_features`."""

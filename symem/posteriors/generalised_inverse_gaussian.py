@@ -43,4 +43,5 @@ GENERALISED_INVERSE_GAUSSIAN = Family(
     log_normaliser=log_normaliser,
     means=means,
     mean_and_variance=mean_and_variance,
+    is_well_known=False,
 )

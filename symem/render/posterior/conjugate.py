@@ -52,7 +52,7 @@ def conjugate(stage: Stage) -> Posterior:
         say("with"),
         show(*formulas),
     ]
-    if family.name not in stage.notation.model.declarations.distributions:
+    if not family.is_well_known:
         pairs = zip(family.arguments, symbols, strict=True)
         kernel = [
             Term((symbol - each.offset) / each.scale * features[each.feature]) for each, symbol in pairs
