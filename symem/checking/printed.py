@@ -18,6 +18,7 @@ from symem.render.chapters.sections import Sections
 from symem.render.textbook.module import Textbook
 from symem.render.textbook.trees import NotCovered
 from symem.runtime.layout import Array, Arrays, PastLimit
+from symem.runtime.unknowns import as_vector, by_member
 
 POINTS_TOLERANCE = 5e-3  # the points of a posterior do not follow a kink of what is averaged
 MOST_POINTS = 1500  # of an integral. One that needs more has a jump or a heavy tail
@@ -125,11 +126,11 @@ def _compared(trial: Trial, source: str, has_points: bool) -> Iterator[str]:
 
 
 def _packed(trial: Trial, params: Arrays) -> Arrays:
-    packed = trial.layout.packed.items()
-    return params | {name: np.stack([params[member] for member in members], -1) for name, members in packed}
+    return params | {name: as_vector(params, members) for name, members in trial.layout.packed.items()}
 
 
 def _unpacked(trial: Trial, params: Arrays) -> Arrays:
-    packed = trial.layout.packed
-    members = {member: params[name][..., at] for name in packed for at, member in enumerate(packed[name])}
-    return members | {name: np.asarray(value, float) for name, value in params.items() if name not in packed}
+    arrays = {name: np.asarray(value, float) for name, value in params.items()}
+    for name, members in trial.layout.packed.items():
+        arrays |= by_member(arrays.pop(name), members)
+    return arrays

@@ -144,12 +144,16 @@ def _at_value(expr: Expr, u: Element, value: Expr) -> Expr:
 
 def _is_certain(stage: Stage, states: States) -> bool:
     """Whether those states hold the latent at a value, and not just because they leave it undefined."""
-    (u,), model = stage.cells, stage.notation.model
-    draws = [factor for factor in stage.notation.factors if factor.draws(stage.node.latents[0])]
-    may_be = u.tensor.name in model.sometimes_absent or is_twin(u.tensor.name)
-    cell = stage.node.latents[0][stage.node.plates]
-    absent = substitute(unmarked(is_absent(cell, draws), stage.notation), states) if may_be else S.Zero
-    return stage.pinned(states) is not None and absent != 1
+    if stage.pinned(states) is None or not _may_be_absent(stage):
+        return stage.pinned(states) is not None
+    latent = stage.node.latents[0]
+    draws = [factor for factor in stage.notation.factors if factor.draws(latent)]
+    return substitute(unmarked(is_absent(latent[stage.node.plates], draws), stage.notation), states) != 1
+
+
+def _may_be_absent(stage: Stage) -> bool:
+    name = stage.cells[0].tensor.name
+    return name in stage.notation.model.sometimes_absent or is_twin(name)
 
 
 @dataclass(frozen=True)
@@ -201,12 +205,11 @@ def bounds_of(stage: Stage) -> Bounds:
         show(*formulas),
     ]
     blocks *= bool(formulas)
-    may_be_absent = u.tensor.name in stage.notation.model.sometimes_absent or is_twin(u.tensor.name)
     for guard, value in pins:
         known = op("=", writer.formula(whole), writer.formula(value))
         if guard == 1:
             blocks.append(say("The model settles that {}.", known))
-        elif not (may_be_absent and "latent" in roles(guard) and value == harmless_value(u.tensor)):
+        elif not (_may_be_absent(stage) and "latent" in roles(guard) and value == harmless_value(u.tensor)):
             sentence = (
                 "Where {}, it is certain that {}, so an integral over it is its integrand at that value."
             )

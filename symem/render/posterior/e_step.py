@@ -67,7 +67,7 @@ class EStep:
         if kind == "rejection":
             return Truncation(stage.node, self.notation).posterior(stage if self.spells_out_twins else None)
         if stage.is_thrown_away and not self.spells_out_twins:
-            return Posterior([], [], S.One, in_words="truncation inside truncation")
+            return Posterior([], [], S.One)
         if kind in ("table", "chain") and all(map(is_switch, stage.cells)):
             return finite.table(stage) if kind == "table" else finite.chain(stage)
         if kind == "gaussian" and gaussian.is_one_free_vector(stage):

@@ -97,9 +97,11 @@ def normal(stage: Stage) -> Posterior:
         show(*normalisers(stage, normaliser, integrals)),
     ]
     means = {first: at(mean, *rows), first * second: entry + at(mean, *rows) * at(mean, *columns)}
-    lines = [
-        stage.equation(generic, call("expect", feature), value, shape=shape)
-        for (feature, value), shape in zip(means.items(), (first, entry), strict=True)
-    ]
-    downward = show(*(lines if rows else moments(stage, means)))
+    if rows:
+        shapes = zip(means.items(), (first, entry), strict=True)
+        downward = show(
+            *(stage.equation(generic, call("expect", g), value, shape=s) for (g, value), s in shapes)
+        )
+    else:
+        downward = show(*moments(stage, means))
     return Posterior(upward, [say("The moments of {} are", stage.written(u)), downward], normaliser)

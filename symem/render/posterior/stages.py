@@ -35,7 +35,6 @@ class Posterior:
     upward: Sequence[Block]  # what later stages need
     downward: Sequence[Block]
     normaliser: Expr
-    in_words: str = field(default="", kw_only=True)  # what it gives no formula for
     log_likelihood: Sequence[Term] = field(default=(), kw_only=True)  # if it gives that of the whole model
 
 

@@ -120,7 +120,7 @@ class Truncation:
     def posterior(self, stage: Stage | None) -> Posterior:
         """With a `stage`, the probability of the condition has a formula."""
         if not is_recorded_trial(self.trial.tensor):
-            return Posterior([], [], self.normaliser, in_words="truncation inside truncation")
+            return Posterior([], [], self.normaliser)
         chance, is_certain = self._symbol(self.chance), has_one_state(self.trial.tensor)
         stated = [chance, self.probability(old_parameters(self.notation))]
         if stage:

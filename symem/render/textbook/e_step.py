@@ -20,8 +20,8 @@ from symem.render.textbook.trees import NotCovered, axis_of, bare, from_zero, su
 
 class Posteriors:
     def __init__(self, sections: Sections) -> None:
-        if untold := next((each.in_words for each in sections.e_step.posteriors if each.in_words), None):
-            raise NotCovered(untold)
+        if not sections.e_step.spells_out_twins:
+            raise NotCovered("truncation inside truncation")
         self.notation, self.places = sections.notation, Places(sections.e_step.stages, sections.notation)
         self.expectations, self.logarithms = Expectations(self.places), Logarithms(self.notation.densities)
         self.points = self.expectations.points
