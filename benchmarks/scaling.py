@@ -76,7 +76,7 @@ def one_pass(client, partitions, rows):
     x = da.zeros(partitions * rows, chunks=rows).map_blocks(lambda block: draw(len(block)), dtype=float)
     with Placement(scheduler=client).opened(model.layout, Inputs(x)) as placed:
         execution = placed.execution(model, {"sizes": {"K": 3}}, "numba", seed=0)
-        step = partial(execution.module.e_step, execution.prepare(execution.dataset), PARAMS)
+        step = partial(execution.fitter.e_step, execution.prepare(execution.dataset), PARAMS)
         step()  # the workers prepare their blocks
         before = cpu_seconds(client)
         least = interleaved({"pass": step}, ROUNDS)[0]["pass"]

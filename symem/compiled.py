@@ -6,7 +6,8 @@ from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
-from symem.codegen.loading import load_module
+from symem.codegen.loading import load_fitter, load_module
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
 from symem.storage.bundled import Example, example_for
 from symem.storage.cache import cached_source, stored_source
@@ -42,7 +43,9 @@ class CompiledModel:
         textbook: give the short module that follows the printed derivation, in place of the fast one.
         """
         if not textbook:
-            return self._source
+            from symem.codegen.bundling import standalone
+
+            return standalone(self.code)
         from symem import pipeline
 
         return pipeline.generate_textbook(self._printed)
@@ -50,16 +53,25 @@ class CompiledModel:
     @cached_property
     def module(self) -> ModuleType:
         """The generated module, loaded."""
-        return load_module(self._source)
+        return load_module(self.source())
 
     @cached_property
-    def predictor(self) -> ModuleType:
-        """A second generated module, whose posteriors also describe missing cells."""
-        return load_module(cached_source(self.text, f"{self.name}\0predictor", self._generate_predictor))
+    def code(self) -> str:
+        """The generated module as the library runs it: it imports the runtime."""
+        return cached_source(self.text, self.name, self._generate)
+
+    @cached_property
+    def fitter(self) -> Fitter:
+        return load_fitter(self.code)
+
+    @cached_property
+    def predictor(self) -> Fitter:
+        """A second fitter, whose posteriors also describe missing cells."""
+        return load_fitter(cached_source(self.text, f"{self.name}\0predictor", self._generate_predictor))
 
     @property
     def layout(self) -> Layout:
-        return self.module.LAYOUT
+        return self.fitter.layout
 
     @cached_property
     def example(self) -> Example | None:
@@ -77,10 +89,6 @@ class CompiledModel:
         from symem import pipeline
 
         return pipeline.with_print_checked(self._derivation)
-
-    @cached_property
-    def _source(self) -> str:
-        return cached_source(self.text, self.name, self._generate)
 
     def _generate(self) -> str:
         from symem import pipeline

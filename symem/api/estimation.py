@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 from symem.api.fit import Fit
@@ -25,6 +24,7 @@ from symem.fitting.seeds import checked_seed
 from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
 from symem.inference.uncertainty import assessed, with_uninformed
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays, Layout
 from symem.scaling.placement import InMemory, Placement
 from symem.storage.files import PathLike
@@ -75,7 +75,7 @@ def estimate(
     checkpoint: PathLike | None,
 ) -> Fit:
     check_backend(backend)
-    layout, notes = model.layout, list(model.module.NOTES)
+    layout, notes = model.layout, list(model.fitter.notes)
     if inputs.empty:
         inputs = inputs.with_example(example := model.example)
         notes += [f"Example data: {example.credit}"] if example else []
@@ -89,7 +89,7 @@ def estimate(
         with running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)):
             try:
                 found = search(
-                    execution.module, dataset, options, execution.prepare, execution.each_part, journal
+                    execution.fitter, dataset, options, execution.prepare, execution.each_part, journal
                 )
             except StrayArgument as error:
                 raise with_argument_named(error, model.text, model.name) from None
@@ -123,6 +123,6 @@ def _unseen_draws(model: CompiledModel, execution: Execution, params: Arrays) ->
     return sum(execution.each_part(partial(_unseen_in, params))) or None
 
 
-def _unseen_in(params: Arrays, module: ModuleType, dataset: Dataset) -> float:
-    blocks = plain_blocks(module, collapsed(module.LAYOUT, dataset))
-    return float(module.posteriors(blocks, params)["unseen"])
+def _unseen_in(params: Arrays, fitter: Fitter, dataset: Dataset) -> float:
+    blocks = plain_blocks(fitter, collapsed(fitter.layout, dataset))
+    return float(fitter.posteriors(blocks, params)["unseen"])

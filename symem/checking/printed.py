@@ -18,7 +18,7 @@ from symem.render.chapters.sections import Sections
 from symem.render.textbook.module import Textbook
 from symem.render.textbook.trees import NotCovered
 from symem.runtime.layout import Array, Arrays, PastLimit
-from symem.runtime.unknowns import as_vector, by_member
+from symem.runtime.optimize.unknowns import as_vector, by_member
 
 POINTS_TOLERANCE = 5e-3  # the points of a posterior do not follow a kink of what is averaged
 MOST_POINTS = 1500  # of an integral. One that needs more has a jump or a heavy tail

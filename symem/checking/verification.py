@@ -11,7 +11,7 @@ from symem.checking.gaps import check_gaps
 from symem.checking.m_step import check_m_step
 from symem.checking.statements import require_every_condition, require_every_statement
 from symem.checking.trial import Trial
-from symem.codegen.bundling import runtime_namespace
+from symem.codegen.loading import load_fitter
 from symem.codegen.routines import Routines
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import example
@@ -40,11 +40,7 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
 
 
 def fitter_of(derivation: Derivation) -> Fitter:
-    """The module's own routines, on the package's runtime in place of their copy of it."""
-    code = Routines(derivation, for_check=True).write_fitter({})
-    names = dict(runtime_namespace())
-    exec(compile(f"{code.steps}\n{code.wiring}", "<machine check>", "exec"), names)
-    return names["FITTER"]
+    return load_fitter(Routines(derivation, for_check=True).write_fitter({}).bare)
 
 
 def trial_with_a_maximum(

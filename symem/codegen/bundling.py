@@ -1,4 +1,4 @@
-"""Copies into a module the definitions of the runtime that it reaches, so that it needs no symem."""
+"""What generated code takes from the runtime: as imports, or as copies so that it needs no symem."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.resources import files
 from itertools import pairwise
-from pkgutil import iter_modules
+from pathlib import Path
 from sys import stdlib_module_names
-from typing import Any
 
 PACKAGE = "symem.runtime"
 
@@ -39,22 +38,46 @@ def names_used(tree: ast.AST) -> frozenset[str]:
 
 
 @cache
-def runtime_namespace() -> dict[str, Any]:
-    """Every name that a module's copy of the runtime may have, with the package's own object for it."""
-    names: dict[str, Any] = {}
-    for found in iter_modules(import_module(PACKAGE).__path__):
-        names |= vars(import_module(f"{PACKAGE}.{found.name}"))
-    return {name: value for name, value in names.items() if not name.startswith("__")}
+def _runtime_files() -> dict[str, Path]:
+    folder = Path(str(files(PACKAGE)))
+    paths = [path for path in folder.rglob("*.py") if path.stem != "__init__"]
+    paths.sort(key=lambda path: (len(path.parts), path.stem != "layout", path))  # the quickest to import lead
+    return {".".join([PACKAGE, *path.relative_to(folder).with_suffix("").parts]): path for path in paths}
+
+
+@cache
+def runtime_namespace() -> dict[str, str]:
+    """Every name in the runtime, with the first module that defines or imports it."""
+    names: dict[str, str] = {}
+    for module in _runtime_files():
+        for name, value in vars(import_module(module)).items():
+            if name not in names or getattr(value, "__module__", None) == module:
+                names[name] = module
+    return {name: module for name, module in names.items() if not name.startswith("__")}
+
+
+def runtime_imports(code: str) -> str:
+    homes, taken = runtime_namespace(), dict[str, list[str]]()
+    for name in sorted(names_used(ast.parse(code)) & homes.keys()):
+        taken.setdefault(homes[name], []).append(name)
+    return "\n".join(f"from {module} import {', '.join(names)}" for module, names in sorted(taken.items()))
+
+
+def standalone(code: str) -> str:
+    """The module with copies in place of its imports. They stand between its functions and its constants."""
+    statements, lines = ast.parse(code).body, code.splitlines(keepends=True)
+    imports = [statement for statement in statements if isinstance(statement, ast.ImportFrom)]
+    first, last = imports[0].lineno - 1, imports[-1].end_lineno
+    constants = next(statement for statement in statements if isinstance(statement, ast.Assign)).lineno - 1
+    outside, helpers = _copies([alias.name for statement in imports for alias in statement.names])
+    shared = f"# What follows is the same for every model.\n\n\n{helpers}\n\n\n"
+    return "".join([*lines[:first], outside, "\n", *lines[last:constants], shared, *lines[constants:]])
 
 
 @cache
 def runtime_definitions() -> dict[str, Definition]:
     """By name, each after those that it needs when the module is loaded."""
-    texts = {
-        f"{PACKAGE}.{file.name.removesuffix('.py')}": file.read_text(encoding="utf-8")
-        for file in sorted(files(PACKAGE).iterdir(), key=lambda file: file.name)
-        if file.name.endswith(".py")
-    }
+    texts = {module: path.read_text(encoding="utf-8") for module, path in _runtime_files().items()}
     trees = {module: ast.parse(text) for module, text in texts.items()}
     needs = {module: [name for name in _imported_by(tree) if name in trees] for module, tree in trees.items()}
     found: dict[str, Definition] = {}
@@ -88,10 +111,9 @@ def _defined_by(node: ast.stmt, lines: list[str]) -> dict[str, Definition]:
     return dict.fromkeys(targets, definition)
 
 
-def bundle(code: str) -> tuple[str, str]:
-    """The imports and the helpers that `code` needs."""
+def _copies(reached: list[str]) -> tuple[str, str]:
+    """The imports and the definitions that those names need."""
     definitions = runtime_definitions()
-    reached = [name for name in names_used(ast.parse(code)) if name in definitions]
     for name in reached:
         reached += [used for used in definitions[name].uses if used in definitions and used not in reached]
     needed = list(dict.fromkeys(definition for name, definition in definitions.items() if name in reached))

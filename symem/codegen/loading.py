@@ -7,9 +7,10 @@ import sys
 from hashlib import sha256
 from types import ModuleType
 
+from symem.runtime.fitter import Fitter
+
 
 def load_module(source: str) -> ModuleType:
-    """A module of its own at every call, so that a caller may swap kernels into it."""
     name = f"symem_generated_{sha256(source.encode()).hexdigest()[:16]}"
     module, file = ModuleType(name), f"<{name}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # for tracebacks
@@ -19,3 +20,7 @@ def load_module(source: str) -> ModuleType:
     finally:
         del sys.modules[name]
     return module
+
+
+def load_fitter(code: str) -> Fitter:
+    return load_module(code).FITTER

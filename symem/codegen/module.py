@@ -1,4 +1,4 @@
-"""A derivation as the text of a standalone module: the model's own steps first, the shared helpers below."""
+"""A derivation as the text of a module, which imports what it needs of the runtime."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 from textwrap import indent
 
-from symem.codegen.bundling import bundle
+from symem.codegen.bundling import runtime_imports
 from symem.codegen.routines import Routines
 from symem.maximization.derivation import Derivation
 from symem.runtime.layout import Variable
@@ -16,24 +16,19 @@ from symem.runtime.layout import Variable
 def generate(derivation: Derivation, formulas: Mapping[str, str]) -> str:
     """`formulas` has each parameter's update as plain text, to stand above its code."""
     code = Routines(derivation).write_fitter({name: _as_text(text) for name, text in formulas.items()})
-    imports, helpers = bundle(f"{code.steps}\n{code.wiring}")
     template = Template(files("symem.codegen").joinpath("module.template").read_text(encoding="utf-8"))
     return template.substitute(
         spec=indent(_as_text(derivation.model.declarations.spec.source.text.strip()), "    "),
         shapes=indent("\n".join(map(_shape_line, derivation.model.layout.variables.values())), "    "),
-        imports=imports,
+        imports=runtime_imports(f"{code.steps}\n{code.wiring}"),
         steps=code.steps,
-        helpers=helpers,
         wiring=code.wiring,
     )
 
 
 def generate_predictor(derivation: Derivation) -> str:
-    """A module with just `prepare` and `posteriors`, which also describes the cells that a fit leaves out."""
-    code = Routines(derivation).write_predictor()
-    imports, helpers = bundle(f"{code.steps}\n{code.wiring}")
-    public = "prepare, posteriors = FITTER.prepare, FITTER.posteriors\n"
-    return "\n\n".join([imports, code.steps, helpers, code.wiring, public])
+    """A fitter with just `prepare` and `posteriors`, which also describes the cells that a fit leaves out."""
+    return Routines(derivation).write_predictor().bare
 
 
 def _as_text(text: str) -> str:

@@ -23,7 +23,7 @@ ARGUMENTS = (
     "softness",
     "penalty",
 )
-PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "NOTES", "e_step", "m_step", "fit", "prepare", "held")
+PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "e_step", "m_step", "fit", "prepare", "held")
 
 
 def identifier(name: str) -> str:

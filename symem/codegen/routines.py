@@ -7,18 +7,21 @@ from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from typing import Any
 
+from symem.algebra.nodes import find_calls, has_params
 from symem.algebra.terms import Term
 from symem.codegen import m_step, rounding
 from symem.codegen.arguments import arguments_function
+from symem.codegen.bundling import runtime_imports
 from symem.codegen.context import Context
 from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
 from symem.codegen.program import dict_of, laid_out
 from symem.codegen.updates import ARGUMENTS, update_functions
-from symem.expectation.plan import Plan
+from symem.expectation.plan import ENUMERATED, Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
+from symem.runtime.fitter import Methods
 
 SUMMARIES = {
     "expect_centred": "The E-step as two matrix products a block: scores from features, then their totals.",
@@ -114,6 +117,23 @@ class Routines:
         return "\n\n\n".join([*(self.functions[role] for role in order), *self.helpers])
 
     @property
+    def bare(self) -> str:
+        """A module with nothing but the fitter."""
+        body = f"{self.steps}\n\n\n{self.wiring}\n"
+        return f"{runtime_imports(body)}\n\n\n{body}"
+
+    @property
+    def _methods(self) -> Methods:
+        kinds = {node.kind for node in self.context.expectation.plan_with_gaps.nodes}
+        return Methods(
+            softmax=not kinds.isdisjoint(ENUMERATED),
+            recursion="chain" in kinds,
+            gaussian="gaussian" in kinds,
+            newton=any(isinstance(step, NumericStep) for step in self.context.derivation.steps),
+            kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
+        )
+
+    @property
     def wiring(self) -> str:
         derivation = self.context.derivation
         roles = ", ".join(f"{role}={name}" for role, name in sorted(self.names.items()))
@@ -123,10 +143,9 @@ class Routines:
             else full_layout(derivation.expectation.written, derivation.model.layout)
         )
         values = {
-            "NOTES": repr(derivation.notes),
             "LAYOUT": _code_of(layout),
             "DOMAINS": "{name: variable.domain for name, variable in LAYOUT.variables.items()}",
-            "FITTER": f"Fitter(LAYOUT, {roles})",
+            "FITTER": f"Fitter(LAYOUT, {_code_of(self._methods)}, {derivation.notes!r}, {roles})",
         }
         return "\n".join(f"{name} = {laid_out(code)}" for name, code in values.items())
 

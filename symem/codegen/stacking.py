@@ -100,7 +100,9 @@ class Stack:
                 features.append(compiler.call("squares", "Squares", [array]) if power == 2 else array)
             else:
                 vector = compiler.aligned(compiler.array(feature.vector), (feature.axes[0], self.row))
-                compiler.other_widths.add(f"products_width({compiler.size(feature.axes[0].size).code})")
+                compiler.other_widths.add(
+                    f"products_width({compiler.size(feature.axes[0].size).code}, bool(data.kernels))"
+                )
                 features.append(compiler.call("products", "Products", [vector]))
                 coefficient = compiler.call("quadratic", "folded", [coefficient])
             coefficients.append(coefficient)

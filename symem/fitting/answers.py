@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from types import ModuleType
 
 import numpy as np
 
@@ -13,15 +12,16 @@ from symem.fitting.sample import glance
 from symem.fitting.structure import EachPart, shape_of
 from symem.fitting.symmetries.labels import shared_labels
 from symem.fitting.tables import cross_table, known_cells, places_along
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Answers, Arrays, Layout
 
 
-def with_absent_answers(module: ModuleType, dataset: Dataset, each_part: EachPart, fixed: Arrays) -> Arrays:
+def with_absent_answers(fitter: Fitter, dataset: Dataset, each_part: EachPart, fixed: Arrays) -> Arrays:
     """`fixed`, with a 0 for each free element that belongs to such an answer."""
-    layout = module.LAYOUT
+    layout = fitter.layout
     answers = [_without_raters(layout, dataset, each) for each in layout.answers]
     find = partial(_occurring, answers)
-    if all(found.all() for found in find(module, glance(layout, dataset, SAMPLE_ROWS)).values()):
+    if all(found.all() for found in find(fitter, glance(layout, dataset, SAMPLE_ROWS)).values()):
         return fixed
     parts, held = list(each_part(find)), dict(fixed)
     for name in parts[0]:
@@ -42,9 +42,9 @@ def _without_raters(layout: Layout, dataset: Dataset, answers: Answers) -> Answe
     return Answers(answers.param, answers.axis, answers.data) if answers.data in rated else answers
 
 
-def _occurring(answers: list[Answers], module: ModuleType, dataset: Dataset) -> Arrays:
+def _occurring(answers: list[Answers], fitter: Fitter, dataset: Dataset) -> Arrays:
     """By parameter, whether some row gives that item that answer."""
-    layout = module.LAYOUT
+    layout = fitter.layout
     found: Arrays = {}
     for each in answers:
         shape = shape_of(layout.variables[each.param], dataset)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from symem.fitting.execution import Execution
 from symem.fitting.journal import Stage
 from symem.fitting.options import Options
 from symem.fitting.seeds import checked_seed
+from symem.runtime.fitter import Fitter
 from symem.storage.files import PathLike, as_path, check_writable, parse_json, read_text, write_text
 
 FORMAT = "symem checkpoint 1"
@@ -85,6 +85,6 @@ def _digest(*parts: Any) -> str:
     return digest.hexdigest()
 
 
-def _data_digest(module: ModuleType, dataset: Dataset) -> str:
+def _data_digest(fitter: Fitter, dataset: Dataset) -> str:
     optional = [array for array in (dataset.weights, dataset.lengths) if array is not None]
     return _digest(_as_json([list(dataset.arrays), dataset.labels]), *dataset.arrays.values(), *optional)

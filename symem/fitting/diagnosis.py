@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +29,11 @@ from symem.fitting.structure import (
     sequence_lengths,
     size_of,
 )
-from symem.runtime.chart import free_mask
-from symem.runtime.driver import Problem
+from symem.runtime.em.driver import Problem
+from symem.runtime.em.stopping import singular_to_rounding
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain, Layout, Variable
-from symem.runtime.stopping import singular_to_rounding
+from symem.runtime.optimize.chart import free_mask
 
 SCALES = ("positive", "nonnegative", "covariance")
 SAMPLE_ROWS = 10_000
@@ -41,16 +41,16 @@ FAR_FROM_USUAL = 4.0  # in the logarithm of a scale
 
 
 def explain_failure(
-    module: ModuleType,
+    fitter: Fitter,
     dataset: Dataset,
     options: Options,
     problem: Problem,
     runners: list[Runner],
     each_part: EachPart,
 ) -> SymemError:
-    layout, rng = module.LAYOUT, np.random.default_rng(0)
+    layout, rng = fitter.layout, np.random.default_rng(0)
     sample = draw_sample(layout, dataset, SAMPLE_ROWS, rng)
-    typical = Starts(module, sample, Options(), rng).pooled
+    typical = Starts(fitter, sample, Options(), rng).pooled
     collapsed = [runner for runner in runners if runner.result.outcome == "collapsed"]
     if not collapsed:
         return _impossible_start(each_part, options, problem, runners[0].result.params, typical)
@@ -178,34 +178,34 @@ class Impossible(NamedTuple):
     excerpt: Excerpt | None = None
 
 
-def _impossible_units(params: Arrays, module: ModuleType, dataset: Dataset) -> Impossible:
-    found = module.posteriors(plain_blocks(module, dataset), params)
+def _impossible_units(params: Arrays, fitter: Fitter, dataset: Dataset) -> Impossible:
+    found = fitter.posteriors(plain_blocks(fitter, dataset), params)
     loglik = np.atleast_1d(found["loglik"])
     counted = row_weights(dataset) > 0 if found["units"] == "rows" and count_rows(dataset) else True
     bad = np.flatnonzero(~(loglik > IMPOSSIBLE) & counted)
-    if not len(bad) and (row := first_infeasible_row(module, dataset, params)) is not None:
-        return Impossible(1, dataset.place(row), True, excerpt=excerpt_of(module, dataset, params, row))
+    if not len(bad) and (row := first_infeasible_row(fitter, dataset, params)) is not None:
+        return Impossible(1, dataset.place(row), True, excerpt=excerpt_of(fitter, dataset, params, row))
     if not (len(bad) and count_rows(dataset)):
         return Impossible(len(bad))
-    place = _place_of(module, dataset, params, found["units"], int(bad[0]))
-    lost = _missing_at_a_start(module.LAYOUT, dataset)
-    excerpt = excerpt_of(module, dataset, params, int(bad[0])) if found["units"] == "rows" else None
+    place = _place_of(fitter, dataset, params, found["units"], int(bad[0]))
+    lost = _missing_at_a_start(fitter.layout, dataset)
+    excerpt = excerpt_of(fitter, dataset, params, int(bad[0])) if found["units"] == "rows" else None
     return Impossible(len(bad), place, bool(np.isnan(loglik[bad[0]])), lost, excerpt)
 
 
-def _place_of(module: ModuleType, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:
+def _place_of(fitter: Fitter, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:
     if units == "groups":
-        *_, owners = groups_of_rows(module.LAYOUT, dataset.arrays).values()
+        *_, owners = groups_of_rows(fitter.layout, dataset.arrays).values()
         return f"the group of {dataset.place(int(np.argmax(owners == unit)))}"
     if units != "sequences":
         return dataset.place(unit)
     lengths = sequence_lengths(dataset)
     first, possible, impossible = int(lengths[:unit].sum()), 0, int(lengths[unit])
-    while impossible - possible > 1 and not module.LAYOUT.whole:
+    while impossible - possible > 1 and not fitter.layout.whole:
         middle = (possible + impossible) // 2
-        head = plain_blocks(module, dataset.take(first + np.arange(middle)))
+        head = plain_blocks(fitter, dataset.take(first + np.arange(middle)))
         possible, impossible = (
-            (middle, impossible) if module.e_step(head, params)[1] > IMPOSSIBLE else (possible, middle)
+            (middle, impossible) if fitter.e_step(head, params)[1] > IMPOSSIBLE else (possible, middle)
         )
     return f"the sequence up to {dataset.place(first + impossible - 1)}"
 

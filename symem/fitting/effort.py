@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.capacity import count_elements
 from symem.fitting.structure import count_rows, shape_of, size_of, units_of
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
-from symem.runtime.newton import maximize
 
 SAMPLE_ROWS, FEWEST_ROWS = 4000, 300
 HEAVY_PASS = 2e8  # in products of a row and an element of the parameters
@@ -45,11 +44,11 @@ def sample_size(layout: Layout, dataset: Dataset, node_work: float = 0) -> int:
     return int(max(usual, 5 * rows_for_one, min(20 * rows_for_one, HEAVY_PASS / (elements + node_work))))
 
 
-def quadrature_work(module: ModuleType, dataset: Dataset) -> float:
+def quadrature_work(fitter: Fitter, dataset: Dataset) -> float:
     """A rough cost of a row's integrals."""
-    if not module.LAYOUT.by_quadrature:
+    if not fitter.layout.by_quadrature:
         return 0.0
-    layout, states, dimensions = module.LAYOUT, 1, 1
+    layout, states, dimensions = fitter.layout, 1, 1
     for latent in layout.of_role("latent").values():
         if latent.domain.finite:
             states *= size_of(latent.domain.size, dataset)
@@ -60,14 +59,14 @@ def quadrature_work(module: ModuleType, dataset: Dataset) -> float:
     return float(NODE_COST * NODES**dimensions * states * (1 + outcomes / max(count_rows(dataset), 1)))
 
 
-def choose_effort(module: ModuleType, dataset: Dataset, raced: Dataset, restarts: int | None) -> Effort:
+def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, restarts: int | None) -> Effort:
     """For a race on `raced`, which is `dataset` or a sample of it."""
     if restarts is not None:
         count = max(1, int(restarts))
         return Effort(min(count, 10), count, count, 0)
-    layout, rows = module.LAYOUT, count_rows(raced)
+    layout, rows = fitter.layout, count_rows(raced)
     products = rows * count_elements(layout, raced)
-    work = products + rows * quadrature_work(module, raced)
+    work = products + rows * quadrature_work(fitter, raced)
     if work > HEAVY_PASS:
         return Effort(2, 2, 2, 0)
     large = raced is not dataset or products > HEAVY_PASS / 40 or work > HEAVY_PASS / 16
@@ -75,7 +74,7 @@ def choose_effort(module: ModuleType, dataset: Dataset, raced: Dataset, restarts
         return Effort(2, 2, 6, 2) if large else Effort(5, 5, 25, 3, wary=10)
     if large:
         return Effort(4, 4, 16, 2)
-    is_costly = rows > COSTLY_ROWS and (layout.sequential or hasattr(module, maximize.__name__))
+    is_costly = rows > COSTLY_ROWS and (layout.sequential or fitter.methods.newton)
     return Effort(8, 16, 40 if is_costly or work > HEAVY_PASS / 64 else 96, 5, wary=32)
 
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
+from dataclasses import replace
+from functools import cache
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from symem.codegen.loading import load_module
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
 from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
-from symem.runtime.gaussian import PatternGaussian
+from symem.runtime.fitter import Fitter
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
 WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
@@ -53,44 +52,44 @@ class Execution:
 
     is_in_parts = False
 
-    def __init__(self, module: ModuleType, source: str, dataset: Dataset, backend: str = "auto") -> None:
-        self.dataset, self.rows = dataset, collapsed(module.LAYOUT, dataset)
+    def __init__(self, fitter: Fitter, dataset: Dataset, backend: str = "auto") -> None:
+        self.dataset, self.rows = dataset, collapsed(fitter.layout, dataset)
         is_wanted = backend == "numba" or (
             backend == "auto"
             and (
-                repays_compiling(module, dataset.sizes, count_rows(self.rows))
-                or _has_costly_gaps(module, self.rows)
+                repays_compiling(fitter, dataset.sizes, count_rows(self.rows))
+                or _has_costly_gaps(fitter, self.rows)
             )
         )
         self.is_compiled = is_wanted and not _fault_of_numba()  # a worker may lack what the client has
-        self.module = with_kernels(source) if self.is_compiled else module
+        self.fitter = compiled(fitter) if self.is_compiled else fitter
         self.sizes = dataset.sizes
         self.n_rows = max(count_rows(dataset), 1)  # data with no axis of rows is one row
         self.weight = float(self.n_rows if dataset.weights is None else dataset.weights.sum())
 
-    def each_part(self, task: Callable[[ModuleType, Dataset], Any]) -> Iterable[Any]:
+    def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
         """The task's result for each part of the data. Data in memory is one part."""
-        return [task(self.module, self.dataset)]
+        return [task(self.fitter, self.dataset)]
 
     def prepare(self, dataset: Dataset) -> Any:
         """Blocks for sums over the rows, which may no longer be the dataset's own rows."""
-        rows = self.rows if dataset is self.dataset else collapsed(self.module.LAYOUT, dataset)
-        blocks = self.module.prepare(
+        rows = self.rows if dataset is self.dataset else collapsed(self.fitter.layout, dataset)
+        blocks = self.fitter.prepare(
             rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths, check_arguments=False
         )
-        if self.module.FITTER.margins:
+        if self.fitter.margins:
             blocks.forget_weightless_rows()
         if (patterns := gap_patterns(blocks)) is not None:
             blocks.sort_by(patterns)
         return _threaded(blocks, self.is_compiled)
 
 
-def for_one_pass(module: ModuleType, source: str, dataset: Dataset) -> tuple[ModuleType, Any]:
-    """The module that serves a single pass best, and its blocks, with every row in its place."""
-    is_compiled = repays_compiling(module, dataset.sizes, count_rows(dataset) // USUAL_PASSES)
+def for_one_pass(fitter: Fitter, dataset: Dataset) -> tuple[Fitter, Any]:
+    """The fitter that serves a single pass best, and its blocks, with every row in its place."""
+    is_compiled = repays_compiling(fitter, dataset.sizes, count_rows(dataset) // USUAL_PASSES)
     is_compiled = is_compiled and not _fault_of_numba()
-    module = with_kernels(source) if is_compiled else module
-    return module, _threaded(plain_blocks(module, dataset), is_compiled)
+    fitter = compiled(fitter) if is_compiled else fitter
+    return fitter, _threaded(plain_blocks(fitter, dataset), is_compiled)
 
 
 def _threaded(blocks: Any, is_compiled: bool) -> Any:
@@ -105,36 +104,30 @@ def _product(axes: Iterable[Any], sizes: dict[str, int]) -> int:
     return math.prod(sizes[axis] if isinstance(axis, str) else axis for axis in axes)
 
 
-def _count_states(module: ModuleType, sizes: dict[str, int]) -> int:
-    latents = module.LAYOUT.of_role("latent").values()
+def _count_states(fitter: Fitter, sizes: dict[str, int]) -> int:
+    latents = fitter.layout.of_role("latent").values()
     return _product((latent.domain.size for latent in latents if latent.domain.finite), sizes)
 
 
-def repays_compiling(module: ModuleType, sizes: dict[str, int], rows: int) -> bool:
-    elements = sum(_product(param.shape, sizes) for param in module.LAYOUT.of_role("param").values())
-    states = _count_states(module, sizes)
-    states += NODES * elements // 2 if module.LAYOUT.by_quadrature else elements // ELEMENTS_A_STATE
-    is_chain = hasattr(module, "smooth_chain")
+def repays_compiling(fitter: Fitter, sizes: dict[str, int], rows: int) -> bool:
+    elements = sum(_product(param.shape, sizes) for param in fitter.layout.of_role("param").values())
+    states = _count_states(fitter, sizes)
+    states += NODES * elements // 2 if fitter.layout.by_quadrature else elements // ELEMENTS_A_STATE
+    is_chain = fitter.methods.recursion
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
-    return hasattr(module, "normalise") and rows * states >= needed
+    return fitter.methods.softmax and rows * states >= needed
 
 
-def _has_costly_gaps(module: ModuleType, dataset: Dataset) -> bool:
+def _has_costly_gaps(fitter: Fitter, dataset: Dataset) -> bool:
     """Whether a Gaussian posterior fills in the gaps of a table that is large enough to repay compiling."""
-    fewest_cells = WORTH_COMPILING_GAPS / _count_states(module, dataset.sizes)
-    return hasattr(module, PatternGaussian.__name__) and any(
+    fewest_cells = WORTH_COMPILING_GAPS / _count_states(fitter, dataset.sizes)
+    return fitter.methods.gaussian and any(
         table.ndim > 1 and table.size >= fewest_cells and np.isnan(table.min())
         for table in dataset.arrays.values()
     )
 
 
-@lru_cache(maxsize=32)
-def with_kernels(source: str) -> ModuleType:
-    """The module, with compiled kernels in place of its innermost functions."""
+def compiled(fitter: Fitter) -> Fitter:
     from symem.kernels import replacements
 
-    module = load_module(source)
-    vars(module).update(
-        {name: kernel for name, kernel in replacements(core_count()).items() if hasattr(module, name)}
-    )
-    return module
+    return replace(fitter, kernels=replacements(core_count()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from symem.fitting.formulas import evaluate
 from symem.fitting.positions import positions_to_try
 from symem.fitting.sites import Position, Site, find_sites, is_free
 from symem.fitting.structure import count_rows, size_of
-from symem.runtime.driver import Problem, objective_at, run_em
+from symem.runtime.em.driver import Problem, objective_at, run_em
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays
 
 CLIMBS = 3  # from the best points of a profile
@@ -34,12 +34,12 @@ class Locator:
     """For a model and a sample of its data. `rows` counts those of all the data."""
 
     def __init__(
-        self, module: ModuleType, sample: Dataset, blocks: Any, response: Array, rows: int, problem: Problem
+        self, fitter: Fitter, sample: Dataset, blocks: Any, response: Array, rows: int, problem: Problem
     ) -> None:
-        self.module, self.sample, self.blocks, self.problem = module, sample, blocks, problem
+        self.fitter, self.sample, self.blocks, self.problem = fitter, sample, blocks, problem
         self.response, self.rows = response, rows
         self.contrasts: dict[Site, float] = {}  # by how much the best position beats the usual one
-        found = find_sites(module.LAYOUT, sample)
+        found = find_sites(fitter.layout, sample)
         self.by_location = [
             free
             for sites in found
@@ -132,7 +132,7 @@ class Locator:
         if not self.sites:
             return self.problem
         held = self.holding(params, sites)
-        return replace(self.module.em_problem(self.blocks, held), q_gradient=None)
+        return replace(self.fitter.em_problem(self.blocks, held), q_gradient=None)
 
     def _scanned(self, sites: list[Site], best: Trial, problem: Problem) -> Trial:
         """Moves one site, or the sites of all groups at once."""
@@ -181,7 +181,7 @@ class Locator:
         """With the shared parameters held, the groups are independent, and each takes its own best move."""
         owners, axis = self._owners(sites), sites[0].location.sizes[sites[0].location.copies[0]]
         assert owners is not None
-        variables = self.module.LAYOUT.variables
+        variables = self.fitter.layout.variables
         own = {name: variables[name].shape.index(axis) for name in base if axis in variables[name].shape}
         free = {name: mask & (name in own) for name, mask in self.free_elsewhere(base).items()}
         stats, count = self.problem.e_step(base)[0], size_of(axis, self.sample)
@@ -199,7 +199,7 @@ class Locator:
 
     def _owners(self, sites: list[Site]) -> Array | None:
         """The group of each independent unit of the data, if each group has one of these sites."""
-        layout = self.module.LAYOUT
+        layout = self.fitter.layout
         if len(sites) < 2 or len((location := sites[0].location).copies) != 1 or layout.has_sequences:
             return None
         (index,) = location.copies
@@ -225,14 +225,14 @@ class Locator:
             # A latent that shifts a site has to move with it.
             if any(site.location.latents for site in self.sites):
                 stats = self.problem.e_step(params)[0]
-            params = self.module.m_step(stats, params, free)
+            params = self.fitter.m_step(stats, params, free)
         except ArithmeticError:
             return Trial(-np.inf, params)
         return Trial(objective_at(self.problem, params), params)
 
     def _climbed(self, problem: Problem, starts: list[Arrays], best: Trial) -> Trial:
         """The best of `best` and short climbs from the starts."""
-        iterations = 15 if self.module.LAYOUT.of_role("latent") else 2
+        iterations = 15 if self.fitter.layout.of_role("latent") else 2
         for start in starts:
             result = run_em(problem, start, max_iter=iterations, tol=1e-6).unless_interrupted()
             if result.outcome in ("cap", "converged") and result.objective > best.objective + GAIN:
@@ -240,11 +240,11 @@ class Locator:
         return best
 
     def _unit_logliks(self, params: Arrays) -> Array:
-        return np.asarray(self.module.posteriors(self.blocks, params)["loglik"])
+        return np.asarray(self.fitter.posteriors(self.blocks, params)["loglik"])
 
     def _row_scores(self, params: Arrays) -> Array:
         """(rows, some): the slopes of each row's log-likelihood in a few parameters, like residuals."""
-        columns, layout = [self.response[:, :0]], self.module.LAYOUT
+        columns, layout = [self.response[:, :0]], self.fitter.layout
         if layout.group or layout.has_sequences or not self.response.size:
             return columns[0]
         fits, domains = self._unit_logliks(params), self.problem.domains

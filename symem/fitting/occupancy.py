@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +21,9 @@ from symem.fitting.structure import (
     units_of,
 )
 from symem.fitting.symmetries.labels import labelling_of
-from symem.runtime.chart import free_mask
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.runtime.optimize.chart import free_mask
 
 EMPTY = 0.02  # of the lightest row
 MOST_NAMED = 8
@@ -38,10 +38,10 @@ class Occupancy(NamedTuple):
     departures: Arrays
 
 
-def measure_occupancy(params: Arrays, module: ModuleType, dataset: Dataset) -> Occupancy:
-    layout, weights = module.LAYOUT, row_weights(dataset)
+def measure_occupancy(params: Arrays, fitter: Fitter, dataset: Dataset) -> Occupancy:
+    layout, weights = fitter.layout, row_weights(dataset)
     found = Occupancy(float(np.min(weights, where=weights > 0, initial=1)), {}, {})
-    posteriors = module.posteriors(plain_blocks(module, dataset), params)["probabilities"]
+    posteriors = fitter.posteriors(plain_blocks(fitter, dataset), params)["probabilities"]
     for name, latent in layout.of_role("latent").items():
         if name not in posteriors or not _has_components(latent, layout):
             continue
@@ -132,21 +132,21 @@ def has_spare_components(layout: Layout, dataset: Dataset) -> bool:
     return any(can_have_fewer(latent, layout, dataset) for latent in layout.of_role("latent").values())
 
 
-def spike_handicap(module: ModuleType, sample: Dataset, blocks: Any, params: Arrays) -> float:
+def spike_handicap(fitter: Fitter, sample: Dataset, blocks: Any, params: Arrays) -> float:
     """What the objective owes to components that hug a handful of rows.
 
     Where a density can collapse, the likelihood has maxima on the way there: a few rows that happen
     to lie close. Such a component is denied the height by which it lifts its rows above the usual,
     and pays for each row. A small cluster far from the others gains much more than that.
     """
-    layout = module.LAYOUT
+    layout = fitter.layout
     measured = [name for name in sample.row_axes if not layout.variables[name].domain.discrete]
     finite = [latent for latent in layout.of_role("latent").values() if latent.domain.finite]
     if not finite or not set(measured) & set(layout.observed):
         return 0.0
     rows = count_rows(sample)
     handful = 6 + 2 * sum(sample.arrays[name].size for name in measured) / rows
-    found, handicap = module.posteriors(blocks, params), 0.0
+    found, handicap = fitter.posteriors(blocks, params), 0.0
     for latent in finite:
         units = units_of(latent, layout, sample)
         if units.kind != "rows" or len(latent.shape) > 1 or not _has_own_scale(latent, layout):

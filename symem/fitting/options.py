@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from symem.errors import SymemError
-from symem.runtime.driver import DEFAULT_MAX_ITER, STOPPING_RULES
+from symem.runtime.em.driver import DEFAULT_MAX_ITER, STOPPING_RULES
 from symem.runtime.layout import Arrays
 
 MOST_RESTARTS = 100_000

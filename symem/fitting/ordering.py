@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
 
 import numpy as np
 
@@ -25,7 +24,8 @@ from symem.fitting.symmetries.labels import (
 from symem.fitting.symmetries.matching import Climb, matched
 from symem.fitting.symmetries.signs import Reflection, negated, reflected, reflections
 from symem.fitting.tables import counted_cells, known_cells
-from symem.runtime.driver import Result
+from symem.runtime.em.driver import Result
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 from symem.runtime.symmetries import Labelling
 
@@ -41,7 +41,7 @@ def in_canonical_form(invariance: Invariance, result: Result, each_part: EachPar
     for labelling in parents_first(layout):
         if matches := list(shared_labels(layout, dataset, labelling)):
             measure = partial(_agreement_with_data, labelling, matches, result.params)
-            table = measure(invariance.module, dataset)
+            table = measure(invariance.fitter, dataset)
             if table.sum(axis=-1).min() < ENOUGH_ROWS:
                 table = np.sum(list(each_part(measure)), axis=0)
             result = matched(invariance, labelling, table, result, climb)
@@ -58,12 +58,12 @@ def in_canonical_form(invariance: Invariance, result: Result, each_part: EachPar
 
 
 def _agreement_with_data(
-    labelling: Labelling, matches: list[Match], params: Arrays, module: ModuleType, dataset: Dataset
+    labelling: Labelling, matches: list[Match], params: Arrays, fitter: Fitter, dataset: Dataset
 ) -> Array:
     """(*parents, K, K): the weight of the observations with each label, for each state."""
-    layout, tables = module.LAYOUT, []
+    layout, tables = fitter.layout, []
     dataset = collapsed(layout, dataset)
-    posteriors = module.posteriors(plain_blocks(module, dataset), params)["probabilities"]
+    posteriors = fitter.posteriors(plain_blocks(fitter, dataset), params)["probabilities"]
     for latent, name, same in matches:
         data = layout.variables[name]
         cells = known_cells(data, dataset) if data.domain.finite else counted_cells(data, dataset)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from symem.fitting.options import Options
-from symem.runtime.driver import Climb, Problem, Result
+from symem.runtime.em.driver import Climb, Problem, Result
+from symem.runtime.em.stopping import gain_to_come
 from symem.runtime.layout import Arrays
-from symem.runtime.stopping import gain_to_come
 
 SAME_VALUE = 0.01
 LAP = 6  # iterations between looks at the field, at first

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,12 @@ from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
 from symem.fitting.symmetries.invariance import Invariance
 from symem.fitting.zeros import given_zeros, zero_warnings
-from symem.runtime.chart import count_free
-from symem.runtime.driver import Problem, Result, run_em
-from symem.runtime.escape import escape, higher_maximum, may_escape
+from symem.runtime.em.driver import Problem, Result, run_em
+from symem.runtime.em.escape import escape, higher_maximum, may_escape
+from symem.runtime.em.plateaus import free_elements, rescaled
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
-from symem.runtime.plateaus import free_elements, rescaled
+from symem.runtime.optimize.chart import count_free
 
 FINALISTS = 3
 LARGEST_SCAN = 100_000  # rows of a sample, from which no larger one is drawn
@@ -49,7 +49,7 @@ class Search:
 
 
 def search(
-    module: ModuleType,
+    fitter: Fitter,
     dataset: Dataset,
     options: Options,
     prepare: Callable[[Dataset], Any],
@@ -60,16 +60,16 @@ def search(
 
     Where the data lies in parts, `dataset` is a sample that stands for it, and `each_part` reaches them.
     """
-    each_part = each_part or (lambda task: [task(module, dataset)])
-    check_capacity(module.LAYOUT, dataset)
+    each_part = each_part or (lambda task: [task(fitter, dataset)])
+    check_capacity(fitter.layout, dataset)
     with Progress(options.progress) as progress, np.errstate(all="ignore"):
-        return Searcher(module, dataset, options, prepare, progress, each_part, journal).run()
+        return Searcher(fitter, dataset, options, prepare, progress, each_part, journal).run()
 
 
 class Searcher:
     def __init__(
         self,
-        module: ModuleType,
+        fitter: Fitter,
         dataset: Dataset,
         options: Options,
         prepare: Callable[[Dataset], Any],
@@ -77,9 +77,9 @@ class Searcher:
         each_part: EachPart,
         journal: Journal | None,
     ) -> None:
-        self.module, self.dataset, self.options = module, dataset, options
+        self.fitter, self.dataset, self.options = fitter, dataset, options
         self.prepare, self.progress, self.each_part, self.journal = prepare, progress, each_part, journal
-        self.problem: Problem = module.em_problem(prepare(dataset), options.fixed)
+        self.problem: Problem = fitter.em_problem(prepare(dataset), options.fixed)
         self.starts: Starts | None = None
         self.was_stuck = False  # at a saddle or on a plateau, where rounding can pass for a collapse
         self.was_emptied = False  # whether `--init` led to an empty component, and other starts did better
@@ -108,7 +108,7 @@ class Searcher:
         if winner is None:
             failed = self.final.runners or self.heats.runners
             raise explain_failure(
-                self.module, self.dataset, self.options, self.problem, failed, self.each_part
+                self.fitter, self.dataset, self.options, self.problem, failed, self.each_part
             )
         self.record(winner, is_last=True)
         return self.report(self.canonical(winner.result))
@@ -118,11 +118,11 @@ class Searcher:
         options, starts = self.options, self.starts
         if options.init and (options.tol == 0 or not options.accelerate):
             return result
-        invariance = Invariance(self.module, self.dataset, self.problem, options.init)
+        invariance = Invariance(self.fitter, self.dataset, self.problem, options.init)
         if not starts:
             return replace(result, params=within_one_turn(invariance, result.params))
         # A sample serves, unless it could miss a known label.
-        if self.dataset.arrays.keys().isdisjoint(self.module.LAYOUT.of_role("latent")):
+        if self.dataset.arrays.keys().isdisjoint(self.fitter.layout.of_role("latent")):
             invariance = replace(invariance, dataset=starts.sample, problem=starts.problem)
         climb = partial(
             run_em,
@@ -142,7 +142,7 @@ class Searcher:
 
     def leave_false_maximum(self, runner: Runner) -> None:
         """Starting values that end at a saddle or on a plateau say nothing of where the maximum is."""
-        if self.module.LAYOUT.locations and np.isfinite(runner.result.objective):
+        if self.fitter.layout.locations and np.isfinite(runner.result.objective):
             self.relocate(runner)
         self.was_stuck = escape(runner.climb, runner.start, self.observe)
         self.final.advance(runner, self.options.cap)
@@ -169,7 +169,7 @@ class Searcher:
         fixed = given_values(self.problem.fixed, given_zeros(self.problem, self.options.init))
         options = replace(self.options, init={}, fixed=fixed, restarts=None)
         other = Searcher(
-            self.module, self.dataset, options, self.prepare, self.progress, self.each_part, None
+            self.fitter, self.dataset, options, self.prepare, self.progress, self.each_part, None
         )
         other.explore()
         found = other.final.finish()
@@ -206,15 +206,15 @@ class Searcher:
             self.journal.record(Stage(*state, *self.tally()), is_last)
 
     def new_starts(self, least_rows: int = 0) -> Starts:
-        layout, rng = self.module.LAYOUT, np.random.default_rng(self.options.seed or 0)
-        size = max(sample_size(layout, self.dataset, quadrature_work(self.module, self.dataset)), least_rows)
+        layout, rng = self.fitter.layout, np.random.default_rng(self.options.seed or 0)
+        size = max(sample_size(layout, self.dataset, quadrature_work(self.fitter, self.dataset)), least_rows)
         rows = count_rows(self.dataset)
         if any(mentions(location.covariates, "position") for location in layout.locations):
             size = max(size, rows)  # a sample would number its rows afresh
-        return Starts(self.module, draw_sample(layout, self.dataset, size, rng), self.options, rng, rows)
+        return Starts(self.fitter, draw_sample(layout, self.dataset, size, rng), self.options, rng, rows)
 
     def explore(self) -> None:
-        module, dataset, options = self.module, self.dataset, self.options
+        fitter, dataset, options = self.fitter, self.dataset, self.options
         self.starts = self.new_starts()
         # A faint or narrow peak may not show in a sample.
         size = count_rows(self.starts.sample)
@@ -223,13 +223,13 @@ class Searcher:
             self.starts = self.new_starts(size)
         sample = self.starts.sample
         if 3 * count_rows(sample) >= count_rows(dataset):
-            self.run_heats(self.starts, choose_effort(module, dataset, dataset, options.restarts))
+            self.run_heats(self.starts, choose_effort(fitter, dataset, dataset, options.restarts))
             return
         # With no gradient a climb goes without its finishing steps, which a sample does not repay.
-        problem = replace(self.module.em_problem(self.prepare(sample), options.fixed), q_gradient=None)
+        problem = replace(self.fitter.em_problem(self.prepare(sample), options.fixed), q_gradient=None)
         quick = replace(options, tol=None, accelerate=True, max_iter=None)
         self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
-        self.run_heats(self.starts, choose_effort(module, dataset, sample, options.restarts))
+        self.run_heats(self.starts, choose_effort(fitter, dataset, sample, options.restarts))
         self.choose_finalists()
 
     def run_heats(self, starts: Starts, effort: Effort) -> None:
@@ -292,7 +292,7 @@ class Searcher:
     def handicap(self, params: Arrays) -> float:
         if not self.starts:
             return 0.0
-        return spike_handicap(self.module, self.starts.sample, self.starts.blocks, params)
+        return spike_handicap(self.fitter, self.starts.sample, self.starts.blocks, params)
 
     def tally(self) -> tuple[int, int, int]:
         """The starts, those that reached the best value, and those that collapsed."""
@@ -323,7 +323,7 @@ class Searcher:
         if result.converged:
             warnings += zero_warnings(self.problem, self.options.init, result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
-        held = with_absent_answers(self.module, self.dataset, self.each_part, self.problem.fixed)
+        held = with_absent_answers(self.fitter, self.dataset, self.each_part, self.problem.fixed)
         n_params = count_free(self.problem.domains, shapes, held)
         return Search(result, n_params, tuple(warnings), starts, reached, dropped, tuple(vacant.values()))
 
@@ -334,13 +334,13 @@ class Searcher:
 
     def measure(self, result: Result) -> dict[str, Arrays]:
         """A glance at some rows clears most fits. Only a doubt costs a pass over all of them."""
-        layout, dataset = self.module.LAYOUT, self.dataset
+        layout, dataset = self.fitter.layout, self.dataset
         if not any(latent.domain.finite for latent in layout.of_role("latent").values()):
             return {}
         measure = partial(measure_occupancy, result.params)
         if count_rows(dataset) > 3 * SAMPLE_ROWS:
             part = self.starts.sample if self.starts else glance(layout, dataset, SAMPLE_ROWS)
-            if not occupancy_warnings(layout, part, [measure(self.module, part)], self.problem.fixed):
+            if not occupancy_warnings(layout, part, [measure(self.fitter, part)], self.problem.fixed):
                 return {}
         return occupancy_warnings(layout, dataset, list(self.each_part(measure)), self.problem.fixed)
 

@@ -13,8 +13,8 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.formulas import evaluate, mentions
 from symem.fitting.structure import size_of
+from symem.runtime.em.plateaus import Cell, with_elements
 from symem.runtime.layout import Array, Arrays, Layout, Location
-from symem.runtime.plateaus import Cell, with_elements
 
 NEARBY_VALUES = 6  # on either side of a kink
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from types import ModuleType
 
 import numpy as np
 
@@ -17,11 +16,12 @@ from symem.fitting.options import Options
 from symem.fitting.rearranging import Rearranger
 from symem.fitting.structure import plain_blocks, shape_of
 from symem.fitting.symmetries.invariance import Invariance
-from symem.runtime.chart import Chart, impose_fixed
-from symem.runtime.driver import Climb, Result, objective_at, run_em
+from symem.runtime.em.driver import Climb, Result, objective_at, run_em
+from symem.runtime.em.saddles import natural_units, starts_off_saddle
+from symem.runtime.em.stopping import singular_to_rounding
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain, PastLimit
-from symem.runtime.saddles import natural_units, starts_off_saddle
-from symem.runtime.stopping import singular_to_rounding
+from symem.runtime.optimize.chart import Chart, impose_fixed
 
 SHARES = ("simplex", "probability")
 RANDOM_LOCATIONS = 3  # starts, in a model with no latent and several peaks
@@ -78,23 +78,23 @@ class Starts:
     """Start number 0, 1, 2... for a model and a sample of its data."""
 
     def __init__(
-        self, module: ModuleType, sample: Dataset, options: Options, rng: np.random.Generator, rows: int = 0
+        self, fitter: Fitter, sample: Dataset, options: Options, rng: np.random.Generator, rows: int = 0
     ) -> None:
         """`rows` counts those of all the data."""
-        self.module, self.sample, self.rng = module, sample, rng
-        self.guesser = Guesser(module.LAYOUT, sample, rng)
-        self.blocks = plain_blocks(module, sample)
-        self.problem = module.em_problem(self.blocks, options.fixed)
+        self.fitter, self.sample, self.rng = fitter, sample, rng
+        self.guesser = Guesser(fitter.layout, sample, rng)
+        self.blocks = plain_blocks(fitter, sample)
+        self.problem = fitter.em_problem(self.blocks, options.fixed)
         domains, fixed = self.problem.domains, self.problem.fixed
         given = given_values(options.init, fixed)
         overruled = {name: held for name, held in fixed.items() if name in options.init}
         given = impose_fixed({name: domains[name] for name in given}, given, overruled)
-        self.held = module.em_problem(self.blocks, given)  # with the starting values held too
+        self.held = fitter.em_problem(self.blocks, given)  # with the starting values held too
         self.given = bool(options.init or options.fixed)
         self.domains: dict[str, Domain] = self.held.domains
-        self.shapes = {name: shape_of(module.LAYOUT.variables[name], sample) for name in self.domains}
+        self.shapes = {name: shape_of(fitter.layout.variables[name], sample) for name in self.domains}
         self.rearranger: Rearranger | None = None
-        self.locator_for = partial(Locator, module, sample, self.blocks, self.guesser.features.response, rows)
+        self.locator_for = partial(Locator, fitter, sample, self.blocks, self.guesser.features.response, rows)
         self.locator = self.locator_for(self.held)
         self.must_differ = options.restarts is not None
         self.objectives: list[float] = []  # of the starts so far, if they must differ
@@ -281,10 +281,10 @@ class Starts:
 
         Conditional steps need several rounds to find one another.
         """
-        blocks = plain_blocks(self.module, self.sample, latents | self.locator.shifts(params, latents))
+        blocks = plain_blocks(self.fitter, self.sample, latents | self.locator.shifts(params, latents))
         m_step = self.locator.problem_holding(params).m_step
         for _ in range(rounds):
-            fitted = m_step(self.module.complete_statistics(blocks, params), params)
+            fitted = m_step(self.fitter.complete_statistics(blocks, params), params)
             params = self._mended(fitted, params)
         return fitted
 
@@ -297,8 +297,8 @@ class Starts:
         if not self.guesser.finite:
             return {}
         if not self.rearranger or self.rearranger.params is not leader:
-            found = self.module.posteriors(self.blocks, leader)
-            invariance = Invariance(self.module, self.sample, self.problem)
+            found = self.fitter.posteriors(self.blocks, leader)
+            invariance = Invariance(self.fitter, self.sample, self.problem)
             self.rearranger = Rearranger(self.guesser, invariance, leader, found)
         return self.rearranger.labels(turn)
 

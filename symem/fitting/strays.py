@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from contextlib import suppress
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from symem.data.dataset import Dataset
 from symem.errors import DataError, SymemError
 from symem.fitting.structure import count_rows, plain_blocks, sequence_lengths
 from symem.runtime.arguments import arbitrary_value
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 
 STEPS_BACK, MOST_STATES = 8, 8
@@ -31,21 +31,21 @@ class StrayArgument(DataError):
     excerpt: Excerpt | None = None
 
 
-def first_infeasible_row(module: ModuleType, dataset: Dataset, params: Arrays) -> int | None:
+def first_infeasible_row(fitter: Fitter, dataset: Dataset, params: Arrays) -> int | None:
     """Only a margin tells of an argument that leaves its domain where the likelihood does not read it."""
 
     def is_infeasible(rows: Dataset) -> bool:
-        return not module.em_problem(plain_blocks(module, rows), {}).is_feasible(params)
+        return not fitter.em_problem(plain_blocks(fitter, rows), {}).is_feasible(params)
 
-    if module.LAYOUT.whole or not count_rows(dataset) or not is_infeasible(dataset):
+    if fitter.layout.whole or not count_rows(dataset) or not is_infeasible(dataset):
         return None
     rows = range(count_rows(dataset) - 1)
     return bisect_left(rows, True, key=lambda row: is_infeasible(dataset.take(np.arange(row + 1))))
 
 
-def excerpt_of(module: ModuleType, dataset: Dataset, params: Arrays, row: int) -> Excerpt:
+def excerpt_of(fitter: Fitter, dataset: Dataset, params: Arrays, row: int) -> Excerpt:
     first = row
-    if module.LAYOUT.sequential:
+    if fitter.layout.sequential:
         starts = (lengths := sequence_lengths(dataset)).cumsum() - lengths
         first = max(row - STEPS_BACK, starts[starts <= row][-1])
     part = dataset.take(np.arange(first, row + 1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import DataError
 from symem.runtime.arguments import NO_ROW
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
 # Runs a task on each part of the data, wherever that lies, and gives the results.
-EachPart = Callable[[Callable[[ModuleType, Dataset], Any]], Iterable[Any]]
+EachPart = Callable[[Callable[[Fitter, Dataset], Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -112,17 +112,17 @@ def transitions_of(latent: Variable, layout: Layout) -> list[str]:
     ]
 
 
-def plain_blocks(module: ModuleType, dataset: Dataset, latents: Arrays | None = None) -> Any:
+def plain_blocks(fitter: Fitter, dataset: Dataset, latents: Arrays | None = None) -> Any:
     """The module's blocks with every row in its place, and with these values for the latents."""
     arrays = dataset.arrays | (latents or {})
-    return module.prepare(
+    return fitter.prepare(
         arrays, sizes=dataset.sizes, weights=dataset.weights, lengths=dataset.lengths, check_arguments=False
     )
 
 
-def check_arguments(module: ModuleType, dataset: Dataset) -> None:
+def check_arguments(fitter: Fitter, dataset: Dataset) -> None:
     """Refuses data that takes an argument of a distribution out of its domain."""
-    if module.LAYOUT.requirements and (fault := module.FITTER.faulty_argument(plain_blocks(module, dataset))):
+    if fitter.layout.requirements and (fault := fitter.faulty_argument(plain_blocks(fitter, dataset))):
         cause, row = fault
         raise DataError(
             cause if row == NO_ROW else f"in {dataset.place(row)}, {cause}",

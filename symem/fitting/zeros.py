@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from symem.data.wording import element
-from symem.runtime.chart import free_mask
-from symem.runtime.driver import Problem, Result, run_em
+from symem.runtime.em.driver import Problem, Result, run_em
 from symem.runtime.layout import Array, Arrays
+from symem.runtime.optimize.chart import free_mask
 
 LIFT = 1e-3
 SIGNIFICANT = 2.0  # a gain of the objective: what a likelihood ratio test at 5% asks of one parameter

@@ -19,7 +19,7 @@ from symem.fitting.symmetries.labels import agreement, parents_first
 from symem.fitting.symmetries.matching import matched
 from symem.fitting.symmetries.signs import reflected, reflections
 from symem.fitting.tables import shared_cells
-from symem.runtime.driver import Result, run_em
+from symem.runtime.em.driver import Result, run_em
 from symem.runtime.layout import Arrays
 from symem.runtime.symmetries import Labelling
 
@@ -42,7 +42,7 @@ def aligned(invariance: Invariance, result: Result, reference: Arrays) -> Arrays
 class Aligner:
     def __init__(self, invariance: Invariance, params: Arrays, reference: Arrays) -> None:
         self.invariance, self.layout, self.dataset = invariance, invariance.layout, invariance.dataset
-        self.blocks = plain_blocks(invariance.module, self.dataset)
+        self.blocks = plain_blocks(invariance.fitter, self.dataset)
         self.params, self.reference = params, reference
         self.ours, self.theirs = self._posteriors(params), self._posteriors(reference)
 
@@ -67,7 +67,7 @@ class Aligner:
                 self._take_if_nearer(moved, self.layout.symmetries.signs)
 
     def _posteriors(self, params: Arrays) -> Arrays:
-        found = self.invariance.module.posteriors(self.blocks, params)
+        found = self.invariance.fitter.posteriors(self.blocks, params)
         return {name: np.nan_to_num(each) for name, each in (found["probabilities"] | found["means"]).items()}
 
     def _take_if_nearer(self, params: Arrays, latents: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from symem.fitting.structure import count_rows
 from symem.inference.information import Findings, TooNoisy, examine
 from symem.inference.surface import Objective, OutOfPasses
 from symem.inference.uninformed import Uninformed
-from symem.runtime.driver import run_em
+from symem.runtime.em.driver import run_em
 from symem.runtime.layout import Arrays
 
 MOST_PARAMETERS = 2000
@@ -25,17 +25,11 @@ ALWAYS_CHECKED, CHECKED_WITHOUT_STATES, MOST_CHECKED = 16, 64, 200
 SHARE_OF_PASSES = 0.4  # the fit's passes have M-steps too, and take about twice as long
 PASSES_FOR_A_PARAMETER = 20  # the most that a check may take once it has a doubt
 SAMPLE_ROWS, SAMPLE_ITERATIONS = 4000, 30
-SHARED_CODE = "# What follows is the same for every model."
-
-
-def has_kinks(source: str) -> bool:
-    """Whether the score that a generated module derives has jumps."""
-    return "np.sign(" in source.partition(SHARED_CODE)[0]
 
 
 class Assessor:
-    def __init__(self, execution: Execution, source: str, params: Arrays, fixed: Arrays) -> None:
-        self.execution, self.params, self.fixed, self.has_kinks = execution, params, fixed, has_kinks(source)
+    def __init__(self, execution: Execution, params: Arrays, fixed: Arrays) -> None:
+        self.execution, self.params, self.fixed = execution, params, fixed
 
     def in_full(self, is_at_maximum: bool) -> Findings:
         objective = self._objective(self.execution.dataset)
@@ -47,7 +41,7 @@ class Assessor:
 
     def if_cheap(self, n_params: int, starts: int, passes: int) -> Findings | None:
         """None if a sample clears the fit, or if the check costs too much beside starts of so many passes."""
-        latents = self.execution.module.LAYOUT.of_role("latent").values()
+        latents = self.execution.fitter.layout.of_role("latent").values()
         always = ALWAYS_CHECKED if any(each.domain.finite for each in latents) else CHECKED_WITHOUT_STATES
         allowance = PASSES_FOR_A_PARAMETER * n_params + 100
         if n_params > always:
@@ -65,22 +59,22 @@ class Assessor:
     @np.errstate(all="ignore")
     def uninformed(self) -> Arrays:
         """By parameter that has any, the free elements on which the objective does not depend."""
-        module = self.execution.module
+        fitter = self.execution.fitter
         for dataset in filter(None, [self._sample(), self.execution.dataset]):
-            search = Uninformed(module, self._objective(dataset).problem, self.params)
+            search = Uninformed(fitter, self._objective(dataset).problem, self.params)
             if not (suspects := search.suspects()):
                 return {}
         return search.confirmed(suspects)
 
     def _sample(self) -> Dataset | None:
         """Of large data. What some of the rows inform or identify, all of them do."""
-        module, dataset = self.execution.module, self.execution.dataset
+        fitter, dataset = self.execution.fitter, self.execution.dataset
         size = SAMPLE_ROWS
-        if work := quadrature_work(module, dataset):
-            size = min(size, sample_size(module.LAYOUT, dataset, work))
-        if count_rows(self.execution.rows) <= 3 * size or module.LAYOUT.whole:
+        if work := quadrature_work(fitter, dataset):
+            size = min(size, sample_size(fitter.layout, dataset, work))
+        if count_rows(self.execution.rows) <= 3 * size or fitter.layout.whole:
             return None
-        return glance(module.LAYOUT, dataset, size)
+        return glance(fitter.layout, dataset, size)
 
     def _is_cleared_by_sample(self, allowance: int) -> bool:
         if (sample := self._sample()) is None:
@@ -90,10 +84,10 @@ class Assessor:
         return not (found.n_flat or any(marks.any() for marks in found.running_off.values()))
 
     def _objective(self, dataset: Dataset) -> Objective:
-        module = self.execution.module
-        problem = module.em_problem(self.execution.prepare(dataset), self.fixed)
+        fitter = self.execution.fitter
+        problem = fitter.em_problem(self.execution.prepare(dataset), self.fixed)
         counted = count_rows(dataset) if dataset.weights is None else np.count_nonzero(dataset.weights)
-        return Objective(problem, module.q_gradient, max(1.0, counted / problem.weight), self.has_kinks)
+        return Objective(problem, fitter.q_gradient, max(1.0, counted / problem.weight), fitter.methods.kinks)
 
     def _climbed(self, objective: Objective, iterations: int) -> tuple[Arrays, float]:
         result = run_em(objective.problem, self.params, max_iter=iterations)

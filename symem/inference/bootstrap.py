@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ from symem.fitting.seeds import checked_seed
 from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
 from symem.inference.intervals import Interval, tail_of
-from symem.runtime.driver import run_em
+from symem.runtime.em.driver import run_em
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 from symem.simulation.design import without_weights
 from symem.simulation.request import Draws, simulate
@@ -70,7 +70,7 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
     check_replicates(replicates)
     seeds = np.random.SeedSequence(checked_seed(seed)).spawn(replicates)
     with running_module():
-        found = refit(fit.model.module, fit.model.source(), fit.arrays, fit.fixed, _samples(fit, seeds))
+        found = refit(fit.model.fitter, fit.arrays, fit.fixed, _samples(fit, seeds))
     lost = {name: np.where(marks, np.nan, found.draws[name]) for name, marks in fit.uninformed.items()}
     return replace(found, draws=found.draws | lost)
 
@@ -115,22 +115,20 @@ def _samples(fit: FitRecord, seeds: list[np.random.SeedSequence]) -> Iterator[Da
 
 
 @np.errstate(all="ignore")
-def refit(
-    module: ModuleType, source: str, params: Arrays, fixed: Arrays, samples: Iterable[Dataset]
-) -> Bootstrap:
+def refit(fitter: Fitter, params: Arrays, fixed: Arrays, samples: Iterable[Dataset]) -> Bootstrap:
     """Each fit starts from `params`, and takes its labels, signs and turns."""
     found, failed = [], 0
     for sample in samples:
-        execution = Execution(module, source, sample)
-        problem = execution.module.em_problem(execution.prepare(sample), fixed)
+        execution = Execution(fitter, sample)
+        problem = execution.fitter.em_problem(execution.prepare(sample), fixed)
         result = run_em(problem, params).unless_interrupted()
         if result.converged:
-            found.append(aligned(Invariance(module, execution.rows, problem), result, params))
+            found.append(aligned(Invariance(fitter, execution.rows, problem), result, params))
         else:
             failed += 1
     if len(found) < 2:
         raise NoFitError(
             f"{failed} of the {failed + len(found)} bootstrap replicates collapsed or did not converge",
-            "use fewer components, or " * has_spare_components(module.LAYOUT, sample) + "add a prior",
+            "use fewer components, or " * has_spare_components(fitter.layout, sample) + "add a prior",
         )
     return Bootstrap({name: np.stack([each[name] for each in found]) for name in params}, failed)

@@ -14,9 +14,9 @@ import numpy as np
 
 from symem.inference.surface import Objective
 from symem.inference.tangent import Elements, Normals
-from symem.runtime.barrier import log_barrier
 from symem.runtime.layout import Array, Arrays
-from symem.runtime.unknowns import JointUnknowns
+from symem.runtime.optimize.barrier import log_barrier
+from symem.runtime.optimize.unknowns import JointUnknowns
 
 SHARES = 10.0 ** -np.arange(3, 14)  # of a typical margin: below one of these, a margin may be at its edge
 NEGLIGIBLE = 1e-4  # the square of a distance in standard errors

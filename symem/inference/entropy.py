@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from types import ModuleType
-
 import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.occupancy import weighted_shares
 from symem.fitting.structure import plain_blocks, units_of
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 
 
-def posterior_entropy(module: ModuleType, dataset: Dataset, params: Arrays) -> float:
+def posterior_entropy(fitter: Fitter, dataset: Dataset, params: Arrays) -> float:
     """The sum of the entropies of each cell's own posterior. Where cells depend on one another, as along
     a chain, this is more than their joint entropy."""
-    layout = module.LAYOUT
+    layout = fitter.layout
     latents = [latent for latent in layout.of_role("latent").values() if latent.domain.finite]
     if not latents:
         return 0.0
-    found, total = module.posteriors(plain_blocks(module, dataset), params)["probabilities"], 0.0
+    found, total = fitter.posteriors(plain_blocks(fitter, dataset), params)["probabilities"], 0.0
     for latent in latents:
         shares = found[latent.name]
         terms = np.where(shares > 0, -shares * np.log(shares), 0.0)

@@ -118,7 +118,7 @@ def _require_comparable(
     for name, model in models.items():
         with running_module():
             dataset = _own(model, inputs).bind(model.layout, sizes=grids[name][-1])
-        coverages[name] = coverage_of(model.text, model.layout, model.module.NOTES, dataset)
+        coverages[name] = coverage_of(model.text, model.layout, model.fitter.notes, dataset)
     require_comparable(coverages)
 
 
@@ -131,4 +131,4 @@ def _candidate(name: str, sizes: dict[str, int], estimate: Callable[..., SomeFit
         raise KeyboardInterrupt
     assert fit.dataset is not None
     with running_module():
-        return Candidate(name, sizes, fit, posterior_entropy(fit.model.module, fit.dataset, fit.arrays))
+        return Candidate(name, sizes, fit, posterior_entropy(fit.model.fitter, fit.dataset, fit.arrays))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symem.inference.tangent import Tangent
-from symem.runtime.driver import Problem
+from symem.runtime.em.driver import Problem
+from symem.runtime.em.stopping import ROUNDING
 from symem.runtime.layout import Array, Arrays
-from symem.runtime.stopping import ROUNDING
 
 # In standard errors. The score is exact, so the finest serves unless rounding has spoiled it.
 STEPS = (1e-5, 1e-3, 0.05)

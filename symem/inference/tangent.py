@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from symem.runtime.chart import free_mask
 from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.optimize.chart import free_mask
 
 
 class Elements:

@@ -58,7 +58,7 @@ def assessed(fit: SomeFit, execution: Execution, options: Options, se: bool) -> 
 
 def standard_errors(fit: FitRecord) -> Arrays:
     """For a fit that was made without them."""
-    execution = Execution(fit.model.module, fit.model.source(), fit.own_data("fit with se=True"))
+    execution = Execution(fit.model.fitter, fit.own_data("fit with se=True"))
     errors, found = _standard_errors(fit, execution, is_at_maximum=False)
     for sentence in found:
         if sentence not in fit.warnings:
@@ -72,7 +72,7 @@ def _assessor(fit: FitRecord, execution: Execution) -> Assessor:
         name: np.where(marks, fit.arrays[name], fit.fixed.get(name, np.nan))
         for name, marks in fit.uninformed.items()
     }
-    return Assessor(execution, fit.model.source(), fit.arrays, fit.fixed | held)
+    return Assessor(execution, fit.arrays, fit.fixed | held)
 
 
 def _standard_errors(fit: FitRecord, execution: Execution, is_at_maximum: bool) -> tuple[Arrays, list[str]]:

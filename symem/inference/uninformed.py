@@ -6,13 +6,12 @@ move it far, and to find the objective unchanged.
 
 from __future__ import annotations
 
-from types import ModuleType
-
 import numpy as np
 
 from symem.fitting.symmetries.invariance import objective_at, same_objective
 from symem.inference.tangent import Elements
-from symem.runtime.driver import Problem
+from symem.runtime.em.driver import Problem
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays
 
 NUDGE = 1e-4  # relative
@@ -22,8 +21,8 @@ MOST_TESTS = 24
 
 
 class Uninformed:
-    def __init__(self, module: ModuleType, problem: Problem, params: Arrays) -> None:
-        self.module, self.problem, self.params = module, problem, params
+    def __init__(self, fitter: Fitter, problem: Problem, params: Arrays) -> None:
+        self.fitter, self.problem, self.params = fitter, problem, params
         self.elements = Elements(problem.domains, params)
         self.free = self.elements.split(~self.elements.held_by(problem.fixed))
         self.rng = np.random.default_rng(0)
@@ -32,8 +31,8 @@ class Uninformed:
         """By parameter that has any, the elements with no score. A row of a simplex counts as a whole."""
         nudged, other = (self._moved(self.params, self.free, NUDGE) for _ in range(2))
         stats = self.problem.e_step(nudged)[0]
-        score, displaced = (self.module.q_gradient(stats, at) for at in (nudged, other))
-        share = NO_INFORMATION_BY_QUADRATURE if self.module.LAYOUT.by_quadrature else NO_INFORMATION
+        score, displaced = (self.fitter.q_gradient(stats, at) for at in (nudged, other))
+        share = NO_INFORMATION_BY_QUADRATURE if self.fitter.layout.by_quadrature else NO_INFORMATION
         found = {}
         for name, free in self.free.items():
             slope, change = score[name], displaced[name] - score[name]
@@ -65,7 +64,7 @@ class Uninformed:
         for share, reach in ((0.1, 1.0), (1.0, 1.0), (0.5, FAR)):
             value = objective_at(self.problem, self._moved(start, marks, share, reach))
             has_overflowed = share > 0.1 and np.isnan(value)
-            if not (has_overflowed or same_objective(self.module.LAYOUT, self.problem.weight, height, value)):
+            if not (has_overflowed or same_objective(self.fitter.layout, self.problem.weight, height, value)):
                 return False
         return True
 

@@ -1,5 +1,7 @@
 """Stand-ins for the moves of `runtime.arrays` at which NumPy is several times slower than a loop."""
 
+from inspect import unwrap
+
 import numpy as np
 from numba import types
 from numpy.typing import ArrayLike
@@ -46,7 +48,7 @@ def _unsigned(places: Array) -> Array:
 
 def rows_last(array: Array) -> Array:
     if array.dtype != float or not array.flags.c_contiguous or array.size in (0, len(array)):
-        return arrays.rows_last(array)
+        return unwrap(arrays.rows_last)(array)
     moved = np.empty((*array.shape[1:], len(array)))
     transpose(array.reshape(len(array), -1), moved.reshape(-1, len(array)))
     return moved
@@ -54,7 +56,7 @@ def rows_last(array: Array) -> Array:
 
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
     if array.dtype != float or not 0 < axis == array.ndim - 1 or not array.size:
-        return arrays.take(array, index, axis)
+        return unwrap(arrays.take)(array, index, axis)
     lines = np.ascontiguousarray(array).reshape(-1, array.shape[-1])
     places = _unsigned(arrays.flat_places([index], array.shape[-1:]))
     taken = np.empty((len(lines), len(places)))

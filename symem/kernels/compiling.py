@@ -23,7 +23,8 @@ import numba
 import numpy as np
 from numba import types
 
-from symem.runtime import layout, scaled_chain, table
+from symem.runtime import layout, table
+from symem.runtime.chains import scaled_chain
 from symem.storage.folder import cache_folder
 
 # Fused multiply-adds are the only liberty taken, so NaN and infinity behave as they do in NumPy.

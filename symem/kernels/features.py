@@ -43,7 +43,6 @@ class Features:
                 parts.append(("ones", 1))
                 starts.append(0)
                 continue
-            # A generated module has its own copies of the classes, so they are known by their names.
             kind, values = (
                 (type(feature).__name__, *feature) if isinstance(feature, tuple) else ("plain", feature)
             )
@@ -56,10 +55,6 @@ class Features:
         source, line = factors_of(tuple(parts))
         self.addresses = np.array([*starts, 0], np.intp)[source] + line * (8 * rows)
         self.nbytes = sum(array.nbytes for array in self.arrays.values())
-
-
-def products_width(size: int) -> int:
-    return size
 
 
 def _rounded_up(count: int, unit: int) -> int:

@@ -1,6 +1,7 @@
 """Stand-ins for functions of `runtime.functions`. NumPy vectorises exp and log only on some processors."""
 
 from collections.abc import Callable
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,8 @@ def apply(which: int, values: Array, results: Array, outside: Array) -> None:
 
 
 def _stand_in(which: int, plain: Callable[[Any], Array]) -> Callable[[Any], Array]:
+    plain = unwrap(plain)
+
     def function(values: Any) -> Array:
         if getattr(values, "size", 1) < FEWEST_NUMBERS:
             return plain(values)

@@ -1,4 +1,4 @@
-"""A stand-in for `runtime.gaussian.PatternGaussian`, which solves for the free cells of one row at a time.
+"""A stand-in for the runtime's `PatternGaussian`, which solves for the free cells of one row at a time.
 
 A vector holds one number for each of a group of WIDTH elements of the batch. Vectors are indexed flat.
 A run is neighbouring rows with the same free cells. They share a factorisation, so sorted rows are faster.
@@ -14,9 +14,10 @@ from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import log
 from symem.kernels.table import fill
 from symem.kernels.vectors import WIDTH, borrow, item, load, spread, store
-from symem.runtime import arrays, gaussian
+from symem.runtime import arrays
 from symem.runtime.arrays import Shape
-from symem.runtime.gaussian import LOG_ROOT_TWO_PI
+from symem.runtime.gaussian import gaussian
+from symem.runtime.gaussian.gaussian import LOG_ROOT_TWO_PI
 from symem.runtime.layout import Array
 
 RUNS = reads(2, types.boolean), reads(1, types.intp), writes(1, types.intp)  # the first three arguments

@@ -1,4 +1,4 @@
-"""The compiled recursions in log space. Shapes are as in `runtime.log_chain`."""
+"""The compiled recursions in log space. Shapes are as in `runtime.chains.log_chain`."""
 
 import math
 
@@ -82,14 +82,14 @@ def _typed(emission: Array, transition: Array, position: Array) -> tuple[Array, 
 
 
 def log_messages(emission: Array, onward: Array, position: Array, best: bool) -> Array:
-    """As `runtime.log_chain.log_messages`."""
+    """As `runtime.chains.log_chain.log_messages`."""
     messages = np.zeros(emission.shape)
     pass_messages(*_typed(emission, onward, position), best, messages, np.empty(emission.shape[1]))
     return messages
 
 
 def most_probable_states(emission: Array, transition: Array, position: Array) -> Array:
-    """As `runtime.log_chain.most_probable_states`."""
+    """As `runtime.chains.log_chain.most_probable_states`."""
     problems, states, rows = emission.shape
     path, sources = np.empty((problems, rows), np.intp), np.empty((rows, states), np.int32)
     viterbi(*_typed(emission, transition, position), path, sources, np.zeros((3, states)))

@@ -12,8 +12,8 @@ from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
 from symem.kernels.table import fill, raise_peak
 from symem.kernels.vectors import LONG_WIDTH, WIDTH, add_up, item, load, load_long, spread, store
+from symem.runtime.chains.scaled_chain import LOSS_TOLERANCE, UNDERFLOW_BOUND
 from symem.runtime.layout import LOG_ZERO, Array
-from symem.runtime.scaled_chain import LOSS_TOLERANCE, UNDERFLOW_BOUND
 from symem.runtime.table import NEGLIGIBLE
 
 TILE = 64  # rows that stay in the fastest cache while they are transposed

@@ -12,9 +12,9 @@ import numpy as np
 
 from symem.kernels.recursions import smooth_windows
 from symem.kernels.vectors import WIDTH
-from symem.runtime.lanes import sequence_bounds
+from symem.runtime.chains.lanes import sequence_bounds
+from symem.runtime.chains.log_chain import SmoothedChain
 from symem.runtime.layout import Array
-from symem.runtime.log_chain import SmoothedChain
 
 WINDOW_CELLS = 4096
 PIECE_ROWS = 16_384
@@ -50,7 +50,7 @@ def seams_agree(windows: Array, seams: Array) -> bool:
 def scaled_smoother(
     emission: Array, transition: Array, position: Array, check: bool, threads: int | None
 ) -> tuple[SmoothedChain, Array]:
-    """As `runtime.scaled_chain.scaled_smoother`."""
+    """As `runtime.chains.scaled_chain.scaled_smoother`."""
     emission, position = np.ascontiguousarray(emission, float), np.ascontiguousarray(position, np.intp)
     problems, states, rows = emission.shape
     steps, size = transition.shape[-1], -(-states // WIDTH) * WIDTH

@@ -1,5 +1,7 @@
 """Stand-ins for the products of a vector with itself in `runtime.arrays`. By symmetry, a triangle serves."""
 
+from inspect import unwrap
+
 import numpy as np
 
 from symem.kernels.bundles import VECTORS
@@ -75,7 +77,7 @@ def _lines(array: Array, shape: arrays.Shape, own: int) -> Array:
 def quadratic_form(matrix: Array, vector: Array) -> Array:
     *batch, size, rows = vector.shape
     if size > LONGEST_VECTOR:
-        return arrays.quadratic_form(matrix, vector)
+        return unwrap(arrays.quadratic_form)(matrix, vector)
     folded = _lines(np.where(np.eye(size), matrix, matrix + matrix.mT), (*batch, size, size), 2)
     forms = np.empty((len(folded), rows))
     fill_forms(folded, _lines(vector, vector.shape, 2), forms, np.empty((size + 1, TILE_ROWS)))
@@ -85,7 +87,7 @@ def quadratic_form(matrix: Array, vector: Array) -> Array:
 def weighted_products(weight: Array, vector: Array) -> Array:
     *batch, size, rows = vector.shape
     if size > LONGEST_VECTOR:
-        return arrays.weighted_products(weight, vector)
+        return unwrap(arrays.weighted_products)(weight, vector)
     weights, whole = _lines(weight, (*batch, rows), 1), -(-size // VECTORS) * VECTORS
     totals = np.zeros((len(weights), whole, whole))
     spaces = np.zeros((whole, TILE_ROWS)), np.zeros((3, TILE_ROWS))

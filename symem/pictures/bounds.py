@@ -17,7 +17,7 @@ CLEAREST = 0.45  # the objective's fall as a share of the bound's, at which the 
 
 
 def draw_bounds(figure: Figure, subject: Subject, element: str | None = None) -> None:
-    problem = subject.module.em_problem(plain_blocks(subject.module, subject.sample), subject.fixed)
+    problem = subject.fitter.em_problem(plain_blocks(subject.fitter, subject.sample), subject.fixed)
     drop = max(2.0, problem.weight / 25)
     if element is None:
         sections = free_sections(problem, subject.params)

@@ -85,7 +85,7 @@ def _draw(
     elif dataset is None:
         raise NotDrawable("this fit does not hold its data", "pass the data, as in data=frame")
     else:
-        subject = Subject(model.module, lambda: model.predictor, fit.arrays, fit.fixed, dataset)
+        subject = Subject(model.fitter, lambda: model.predictor, fit.arrays, fit.fixed, dataset)
         with running_module():
             PICTURES[kind](figure, subject, **options)
     return figure

@@ -13,9 +13,9 @@ from symem.data.sizes import parameter
 from symem.data.wording import element
 from symem.errors import SymemError
 from symem.pictures.subject import NotDrawable
-from symem.runtime.chart import ParameterChart, free_mask, impose_fixed
-from symem.runtime.driver import Problem
+from symem.runtime.em.driver import Problem
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
+from symem.runtime.optimize.chart import ParameterChart, free_mask, impose_fixed
 
 Curve = Callable[[float], float]
 MOST_DOUBLINGS, BISECTIONS = 200, 4

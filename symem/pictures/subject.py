@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from symem.data.wording import choices, element
 from symem.errors import SymemError
 from symem.fitting.sample import draw_sample
 from symem.fitting.structure import as_columns, count_rows, plain_blocks, row_weights, size_of
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 MOST_POINTS, SAMPLE_ROWS = 2000, 25_000
@@ -36,18 +36,18 @@ class Column:
 
 @dataclass(frozen=True)
 class Subject:
-    module: ModuleType
-    predictor: Callable[[], ModuleType]  # a module whose posteriors also cover missing cells
+    fitter: Fitter
+    predictor: Callable[[], Fitter]  # a fitter whose posteriors also cover missing cells
     params: Arrays
     fixed: Arrays
     dataset: Dataset
 
     @property
     def layout(self) -> Layout:
-        return self.module.LAYOUT
+        return self.fitter.layout
 
     def posteriors(self, dataset: Dataset, kind: str = "smoothed") -> dict[str, Any]:
-        return self.module.posteriors(plain_blocks(self.module, dataset), self.params, kind)
+        return self.fitter.posteriors(plain_blocks(self.fitter, dataset), self.params, kind)
 
     @cached_property
     def columns(self) -> list[Column]:

@@ -20,9 +20,9 @@ from symem.fitting.structure import sequence_lengths, size_of
 from symem.prediction.extension import batches
 from symem.prediction.posteriors import Posteriors
 from symem.prediction.rewriting import with_latents_as_data
-from symem.runtime.counts import place_every_count
 from symem.runtime.layout import Array, Arrays
-from symem.runtime.quadrature import place_nodes
+from symem.runtime.quadrature.counts import place_every_count
+from symem.runtime.quadrature.quadrature import place_nodes
 from symem.simulation.continuation import refusal
 from symem.simulation.design import repeating
 from symem.simulation.world import absent, stored_shape

@@ -51,7 +51,7 @@ def annotated_parts(
 
 def _in_parts(fit: FitRecord, inputs: Inputs, placed: InPieces, tell: Callable[[str], None]) -> Iterator[Any]:
     workers = placed.workers
-    plan = survey(workers, Program(fit.model.source()), placed.request, placed.pieces, to_fit=False)
+    plan = survey(workers, Program(fit.model.code), placed.request, placed.pieces, to_fit=False)
     checks = list(workers.run(partial(_check, fit, inputs), plan.cuts, plan.sources))
     filled = [part for part, check in enumerate(checks) if check]
     if not filled:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from symem.fitting.execution import for_one_pass
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import check_arguments, plain_blocks
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
 
@@ -100,8 +100,8 @@ class Posteriors:
     @property
     def loglik(self) -> float:
         with running_module():
-            module, blocks = self._prepared
-            return float(module.e_step(blocks, self.params)[1])
+            fitter, blocks = self._prepared
+            return float(fitter.e_step(blocks, self.params)[1])
 
     def in_input_order(self, values: Array, axis: int = 0) -> Array:
         order = self.dataset.order
@@ -119,9 +119,9 @@ class Posteriors:
         return f"{units.removesuffix('s')} {quoted(labels[unit]) if labels else unit}"
 
     @cached_property
-    def _prepared(self) -> tuple[ModuleType, Any]:
+    def _prepared(self) -> tuple[Fitter, Any]:
         with running_module():
-            return for_one_pass(self.model.module, self.model.source(), self.dataset)
+            return for_one_pass(self.model.fitter, self.dataset)
 
     def _with_gaps(self, found: dict[str, Any], kind: str) -> dict[str, Any]:
         """The predictor integrates over dropped cells, and is believed if that keeps the likelihood."""
@@ -135,9 +135,9 @@ class Posteriors:
             return found
         return found | {key: more[key] | found[key] for key in ("probabilities", "means", "variances")}
 
-    def _compute(self, module: ModuleType, blocks: Any, kind: str) -> dict[str, Any]:
+    def _compute(self, fitter: Fitter, blocks: Any, kind: str) -> dict[str, Any]:
         with running_module():
-            found = dict(module.posteriors(blocks, self.params, kind))
+            found = dict(fitter.posteriors(blocks, self.params, kind))
         layout = self.model.layout
         for key in ("probabilities", "means", "variances", "path"):
             found[key] = dict(found.get(key, {}))
@@ -200,7 +200,7 @@ def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Post
     else:
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
-        check_arguments(fit.model.module, dataset)
+        check_arguments(fit.model.fitter, dataset)
     return Posteriors(fit.model, fit.arrays, dataset)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symem.runtime.layout import Array, PastLimit
+from symem.runtime.replaceable import replaceable
 
 Shape = tuple[int, ...]
 SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
@@ -87,16 +88,19 @@ def pair_product(left: str, right: str, result: str, size: dict[str, int]) -> Ca
     return multiply
 
 
+@replaceable
 def quadratic_form(matrix: Array, vector: Array) -> Array:
     """v' M v (*batch, rows), from M (*batch, d, d) and v (*batch, d, rows)."""
     return np.einsum("...aj,...aj->...j", matrix @ vector, vector, order="C")
 
 
+@replaceable
 def weighted_products(weight: Array, vector: Array) -> Array:
     """The sum over the rows of w v v' (*batch, d, d), from w (*batch, rows) and v (*batch, d, rows)."""
     return (weight[..., None, :] * vector) @ vector.mT
 
 
+@replaceable
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
     """An index can leave its axis only where a guard discards the result, so it is clipped."""
     return array.take(np.asarray(index, np.intp), axis, mode="clip")
@@ -139,6 +143,7 @@ def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Ar
     return sums_by_place(lines, places.ravel(), math.prod(shape)).reshape(lead + shape)
 
 
+@replaceable
 def sums_by_place(values: Array, places: Array, size: int) -> Array:
     """(lines, size), from `values` (lines, n) and `places` (n,)."""
     cells = np.add.outer(size * np.arange(len(values)), places)
@@ -157,6 +162,7 @@ def has_fractions(values: Array) -> bool:
     return any((np.floor(values[run]) < values[run]).any() for run in runs)
 
 
+@replaceable
 def rows_last(array: Array) -> Array:
     return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from symem.runtime.arrays import rows_last
 from symem.runtime.intake import checked_lengths, checked_weights, find_sizes, split_gaps, with_sequence_axes
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout, PastLimit
+from symem.runtime.replaceable import Kernels, with_kernels
 
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
@@ -51,6 +52,7 @@ class Blocks:
         self.order: Array | None = None
         if layout.group and not layout.whole:
             self.sort_by(self.arrays[layout.group])
+        self.kernels: Kernels | None = None
         self.map: Callable[..., Iterable[Any]] = map
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
         self.stretch = 1  # times the usual rows of a block
@@ -129,7 +131,7 @@ class Blocks:
         @np.errstate(all="ignore")  # a thread has a state of its own, and the buffer's size is part of it
         def run(*values: Any) -> Any:
             np.setbufsize(BUFFER_ELEMENTS)
-            return visit(*values)
+            return with_kernels(self.kernels, visit, *values)
 
         return self.map(run, *arguments)
 
@@ -137,13 +139,15 @@ class Blocks:
         """Each of the values that `visit` returns, added over the blocks."""
         blocks = self.fitting(width)
         is_small = len(blocks) == 1 and self.rows <= MOST_BLOCK_ROWS
-        return visit(blocks[0]) if is_small else add_up(self.each(visit, blocks))
+        return with_kernels(self.kernels, visit, blocks[0]) if is_small else add_up(self.each(visit, blocks))
 
     def revisit(
         self, visit: Callable[..., tuple[Any, ...]], rows: list[tuple[Block, Arrays]]
     ) -> tuple[Any, ...]:
         """Like `total`, over the blocks of an earlier pass and what that pass saved for each."""
-        return visit(*rows[0]) if len(rows) == 1 else add_up(self.each(visit, *zip(*rows, strict=True)))
+        if len(rows) == 1:
+            return with_kernels(self.kernels, visit, *rows[0])
+        return add_up(self.each(visit, *zip(*rows, strict=True)))
 
     def once(self, compute: Callable[[Blocks], Any]) -> Any:
         if compute not in self.results:

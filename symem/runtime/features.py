@@ -11,6 +11,7 @@ import numpy as np
 
 from symem.runtime.arrays import Shape, spread
 from symem.runtime.layout import Array
+from symem.runtime.replaceable import replaceable
 from symem.runtime.table import NEGLIGIBLE, exponentiate
 
 
@@ -35,6 +36,7 @@ def upper_triangle(size: int) -> tuple[Array, Array, Array]:
     return rows * size + columns, np.where(rows == columns, 0.5, 1.0), places
 
 
+@replaceable
 def stack_features(rows: int, *features: Array | Products | Squares | float) -> Array:
     """(features, rows), from arrays (..., rows)."""
     counts = [count_features(feature) for feature in features]
@@ -56,9 +58,9 @@ def count_features(feature: Array | Products | Squares | float) -> int:
     return math.prod(np.shape(feature.values if isinstance(feature, Squares) else feature)[:-1])
 
 
-def products_width(size: int) -> int:
+def products_width(size: int, is_compiled: bool) -> int:
     """What `Products` count for in sizing a block. Many are better out of the cache than in short lines."""
-    return max(min(size * size, 256), size * size // 16)
+    return size if is_compiled else max(min(size * size, 256), size * size // 16)
 
 
 def write_products(vector: Array, out: Array) -> None:
@@ -85,6 +87,7 @@ def stack_coefficients(states: Shape, *coefficients: Array | float) -> Array:
     return np.concatenate([part.reshape(*states, -1) for part in full], axis=-1, dtype=float)
 
 
+@replaceable
 def scores_of(coefficients: Array, features: Array) -> Array:
     """(*states, rows)"""
     if len(features) == 1:  # NumPy's matrix product is slow on a single term
@@ -92,11 +95,13 @@ def scores_of(coefficients: Array, features: Array) -> Array:
     return (coefficients.reshape(-1, len(features)) @ features).reshape(*coefficients.shape[:-1], -1)
 
 
+@replaceable
 def totals_of(posterior: Array, features: Array) -> Array:
     """(*states, features)"""
     return (posterior.reshape(-1, features.shape[-1]) @ features.T).reshape(*posterior.shape[:-1], -1)
 
 
+@replaceable
 def softmax_totals(coefficients: Array, features: Array, weights: Array | None) -> tuple[float, Array]:
     """The log-likelihood and the totals (K, features) of a mixture whose scores are all in the features."""
     score = coefficients @ features

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from symem.runtime.arguments import NO_ROW, arbitrary_params
 from symem.runtime.blocks import Block, Blocks
-from symem.runtime.chart import impose_fixed
-from symem.runtime.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
-from symem.runtime.escape import escape, may_escape
+from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
+from symem.runtime.em.escape import escape, may_escape
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
+from symem.runtime.optimize.chart import impose_fixed
+from symem.runtime.replaceable import Kernels
 from symem.runtime.reports import joined_posteriors, refuse_filtering
 
 Given = Mapping[str, ArrayLike]
@@ -63,8 +64,21 @@ Expect = Callable[[Blocks, Arrays, Arrays], tuple[Statistics, float]]  # data, p
 
 
 @dataclass(frozen=True)
+class Methods:
+    """What the routines spend their time on, for whoever plans a fit."""
+
+    softmax: bool = False  # over the values of a latent
+    recursion: bool = False  # along finite latents
+    gaussian: bool = False
+    newton: bool = False
+    kinks: bool = False  # the score has jumps
+
+
+@dataclass(frozen=True)
 class Fitter:
     layout: Layout
+    methods: Methods = Methods()
+    notes: tuple[str, ...] = ()
     expect: Expect = not_derived
     expect_with_gaps: Expect = not_derived
     count: Expect = not_derived  # with every latent given
@@ -82,6 +96,7 @@ class Fitter:
     margins: Callable[[Blocks], list[Any]] | None = None  # the `Margins` of each update that has some
     projected_step: Callable[..., Arrays | None] | None = None
     arguments: Callable[[Blocks, Arrays], tuple[list[int], ...]] | None = None
+    kernels: Kernels | None = None
 
     @np.errstate(all="ignore")
     def prepare(
@@ -91,6 +106,7 @@ class Fitter:
         if not isinstance(data, Mapping):
             return data
         blocks = Blocks(self.layout, data, params, **options)
+        blocks.kernels = self.kernels
         blocks.centres = self.find_centres(blocks) if self.find_centres else {}
         if check_arguments and (fault := self.faulty_argument(blocks)):
             cause, row = fault

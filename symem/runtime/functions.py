@@ -6,15 +6,16 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from numpy import exp
 from numpy.typing import ArrayLike
 from scipy import special
 
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO, Array, Domain
+from symem.runtime.replaceable import replaceable
 
 LARGEST_REMEMBERED = 1 << 17  # numbers in the matrices
 
 
+@replaceable
 def safe_log(value: ArrayLike) -> Array:
     return np.maximum(np.log(value), LOG_ZERO)
 
@@ -47,10 +48,17 @@ def is_moderate(values: Array) -> bool:
     return bool(flat @ flat < IMPOSSIBLE**2)
 
 
+@replaceable
 def softplus(value: Array) -> Array:
     return np.maximum(value, 0) + np.log1p(np.exp(-np.abs(value)))
 
 
+@replaceable
+def exp(value: Array) -> Array:
+    return np.exp(value)
+
+
+@replaceable
 def sigmoid(value: Array) -> Array:
     return 1 / (1 + np.exp(-value))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from symem.runtime.layout import LOG_ZERO, Array
+from symem.runtime.replaceable import replaceable
 
 LOG_UNDERFLOW = -700.0  # below this exp is slow, and soon gives denormal numbers
 NEGLIGIBLE = 1e-300  # added to a divisor, so that 0 / 0 gives 0
@@ -24,6 +25,7 @@ def exponentiate(score: Array, axis: int) -> Array:
     return peak
 
 
+@replaceable
 def normalise(score: Array) -> tuple[Array, Array]:
     """Turn log scores (K, *batch), which may be overwritten, into probabilities and log totals (*batch)."""
     score = np.require(score, float, ["C", "W"])

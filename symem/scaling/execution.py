@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 from symem.data.dataset import Dataset
 from symem.fitting.execution import Execution, repays_compiling
+from symem.runtime.fitter import Fitter
 from symem.scaling.parts import Part, Parts
 from symem.scaling.passes import PartedBlocks
 from symem.scaling.sampling import pooled_sample
@@ -22,19 +22,19 @@ class PartedExecution(Execution):
     def __init__(self, parts: Parts, backend: str, seed: int) -> None:
         program, total, sample = parts.program, parts.summary, pooled_sample(parts, seed)
         if backend == "auto":
-            backend = "numba" if repays_compiling(program.module, total.sizes, total.kept_rows) else "numpy"
-        super().__init__(program.module, program.source, sample, backend)
+            backend = "numba" if repays_compiling(program.fitter, total.sizes, total.kept_rows) else "numpy"
+        super().__init__(program.fitter, sample, backend)
         self.parts, self.backend = parts, backend
         self.n_rows, self.weight, self.sizes = total.rows, total.weight, total.sizes
 
     def prepare(self, dataset: Dataset) -> Any:
         if dataset is self.dataset:
-            return PartedBlocks(self.parts, self.module, self.backend, dataset)
+            return PartedBlocks(self.parts, self.fitter, self.backend, dataset)
         return super().prepare(dataset)
 
-    def each_part(self, task: Callable[[ModuleType, Dataset], Any]) -> Iterable[Any]:
+    def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
         return self.parts.each(partial(_on_dataset, task))
 
 
-def _on_dataset(task: Callable[[ModuleType, Dataset], Any], part: Part) -> Any:
-    return task(part.program.module, part.dataset)
+def _on_dataset(task: Callable[[Fitter, Dataset], Any], part: Part) -> Any:
+    return task(part.program.fitter, part.dataset)

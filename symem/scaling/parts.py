@@ -61,13 +61,13 @@ class Part:
     def cache(self) -> dict[Any, Any]:
         return {}
 
-    def prepared(self, backend: str) -> tuple[Any, Any]:
-        """The module that serves this back end, and its blocks of the part."""
+    def prepared(self, backend: str) -> Any:
+        """The part's blocks for this back end."""
         if backend not in self.cache:
-            execution = Execution(self.program.module, self.program.source, self.dataset, backend)
+            execution = Execution(self.program.fitter, self.dataset, backend)
             blocks = execution.prepare(self.dataset)
             blocks.room = min(blocks.room, self.__sizeof__())
-            self.cache[backend] = execution.module, blocks
+            self.cache[backend] = blocks
         return self.cache[backend]
 
 
@@ -129,7 +129,7 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
         count_rows(lean),
         weight,
         groups or (rows if lengths is None else len(lengths)),
-        program.module.prepare(
+        program.fitter.prepare(
             dataset.arrays, sizes=dataset.sizes, lengths=lengths, check_arguments=False
         ).has_gaps,
         dataset.missing_cells or {},

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
-from types import ModuleType
 from typing import Any
 from uuid import uuid4
 
@@ -15,6 +14,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.structure import plain_blocks
 from symem.runtime.blocks import Block, Blocks, add_up
+from symem.runtime.fitter import Fitter
 from symem.scaling.parts import Part, Parts, on_part
 from symem.scaling.program import Visit
 
@@ -43,22 +43,22 @@ class Saved:
 class PartedBlocks(Blocks):
     """Constants and centres come from a sample, so every part takes the same route about the same centres."""
 
-    def __init__(self, parts: Parts, module: ModuleType, backend: str, sample: Dataset) -> None:
-        local = plain_blocks(module, sample)
-        self.parts, self.module, self.backend = parts, module, backend
+    def __init__(self, parts: Parts, fitter: Fitter, backend: str, sample: Dataset) -> None:
+        local = plain_blocks(fitter, sample)
+        self.parts, self.kernels, self.backend = parts, fitter.kernels, backend
         self.arrays, self.centres, self.results = local.arrays, local.centres, {}
         self.sizes, self.weight = local.sizes | parts.summary.sizes, parts.summary.weight
         self.has_gaps = parts.summary.has_gaps
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
-        this = Pass(uuid4().hex, Visit(visit, self.module), width)
+        this = Pass(uuid4().hex, Visit(visit), width)
         *sums, last = self._add(partial(_total, self.backend, this))
         if isinstance(last, Saved):
             last = this if last.anything else Pass(this.name, None, width)
         return (*sums, last)
 
     def revisit(self, visit: Callable[..., tuple[Any, ...]], rows: Any) -> tuple[Any, ...]:
-        return self._add(partial(_revisit, self.backend, rows, Visit(visit, self.module)))
+        return self._add(partial(_revisit, self.backend, rows, Visit(visit)))
 
     def _add(self, task: Callable[[Part], tuple[Any, ...]]) -> tuple[Any, ...]:
         return self.parts.workers.add(partial(on_part, task), self.parts.handles)
@@ -66,9 +66,9 @@ class PartedBlocks(Blocks):
 
 @np.errstate(all="ignore")
 def _total(backend: str, this: Pass, part: Part) -> tuple[Any, ...]:
-    module, blocks = part.prepared(backend)
+    blocks = part.prepared(backend)
     assert this.visit is not None
-    *sums, last = blocks.total(this.visit.within(module), this.width)
+    *sums, last = blocks.total(this.visit.function, this.width)
     if isinstance(last, list):
         part.cache[Pass] = [(this.name, last), *part.cache.get(Pass, [])][:KEPT_PASSES]
         last = Saved(bool(last[0][1]))
@@ -77,11 +77,11 @@ def _total(backend: str, this: Pass, part: Part) -> tuple[Any, ...]:
 
 @np.errstate(all="ignore")
 def _revisit(backend: str, earlier: Pass, visit: Visit, part: Part) -> tuple[Any, ...]:
-    module, blocks = part.prepared(backend)
-    function = visit.within(module)
+    blocks = part.prepared(backend)
+    function = visit.function
     if rows := dict(part.cache.get(Pass, [])).get(earlier.name):
         return blocks.revisit(function, rows)
     if earlier.visit is None:
         return blocks.total(lambda block: function(block, {}), earlier.width)
-    again = earlier.visit.within(module)
+    again = earlier.visit.function
     return blocks.total(lambda block: add_up(starmap(function, again(block)[-1])), earlier.width)

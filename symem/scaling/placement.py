@@ -36,7 +36,7 @@ class InMemory:
 
     def execution(self, model: CompiledModel, known: dict[str, Any], backend: str, seed: int) -> Execution:
         """`known` has the keywords of `bind` that do not come with the data."""
-        return Execution(model.module, model.source(), self.inputs.bind(model.layout, **known), backend)
+        return Execution(model.fitter, self.inputs.bind(model.layout, **known), backend)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class InPieces:
     notes: tuple[str, ...] = ()
 
     def execution(self, model: CompiledModel, known: dict[str, Any], backend: str, seed: int) -> Execution:
-        parts = bind_parts(self.workers, Program(model.source()), self.request, self.pieces, known)
+        parts = bind_parts(self.workers, Program(model.code), self.request, self.pieces, known)
         return PartedExecution(parts, backend, seed)
 
 

@@ -37,7 +37,7 @@ class Simulator:
     """Of one spec. A spec that can never be simulated is refused at once."""
 
     def __init__(self, declarations: Declarations, layout: Layout) -> None:
-        self.layout = replace(layout, variables=declarations.variables)  # a module's own cannot be pickled
+        self.layout = replace(layout, variables=declarations.variables)
         self.program = program = Program(declarations)
         self.sites = list(sites(declarations.spec.statements))
         laws = [law for law in program.laws.values() if law.variable.role != "param"]

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from symem.codegen.bundling import standalone
 from symem.codegen.loading import load_module
 from tests.engine.enumeration import enumerate_unknowns, states_of
 from tests.engine.harness import moved, random_value, random_values, shape_of, sizes_in, with_held
@@ -197,7 +198,7 @@ def assert_weights_are_repeats(sample, rng):
 
 
 def assert_cut_does_not_matter(sample, source):
-    module = load_module(source)
+    module = load_module(standalone(source))
     module.BLOCK_ELEMENTS, module.MOST_BLOCK_ROWS, module.HEAD_ROWS, module.FEWEST_BLOCK_ROWS = (
         1 << 10,
         16,

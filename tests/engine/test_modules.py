@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from symem.codegen.bundling import standalone
 from tests.engine import properties
 from tests.engine.harness import module_of, source_of
 from tests.engine.spec_table import read_specs
@@ -50,7 +51,7 @@ def test_the_same_bytes_under_any_hash_seed():
 
 
 def test_a_module_runs_with_symem_and_sympy_blocked(tmp_path):
-    (tmp_path / "fitter.py").write_text(source_of(SPECS["beta-binomial"]), encoding="utf-8")
+    (tmp_path / "fitter.py").write_text(standalone(source_of(SPECS["beta-binomial"])), encoding="utf-8")
     data, init = {"y": [0, 1, 3, 3, 4, 5, 7, 8]}, {"a": 1.0, "b": 1.0}
     script = f"""import sys; sys.modules.update(symem=None, sympy=None, lark=None)
 import fitter; print(fitter.fit({data}, {init}, max_iter=5, tol=0).loglik)"""

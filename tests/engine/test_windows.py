@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from symem.codegen.bundling import standalone
 from symem.codegen.loading import load_module
 from tests.engine import properties
 from tests.engine.harness import module_of, source_of
@@ -61,7 +62,7 @@ GRID = np.arange(-9, 9, 0.02)
 
 def in_small_windows(text, elements):
     """The module, with nothing kept from one pass over the windows to the next."""
-    module = load_module(source_of(text))
+    module = load_module(standalone(source_of(text)))
     module.WINDOW_ELEMENTS, module.SAVED_ELEMENTS, module.NARROW_ROW, module.KEPT_PAIRS = elements, 0, 0, 0
     return module
 

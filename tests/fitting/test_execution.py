@@ -71,7 +71,7 @@ def test_many_cells_with_gaps_are_compiled(rows, first, expected):
     model, x = symem.load("mvn_missing"), np.zeros((rows, 50))
     x[0, 0] = first
     dataset = Dataset({"x": x}, {"n": rows, "d": 50}, row_size="n", row_axes={"x": 0})
-    assert Execution(model.module, model.source(), dataset).is_compiled == expected
+    assert Execution(model.fitter, dataset).is_compiled == expected
 
 
 def test_blocks_are_shorter_where_rows_have_many_gaps():

@@ -90,7 +90,7 @@ def test_without_numba(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     monkeypatch.setattr(execution, "_fault_of_numba", execution._fault_of_numba.__wrapped__)
     monkeypatch.setattr(execution, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(execution, "with_kernels", None)
+    monkeypatch.setattr(execution, "compiled", None)
     model, data = symem.load("gmm"), {"x": np.random.default_rng(0).normal(size=(50, 1))}
     fit = model.fit(data, sizes={"K": 1})
     assert fit.score(data) == pytest.approx(-25 * (np.log(2 * np.pi * data["x"].var()) + 1))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from symem.codegen.loading import load_module
+from symem.codegen.loading import load_fitter
 from symem.data.dataset import Dataset
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.options import Options
@@ -66,12 +66,12 @@ for j in range(n):
 
 @cache
 def module_of(spec):
-    return load_module(generate(derive(spec, "<test>", check=False)))
+    return load_fitter(generate(derive(spec, "<test>", check=False)))
 
 
 def fit(spec, x, sizes=None, weights=None, columns=None, more=None, **options):
     module, arrays = module_of(spec), {"x": np.asarray(x, dtype=float), **(more or {})}
-    sizes = {**module.LAYOUT.defaults, **dict(zip("nd", np.shape(x), strict=False)), **(sizes or {})}
+    sizes = {**module.layout.defaults, **dict(zip("nd", np.shape(x), strict=False)), **(sizes or {})}
     dataset = Dataset(
         arrays, sizes, weights, columns=columns or {}, row_size="n", row_axes=dict.fromkeys(arrays, 0)
     )

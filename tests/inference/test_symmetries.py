@@ -12,7 +12,7 @@ from symem.fitting.ordering import in_canonical_form
 from symem.fitting.structure import plain_blocks
 from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
-from symem.runtime.driver import run_em
+from symem.runtime.em.driver import run_em
 
 RATERS = """
 data y[n, R]: category(K)
@@ -88,17 +88,17 @@ for j in range(n):
 def as_result(model, data, params, fixed=None):
     """The model on the data, and a result that holds `params` as they are."""
     params = {name: np.array(values, float) for name, values in params.items()}
-    sizes = model.module.prepare(data, params).sizes
+    sizes = model.fitter.prepare(data, params).sizes
     dataset = Dataset(data, sizes, row_size=model.layout.rows, row_axes=dict.fromkeys(data, 0))
-    problem = model.module.em_problem(plain_blocks(model.module, dataset), fixed)
-    return Invariance(model.module, dataset, problem), run_em(problem, params, max_iter=0)
+    problem = model.fitter.em_problem(plain_blocks(model.fitter, dataset), fixed)
+    return Invariance(model.fitter, dataset, problem), run_em(problem, params, max_iter=0)
 
 
 def reported(model, data, params, fixed=None):
     invariance, result = as_result(model, data, params, fixed)
     with np.errstate(all="ignore"):
         return in_canonical_form(
-            invariance, result, lambda task: [task(model.module, invariance.dataset)], None
+            invariance, result, lambda task: [task(model.fitter, invariance.dataset)], None
         ).params
 
 

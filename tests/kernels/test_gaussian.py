@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.kernels import gaussian as compiled
-from symem.runtime import gaussian as plain
+from symem.runtime.gaussian import gaussian as plain
 
 RNG = np.random.default_rng(0)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from symem.kernels import scaled_chain as compiled
-from symem.runtime import scaled_chain as plain
+from symem.runtime.chains import scaled_chain as plain
 
 
 @pytest.mark.parametrize("states, steps", [(2, 1), (5, 1), (9, 1), (3, None)])

@@ -7,18 +7,17 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from symem import kernels
-from symem.runtime import chain, lanes, log_chain, scaled_chain, varying_chain, windows
+from symem.runtime import windows
+from symem.runtime.chains import chain, lanes, varying_chain
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
+from symem.runtime.replaceable import ACTIVE_KERNELS
 
 
 @pytest.fixture(params=["numpy", "numpy in pieces", "numba"])
 def smooth(request, monkeypatch):
     if request.param == "numba":
-        for (name, kernel), module in itertools.product(
-            kernels.replacements().items(), (chain, log_chain, scaled_chain, varying_chain)
-        ):
-            if hasattr(module, name):
-                monkeypatch.setattr(module, name, kernel)
+        token = ACTIVE_KERNELS.set(kernels.replacements())
+        request.addfinalizer(lambda: ACTIVE_KERNELS.reset(token))
     if request.param == "numpy in pieces":
         monkeypatch.setattr(lanes, "choose_span", lambda rows, longest, *_: max(2, int(longest**0.6)))
     with np.errstate(all="ignore"):

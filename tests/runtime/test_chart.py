@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from symem.runtime.chart import Chart, count_free, impose_fixed
 from symem.runtime.layout import Domain
+from symem.runtime.optimize.chart import Chart, count_free, impose_fixed
 
 NAN = np.nan
 DOMAINS = {

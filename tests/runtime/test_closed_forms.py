@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
-from symem.runtime.closed_forms import as_covariance, clip, downward_root, on_simplex, ratio
 from symem.runtime.layout import Domain
+from symem.runtime.optimize.closed_forms import as_covariance, clip, downward_root, on_simplex, ratio
 
 INF, NAN = np.inf, np.nan
 

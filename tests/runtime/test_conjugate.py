@@ -6,11 +6,11 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from symem.runtime.conjugate import (
+from symem.runtime.layout import LOG_ZERO
+from symem.runtime.quadrature.conjugate import (
     bounded_exponential,
     bounded_gaussian,
 )
-from symem.runtime.layout import LOG_ZERO
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 STARTS = [-1e4, -40, -4.5, -3, -0.7, 0, 0.3, 2, 3.99, 4.01, 9, 40, 1e4]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from symem.runtime.driver import Problem, run_em
+from symem.runtime.em.driver import Problem, run_em
 from symem.runtime.layout import Domain
 
 REAL, POSITIVE, SIMPLEX = Domain("real"), Domain("positive"), Domain("simplex")

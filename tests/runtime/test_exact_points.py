@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import digamma, gammaln, logsumexp, softmax
 
-from symem.runtime.exact_points import place_gamma_points, place_normal_points
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
+from symem.runtime.quadrature.exact_points import place_gamma_points, place_normal_points
 
 
 @pytest.mark.parametrize("level", [0, -1e5])

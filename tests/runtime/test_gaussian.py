@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from symem.runtime.gaussian import gaussian, part_slices
-from symem.runtime.gaussian_chain import GaussianChain
+from symem.runtime.gaussian.gaussian import gaussian, part_slices
+from symem.runtime.gaussian.gaussian_chain import GaussianChain
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 from symem.runtime.layout import Domain
-from symem.runtime.linear import solve_linear
-from symem.runtime.unknowns import Unknown
+from symem.runtime.optimize.linear import solve_linear
+from symem.runtime.optimize.unknowns import Unknown
 
 REAL = Domain("real")
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
 from symem.runtime.layout import Domain
-from symem.runtime.newton import maximize
-from symem.runtime.unknowns import Unknown
+from symem.runtime.optimize.newton import maximize
+from symem.runtime.optimize.unknowns import Unknown
 
 REAL, POSITIVE = Domain("real"), Domain("positive", 0)
 UNITS = [1e-9, 1, 1e9]

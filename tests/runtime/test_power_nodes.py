@@ -4,7 +4,7 @@ from scipy import integrate
 from scipy.special import logsumexp, softmax
 
 from symem.runtime.layout import IMPOSSIBLE
-from symem.runtime.power_nodes import place_at_quantiles
+from symem.runtime.quadrature.power_nodes import place_at_quantiles
 
 RANGES = [(0, np.inf), (1e-4, np.inf), (0.02, np.inf), (0.7, 3), (0, 0.01), (40, np.inf), (2, 2 + 1e-6)]
 

@@ -8,10 +8,10 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from symem.runtime.counts import place_counts
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
-from symem.runtime.placing import place_around, place_distinct
-from symem.runtime.quadrature import place_nodes
+from symem.runtime.quadrature.counts import place_counts
+from symem.runtime.quadrature.placing import place_around, place_distinct
+from symem.runtime.quadrature.quadrature import place_nodes
 
 normal = stats.norm.logpdf
 place_concave = partial(place_nodes, concave=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from symem.runtime import lane_store, lanes, scaled_chain
+from symem.runtime.chains import lane_store, lanes, scaled_chain
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 
 MIXING = np.array([[0.5, 0.2, 0.3], [0.3, 0.4, 0.3], [0.4, 0.2, 0.4]])

@@ -6,8 +6,8 @@ import numpy as np
 
 from symem.fitting.symmetries.formulas import evaluate
 from symem.fitting.symmetries.invariance import Invariance
-from symem.runtime.chart import free_mask
 from symem.runtime.layout import Array, Arrays
+from symem.runtime.optimize.chart import free_mask
 
 
 def periods(invariance: Invariance, params: Arrays) -> Arrays:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import ModuleType
 
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.runtime.driver import Problem
+from symem.runtime.em.driver import Problem
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays, Layout
 
 Move = Callable[[Arrays], Arrays]  # takes any of the parameters, and gives the same ones
@@ -30,7 +30,7 @@ def same_objective(layout: Layout, weight: float, first: float, second: float) -
 class Invariance:
     """`problem` is the model on `dataset`. A move must also leave the starting values `init` as they are."""
 
-    module: ModuleType
+    fitter: Fitter
     dataset: Dataset
     problem: Problem
     init: Arrays = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Invariance:
 
     @property
     def layout(self) -> Layout:
-        layout: Layout = self.module.LAYOUT
+        layout: Layout = self.fitter.layout
         return layout
 
     def moved(self, move: Move, params: Arrays) -> Arrays:

@@ -11,10 +11,10 @@ from symem.fitting.starts import neutral_value, softened
 from symem.fitting.structure import plain_blocks
 from symem.fitting.symmetries.invariance import Invariance
 from symem.fitting.symmetries.labels import has_known_labels, is_unchanged, relabelled
-from symem.runtime.chart import impose_fixed
-from symem.runtime.driver import Result, run_em
+from symem.runtime.em.driver import Result, run_em
+from symem.runtime.em.stopping import NEAR_ENOUGH
 from symem.runtime.layout import Array, Arrays
-from symem.runtime.stopping import NEAR_ENOUGH
+from symem.runtime.optimize.chart import impose_fixed
 from symem.runtime.symmetries import Labelling
 
 Climb = Callable[[Arrays], Result]  # on all the data, from a start
@@ -73,7 +73,7 @@ def _refitted(
     It serves where states index no axis, as with a sensitivity and a specificity. The new parameters may
     then be any function of the old.
     """
-    module, dataset, problem = invariance.module, invariance.dataset, invariance.problem
+    fitter, dataset, problem = invariance.fitter, invariance.dataset, invariance.problem
     neutral = {
         name: neutral_value(domain, np.shape(result.params[name])) for name, domain in problem.domains.items()
     }
@@ -82,10 +82,10 @@ def _refitted(
         return impose_fixed(problem.domains, softened(problem.domains, params, neutral, share), problem.fixed)
 
     def fitted_to(labels: Arrays) -> Result:
-        labelled = module.em_problem(plain_blocks(module, dataset, labels), problem.fixed)
+        labelled = fitter.em_problem(plain_blocks(fitter, dataset, labels), problem.fixed)
         return run_em(labelled, inside(result.params, 0.5), max_iter=LABELLED_ITERATIONS).unless_interrupted()
 
-    posteriors = module.posteriors(plain_blocks(module, dataset), result.params)["probabilities"]
+    posteriors = fitter.posteriors(plain_blocks(fitter, dataset), result.params)["probabilities"]
     rng = np.random.default_rng(0)
     for _ in range(ATTEMPTS):
         labels = {name: _drawn(posteriors[name], rng) for name in labelling.latents}

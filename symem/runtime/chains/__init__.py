@@ -1,0 +1,1 @@
+"""Posteriors of finite latents that depend on one another."""

@@ -1,0 +1,1 @@
+"""Posteriors of jointly normal latents."""

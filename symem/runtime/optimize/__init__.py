@@ -1,0 +1,1 @@
+"""Maxima of Q, inside the domains of the parameters."""
