@@ -1,15 +1,23 @@
+import gc
+import os
 from functools import cache
 
 import pytest
 
-import symem
+from tests.bundled import bundled_model
+
+# Cached derivations are millions of live objects, which the collector would otherwise visit again and again.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """No test, and no command that a test starts, touches the user's cache."""
+    """No test, and no command that a test starts, touches the user's cache. Workers share this one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    folder.mkdir(0o700, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SYMEM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SYMEM_CACHE_DIR", str(folder))
         patch.delenv("SYMEM_TRACEBACK", raising=False)
         yield
 
@@ -17,4 +25,4 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def example_fit():
     """The fit of a bundled model to its example data, by name."""
-    return cache(lambda name: symem.load(name).fit(restarts=2))
+    return cache(lambda name: bundled_model(name).fit(restarts=2))

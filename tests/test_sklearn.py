@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import symem
 from symem.sklearn import EMEstimator
+from tests.engine.spec_table import THOROUGH
 
 
 @pytest.fixture
@@ -27,7 +28,9 @@ def blobs(rng):
     return rng.normal(size=(240, 2)) + np.array([[0, 0], [6, 0], [0, 7]])[rng.integers(3, size=240)]
 
 
-@parametrize_with_checks([EMEstimator(spec, restarts=1) for spec in ("gmm", "gmm_diag", "regression")])
+@parametrize_with_checks(
+    [EMEstimator(spec, restarts=1) for spec in ("gmm", "regression", *["gmm_diag"] * THOROUGH)]
+)
 @pytest.mark.filterwarnings("ignore")
 def test_estimator_checks(estimator, check):
     check(estimator)

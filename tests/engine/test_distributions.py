@@ -167,10 +167,10 @@ OTHERS = {
     ),
 }
 FAMILIES = CONTINUOUS | DISCRETE | OTHERS
+# Second forms of a distribution. The quick run fits them alone, and not as components.
+SPELLINGS = {"Normal sd", "LogNormal var", "Exponential scale", "Gamma scale"}
 # The quick run censors and truncates one form of each continuous distribution, and one for counts.
-VARIANTS = {"Normal sd", "LogNormal var", "Exponential scale", "Gamma scale", "StudentT df", *DISCRETE} - {
-    "Poisson"
-}
+VARIANTS = {*SPELLINGS, "StudentT df", *DISCRETE} - {"Poisson"}
 ORDERED = [name for name in CONTINUOUS | DISCRETE if THOROUGH or name not in VARIANTS]
 
 
@@ -201,7 +201,7 @@ for j in range(n):\n x[j] ~ {family.call}"""
     assert_fit_is_maximum(text, {"x": x}, away(family), lambda **at: family.log_density(x, **at).sum())
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if THOROUGH or name not in SPELLINGS])
 def test_as_a_component(name):
     family = FAMILIES[name]
     x = np.concatenate([family.draw(90, 0), family.draw(61, 1)])

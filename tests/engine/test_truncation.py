@@ -53,7 +53,8 @@ def hurdle_with_frailty(p, a, b):
     def given_frailty(k):
         return integrate.quad(lambda u: stats.gamma.pdf(u, a, scale=1 / b) * above(k, u), 0, np.inf)[0]
 
-    return total([p if k == 0 else (1 - p) * given_frailty(k) for k in COUNTS])
+    chances = {k: p if k == 0 else (1 - p) * given_frailty(k) for k in set(COUNTS)}
+    return total([chances[k] for k in COUNTS])
 
 
 def poisson_lognormal(a, b, c):

@@ -1,7 +1,7 @@
 """Evaluates printed formulas as a reader would, with NumPy and nothing of the engine's algebra."""
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from itertools import product
 from pathlib import Path
@@ -17,6 +17,7 @@ from symem.pipeline import derive, generate
 from symem.render.chapters.sections import Sections
 from symem.render.formula import INFINITY, OPEN, Big, Number, Op, Symbol, Words, is_op
 from symem.render.outline import formulas_in
+from tests.bundled import bundled_model
 
 HERE = Path(__file__).parent
 SPECS = {
@@ -71,6 +72,8 @@ OPERATIONS = {
 
 @cache
 def derived(name):
+    if SPECS[name].parent != HERE / "specs":
+        return replace(bundled_model(name)._derivation, checks=())
     return derive(SPECS[name].read_text(encoding="utf-8"), name, check=False)
 
 

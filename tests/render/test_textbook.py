@@ -20,7 +20,7 @@ from symem.render.chapters.m_step import MStep
 from symem.render.formula import number, times
 from symem.render.posterior import censored, finite
 from symem.render.textbook import helpers
-from symem.storage.bundled import bundled_specs
+from tests.bundled import DISTINCT, bundled_model
 from tests.engine.spec_table import read_specs
 from tests.render.reader import SPECS, derived
 
@@ -61,9 +61,9 @@ def complete_example(model):
     return {name: np.where(np.isnan(x), np.nanmedian(x, 0), x).astype(x.dtype) for name, x in arrays.items()}
 
 
-@pytest.mark.parametrize("name", bundled_specs())
+@pytest.mark.parametrize("name", DISTINCT)
 def test_it_iterates_as_the_fast_module_does(name):
-    model, source = symem.load(name), textbook(name)
+    model, source = bundled_model(name), textbook(name)
     data = complete_example(model)
     init = model.fit(restarts=1, max_iter=1, seed=1).params
     fast = model.module.fit(data, init, max_iter=2, tol=0, accelerate=False)

@@ -14,6 +14,7 @@ from symem.data.header import Hints
 from symem.data.numerals import CellFault
 from symem.errors import DataError
 from symem.scaling.pieces import files_in, join_tables, table_pieces
+from tests.engine.spec_table import THOROUGH
 
 ROWS = [f"{row},{row / 8},name {row % 7}" for row in range(60)]
 TEXTS = {
@@ -51,7 +52,8 @@ def contents(table):
     [
         *product(TEXTS, ["utf-8"]),
         *product(
-            ["crlf and a title", "accent at the end"], ["utf-8-sig", "utf-16", "utf-16-be", "cp1252", "gzip"]
+            ["accent at the end", *["crlf and a title"] * THOROUGH],
+            ["utf-8-sig", "utf-16", "utf-16-be", "cp1252", "gzip"],
         ),
     ],
 )

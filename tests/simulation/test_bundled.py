@@ -1,11 +1,11 @@
-"""Every bundled model is simulated at a fit of its example, and fitted again."""
+"""A bundled model is simulated at a fit of its example, and fitted again."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import symem
-from symem.storage.bundled import bundled_specs
+from tests.bundled import DISTINCT, bundled_model
 
 ROWS = 6000
 CENSORED = {
@@ -28,9 +28,9 @@ def design(name, fit):
     return {"n": ROWS}
 
 
-@pytest.mark.parametrize("name", sorted(bundled_specs().keys() - CENSORED))
+@pytest.mark.parametrize("name", sorted(set(DISTINCT) - CENSORED))
 def test_the_parameters_are_recovered(name):
-    model = symem.load(name)
+    model = bundled_model(name)
     truth = model.fit(restarts=1, max_iter=8, accelerate=False, backend="numpy")
     drawn = truth.simulate(**design(name, truth))
     again = model.fit(drawn.data, lengths=drawn.lengths, init=truth, max_iter=40, backend="numpy")
