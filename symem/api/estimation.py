@@ -13,6 +13,7 @@ from symem.data.dataset import Dataset
 from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
 from symem.data.schema import Schema
+from symem.fitting.callbacks import errors_of_callback
 from symem.fitting.capacity import way_to_save_memory
 from symem.fitting.checkpoints import Checkpoint
 from symem.fitting.collapsing import collapsed
@@ -42,6 +43,10 @@ class Given:
 
     def __post_init__(self) -> None:
         check_mapping("sizes", self.sizes, '{"K": 3}')
+
+    @property
+    def is_silent(self) -> bool:
+        return not (self.sizes or self.init or self.fixed)
 
     def for_binding(self) -> dict[str, Any]:
         """The keywords of `bind` that do not come with the data."""
@@ -79,7 +84,14 @@ def estimate(
     if inputs.empty:
         inputs = inputs.with_example(example := model.example)
         notes += [f"Example data: {example.credit}"] if example else []
-    with running_module(), placement.opened(layout, inputs, given.sizes or ()) as placed:
+        if example and example.start and given.is_silent and options.restarts is options.seed is None:
+            given = replace(given, init=example.start)
+            notes.append(example.remark)
+    with (
+        errors_of_callback(),
+        running_module(),
+        placement.opened(layout, inputs, given.sizes or ()) as placed,
+    ):
         execution = placed.execution(model, given.for_binding(), backend, checked_seed(options.seed))
         dataset = execution.dataset
         options = given.checked_into(options, layout, dataset.sizes)
@@ -97,6 +109,7 @@ def estimate(
         fit = Fit(
             model=model,
             arrays={name: result.params[name] for name in layout.of_role("param")},
+            iterates=[{name: each[name] for name in layout.of_role("param")} for each in result.trace],
             loglik=float(result.loglik),
             history=list(result.history),
             n_passes=result.n_passes,

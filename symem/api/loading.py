@@ -72,6 +72,11 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
         fields["uninformed"] = {
             name: marks == 1 for name, marks in _like(arrays, document, "uninformed").items()
         }
+    if "trace" in document:
+        trace = [_like(arrays, {"trace": each}, "trace") for each in _entry(document, "trace", list)]
+        is_whole = all(each.keys() == arrays.keys() for each in trace)
+        _require(is_whole and len(trace) == len(fields["history"]), "trace")
+        fields["iterates"] = trace
     return fields
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from symem.compiled import CompiledModel
 from symem.errors import SymemError
 from symem.keywords import checked_call, checked_calls
 from symem.language.limits import MAX_CHARACTERS
-from symem.storage.bundled import bundled_specs
+from symem.storage.bundled import bundled_specs, similar_specs
 from symem.storage.files import DATA_ENDINGS, PathLike, as_path, read_text
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def read_model(spec: PathLike) -> Model:
         return Model(read_text(bundled[given]), f"{spec}.em")
     if "\n" in given:
         raise SymemError("this is the text of a spec, not its path", "call symem.parse(text)")
-    near = [f"{spec}.em"] if os.path.isfile(f"{path}.em") else get_close_matches(path.stem.lower(), bundled)
+    near = [f"{spec}.em"] if os.path.isfile(f"{path}.em") else similar_specs(path.stem)
     raise SymemError(
         f"{spec} is neither a file nor the name of a bundled model",
         f"did you mean {' or '.join(near)}? " * bool(near) + "`symem models` lists the bundled ones",
@@ -91,6 +91,8 @@ class Model(CompiledModel):
         backend: str = "auto",
         se: bool = False,
         progress: bool = False,
+        trace: bool = False,
+        callback: Callable[[int, dict[str, Any], float], object] | None = None,
         stream: bool | None = None,
         scheduler: Any = None,
         checkpoint: PathLike | None = None,
@@ -115,9 +117,12 @@ class Model(CompiledModel):
         scheduler: a Dask client or a scheduler's address. Dask's own data goes to the current client anyway.
         checkpoint: a file that records the fit as it runs, and from which the same call goes on.
         se: compute `stderr` now, so that the summary and the warnings cover it.
+        trace: keep the parameters at each entry of `history`, as `trace`.
+        callback: called as callback(iteration, params, objective) on each entry of the trace, and implies it.
         """
         from symem.api.estimation import Given, estimate
         from symem.data.inputs import Inputs
+        from symem.fitting.callbacks import Callback
         from symem.fitting.options import Options
         from symem.scaling.placement import Placement
 
@@ -125,6 +130,8 @@ class Model(CompiledModel):
             data, columns, extra, weights, sequence, lengths, decimal, missing, separator, header, sheet
         )
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
+        if trace or callback is not None:
+            options = replace(options, trace=True, callback=None if callback is None else Callback(callback))
         given, placement = Given(sizes, init, fixed), Placement(stream, scheduler)
         return estimate(
             self, inputs, given, options, placement, backend=backend, se=se, checkpoint=checkpoint

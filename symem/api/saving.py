@@ -46,6 +46,7 @@ def to_json(fit: FitRecord) -> str:
         "params": fit.params,
         **{key: value for key, value in optional.items() if value is not None},
         **{key: getattr(fit, key) for key in (*DERIVED_FIELDS, *PLAIN_FIELDS)},
+        **({"trace": list(map(_plain, fit.iterates))} if fit.iterates else {}),
         "fixed": fit.fixed,
         **vars(fit.schema),
         "name": fit.model.name,

@@ -14,7 +14,7 @@ from tabulate import tabulate
 
 from symem.api.saving import STOP_REASONS
 from symem.api.tables import LabelledAxis, labelled_axes, uninformed_cells
-from symem.data.wording import declared, printable, short_label
+from symem.data.wording import declared, element, printable, short_label
 from symem.fitting.record import FitRecord
 from symem.runtime.layout import Array, Axis, Variable
 
@@ -105,10 +105,30 @@ def _grids(fit: FitRecord) -> list[Grid]:
     families: dict[tuple[Axis, ...] | str, list[Variable]] = {}
     for name, variable in fit.model.layout.of_role("param").items():
         families.setdefault(variable.shape if len(variable.shape) < 2 else name, []).append(variable)
-    return [
+    grids = [
         _array_grid(fit, family[0]) if isinstance(key, str) else _vector_grid(fit, family)
         for key, family in families.items()
     ]
+    return [*grids, _trace_grid(fit)] if fit.iterates else grids
+
+
+def _trace_grid(fit: FitRecord) -> Grid:
+    """A row for each iteration. A covariance shows its upper triangle."""
+    variables = fit.model.layout.variables
+    elements = (
+        (name, place)
+        for name, values in fit.arrays.items()
+        for place in np.ndindex(np.shape(values))
+        if variables[name].domain.kind != "covariance" or place[-2] <= place[-1]
+    )
+    shown, count = list(islice(elements, MOST_COLUMNS)), len(fit.iterates)
+    title = "Trace" + f", the first {MOST_COLUMNS} elements" * any(elements)
+    title += f", the first {MOST_ROWS - 1} of {count:,} rows and the last" * (count > MOST_ROWS)
+    steps = [*range(min(count, MOST_ROWS) - 1), count - 1]
+    columns = [np.array([np.asarray(fit.iterates[i][name])[place] for i in steps]) for name, place in shown]
+    cells = [[f"{value:.{_digits(column)}g}" for value in column] for column in columns]
+    rows = [[str(i), f"{fit.history[i]:.4f}", *row] for i, *row in zip(steps, *cells, strict=True)]
+    return Grid(title, ["iteration", fit.objective_name, *(element(*each) for each in shown)], rows, 1)
 
 
 def _vector_grid(fit: FitRecord, family: list[Variable]) -> Grid:

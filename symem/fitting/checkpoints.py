@@ -18,6 +18,7 @@ from symem.fitting.journal import Stage
 from symem.fitting.options import Options
 from symem.fitting.seeds import checked_seed
 from symem.runtime.fitter import Fitter
+from symem.runtime.layout import Arrays
 from symem.storage.files import PathLike, as_path, check_writable, parse_json, read_text, write_text
 
 FORMAT = "symem checkpoint 1"
@@ -32,7 +33,8 @@ class Checkpoint:
     def __init__(self, path: PathLike, model: CompiledModel, execution: Execution, options: Options) -> None:
         check_writable(path)
         self.path, self.due = path, 0.0
-        settings = {key: value for key, value in vars(options).items() if key not in ("max_iter", "progress")}
+        ignored = ["max_iter", "progress", "callback", *["trace"] * (not options.trace)]
+        settings = {key: value for key, value in vars(options).items() if key not in ignored}
         settings |= {
             "seed": checked_seed(options.seed),
             "tol": options.tol if options.tol is None else float(options.tol),
@@ -58,16 +60,21 @@ class Checkpoint:
                 f"the checkpoint {self.path} is of another fit: it differs in its {' and '.join(changed)}",
                 REMEDY,
             )
+
+        def checked(saved: dict[str, Any]) -> Arrays:
+            params = {name: saved[name] for name in model.layout.of_role("param")}
+            return check_parameters(
+                model.layout, params, execution.sizes, str(self.path), partial_elements=False
+            )
+
         try:
             stage = document["stage"]
-            params = {name: stage["params"][name] for name in model.layout.of_role("param")}
             return Stage(
-                check_parameters(
-                    model.layout, params, execution.sizes, str(self.path), partial_elements=False
-                ),
+                checked(stage["params"]),
                 list(map(float, stage["history"])),
                 bool(stage["converged"]),
                 *(int(stage[key]) for key in ("n_passes", "starts", "reached", "dropped")),
+                list(map(checked, stage.get("earlier", ()))),
             )
         except (KeyError, TypeError, ValueError):
             raise SymemError(f"the checkpoint {self.path} is damaged", REMEDY) from None

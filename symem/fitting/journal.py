@@ -19,6 +19,7 @@ class Stage:
     starts: int
     reached: int
     dropped: int
+    earlier: list[Arrays]  # with a trace, the parameters at each entry of `history` but the last
 
 
 class Journal(Protocol):

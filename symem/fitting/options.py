@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from symem.errors import SymemError
+from symem.fitting.callbacks import Callback
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, STOPPING_RULES
 from symem.runtime.layout import Arrays
 
@@ -24,6 +25,8 @@ class Options:
     restarts: int | None = None  # how many starts; None leaves it to the search
     seed: int | None = 0  # None is the default seed too
     progress: bool = False
+    trace: bool = False
+    callback: Callback | None = None  # needs `trace`
 
     def __post_init__(self) -> None:
         _check_whole("max_iter", self.max_iter, 0)

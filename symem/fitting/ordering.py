@@ -107,7 +107,7 @@ def _with_positive_slopes(invariance: Invariance, params: Arrays) -> Arrays:
         slopes = slopes_of(reflection, trial)[1]
         if (np.sign(slopes).sum() or slopes.sum()) < 0:
             chosen.append(reflection)
-            trial = negated(reflection, trial)
+            trial = invariance.applied(partial(negated, reflection), trial)
     if not chosen or invariance.keeps_objective(trial, params):
         return trial
     for reflection in chosen:

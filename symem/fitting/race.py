@@ -52,7 +52,14 @@ class Race:
         if in_place_of:
             self.runners.remove(in_place_of)
         options = self.options
-        climb = Climb(self.problem, start, tol=options.tol, stop=options.stop, accelerate=options.accelerate)
+        climb = Climb(
+            self.problem,
+            start,
+            tol=options.tol,
+            stop=options.stop,
+            accelerate=options.accelerate,
+            trace=options.trace,
+        )
         climb.finishing_budget = FINISHING_IN_A_RACE
         self.runners.append(Runner(start, climb, climb.advance(0)))
         return self.runners[-1]

@@ -38,16 +38,26 @@ class FitRecord:
     dataset: Dataset | None = None  # a saved or streamed fit has none
     sample: Dataset | None = None  # of the rows of a streamed fit, for pictures
     uninformed: Arrays = field(default_factory=dict)  # True where no row bears on a parameter's element
+    iterates: list[Arrays] = field(default_factory=list)  # at each entry of `history`, if asked for
 
     @cached_property
     def params(self) -> dict[str, Any]:
         """By name, an array in the declared shape, or a float."""
         return with_floats(self.arrays)
 
+    @cached_property
+    def trace(self) -> list[dict[str, Any]] | None:
+        """With `trace=True`, the parameters at each entry of `history`, shaped like `params`."""
+        return list(map(with_floats, self.iterates)) or None
+
     @property
     def known_stderr(self) -> dict[str, Any] | None:
         """What tables and saved fits show: `errors`, or else what `Fit.stderr` has cached."""
         return vars(self).get("stderr") if self.errors is None else with_floats(self.errors)
+
+    @property
+    def objective_name(self) -> str:
+        return "log-likelihood" if self.history[-1] == self.loglik else "log posterior"
 
     @property
     def n_iter(self) -> int:

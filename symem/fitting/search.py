@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -63,7 +64,11 @@ def search(
     each_part = each_part or (lambda task: [task(fitter, dataset)])
     check_capacity(fitter.layout, dataset)
     with Progress(options.progress) as progress, np.errstate(all="ignore"):
-        return Searcher(fitter, dataset, options, prepare, progress, each_part, journal).run()
+        found = Searcher(fitter, dataset, options, prepare, progress, each_part, journal).run()
+    if options.callback:
+        with suppress(KeyboardInterrupt):  # the fit is over, and worth keeping
+            options.callback.catch_up(found.result.trace, found.result.history)
+    return found
 
 
 class Searcher:
@@ -120,7 +125,7 @@ class Searcher:
             return result
         invariance = Invariance(self.fitter, self.dataset, self.problem, options.init)
         if not starts:
-            return replace(result, params=within_one_turn(invariance, result.params))
+            return _traced(invariance, replace(result, params=within_one_turn(invariance, result.params)))
         # A sample serves, unless it could miss a known label.
         if self.dataset.arrays.keys().isdisjoint(self.fitter.layout.of_role("latent")):
             invariance = replace(invariance, dataset=starts.sample, problem=starts.problem)
@@ -131,8 +136,9 @@ class Searcher:
             tol=options.tol,
             stop=options.stop,
             accelerate=options.accelerate,
+            trace=options.trace,
         )
-        return in_canonical_form(invariance, result, self.each_part, climb)
+        return _traced(invariance, in_canonical_form(invariance, result, self.each_part, climb))
 
     @property
     def may_move(self) -> bool:
@@ -167,7 +173,7 @@ class Searcher:
     def without_init(self) -> Arrays | None:
         """The fit from the usual starts, with the zeros of `--init` held."""
         fixed = given_values(self.problem.fixed, given_zeros(self.problem, self.options.init))
-        options = replace(self.options, init={}, fixed=fixed, restarts=None)
+        options = replace(self.options, init={}, fixed=fixed, restarts=None, trace=False, callback=None)
         other = Searcher(
             self.fitter, self.dataset, options, self.prepare, self.progress, self.each_part, None
         )
@@ -191,19 +197,24 @@ class Searcher:
             self.starts = self.new_starts()  # which put the components in order at the end
         runner = self.final.enter(stage.params)
         runner.climb.history[:0] = stage.history[:-1]
+        runner.climb.earlier[:0] = stage.earlier
         runner.climb.n_passes += stage.n_passes
         if stage.converged:
             runner.climb.outcome = "converged"
 
     def observe(self, iteration: int, params: Arrays, objective: float) -> None:
         self.progress(iteration, params, objective)
-        self.record(next(runner for runner in self.final.runners if runner.climb.point.params is params))
+        runner = next(runner for runner in self.final.runners if runner.climb.point.params is params)
+        self.record(runner)
+        # Otherwise the winner, its labels and its angles are known only at the end.
+        if self.options.callback and not (self.starts or self.fitter.layout.symmetries.angles):
+            self.options.callback.catch_up(runner.climb.trace, runner.climb.history)
 
     def record(self, runner: Runner, is_last: bool = False) -> None:
         if self.journal:
             climb = runner.climb
             state = (climb.point.params, climb.history, is_last and runner.result.converged, climb.n_passes)
-            self.journal.record(Stage(*state, *self.tally()), is_last)
+            self.journal.record(Stage(*state, *self.tally(), climb.earlier), is_last)
 
     def new_starts(self, least_rows: int = 0) -> Starts:
         layout, rng = self.fitter.layout, np.random.default_rng(self.options.seed or 0)
@@ -227,7 +238,7 @@ class Searcher:
             return
         # With no gradient a climb goes without its finishing steps, which a sample does not repay.
         problem = replace(self.fitter.em_problem(self.prepare(sample), options.fixed), q_gradient=None)
-        quick = replace(options, tol=None, accelerate=True, max_iter=None)
+        quick = replace(options, tol=None, accelerate=True, max_iter=None, trace=False)
         self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
         self.run_heats(self.starts, choose_effort(fitter, dataset, sample, options.restarts))
         self.choose_finalists()
@@ -343,6 +354,12 @@ class Searcher:
             if not occupancy_warnings(layout, part, [measure(self.fitter, part)], self.problem.fixed):
                 return {}
         return occupancy_warnings(layout, dataset, list(self.each_part(measure)), self.problem.fixed)
+
+
+def _traced(invariance: Invariance, result: Result) -> Result:
+    """With the labels, signs and turns of the estimates all along the trace."""
+    earlier = [invariance.moved_like(result.params, params) for params in result.trace[:-1]]
+    return replace(result, trace=[*earlier, result.params]) if result.trace else result
 
 
 def _why_unconverged(result: Result) -> str:

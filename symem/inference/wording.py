@@ -50,8 +50,8 @@ def identification_warnings(found: Findings, layout: Layout) -> list[str]:
         if _count(found.unidentified) <= found.n_flat:
             trouble = "does not determine"
         warnings.append(
-            f"The model is not identifiable here: the data {trouble} {names}. It determines {rank} "
-            f"direction{'s' * (rank != 1)} in the parameters, not {found.n_examined}, so other values fit as "
+            f"The model is not identifiable here: the data {trouble} {names}. It determines only {rank} "
+            f"combination{'s' * (rank != 1)} of the {found.n_examined} free values, so other values fit as "
             f"well. Hold {found.n_flat} of these elements fixed (--fix, or a fix line), or add a prior."
         )
     if found.is_saddle:

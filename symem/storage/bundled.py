@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from symem.storage.files import read_text
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
 FOLDER = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
+MOST_SIMILAR = 5
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,9 @@ class Example:
     columns: dict[str, str] = field(default_factory=dict)
     weights: str | None = None
     sequence: str | None = None
+    # The source's starting values, for a fit that asks nothing of its starts, and a note on them.
+    start: dict[str, Any] = field(default_factory=dict)
+    remark: str = ""
 
     @property
     def path(self) -> Path:
@@ -30,6 +37,21 @@ class Example:
 
 def bundled_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(FOLDER.glob("*.em"))}
+
+
+def similar_specs(name: str) -> list[str]:
+    """By the words of their names, by spelling, or by the words of their descriptions."""
+    specs, wanted = bundled_specs(), _words(name)
+    named = sorted(
+        (each for each in specs if wanted <= _words(each)), key=lambda each: not each.startswith(name.lower())
+    )
+    found = named or get_close_matches(name.lower(), specs, cutoff=0.8)
+    found = found or [each for each, path in specs.items() if wanted <= _words(description(path))]
+    return (found or get_close_matches(name.lower(), specs))[: MOST_SIMILAR * bool(wanted)]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall("[a-z0-9]+", text.lower()))
 
 
 def description(path: Path) -> str:

@@ -22,7 +22,7 @@ def said(fit):
 def test_three_coins_have_one_direction(model, start):
     fit = model("three_coin").fit(init=start and dict(zip(("pi", "p", "q"), start, strict=True)))
     assert "not identifiable" in said(fit) and "pi, p and q" in said(fit)
-    assert "1 direction in the parameters, not 3" in said(fit)
+    assert "only 1 combination of the 3 free values" in said(fit)
     assert np.isnan(list(fit.stderr.values())).all()
 
 
@@ -38,7 +38,7 @@ def test_a_fit_of_set_length_is_not_checked(model):
 
 def test_rotations_leave_the_other_errors_as_if_they_were_removed(model):
     fit = model("factor_analysis").fit()
-    assert "elements of W. It determines 39 directions in the parameters, not 40" in said(fit)
+    assert "elements of W. It determines only 39 combinations of the 40 free values" in said(fit)
     held = np.full(fit.params["W"].shape, np.nan)
     held[0, 0] = fit.params["W"][0, 0]
     identified = model("factor_analysis").fit(init=fit, fixed={"W": held}, se=True)
@@ -57,7 +57,7 @@ def test_a_vanishing_uniqueness_is_a_boundary(model, rng):
 @pytest.mark.parametrize("rows", [200, 20_000])
 def test_a_softmax_with_no_reference_class(model, rng, rows):
     fit = model(SOFTMAX).fit({"x": rng.normal(size=rows), "y": rng.integers(3, size=rows)}, restarts=1)
-    assert "cannot tell apart a and b. It determines 4 directions in the parameters, not 6" in said(fit)
+    assert "cannot tell apart a and b. It determines only 4 combinations of the 6 free values" in said(fit)
 
 
 @pytest.mark.parametrize(("offset", "names"), [(0, "b[0] and b[2]."), (1.7e9, "b0, b[0] and b[2].")])

@@ -27,9 +27,15 @@ def periods(invariance: Invariance, params: Arrays) -> Arrays:
 
 def turned(invariance: Invariance, name: str, period: Array, start: Array, params: Arrays) -> Arrays:
     """With an angle between `start` and one period on. NaN in either leaves an element as it is."""
-    shift = np.nan_to_num(-np.floor((params[name] - start) / period) * period, posinf=0, neginf=0)
-    moved = _shifted(name, shift, params)
-    return moved if shift.any() and invariance.keeps_objective(moved, params) else params
+    turns = np.nan_to_num(-np.floor((params[name] - start) / period), posinf=0, neginf=0)
+
+    def move(values: Arrays) -> Arrays:
+        """The period may be a parameter too."""
+        own = period if values is params else periods(invariance, values)[name]
+        return _shifted(name, turns * own, values)
+
+    moved = invariance.applied(move, params)
+    return moved if turns.any() and invariance.keeps_objective(moved, params) else params
 
 
 def _shifted(name: str, shift: Array, params: Arrays) -> Arrays:

@@ -35,6 +35,7 @@ class Invariance:
     problem: Problem
     init: Arrays = field(default_factory=dict)
     recent: list[tuple[Arrays, float]] = field(default_factory=list)  # parameters, and their objective
+    moves: list[tuple[Arrays, Move, Arrays]] = field(default_factory=list)  # each between its two ends
 
     @property
     def layout(self) -> Layout:
@@ -47,7 +48,22 @@ class Invariance:
             held = {name: np.broadcast_to(values, np.shape(params[name])) for name, values in given.items()}
             if not all(np.array_equal(held[name], new, equal_nan=True) for name, new in move(held).items()):
                 return params
-        return moved if self.keeps_objective(moved := move(params), params) else params
+        return moved if self.keeps_objective(moved := self.applied(move, params), params) else params
+
+    def applied(self, move: Move, params: Arrays) -> Arrays:
+        self.moves.append((params, move, moved := move(params)))
+        return moved
+
+    def moved_like(self, end: Arrays, params: Arrays) -> Arrays:
+        """Other parameters, after the moves that led to `end`."""
+        way = []
+        for before, move, after in reversed(self.moves):
+            if after is end:
+                way.append(move)
+                end = before
+        for move in reversed(way):
+            params = move(params)
+        return params
 
     def keeps_objective(self, moved: Arrays, params: Arrays) -> bool:
         before = next((value for known, value in self.recent if known is params), None)

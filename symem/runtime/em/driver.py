@@ -70,6 +70,7 @@ class Result:
     outcome: str  # converged, cap, collapsed, fell, invalid (the start) or interrupted
     refused: Arrays | None = None  # the update that made the objective fall, or left it without a value
     reason: str = ""  # why the M-step found no maximum
+    trace: Sequence[Arrays] = ()  # the parameters at each entry of `history`, if they were kept
 
     @property
     def converged(self) -> bool:
@@ -104,6 +105,7 @@ class Climb:
         tol: float | None = None,
         stop: str = "loglik",
         accelerate: bool = True,
+        trace: bool = False,
     ) -> None:
         if stop not in STOPPING_RULES:
             raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
@@ -116,6 +118,8 @@ class Climb:
         with np.errstate(all="ignore"):
             self.point = self.evaluate(impose_fixed(problem.domains, init, problem.fixed))
         self.history = [self.point.objective]
+        self.keeps_trace = trace
+        self.earlier: list[Arrays] = []  # the parameters at each entry of `history` but the last
         self.outcome = "cap"  # for as long as the climb can go on
         if not np.isfinite(self.point.objective):
             self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
@@ -136,18 +140,27 @@ class Climb:
             self.outcome = "interrupted"
         params, _, loglik, objective = self.point
         history = [*self.history[:-1], objective]
-        return Result(
-            params, loglik, history, len(history) - 1, self.n_passes, self.outcome, self.refused, self.reason
-        )
+        ending = (self.outcome, self.refused, self.reason)
+        return Result(params, loglik, history, len(history) - 1, self.n_passes, *ending, self.trace)
+
+    @property
+    def trace(self) -> list[Arrays]:
+        return [*self.earlier, self.point.params] if self.keeps_trace else []
+
+    def step_to(self, point: Iterate) -> None:
+        if self.keeps_trace:
+            self.earlier.append(self.point.params)
+        self.point = point
+        self.history.append(point.objective)
 
     def move_to(self, params: Arrays) -> None:
         """Goes on from a higher point that was found in some other way, which counts as an iteration."""
         with np.errstate(all="ignore"):
             point = self.evaluate(params)
         if point.objective > self.point.objective:
-            self.point, self.outcome, self.calm_steps = point, "cap", 0
+            self.outcome, self.calm_steps = "cap", 0
             self.refused, self.reason = None, ""
-            self.history.append(point.objective)
+            self.step_to(point)
             self.mixer = self.mixer and AndersonMixer(self.problem.domains, self.problem.fixed)
 
     def evaluate(self, params: Arrays) -> Iterate:
@@ -178,8 +191,7 @@ class Climb:
             return "fell"
         if fall > 0 and self.tol != 0:
             new = old
-        self.point = new
-        self.history.append(new.objective)
+        self.step_to(new)
         if self.tol == 0 or (self.tol is None and self.mixer and self.mixer.escaping):
             return "cap"
         if new is not old and not self.settled(old, updated):
@@ -317,6 +329,7 @@ def run_em(
     stop: str = "loglik",
     accelerate: bool = True,
     observer: Callable[[int, Arrays, float], None] | None = None,
+    trace: bool = False,
 ) -> Result:
     """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
 
@@ -324,5 +337,5 @@ def run_em(
     per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
     and `tol=0` runs exactly `max_iter` iterations.
     """
-    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate)
+    climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate, trace=trace)
     return climb.advance(DEFAULT_MAX_ITER if max_iter is None else max_iter, observer)
