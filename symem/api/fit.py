@@ -146,10 +146,11 @@ class Fit(FitRecord):
         """One parameter with labelled axes, or else every element of every parameter, one to a row."""
         return element_frame(self) if name is None else parameter_frame(self, name)
 
-    def summary(self) -> str:
-        from symem.api.summary import summary_text
+    def summary(self, format: str = "text") -> str:
+        """What `symem fit` prints: as text, html, latex or markdown."""
+        from symem.api.summary import summary
 
-        return summary_text(self)
+        return summary(self, format)
 
     def plot(
         self, kind: str | None = None, data: Any = None, *, figure: Figure | None = None, **options: Any
@@ -187,9 +188,7 @@ class Fit(FitRecord):
         return self.summary()
 
     def _repr_html_(self) -> str:
-        from symem.api.summary import summary_html
-
-        return summary_html(self)
+        return self.summary("html")
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle keeps the arrays, but not the file or frame that they came from."""

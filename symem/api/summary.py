@@ -1,46 +1,54 @@
-"""A fit at a glance, as text or as HTML."""
+"""A fit at a glance: facts, tables and remarks, as text, HTML, LaTeX or Markdown."""
 
 from __future__ import annotations
 
 import html
-import math
 import textwrap
-from collections.abc import Sequence
-from itertools import islice, product
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from tabulate import tabulate
 
+from symem.api.grids import MOST_COLUMNS, Grid, estimate_grids, trace_grids
 from symem.api.saving import STOP_REASONS
-from symem.api.tables import LabelledAxis, labelled_axes, uninformed_cells
-from symem.data.wording import declared, element, printable, short_label
+from symem.api.typesetting import grid_html, grid_latex, grid_markdown, grid_text, latex, markdown
+from symem.data.wording import choices, printable, short_label
+from symem.errors import SymemError
 from symem.fitting.record import FitRecord
-from symem.runtime.layout import Array, Axis, Variable
 
-MOST_ROWS, MOST_COLUMNS, WIDTH = 40, 12, 100
-DIGITS, MOST_DIGITS = 5, 15
-
-
-class Grid(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int  # how many of the first columns hold labels, not numbers
+WIDTH = 100
+# Each gives none or more tables, which every format shows in this order.
+SECTIONS: list[Callable[[FitRecord], list[Grid]]] = [estimate_grids, trace_grids]
+NOT_FOR_A_PAPER = ("Model", "Columns", "Labels", "Sizes", "Starts")  # of the facts
 
 
-def summary_text(fit: FitRecord) -> str:
+def summary(fit: FitRecord, format: str) -> str:
+    formats: dict[str, Callable[[], str]] = {
+        "text": lambda: _text(fit),
+        "html": lambda: _html(fit),
+        "latex": lambda: _for_a_paper(fit, grid_latex, latex),
+        "markdown": lambda: _for_a_paper(fit, grid_markdown, markdown),
+    }
+    if not isinstance(format, str) or format not in formats:
+        raise SymemError(f"there is no format {format!r:.60}", choices(str(format), formats, "formats"))
+    return formats[format]()
+
+
+def _text(fit: FitRecord) -> str:
     facts = _facts(fit)
     margin = max(map(len, facts)) + 2
-    blocks = ["\n".join(_wrapped(f"{key:{margin}}", value) for key, value in facts.items())]
-    for grid in _grids(fit):
-        table = textwrap.indent(_tabulated(grid, "simple"), "  ")
-        blocks.append(f"{grid.title}\n{table}" if grid.title else table)
-    blocks.append("\n".join(_wrapped(f"{kind}: ", text) for kind, text in _remarks(fit)))
-    return "\n\n".join(filter(None, blocks))
+    head = "\n".join(_wrapped(f"{key:{margin}}", value) for key, value in facts.items())
+    foot = "\n".join(_wrapped(f"{kind}: ", text) for kind, text in _remarks(fit))
+    return "\n\n".join(filter(None, [head, *map(grid_text, _grids(fit)), foot]))
 
 
-def summary_html(fit: FitRecord) -> str:
+def _for_a_paper(fit: FitRecord, table: Callable[[Grid], str], prose: Callable[[str], str]) -> str:
+    facts = "; ".join(f"{key}: {value}" for key, value in _facts(fit).items() if key not in NOT_FOR_A_PAPER)
+    remarks = [f"{kind.title()}: {text}" for kind, text in _remarks(fit)]
+    return "\n\n".join([*map(table, _grids(fit)), *map(prose, [facts, *remarks])])
+
+
+def _html(fit: FitRecord) -> str:
     parts = "\n".join([facts_html(fit), estimates_html(fit), remarks_html(fit)])
     # The classes keep a notebook from taking the dollars in a label for mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">\n{parts}\n</div>'
@@ -51,10 +59,7 @@ def facts_html(fit: FitRecord) -> str:
 
 
 def estimates_html(fit: FitRecord) -> str:
-    return "\n".join(
-        f"<p><b>{html.escape(grid.title)}</b></p>\n" * bool(grid.title) + _tabulated(grid, "html")
-        for grid in _grids(fit)
-    )
+    return "\n".join(map(grid_html, _grids(fit)))
 
 
 def remarks_html(fit: FitRecord) -> str:
@@ -101,102 +106,7 @@ def _remarks(fit: FitRecord) -> list[tuple[str, str]]:
 
 
 def _grids(fit: FitRecord) -> list[Grid]:
-    """The scalars in one table, the vectors along an axis in another, and each larger array in its own."""
-    families: dict[tuple[Axis, ...] | str, list[Variable]] = {}
-    for name, variable in fit.model.layout.of_role("param").items():
-        families.setdefault(variable.shape if len(variable.shape) < 2 else name, []).append(variable)
-    grids = [
-        _array_grid(fit, family[0]) if isinstance(key, str) else _vector_grid(fit, family)
-        for key, family in families.items()
-    ]
-    return [*grids, _trace_grid(fit)] if fit.iterates else grids
-
-
-def _trace_grid(fit: FitRecord) -> Grid:
-    """A row for each iteration. A covariance shows its upper triangle."""
-    variables = fit.model.layout.variables
-    elements = (
-        (name, place)
-        for name, values in fit.arrays.items()
-        for place in np.ndindex(np.shape(values))
-        if variables[name].domain.kind != "covariance" or place[-2] <= place[-1]
-    )
-    shown, count = list(islice(elements, MOST_COLUMNS)), len(fit.iterates)
-    title = "Trace" + f", the first {MOST_COLUMNS} elements" * any(elements)
-    title += f", the first {MOST_ROWS - 1} of {count:,} rows and the last" * (count > MOST_ROWS)
-    steps = [*range(min(count, MOST_ROWS) - 1), count - 1]
-    columns = [np.array([np.asarray(fit.iterates[i][name])[place] for i in steps]) for name, place in shown]
-    cells = [[f"{value:.{_digits(column)}g}" for value in column] for column in columns]
-    rows = [[str(i), f"{fit.history[i]:.4f}", *row] for i, *row in zip(steps, *cells, strict=True)]
-    return Grid(title, ["iteration", fit.objective_name, *(element(*each) for each in shown)], rows, 1)
-
-
-def _vector_grid(fit: FitRecord, family: list[Variable]) -> Grid:
-    axes, cells = labelled_axes(fit, family[0]), [_cells(fit, variable.name, 1) for variable in family]
-    names = [variable.name for variable in family]
-    if not axes:
-        return Grid("", ["parameter", "estimate"], [[n, *c[0]] for n, c in zip(names, cells, strict=True)], 1)
-    rows = [[cell for (cell,) in row] for row in zip(*cells, strict=True)]
-    return _labelled_grid("", axes, names, rows)
-
-
-def _array_grid(fit: FitRecord, variable: Variable) -> Grid:
-    *axes, last = labelled_axes(fit, variable)
-    width = len(last.labels)
-    title = declared(variable) + (f", the first {MOST_COLUMNS} of {width:,} columns" * (width > MOST_COLUMNS))
-    header = [short_label(label) for label in last.labels[:MOST_COLUMNS]]
-    return _labelled_grid(title, axes, header, _cells(fit, variable.name, width))
-
-
-def _labelled_grid(title: str, axes: list[LabelledAxis], header: list[str], cells: list[list[str]]) -> Grid:
-    count = math.prod(len(axis.labels) for axis in axes)
-    if count > len(cells):
-        title = f"{title or ', '.join(header)}, the first {len(cells)} of {count:,} rows"
-    places = islice(product(*(axis.labels[:MOST_ROWS] for axis in axes)), len(cells))
-    rows = [[*map(short_label, place), *row] for place, row in zip(places, cells, strict=True)]
-    return Grid(title, [*(axis.title for axis in axes), *header], rows, len(axes))
-
-
-def _cells(fit: FitRecord, name: str, width: int) -> list[list[str]]:
-    """The top left corner of a parameter laid out in `width` columns, with any standard errors."""
-    values = _corner(fit.arrays[name], width)
-    digits = _digits(values)
-    cells = [[f"{value:.{digits}g}" for value in row] for row in values.tolist()]
-    for row, column in np.argwhere(_corner(uninformed_cells(fit, name), width)):
-        cells[row][column] = "no data"
-    if (errors := fit.known_stderr) is None:
-        return cells
-    return [
-        [
-            cell if math.isnan(error) else f"{cell} ± {_error(error)}"
-            for cell, error in zip(*pair, strict=True)
-        ]
-        for pair in zip(cells, _corner(errors[name], width).tolist(), strict=True)
-    ]
-
-
-def _error(value: float) -> str:
-    """Two digits, as 1100 and not 1.1e+03."""
-    return f"{float(f'{value:.2g}'):.{DIGITS}g}"
-
-
-def _corner(values: Array | float, width: int) -> Array:
-    return np.reshape(values, (-1, width))[:MOST_ROWS, :MOST_COLUMNS]
-
-
-def _digits(values: Array) -> int:
-    """Enough to show a year or a timestamp whole, and to tell apart large values that lie close."""
-    largest, spread = np.abs(values).max(), np.ptp(values)
-    if not 10**DIGITS <= largest < 10**MOST_DIGITS:
-        return DIGITS
-    decimals = min(max(0, 3 - math.floor(math.log10(spread))), DIGITS) if spread else 0
-    return min(math.floor(math.log10(largest)) + 1 + decimals, MOST_DIGITS)
-
-
-def _tabulated(grid: Grid, style: str) -> str:
-    numbers = "right" if style == "html" else "decimal"
-    alignment = ["left"] * grid.labels + [numbers] * (len(grid.header) - grid.labels)
-    return tabulate(grid.rows, grid.header, style, colalign=alignment, disable_numparse=True)
+    return [grid for section in SECTIONS for grid in section(fit)]
 
 
 def _wrapped(lead: str, text: str) -> str:

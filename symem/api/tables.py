@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from symem.data.wording import choices, element
 from symem.errors import SymemError
 from symem.fitting.record import FitRecord
-from symem.runtime.layout import Array, Axis, Variable
+from symem.inference.intervals import wald_interval
+from symem.runtime.layout import Array, Arrays, Axis, Domain, Variable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +48,28 @@ def uninformed_cells(fit: FitRecord, name: str) -> Array:
     return fit.uninformed.get(name, np.zeros(np.shape(fit.arrays[name]), bool))
 
 
+def statistics(fit: FitRecord, name: str) -> Arrays:
+    """Those of `wald_statistics` for a parameter. The 0 of an angle is arbitrary, so it is not tested."""
+    layout, errors = fit.model.layout, fit.known_stderr
+    domain = layout.variables[name].domain
+    is_tested = domain.kind in ("real", "interval") and domain.low < 0 < domain.high
+    is_tested &= name not in layout.symmetries.angles
+    return wald_statistics(domain, fit.arrays[name], errors and errors[name], is_tested)
+
+
+@np.errstate(all="ignore")
+def wald_statistics(domain: Domain, values: Any, errors: Any, is_tested: bool) -> Arrays:
+    """The estimate. With errors, also stderr, low and high at 95%, and z and p against 0 or NaN."""
+    found = {"estimate": np.asarray(values)}
+    if errors is not None:
+        from scipy.special import ndtr
+
+        low, high = wald_interval(domain, found["estimate"], errors, 0.95)
+        z = np.where(is_tested & (errors > 0), found["estimate"] / errors, np.nan)
+        found |= {"stderr": errors, "low": low, "high": high, "z": z, "p": 2 * ndtr(-abs(z))}
+    return {key: np.asarray(each) for key, each in found.items()}
+
+
 def parameter_frame(fit: FitRecord, name: str) -> pd.DataFrame:
     """The last of several axes gives the columns."""
     import pandas as pd
@@ -70,11 +93,9 @@ def element_frame(fit: FitRecord) -> pd.DataFrame:
         for name, variable in fit.model.layout.of_role("param").items()
         for place in product(*(axis.labels for axis in labelled_axes(fit, variable)))
     ]
-    columns = {"estimate": fit.params} | ({} if (errors := fit.known_stderr) is None else {"stderr": errors})
-    if fit.uninformed:
-        columns["informed"] = {name: ~uninformed_cells(fit, name) for name in fit.arrays}
-    flat = {
-        title: np.concatenate([np.ravel(values[name]) for name in fit.model.layout.of_role("param")])
-        for title, values in columns.items()
-    }
+    found = [
+        statistics(fit, name) | ({"informed": ~uninformed_cells(fit, name)} if fit.uninformed else {})
+        for name in fit.model.layout.of_role("param")
+    ]
+    flat = {title: np.concatenate([np.ravel(each[title]) for each in found]) for title in found[0]}
     return pd.DataFrame(flat, pd.Index(names, name="parameter"))

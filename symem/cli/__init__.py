@@ -19,11 +19,12 @@ from symem.cli.output import INTERRUPTED
 from symem.cli.predict import predict
 from symem.cli.select import select
 from symem.cli.simulate import simulate
+from symem.cli.summary import summary
 from symem.errors import SymemError
 
 
 @click.group(
-    commands=[derive, generate, fit, predict, forecast, simulate, select, models],
+    commands=[derive, generate, fit, summary, predict, forecast, simulate, select, models],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="To begin, try `symem derive three_coin` and `symem fit gmm`.",
 )

@@ -12,6 +12,7 @@ import click
 
 from symem.cli.options import placement_options, reading_options, search_options, size_option
 from symem.cli.output import INTERRUPTED, Output, emit, reserve, tell
+from symem.cli.summary import format_option
 from symem.cli.values import parameter_values, values_option
 from symem.errors import SymemError
 
@@ -32,6 +33,7 @@ from symem.errors import SymemError
 @click.option(
     "--checkpoint", metavar="FILE", help="Record the fit as it runs, and go on from there if stopped."
 )
+@format_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 @click.option("-o", "--output", metavar="FIT", help="Save the fit, for `symem predict` or --init.")
 @click.option(
@@ -43,6 +45,7 @@ def fit(
     init: str | None,
     fix: str | None,
     bootstrap: int | None,
+    form: str | None,
     as_json: bool,
     output: str | None,
     report: str | None,
@@ -58,6 +61,8 @@ def fit(
 
     if output == "-":
         output, as_json = None, True
+    if form and as_json:
+        raise SymemError("--format is for the table, which JSON replaces", "leave out one of the two")
     if report == "-":
         raise SymemError("the report cannot go to standard output", "give it a file of its own")
     reserve(
@@ -84,7 +89,7 @@ def fit(
         result = bootstrapped(result, bootstrap, keywords["seed"])
     if output is not None:
         result.save(_spare_name(output) if interrupted and os.path.isfile(output) else output)
-    emit(result.to_json() if as_json else replace(result, warnings=[]).summary())
+    emit(result.to_json() if as_json else replace(result, warnings=[]).summary(form or "text"))
     tell("warning", *result.warnings)
     if report is not None and not interrupted:
         result.report(report)

@@ -79,7 +79,7 @@ def test_columns_that_are_never_seen_together(model, rng, tmp_path):
     assert_array_equal(np.argwhere(np.isnan(fit.bootstrap(3).stderr["Sigma"])), [[0, 1], [1, 0]])
     assert list(fit.table().query("not informed").index) == ["Sigma[0, 1]", "Sigma[1, 0]"]
     fit.save(tmp_path / "fit.json")
-    assert symem.load_fit(tmp_path / "fit.json").summary().count("no data") == 2
+    assert symem.load_fit(tmp_path / "fit.json").summary().count("no data") == 1  # Sigma[0, 1]
     assert (
         not model("mvn_missing")
         .fit(x, fixed={"Sigma": np.where(fit.uninformed["Sigma"], 0.5, np.nan)})
