@@ -6,7 +6,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
-from symem.codegen.loading import load_fitter, load_module
+from symem.backends.loading import load_fitter, load_module
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
 from symem.storage.bundled import Example, example_for
@@ -43,7 +43,7 @@ class CompiledModel:
         textbook: give the short module that follows the printed derivation, in place of the fast one.
         """
         if not textbook:
-            from symem.codegen.bundling import standalone
+            from symem.backends.bundling import standalone
 
             return standalone(self.code)
         from symem import pipeline

@@ -10,10 +10,10 @@ from symem.language.library import builtin_distributions
 
 PACKAGE = Path(symem.__file__).parent
 STAGES = [
-    "errors", "storage", "runtime", "language", "algebra", "model", "posteriors", "expectation",
-    "maximization", "render", "codegen", "checking", "pipeline", "compiled", "data", "keywords", "kernels",
-    "fitting", "simulation", "inference", "scaling", "prediction", "pictures", "api", "sklearn", "__init__",
-    "cli", "__main__",
+    "errors", "storage", "runtime", "language", "algebra", "model", "expectation", "maximization", "render",
+    "program", "backends", "posteriors", "codegen", "checking", "pipeline", "compiled",
+    "data", "keywords", "kernels", "fitting", "simulation", "inference", "scaling", "prediction", "pictures",
+    "api", "sklearn", "__init__", "cli", "__main__",
 ]  # fmt: skip
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
@@ -59,7 +59,18 @@ def test_every_stage_has_a_place_in_the_order():
 
 
 @pytest.mark.parametrize(
-    "stage", ["algebra", "model", "expectation", "maximization", "codegen", "checking", "runtime"]
+    "stage",
+    [
+        "algebra",
+        "model",
+        "expectation",
+        "maximization",
+        "program",
+        "backends",
+        "codegen",
+        "checking",
+        "runtime",
+    ],
 )
 def test_the_engine_names_no_distribution(stage):
     names = {form.name.name.lower() for form in builtin_distributions()}

@@ -12,7 +12,7 @@ from symem.model.interpreter import statements_reached
 def require_every_condition(derivation: Derivation) -> None:
     """Whatever the random rows reach, each condition of a `given` has its trial in the plan."""
     model = derivation.expectation.written
-    trials = (node.latents[0] for node in derivation.expectation.plan.nodes if node.kind == "rejection")
+    trials = (node.latents[0] for node in derivation.expectation.plan.nodes if node.is_rejection)
     planned = {condition.span for trial in trials for condition in truncation_of(trial, model)[1]}
     for law in Program(model.declarations).laws.values():
         is_reached = any(law.draw.span == factor.span for factor in model.factors)

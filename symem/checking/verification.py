@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from symem.backends.loading import load_fitter
 from symem.checking.e_step import check_e_step
 from symem.checking.gaps import check_gaps
 from symem.checking.m_step import check_m_step
 from symem.checking.statements import require_every_condition, require_every_statement
 from symem.checking.trial import Trial
-from symem.codegen.loading import load_fitter
 from symem.codegen.routines import Routines
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import example

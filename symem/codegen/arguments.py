@@ -6,26 +6,32 @@ from sympy import Expr, Rational
 
 from symem.algebra.construct import apply, rewrite, substitute, total
 from symem.algebra.nodes import Element, elements, free_indices, fresh_indices, roles
-from symem.codegen.context import Context
-from symem.codegen.program import tuple_of
+from symem.codegen.context import Context, function_of
 from symem.expectation.complete import row_mark, seen
 from symem.expectation.constraints import harmless_value
 from symem.expectation.planner import row_weights
 from symem.model.factors import Factor, Model
+from symem.program.values import (
+    BLOCK,
+    DATA,
+    PARAMS,
+    as_value,
+    runtime,
+)
 
 
 def arguments_function(context: Context, name: str) -> str | None:
     model = context.model
     if not model.arguments:
         return None
-    compiler = context.compiler("data")
-    compiler.program.keeps = False
-    with compiler.visitor() as (visit, scope):
+    compiler = context.compiler()
+    compiler.keeps = False
+    with compiler.visitor() as visit:
         faults = [compiler.array(_faults(argument, model)) for argument in model.arguments]
-        scope.result = tuple_of([f"faulty_rows(block, {array.code})" for array in faults])
+        visit.result = as_value(tuple(runtime("faulty_rows", BLOCK, array) for array in faults))
     summary = "For each of the layout's requirements, the rows that do not meet it."
-    result = f"data.total({visit}, width={compiler.width()})"
-    return compiler.program.function(name, "data, params", summary, result)
+    result = compiler.over_blocks(visit)
+    return function_of(compiler, name, (DATA, PARAMS), summary, result)
 
 
 def _faults(argument: Factor, model: Model) -> Expr:

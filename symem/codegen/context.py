@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 from symem.algebra.nodes import Tensor
 from symem.algebra.terms import Term
-from symem.codegen.compiler import Compiler
-from symem.codegen.names import Names
-from symem.codegen.program import Operand
-from symem.codegen.wording import statistic_name
+from symem.backends.names import Names
+from symem.backends.source import function_source
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.statistics import Statistics
 from symem.maximization.derivation import Derivation
+from symem.program.compiler import Compiler
+from symem.program.values import (
+    DATA,
+    Value,
+)
+from symem.program.wording import statistic_name
 
 
 class Context:
@@ -43,19 +48,23 @@ class Context:
     def labelled(self, role: str) -> list[Tensor]:
         return [tensor for tensor in self.labels if tensor.role == role]
 
-    def compiler(self, data: str) -> Compiler:
-        """One that finds the data under that name."""
+    def compiler(self, data: Value = DATA) -> Compiler:
+        """One that finds the data there."""
         compiler = Compiler(self.model, data)
-        compiler.loaders["centre"] = partial(self.entry, compiler, mapping=f"{data}.centres", varies=False)
+        compiler.loaders["centre"] = partial(self.entry, compiler, data.attribute("centres"))
         return compiler
 
-    def entry(
-        self, compiler: Compiler, tensor: Tensor, mapping: str, varies: bool = True, depth: int = 0
-    ) -> Operand:
-        label = self.label(tensor)
-        return compiler.emit(label, f"{mapping}[{label!r}]", inline=False, varies=varies, depth=depth)
+    def entry(self, compiler: Compiler, mapping: Value, tensor: Tensor) -> Value:
+        return compiler.held(self.label(tensor), mapping[self.label(tensor)])
 
-    def stored(self, compiler: Compiler, tensor: Tensor, operand: Operand) -> Operand:
+    def stored(self, compiler: Compiler, tensor: Tensor, operand: Value) -> Value:
         """An array over the indices of the tensor's definition, as readers of the tensor expect it."""
         indices = self.statistics.definitions[tensor].indices
         return compiler.full(operand, [indices[axis] for axis in compiler.storage(tensor)])
+
+
+def function_of(
+    compiler: Compiler, name: str, arguments: Sequence[Value], summary: str, result: object
+) -> str:
+    wanted = [*compiler.model.tensors, *compiler.model.declarations.sizes]
+    return function_source(compiler.finished(name, arguments, result), summary, wanted)

@@ -16,26 +16,27 @@ from symem.algebra.nodes import (
     is_local,
 )
 from symem.algebra.terms import Term
-from symem.codegen import continuous_nodes, finite_nodes, quadrature_nodes
-from symem.codegen.context import Context
-from symem.codegen.posterior import Tree, after_first_step
-from symem.codegen.program import Operand, dict_of, tuple_of
-from symem.codegen.stacking import Stack
-from symem.codegen.windows import Window, window_function
-from symem.expectation.plan import AT_NODES, Plan
+from symem.codegen.context import Context, function_of
+from symem.expectation.plan import Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import is_twin, recorded_name
 from symem.expectation.windows import holds_two_steps, in_window
+from symem.program import values as ir
+from symem.program.stacking import Stack
+from symem.program.tree import Tree
+from symem.program.values import (
+    BLOCK,
+    DATA,
+    PARAMS,
+    Value,
+    as_value,
+    mapped,
+    runtime,
+)
+from symem.program.windows import Window, window_function
 from symem.runtime.layout import Variable
 
-INTEGRATORS = {
-    **dict.fromkeys(["table", "rejection"], finite_nodes.table),
-    **dict.fromkeys(AT_NODES, quadrature_nodes.quadrature),
-    **dict.fromkeys(["gaussian", "gaussian_chain"], continuous_nodes.gaussian),
-    **dict.fromkeys(["bounded_quadratic", "bounded_linear"], continuous_nodes.between_limits),
-    "conjugate": continuous_nodes.conjugate,
-    "chain": finite_nodes.chain,
-}
+ANCHOR = ir.name("anchor", varies=True)
 NO_PLAN = Plan((), (), {})
 Summed = str | Stack | Tensor  # the log-likelihood, the saved rows, the totals of a stack, or a statistic
 Stacked = tuple[Stack, Term]  # the stack that has a statistic's feature, and the statistic in its indices
@@ -46,14 +47,14 @@ class StatisticsPass:
 
     def __init__(self, context: Context, plan: Plan, *, with_gaps: bool = False, cheap: bool = False) -> None:
         self.context, self.with_gaps, self.cheap = context, with_gaps, cheap
-        self.compiler = compiler = context.compiler("data")
-        self.tree = Tree(compiler, plan, INTEGRATORS)
+        self.compiler = compiler = context.compiler()
+        self.tree = Tree(compiler, plan)
         compiler.loaders["anchor"] = self.anchor
         compiler.loaders["anchor value"] = lambda tensor: compiler.emit(
-            f"{tensor.name}_0", compiler.value_in("anchor", tensor), varies=True
+            f"{tensor.name}_0", compiler.value_in(ANCHOR, tensor)
         )
 
-    def anchor(self, tensor: Tensor) -> Operand:
+    def anchor(self, tensor: Tensor) -> Value:
         def at_anchor(node: Expr) -> Expr:
             if not isinstance(node, Element) or node.tensor.role != "param":
                 return node
@@ -85,13 +86,12 @@ class StatisticsPass:
         """`constant` names the function that gives the part of the log-likelihood that never changes."""
         compiler, context = self.compiler, self.context
         statistics = {tensor: _as_term(self.meaning(tensor)) for tensor in context.labelled("statistic")}
-        with compiler.visitor() as (visit, scope):
+        with compiler.visitor() as visit:
             sums, stacked = self.of_one_block(statistics)
-            scope.result = tuple_of([operand.code for operand in sums.values()])
+            visit.result = as_value(tuple(sums.values()))
 
-        code = f"data.total({visit}, width={compiler.width()})"
         hints = [self.hint(key) for key in sums]
-        results = compiler.program.parts(hints, code, varies=True)
+        results = compiler.program.parts(hints, compiler.over_blocks(visit))
         totals = dict(zip(sums, results, strict=True))
         for tensor, (stack, term) in stacked.items():
             if not stack.totals:
@@ -100,22 +100,25 @@ class StatisticsPass:
 
         anchors = {tensor: compiler.source(tensor) for tensor in context.labelled("anchor")}
         parts = [self.by_label({tensor: totals[tensor] for tensor in statistics}), self.by_label(anchors)]
-        if "rows" in totals:
-            parts.append(totals["rows"].code)
-        loglik = totals["loglik"].code + (f" + data.once({constant})" if constant else "")
-        stats = compiler.emit("statistics", f"Statistics(data, {', '.join(parts)})", inline=False)
-        return compiler.program.function(name, "data, params, anchor", summary, f"{stats.code}, {loglik}")
+        parts += [totals["rows"]] if "rows" in totals else []
+        loglik = (
+            mapped("add", totals["loglik"], DATA.method("once", ir.name(constant)))
+            if constant
+            else totals["loglik"]
+        )
+        stats = compiler.held("statistics", runtime("Statistics", DATA, *parts))
+        return function_of(compiler, name, (DATA, PARAMS, ANCHOR), summary, (stats, loglik))
 
     def of_one_block(
         self, statistics: dict[Tensor, Term]
-    ) -> tuple[dict[Summed, Operand], dict[Tensor, Stacked]]:
+    ) -> tuple[dict[Summed, Value], dict[Tensor, Stacked]]:
         """What is added over the blocks, and the statistics that a stack's totals will give."""
         compiler, context, tree = self.compiler, self.context, self.tree
         rest = [term for term in tree.plan.rest if not is_constant(term)]
         tree.up(rest)
         tree.down(weighted=True)
         stacked = {tensor: found for tensor, term in statistics.items() if (found := self.stacked(term))}
-        sums: dict[Summed, Operand] = {}
+        sums: dict[Summed, Value] = {}
         if len(stacked) == len(statistics) and (stack := self.plain_mixture(rest)):
             sums["loglik"], sums[stack] = stack.softmax_totals()
         else:
@@ -134,26 +137,27 @@ class StatisticsPass:
             sums |= self.of_windows(by_window, saves_by_window)
         if context.keeps_rows and not saves_by_window:
             saved = self.by_label({tensor: self.saved(tree, tensor) for tensor in context.labelled("saved")})
-            sums["rows"] = Operand(f"[(block, {saved})]")
+            sums["rows"] = as_value([(BLOCK, saved)])
         return sums, stacked
 
-    def of_windows(self, statistics: dict[Tensor, Term], saves: bool) -> dict[Summed, Operand]:
+    def of_windows(self, statistics: dict[Tensor, Term], saves: bool) -> dict[Summed, Value]:
         """Statistics that are added over a block's windows, and the saved rows if those go by window."""
         compiler, context = self.compiler, self.context
-        sums: dict[Summed, str] = {}
-        with window_function(self.tree, "tally") as (tally, scope, window):
+        sums: dict[Summed, Value] = {}
+        with window_function(self.tree, "tally") as (tally, window):
             window.solve(weighted=True)
             for tensor, term in statistics.items():
                 term = in_window(term, window.axis, window.plan.plates)
                 expectation = self.expectation(window, Term(window.by_step(term.body), term.indices))
-                sums[tensor] = context.stored(compiler, tensor, compiler.array(expectation)).code
+                sums[tensor] = context.stored(compiler, tensor, compiler.array(expectation))
             if saves:
-                saved = {context.label(t): self.saved(window, t).code for t in context.labelled("saved")}
-                sums["rows"] = dict_of({"#rows": window.window.code, **saved})
-            scope.result = tuple_of(list(sums.values()))
-        arguments = f"{tally}, {compiler.windows.code}"
-        code = f"saving_window_totals({arguments}, block)" if saves else f"window_totals({arguments})"
-        totals = compiler.program.parts(list(map(self.hint, sums)), code, depth=1, varies=True)
+                saved = {context.label(t): self.saved(window, t) for t in context.labelled("saved")}
+                sums["rows"] = as_value({"#rows": window.window, **saved})
+            tally.result = as_value(tuple(sums.values()))
+        over_windows = runtime("window_totals", tally.name, compiler.windows)
+        if saves:
+            over_windows = runtime("saving_window_totals", tally.name, compiler.windows, BLOCK)
+        totals = compiler.program.parts(list(map(self.hint, sums)), over_windows)
         return dict(zip(sums, totals, strict=True))
 
     def hint(self, key: Summed) -> str:
@@ -161,8 +165,8 @@ class StatisticsPass:
             return "totals"
         return key if isinstance(key, str) else self.context.label(key)
 
-    def by_label(self, arrays: dict[Tensor, Operand]) -> str:
-        return dict_of({self.context.label(tensor): array.code for tensor, array in arrays.items()})
+    def by_label(self, arrays: dict[Tensor, Value]) -> Value:
+        return as_value({self.context.label(tensor): array for tensor, array in arrays.items()})
 
     def plain_mixture(self, rest: Sequence[Term]) -> Stack | None:
         """The stack of the only node, if that is a table whose log totals are the whole likelihood."""
@@ -170,7 +174,7 @@ class StatisticsPass:
             return None
         (posterior,), (term,) = self.tree.posteriors.values(), rest
         stack = posterior.stack
-        if posterior.node.kind != "table" or not (stack and stack.is_whole_score and len(stack.states) == 1):
+        if not posterior.node.is_table or not (stack and stack.is_whole_score and len(stack.states) == 1):
             return None
         names = sorted(factor.name for factor in term.factors if is_call(factor, "message", "weight"))
         others = term.split(lambda factor: is_call(factor, "message", "weight", "row"))[1]
@@ -191,17 +195,9 @@ class StatisticsPass:
         posterior = tree.first(term.body)
         if posterior is None:
             return total(term.body * row_weights(term.body, (), self.context.model), *term.indices)
-        local = tree.local(term, posterior)
-        if posterior.node.kind == "chain" and tree.is_lagged(local):
-            plates, states = posterior.node.plates, (*posterior.lagged, *posterior.own, *posterior.context)
-            if posterior.varying or len(plates) > 1:
-                pairs = tree.pairs_by_step(posterior)
-                return total(pairs * tree.concrete(local.body), *local.indices, *states, *plates)
-            steady = after_first_step(local, *plates)
-            return total(tree.pairs(posterior) * tree.concrete(steady.body), *local.indices, *states)
-        return continuous_nodes.expected(tree, posterior, local)
+        return posterior.node.expect(tree, posterior, tree.local(term, posterior))
 
-    def saved(self, tree: Tree, tensor: Tensor) -> Operand:
+    def saved(self, tree: Tree, tensor: Tensor) -> Value:
         compiler, expr = self.compiler, self.meaning(tensor)
         if isinstance(tree, Window) and holds_two_steps(stepwise := tree.by_step(expr), tree.plan):
             expr = stepwise
@@ -238,11 +234,9 @@ def is_constant(term: Term) -> bool:
 
 
 def constant_function(context: Context, terms: Sequence[Term], name: str) -> str:
-    compiler = context.compiler("data")
-    compiler.program.keeps = False
-    with compiler.visitor() as (visit, scope):
-        scope.result = tuple_of([compiler.array(Add(*(term.expr for term in terms))).code])
+    compiler = context.compiler()
+    compiler.keeps = False
+    with compiler.visitor() as visit:
+        visit.result = as_value((compiler.array(Add(*(term.expr for term in terms))),))
     summary = "The part of the log-likelihood that holds no parameter and no latent."
-    return compiler.program.function(
-        name, "data", summary, f"data.total({visit}, width={compiler.width()})[0]"
-    )
+    return function_of(compiler, name, (DATA,), summary, compiler.over_blocks(visit)[0])

@@ -11,11 +11,17 @@ from sympy import Add, Expr, S
 from symem.algebra.bounds import is_positive
 from symem.algebra.construct import apply, substitute, total
 from symem.algebra.nodes import Index, Serial
-from symem.codegen.continuous_nodes import unmerged
-from symem.codegen.posterior import Posterior, Tree
-from symem.codegen.program import Operand
 from symem.expectation.plan import Node
 from symem.model.positions import sequence_of
+from symem.program import values as ir
+from symem.program.regions import Assignment
+from symem.program.tree import Posterior, Tree
+from symem.program.values import (
+    POSITION,
+    Value,
+    if_asked,
+    runtime,
+)
 
 
 class Filtering:
@@ -31,7 +37,9 @@ class Filtering:
         self.so_far: Expr | None = None
         if self.is_possible and (reason := self._obstacle()):
             self.is_possible = False
-            self.compiler.program.open_with(f"refuse_filtering(kind, {reason!r})")
+            self.compiler.program.open_with(
+                Assignment((), runtime("refuse_filtering", ir.name("kind"), reason))
+            )
 
     def _is_by_row(self, posterior: Posterior) -> bool:
         return any(plate.size == self.row.size for plate in posterior.node.plates[:1])
@@ -46,13 +54,13 @@ class Filtering:
             return "a latent is drawn from a later one"
         if names:
             chains = [node for node in nodes if any(tensor.name in names for tensor in node.latents)]
-            is_plain = all(node.kind == "chain" and not node.context for node in chains)
+            is_plain = all(node.is_finite_chain and not node.context for node in chains)
             return None if is_plain else "the steps of a row share a latent, or are tied in another way"
         plates = self.tree.plan.plates
         if any(self.row.size in tensor.shape[count:] for tensor, count in plates.items()):
             return "a latent is tied to its values at all the other steps"
         is_listed = all(
-            posterior.node.kind == "table" and self._is_by_sequence(posterior) for posterior in self.shared
+            posterior.node.is_table and self._is_by_sequence(posterior) for posterior in self.shared
         )
         if not is_listed and any(map(self._has_shared_parent, self.tree.computed)):
             return "its steps share a latent that is continuous or belongs to a group"
@@ -74,32 +82,27 @@ class Filtering:
     def adjust(self, tree: Tree, posterior: Posterior) -> None:
         if not self.is_possible:
             return
-        if posterior.node.kind == "chain":
-            axes = (*posterior.own, *posterior.batch)
-            filtered = replace(posterior.solver, code=f"{posterior.solver.code}.filtered()", axes=axes)
+        if (filtered := posterior.node.filtered(posterior)) is not None:
             posterior.conditional = self._either(filtered, posterior.conditional)
         if self.compiler.model.layout.sequential and self._has_shared_parent(posterior):
             so_far = substitute(self._shared_so_far(), {self.row: posterior.node.plates[0]})
             others = [state for state in self.states if state not in posterior.context]
             posterior.weight = self._either(self.compiler.array(total(so_far, *others)), posterior.weight)
 
-    def _either(self, filtered: Operand, smoothed: Expr) -> Expr:
+    def _either(self, filtered: Value, smoothed: Expr) -> Expr:
         otherwise = self.compiler.full(self.compiler.array(smoothed), filtered.axes)
-        code = f"{filtered.code} if kind == 'filtered' else {otherwise.code}"
-        return self.compiler.named(
-            self.compiler.emit("filtered", code, [filtered, otherwise], filtered.axes, inline=False)
-        )
+        either = if_asked("filtered", filtered, otherwise).on(filtered.axes)
+        return self.compiler.named(self.compiler.held("filtered", either))
 
     def _shared_so_far(self) -> Expr:
         """The joint posterior of the sequence's latents, at `self.row`. Only filtering pays for it."""
         if self.so_far is None:
             compiler, axes = self.compiler, (*self.states, self.row)
-            name = compiler.program.names.new("shared_so_far")
-            with compiler.nested(name, "") as scope:
+            with compiler.nested("shared_so_far") as region:
                 prior, evidence = (compiler.full(compiler.array(part), axes) for part in self._log_joint())
-                scope.result = f"posterior_so_far({prior.code}, {evidence.code}, block.position)"
-            code = f"{name}() if kind == 'filtered' else np.ones({compiler.shape(axes).code})"
-            self.so_far = compiler.named(compiler.emit("so_far", code, (), axes, depth=1, varies=True))
+                region.result = runtime("posterior_so_far", prior, evidence, POSITION)
+            so_far = if_asked("filtered", region.name(), runtime("np.ones", compiler.shape(axes)))
+            self.so_far = compiler.named(compiler.emit("so_far", so_far, axes))
         return self.so_far
 
     def _log_joint(self) -> tuple[Expr, Expr]:
@@ -123,14 +126,5 @@ class Filtering:
         return Add(*prior), Add(*evidence)
 
     def _evidence(self, posterior: Posterior) -> Expr:
-        """A chain's message is right only in its sum. This is the score of each step given the past."""
-        compiler, solver = self.compiler, replace(posterior.solver, depth=2)
-        if posterior.node.kind == "chain":
-            return compiler.named(
-                compiler.emit("evidence", f"{solver.code}.evidence()", [solver], posterior.batch)
-            )
-        if posterior.node.kind == "gaussian_chain":
-            code = f"{solver.code}.to_evidence()"
-            shift = unmerged(self.tree, replace(posterior, solver=solver), code, posterior.batch)
-            return posterior.message + compiler.named(shift)
-        return posterior.message
+        in_region = replace(posterior, solver=replace(posterior.solver, depth=self.compiler.program.depth))
+        return posterior.node.evidence(self.tree, in_region)

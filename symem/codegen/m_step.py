@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from sympy import Add, Expr
 
@@ -10,21 +12,31 @@ from symem.algebra.calculus import differentiate, generic
 from symem.algebra.construct import total
 from symem.algebra.nodes import Index, has_params, is_local
 from symem.algebra.terms import Term, sum_of
-from symem.codegen.compiler import Compiler
-from symem.codegen.context import Context
-from symem.codegen.program import Operand, dict_of, list_of, tuple_of
-from symem.codegen.scalars import with_finite_factors
+from symem.codegen.context import Context, function_of
 from symem.maximization.blocks import holding
+from symem.program import values as ir
+from symem.program.compiler import Compiler
+from symem.program.regions import Assignment
+from symem.program.scalars import with_finite_factors
+from symem.program.values import (
+    DATA,
+    PARAMS,
+    STATS,
+    Value,
+    as_value,
+    runtime,
+)
 
+SAVED, RECALL = (ir.name(word, depth=1, varies=True) for word in ("saved", "recall"))
 Wanted = tuple[Sequence[Term], Sequence[Index]]  # a sum, and the axes that its array is to have
 
 
 def reader(context: Context) -> Compiler:
     """A compiler for a function of `stats` and `params`."""
-    compiler = context.compiler("stats.data")
-    compiler.loaders["statistic"] = lambda tensor: context.entry(compiler, tensor, "stats.sums")
-    compiler.loaders["anchor"] = lambda tensor: context.entry(compiler, tensor, "stats.anchors")
-    compiler.loaders["saved"] = lambda tensor: context.entry(compiler, tensor, "saved", depth=1)
+    compiler, stats = context.compiler(STATS.attribute("data")), replace(STATS, varies=True)
+    compiler.loaders["statistic"] = partial(context.entry, compiler, stats.attribute("sums"))
+    compiler.loaders["anchor"] = partial(context.entry, compiler, stats.attribute("anchors"))
+    compiler.loaders["saved"] = partial(context.entry, compiler, SAVED)
     return compiler
 
 
@@ -34,7 +46,7 @@ def expressed(context: Context, terms: Iterable[Term]) -> list[Term]:
     return statistics.express(Term(statistics.centred(term.body), term.indices) for term in terms)
 
 
-def evaluated(context: Context, compiler: Compiler, wanted: Sequence[Wanted]) -> list[Operand]:
+def evaluated(context: Context, compiler: Compiler, wanted: Sequence[Wanted]) -> list[Value]:
     """The sums. All their terms that need the rows share one pass over them."""
     local = [sum_of(term for term in terms if is_local(term.body)) for terms, _ in wanted]
     by_row = _row_sums(context, compiler, local)
@@ -50,22 +62,19 @@ def _row_sums(context: Context, compiler: Compiler, sums: Sequence[Expr]) -> lis
     results, places = list(sums), [place for place, expr in enumerate(sums) if expr != 0]
     if not places:
         return results
-    has_stats = compiler.data != "data"
+    has_stats = compiler.data != DATA
     context.keeps_rows |= has_stats
     by_window = has_stats and context.statistics.saves_by_window
-    arguments = "block, recall" if by_window else "block, saved" if has_stats else "block"
-    with compiler.visitor(arguments) as (visit, scope):
+    with compiler.visitor(*[RECALL if by_window else SAVED] * has_stats) as visit:
         if by_window:
-            compiler.program.open_with("saved = recall()", depth=1)
-            compiler.enter_window(
-                compiler.emit("window", "saved['#rows']", inline=False, depth=1, varies=True)
-            )
-        parts = [compiler.array(sums[place]) for place in places]
-        scope.result = tuple_of([part.code for part in parts])
-    code = f"stats.over_rows({visit})" if has_stats else f"data.total({visit}, width={compiler.width()})"
-    totals = compiler.program.parts(["over_rows"] * len(parts), code, varies=True)
+            compiler.program.open_with(Assignment((SAVED,), RECALL()), depth=1)
+            compiler.enter_window(compiler.held("window", SAVED["#rows"]))
+        parts = tuple(compiler.array(sums[place]) for place in places)
+        visit.result = as_value(parts)
+    over_rows = STATS.method("over_rows", visit.name) if has_stats else compiler.over_blocks(visit)
+    totals = compiler.program.parts(["over_rows"] * len(parts), over_rows)
     for place, part, summed in zip(places, parts, totals, strict=True):
-        results[place] = compiler.named(Operand(summed.code, part.axes, 0, True))
+        results[place] = compiler.named(summed.on(part.axes))
     return results
 
 
@@ -76,10 +85,10 @@ def q_terms(context: Context) -> list[Term]:
 
 def value_function(context: Context, terms: Sequence[Term], name: str) -> str:
     compiler = reader(context)
-    compiler.templates |= {"log": "floored(np.log({}))", "log1p": "floored(np.log1p({}))"}
+    compiler.variants = {"log": "floored_log", "log1p": "floored_log1p"}
     (value,) = evaluated(context, compiler, [(terms, ())])
     summary = "Q, without its terms that hold no parameter."
-    return compiler.program.function(name, "stats, params", summary, value.code)
+    return function_of(compiler, name, (STATS, PARAMS), summary, value)
 
 
 def gradient_function(context: Context, terms: Sequence[Term], name: str) -> str:
@@ -91,28 +100,28 @@ def gradient_function(context: Context, terms: Sequence[Term], name: str) -> str
     entries = {}
     for cell, slope in zip(cells, evaluated(context, compiler, wanted), strict=True):
         slope = compiler.held(f"by_{cell.tensor.name}", slope)
-        entries[cell.tensor] = f"spread({slope.code}, {compiler.shape(cell.indices).code})"
-    return compiler.program.function(name, "stats, params", "The gradient of Q.", compiler.by_name(entries))
+        entries[cell.tensor] = runtime("spread", slope, compiler.shape(cell.indices))
+    return function_of(compiler, name, (STATS, PARAMS), "The gradient of Q.", compiler.by_name(entries))
 
 
 def margins_function(context: Context, name: str) -> str | None:
     if not context.margins:
         return None
-    result = list_of(f"{function}(data)" for function in context.margins)
-    return context.compiler("data").program.function(name, "data", "The margins of each update.", result)
+    result = [runtime(function, DATA) for function in context.margins]
+    return function_of(context.compiler(), name, (DATA,), "The margins of each update.", result)
 
 
 def prior_function(context: Context, name: str) -> str | None:
     terms = [term for term in context.expectation.terms if not is_local(term.body)]
     if not terms:
         return None
-    compiler = context.compiler("data")
+    compiler = context.compiler()
     value = compiler.array(sum_of(terms))
-    return compiler.program.function(name, "data, params", "The log prior.", value.code)
+    return function_of(compiler, name, (DATA, PARAMS), "The log prior.", value)
 
 
 def fixes_function(context: Context, name: str) -> str | None:
-    compiler, model, entries = context.compiler("data"), context.expectation.written, {}
+    compiler, model, entries = context.compiler(), context.expectation.written, {}
     for param in model.of_role("param"):
         cell = generic(param)
         fixes = [fix for fix in model.of_kind("fix") if fix.is_about(param)]
@@ -121,7 +130,9 @@ def fixes_function(context: Context, name: str) -> str | None:
         fixes = [fix.at_cell(cell) for fix in fixes]
         values = Add(*(total(fix.guard * fix.value, *fix.plates) for fix in fixes))
         counts = Add(*(total(fix.guard, *fix.plates) for fix in fixes))
-        sums, reached = (compiler.full(compiler.array(expr), cell.indices).code for expr in (values, counts))
-        entries[param.name] = f"fixed_values({param.name!r}, {sums}, {reached}, DOMAINS[{param.name!r}])"
+        sums, reached = (compiler.full(compiler.array(expr), cell.indices) for expr in (values, counts))
+        entries[param.name] = runtime(
+            "fixed_values", param.name, sums, reached, ir.name("DOMAINS")[param.name]
+        )
     summary = "The elements that the spec fixes, with NaN for the others."
-    return compiler.program.function(name, "data", summary, dict_of(entries)) if entries else None
+    return function_of(compiler, name, (DATA,), summary, entries) if entries else None

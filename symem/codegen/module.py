@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 from textwrap import indent
 
-from symem.codegen.bundling import runtime_imports
+from symem.backends.bundling import runtime_imports
 from symem.codegen.routines import Routines
 from symem.maximization.derivation import Derivation
 from symem.runtime.layout import Variable

@@ -18,10 +18,17 @@ from symem.algebra.nodes import (
     roles,
 )
 from symem.algebra.terms import Term, is_mixed, sum_of
-from symem.codegen.context import Context
+from symem.codegen.context import Context, function_of
 from symem.codegen.m_step import reader
-from symem.codegen.program import Operand, dict_of
 from symem.expectation.plan import Plan
+from symem.program.values import (
+    DATA,
+    PARAMS,
+    STATS,
+    Value,
+    as_value,
+    folded,
+)
 
 
 def _squares(context: Context) -> Iterator[tuple[Term, Expr, Expr]]:
@@ -42,7 +49,7 @@ def cheap_plan(context: Context) -> Plan | None:
     statistics, squares = context.statistics, list(_squares(context))
     if not any("latent" in roles(term.body) for term, _, _ in squares):
         return None
-    if any(node.kind not in ("table", "chain") for node in context.expectation.plan.nodes):
+    if any(not (node.is_table or node.is_finite_chain) for node in context.expectation.plan.nodes):
         return None
     for term, first, second in squares:
         others = Term(term.without(*CONDITIONS, "row", "seen")).split(is_local)[0]
@@ -54,7 +61,7 @@ def cheap_plan(context: Context) -> Plan | None:
 
 
 def cancellation_function(context: Context, name: str) -> str:
-    statistics, compiler = context.statistics, context.compiler("data")
+    statistics, compiler = context.statistics, context.compiler()
 
     def squared_size(residual: Expr) -> Expr:
         parts = Add.make_args(statistics.anchored(residual.operands[0]))
@@ -67,9 +74,9 @@ def cancellation_function(context: Context, name: str) -> str:
         precision = Mul(*(factor for factor in term.factors if not is_local(factor)))
         size = substitute(precision, _diagonal(first, second)) * squared_size(first)
         squares = compiler.held("squares", compiler.array(size))
-        largest.append(compiler.call("largest", "largest_size", [squares]).code)
+        largest.append(compiler.call("largest", "largest_size", [squares]))
     summary = "The largest square in the centred scores, in variances: their rounding grows with it."
-    return compiler.program.function(name, "data, params", summary, " + ".join(largest))
+    return function_of(compiler, name, (DATA, PARAMS), summary, folded("add", largest))
 
 
 def _diagonal(first: Expr, second: Expr) -> dict[Expr, Expr]:
@@ -92,9 +99,9 @@ def moved_far_function(context: Context, name: str) -> str | None:
         now, before = sum_of(parts), sum_of(part for part in parts if not has_params(part.body))
         squares = compiler.held("squares", compiler.array(substitute(now, diagonal)))
         arrays = [squares, compiler.array(substitute(before, diagonal))]
-        tests.append(compiler.broadcast("cancelled", "has_cancelled({}, {})", arrays).code)
+        tests.append(compiler.broadcast("cancelled", "has_cancelled", arrays))
     summary = "Whether the parameters are so far from the anchors that the statistics must be taken again."
-    return compiler.program.function(name, "stats, params", summary, " or ".join(tests)) if tests else None
+    return function_of(compiler, name, (STATS, PARAMS), summary, folded("either", tests)) if tests else None
 
 
 def centres_function(context: Context, name: str) -> str | None:
@@ -102,14 +109,14 @@ def centres_function(context: Context, name: str) -> str | None:
     centres = context.labelled("centre")
     if not centres:
         return None
-    compiler = context.compiler("data")
-    compiler.program.keeps = False
+    compiler = context.compiler()
+    compiler.keeps = False
 
-    def computed(tensor: Tensor) -> Operand:
+    def computed(tensor: Tensor) -> Value:
         return context.stored(compiler, tensor, compiler.array(context.statistics.definitions[tensor].expr))
 
     compiler.loaders["centre"] = computed
-    with compiler.visitor() as (visit, scope):
-        scope.result = dict_of({context.label(tensor): compiler.source(tensor).code for tensor in centres})
+    with compiler.visitor() as visit:
+        visit.result = as_value({context.label(tensor): compiler.source(tensor) for tensor in centres})
     summary = "Typical values of the data, from its first rows. They affect nothing but rounding."
-    return compiler.program.function(name, "data", summary, f"{visit}(data.head())")
+    return function_of(compiler, name, (DATA,), summary, visit.name(DATA.method("head")))

@@ -9,15 +9,15 @@ from typing import Any
 
 from symem.algebra.nodes import find_calls, has_params
 from symem.algebra.terms import Term
+from symem.backends.bundling import runtime_imports
+from symem.backends.source import laid_out
 from symem.codegen import m_step, rounding
 from symem.codegen.arguments import arguments_function
-from symem.codegen.bundling import runtime_imports
 from symem.codegen.context import Context
 from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
-from symem.codegen.program import dict_of, laid_out
-from symem.codegen.updates import ARGUMENTS, update_functions
-from symem.expectation.plan import ENUMERATED, Plan
+from symem.codegen.updates import update_functions
+from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
@@ -90,10 +90,10 @@ class Routines:
                 printed = [formulas.get(context.model.members(param)[0], "") for param in step.block.params]
                 summary = "\n".join(dict.fromkeys(printed))
                 update, texts = update_functions(context, step, summary, may_be_held=not self.for_check)
-                calls.append(f"params | {update}({ARGUMENTS})")
+                calls.append(f"params | {update}(stats, params, free)")
                 functions += texts
         lines = [
-            f"def {name}({ARGUMENTS}):",
+            f"def {name}(stats, params, free):",
             '"""The M-step. Each update sees the new values of those before it."""',
             *(f"params = {call}" for call in calls[:-1]),
             f"return {calls[-1]}",
@@ -124,11 +124,11 @@ class Routines:
 
     @property
     def _methods(self) -> Methods:
-        kinds = {node.kind for node in self.context.expectation.plan_with_gaps.nodes}
+        nodes = self.context.expectation.plan_with_gaps.nodes
         return Methods(
-            softmax=not kinds.isdisjoint(ENUMERATED),
-            recursion="chain" in kinds,
-            gaussian="gaussian" in kinds,
+            softmax=any(node.enumerates for node in nodes),
+            recursion=any(node.is_finite_chain for node in nodes),
+            gaussian=any(node.is_normal and not any(node.lags) for node in nodes),
             newton=any(isinstance(step, NumericStep) for step in self.context.derivation.steps),
             kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
         )
@@ -163,7 +163,7 @@ def _code_of(value: Any) -> str:
                 parts.append(f"{field.name}={_code_of(own)}")
         return f"{type(value).__name__}({', '.join(parts)})"
     if isinstance(value, dict):
-        return dict_of({key: _code_of(item) for key, item in value.items()})
+        return "{" + ", ".join(f"{key!r}: {_code_of(item)}" for key, item in value.items()) + "}"
     if isinstance(value, tuple):
         return f"({''.join(f'{_code_of(item)}, ' for item in value)})"
     return repr(value)

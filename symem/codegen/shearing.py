@@ -22,13 +22,13 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, sum_of
-from symem.codegen.compiler import Compiler
 from symem.maximization.blocks import Block
+from symem.program.compiler import Compiler
 
 
-def sheared(compiler: Compiler, block: Block, terms: Sequence[Term]) -> tuple[list[Term], str]:
-    """The terms with the slopes frozen inside each such level, and the argument that tells the solver."""
-    entries, result = [], list(terms)
+def sheared(compiler: Compiler, block: Block, terms: Sequence[Term]) -> tuple[list[Term], dict[str, object]]:
+    """The terms with the slopes frozen inside each such level, and the keyword that tells the solver."""
+    entries, result = {}, list(terms)
     for place, cell in enumerate(block.elements):
         level = _level_of(cell, result)
         if level is None:
@@ -38,11 +38,11 @@ def sheared(compiler: Compiler, block: Block, terms: Sequence[Term]) -> tuple[li
             other = block.other_element(slope)
             shear = sum_of(differentiate([Term(level.operands[0])], other))
             array = compiler.aligned(compiler.array(shear), block.axes_of(cell, other), exact=True)
-            entries.append(f"({place}, {block.elements.index(slope)}): {array.code}")
+            entries[place, block.elements.index(slope)] = array
         if slopes:
             freeze = partial(_frozen, intercept=cell.tensor, slopes=[slope.tensor for slope in slopes])
             result = [Term(rewrite(term.body, freeze, has_params), term.indices) for term in result]
-    return result, f", shear={{{', '.join(entries)}}}" if entries else ""
+    return result, {"shear": entries} if entries else {}
 
 
 def _level_of(cell: Element, terms: Sequence[Term]) -> Expr | None:

@@ -20,17 +20,29 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term
-from symem.codegen.compiler import Compiler
-from symem.codegen.context import Context
+from symem.codegen.context import Context, function_of
 from symem.codegen.m_step import Wanted, evaluated, expressed, reader
-from symem.codegen.program import Operand, list_of, tuple_of
-from symem.codegen.scalars import with_finite_factors
 from symem.codegen.shearing import sheared
 from symem.maximization.blocks import Block, block_of, holding, scaled
 from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
+from symem.program import values as ir
+from symem.program.compiler import Compiler
+from symem.program.regions import EarlyReturn
+from symem.program.scalars import with_finite_factors
+from symem.program.values import (
+    DATA,
+    FREE,
+    PARAMS,
+    STATS,
+    Value,
+    as_value,
+    folded,
+    mapped,
+    runtime,
+)
 from symem.runtime.layout import Domain, Variable
 
-ARGUMENTS = "stats, params, free"
+ARGUMENTS = STATS, PARAMS, FREE
 SOFTNESS = Tensor(Variable("softness", "softness", (), Domain("positive", 0)))[()]
 
 
@@ -47,64 +59,66 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
             full, whole = reader(context), context.function_names.new(f"{name}_partly_held")
             reason = "The same where elements are held, so that the precision matrix no longer cancels."
             unreduced = _linear(context, full, step.block)
-            helpers.append(full.program.function(whole, ARGUMENTS, reason, unreduced))
+            helpers.append(function_of(full, whole, ARGUMENTS, reason, unreduced))
             names = (name for param in step.block.params for name in context.model.members(param))
-            held = " or ".join(f"{name!r} in free" for name in names)
-            compiler.program.open_with(f"if {held}:\n    return {whole}({ARGUMENTS})")
+            held = folded("either", (mapped("contains", FREE, name) for name in names))
+            compiler.program.open_with(EarlyReturn(held, runtime(whole, *ARGUMENTS)))
     else:
         assert isinstance(step, NumericStep)
         result = _newton(context, compiler, step, name, helpers)
-    return name, [compiler.program.function(name, ARGUMENTS, summary, result), *helpers]
+    return name, [function_of(compiler, name, ARGUMENTS, summary, result), *helpers]
 
 
-def _settled(compiler: Compiler, param: Tensor, value: str) -> str:
-    old, mask = compiler.source(param).code, f"free.get({param.name!r})"
+def _clipped(compiler: Compiler, param: Tensor, value: Value) -> Value:
+    mask = FREE.method("get", param.name)
     if param.name in compiler.model.layout.packed:
-        mask = f"{_unknown(compiler, param)}.mask(params, free)"
-    return f"clip({value}, {old}, {compiler.domain(param)}, {mask})"
+        mask = _unknown(compiler, param).method("mask", PARAMS, FREE)
+    return runtime("clip", value, compiler.source(param), compiler.domain(param), mask)
 
 
-def _formula(context: Context, compiler: Compiler, step: SimplexStep | CovarianceStep | ScalarStep) -> str:
+def _formula(context: Context, compiler: Compiler, step: SimplexStep | CovarianceStep | ScalarStep) -> Value:
     (cell,) = step.block.elements
-    param, old, axes = cell.tensor, compiler.source(cell.tensor).code, cell.indices
-    ending = f"{old}, free.get({param.name!r})"
+    param, old, axes = cell.tensor, compiler.source(cell.tensor), cell.indices
+    mask = FREE.method("get", param.name)
 
-    def arguments(**sums: Wanted) -> str:
-        wanted = {name: (expressed(context, terms), own) for name, (terms, own) in sums.items()}
-        return ", ".join(_named_sums(context, compiler, wanted))
+    def sums(**wanted: Wanted) -> list[Value]:
+        return _named_sums(
+            context, compiler, {n: (expressed(context, t), own) for n, (t, own) in wanted.items()}
+        )
 
     if isinstance(step, SimplexStep):
-        return f"on_simplex({arguments(counts=(step.counts, axes))}, {ending})"
+        return runtime("on_simplex", *sums(counts=(step.counts, axes)), old, mask)
     if isinstance(step, CovarianceStep):
-        sums = arguments(scatter=(step.scatter, axes), count=(step.count, axes[:-2]))
-        return f"as_covariance({sums}, {ending})"
+        return runtime(
+            "as_covariance", *sums(scatter=(step.scatter, axes), count=(step.count, axes[:-2])), old, mask
+        )
     constant, linear, *quadratic = step.coefficients
     if step.kernel == "angle":
-        sums = arguments(sine=(constant, axes), cosine=(linear, axes))
-        return _settled(compiler, param, f"nearest_angle({sums}, {old}, {compiler.domain(param)})")
+        both = sums(sine=(constant, axes), cosine=(linear, axes))
+        return _clipped(compiler, param, runtime("nearest_angle", *both, old, compiler.domain(param)))
     if quadratic:
-        root = f"downward_root({arguments(a=(quadratic[0], axes), b=(linear, axes), c=(constant, axes))})"
+        root = runtime("downward_root", *sums(a=(quadratic[0], axes), b=(linear, axes), c=(constant, axes)))
     else:
-        root = f"ratio({arguments(top=(constant, axes), bottom=(scaled(linear, -1), axes))})"
+        root = runtime("ratio", *sums(top=(constant, axes), bottom=(scaled(linear, -1), axes)))
     if step.kernel == "exp":
-        root = f"log_of_root({root}, {float(step.rate)}, {old})"
+        root = runtime("log_of_root", root, float(step.rate), old)
     elif step.kernel == "log":
-        root = f"np.exp({root})"
+        root = runtime("np.exp", root)
     elif step.rate != 1:
-        root = f"np.maximum({root}, 0) ** {float(1 / step.rate)}"
-    return _settled(compiler, param, root)
+        root = mapped("whole_power", runtime("np.maximum", root, 0), float(1 / step.rate))
+    return _clipped(compiler, param, root)
 
 
-def _named_sums(context: Context, compiler: Compiler, wanted: Mapping[str, Wanted]) -> list[str]:
+def _named_sums(context: Context, compiler: Compiler, wanted: Mapping[str, Wanted]) -> list[Value]:
     arrays = evaluated(context, compiler, list(wanted.values()))
-    return [compiler.held(name, array).code for name, array in zip(wanted, arrays, strict=True)]
+    return [compiler.held(name, array) for name, array in zip(wanted, arrays, strict=True)]
 
 
 def _own_terms(context: Context, block: Block) -> list[Term]:
     return holding(expressed(context, block.terms), block.params)
 
 
-def _linear(context: Context, compiler: Compiler, block: Block) -> str:
+def _linear(context: Context, compiler: Compiler, block: Block) -> Value:
     """One step of Newton's method, which is exact. Taken from the old values, it keeps its accuracy."""
     terms = _own_terms(context, block)
     if block.is_scalar:
@@ -112,57 +126,59 @@ def _linear(context: Context, compiler: Compiler, block: Block) -> str:
         gradient = differentiate(terms, cell)
         curvature = scaled(differentiate(gradient, cell), -1)
         wanted = {"slope": (gradient, cell.indices), "curvature": (curvature, cell.indices)}
-        move = f"ratio({', '.join(_named_sums(context, compiler, wanted))})"
-        new = _settled(compiler, cell.tensor, f"{compiler.source(cell.tensor).code} + {move}")
+        move = runtime("ratio", *_named_sums(context, compiler, wanted))
+        new = _clipped(compiler, cell.tensor, mapped("add", compiler.source(cell.tensor), move))
         return compiler.by_name({cell.tensor: new})
     terms, shear = sheared(compiler, block, terms)
     _, slopes, hessian = _derivatives(context, compiler, block, terms, with_value=False)
-    code = f"solve_linear({_unknowns(compiler, block)}, params, {slopes}, {hessian}, free{shear})"
-    return _by_name(compiler, block, code)
+    solved = runtime("solve_linear", _unknowns(compiler, block), PARAMS, slopes, hessian, FREE, **shear)
+    return _by_name(compiler, block, solved)
 
 
-def _newton(context: Context, compiler: Compiler, step: NumericStep, name: str, helpers: list[str]) -> str:
+def _newton(context: Context, compiler: Compiler, step: NumericStep, name: str, helpers: list[str]) -> Value:
     centred = [Term(context.statistics.centred(term.body), term.indices) for term in step.margins]
     block = block_of([*context.terms, *centred], step.block.params)
     terms, margins = _apart_from_margins(block.terms)
     terms = _own_terms(context, replace(block, terms=tuple(terms)))
-    arguments, options = "stats, params", ""
+    arguments, options, softness = [STATS, PARAMS], {}, ir.name("softness", varies=True)
     if any(_is_kink(node, block) for term in terms for node in find_calls(term.body, "abs")):
         terms = [_softened(term, block) for term in terms]
-        arguments, options = "stats, params, softness", ", kinked=True"
-    owner = context.compiler("data") if margins else compiler  # the function that needs the shear
+        arguments, options = [*arguments, softness], {"kinked": True}
+    owner = context.compiler() if margins else compiler  # the function that needs the shear
     both, shear = sheared(owner, block, terms + margins)
     terms, margins = _apart_from_margins(both)
 
-    def functions(terms: Sequence[Term], name: str, arguments: str, summary: str) -> str:
+    def functions(terms: Sequence[Term], name: str, arguments: Sequence[Value], summary: str) -> list[Value]:
         """Writes one for the sum and one for its derivatives, and binds their first argument."""
-        source, bound = arguments.partition(",")[0], []
+        bound = []
         for word, text in (("value", summary), ("derivatives", "Their value, gradient and Hessian.")):
-            inner = reader(context) if source == "stats" else context.compiler(source)
-            inner.loaders["softness"] = lambda tensor: Operand("softness", varies=True)
+            inner = reader(context) if arguments[0] == STATS else context.compiler()
+            inner.loaders["softness"] = lambda tensor: softness
             if word == "value":
-                result = evaluated(context, inner, [(terms, block.batch)])[0].code
+                (result,) = evaluated(context, inner, [(terms, block.batch)])
             else:
-                result = tuple_of(_derivatives(context, inner, block, terms, with_value=True))
+                result = as_value(_derivatives(context, inner, block, terms, with_value=True))
             function = context.function_names.new(f"{name}_{word}")
-            helpers.append(inner.program.function(function, arguments, text, result))
-            bound.append(f"partial({function}, {source})")
-        return ", ".join(bound)
+            helpers.append(function_of(inner, function, arguments, text, result))
+            bound.append(runtime("partial", ir.name(function), arguments[0]))
+        return bound
 
+    unknowns = _unknowns(compiler, block)
     of_q = functions(terms, name, arguments, "The terms of Q that hold the unknowns.")
     if not margins:
         return _by_name(
-            compiler, block, f"maximize({_unknowns(compiler, block)}, params, {of_q}, free{shear}{options})"
+            compiler, block, runtime("maximize", unknowns, PARAMS, *of_q, FREE, **shear, **options)
         )
     within, summary = context.function_names.new(f"{name}_margins"), "What must not become negative."
-    of_margins = functions(margins, within, "data, params, penalty", "The sum of a penalty on each margin.")
+    of_margins = functions(
+        margins, within, (DATA, PARAMS, ir.name("penalty")), "The sum of a penalty on each margin."
+    )
     helpers.append(
-        owner.program.function(
-            within, "data", summary, f"Margins({_unknowns(compiler, block)}, {of_margins}{shear})"
-        )
+        function_of(owner, within, (DATA,), summary, runtime("Margins", unknowns, *of_margins, **shear))
     )
     context.margins.append(within)
-    return _by_name(compiler, block, f"maximize_within({within}(stats.data), params, {of_q}, free{options})")
+    own = runtime(within, STATS.attribute("data"))
+    return _by_name(compiler, block, runtime("maximize_within", own, PARAMS, *of_q, FREE, **options))
 
 
 def _apart_from_margins(terms: Sequence[Term]) -> tuple[list[Term], list[Term]]:
@@ -183,27 +199,25 @@ def _softened(term: Term, block: Block) -> Term:
     return Term(rewrite(term.body, change, has_params), term.indices)
 
 
-def _by_name(compiler: Compiler, block: Block, code: str) -> str:
-    values = compiler.program.parts([f"new_{param.name}" for param in block.params], code)
-    return compiler.by_name({param: value.code for param, value in zip(block.params, values, strict=True)})
+def _by_name(compiler: Compiler, block: Block, solved: Value) -> Value:
+    values = compiler.program.parts([f"new_{param.name}" for param in block.params], solved)
+    return compiler.by_name(dict(zip(block.params, values, strict=True)))
 
 
-def _unknowns(compiler: Compiler, block: Block) -> str:
-    return list_of(
-        _unknown(compiler, c.tensor, tuple(map(c.indices.index, block.batch))) for c in block.elements
-    )
+def _unknowns(compiler: Compiler, block: Block) -> list[Value]:
+    return [_unknown(compiler, c.tensor, tuple(map(c.indices.index, block.batch))) for c in block.elements]
 
 
-def _unknown(compiler: Compiler, param: Tensor, batch: tuple[int, ...] = ()) -> str:
-    options = f", batch={batch}" * bool(batch)
-    options += f", members=LAYOUT.packed[{param.name!r}]" * (param.name in compiler.model.layout.packed)
-    return f"Unknown({param.name!r}, {compiler.domain(param)}{options})"
+def _unknown(compiler: Compiler, param: Tensor, batch: tuple[int, ...] = ()) -> Value:
+    options: dict[str, object] = {"batch": batch} if batch else {}
+    options |= {"members": compiler.members(param)} if param.name in compiler.model.layout.packed else {}
+    return runtime("Unknown", param.name, compiler.domain(param), **options)
 
 
 def _derivatives(
     context: Context, compiler: Compiler, block: Block, terms: Sequence[Term], with_value: bool
-) -> list[str]:
-    """Code for the value, the list of gradients and the lower triangle of the Hessian's blocks."""
+) -> tuple[Value, ...]:
+    """The value, the list of gradients and the lower triangle of the Hessian's blocks."""
     slopes: list[Wanted] = []
     curvatures: list[Wanted] = []
     for place, cell in enumerate(block.elements):
@@ -213,11 +227,7 @@ def _derivatives(
             curvatures.append((with_finite_factors(differentiate(slope, other)), block.axes_of(cell, other)))
     wanted = [(terms if with_value else (), block.batch), *slopes, *curvatures]
     value, *arrays = evaluated(context, compiler, wanted)
-    codes = iter(array.code for array in arrays)
-    gradient = list_of(islice(codes, len(slopes)))
-    hessian = list_of([list_of(islice(codes, row + 1)) for row in range(len(slopes))])
-    return [
-        compiler.held("value", value).code,
-        compiler.emit("gradient", gradient, inline=False).code,
-        compiler.emit("hessian", hessian, inline=False).code,
-    ]
+    blocks = iter(arrays[len(slopes) :])
+    hessian = [list(islice(blocks, row + 1)) for row in range(len(slopes))]
+    named = {"value": value, "gradient": arrays[: len(slopes)], "hessian": hessian}
+    return tuple(compiler.held(hint, as_value(part)) for hint, part in named.items())

@@ -13,8 +13,8 @@ from symem.errors import SpecError
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.constraints import has_no_children, masses, pins, requirements
 from symem.expectation.latents import Plates, count_plates
-from symem.expectation.plan import NUMERICAL, Plan
-from symem.expectation.planner import plan
+from symem.expectation.plan import Plan
+from symem.expectation.planner import Planner, Tiers, plan
 from symem.expectation.possibility import where_possible
 from symem.expectation.row_chains import about_a_step, find_row_chains
 from symem.expectation.statistics import Statistics
@@ -40,6 +40,7 @@ class Expectation:
     promoted: tuple[Tensor, ...]
     plan: Plan
     plan_with_gaps: Plan
+    tiers: Tiers
 
     @property
     def saves_by_window(self) -> bool:
@@ -53,7 +54,9 @@ class Expectation:
 
     def planned(self, terms: Sequence[Term], with_gaps: bool) -> Plan:
         """The same plan for other terms with the same sum."""
-        return _planned(terms, self.factors, self.model, self.masked, self.promoted if with_gaps else None)
+        return _planned(
+            self.tiers, terms, self.factors, self.model, self.masked, self.promoted if with_gaps else None
+        )
 
     def predictive_plan(self) -> Plan:
         """One that has a posterior for masked cells too, for as many variables as that is possible."""
@@ -67,20 +70,24 @@ class Expectation:
             masked = [name for name in self.masked if self.model.tensors[name] not in (*hidden, tensor)]
             terms = log_joint_terms(self.factors, self.model, self.plan.plates, masked)
             try:
-                best = _planned(terms, self.factors, self.model, masked, (*hidden, tensor), by_any_means=True)
+                best = _planned(
+                    self.tiers, terms, self.factors, self.model, masked, (*hidden, tensor), by_any_means=True
+                )
                 hidden += (tensor,)
             except SpecError:
                 continue  # its missing cells stay empty
         return best
 
 
-def expect(written: Model) -> Expectation:
+def expect(written: Model, tiers: Tiers) -> Expectation:
     model = with_packed_coefficients(where_possible(written))
     masked = [name for name in _truncated(model) if has_no_children(model.tensors[name], model)]
     factors = (*model.factors, *unseen_factors(model, masked))
-    found = _with_row_chains(written, model, factors)
+    found = _with_row_chains(tiers, written, model, factors)
     if _sums_integrals(found.plan):
-        return _with_row_chains(written, model, (*model.factors, *unseen_factors(model, masked, coarse=True)))
+        return _with_row_chains(
+            tiers, written, model, (*model.factors, *unseen_factors(model, masked, coarse=True))
+        )
     return found
 
 
@@ -91,19 +98,22 @@ def _truncated(model: Model) -> list[str]:
 
 def _sums_integrals(plan: Plan) -> bool:
     """Whether the draws that were thrown away need both a sum over a count and a quadrature."""
-    return set(NUMERICAL) <= {node.kind for node in plan.nodes if is_twin(node.latents[0].name)}
+    twins = (node.latents[0] for node in plan.nodes if node.is_numerical and is_twin(node.latents[0].name))
+    return len({twin.domain.discrete for twin in twins}) == 2
 
 
-def _with_row_chains(written: Model, model: Model, factors: tuple[Factor, ...]) -> Expectation:
+def _with_row_chains(tiers: Tiers, written: Model, model: Model, factors: tuple[Factor, ...]) -> Expectation:
     if chains := find_row_chains(factors, model):
         wide = replace(model, layout=replace(model.layout, row_chains=tuple(chain.name for chain in chains)))
         axes = {chain.shape[1] for chain in chains}
         with suppress(SpecError):  # something else ties the steps together, so their joint values are listed
-            return _expectation(written, wide, tuple(about_a_step(factor, axes, model) for factor in factors))
-    return _expectation(written, model, factors)
+            return _expectation(
+                tiers, written, wide, tuple(about_a_step(factor, axes, model) for factor in factors)
+            )
+    return _expectation(tiers, written, model, factors)
 
 
-def _expectation(written: Model, model: Model, factors: tuple[Factor, ...]) -> Expectation:
+def _expectation(tiers: Tiers, written: Model, model: Model, factors: tuple[Factor, ...]) -> Expectation:
     observed = [model.tensors[name] for name in model.layout.observed]
     leaves = [tensor for tensor in observed if has_no_children(tensor, model)]
     joint = [tensor for tensor in leaves if any(draw.joint for draw in model.draws_of(tensor))]
@@ -111,8 +121,8 @@ def _expectation(written: Model, model: Model, factors: tuple[Factor, ...]) -> E
     while True:
         masked = tuple(tensor.name for tensor in leaves if tensor not in candidates)
         terms = log_joint_terms(factors, model, _plates(factors, model, ()), masked)
-        complete = _planned(terms, factors, model, masked, None)
-        promoted, with_gaps = _most_promoted(candidates, terms, factors, model, masked)
+        complete = _planned(tiers, terms, factors, model, masked, None)
+        promoted, with_gaps = _most_promoted(tiers, candidates, terms, factors, model, masked)
         if all(tensor in promoted for tensor in candidates if tensor in leaves):
             break
         candidates = list(promoted)
@@ -120,10 +130,10 @@ def _expectation(written: Model, model: Model, factors: tuple[Factor, ...]) -> E
     layout = replace(
         model.layout,
         gaps=gaps | {tensor.name: "cell" for tensor in promoted},
-        by_quadrature=any(node.kind in NUMERICAL for node in complete.nodes + with_gaps.nodes),
+        by_quadrature=any(node.is_numerical for node in complete.nodes + with_gaps.nodes),
     )
     model = replace(model, layout=layout)
-    return Expectation(written, model, factors, tuple(terms), masked, promoted, complete, with_gaps)
+    return Expectation(written, model, factors, tuple(terms), masked, promoted, complete, with_gaps, tiers)
 
 
 def _can_join_latents(tensor: Tensor, model: Model) -> bool:
@@ -136,6 +146,7 @@ def _can_join_latents(tensor: Tensor, model: Model) -> bool:
 
 
 def _most_promoted(
+    tiers: Tiers,
     candidates: Sequence[Tensor],
     terms: Sequence[Term],
     factors: Sequence[Factor],
@@ -154,11 +165,11 @@ def _most_promoted(
     for tensor in candidates:
         if not any(tensor in tensors(factor) for factor in tangled):
             try:
-                with_gaps = _planned(terms, factors, model, masked, (*promoted, tensor))
+                with_gaps = _planned(tiers, terms, factors, model, masked, (*promoted, tensor))
                 promoted += (tensor,)
             except SpecError:
                 continue  # a gap in it is refused when the data is bound
-    return promoted, with_gaps if promoted else _planned(terms, factors, model, masked, ())
+    return promoted, with_gaps if promoted else _planned(tiers, terms, factors, model, masked, ())
 
 
 def _plates(factors: Sequence[Factor], model: Model, promoted: Sequence[Tensor]) -> Plates:
@@ -169,6 +180,7 @@ def _plates(factors: Sequence[Factor], model: Model, promoted: Sequence[Tensor])
 
 
 def _planned(
+    tiers: Tiers,
     terms: Sequence[Term],
     factors: Sequence[Factor],
     model: Model,
@@ -183,7 +195,9 @@ def _planned(
     terms += [term for tensor in plates for term in pins(tensor, factors, model, promoted is not None)]
     if promoted is None:
         terms = [without_gaps(term) for term in terms]
-    return plan([term for term in terms if term.body != 0], factors, model, plates, by_any_means)
+    return plan(
+        Planner([term for term in terms if term.body != 0], factors, model, plates, by_any_means), tiers
+    )
 
 
 def without_gaps(term: Term) -> Term:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import NamedTuple
 
@@ -25,10 +24,8 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, sum_of
-from symem.expectation.plan import GAUSSIAN, Limits, Node
+from symem.expectation.plan import Limits
 from symem.model.factors import Factor
-from symem.posteriors import FAMILIES
-from symem.posteriors.family import in_features
 from symem.runtime.layout import Domain, Variable
 
 
@@ -54,49 +51,6 @@ def has_degree(
         and all(degree(term.body, latents) <= wanted for term in terms)
         and all(degree(draw.value, latents) == wanted or draw.value == 0 for draw in draws)
     )
-
-
-def with_scalar_form(node: Node, draws: Sequence[Factor]) -> Node:
-    """The node of a scalar latent, under the closed form that it has, if any."""
-    (tensor,) = node.latents
-    u, limits = tensor[node.plates], node.limits[tensor]
-    if has_degree(2, [tensor], node.terms, draws):
-        return replace(node, kind="bounded_quadratic")
-    if has_degree(1, [tensor], node.terms, draws):
-        return replace(node, kind="bounded_linear")
-    if limits.lower or limits.upper or tensor.domain.kind == "real":
-        return node
-    terms = tuple(in_features(node.terms, u))
-    family = next((family for family in FAMILIES if family.matches(u, terms)), None)
-    return replace(node, kind="conjugate", terms=terms, family=family) if family else node
-
-
-def outer_form(
-    family: Sequence[Node], draws_of: Callable[[Sequence[Tensor]], Sequence[Factor]]
-) -> str | None:
-    """The exact form, if any, of a free latent that has Gaussian ones inside it. Its node leads `family`."""
-    node, *inner = family
-    (tensor,), latents = node.latents, [latent for member in family for latent in member.latents]
-    limits = node.limits[tensor]
-    terms = [term for member in family for term in member.terms if "message" not in calls(term.body)]
-    pins = [pin for member in family for own in member.limits.values() for pin in own.known]
-    if limits.lower or limits.upper or limits.known or any(tensor in tensors(pin) for pin in pins):
-        return None
-    if not inner or not {member.kind for member in inner} <= {*GAUSSIAN, "outer_gaussian"}:
-        return None
-    if tensor.domain.kind == "real":
-        return "outer_gaussian" if has_degree(2, latents, terms, draws_of(latents)) else None
-    is_a_scale = (tensor.domain.low, tensor.domain.high) == (0, float("inf")) and not tensor.domain.discrete
-    has_form = all(_is_scaled(term, tensor, latents[1:]) for term in terms)
-    return "outer_gamma" if is_a_scale and has_form and not limits.event else None
-
-
-def _is_scaled(term: Term, scale: Tensor, inner: Sequence[Tensor]) -> bool:
-    """Whether the term is proportional to the scale, or has no inner latent and at most its logarithm."""
-    own, rest = term.split(lambda factor: scale in tensors(factor))
-    is_logarithm = is_call(own, "log") and isinstance(own.operands[0], Element)
-    is_free = tensors(rest).isdisjoint(inner) or is_constraint(term)
-    return isinstance(own, Element) or ((own == 1 or is_logarithm) and is_free)
 
 
 def goes_round_for_ever(tensor: Tensor, draws: Sequence[Factor], limits: Limits) -> bool:

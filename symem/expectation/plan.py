@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import partial, reduce
+from math import isfinite
+from typing import Any, ClassVar, TypeVar
 
-from sympy import Expr
+from sympy import Expr, Rational, S
 
-from symem.algebra.nodes import Index, Tensor
+from symem.algebra.nodes import Index, Tensor, call
 from symem.algebra.terms import Term
 from symem.expectation.latents import Occurrence, Plates
-from symem.posteriors.family import Family
-
-NUMERICAL = ("quadrature", "counts")
-AT_NODES = (*NUMERICAL, "outer_gaussian", "outer_gamma")  # the latent is evaluated at chosen points
-ENUMERATED = ("table", "chain", "rejection", *AT_NODES)
-GAUSSIAN = ("gaussian", "gaussian_chain")
+from symem.expectation.truncation import is_trial
+from symem.runtime.layout import Domain
 
 
 @dataclass(frozen=True)
@@ -26,34 +25,51 @@ class Limits:
     upper: tuple[Expr, ...] = ()
     known: tuple[Expr, ...] = ()
 
+    def tightest(self, domain: Domain) -> tuple[Expr, Expr]:
+        """The lower and the upper bound. They are equal where the value is known."""
+        low, high = (Rational(repr(end)) if isfinite(end) else S(end) for end in (domain.low, domain.high))
+        return (
+            reduce(partial(call, "fmax"), self.lower + self.known, low),
+            reduce(partial(call, "fmin"), self.upper + self.known, high),
+        )
+
 
 @dataclass(frozen=True)
 class Node:
     """The posterior of `latents` at `plates`, given the latents in `context`.
 
-    | kind | the log joint, as a function of the latent u |
-    | --- | --- |
-    | table, chain | anything: u is finite. In a chain, it couples u to its earlier values |
-    | gaussian, gaussian_chain | quadratic |
-    | outer_gaussian | quadratic, once the Gaussian latents inside it are integrated out |
-    | outer_gamma | linear in (u, log u), once the Gaussian latents that it scales are integrated out |
-    | bounded_quadratic, bounded_linear | quadratic or linear, in a scalar between limits |
-    | conjugate | linear in the features of its `family` |
-    | quadrature, counts | anything: u is real, or a count |
-    | rejection | that of the unseen rows of a truncated variable |
-
-    `terms` sum to that log joint. Among them, `message(number, *plates, *context)` is the log normaliser
-    of an earlier node, and `weight(j)` the weight of a row.
+    `terms` sum to their log joint. Among them, `message(number, *plates, *context)` is the log normaliser
+    of an earlier node, and `weight(j)` the weight of a row. Each family of posteriors is a subclass.
     """
 
-    kind: str
+    enumerates: ClassVar[bool] = False  # its latents take each of a list of values, with a weight
+    is_numerical: ClassVar[bool] = False  # and that list only approximates an integral or an endless sum
+    is_normal: ClassVar[bool] = False
+
     latents: tuple[Tensor, ...]
     plates: tuple[Index, ...]
     terms: tuple[Term, ...]
     context: tuple[Occurrence, ...]
     lags: tuple[int | Expr, ...]  # the largest for each latent; in a Gaussian chain, sizes may count it
     limits: dict[Tensor, Limits] = field(default_factory=dict)
-    family: Family | None = None
+
+    @property
+    def is_rejection(self) -> bool:
+        return is_trial(self.latents[0])
+
+    @property
+    def is_finite_chain(self) -> bool:
+        return self.enumerates and any(self.lags)
+
+    @property
+    def is_table(self) -> bool:
+        return self.latents[0].domain.finite and not any(self.lags) and not self.is_rejection
+
+    def as_a(self, family: type[Family], /, **changes: Any) -> Family:
+        return family(**{each.name: getattr(self, each.name) for each in fields(Node)} | changes)
+
+
+Family = TypeVar("Family", bound=Node)
 
 
 @dataclass(frozen=True)

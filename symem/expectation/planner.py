@@ -27,15 +27,12 @@ from symem.errors import SpecError
 from symem.expectation.complete import known, row_mark
 from symem.expectation.forms import (
     goes_round_for_ever,
-    has_degree,
     is_constraint,
     jacobians,
     limits_of,
-    outer_form,
-    with_scalar_form,
 )
 from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
-from symem.expectation.plan import AT_NODES, NUMERICAL, Node, Plan
+from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import is_part_of, is_trial, is_twin, recorded_name
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis
@@ -44,16 +41,29 @@ MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
 NO_BOUND = "a condition on it is not a simple bound", "compare the latent itself with data or a number"
 
 
-def plan(
-    terms: Sequence[Term], factors: Sequence[Factor], model: Model, plates: Plates, by_any_means: bool = False
-) -> Plan:
-    """Missing data is integrated exactly or not at all, unless `by_any_means`."""
-    planner = Planner(terms, factors, model, plates, by_any_means)
+class Recognisable(Node):
+    """What a family of posteriors does for the planner."""
+
+    @classmethod
+    def match(cls, planner: Planner) -> Iterator[Recognisable]:
+        """The nodes of this family that could be eliminated next."""
+        raise NotImplementedError
+
+    def rank(self, planner: Planner) -> int:
+        """Within a tier, the lowest goes first."""
+        return planner.remaining.index(self.latents[0])
+
+
+Tiers = Sequence[Sequence[type[Recognisable]]]  # the families, best first
+
+
+def plan(planner: Planner, tiers: Tiers) -> Plan:
+    model, plates = planner.model, planner.plates
     while planner.remaining:
-        node = next(planner.candidates(), None)
-        if node is None:
+        found = ([node for family in tier for node in family.match(planner)] for tier in tiers)
+        if not (nodes := next(filter(None, found), None)):
             raise planner.refusal()
-        planner.eliminate(node)
+        planner.eliminate(min(nodes, key=lambda node: node.rank(planner)))
     rest = [Term(term.body * row_weights(term.body, (), model), term.indices) for term in planner.pending]
     return Plan(tuple(planner.nodes), tuple(rest), plates)
 
@@ -88,6 +98,8 @@ def _may_come_before(inner: Tensor, outer: Tensor) -> bool:
 
 
 class Planner:
+    """Missing data is integrated exactly or not at all, unless `by_any_means`."""
+
     def __init__(
         self,
         terms: Sequence[Term],
@@ -101,24 +113,7 @@ class Planner:
         self.pending = list(terms)
         self.remaining = list(plates)
         self.nodes: list[Node] = []
-
-    def candidates(self) -> Iterator[Node]:
-        """The nodes that could come next, best first: exact before numerical, continuous before finite."""
-        real = [tensor for tensor in self.remaining if tensor.domain.kind == "real"]
-        groups = [self.linked(tensor, real) for tensor in real]
-        for group in dict.fromkeys([*groups, *((tensor,) for tensor in real)]):
-            yield from self.gaussian(group)
-        unlisted = [tensor for tensor in self.remaining if not tensor.domain.finite]
-        unlisted = [tensor for tensor in unlisted if tensor.role == "latent" or self.by_any_means]
-        others = [node for tensor in unlisted for node in self.scalar_or_numerical(tensor)]
-        yield from sorted(others, key=lambda node: node.kind in NUMERICAL)
-        finite = [tensor for tensor in self.remaining if tensor.domain.finite]
-        tables = [node for tensor in finite for node in self.gathered((tensor,), "table")]
-        tables = [node for node in tables if not any(node.lags)]
-        yield from sorted(tables, key=lambda node: len(node.context))
-        chains = [tensor for tensor in finite if self.lag(tensor)]
-        for tensor in chains:
-            yield from self.gathered(self.linked(tensor, chains), "chain")
+        self._unlisted: list[Node] | None = None
 
     def touching(self, group: Sequence[Tensor]) -> list[Term]:
         return [term for term in self.pending if not tensors(term.body).isdisjoint(group)]
@@ -142,7 +137,7 @@ class Planner:
             group += [t for t in among if t in near and t not in group and self.level(t) == self.level(first)]
         return tuple(tensor for tensor in among if tensor in group)
 
-    def gathered(self, group: tuple[Tensor, ...], kind: str) -> Iterator[Node]:
+    def gathered(self, group: tuple[Tensor, ...]) -> Iterator[Node]:
         """The node for a group, if every other latent of its terms has one value for each copy of it."""
         plates = own_indices(self.level(group[0]), 0)
         terms = [localised(term, group, plates, self.plates, self.model) for term in self.touching(group)]
@@ -160,8 +155,7 @@ class Planner:
             return
         if not all(_may_come_before(tensor, other.tensor) for tensor in group for other in others):
             return
-        kind = "rejection" if is_trial(group[0]) else kind
-        yield Node(kind, group, plates, tuple(term for term in terms if term), others, lags)
+        yield Node(group, plates, tuple(term for term in terms if term), others, lags)
 
     def serves_every_step(self, other: Occurrence, plates: tuple[Index, ...]) -> bool:
         """Whether a latent has one value throughout a chain that has those plates."""
@@ -187,52 +181,46 @@ class Planner:
     def draws_of(self, group: Sequence[Tensor]) -> list[Factor]:
         return [factor for factor in self.factors if any(map(factor.draws, group))]
 
-    def gaussian(self, group: tuple[Tensor, ...]) -> Iterator[Node]:
-        for node in self.gathered(group, "gaussian"):
-            node, stray = self.with_limits(node)
-            limits = node.limits.values()
-            pinned = all(tensors(value).isdisjoint(group) for limit in limits for value in limit.known)
-            unbounded = not stray and not any(limit.lower or limit.upper for limit in limits)
-            if pinned and unbounded and has_degree(2, group, node.terms, self.draws_of(group)):
-                yield replace(node, kind="gaussian_chain") if any(node.lags) else node
+    def unlisted(self) -> list[Node]:
+        """A node, with its limits, for each single latent that is not finite and could be integrated next."""
+        if self._unlisted is None:
+            wanted = (t for t in self.remaining if not t.domain.finite and not t.domain.trailing_axes)
+            self._unlisted = []
+            for tensor in (tensor for tensor in wanted if tensor.role == "latent" or self.by_any_means):
+                for node, stray in map(self.with_limits, self.gathered((tensor,))):
+                    is_endless = goes_round_for_ever(tensor, self.draws_of([tensor]), node.limits[tensor])
+                    if not (any(node.lags) or is_endless or (stray and not tensor.domain.discrete)):
+                        self._unlisted.append(replace(node, terms=node.terms + tuple(stray)))
+        return self._unlisted
 
-    def scalar_or_numerical(self, tensor: Tensor) -> Iterator[Node]:
-        for node in self.gathered((tensor,), "counts" if tensor.domain.discrete else "quadrature"):
-            node, stray = self.with_limits(node)
-            limits = node.limits[tensor]
-            if any(node.lags) or tensor.domain.trailing_axes or (stray and not tensor.domain.discrete):
-                continue
-            if goes_round_for_ever(tensor, self.draws_of([tensor]), limits):
-                continue
-            if not limits.event and not tensor.domain.discrete:
-                node = with_scalar_form(node, self.draws_of([tensor]))
-            if not stray and (form := outer_form(self.family(node), self.draws_of)):
-                node = replace(node, kind=form)
-            is_array_of_counts = limits.event and tensor.domain.discrete
-            if self.numerical_axes(node) <= MOST_QUADRATURE_AXES and not is_array_of_counts:
-                yield replace(node, terms=node.terms + tuple(stray))
+    def scalars(self) -> Iterator[Node]:
+        """Those of them that are one continuous number."""
+        for node in self.unlisted():
+            if not (node.limits[node.latents[0]].event or node.latents[0].domain.discrete):
+                yield node
 
     def children(self, node: Node) -> list[Node]:
         messages = [found for term in node.terms for found in find_calls(term.body, "message")]
         return [self.nodes[int(message.operands[0])] for message in messages]
 
-    def family(self, node: Node) -> list[Node]:
+    def subtree(self, node: Node) -> list[Node]:
         """The node, and then all those inside it."""
-        return [node, *(member for child in self.children(node) for member in self.family(child))]
+        return [node, *(member for child in self.children(node) for member in self.subtree(child))]
 
     def numerical_axes(self, node: Node) -> float:
         """The most dimensions that are integrated numerically, one inside another, from this node down."""
         below = max(map(self.numerical_axes, self.children(node)), default=0)
-        if node.kind not in AT_NODES:
+        if not node.enumerates or node.latents[0].domain.finite:
             return below
         sizes = [axis.size for axis in node.limits[node.latents[0]].event]
         if len(sizes) > 1 or any(size in self.model.split_axes for size in sizes):
             return float("inf")
-        if node.kind not in NUMERICAL:
+        if not node.is_numerical:
             return below
         return below + (sizes[0] if sizes and isinstance(sizes[0], int) else 1)
 
     def eliminate(self, node: Node) -> None:
+        self._unlisted = None
         self.remaining = [tensor for tensor in self.remaining if tensor not in node.latents]
         couples_rows = any(
             size in self.model.split_axes
@@ -262,7 +250,7 @@ class Planner:
     def unbounded_truncation(self, stuck: Sequence[Tensor]) -> Factor | None:
         """The `given` on continuous data whose twin has a condition that is no limit."""
         for twin in (tensor for tensor in stuck if is_twin(tensor.name) and not tensor.domain.finite):
-            if any(self.with_limits(node)[1] for node in self.gathered((twin,), "quadrature")):
+            if any(self.with_limits(node)[1] for node in self.gathered((twin,))):
                 tensor = self.model.tensors[recorded_name(twin.name)]
                 if found := [given for given in self.model.of_kind("given") if given.reads(tensor)]:
                     return found[0]
@@ -283,7 +271,7 @@ class Planner:
         if any(map(self.lag, continuous)):
             why = "a continuous chain is exact only if it is linear and Gaussian, and nothing switches it"
             return why, "make the state finite, or make all that depends on it linear and Gaussian"
-        for node in (node for tensor in continuous for node in self.gathered((tensor,), "quadrature")):
+        for node in (node for tensor in continuous for node in self.gathered((tensor,))):
             node, stray = self.with_limits(node)
             if goes_round_for_ever(
                 node.latents[0], self.draws_of(node.latents), node.limits[node.latents[0]]

@@ -29,7 +29,7 @@ def under_two_steps(plan: Plan) -> set[Tensor]:
 
 
 def holds_two_steps(expr: Expr, plan: Plan) -> bool:
-    nodes = [node for node in plan.nodes if node.kind == "chain" and len(node.plates) == 1]
+    nodes = [node for node in plan.nodes if node.is_finite_chain and len(node.plates) == 1]
     chains = [tensor for node in nodes for tensor in node.latents]
     looks_back = any(found.lag and found.tensor in chains for found in occurrences(expr, plan.plates))
     return looks_back or not tensors(expr).isdisjoint(under_two_steps(plan))

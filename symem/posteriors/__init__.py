@@ -1,8 +1,18 @@
-"""Posteriors of a scalar latent that have a closed form. The printer and the generator both read these."""
+"""The families of posteriors. Each is one class, which recognises, prints and computes its form."""
 
-from symem.posteriors.beta import BETA
-from symem.posteriors.gamma import GAMMA
-from symem.posteriors.generalised_inverse_gaussian import GENERALISED_INVERSE_GAUSSIAN
-from symem.posteriors.inverse_gamma import INVERSE_GAMMA
+from symem.expectation.planner import Tiers
+from symem.posteriors.bounded import BoundedLinear, BoundedQuadratic
+from symem.posteriors.chain import FiniteChain
+from symem.posteriors.conjugate.node import Conjugate
+from symem.posteriors.gaussian import Gaussian
+from symem.posteriors.quadrature import Counts, OuterGamma, OuterGaussian, Quadrature
+from symem.posteriors.table import Table
 
-FAMILIES = (GAMMA, INVERSE_GAMMA, BETA, GENERALISED_INVERSE_GAUSSIAN)
+# Exact before numerical, and continuous before finite.
+TIERS: Tiers = (
+    (Gaussian,),
+    (BoundedQuadratic, BoundedLinear, Conjugate, OuterGaussian, OuterGamma),
+    (Quadrature, Counts),
+    (Table,),
+    (FiniteChain,),
+)

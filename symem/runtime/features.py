@@ -54,8 +54,12 @@ def stack_features(rows: int, *features: Array | Products | Squares | float) -> 
 
 def count_features(feature: Array | Products | Squares | float) -> int:
     if isinstance(feature, Products):
-        return math.comb(len(feature.vector) + 1, 2)
+        return count_pairs(len(feature.vector))
     return math.prod(np.shape(feature.values if isinstance(feature, Squares) else feature)[:-1])
+
+
+def count_pairs(size: int) -> int:
+    return size * (size + 1) // 2
 
 
 def products_width(size: int, is_compiled: bool) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from symem.codegen.loading import load_fitter
+from symem.backends.loading import load_fitter
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
 

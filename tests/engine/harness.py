@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from symem import pipeline
-from symem.codegen.loading import load_module
+from symem.backends.loading import load_module
 
 
 @cache

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from symem.codegen.bundling import standalone
-from symem.codegen.loading import load_module
+from symem.backends.bundling import standalone
+from symem.backends.loading import load_module
 from tests.engine.enumeration import enumerate_unknowns, states_of
 from tests.engine.harness import moved, random_value, random_values, shape_of, sizes_in, with_held
 

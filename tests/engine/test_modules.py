@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from symem.codegen.bundling import standalone
+from symem.backends.bundling import standalone
 from tests.engine import properties
 from tests.engine.harness import module_of, source_of
 from tests.engine.spec_table import read_specs

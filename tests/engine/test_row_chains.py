@@ -35,8 +35,8 @@ def sample_of(text, rng, rows):
 @pytest.mark.parametrize("name", SPECS)
 def test_against_enumeration(name):
     text, rng = SPECS[name], np.random.default_rng(1)
-    kinds = [node.kind for node in derivation_of(text).expectation.plan.nodes]
-    assert ("chain" in kinds) == (name not in LISTED)
+    chains = [node.is_finite_chain for node in derivation_of(text).expectation.plan.nodes]
+    assert any(chains) == (name not in LISTED)
     tiny = sample_of(text, rng, 2)
     exact = properties.assert_matches_enumeration(program_of(text), tiny)
     for path in tiny.module.posteriors(tiny.blocks(), tiny.params, "path")["path"].values():

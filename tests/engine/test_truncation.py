@@ -14,6 +14,7 @@ from symem.errors import SpecError
 from symem.expectation import expectation
 from symem.expectation.truncation import unseen_factors
 from symem.model.lowering import StatementLowering
+from symem.posteriors.quadrature import Counts
 from symem.render.document import DerivationDocument
 from tests.engine.harness import (
     assert_fit_is_maximum,
@@ -400,7 +401,7 @@ def test_machine_check_sees_a_lost_condition(monkeypatch):
 
 def test_no_sum_over_a_count_holds_a_quadrature():
     derivation = derivation_of(CASES["a count that is almost always 0, under a quadrature"][0])
-    assert "counts" not in {node.kind for node in derivation.expectation.plan.nodes}
+    assert not any(isinstance(node, Counts) for node in derivation.expectation.plan.nodes)
 
 
 @pytest.mark.parametrize("depth", [40.0, 750.0, 900.0])

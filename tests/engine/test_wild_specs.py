@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from symem import pipeline
-from symem.codegen.loading import load_module
+from symem.backends.loading import load_module
 from symem.errors import SpecError
 from symem.model.interpreter import example
 from symem.render.document import DerivationDocument

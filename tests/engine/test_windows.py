@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from symem.codegen.bundling import standalone
-from symem.codegen.loading import load_module
+from symem.backends.bundling import standalone
+from symem.backends.loading import load_module
 from tests.engine import properties
 from tests.engine.harness import module_of, source_of
 from tests.engine.spec_table import THOROUGH, read_specs

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from symem.codegen.loading import load_fitter
+from symem.backends.loading import load_fitter
 from symem.data.dataset import Dataset
 from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.options import Options

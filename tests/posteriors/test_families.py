@@ -12,7 +12,7 @@ from symem import pipeline
 from symem.checking.verification import verify
 from symem.errors import SpecError
 from symem.expectation import forms
-from symem.posteriors import FAMILIES
+from symem.posteriors.conjugate import FAMILIES
 from symem.render.document import DerivationDocument
 from symem.runtime.bessel import besselk_ratio, log_besselk, log_besselk_by_order
 from tests.engine.harness import assert_likelihood_and_score, derivation_of, module_of, spec

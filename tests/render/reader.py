@@ -11,7 +11,7 @@ import sympy
 from scipy import integrate, special, stats
 
 from symem.algebra.nodes import Index, Size, Tensor
-from symem.codegen.loading import load_module
+from symem.backends.loading import load_module
 from symem.model.interpreter import example
 from symem.pipeline import derive, generate
 from symem.render.chapters.sections import Sections

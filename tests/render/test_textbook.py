@@ -16,9 +16,9 @@ from symem.cli import run
 from symem.data.binding import bind
 from symem.errors import SpecError
 from symem.pipeline import derive, generate_textbook
+from symem.posteriors import bounded, table
 from symem.render.chapters.m_step import MStep
 from symem.render.formula import number, times
-from symem.render.posterior import censored, finite
 from symem.render.textbook import helpers
 from tests.bundled import DISTINCT, bundled_model
 from tests.engine.spec_table import read_specs
@@ -86,17 +86,17 @@ def test_the_machine_check_runs_what_is_printed(name):
 
 
 def spoil_a_moment(monkeypatch):
-    honest = censored.moments
+    honest = bounded.moments
     monkeypatch.setattr(
-        censored,
+        bounded,
         "moments",
         lambda stage, means: honest(stage, {key: 2 * mean for key, mean in means.items()}),
     )
 
 
 def spoil_a_posterior(monkeypatch):
-    honest = finite.exponential
-    monkeypatch.setattr(finite, "exponential", lambda terms: honest(terms[1:]))
+    honest = table.exponential
+    monkeypatch.setattr(table, "exponential", lambda terms: honest(terms[1:]))
 
 
 def spoil_an_update(monkeypatch):

@@ -20,7 +20,7 @@ from symem.maximization.blocks import holding
 from symem.render.formula import INFINITY, Big, Formula, Symbol, minus, op, over
 from symem.render.outline import Block, say, show
 from symem.render.posterior.stages import (
-    Posterior,
+    Definitions,
     Stage,
     States,
     exponential,
@@ -33,18 +33,6 @@ from symem.render.writing.plain import Range, summed, unmarked
 from symem.render.writing.sums import write_big
 from symem.render.writing.tidying import with_codes_settled
 from symem.render.writing.writer import Writer
-
-METHODS = {
-    "outer_gaussian": "Its logarithm is quadratic, so it is normal. Two points on each axis of its "
-    "covariance give every moment that Q needs, exactly.",
-    "outer_gamma": "Its logarithm is linear in the latent and in its logarithm, so it is a Gamma "
-    "distribution. Two points with the same two means give every moment that Q needs, exactly.",
-    "quadrature": "It has no conjugate form, so its moments are integrals, which are taken numerically.",
-    "counts": "Its moments are sums over the counts that hold its mass.",
-    "gaussian": "Its logarithm is quadratic, so it is normal. Completing the square gives its moments.",
-    "gaussian_chain": "Its logarithm is quadratic, so it is normal. Its precision is a band, and a Kalman "
-    "smoother gives its moments.",
-}
 
 
 def live_cases(stage: Stage) -> Iterator[tuple[States, list[Term]]]:
@@ -275,27 +263,26 @@ def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[For
     return joint, normaliser, formulas + normalisers(stage, normaliser, integrals, joint)
 
 
-def in_general(stage: Stage) -> Posterior:
+def in_general(stage: Stage, method: str = "Its expectations are sums over the joint values.") -> Definitions:
     bounds = bounds_of(stage)
-    method = METHODS.get(stage.node.kind, "Its expectations are sums over the joint values.")
     if any(stage.node.lags):
         return _of_a_chain(stage, bounds, method)
     joint, normaliser, formulas = integrated(stage, bounds)
     latents = list(map(stage.written, stage.cells))
     if not any(live_cases(stage)):
-        return Posterior([*bounds.blocks, say("Its factors are then"), show(*formulas)], [], normaliser)
+        return Definitions([*bounds.blocks, say("Its factors are then"), show(*formulas)], [], normaliser)
     states = live_states(stage)
     writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
     ratio = over(*(writer.formula(substitute(part, states)) for part in (joint, normaliser)))
     density = probability(_given_context(op("list", *latents), stage), stage.notation)
-    return Posterior(
+    return Definitions(
         [*bounds.blocks, say("Multiply the factors of the model that hold {}:", latents), show(*formulas)],
         [say(f"The posterior is {{}}. {method}", op("=", density, ratio))],
         normaliser,
     )
 
 
-def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Posterior:
+def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Definitions:
     """A step's factors read earlier steps, so they are a function of the whole sequence."""
     *rows, step = stage.plates
     wholes = [cell.tensor[tuple(rows)] for cell in stage.cells]
@@ -314,7 +301,7 @@ def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Posterior:
     total = writer.formula(substitute(normaliser, states))
     latents = list(map(writer.variable, wholes))
     density = probability(_given_context(op("list", *latents), stage), stage.notation)
-    return Posterior(
+    return Definitions(
         [
             *bounds.blocks,
             say("At each step, multiply the factors of the model that hold {}:", latents),

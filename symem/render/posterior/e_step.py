@@ -15,9 +15,9 @@ from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import is_recorded_trial, is_trial, is_twin
 from symem.render.formula import Formula, op
 from symem.render.outline import Block, say, show
-from symem.render.posterior import censored, conjugate, continuous, finite, gaussian, kalman, tridiagonal
 from symem.render.posterior.stages import (
-    Posterior,
+    Definitions,
+    Printable,
     Stage,
     given_data,
     has_one_state,
@@ -33,50 +33,30 @@ from symem.render.writing.weights import weight_of
 from symem.render.writing.writer import Writer
 from symem.runtime.layout import SEQUENCES
 
-FORMS = {
-    "bounded_quadratic": censored.normal_between_limits,
-    "bounded_linear": censored.linear_between_limits,
-    "conjugate": conjugate.conjugate,
-}
-
 
 class EStep:
     def __init__(self, expectation: Expectation, notation: Notation) -> None:
         self.expectation, self.notation = expectation, notation
         self.stages: list[Stage] = []
-        self.posteriors: list[Posterior] = []
+        self.posteriors: list[Definitions] = []
         plan = expectation.plan
         # Recorded data meets the conditions that concern it alone.
         self.rest = [term for term in plan.rest if calls(term.body).isdisjoint(["message", "require"])]
         # The twin of a trial has terms that count draws, so truncation inside truncation stays in words.
         self.spells_out_twins = all(map(is_recorded_trial, notation.rejections))
         for node in plan.nodes:
+            assert isinstance(node, Printable)
             stage = Stage(node, notation)
-            if self.spells_out_twins or not stage.is_thrown_away:
-                stage = self._with_terms(stage)
+            is_spelt_out = self.spells_out_twins or not stage.is_thrown_away
+            stage = self._with_terms(stage) if is_spelt_out else replace(stage, has_formulas=False)
             self.stages.append(stage)
-            self.posteriors.append(self._posterior(stage))
+            is_defined = is_spelt_out or node.is_rejection
+            self.posteriors.append(node.define(stage) if is_defined else Definitions([], [], S.One))
         sent = [term for term in plan.rest if "message" in calls(term.body)]
         self.rest += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
         self._sent = [self._with_messages(term) for term in sent if not self._is_of_truncation(term)]
         own = (node for tensor, node in notation.rejections.items() if is_recorded_trial(tensor))
         self.truncations = [Truncation(node, notation) for node in own]
-
-    def _posterior(self, stage: Stage) -> Posterior:
-        kind = stage.node.kind
-        if kind == "rejection":
-            return Truncation(stage.node, self.notation).posterior(stage if self.spells_out_twins else None)
-        if stage.is_thrown_away and not self.spells_out_twins:
-            return Posterior([], [], S.One)
-        if kind in ("table", "chain") and all(map(is_switch, stage.cells)):
-            return finite.table(stage) if kind == "table" else finite.chain(stage)
-        if kind == "gaussian" and gaussian.is_one_free_vector(stage):
-            return gaussian.normal(stage)
-        if kind == "gaussian" and gaussian.is_one_scalar(stage):
-            return censored.normal_between_limits(stage)
-        if kind == "gaussian_chain" and gaussian.is_one_free_vector(stage) and stage.node.lags == (1,):
-            return kalman.filter_and_smoother(stage) or tridiagonal.normal_chain(stage)
-        return FORMS.get(kind, continuous.in_general)(stage)
 
     @cached_property
     def log_likelihood(self) -> Formula:
@@ -91,7 +71,7 @@ class EStep:
         sources = [
             self.expectation.plan.nodes[int(sent.operands[0])] for sent in find_calls(term.body, "message")
         ]
-        return any(node.kind == "rejection" for node in sources)
+        return any(node.is_rejection for node in sources)
 
     def _with_terms(self, stage: Stage) -> Stage:
         terms = [Term(term.without("unseen"), term.indices) for term in stage.node.terms]
@@ -220,7 +200,7 @@ class EStep:
         )
         sides = [writer.formula(weight.tensor[tuple(indices)]), probability(given, self.notation)]
         own = {cell: state for cell, state in states.items() if stage.owns(cell.tensor)}
-        chance = posterior.chance(own) if isinstance(posterior, finite.FinitePosterior) else None
+        chance = posterior.chance(own)
         if chance is None:
             return op("=", *sides)
         others = Mul(*(apply("eq", cell, state) for cell, state in states.items() if cell not in own))

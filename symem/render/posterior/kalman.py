@@ -13,15 +13,15 @@ from symem.algebra.nodes import Element, Index, Serial, call, elements, tensors
 from symem.algebra.terms import Term, sum_of
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
-from symem.render.posterior.gaussian import array, at
 from symem.render.posterior.normal_draws import NormalDraw, as_normal
-from symem.render.posterior.stages import Posterior, Stage
+from symem.render.posterior.stages import Definitions, Stage
+from symem.render.posterior.vectors import array, at
 from symem.render.writing.plain import unmarked
 
 Axis = tuple[Index, ...]  # one index of a vector, and none of a scalar
 
 
-def filter_and_smoother(stage: Stage) -> Posterior | None:
+def filter_and_smoother(stage: Stage) -> Definitions | None:
     """None unless the model has a start, a transition and one observation at every step, and no more."""
     (state,), (step,), notation = stage.cells, stage.plates, stage.notation
     own = [factor for factor in notation.factors if factor.kind not in ("prior", "fix")]
@@ -92,10 +92,10 @@ class StateSpace:
         sides = (substitute(side, {self.step: self.step if step is None else step}) for side in (left, right))
         return self.stage.equation({}, *sides)
 
-    def posterior(self) -> Posterior:
+    def posterior(self) -> Definitions:
         predicted, filtered = self._moments("a α", "P Π"), self._moments("f g", "F Φ")
         upward, downward = self._filter(predicted, filtered), self._smoother(predicted, filtered)
-        return Posterior(upward, downward, S.One, log_likelihood=self._innovations(predicted[0]))
+        return Definitions(upward, downward, S.One, log_likelihood=self._innovations(predicted[0]))
 
     def _innovations(self, predicted: Element) -> list[Term]:
         """Each observation is normal given the earlier ones."""

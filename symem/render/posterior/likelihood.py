@@ -48,7 +48,7 @@ def log_likelihood(e_step: EStep) -> Formula:
 
 def _of_one_row(e_step: EStep, writer: Writer) -> Formula:
     stages, notation = e_step.seen_stages, e_step.notation
-    if len(stages) == 1 and stages[0].node.kind == "table" and is_switch(stages[0].cells[0]):
+    if len(stages) == 1 and stages[0].node.is_table and is_switch(stages[0].cells[0]):
         (stage,) = stages
         cases = stage.cases(stage.cells)
         if len(cases) > 1:

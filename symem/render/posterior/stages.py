@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
 from sympy import Expr, Integer, Mul, S
 
-from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, Index, Serial, Tensor, call, find, is_call, range_of
+from symem.algebra.construct import apply, substitute, total
+from symem.algebra.nodes import Element, Index, Serial, Tensor, call, find, free_indices, is_call, range_of
 from symem.algebra.terms import Term, sum_of
 from symem.expectation.latents import Occurrence
 from symem.expectation.plan import Node
@@ -29,13 +29,22 @@ States = Mapping[Expr, Expr]  # a number or an index for each of some cells
 
 
 @dataclass(frozen=True)
-class Posterior:
+class Definitions:
     """How some latents are integrated out. In `normaliser`, those of later stages stand as themselves."""
 
     upward: Sequence[Block]  # what later stages need
     downward: Sequence[Block]
     normaliser: Expr
     log_likelihood: Sequence[Term] = field(default=(), kw_only=True)  # if it gives that of the whole model
+    # For finite latents: the probability of the states of some cells, each at its own row, or None.
+    chance: Callable[[dict[Element, Expr]], Expr | None] = field(default=lambda states: None, kw_only=True)
+
+
+class Printable(Node):
+    """What a family of posteriors does in print."""
+
+    def define(self, stage: Stage) -> Definitions:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,7 @@ class Stage:
     notation: Notation
     own_terms: tuple[Term, ...] = ()
     messages: tuple[Term, ...] = ()  # the log normalisers of earlier stages
+    has_formulas: bool = True  # truncation inside truncation stays in words
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -191,6 +201,11 @@ def codes(cell: Element) -> list[Expr]:
 
 def states_of(cells: Iterable[Element], first: int = Serial.PRINTED_STATE) -> dict[Expr, Expr]:
     return {cell: Index(range_of(cell) or 0, serial) for serial, cell in enumerate(cells, first)}
+
+
+def sum_over(expr: Expr, cells: Sequence[Element]) -> Expr:
+    states = states_of(cells, Serial.SUMMED_STATE + len(free_indices(expr)))
+    return total(substitute(expr, states), *states.values())
 
 
 def exponential(terms: Iterable[Term]) -> Expr:

@@ -15,13 +15,13 @@ from symem.render.outline import Block, say, show
 from symem.render.posterior.continuous import (
     outside_expectation,
 )
-from symem.render.posterior.gaussian import array, at, coordinates
-from symem.render.posterior.stages import Posterior, Stage, exponential, states_of
+from symem.render.posterior.stages import Definitions, Stage, exponential, states_of
+from symem.render.posterior.vectors import array, at, coordinates
 from symem.render.writing.linear import at_zero, curvature, slope_at_zero
 from symem.render.writing.writer import Writer
 
 
-def normal_chain(stage: Stage) -> Posterior:
+def normal_chain(stage: Stage) -> Definitions:
     """The precision of the whole sequence is tridiagonal in blocks, and one pass each way solves it."""
     (u,), (step,), (rows, columns) = stage.cells, stage.plates, coordinates(stage)
     now = at(u, *rows), at(u, *columns)
@@ -54,7 +54,7 @@ def normal_chain(stage: Stage) -> Posterior:
     forward, backward = _smoother(stage, symbols, rows, columns)
     normaliser, definition = _normaliser(stage, symbols[2], rows, columns)
     upward += [*forward, say("Integrating the sequence out leaves"), show(definition)]
-    return Posterior(upward, backward, normaliser)
+    return Definitions(upward, backward, normaliser)
 
 
 def _normaliser(

@@ -16,9 +16,8 @@ from symem.model.factors import Factor
 from symem.model.lower_truncation import any_of
 from symem.render.formula import ONE, Formula, minus, op, over, plus
 from symem.render.outline import Block, say, show
-from symem.render.posterior.finite import FinitePosterior
 from symem.render.posterior.stages import (
-    Posterior,
+    Definitions,
     Stage,
     exponential,
     has_one_state,
@@ -117,13 +116,12 @@ class Truncation:
                 *(self.writer.condition(call("eq", self.trial, S(state))) for state in (0, 1)),
             )
 
-    def posterior(self, stage: Stage | None) -> Posterior:
-        """With a `stage`, the probability of the condition has a formula."""
+    def definitions(self, stage: Stage) -> Definitions:
         if not is_recorded_trial(self.trial.tensor):
-            return Posterior([], [], self.normaliser)
+            return Definitions([], [], self.normaliser)
         chance, is_certain = self._symbol(self.chance), has_one_state(self.trial.tensor)
         stated = [chance, self.probability(old_parameters(self.notation))]
-        if stage:
+        if stage.has_formulas:
             equations = (part.operands for part in Mul.make_args(self.taken) if is_call(part, "eq"))
             states = {cell: state for cell, state in equations if cell in stage.switches} | self._states()
             mass = exponential(stage.at(states | {self.trial: S.Zero if is_certain else S.One}))
@@ -140,7 +138,7 @@ class Truncation:
             ),
             show(op("=", *stated), count),
         ]
-        return FinitePosterior(blocks, [], self.normaliser, self._share)
+        return Definitions(blocks, [], self.normaliser, chance=self._share)
 
     def _share(self, states: dict[Element, Expr]) -> Expr:
         """Of each kind of draw among those that fail. It is 0 where none fails."""

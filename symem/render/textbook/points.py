@@ -23,7 +23,7 @@ from symem.render.formula import (
     op,
     plus,
 )
-from symem.render.posterior.gaussian import is_one_scalar
+from symem.render.posterior.vectors import is_one_scalar
 from symem.render.textbook.expressions import ELEMENTWISE, helper
 from symem.render.textbook.names import spelled
 from symem.render.textbook.places import Place, Places, Stated
@@ -40,8 +40,7 @@ from symem.render.textbook.trees import (
 )
 from symem.render.writing.writer import Writer
 
-NORMAL = ("gaussian", "outer_gaussian")  # the kinds of stage whose integral a few points give exactly
-EXACT_ORDER, ORDER = 2, 15  # of Gauss-Hermite points on each axis, for those and for any other
+EXACT_ORDER, ORDER = 2, 15  # of Gauss-Hermite points on each axis, for a normal posterior and for any other
 ARITHMETIC = ("plus", "minus", "times", "over", "power", "mod", "logged", *ELEMENTWISE)
 
 
@@ -54,7 +53,7 @@ class Points:
     def define(self, at: int) -> None:
         stage = self.places.stages[at]
         if any(stage.node.lags):
-            if stage.node.kind != "gaussian_chain":
+            if not stage.node.is_normal:
                 raise NotCovered("a vector of finite chains")
             if stage.context != stage.switches:
                 raise NotCovered("a chain that depends on a continuous latent")
@@ -87,7 +86,7 @@ class Points:
         is_cut = any(own.lower or own.upper or own.known for own in stage.node.limits.values())
         if is_cut or any(domain.kind != "real" for domain in domains):
             raise NotCovered("an integral over several latents with limits")
-        order = EXACT_ORDER if stage.node.kind in NORMAL else ORDER
+        order = EXACT_ORDER if stage.node.is_normal else ORDER
         return helper("integrate_vector", function, plus(*sizes), number(order))
 
     def mean(self, value: Formula, at: int, stated: Stated) -> Formula:
@@ -106,7 +105,7 @@ class Points:
 
     def _are_scalars(self, at: int) -> bool:
         stage = self.places.stages[at]
-        return is_one_scalar(stage) and stage.node.kind not in (*NORMAL, "table")
+        return is_one_scalar(stage) and not (stage.node.is_normal or stage.node.is_table)
 
     def _of_points(self, body: Formula, at: int, place: Place) -> Formula:
         """`body` as a function of an array of points. Several latents lie side by side in a point."""

@@ -56,9 +56,7 @@ class Notation:
     def __init__(self, expectation: Expectation, textbook: bool = True) -> None:
         self.model, self.factors, self.textbook = expectation.model, expectation.factors, textbook
         declarations = self.model.declarations
-        self.rejections = {
-            node.latents[0]: node for node in expectation.plan.nodes if node.kind == "rejection"
-        }
+        self.rejections = {node.latents[0]: node for node in expectation.plan.nodes if node.is_rejection}
         self.weights: dict[tuple[Element, ...], Weight] = {}
         self.densities: set[Tensor] = set()  # products of many factors, which code keeps as logarithms
         self.sizes: dict[Axis, Expr] = {}  # of axes that the spec does not have

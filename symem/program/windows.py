@@ -10,17 +10,20 @@ from sympy import Expr
 
 from symem.algebra.construct import substitute
 from symem.algebra.terms import Term
-from symem.codegen.posterior import Posterior, Tree
-from symem.codegen.program import Operand, Scope
 from symem.expectation.latents import occurrence
-from symem.expectation.plan import Limits, Node
+from symem.expectation.plan import Limits
 from symem.expectation.windows import STEP, by_step, window_rows
+from symem.program.regions import Region
+from symem.program.tree import Integrable, Posterior, Tree
+from symem.program.values import (
+    Value,
+)
 
 
 class Window(Tree):
     """It has the varying chains of `outer`, and computes the nodes that hang on two of their steps."""
 
-    def __init__(self, outer: Tree, rows: Operand) -> None:
+    def __init__(self, outer: Tree, rows: Value) -> None:
         vars(self).update(vars(outer))
         self.window, self.lookups = rows, dict(outer.lookups)
         self.axis = self.compiler.model.split_axes[-1]
@@ -41,7 +44,7 @@ class Window(Tree):
             posterior, node=self._node(posterior.node), weight=self.moved(posterior.weight), asked={}
         )
 
-    def _node(self, node: Node) -> Node:
+    def _node(self, node: Integrable) -> Integrable:
         def all_moved(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
             return tuple(map(self.moved, exprs))
 
@@ -68,11 +71,9 @@ class Window(Tree):
 
 
 @contextmanager
-def window_function(tree: Tree, hint: str) -> Iterator[tuple[str, Scope, Window]]:
-    """A function of a window's rows: its name, its scope and its tree."""
-    compiler = tree.compiler
-    name, argument = compiler.program.names.new(hint), compiler.program.names.new("window")
-    with compiler.nested(name, argument) as scope:
-        rows = Operand(argument, depth=len(compiler.program.scopes) - 1, varies=True)
-        compiler.enter_window(rows)
-        yield name, scope, Window(tree, rows)
+def window_function(tree: Tree, hint: str) -> Iterator[tuple[Region, Window]]:
+    """A function of a window's rows, and its tree."""
+    rows = tree.compiler.argument("window")
+    with tree.compiler.nested(hint, rows) as region:
+        tree.compiler.enter_window(rows)
+        yield region, Window(tree, rows)

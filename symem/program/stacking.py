@@ -20,9 +20,16 @@ from symem.algebra.nodes import (
     roles,
 )
 from symem.algebra.terms import Term
-from symem.codegen.compiler import Compiler
-from symem.codegen.program import Operand
-from symem.codegen.scalars import MARKS
+from symem.program.compiler import Compiler
+from symem.program.scalars import MARKS
+from symem.program.values import (
+    BLOCK,
+    DATA,
+    NONE,
+    Value,
+    as_value,
+    runtime,
+)
 
 
 @dataclass
@@ -39,7 +46,7 @@ class Stack:
     def __init__(self, compiler: Compiler, states: Sequence[Index], row: Index) -> None:
         self.compiler, self.states, self.row = compiler, tuple(states), row
         self.features: dict[Expr, Feature] = {}
-        self.matrix = self.natural = Operand("")
+        self.matrix = self.natural = NONE
         self.is_whole_score = False
         self.totals: dict[Expr, Element] = {}
 
@@ -84,7 +91,7 @@ class Stack:
         self.features[form].coefficients.append(total(rename(coefficient.body, names), *summed))
         return True
 
-    def scores(self) -> Operand:
+    def scores(self) -> Value:
         compiler, features, coefficients = self.compiler, [], []
         for feature in self.features.values():
             coefficient = compiler.array(Add(*feature.coefficients))
@@ -100,13 +107,13 @@ class Stack:
                 features.append(compiler.call("squares", "Squares", [array]) if power == 2 else array)
             else:
                 vector = compiler.aligned(compiler.array(feature.vector), (feature.axes[0], self.row))
-                compiler.other_widths.add(
-                    f"products_width({compiler.size(feature.axes[0].size).code}, bool(data.kernels))"
-                )
+                is_compiled = runtime("bool", DATA.attribute("kernels"))
+                width = runtime("products_width", compiler.size(feature.axes[0].size), is_compiled)
+                compiler.other_widths.append(width)
                 features.append(compiler.call("products", "Products", [vector]))
                 coefficient = compiler.call("quadratic", "folded", [coefficient])
             coefficients.append(coefficient)
-        rows = Operand("block.rows", depth=1)
+        rows = BLOCK.attribute("rows")
         self.matrix = compiler.held(
             "features", compiler.call("features", "stack_features", [rows, *features])
         )
@@ -115,28 +122,28 @@ class Stack:
         self.natural = replace(natural, varies=True)
         return compiler.call("score", "scores_of", [self.natural, self.matrix], (*self.states, self.row))
 
-    def softmax_totals(self) -> list[Operand]:
+    def softmax_totals(self) -> list[Value]:
         """The log-likelihood and the totals in one call, for a node that needs nothing else."""
-        code = f"softmax_totals({self.natural.code}, {self.matrix.code}, block.weights)"
-        return self.compiler.program.assign(["loglik", "totals"], code, [self.natural, self.matrix])
+        both = runtime("softmax_totals", self.natural, self.matrix, BLOCK.attribute("weights"))
+        return self.compiler.program.assign(["loglik", "totals"], both)
 
     def holds(self, term: Term) -> bool:
         parts = self.split(term)
         return parts is not None and self._matched(parts[0])[0] in self.features
 
-    def unstack(self, totals: Operand) -> None:
+    def unstack(self, totals: Value) -> None:
         """Name each feature's part of the totals, which have been added over the blocks."""
         compiler, shapes = self.compiler, []
         for feature in self.features.values():
-            size = compiler.size(feature.axes[0].size).code if feature.vector is not None else ""
-            shapes.append(Operand(f"({size} * ({size} + 1) // 2,)") if size else compiler.shape(feature.axes))
-        code = f"unstack({totals.code}, {compiler.literal(shapes, '[]').code})"
+            is_folded = feature.vector is not None
+            size = runtime("count_pairs", compiler.size(feature.axes[0].size)) if is_folded else NONE
+            shapes.append(as_value((size,)) if is_folded else compiler.shape(feature.axes))
         hints = [f"total_{place}" for place in range(len(shapes))]
-        parts = compiler.program.parts(hints, code, totals.varies, totals.depth)
+        parts = compiler.program.parts(hints, runtime("unstack", totals, shapes))
         for (form, feature), part in zip(self.features.items(), parts, strict=True):
             if feature.vector is not None:
                 part = compiler.call("total", "unfolded", [part, compiler.size(feature.axes[0].size)])
-            self.totals[form] = compiler.named(Operand(part.code, (*self.states, *feature.axes), 0, True))
+            self.totals[form] = compiler.named(part.on((*self.states, *feature.axes)))
 
     def expectation(self, term: Term) -> Expr:
         """Of a term that is summed over the rows, once the totals are named."""

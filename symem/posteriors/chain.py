@@ -1,71 +1,155 @@
-"""The posterior of finite latents: Bayes' rule for a table, and forward and backward sums for a chain."""
+"""Finite latents that depend on their own earlier values: forward and backward sums."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
-from sympy import Add, Expr, Mul, S
+from sympy import Expr, Mul, S
 
 from symem.algebra.construct import apply, size_value, substitute, total
-from symem.algebra.nodes import Element, Index, Serial, call, calls, free_indices, is_call, node_count
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    call,
+    free_indices,
+    is_call,
+    is_local,
+)
 from symem.algebra.terms import Term, sum_of
+from symem.expectation.planner import Planner
+from symem.posteriors.family import Family
+from symem.posteriors.table import score_of
+from symem.program.tree import Posterior, Tree
+from symem.program.values import BLOCK, NONE, ONE, POSITION, Value, if_asked, runtime
+from symem.program.windows import window_function
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
-from symem.render.posterior.branches import branches
-from symem.render.posterior.stages import Posterior, Stage, codes, exponential, states_of
+from symem.render.posterior.continuous import (
+    in_general,
+)
+from symem.render.posterior.stages import (
+    Definitions,
+    Stage,
+    is_switch,
+    states_of,
+    sum_over,
+)
 from symem.render.writing.writer import Writer
 
-MOST_INLINED = 100  # nodes in the terms of a binary latent whose posterior is one fraction
 
+class FiniteChain(Family):
+    enumerates = True
 
-@dataclass(frozen=True)
-class FinitePosterior(Posterior):
-    """`chance` gives the probability of the states of some cells, each at its own row, or None."""
+    @classmethod
+    def match(cls, planner: Planner) -> Iterator[Family]:
+        chains = [tensor for tensor in planner.remaining if tensor.domain.finite and planner.lag(tensor)]
+        for group in dict.fromkeys(planner.linked(tensor, chains) for tensor in chains):
+            yield from (node.as_a(cls) for node in planner.gathered(group))
 
-    chance: Callable[[dict[Element, Expr]], Expr | None]
+    def define(self, stage: Stage) -> Definitions:
+        if not all(map(is_switch, stage.cells)):
+            return in_general(stage)
+        found = Recursions(stage)
+        return Definitions(found.recursions(), [], found.normaliser, chance=found.chance)
 
+    def integrate(self, tree: Tree, posterior: Posterior) -> None:
+        compiler, step, moves = tree.compiler, self.plates[-1], tree.moves(posterior)
+        tree.up(own := [term for term in self.terms if term not in moves])
+        emission = score_of(tree, posterior, own)
+        steady = [after_first_step(term, step) for term in moves]
+        orders = {"orders": self.lags} if self.lags != (1,) else {}
+        if len(self.plates) > 1:
+            tree.up(moves)
+            solver = runtime("RowChains", emission, _transitions(tree, posterior, moves), **orders)
+            states = (*posterior.lagged, *posterior.own, *posterior.context, step)
+            compiler.widths.add(tuple(axis.size for axis in states))
+        elif (
+            max(self.lags) > 1
+            or tree.children(moves)
+            or any(_differs(tree.concrete(term.body), step) for term in steady)
+        ):
+            posterior.varying = True
+            transitions = _varying_transitions(tree, posterior)
+            solver = runtime("VaryingChain", emission, transitions, POSITION, compiler.windows, **orders)
+        else:
+            chains = {"chains": len(self.lags)} if len(self.lags) > 1 else {}
+            transitions = _transitions(tree, posterior, steady)
+            solver = runtime("forward_backward", emission, transitions, POSITION, **chains)
+        posterior.solver = solver = compiler.held(f"chain_{posterior.name}", solver)
+        posterior.conditional = compiler.named(solver.attribute("posterior").on(emission.axes))
+        posterior.message = compiler.named(solver.attribute("log_total").on(posterior.batch))
 
-def sum_over(expr: Expr, cells: Sequence[Element]) -> Expr:
-    states = states_of(cells, Serial.SUMMED_STATE + len(free_indices(expr)))
-    return total(substitute(expr, states), *states.values())
+    def expect(self, tree: Tree, posterior: Posterior, term: Term) -> Expr:
+        if not tree.is_lagged(term):
+            return super().expect(tree, posterior, term)
+        states = (*posterior.lagged, *posterior.own, *posterior.context)
+        if posterior.varying or len(self.plates) > 1:
+            pairs = self.joint_with_earlier(tree, posterior)
+            return total(pairs * tree.concrete(term.body), *term.indices, *states, *self.plates)
+        weight = BLOCK.attribute("weights")
+        if posterior.weight != call("weight", *self.plates):
+            weight = tree.compiler.aligned(tree.compiler.array(posterior.weight), posterior.batch)
+        over_steps = tree.ask(posterior, "xi", posterior.solver.method("pairs", weight).on(states))
+        steady = after_first_step(term, *self.plates)
+        return total(over_steps * tree.concrete(steady.body), *term.indices, *states)
 
+    def joint_with_earlier(self, tree: Tree, posterior: Posterior) -> Expr:
+        """A chain along the rows has it only for a window."""
+        window = [tree.window] * (tree.window != NONE)
+        pairs = posterior.solver.method("pairs", *window)
+        if tree.describes:
+            pairs = if_asked("filtered", posterior.solver.method("filtered_pairs", *window), pairs)
+        axes = (*posterior.lagged, *posterior.own, *posterior.batch)
+        return tree.ask(posterior, "xi", pairs.on(axes)) * posterior.weight
 
-def table(stage: Stage) -> FinitePosterior:
-    (cell,) = stage.cells
-    is_listed = cell.tensor.domain.kind == "binary" and len(stage.cases([cell])) == 2
-    whole = sum_of(stage.terms)
-    blocks: list[Block] = []
-    if is_listed and not stage.context and node_count(whole) <= MOST_INLINED and _is_a_plain_product(stage):
-        joints = {state: exponential(stage.at({cell: state})) for state in codes(cell)}
-        joint = call("if", apply("eq", cell, 1), *joints.values())
-        normaliser = Add(*joints.values())
-    else:
-        joint = stage.density("f g h F", stage.plates, [cell])
-        normaliser = (
-            Add(*(substitute(joint, {cell: s}) for s in codes(cell)))
-            if is_listed
-            else sum_over(joint, [cell])
+    def path(self, tree: Tree, posterior: Posterior, place: int) -> Value:
+        compiler, tensor, solver = tree.compiler, self.latents[place], posterior.solver
+        context = (
+            compiler.full(compiler.array(posterior.weight), posterior.batch) if posterior.context else ONE
         )
-        blocks = [
-            say("For each value of {}, multiply the factors of the model that hold it:", stage.written(cell)),
-            show(*stage.definitions(joint, [cell], stage.terms)),
-        ]
+        path = runtime("likeliest_path", solver.method("path"), context)[place]
+        if len(self.plates) > 1:
+            path = solver.method("likeliest_path", context)[place]
+        if not tree.event(tensor):
+            return path
+        table = tree.concrete(tree.cell(posterior, (tensor, 0))[0]).tensor
+        return runtime("np.moveaxis", compiler.source(table)[path], len(self.plates) - 1, -1)
 
-    def chance(states: dict[Element, Expr]) -> Expr | None:
-        (own, state), *others = states.items()
-        moved = dict(zip(stage.plates, own.indices, strict=True))
-        return None if others else substitute(substitute(joint, {cell: state}) / normaliser, moved)
+    def filtered(self, posterior: Posterior) -> Value:
+        return posterior.solver.method("filtered").on((*posterior.own, *posterior.batch))
 
-    return FinitePosterior(blocks, [], normaliser, chance)
-
-
-def _is_a_plain_product(stage: Stage) -> bool:
-    is_product = all(not term.indices and "log" in calls(term.body) for term in stage.terms)
-    return is_product and len(branches(stage.terms, stage.notation)) == 1
+    def evidence(self, tree: Tree, posterior: Posterior) -> Expr:
+        return tree.compiler.named(
+            tree.compiler.emit("evidence", posterior.solver.method("evidence"), posterior.batch)
+        )
 
 
-class Chain:
+def after_first_step(term: Term, step: Index) -> Term:
+    """A term of a chain's transitions, without the marks and the guard that every one of them has."""
+    guard = apply("le", 1, call("position", step))
+    rest = term.split(lambda factor: factor == guard or is_call(factor, "row"))[1]
+    return Term(rest if guard in term.factors else term.body, term.indices)
+
+
+def _differs(expr: Expr, step: Index) -> bool:
+    return is_local(expr) or step in free_indices(expr)
+
+
+def _transitions(tree: Tree, chain: Posterior, terms: Sequence[Term]) -> Value:
+    return tree.compiler.aligned(tree.array(terms), (*chain.lagged, *chain.own, *chain.batch), exact=True)
+
+
+def _varying_transitions(tree: Tree, chain: Posterior) -> Value:
+    """The function that gives them for a window."""
+    with window_function(tree, f"transitions_{chain.name}") as (region, window):
+        inner = window.home(chain.node.latents[0])
+        window.up(moves := window.moves(inner))
+        region.result = _transitions(window, inner, moves)
+    tree.compiler.window_widths.add(tuple(axis.size for axis in (*2 * chain.lagged, *chain.context)))
+    return region.name
+
+
+class Recursions:
     """The state at a step holds each latent at as many steps as the next one depends on."""
 
     def __init__(self, stage: Stage) -> None:
@@ -180,8 +264,3 @@ class Chain:
             return None
         marginal = sum_over(substitute(joint, own), [cell for cell in cells if cell not in own])
         return substitute(marginal / self.normaliser, dict(zip(self.stage.plates, (*row, step), strict=True)))
-
-
-def chain(stage: Stage) -> FinitePosterior:
-    found = Chain(stage)
-    return FinitePosterior(found.recursions(), [], found.normaliser, found.chance)

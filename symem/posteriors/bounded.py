@@ -1,16 +1,27 @@
-"""Posteriors that limits cut short: an exponential and a normal."""
+"""A scalar between limits whose log joint is quadratic or linear: a cut normal or exponential."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 from sympy import Expr, Mul, S, pi
 
+from symem.algebra.calculus import differentiate
 from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import call, tensors
+from symem.algebra.nodes import (
+    call,
+    tensors,
+)
 from symem.algebra.terms import Term
+from symem.expectation.forms import has_degree
+from symem.expectation.planner import Planner
 from symem.maximization.blocks import holding, scaled
-from symem.posteriors.family import coefficient
+from symem.posteriors.conjugate.family import coefficient
+from symem.posteriors.family import Family
+from symem.posteriors.quadratic import Quadratic
+from symem.program.tree import Posterior, Tree
+from symem.program.values import Value, runtime
 from symem.render.formula import Formula, Words, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior.continuous import (
@@ -21,9 +32,60 @@ from symem.render.posterior.continuous import (
     normalisers,
     outside_expectation,
 )
-from symem.render.posterior.stages import Posterior, Stage, States, exponential
+from symem.render.posterior.stages import (
+    Definitions,
+    Stage,
+    States,
+    exponential,
+)
 from symem.render.writing.linear import curvature, slope_at_zero, weighted_square
 from symem.render.writing.quotients import quotient
+
+
+class BoundedQuadratic(Quadratic):
+    order: ClassVar[int] = 2
+
+    @classmethod
+    def match(cls, planner: Planner) -> Iterator[Family]:
+        for node in planner.scalars():
+            if has_degree(cls.order, node.latents, node.terms, planner.draws_of(node.latents)):
+                yield node.as_a(cls)
+
+    def define(self, stage: Stage) -> Definitions:
+        return normal_between_limits(stage)
+
+    def integrate(self, tree: Tree, posterior: Posterior) -> None:
+        u = self.latents[0][self.plates]
+        slope = differentiate(self.terms, u)
+        precision = scaled(differentiate(slope, u), -1)
+        correction = self._take_moments(tree, posterior, "bounded_gaussian", precision, self.at_origin(slope))
+        self.finish_at_mean(tree, posterior, correction)
+
+    def _take_moments(
+        self, tree: Tree, posterior: Posterior, function: str, *coefficients: Sequence[Term]
+    ) -> Value:
+        """Gives the part of the log normaliser that the runtime computes."""
+        compiler, (latent,) = tree.compiler, self.latents
+        limits = [[Term(bound)] for bound in self.limits[latent].tightest(latent.domain)]
+        arguments = [compiler.full(tree.array(terms), posterior.batch) for terms in (*coefficients, *limits)]
+        hints = [f"{word}_{posterior.name}" for word in ("mean", "variance", "log_total")]
+        results = compiler.program.assign(hints, runtime(function, *arguments).in_pass())
+        mean, variance, log_total = (result.on(posterior.batch) for result in results)
+        posterior.parts, posterior.variance = [(latent, 0)], compiler.named(variance)
+        tree.bind((latent, 0), mean, posterior, ())
+        return log_total
+
+
+class BoundedLinear(BoundedQuadratic):
+    order = 1
+
+    def define(self, stage: Stage) -> Definitions:
+        return linear_between_limits(stage)
+
+    def integrate(self, tree: Tree, posterior: Posterior) -> None:
+        rate = scaled(differentiate(self.terms, self.latents[0][self.plates]), -1)
+        log_total = tree.compiler.named(self._take_moments(tree, posterior, "bounded_exponential", rate))
+        posterior.message = log_total + tree.compiler.named(tree.array(self.at_origin(self.terms)))
 
 
 def _between(stage: Stage, bounds: Bounds) -> Formula:
@@ -37,13 +99,13 @@ def _product(stage: Stage, states: States, terms: Sequence[Term]) -> tuple[State
 
 def _posterior(
     stage: Stage, upward: list[Block], integrals: Sequence[tuple[States, Formula]], means: dict[Expr, Expr]
-) -> Posterior:
+) -> Definitions:
     u, normaliser = stage.written(stage.cells[0]), stage.density("h g H", stage.plates)
     upward += [say("Integrating {} out leaves", u), show(*normalisers(stage, normaliser, integrals))]
-    return Posterior(upward, [say("The moments of {} are", u), show(*moments(stage, means))], normaliser)
+    return Definitions(upward, [say("The moments of {} are", u), show(*moments(stage, means))], normaliser)
 
 
-def linear_between_limits(stage: Stage) -> Posterior:
+def linear_between_limits(stage: Stage) -> Definitions:
     (u,), bounds = stage.cells, bounds_of(stage)
     rate = stage.symbol("r ρ c", stage.plates)
     start = next((end for end in bounds.ends if end is not None), S.Zero)
@@ -66,7 +128,7 @@ def linear_between_limits(stage: Stage) -> Posterior:
     return _posterior(stage, upward, integrals, {u: mean})
 
 
-def normal_between_limits(stage: Stage) -> Posterior:
+def normal_between_limits(stage: Stage) -> Definitions:
     (u,), bounds, notation = stage.cells, bounds_of(stage), stage.notation
     mean, variance = stage.symbol("m μ M", stage.plates), stage.symbol("v V w", stage.plates)
     ends = [

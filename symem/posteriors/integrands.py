@@ -25,9 +25,9 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, sum_of
-from symem.codegen.scalars import MARKS
 from symem.expectation.forms import limit_in
 from symem.expectation.plan import Node, Plan
+from symem.program.scalars import MARKS
 
 SMOOTH = {*named(lambda function: function.slope), "total", "logsumexp"} - {"abs", "sign"}
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 from sympy import Add, Expr, Mul, S
 
-from symem.algebra.construct import apply, rewrite, substitute, total
+from symem.algebra.construct import rewrite, substitute, total
 from symem.algebra.nodes import (
     Element,
     Index,
@@ -23,25 +24,66 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term
-from symem.codegen.compiler import Compiler
-from symem.codegen.program import Operand
-from symem.codegen.routine import NODES
-from symem.codegen.stacking import Stack
 from symem.expectation.complete import row_mark
 from symem.expectation.latents import occurrence, occurrences
-from symem.expectation.plan import ENUMERATED, Node, Plan
+from symem.expectation.plan import Node, Plan
 from symem.expectation.planner import localised, row_weights
 from symem.expectation.windows import under_two_steps
+from symem.language.limits import MAX_AXES
+from symem.program.compiler import Compiler
+from symem.program.routine import NODES
+from symem.program.stacking import Stack
+from symem.program.values import (
+    BLOCK,
+    NONE,
+    Value,
+    runtime,
+)
 
+LAGS = "#lags "
 Key = tuple[Tensor, Any]  # a hidden variable, and how many rows back
 Lookup = Callable[[tuple[Expr, ...], tuple[Expr, ...]], Expr]  # its plates and its own indices, to its value
+
+
+class Integrable(Node):
+    """What a family of posteriors does in a program. The defaults serve one that enumerates its latents."""
+
+    def integrate(self, tree: Tree, posterior: Posterior) -> None:
+        """The upward pass. It sets the posterior's `message`, and whatever `expect` needs."""
+        raise NotImplementedError
+
+    def expect(self, tree: Tree, posterior: Posterior, term: Term) -> Expr:
+        """The expectation of a term of one copy, summed over the copies."""
+        return total(
+            posterior.joint * tree.concrete(term.body), *term.indices, *posterior.own, *posterior.batch
+        )
+
+    def mean_and_variance(self, tree: Tree, posterior: Posterior, place: int) -> tuple[Expr, Expr]:
+        """Of the latent at that place, given the states of the node and of its context."""
+        return tree.concrete(tree.cell(posterior, (self.latents[place], 0))[0]), S.Zero
+
+    def joint_with_earlier(self, tree: Tree, posterior: Posterior) -> Expr:
+        """The weight of its states together with the earlier ones on which they depend."""
+        raise NotImplementedError
+
+    def path(self, tree: Tree, posterior: Posterior, place: int) -> Value | None:
+        """The jointly most probable values of the latent at that place, where copies depend on each other."""
+        return None
+
+    def filtered(self, posterior: Posterior) -> Value | None:
+        """The probabilities of its states given no later data, where those differ."""
+        return None
+
+    def evidence(self, tree: Tree, posterior: Posterior) -> Expr:
+        """The log probability of each step given the past. A chain's message is right only in its sum."""
+        return posterior.message
 
 
 @dataclass
 class Posterior:
     """What the code has for one node. Expressions are in the node's plates and in state indices."""
 
-    node: Node
+    node: Integrable
     own: tuple[Index, ...]  # the states that it enumerates
     context: tuple[Index, ...]  # those that it is conditional on
     lagged: tuple[Index, ...]  # of a finite chain, its states at earlier steps
@@ -50,14 +92,14 @@ class Posterior:
     weight: Expr = S.One  # of the context
     joint: Expr = S.One
     stack: Stack | None = None
-    solver: Operand = Operand("")  # the runtime's object
-    asked: dict[str, Expr] = field(default_factory=dict)  # by code, what the solver has given
+    solver: Value = NONE  # the runtime's object
+    asked: dict[Value, Expr] = field(default_factory=dict)  # what the solver has given
     varying: bool = False  # a chain whose transitions differ from step to step
     in_windows: bool = False  # a node that hangs on two steps of such a chain
     parts: list[Key] = field(default_factory=list)
     moments: dict[Expr, Expr] = field(default_factory=dict)  # functions of a scalar latent, and their means
-    mean_and_variance: tuple[Expr, ...] = ()  # of a conjugate latent
-    variance: Expr | None = None
+    mean: Expr = S.Zero  # of a scalar latent
+    variance: Expr = S.Zero
 
     @property
     def batch(self) -> tuple[Index, ...]:
@@ -69,13 +111,9 @@ class Posterior:
 
 
 class Tree:
-    """`integrators` has, for each kind of node, the function that writes the code of its upward pass."""
-
-    def __init__(
-        self, compiler: Compiler, plan: Plan, integrators: Mapping[str, Callable[[Tree, Posterior], None]]
-    ) -> None:
-        self.compiler, self.plan, self.integrators = compiler, plan, integrators
-        self.window = Operand("")  # its rows, in the tree of a window
+    def __init__(self, compiler: Compiler, plan: Plan) -> None:
+        self.compiler, self.plan = compiler, plan
+        self.window = NONE  # its rows, in the tree of a window
         self.is_on_trial = False  # inside a quadrature's search, which asks for no moment
         self.searches_far = False  # inside one that also looks for other peaks
         self.describes = False  # whether the function reports posteriors, and has the argument `kind`
@@ -84,8 +122,9 @@ class Tree:
         self.posteriors: dict[int, Posterior] = {}
         in_windows = under_two_steps(plan)
         for number, node in reversed(list(enumerate(plan.nodes))):
-            own = tuple(self.state(tensor, 0) for tensor in node.latents if node.kind in ENUMERATED)
-            lagged = self._lagged_states(node) if node.kind == "chain" else ()
+            assert isinstance(node, Integrable)
+            own = tuple(self.state(tensor, 0) for tensor in node.latents if node.enumerates)
+            lagged = self._lagged_states(node) if node.is_finite_chain else ()
             context = [axis for other in node.context for axis in self.axes_of(other.tensor, other.lag)]
             self.posteriors[number] = Posterior(
                 node, own, compiler.ordered(context), lagged, in_windows=node.latents[0] in in_windows
@@ -139,10 +178,10 @@ class Tree:
     def joint_states(self, tensor: Tensor, state: Index) -> Element:
         compiler, event = self.compiler, fresh_indices(self.event(tensor))
         count = compiler.size(tensor.domain.size or 0)
-        arguments = [Operand(repr(tensor.name)), count, compiler.shape(event)]
+        arguments = [tensor.name, count, compiler.shape(event)]
         values = compiler.call("values", "joint_states", arguments, (state, *event))
         table = compiler.held(f"{tensor.name}_values", values)
-        compiler.sizes[state.size] = Operand(f"len({table.code})")
+        compiler.sizes[state.size] = runtime("len", table)
         return compiler.named(table)
 
     def concrete(self, expr: Expr) -> Expr:
@@ -171,10 +210,10 @@ class Tree:
         messages = {node: without_context(node) for node in find_calls(expr, "message")}
         return rewrite(expr.xreplace(messages), change, is_hidden)
 
-    def array(self, terms: Sequence[Term]) -> Operand:
+    def array(self, terms: Sequence[Term]) -> Value:
         return self.compiler.array(Add(*(total(self.concrete(term.body), *term.indices) for term in terms)))
 
-    def bind(self, key: Key, values: Operand, posterior: Posterior, own: Sequence[Index]) -> None:
+    def bind(self, key: Key, values: Value, posterior: Posterior, own: Sequence[Index]) -> None:
         """The latent takes `values`, whose axes are `own`, some states and the node's plates."""
         element = self.compiler.named(values)
 
@@ -191,7 +230,7 @@ class Tree:
     def up(self, terms: Sequence[Term]) -> None:
         """Integrate out the nodes whose messages are among the terms."""
         for child in self.children(terms):
-            self.integrators[child.node.kind](self, child)
+            child.node.integrate(self, child)
 
     def down(self, weighted: bool, adjust: Callable[[Tree, Posterior], None] | None = None) -> None:
         """`adjust` may change a node's posterior and weight before its children take theirs from it."""
@@ -212,7 +251,7 @@ class Tree:
             return S.One, ()
         above = [other for other in context if other.tensor in parent.node.latents]
         lagged = parent.lagged if any(other.lag for other in above) else ()
-        joint = self.pairs_by_step(parent) if lagged else parent.joint
+        joint = parent.node.joint_with_earlier(self, parent) if lagged else parent.joint
         unused = [axis for axis in (*lagged, *parent.own, *parent.context) if axis not in posterior.context]
         places = above[0].places
         return substitute(total(joint, *unused), dict(zip(parent.node.plates, places, strict=True))), places
@@ -224,7 +263,7 @@ class Tree:
         is_by_row = plates and plates[-1].size == compiler.model.layout.rows
         if is_by_row and posterior.weight == call("weight", plates[-1]):
             conditional = compiler.array(posterior.conditional)
-            joint = compiler.call("weighted", "block.weighted", [conditional], conditional.axes)
+            joint = compiler.emit("weighted", BLOCK.method("weighted", conditional), conditional.axes)
         else:
             joint = compiler.array(posterior.conditional * posterior.weight)
         return compiler.named(compiler.held(f"weight_{posterior.name}", joint))
@@ -243,37 +282,30 @@ class Tree:
         """A chain's terms that hold an earlier step."""
         return [term for term in chain.node.terms if self.is_lagged(term)]
 
-    def pairs_by_step(self, chain: Posterior) -> Expr:
-        """Weighted. A chain along the rows has them only for a window."""
-        rows = self.window
-        code = f"{chain.solver.code}.pairs({rows.code})"
-        if self.describes:
-            code = f"{chain.solver.code}.filtered_pairs({rows.code}) if kind == 'filtered' else {code}"
-        return self._pairs(chain, code, rows, chain.batch) * chain.weight
+    def ask(self, posterior: Posterior, hint: str, array: Value) -> Expr:
+        """An array that the node's solver gives. It is asked for once."""
+        if array not in posterior.asked:
+            posterior.asked[array] = self.compiler.named(self.compiler.held(hint, array))
+        return posterior.asked[array]
 
-    def pairs(self, chain: Posterior) -> Expr:
-        """Weighted, and summed over the steps."""
-        weight = Operand("block.weights")
-        if chain.weight != call("weight", *chain.node.plates):
-            weight = self.compiler.aligned(self.compiler.array(chain.weight), chain.batch)
-        return self._pairs(chain, f"{chain.solver.code}.pairs({weight.code})", weight, chain.context)
+    def cell(self, posterior: Posterior, key: Key, second: bool = False) -> tuple[Element, tuple[Index, ...]]:
+        """A generic cell of a latent, and its own indices. The `second` has other ones.
 
-    def _pairs(self, chain: Posterior, code: str, argument: Operand, batch: Sequence[Index]) -> Expr:
-        if code not in chain.asked:
-            axes = (*chain.lagged, *chain.own, *batch)
-            pairs = self.compiler.emit("xi", code, [chain.solver, argument], axes, inline=False)
-            chain.asked[code] = self.compiler.named(pairs)
-        return chain.asked[code]
+        A key with a lag above 1 stands for all the steps back to that one. The first index runs over them.
+        """
+        (tensor, lag), plates = key, posterior.node.plates
+        steps = () if lag in (0, 1) else (LAGS + tensor.name,)
+        axes = own_indices((*steps, *self.event(tensor)), len(plates) + (MAX_AXES if second else 0))
+        places = (plates[0] - 1 - sum(axes[: len(steps)]), *plates[1:]) if lag else plates
+        return tensor[(*places, *axes[len(steps) :])], axes
+
+    def known(self, posterior: Posterior, key: Key) -> Value | None:
+        """The value at which a continuous latent is certain, or NaN."""
+        values = () if key[1] else posterior.node.limits[key[0]].known
+        return self.array([Term(reduce(partial(call, "fmax"), values))]) if values else None
 
     def local(self, term: Term, posterior: Posterior) -> Term:
         node = posterior.node
         found = localised(term, node.latents, node.plates, self.plan.plates, self.compiler.model)
         assert found is not None, "a statistic holds no more latents than the term that it comes from"
         return found
-
-
-def after_first_step(term: Term, step: Index) -> Term:
-    """A term of a chain's transitions, without the marks and the guard that every one of them has."""
-    guard = apply("le", 1, call("position", step))
-    rest = term.split(lambda factor: factor == guard or is_call(factor, "row"))[1]
-    return Term(rest if guard in term.factors else term.body, term.indices)

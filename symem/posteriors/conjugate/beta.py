@@ -1,9 +1,9 @@
 """The density is proportional to uᵃ⁻¹ (1 − u)ᵇ⁻¹."""
 
 from symem.algebra.construct import apply
-from symem.posteriors.family import Argument, Family, digamma, lgamma
+from symem.posteriors.conjugate.family import Argument, ExponentialFamily, digamma, lgamma
 
-BETA = Family(
+BETA = ExponentialFamily(
     "Beta",
     support=(0, 1),
     features=lambda u: (apply("log", u), apply("log", 1 - u)),

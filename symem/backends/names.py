@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Set
 from itertools import chain, count
 
-from symem.codegen.bundling import runtime_namespace
+from symem.backends.bundling import runtime_namespace
 
 ARGUMENTS = (
     "data",

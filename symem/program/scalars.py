@@ -1,4 +1,4 @@
-"""The code for each function of scalars, and where a factor must not be evaluated."""
+"""Numbers and conditions in a program, and where a factor must not be evaluated."""
 
 from __future__ import annotations
 
@@ -24,31 +24,25 @@ from symem.algebra.nodes import (
     walk,
 )
 from symem.algebra.terms import Term
+from symem.program.values import (
+    Value,
+    as_value,
+    mapped,
+    name,
+)
 
-TESTS = {
-    "eq": "{} == {}",
-    "ne": "{} != {}",
-    "lt": "{} < {}",
-    "le": "{} <= {}",
-    "agrees": "({0} == {1}) | np.isnan({1})",
-    "not": "np.logical_not({})",
-    "or": "{} | {}",
-}
-# For a number on the left, which reads better on the right.
-MIRRORED = {"lt": "{1} > {0}", "le": "{1} >= {0}"}
+TESTS = (*CONDITIONS, "agrees")
+MIRRORED = {"lt": "gt", "le": "ge"}  # for a number on the left, which reads better on the right
 MARKS = ("row", "unseen", "beside")
 BRACKETS = ("group", "level", "frozen", "seen")
 PARTIAL = named(lambda function: function.is_partial)
 
 
-def number_code(value: Expr) -> str:
-    if value.is_Integer and abs(value) < 2**53:
-        code = str(int(value))
-    elif value.as_coeff_Mul()[1] == pi and value.as_coeff_Mul()[0].is_Integer:
-        code = "math.pi" if value == pi else f"{value / pi} * math.pi"
-    else:
-        code = {S.Infinity: "np.inf", -S.Infinity: "-np.inf"}.get(value) or repr(float(value))
-    return f"({code})" if code[0] == "-" or " " in code else code
+def number(value: Expr) -> Value:
+    multiple, rest = value.as_coeff_Mul()
+    if rest == pi and multiple.is_Integer:
+        return name("math.pi") if value == pi else mapped("multiply", int(multiple), name("math.pi"))
+    return as_value(int(value) if value.is_Integer and abs(value) < 2**53 else float(value))
 
 
 def is_integer_array(expr: Expr) -> bool:

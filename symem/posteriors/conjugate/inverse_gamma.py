@@ -6,7 +6,7 @@ from sympy import Expr, S
 
 from symem.algebra.construct import apply
 from symem.algebra.nodes import call
-from symem.posteriors.family import Argument, Family, digamma, lgamma, log
+from symem.posteriors.conjugate.family import Argument, ExponentialFamily, digamma, lgamma, log
 
 
 def mean_and_variance(a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -15,7 +15,7 @@ def mean_and_variance(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return mean, mean**2 / call("fmax", a - 2, S.Zero)
 
 
-INVERSE_GAMMA = Family(
+INVERSE_GAMMA = ExponentialFamily(
     "InverseGamma",
     support=(0, inf),
     features=lambda u: (1 / u, apply("log", u)),

@@ -3,9 +3,9 @@
 from math import inf
 
 from symem.algebra.construct import apply
-from symem.posteriors.family import Argument, Family, digamma, lgamma, log
+from symem.posteriors.conjugate.family import Argument, ExponentialFamily, digamma, lgamma, log
 
-GAMMA = Family(
+GAMMA = ExponentialFamily(
     "Gamma",
     support=(0, inf),
     features=lambda u: (u, apply("log", u)),

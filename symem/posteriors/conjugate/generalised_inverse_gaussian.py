@@ -10,7 +10,7 @@ from sympy import Expr, S, sqrt
 
 from symem.algebra.construct import apply
 from symem.algebra.nodes import call
-from symem.posteriors.family import Argument, Family, log
+from symem.posteriors.conjugate.family import Argument, ExponentialFamily, log
 
 
 def log_normaliser(p: Expr, a: Expr, b: Expr) -> Expr:
@@ -30,7 +30,7 @@ def mean_and_variance(p: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return mean, mean * call("group", means(p + 1, a, b)[0] - mean)
 
 
-GENERALISED_INVERSE_GAUSSIAN = Family(
+GENERALISED_INVERSE_GAUSSIAN = ExponentialFamily(
     "GIG",
     support=(0, inf),
     features=lambda u: (u, 1 / u, apply("log", u)),

@@ -1,14 +1,14 @@
-"""Indexed expressions to NumPy: functions broadcast, sums contract, indicators gather or scatter."""
+"""Indexed expressions to arrays: functions broadcast, sums contract, indicators gather or scatter."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply, canonical, opened, size_value, substitute, total
-from symem.algebra.functions import FUNCTIONS
 from symem.algebra.nodes import (
     Binder,
     Call,
@@ -24,46 +24,56 @@ from symem.algebra.nodes import (
     is_local,
     range_of,
 )
-from symem.codegen.products import Factor, Products
-from symem.codegen.program import Operand
-from symem.codegen.scalars import (
+from symem.model.factors import Model
+from symem.program.products import Factor, Products
+from symem.program.scalars import (
     BRACKETS,
     MARKS,
     MIRRORED,
     TESTS,
     guarded,
     is_integer_array,
-    number_code,
+    number,
 )
-from symem.codegen.wording import indicator_name, sum_name, temporary
-from symem.model.factors import Model
+from symem.program.values import (
+    DATA,
+    ONE,
+    Op,
+    Value,
+    as_value,
+    folded,
+    mapped,
+    operation,
+    runtime,
+)
+from symem.program.wording import indicator_name, sum_name, temporary
 from symem.runtime.layout import SEQUENCES, Domain, Variable
 
 LONGEST_SUM = 32  # terms on one line; Python's own parser nests a level for each
 
 
 class Compiler(Products):
-    def __init__(self, model: Model, data: str = "data") -> None:
+    def __init__(self, model: Model, data: Value = DATA) -> None:
         super().__init__(model, data)
-        self.values: dict[Expr, Operand] = {}
-        self.templates = {name: function.code for name, function in FUNCTIONS.items()}
-        self.factorised: dict[Expr, Operand] = {}
+        self.values: dict[Expr, Value] = {}
+        self.variants: dict[str, str] = {}  # functions that stand in for others
+        self.factorised: dict[Expr, Value] = {}
         self.remembered += [self.values, self.factorised]
 
-    def array(self, expr: Expr) -> Operand:
+    def array(self, expr: Expr) -> Value:
         """The value, with an axis for each free index on which it depends."""
         if expr.is_number:
-            return Operand(number_code(expr))
+            return number(expr)
         if is_call(expr, *BRACKETS):
             return self.array(expr.operands[0])
         if is_call(expr, *MARKS):
-            return Operand("1")
+            return ONE
         form, indices = canonical(expr)
         if form not in self.values:
             self.values[form] = _relabelled(self._compiled(expr), indices, _standard(indices))
         return _relabelled(self.values[form], _standard(indices), indices)
 
-    def _compiled(self, expr: Expr) -> Operand:
+    def _compiled(self, expr: Expr) -> Value:
         if isinstance(expr, Index):
             return self.call(f"range_{expr.size}", "np.arange", [self.size(expr.size)], [expr])
         if isinstance(expr, Size):
@@ -79,35 +89,39 @@ class Compiler(Products):
         if expr.is_Mul or (expr.exp.is_number and expr.exp < 0):
             return self._product(expr)
         if expr.exp == S.Half:
-            return self.broadcast("root", "np.sqrt({})", [self.array(expr.base)])
-        template = "{} ** {}" if expr.exp.is_Integer else "np.float_power({}, {})"
-        return self.broadcast("power", template, [self._floating(expr.base), self.array(expr.exp)])
+            return self.broadcast("root", "sqrt", [self.array(expr.base)])
+        power = "whole_power" if expr.exp.is_Integer else "power"
+        return self.broadcast("power", power, [self._floating(expr.base), self.array(expr.exp)])
 
-    def _floating(self, expr: Expr) -> Operand:
+    def _floating(self, expr: Expr) -> Value:
         array = self.array(expr)
-        return self.broadcast("number", "1.0 * {}", [array]) if is_integer_array(expr) else array
+        return (
+            self.broadcast("number", "multiply", [as_value(1.0), array]) if is_integer_array(expr) else array
+        )
 
-    def _divided(self, expr: Expr) -> Operand:
+    def _divided(self, expr: Expr) -> Value:
         """With a division where the algebra has a fraction, for what jumps: 49 * (1/49) is less than 1."""
         top, bottom = expr.as_numer_denom()
         if expr.is_number or bottom == 1 or not bottom.is_Integer:
             return self.array(expr)
-        return self.broadcast("quotient", "{} / {}", [self.array(top), self.array(bottom)])
+        return self.broadcast("quotient", "divide", [self.array(top), self.array(bottom)])
 
-    def condition(self, expr: Expr) -> Operand:
+    def condition(self, expr: Expr) -> Value:
         if expr.is_Mul:
-            template = " & ".join("{}" for _ in expr.args)
-            return self.broadcast("holds", template, [*map(self.condition, expr.args)])
+            return self.broadcast(
+                "holds", lambda *parts: folded("and", parts), [*map(self.condition, expr.args)]
+            )
         if not is_call(expr, *TESTS):
-            return self.broadcast("holds", "{} != 0", [self.array(expr)])
-        compile_operand = self.condition if expr.name in ("not", "or") else self._divided
-        templates = MIRRORED if expr.name in MIRRORED and expr.operands[0].is_number else TESTS
-        return self.broadcast("holds", templates[expr.name], [*map(compile_operand, expr.operands)])
+            return self.broadcast("holds", "ne", [self.array(expr), as_value(0)])
+        operands = [*map(self.condition if expr.name in ("not", "or") else self._divided, expr.operands)]
+        if expr.name in MIRRORED and expr.operands[0].is_number:
+            return self.broadcast("holds", MIRRORED[expr.name], operands[::-1])
+        return self.broadcast("holds", expr.name, operands)
 
-    def _called(self, expr: Call) -> Operand:
+    def _called(self, expr: Call) -> Value:
         name, operands = expr.name, expr.operands
         if name in TESTS:
-            return self.broadcast(indicator_name(expr), "1.0 * {}", [self.condition(expr)])
+            return self.broadcast(indicator_name(expr), "multiply", [as_value(1.0), self.condition(expr)])
         if name == "position" and (
             operands[0].is_number or range_of(operands[0]) not in (None, self.model.layout.rows)
         ):
@@ -125,20 +139,20 @@ class Compiler(Products):
                 "vector", "side_by_side", [self.aligned(o, axes) for o in options], (operands[0], *axes)
             )
         if name == "pick":
-            return self.broadcast("picked", f"pick({_slots(operands)})", [*map(self.array, operands)])
+            return self.broadcast("picked", "pick", [*map(self.array, operands)])
         if name == "log" and operands[0].as_coeff_Add()[0] == 1:
             name, operands = "log1p", (operands[0] - 1,)
         if name == "log" and operands[0].is_number and operands[0] > 0:
-            return Operand(f"math.log({number_code(operands[0])})")
+            return runtime("math.log", number(operands[0]))
         if name == "polygamma" and operands[0] == 0:
             name, operands = "digamma", operands[1:]
         if name in ("if", "only_if", "require"):
             arrays = [self.condition(operands[0]), *map(self.array, operands[1:])]
         else:
             arrays = [*map(self._divided if name in ("floor", "mod") else self.array, operands)]
-        return self.broadcast(temporary(name, expr), self.templates[name], arrays)
+        return self.broadcast(temporary(name, expr), self.variants.get(name, name), arrays)
 
-    def _of_matrix(self, expr: Call) -> Operand:
+    def _of_matrix(self, expr: Call) -> Value:
         matrix = expr.operands[0]
         form, indices = canonical(matrix)
         body, axes = opened(matrix)
@@ -146,7 +160,7 @@ class Compiler(Products):
             batch = self.ordered(indices)
             full = self.full(self.array(body), (*batch, *axes))
             hints = [temporary("inv", matrix), temporary("logdet", matrix)]
-            inverse, logdet = self.program.assign(hints, f"inverse_and_logdet({full.code})", [full])
+            inverse, logdet = self.program.assign(hints, runtime("inverse_and_logdet", full))
             for key, result in ((form, inverse), (call("logdet", form), logdet)):
                 self.factorised[key] = _relabelled(replace(result, axes=batch), indices, _standard(indices))
         known = self.factorised[form if expr.name == "inv" else call("logdet", form)]
@@ -155,15 +169,13 @@ class Compiler(Products):
             return replace(known, axes=batch)
         return self.array(self.named(replace(known, axes=batch + axes)).tensor[(*batch, *expr.operands[1:])])
 
-    def _element(self, element: Element) -> Operand:
+    def _element(self, element: Element) -> Value:
         array, order = self.source(element.tensor), self.storage(element.tensor)
         places = [element.indices[axis] for axis in order]
-        slots = [str(place) if place.is_Integer and place >= 0 else ":" for place in places]
-        sizes = [element.tensor.shape[axis] for axis, slot in zip(order, slots, strict=True) if slot == ":"]
-        places = [place for place, slot in zip(places, slots, strict=True) if slot == ":"]
-        while slots[-1:] == [":"]:
-            slots.pop()
-        array = replace(array, code=array.code + (f"[{', '.join(slots)}]" if slots else ""))
+        slots = tuple(int(place) if place.is_Integer and place >= 0 else None for place in places)
+        sizes = [element.tensor.shape[axis] for axis, slot in zip(order, slots, strict=True) if slot is None]
+        places = [place for place, slot in zip(places, slots, strict=True) if slot is None]
+        array = operation(Op.SLICE, slots, array) if len(places) < len(slots) else array
         computed = [
             axis
             for axis, place in enumerate(places)
@@ -173,26 +185,19 @@ class Compiler(Products):
             return replace(array, axes=tuple(places))
         hint, axis = temporary("at", element), computed[0]
         if all(isinstance(p, Index) and p.size == size for p, size in zip(places, sizes, strict=True)):
-            return self._diagonal(array, places, temporary("diagonal", element))
+            return self.einsum(temporary("diagonal", element), [array.on(places)], self.ordered(places))
         if len(computed) == 1 and free_indices(places[axis]).isdisjoint(places[:axis] + places[axis + 1 :]):
             index = self.array(places[axis])
             axes = (*places[:axis], *index.axes, *places[axis + 1 :])
-            return self.call(hint, "take", [array, index, Operand(str(axis))], axes)
-        template = f"gather({array.code}, {_slots(places)})"
-        return self.broadcast(hint, template, [*map(self.array, places), replace(array, axes=())])
+            return self.emit(hint, operation(Op.GATHER, axis, array, index), axes)
+        return self.broadcast(hint, partial(operation, Op.GATHER, None, array), [*map(self.array, places)])
 
-    def _diagonal(self, array: Operand, places: Sequence[Index], hint: str) -> Operand:
-        axes = self.ordered(places)
-        letters = self.letters(axes)
-        before, after = ("".join(letters[index] for index in side) for side in (places, axes))
-        return self.call(hint, "np.einsum", [Operand(f"'{before}->{after}'"), array], axes)
-
-    def _sum(self, expr: Add) -> Operand:
+    def _sum(self, expr: Add) -> Value:
         if len(expr.args) > LONGEST_SUM:
             halves = (Add(*expr.args[first::2]) for first in (0, 1))
-            return self.broadcast(sum_name(expr), "{} + {}", [*map(self.array, halves)])
-        added: list[Operand] = []
-        taken: list[Operand] = []
+            return self.broadcast(sum_name(expr), "add", [*map(self.array, halves)])
+        added: list[Value] = []
+        taken: list[Value] = []
         early = []  # the parts that need no rows
         for part in expr.args:
             is_negative = part.as_coeff_Mul()[0] < 0
@@ -205,10 +210,14 @@ class Compiler(Products):
             return self.array(self.named(self.array(Add(*early))) + expr - Add(*early))
         for operands in (added, taken):
             operands.sort(key=lambda operand: -len(operand.axes))
-        template = " + ".join("{}" for _ in added) + "".join(" - {}" for _ in taken)
-        return self.broadcast(sum_name(expr), template.strip(), added + taken)
 
-    def _product(self, expr: Expr) -> Operand:
+        def signed(*parts: Value) -> Value:
+            first = folded("add", parts[: len(added)]) if added else mapped("negative", parts[0])
+            return folded("subtract", [first, *parts[len(added) or 1 :]])
+
+        return self.broadcast(sum_name(expr), signed, added + taken)
+
+    def _product(self, expr: Expr) -> Value:
         factors = guarded([factor for factor in Mul.make_args(expr) if not is_call(factor, *MARKS)])
         return self.multiplied([self._factor(factor) for factor in factors], temporary("term", expr))
 
@@ -217,7 +226,7 @@ class Compiler(Products):
         divides = not factor.is_number and exponent.is_number and exponent < 0
         return self._floating(base**-exponent if divides else factor), bool(divides)
 
-    def _bound(self, expr: Binder) -> Operand:
+    def _bound(self, expr: Binder) -> Value:
         body, indices = opened(expr)
         if expr.name == "total":
             return self._total(body, indices)
@@ -227,7 +236,7 @@ class Compiler(Products):
             return self.call("centre", "typical", [self.full(operand, (*rest, *indices))], rest)
         return self.call("log_total", "log_sum_exp", [self.full(operand, (*indices, *rest))], rest)
 
-    def _total(self, body: Expr, indices: tuple[Index, ...]) -> Operand:
+    def _total(self, body: Expr, indices: tuple[Index, ...]) -> Value:
         factors = [factor for factor in Mul.make_args(body) if not is_call(factor, *MARKS)]
         selectors = [f for f in factors if is_call(f, "eq") and _selects(*f.operands)]
         for selector in selectors:
@@ -260,7 +269,7 @@ class Compiler(Products):
 
     def _scattered(
         self, factors: Sequence[Expr], selectors: Sequence[Call], summed: Sequence[Index]
-    ) -> Operand:
+    ) -> Value:
         places = dict(selector.operands[::-1] for selector in selectors)
         used = [call("eq", place, index) for index, place in places.items()]
         rest = Mul(*(factor for factor in factors if factor not in used))
@@ -270,13 +279,11 @@ class Compiler(Products):
         places |= {axis: axis for axis in cells if axis not in summed}
         values = self.array(total(rest, *(index for index in summed if index not in cells)))
         lead, targets = self.ordered(axis for axis in values.axes if axis not in cells), self.ordered(places)
-        indices = self.literal([self.aligned(self.array(places[target]), cells) for target in targets])
-        arguments = [self.aligned(values, (*lead, *cells)), indices, self.shape(targets)]
-        return self.call(temporary("totals", rest), "scatter_add", arguments, (*lead, *targets))
-
-
-def _slots(items: Sequence[Expr]) -> str:
-    return ", ".join("{}" for _ in items)
+        indices = tuple(self.aligned(self.array(places[target]), cells) for target in targets)
+        sums = operation(
+            Op.SEGMENT_SUM, None, self.aligned(values, (*lead, *cells)), indices, self.shape(targets)
+        )
+        return self.emit(temporary("totals", rest), sums, (*lead, *targets))
 
 
 def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
@@ -284,7 +291,7 @@ def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
     return fresh_indices(index.size for index in indices)
 
 
-def _relabelled(operand: Operand, old: Sequence[Index], new: Sequence[Index]) -> Operand:
+def _relabelled(operand: Value, old: Sequence[Index], new: Sequence[Index]) -> Value:
     return replace(operand, axes=tuple(new[old.index(axis)] for axis in operand.axes))
 
 

@@ -1,0 +1,8 @@
+"""Posteriors of a scalar latent that have a closed form. Each is stated once, by its features and moments."""
+
+from symem.posteriors.conjugate.beta import BETA
+from symem.posteriors.conjugate.gamma import GAMMA
+from symem.posteriors.conjugate.generalised_inverse_gaussian import GENERALISED_INVERSE_GAUSSIAN
+from symem.posteriors.conjugate.inverse_gamma import INVERSE_GAMMA
+
+FAMILIES = (GAMMA, INVERSE_GAMMA, BETA, GENERALISED_INVERSE_GAUSSIAN)

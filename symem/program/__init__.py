@@ -1,0 +1,1 @@
+"""Indexed expressions to a typed program on arrays, and the passes over it."""
