@@ -77,7 +77,7 @@ def expression(value: Value) -> ast.expr:
         case Op.ATTRIBUTE:
             return ast.Attribute(inputs[0], detail)
         case Op.ITEM:
-            return ast.Subscript(*inputs)
+            return ast.Subscript(inputs[0], inputs[1])
         case Op.DICT:
             return ast.Dict([*map(ast.Constant, detail)], inputs)
     return ast.Tuple(inputs) if value.op == Op.TUPLE else ast.List(inputs)

@@ -119,7 +119,9 @@ def _body(region: Region) -> str:
             continue
         targets = [target if uses[target] else "_" for target in line.targets]
         lead = "return " if line.targets == ("return",) else f"{', '.join(targets)} = " * bool(targets)
-        code = _laid_out(line.value, min(LONGEST_INLINED, LONGEST_LINE - len(lead))).replace("'", '"')
+        code = _laid_out(line.value, min(LONGEST_INLINED, max(LONGEST_LINE - len(lead), 40))).replace(
+            "'", '"'
+        )
         is_short_tuple = isinstance(line.value, ast.Tuple) and len(line.value.elts) > 1 and "\n" not in code
         written.append(lead + (code[1:-1] if is_short_tuple and lead == "return " else code))
     return "\n".join(written).replace("\n\n\n", "\n\n").strip("\n")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from symem.program.regions import Assignment, Program, Region, reads
+from symem.program.regions import Assignment, Program, Region, names_in, reads
 from symem.program.values import BLOCK, as_value
 
 
 def remove_dead_code(region: Region) -> None:
-    needed, alive = {leaf.detail for leaf in region.result.leaves()}, []
+    needed, alive = names_in(region.result), []
     for statement in reversed(region.statements):
         if not statement.targets or any(target.detail in needed for target in statement.targets):
             if isinstance(statement, Region):

@@ -47,13 +47,16 @@ class Region:
 Statement = Assignment | EarlyReturn | Region
 
 
+def names_in(value: Value) -> set[object]:
+    return {leaf.detail for leaf in value.leaves() if leaf.op in (Op.LOCAL, Op.NAME)}
+
+
 def reads(statement: Statement) -> set[object]:
     """The names and the locals that it needs."""
     if isinstance(statement, Region):
-        own = {leaf.detail for leaf in statement.result.leaves()}
-        return own.union(*map(reads, statement.statements))
-    values = [statement.value, *([statement.condition] if isinstance(statement, EarlyReturn) else [])]
-    return {leaf.detail for value in values for leaf in value.leaves() if leaf.op in (Op.LOCAL, Op.NAME)}
+        return names_in(statement.result).union(*map(reads, statement.statements))
+    condition = statement.condition if isinstance(statement, EarlyReturn) else NONE
+    return names_in(statement.value) | names_in(condition)
 
 
 class Program:

@@ -11,8 +11,7 @@ from scipy import integrate, stats
 from symem import pipeline
 from symem.checking.verification import verify
 from symem.errors import SpecError
-from symem.expectation import forms
-from symem.posteriors.conjugate import FAMILIES
+from symem.posteriors.conjugate import FAMILIES, node
 from symem.render.document import DerivationDocument
 from symem.runtime.bessel import besselk_ratio, log_besselk, log_besselk_by_order
 from tests.engine.harness import assert_likelihood_and_score, derivation_of, module_of, spec
@@ -97,7 +96,7 @@ def test_a_spoiled_printed_moment_fails_the_machine_check(name, monkeypatch):
     def spoiled(family):
         return replace(family, means=lambda *at: (*family.means(*at)[:-1], family.means(*at)[-1] + 1))
 
-    monkeypatch.setattr(forms, "FAMILIES", tuple(map(spoiled, FAMILIES)))
+    monkeypatch.setattr(node, "FAMILIES", tuple(map(spoiled, FAMILIES)))
     with pytest.raises(SpecError, match="machine check"):
         pipeline.derive(CASES[name][0])
 
