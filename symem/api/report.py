@@ -22,6 +22,7 @@ CAPTIONS = {
     "density": "The distribution of each column under the fit, over that of the data.",
     "latents": "What the data says of each latent, under the estimates.",
     "bounds": "An E-step finds a lower bound that touches the objective, and an M-step moves to its peak.",
+    "iterations": "The fit at the start and after some iterations, each with its objective.",
     "history": "The climb of the best start. No iteration lowers the objective.",
 }
 PAGE = """\

@@ -69,11 +69,14 @@ class Checkpoint:
 
         try:
             stage = document["stage"]
+            n_passes, starts, reached, dropped = (
+                int(stage[key]) for key in ("n_passes", "starts", "reached", "dropped")
+            )
             return Stage(
                 checked(stage["params"]),
                 list(map(float, stage["history"])),
                 bool(stage["converged"]),
-                *(int(stage[key]) for key in ("n_passes", "starts", "reached", "dropped")),
+                *(n_passes, starts, reached, dropped),
                 list(map(checked, stage.get("earlier", ()))),
             )
         except (KeyError, TypeError, ValueError):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
 from lark import Token
 
 from symem.errors import Source, Span, SpecError
+from symem.language.habits import CAUTIONS, FORMULAS, folded, rewritten, synonym
 from symem.language.tokens import OPENING_WORDS, span_of
 
 RESERVED = ("for", "in", "if", "elif", "else", "and", "or", "not")
@@ -31,12 +33,29 @@ LISTED_CANDIDATES = 30
 def suggest(name: str, candidates: Iterable[str]) -> str:
     """The remedy for an unknown name: the nearest candidate, or else all of them."""
     known = list(dict.fromkeys(candidates))
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+    by_folded = {folded(candidate): candidate for candidate in known}
+    if folded(name) not in by_folded and (own := synonym(name, known)):
+        return f"did you mean {own}?" + (f" {CAUTIONS[name]}" if name in CAUTIONS else "")
+    if "logdet" in known and folded(name) in FORMULAS:
+        return f"write it out, as {FORMULAS[folded(name)]}"
+    if "Bernoulli" in known and folded(name).endswith("logit"):
+        return "put sigmoid(...) round the argument of Bernoulli or Binomial, or softmax(...) for Categorical"
+    if "Normal" in known and re.match("half|trunc", folded(name)):
+        return "truncate with given, as in x[j] ~ Normal(0, sd=s) given x[j] > 0"
+    # Distributions with names that are only alike are different distributions.
+    if nearest := difflib.get_close_matches(folded(name), by_folded, 1, 0.8 if "Normal" in known else 0.6):
         return f"did you mean {by_folded[nearest[0]]}?"
     if not known:
         return "declare it first"
-    return "use one of " + ", ".join(known[:LISTED_CANDIDATES]) + ", ..." * (len(known) > LISTED_CANDIDATES)
+    listed = ", ".join(known[:LISTED_CANDIDATES]) + ", ..." * (len(known) > LISTED_CANDIDATES)
+    return f"use one of {listed}" + f"; or define it, under distribution {name}(x: real | ...):" * (
+        "Normal" in known
+    )
+
+
+def _habit(source: Source, place: int) -> str | None:
+    """The remedy for the line that holds this place, if it is in the manner of another language."""
+    return rewritten(source.text[source.text.rfind("\n", 0, place) + 1 :].partition("\n")[0])
 
 
 def stray_character(source: Source, place: int) -> SpecError:
@@ -47,7 +66,7 @@ def stray_character(source: Source, place: int) -> SpecError:
     remedy = "names have letters, digits and _; operators, quotes and spaces are plain ASCII"
     return SpecError(
         f"the character {shown} cannot stand here",
-        CHARACTER_REMEDIES.get(character, remedy),
+        _habit(source, place) or CHARACTER_REMEDIES.get(character, remedy),
         Span(source, place, place + 1),
     )
 
@@ -57,14 +76,16 @@ def unexpected_token(token: Token, line: list[Token], expected: Collection[str],
     first = line[0]
     if place == 1 and first.type == "NAME" and token.type == "NAME":
         remedy = suggest(first, [*OPENING_WORDS, "for", "if"])
-        remedy = remedy if remedy.endswith("?") else STATEMENTS
+        remedy = _habit(source, first.start_pos or 0) or (remedy if remedy.endswith("?") else STATEMENTS)
         return SpecError(f"no statement opens with {first}", remedy, span_of(first, source))
     cause, remedy = (
         _misplaced_line(token, expected)
         or _misplaced_sign(token, line[:place], expected)
         or _plain(token, expected)
     )
-    return SpecError(cause, remedy, span_of(token, source))
+    is_one_line = first.line == line[-1].line and token.type not in ("_INDENT", "_DEDENT", "$END")
+    habit = _habit(source, first.start_pos or 0) if is_one_line else None
+    return SpecError(cause, habit or remedy, span_of(token, source))
 
 
 def _misplaced_line(token: Token, expected: Collection[str]) -> tuple[str, str] | None:

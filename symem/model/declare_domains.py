@@ -62,6 +62,12 @@ class DomainReader:
                 self._constants[name] = self._constant(value)
 
     def variable(self, item: syntax.Declaration) -> Variable:
+        kind, axes = item.domain.name, [axis.span.text for axis in item.shape]
+        if kind in ("simplex", "covariance") and axes and not item.domain.arguments:
+            outer = axes[: -1 if kind == "simplex" else -2]
+            name = item.name.name + f"[{', '.join(outer)}]" * bool(outer)
+            cause = f"a {kind} takes its size in round brackets, and not among the axes of {item.name.name}"
+            raise SpecError(cause, f"declare it as {name}: {kind}({axes[-1]})", item.domain.span)
         domain = self._domain(item.domain)
         shape = [self._axis(axis) for axis in item.shape]
         if domain.size is not None:

@@ -17,6 +17,7 @@ from symem.language import syntax
 from symem.model.declare import Declarations, resolve_call, signature
 from symem.model.lower_arguments import requirements
 from symem.model.lower_expressions import Bindings, ExpressionLowering
+from symem.model.remedies import with_index
 from symem.model.values import Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -46,7 +47,12 @@ def lower_draw(
     if leading < 0:
         found = f"{draw.target.span.text} is {described(target.shape)}"
         cause = f"{name} draws {described(drawn.shape)}, but {found}"
-        raise SpecError(cause, "drop an index, or declare the missing axis", draw.target.span)
+        remedy = "drop an index, or declare the missing axis"
+        if drawn.domain.discrete and range_of(target.expr) and len(written) == 1:
+            remedy = (
+                f"write Categorical({draw.distribution.arguments[0].value.span.text}); it draws one category"
+            )
+        raise SpecError(cause, remedy, draw.target.span)
     plates = new_plates(target.shape[:leading])
     value = lowering.build(target.shape[leading:], lambda *at: target.at(*plates, *at))
 
@@ -64,6 +70,15 @@ def lower_draw(
             wanted = described([sizes.get(str(size), size) for size in formal.shape])
             found = described(actual.shape)
             cause = f"the argument {formal.name} of {name} must be {wanted} here, not {found}"
+            if len(actual.axes) > len(formal.shape) and (
+                indexed := with_index(node.span.text, actual, scope)
+            ):
+                remedy = indexed
+                if formal.domain.kind == "simplex" and len(set(actual.shape)) == 1:
+                    remedy = f"declare it as {node.span.text}: simplex({actual.shape[0]}); or take a row"
+                elif range_of(value.expr) == actual.shape[0]:
+                    remedy = f"write Categorical({node.span.text}); it draws one category"
+                raise SpecError(cause, remedy, node.span)
             _unify(formal.shape, actual.shape, sizes, cause, node.span)
         given[formal.name] = actual
 

@@ -26,6 +26,7 @@ from symem.model.lower_functions import (
     too_large,
 )
 from symem.model.lower_ranges import Loop, is_a_lag, is_whole, loop_over, written_out
+from symem.model.remedies import index_over
 from symem.model.values import Arithmetic, Value, described, mismatch
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -120,6 +121,8 @@ class ExpressionLowering(Arithmetic):
         if node.name == "PI":
             return Value(pi)
         remedy = "the circle constant is PI" if node.name == "pi" else suggest(node.name, scope)
+        if remedy.startswith("use one of"):
+            remedy = f"declare it as data, a latent or a param, or {remedy}"
         raise SpecError(f"the name {node.name} is not declared", remedy, node.span)
 
     def _unary(self, node: syntax.Unary, scope: Bindings) -> Value:
@@ -182,7 +185,14 @@ class ExpressionLowering(Arithmetic):
         for index, axis in zip(written, self.axes(base.shape), strict=True):
             if index is None:
                 kept.append(axis)
-            places.append(axis if index is None else self._place(index, axis.size, scope))
+            try:
+                places.append(axis if index is None else self._place(index, axis.size, scope))
+            except SpecError as error:
+                if not isinstance(index, syntax.Name) or not (meant := index_over(axis.size, scope)):
+                    raise
+                start, end = (place - node.span.start for place in (index.span.start, index.span.end))
+                remedy = f"write {node.span.text[:start]}{meant}{node.span.text[end:]}"
+                raise SpecError(error.cause, remedy, index.span) from None
         return Value(base.at(*places), tuple(kept))
 
     def _place(self, node: syntax.Expression, size: Axis, scope: Bindings) -> Expr:
@@ -214,7 +224,9 @@ class ExpressionLowering(Arithmetic):
     def _call(self, node: syntax.Call, scope: Bindings) -> Value:
         name = node.function.name
         if name not in FUNCTIONS:
-            raise SpecError(f"there is no function {name}", suggest(name, FUNCTIONS), node.function.span)
+            indexed = f"write {name}[{', '.join(argument.span.text for argument in node.arguments)}]"
+            remedy = indexed if name in scope and scope[name].axes else suggest(name, FUNCTIONS)
+            raise SpecError(f"there is no function {name}", remedy, node.function.span)
         if len(node.arguments) != FUNCTIONS[name] or any(argument.keyword for argument in node.arguments):
             usage = f"{name}(order, x)" if FUNCTIONS[name] == 2 else f"{name}(x)"
             raise SpecError(f"these are not the arguments of {name}", f"write {usage}", node.span)

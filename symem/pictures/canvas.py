@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from symem.data.wording import short_label
@@ -52,12 +52,20 @@ def colours(count: int) -> Array:
     return colormaps["turbo"](0.05 + 0.9 * (np.arange(count) * GOLDEN_RATIO % 1))
 
 
-def grid_of(figure: Figure, title: str, rows: int, columns: int, height: float, **options: Any) -> Array:
-    """(rows, columns) axes under a title. A figure that the user made keeps its size."""
+def begin(figure: Figure, title: str, height: float) -> None:
+    """A figure that the user made keeps its size."""
     if isinstance(figure, Picture):
         figure.set_size_inches(WIDTH, height)
     figure.set_layout_engine("constrained")
     figure.suptitle(title, x=0.01, horizontalalignment="left", fontsize=11, fontweight="bold")
+
+
+def grid_of(
+    figure: Figure | SubFigure, title: str, rows: int, columns: int, height: float, **options: Any
+) -> Array:
+    """(rows, columns) axes under a title. A part of a figure leaves the title and the key to the whole."""
+    if isinstance(figure, Figure):
+        begin(figure, title, height)
     grid = figure.subplots(rows, columns, squeeze=False, **options)
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
@@ -81,7 +89,7 @@ def add_key(figure: Figure) -> None:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    if 1 < len(entries) <= MOST_KEYS:
+    if 1 < len(entries) <= MOST_KEYS and isinstance(figure, Figure):
         lines = math.ceil(len(entries) / max(1, min(6, 100 // (max(map(len, entries)) + 8))))
         across = math.ceil(len(entries) / lines)
         figure.legend(

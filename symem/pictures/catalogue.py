@@ -7,6 +7,7 @@ from inspect import signature
 
 from symem.pictures.bounds import draw_bounds
 from symem.pictures.density import draw_density, draw_pairs
+from symem.pictures.iterations import draw_iterations
 from symem.pictures.latents import draw_latents
 from symem.pictures.regression import draw_regression
 from symem.pictures.states import draw_states
@@ -19,6 +20,7 @@ PICTURES: dict[str, Callable[..., None]] = {
     "density": draw_density,
     "latents": draw_latents,
     "bounds": draw_bounds,
+    "iterations": draw_iterations,
 }
 
 

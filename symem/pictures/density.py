@@ -28,7 +28,7 @@ def draw_density(figure: Figure, subject: Subject, show: Sequence[str] | None = 
     if not able:
         raise NotDrawable("no single column has a distribution of its own in this model", "draw its latents")
     are_items = len(able) > 1 and all(column.variable.domain.kind == "binary" for column in able)
-    shown = chosen(able, show, MOST_ITEMS if are_items else MOST_PANELS)
+    shown = chosen(able, show, MOST_ITEMS) if are_items else subject.chosen(able, show, MOST_PANELS)
     scales = [Scale.of(subject, column) for column in shown]
     if any(scale.has_bars and scale.high > MOST_VALUES + scale.low for scale in scales):
         raise NotDrawable(f"a column has more than {MOST_VALUES:,} labels", "draw the latents")
@@ -93,7 +93,7 @@ def _draw_items(axes: Axes, probe: Probe, scales: list[Scale]) -> None:
 def draw_pairs(figure: Figure, subject: Subject, show: Sequence[str] | None = None) -> None:
     probe = Probe(subject)
     able = [column for column in subject.outcomes if not column.variable.domain.discrete]
-    shown = chosen(able, show, MOST_PAIRED)
+    shown = subject.chosen(able, show, MOST_PAIRED, fewest=2)
     pairs = [pair for pair in combinations(shown, 2) if probe.has_marginal(pair)]
     if not pairs:
         raise NotDrawable("this model has no joint density of two continuous columns", "draw its density")

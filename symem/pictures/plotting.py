@@ -79,13 +79,20 @@ def _draw(
 
     figure, model = blank_figure(figure), fit.model
     if kind == "history":
-        draw_history(
-            figure, fit.history, "log-likelihood" if fit.history[-1] == fit.loglik else "log posterior"
-        )
+        draw_history(figure, fit.history, fit.objective_name)
     elif dataset is None:
         raise NotDrawable("this fit does not hold its data", "pass the data, as in data=frame")
     else:
-        subject = Subject(model.fitter, lambda: model.predictor, fit.arrays, fit.fixed, dataset)
+        subject = Subject(
+            model.fitter,
+            lambda: model.predictor,
+            fit.arrays,
+            fit.fixed,
+            dataset,
+            lambda: model._derivation,
+            fit.iterates,
+            fit.history,
+        )
         with running_module():
             PICTURES[kind](figure, subject, **options)
     return figure

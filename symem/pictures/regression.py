@@ -15,7 +15,7 @@ from symem.fitting.structure import as_columns, count_rows, plain_blocks
 from symem.pictures import canvas
 from symem.pictures.probing import Probe
 from symem.pictures.scales import Scale, spread
-from symem.pictures.subject import Column, NotDrawable, Subject, chosen, first_of
+from symem.pictures.subject import Column, NotDrawable, Subject, first_of
 from symem.runtime.layout import Array
 
 MOST_PANELS, CURVE_POINTS = 6, 60
@@ -45,7 +45,7 @@ def draw_regression(figure: Figure, subject: Subject, show: Sequence[str] | None
     able = [column for column in covariates if column.variable.domain.kind != "category"]
     if outcome is None or not able:
         raise NotDrawable("this model does not predict a number from covariates", "draw its density")
-    shown, is_smoothed = chosen(able, show, MOST_PANELS), len(covariates) > 1
+    shown, is_smoothed = subject.chosen(able, show, MOST_PANELS), len(covariates) > 1
     title = "Fitted probability" if outcome.variable.domain.finite else "Fitted mean ± 2 sd"
     title += ", smoothed over the other covariates" * is_smoothed
     title += first_of(len(shown), len(able)) or subject.thinning

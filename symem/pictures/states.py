@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from symem.errors import check_count
 from symem.fitting.structure import as_columns, sequence_lengths
 from symem.pictures import canvas
-from symem.pictures.scales import spread
-from symem.pictures.subject import Column, NotDrawable, Subject, chosen, element_names, first_of
+from symem.pictures.limits import posterior_spread
+from symem.pictures.subject import Column, NotDrawable, Subject, element_names, first_of
 from symem.runtime.layout import Array, Variable
 
 MOST_COLUMNS, MOST_LATENTS, MOST_CURVES = 4, 3, 6
@@ -38,13 +38,13 @@ def draw_states(
     latents = [latent for latent in layout.of_role("latent").values() if latent.shape[:1] == (layout.rows,)]
     found = subject.posteriors(part)
     latents = [each for each in latents if each.name in found["probabilities"] | found["means"]][
-        :MOST_LATENTS
+        : 1 if subject.is_brief else MOST_LATENTS
     ]
     has_path = any(latent.domain.finite for latent in latents)
     paths = subject.posteriors(part, "path")["path"] if has_path else {}
     chain = next((latent for latent in latents if latent.name in paths and len(latent.shape) == 1), None)
 
-    series = chosen(subject.outcomes or subject.columns, show, MOST_COLUMNS)
+    series = subject.chosen(subject.outcomes or subject.columns, show, MOST_COLUMNS)
     title = f"The data, shaded by the likeliest path of {chain.name}" if chain else "Along the sequence"
     heights = [1.5] * len(series) + [0.9 if latent.domain.finite else 1.5 for latent in latents]
     title += first_of(len(shown), ends[-1], "steps")
@@ -60,9 +60,9 @@ def draw_states(
         if latent.domain.finite:
             _draw_probabilities(axes, subject, latent, shown, found["probabilities"][latent.name][rows])
         else:
-            _draw_moments(
-                axes, latent, shown, found["means"][latent.name][rows], found["variances"][latent.name][rows]
-            )
+            means, variances = found["means"][latent.name], found["variances"][latent.name]
+            reach = posterior_spread(subject, part, latent, means, variances)
+            _draw_moments(axes, latent, shown, means[rows], reach[:, rows])
     for axes in grid[:, 0] if 0 < len(boundaries) <= MOST_BOUNDARIES else ():
         axes.vlines(
             boundaries - 0.5, 0, 1, "white", transform=axes.get_xaxis_transform(), linewidth=1.5, zorder=4
@@ -95,12 +95,12 @@ def _draw_probabilities(axes: Axes, subject: Subject, latent: Variable, steps: A
     """A latent with several cells to a step shows its first."""
     name = element_names(latent.name, shares.shape[1:-1])[0]
     shares = shares.reshape(len(steps), -1, shares.shape[-1])[:, 0]
-    draw_stack(axes, np.append(steps, steps[-1] + 1) - 0.5, shares, subject.states(latent))
+    _draw_stack(axes, np.append(steps, steps[-1] + 1) - 0.5, shares, subject.states(latent))
     axes.set_ylabel(f"P({canvas.literal(name)})")
     _add_side_key(axes)
 
 
-def draw_stack(axes: Axes, edges: Array, shares: Array, labels: list[str]) -> None:
+def _draw_stack(axes: Axes, edges: Array, shares: Array, labels: list[str]) -> None:
     """`shares` (columns, K), each column piled up to 1."""
     shares = np.vstack([shares, shares[-1]])
     style: dict[str, Any] = {"step": "post", "linewidth": 0, "rasterized": True}
@@ -110,20 +110,18 @@ def draw_stack(axes: Axes, edges: Array, shares: Array, labels: list[str]) -> No
     axes.set_ylim(0, 1)
 
 
-def _draw_moments(axes: Axes, latent: Variable, steps: Array, means: Array, variances: Array) -> None:
+def _draw_moments(axes: Axes, latent: Variable, steps: Array, means: Array, ends: Array) -> None:
     names = element_names(latent.name, means.shape[1:])[:MOST_CURVES]
-    curves = zip(
-        as_columns(means).T, as_columns(variances).T, canvas.colours(len(names)), names, strict=False
-    )
-    for mean, variance, colour, name in curves:
-        canvas.draw_band(axes, steps, mean, spread(mean, variance, latent.domain), colour, name)
+    for cell, (colour, name) in enumerate(zip(canvas.colours(len(names)), names, strict=True)):
+        band = ends.reshape(2, len(steps), -1)[..., cell]
+        canvas.draw_band(axes, steps, as_columns(means)[:, cell], band, colour, name)
     axes.set_ylabel(f"{canvas.literal(latent.name)} ± 2 sd")
     _add_side_key(axes)
 
 
 def _add_side_key(axes: Axes) -> None:
     count = len(axes.get_legend_handles_labels()[1])
-    if 1 < count <= 12:
+    if 1 < count <= 12 and isinstance(axes.figure, Figure):  # a part of a figure shares the figure's key
         place: dict[str, Any] = {
             "loc": "center left",
             "bbox_to_anchor": (1, 0.5),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from symem.fitting.sample import draw_sample
 from symem.fitting.structure import as_columns, count_rows, plain_blocks, row_weights, size_of
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout, Variable
+
+if TYPE_CHECKING:
+    from symem.maximization.derivation import Derivation
 
 MOST_POINTS, SAMPLE_ROWS = 2000, 25_000
 
@@ -41,6 +44,10 @@ class Subject:
     params: Arrays
     fixed: Arrays
     dataset: Dataset
+    derivation: Callable[[], Derivation]
+    trace: Sequence[Arrays]  # empty unless the fit kept it
+    history: Sequence[float]
+    is_brief: bool = False  # as one picture among several, it has one panel unless columns are named
 
     @property
     def layout(self) -> Layout:
@@ -77,6 +84,11 @@ class Subject:
 
     def states(self, latent: Variable) -> list[str]:
         return [f"{latent.name} = {label}" for label in self.labels(latent)]
+
+    def chosen(
+        self, columns: list[Column], titles: Sequence[str] | None, most: int, fewest: int = 1
+    ) -> list[Column]:
+        return chosen(columns, titles, fewest if self.is_brief and titles is None else most)
 
     def typical_rows(self, most: int) -> Dataset:
         """Evenly spaced by weight, so that each counts the same. Groups and sequences are cut."""

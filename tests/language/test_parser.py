@@ -127,7 +127,7 @@ def test_a_distributions_signature():
         ("else:\n  x ~ D()", "follows no if", "else"),
         ("for j in n:\n  x ~ D()", "range(n)", "n"),
         ("for j in range(0, n, 2):\n  x ~ D()", "no step", "2"),
-        ("x = Normal(0, var=1)", "write ~", "="),
+        ("x = Normal(0, var=1)", "x ~ Normal(0, var=1)", "="),
         ("if z = 1:\n  x ~ D()", "==", "="),
         ("x ~ Normal", "its arguments", "\n"),
         ("x ~ D(a[1:3])", "slice", ":"),

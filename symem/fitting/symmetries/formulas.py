@@ -24,6 +24,7 @@ OPERATORS: dict[str, Callable[..., Array]] = {
     "floor": np.floor,
     "mod": np.mod,
     "exp": np.exp,
+    "log": np.log,
 }
 
 

@@ -10,9 +10,11 @@ from sympy import Expr
 from symem.algebra.nodes import CONDITIONS, Element, Size, is_call
 from symem.runtime.symmetries import Formula
 
+WITHOUT_ROWS = ("table", "param", "constant")
 
-def formula_of(expr: Expr, indices: Sequence[Expr]) -> Formula | None:
-    """None if it reads more than `indices`, sizes, tables, parameters and data that has no rows."""
+
+def formula_of(expr: Expr, indices: Sequence[Expr], roles: Sequence[str] = WITHOUT_ROWS) -> Formula | None:
+    """None if it reads more than `indices`, sizes and variables that have these roles."""
     if expr.is_number:
         return int(expr) if expr.is_Integer else float(expr)
     if expr in indices:
@@ -20,16 +22,16 @@ def formula_of(expr: Expr, indices: Sequence[Expr]) -> Formula | None:
     if isinstance(expr, Size):
         return "size", expr.name
     head: tuple[Any, ...]
-    if isinstance(expr, Element) and expr.tensor.role in ("table", "param", "constant"):
+    if isinstance(expr, Element) and expr.tensor.role in roles:
         source = expr.tensor.name if expr.tensor.values is None else _numbers(expr.tensor.values)
         head, operands = ("element", source), expr.indices
-    elif is_call(expr, *CONDITIONS, "floor", "mod", "if", "exp"):
+    elif is_call(expr, *CONDITIONS, "floor", "mod", "if", "exp", "log"):
         head, operands = (expr.name,), expr.operands
     elif expr.is_Add or expr.is_Mul or expr.is_Pow:
         head, operands = ("+" if expr.is_Add else "*" if expr.is_Mul else "**",), expr.args
     else:
         return None
-    parts = [formula_of(operand, indices) for operand in operands]
+    parts = [formula_of(operand, indices, roles) for operand in operands]
     return None if None in parts else (*head, *parts)
 
 
