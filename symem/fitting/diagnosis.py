@@ -29,8 +29,8 @@ from symem.fitting.structure import (
     sequence_lengths,
     size_of,
 )
+from symem.runtime.domains.covariance import singular_to_rounding
 from symem.runtime.em.driver import Problem
-from symem.runtime.em.stopping import singular_to_rounding
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain, Layout, Variable
 from symem.runtime.optimize.chart import free_mask

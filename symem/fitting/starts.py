@@ -16,11 +16,11 @@ from symem.fitting.options import Options
 from symem.fitting.rearranging import Rearranger
 from symem.fitting.structure import plain_blocks, shape_of
 from symem.fitting.symmetries.invariance import Invariance
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.em.driver import Climb, Result, objective_at, run_em
 from symem.runtime.em.saddles import natural_units, starts_off_saddle
-from symem.runtime.em.stopping import singular_to_rounding
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain, PastLimit
+from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain, PastLimit
 from symem.runtime.optimize.chart import Chart, impose_fixed
 
 SHARES = ("simplex", "probability")
@@ -31,45 +31,13 @@ COUNT_SIZES = 2.5 ** np.arange(12)  # means that are tried for a latent count
 Pooled = tuple[Manner, Arrays, float]  # a fit to a guess, and its objective
 
 
-def neutral_value(domain: Domain, shape: tuple[int, ...], centre: float = 0, scale: float = 1) -> Array:
-    """A value well inside the domain that favours nothing."""
-    if domain.kind == "simplex":
-        return np.full(shape, 1 / shape[-1])
-    if domain.kind == "covariance":
-        return np.broadcast_to(scale**2 * np.eye(shape[-1]), shape).copy()
-    if domain.kind == "interval":
-        inside = [(domain.low + domain.high) / 2, domain.low + 1, domain.high - 1, 0]
-        return np.full(shape, next(value for value in inside if np.isfinite(value)), dtype=float)
-    return np.full(shape, {"real": centre, "probability": 0.5}.get(domain.kind, scale), dtype=float)
-
-
-def repaired(domain: Domain, value: Array, typical: Array, smallest: float) -> Array:
-    """`value`, with `typical` in the place of what is missing, on a boundary or below `smallest` times it."""
-    if domain.kind == "covariance":
-        variances, usual = (np.diagonal(each, axis1=-2, axis2=-1) for each in (value, typical))
-        sound = variances > smallest * usual
-        diagonal = np.where(sound & np.isfinite(variances), variances, usual)[..., None] * np.eye(
-            value.shape[-1]
-        )
-        kept = sound.all(axis=-1) & ~singular_to_rounding(value)
-        return np.where(kept[..., None, None], value, diagonal)
-    sound = np.isfinite(value)
-    if domain.kind == "simplex":
-        sound = sound.all(axis=-1, keepdims=True)
-    elif domain.kind in ("positive", "nonnegative"):
-        return np.where(sound & (value > smallest * typical), value, typical / 4)
-    elif domain.kind == "interval":
-        sound &= (domain.low < value) & (value < domain.high)
-    return np.where(sound, value, typical)
-
-
 def softened(
     domains: dict[str, Domain], params: Arrays, typical: Arrays, share: float, smallest: float = 1e-24
 ) -> Arrays:
     """Moves `params` off the boundaries, which EM could never leave, by a step towards `typical`."""
     result = {}
     for name, domain in domains.items():
-        value = repaired(domain, np.asarray(params[name]), typical[name], smallest)
+        value = space_of(domain).repaired(np.asarray(params[name]), typical[name], smallest)
         result[name] = (1 - share) * value + share * typical[name] if domain.kind in SHARES else value
     return result
 
@@ -267,7 +235,7 @@ class Starts:
 
     def _neutral(self, centre: float, scale: float) -> Arrays:
         neutral = {
-            name: neutral_value(self.domains[name], shape, centre, scale)
+            name: space_of(self.domains[name]).neutral(shape, centre, scale)
             for name, shape in self.shapes.items()
         }
         neutral = impose_fixed(self.domains, neutral, self.held.fixed)

@@ -11,7 +11,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import DataError, SymemError
 from symem.fitting.structure import count_rows, plain_blocks, sequence_lengths
-from symem.runtime.arguments import arbitrary_value
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 
@@ -71,7 +71,9 @@ def with_argument_named(error: StrayArgument, text: str, name: str) -> DataError
         for latent in (each for each in program.variables.values() if each.role == "latent"):
             shares, domain = np.full([extent(axis, sizes) for axis in latent.shape], 0.5), latent.domain
             code = min(state, extent(domain.size or 1, sizes) - 1) if domain.finite else state
-            values[latent.name] = 2.0 * code * shares if domain.discrete else arbitrary_value(domain, shares)
+            values[latent.name] = (
+                2.0 * code * shares if domain.discrete else space_of(domain).arbitrary(shares)
+            )
         with suppress(SymemError, TooLong):
             for step in Run(program, values, sizes).draws:
                 density, law = step.density, step.density.law

@@ -46,7 +46,7 @@ def examine(objective: Objective, params: Arrays, screening: bool = False) -> Fi
     values, fixed = elements.join(params), elements.held_by(objective.problem.fixed)
     edge, moves, start, is_eased = np.zeros(elements.size, bool), 0, None, False
     while True:
-        study = Study(Surface(objective, Tangent(elements, values, fixed | edge, normals), STEPS[0]))
+        study = Study(Surface(objective, Tangent(elements, values, fixed, normals, edge), STEPS[0]))
         start = study.surface.height if start is None else start
         try:
             if study.is_doubtful and not is_eased:
@@ -60,7 +60,7 @@ def examine(objective: Objective, params: Arrays, screening: bool = False) -> Fi
                 directions.check_boundaries()
             return study.findings(directions, edge & ~fixed, study.surface.height - start)
         except Moved as move:
-            values = values + study.tangent.lift(move.step)
+            values = study.tangent.point(move.step)
             moves += move.edge is None
             if move.edge is not None:
                 edge[move.edge] = True
@@ -93,7 +93,7 @@ class Study:
         both = np.outer(self.curved, self.curved)
         self.information = np.where(both, columns * self.finite_units * self.finite_units[:, None], 0.0)
         self.symmetric = (self.information + self.information.T) / 2
-        real = self.tangent.elements.kinds[self.tangent.leading] == "real"
+        real = np.isin(self.tangent.elements.kinds[self.tangent.leading], ("real", "ordered"))
         self.running = find_runaway(surface, self.units, self.symmetric, real & (self.kinds != "kink"))
         steady = np.ix_(~self.running, ~self.running)
         self.noise = noise_in(self.information[steady])

@@ -65,8 +65,8 @@ class Surface:
     def at(self, step: Array) -> tuple[float, Array]:
         """The objective and its gradient (coordinates,) after a step."""
         tangent, scale = self.tangent, self.objective.scale
-        value, score = self.objective(tangent.elements.split(tangent.values + tangent.lift(step)))
-        return scale * value, scale * tangent.project(tangent.elements.join(score))
+        value, score = self.objective(tangent.elements.split(tangent.point(step)))
+        return scale * value, scale * tangent.project(tangent.elements.join(score), step)
 
     def step_for(self, magnitude: float) -> float:
         """In standard errors, for a value of that many: rounding it must not blur the step."""

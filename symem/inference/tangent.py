@@ -1,4 +1,4 @@
-"""Straight-line coordinates around an estimate, which keep simplexes and covariances what they are.
+"""Straight-line coordinates around an estimate, which keep each parameter in its domain.
 
 Unlike logarithms and log odds they do not put a boundary at infinity, so a maximum on one shows as a slope.
 """
@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from symem.runtime.domains.kinds import space_of
+from symem.runtime.domains.space import Direction, Space
 from symem.runtime.layout import Array, Arrays, Domain
 from symem.runtime.optimize.chart import free_mask
 
@@ -41,13 +43,6 @@ class Elements:
         return ~self.join({name: free_mask(shape, fixed.get(name)) for name, shape in self.shapes.items()})
 
 
-class Coordinate(NamedTuple):
-    places: Array  # the elements that it moves
-    amounts: Array  # and by how much
-    owned: Array  # the elements that are on a boundary if it is
-    magnitude: float  # of the values that it changes, which sets their rounding
-
-
 class Normals(NamedTuple):
     """Of the edges that the estimate must stay on."""
 
@@ -55,20 +50,51 @@ class Normals(NamedTuple):
     scale: Array  # (elements,): how much each changes a typical margin
 
 
+class Curved:
+    """Between the tangent space of a curved domain and the domain's own coordinates."""
+
+    def __init__(self, space: Space, places: Array) -> None:
+        self.space, self.places = space, places
+        jacobian = space.derivatives()
+        sizes = np.abs(jacobian).max(2, keepdims=True) + 1e-100
+        self.inverse = np.linalg.pinv(jacobian / sizes, 1e-10) * (sizes > 1e-100).mT / sizes.mT
+
+    def coordinates(self, change: Array) -> Array:
+        step = self.inverse @ change[self.places].reshape(len(self.inverse), -1, 1)
+        return np.asarray(self.space.origin + step.reshape(self.places.shape) * self.space.moving)
+
+    def straightened(self, gradient: Array, change: Array) -> Array:
+        """The gradient by the straight change, from that at the point to which it bends."""
+        slopes = self.space.pull_back(self.coordinates(change), gradient[self.places]) * self.space.moving
+        gradient = gradient.copy()
+        gradient[self.places.ravel()] = np.ravel(slopes.reshape(len(self.inverse), 1, -1) @ self.inverse)
+        return gradient
+
+
 class Tangent:
-    """Coordinates for the elements that are neither `held` nor exactly on a boundary, which are `edge`."""
+    """Coordinates for the elements that are neither `held` nor on a boundary, which are `edge`.
+
+    Beside those that are exactly on one, `edge` may name more.
+    """
 
     def __init__(
-        self, elements: Elements, values: Array, held: Array, normals: Normals | None = None
+        self,
+        elements: Elements,
+        values: Array,
+        held: Array,
+        normals: Normals | None = None,
+        edge: Array | bool = False,
     ) -> None:
         self.elements, self.values = elements, values
-        nearest = np.minimum(values - elements.low, elements.high - values)
-        is_simplex = elements.kinds == "simplex"  # whose largest entry may round to 1
-        self.edge = ~held & np.where(
-            is_simplex, values < np.finfo(float).tiny, nearest <= 4 * np.spacing(np.abs(values))
-        )
-        self.whiteners: list[tuple[Array, Array]] = []  # each covariance's places, and its inverse factor
-        self.coordinates = list(self._coordinates(~held & ~self.edge))
+        spaces = [
+            (space_of(elements.domains[name]).centre(values[places], ~held[places]), places)
+            for name, places in elements.places.items()
+        ]
+        self.edge = ~held & (edge | np.concatenate([space.on_boundary().ravel() for space, _ in spaces]))
+        free = ~held & ~self.edge
+        self.coordinates = [each for space, at in spaces for each in space.directions(at, free[at])]
+        self.shaped = [(space, places) for space, places in spaces if space.axes]
+        self.curved = [Curved(space, places) for space, places in spaces if space.is_curved]
         self.tied = np.zeros(elements.size, bool)  # the elements that can move only along an edge
         if normals and self.coordinates:
             self.coordinates = list(self._along(normals))
@@ -79,23 +105,7 @@ class Tangent:
         self._amounts = np.concatenate([np.empty(0), *(each.amounts for each in self.coordinates)])
         self.leading = np.array([each.places[0] for each in self.coordinates], int)
 
-    def _coordinates(self, free: Array) -> Iterator[Coordinate]:
-        for name, domain in self.elements.domains.items():
-            places = self.elements.places[name]
-            if domain.kind == "covariance":
-                for matrix in places.reshape(-1, *places.shape[-2:]):
-                    yield from self._of_covariance(matrix, free[matrix])
-            elif domain.kind == "simplex":
-                for row in places.reshape(-1, places.shape[-1]):
-                    *others, largest = sorted(row[free[row]], key=self.values.__getitem__) or [None]
-                    for place in others:
-                        pair = np.array([place, largest])
-                        yield Coordinate(pair, np.array([1.0, -1.0]), pair[:1], self.values[place])
-            else:
-                for only in places[free[places]].reshape(-1, 1):
-                    yield Coordinate(only, np.ones(1), only, abs(self.values[only[0]]))
-
-    def _along(self, normals: Normals) -> Iterator[Coordinate]:
+    def _along(self, normals: Normals) -> Iterator[Direction]:
         """For each edge, one coordinate follows the others. If it follows none, it is on a boundary."""
         basis = np.array([np.bincount(c.places, c.amounts, self.elements.size) for c in self.coordinates])
         scale = np.where(normals.scale > 0, normals.scale, 1.0)
@@ -115,33 +125,23 @@ class Tangent:
             places = np.concatenate([own.places, np.setdiff1d(np.flatnonzero(change), own.places)])
             yield own._replace(places=places, amounts=change[places])
 
-    def _of_covariance(self, places: Array, free: Array) -> Iterator[Coordinate]:
-        """A wholly free matrix moves in its own whitened basis, in which correlations do no harm."""
-        if not free.any():
-            return
-        try:
-            factor = np.linalg.cholesky(self.values[places])
-        except np.linalg.LinAlgError:
-            self.edge[places[free]] = True
-            return
-        whitener = np.linalg.inv(factor)
-        self.whiteners.append((places, whitener))
-        magnitude = np.max(np.abs(whitener) @ np.abs(self.values[places]) @ np.abs(whitener).T)
-        basis = factor if free.all() else np.diag(np.sqrt(np.diag(self.values[places])))
-        owned = places[free]
-        for row, column in np.argwhere(np.tril(free)):
-            change = np.outer(basis[:, row], basis[:, column])
-            change += change.T
-            yield Coordinate(
-                places[change != 0], change[change != 0], owned, magnitude if free.all() else 1.0
-            )
-
     def lift(self, step: Array) -> Array:
         """(elements,): the change that a step (coordinates,) makes."""
         return np.bincount(self._places, self._amounts * step[self._columns], self.elements.size)
 
-    def project(self, gradient: Array) -> Array:
-        """(coordinates,): the slopes along the coordinates, from those by each element."""
+    def point(self, step: Array) -> Array:
+        """(elements,): the values after a step. Where a domain is curved, the step bends with it."""
+        change = self.lift(step)
+        values = self.values + change
+        for each in self.curved:
+            values[each.places] = each.space.point(each.coordinates(change))
+        return values
+
+    def project(self, gradient: Array, step: Array | None = None) -> Array:
+        """(coordinates,): the slopes along the coordinates, from those by each element after a step."""
+        if step is not None:
+            for each in self.curved:
+                gradient = each.straightened(gradient, self.lift(step))
         return np.bincount(self._columns, self._amounts * gradient[self._places], self.size)
 
     def spread(self, sizes: Array) -> Array:
@@ -152,13 +152,8 @@ class Tangent:
         """The multiple of a step that reaches the boundary, and the elements that are then on it."""
         change, elements = self.lift(step), self.elements
         gaps = np.where(change > 0, elements.high, elements.low) - self.values
-        # An entry of a simplex reaches 1 only when the others have reached 0.
-        bounded = (change < 0) | ((change > 0) & (elements.kinds != "simplex"))
-        rooms = np.where(bounded, gaps / change, np.inf)
-        least, hit = float(rooms.min()), np.array([rooms.argmin()])
-        for places, whitener in self.whiteners:
+        rooms = np.where(change == 0, np.inf, gaps / change)
+        for space, places in self.shaped:
             if change[places].any():
-                shrinking = -np.linalg.eigvalsh(whitener @ change[places] @ whitener.T)[0]
-                if shrinking > 1 / least:
-                    least, hit = 1 / shrinking, places.ravel()
-        return least, hit
+                rooms[places] = space.room(change[places])
+        return float(rooms.min()), np.flatnonzero(rooms == rooms.min())

@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.fitting.symmetries.invariance import objective_at, same_objective
 from symem.inference.tangent import Elements
+from symem.runtime.domains.covariance import least_eigenvalue, outer_deviations
 from symem.runtime.em.driver import Problem
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays
@@ -124,14 +125,5 @@ def _another_covariance(value: Array, noise: Array) -> Array:
     """It differs where the noise is not 0, by half of what would make it singular."""
     change = noise + noise.swapaxes(-1, -2)
     most = change.sum(-1).max(-1)[..., None, None]
-    return np.asarray(value + _scales(value) * change * least_eigenvalue(value) / (2 * most))
-
-
-def _scales(matrices: Array) -> Array:
-    spreads = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
-    return np.asarray(spreads[..., None] * spreads[..., None, :])
-
-
-def least_eigenvalue(covariances: Array) -> Array:
-    """(..., 1, 1), of the correlations."""
-    return np.linalg.eigvalsh(np.nan_to_num(covariances / _scales(covariances)))[..., :1, None]
+    scales = outer_deviations(value.diagonal(0, -2, -1))
+    return np.asarray(value + scales * change * least_eigenvalue(value)[..., None, None] / (2 * most))

@@ -8,7 +8,7 @@ import numpy as np
 
 from symem.data.wording import element
 from symem.inference.information import Findings
-from symem.inference.uninformed import least_eigenvalue
+from symem.runtime.domains.covariance import least_eigenvalue
 from symem.runtime.layout import Array, Arrays, Layout
 
 MOST_NAMED = 8
@@ -73,7 +73,7 @@ def noise_warning(params: Arrays, layout: Layout) -> str:
     cause = "There are no standard errors: rounding hides the curvature"
     for name, values in params.items():
         if layout.variables[name].domain.kind == "covariance":
-            singular = ~(least_eigenvalue(values)[..., 0, 0] > NEARLY_SINGULAR)
+            singular = ~(least_eigenvalue(values) > NEARLY_SINGULAR)
             if singular.any():
                 columns = [layout.variables[each].shape[-1:] for each in layout.observed]
                 remedy = " Leave out columns that repeat others." * (

@@ -15,7 +15,7 @@ from symem.errors import SymemError
 from symem.pictures.subject import NotDrawable
 from symem.runtime.em.driver import Problem
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
-from symem.runtime.optimize.chart import ParameterChart, free_mask, impose_fixed
+from symem.runtime.optimize.chart import Chart, free_mask, impose_fixed
 
 Curve = Callable[[float], float]
 MOST_DOUBLINGS, BISECTIONS = 200, 4
@@ -118,10 +118,7 @@ def named_section(layout: Layout, problem: Problem, params: Arrays, text: str) -
 
 def free_sections(problem: Problem, params: Arrays) -> list[Section]:
     """The first element of each parameter that is neither fixed nor on a boundary."""
-    moving = {
-        name: ParameterChart(domain, params[name], problem.fixed.get(name)).moving
-        for name, domain in problem.domains.items()
-    }
+    moving = Chart(problem.domains, params, problem.fixed).moving
     sections = [
         Section(problem, params, name, tuple(map(int, np.unravel_index(mask.argmax(), mask.shape))))
         for name, mask in moving.items()

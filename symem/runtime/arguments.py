@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symem.runtime.blocks import Block, Blocks
-from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.domains.kinds import space_of
+from symem.runtime.layout import Arrays
 
 NO_ROW = -1  # a fault of data that belongs to no row
 
@@ -23,18 +24,6 @@ def arbitrary_params(data: Blocks) -> Arrays:
     """Values with no relation among them, so that an identity which holds there holds everywhere."""
     rng = np.random.default_rng(0)
     return {
-        name: arbitrary_value(param.domain, rng.uniform(0.3, 0.7, tuple(map(data.size_of, param.shape))))
+        name: space_of(param.domain).arbitrary(rng.uniform(0.3, 0.7, tuple(map(data.size_of, param.shape))))
         for name, param in data.layout.of_role("param").items()
     }
-
-
-def arbitrary_value(domain: Domain, shares: Array) -> Array:
-    if domain.kind == "simplex":
-        return shares / shares.sum(-1, keepdims=True)
-    if domain.kind == "covariance":
-        return shares @ shares.swapaxes(-1, -2) + np.eye(shares.shape[-1])
-    return (
-        domain.low + shares * (domain.high - domain.low)
-        if domain.high < np.inf
-        else max(domain.low, 0) + shares
-    )

@@ -19,6 +19,14 @@ LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
 WINDOW = "#window"  # the axis of a run of rows within a block
+TRAILING_AXES = {
+    "simplex": 1,
+    "unit_product": 1,
+    "ordered": 1,
+    "covariance": 2,
+    "correlation": 2,
+    "orthogonal": 2,
+}
 
 
 class PastLimit(ValueError):
@@ -27,9 +35,9 @@ class PastLimit(ValueError):
 
 @dataclass(frozen=True)
 class Domain:
-    """Where each element lies. `size` belongs to a category, a simplex or a covariance."""
+    """Where each element lies. `size` belongs to a category, or to a domain with trailing axes."""
 
-    kind: str  # real positive nonnegative probability interval binary count category simplex covariance
+    kind: str  # real positive nonnegative probability interval binary count category, or in TRAILING_AXES
     low: float = -np.inf
     high: float = np.inf
     size: Axis | None = None  # 2 for binary
@@ -45,14 +53,19 @@ class Domain:
 
     @property
     def trailing_axes(self) -> int:
-        return {"simplex": 1, "covariance": 2}.get(self.kind, 0)
+        return TRAILING_AXES.get(self.kind, 0)
+
+    @property
+    def symmetric(self) -> bool:
+        """Its values are symmetric positive definite matrices."""
+        return self.kind in ("covariance", "correlation")
 
 
 @dataclass(frozen=True)
 class Variable:
     name: str
     role: str  # data, latent or param
-    shape: tuple[Axis, ...]  # with the trailing axes of a simplex or a covariance
+    shape: tuple[Axis, ...]  # with the trailing axes of its domain
     domain: Domain
 
 

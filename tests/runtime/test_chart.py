@@ -8,10 +8,10 @@ from symem.runtime.optimize.chart import Chart, count_free, impose_fixed
 NAN = np.nan
 DOMAINS = {
     "b": Domain("real"),
-    "v": Domain("positive"),
-    "p": Domain("probability"),
+    "v": Domain("positive", 0),
+    "p": Domain("probability", 0, 1),
     "r": Domain("interval", -1, 3),
-    "A": Domain("simplex", size=3),
+    "A": Domain("simplex", 0, 1, 3),
     "S": Domain("covariance", size=2),
 }
 PARAMS = {

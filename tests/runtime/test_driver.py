@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from symem.runtime.em.driver import Problem, run_em
 from symem.runtime.layout import Domain
 
-REAL, POSITIVE, SIMPLEX = Domain("real"), Domain("positive"), Domain("simplex")
+REAL, POSITIVE, SIMPLEX = Domain("real"), Domain("positive", 0), Domain("simplex", 0, 1)
 # Deaths a day of women over 80 in the London Times, 1910-1912 (Hasselblad, 1969).
 DEATHS, DAYS = np.arange(10), np.array([162, 267, 271, 185, 111, 61, 27, 8, 3, 1])
 

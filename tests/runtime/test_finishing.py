@@ -9,7 +9,7 @@ from scipy import optimize, stats
 from symem.runtime.em.driver import Problem, run_em
 from symem.runtime.layout import Domain
 
-REAL, POSITIVE = Domain("real"), Domain("positive")
+REAL, POSITIVE = Domain("real"), Domain("positive", 0)
 
 
 def factor_model(scatter, n):

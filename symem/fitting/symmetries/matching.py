@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from symem.fitting.starts import neutral_value, softened
+from symem.fitting.starts import softened
 from symem.fitting.structure import plain_blocks
 from symem.fitting.symmetries.invariance import Invariance
 from symem.fitting.symmetries.labels import has_known_labels, is_unchanged, relabelled
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.em.driver import Result, run_em
 from symem.runtime.em.stopping import NEAR_ENOUGH
 from symem.runtime.layout import Array, Arrays
@@ -75,7 +76,8 @@ def _refitted(
     """
     fitter, dataset, problem = invariance.fitter, invariance.dataset, invariance.problem
     neutral = {
-        name: neutral_value(domain, np.shape(result.params[name])) for name, domain in problem.domains.items()
+        name: space_of(domain).neutral(np.shape(result.params[name]))
+        for name, domain in problem.domains.items()
     }
 
     def inside(params: Arrays, share: float) -> Arrays:

@@ -98,15 +98,15 @@ class AndersonMixer:
         params, updated = self.steps[-1]
         chart = self.chart = Chart(self.domains, updated, self.fixed)
         self.points = np.array([[chart.flatten(end) for end in step] for step in self.steps])
-        self.real, self.odds = chart.of_kind("real"), chart.of_kind("simplex", "probability")
+        self.real, self.odds = chart.real, chart.of_kind("simplex", "probability")
         target = self.points[-1, 1]
         moves = np.nan_to_num(self.points[:, 1] - self.points[:, 0], posinf=0, neginf=0)
         longest = np.abs(moves).max(axis=0) + 1e-13 * np.abs(target) + 1e-150
         scale, relevant_move, peak = np.ones(chart.size), moves[-1] * self.relevance(target), q_value(updated)
         for name, where in chart.slices.items():
-            if self.domains[name].kind == "real":
+            if self.real[where].any():
                 # Each element may have a unit of its own, for which its longest move stands.
-                moving = chart.parts[name].moving
+                moving = chart.moving[name]
                 unit = self.longest_moves.setdefault(name, np.zeros(moving.shape))
                 unit[moving] = np.maximum(unit[moving], longest[where])
                 scale[where] = 1 / unit[moving]

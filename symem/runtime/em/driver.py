@@ -21,7 +21,7 @@ from symem.runtime.em.stopping import (
     within_noise,
 )
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Domain
-from symem.runtime.optimize.chart import Chart, impose_fixed
+from symem.runtime.optimize.chart import Chart, impose_fixed, into_domains
 
 DEFAULT_MAX_ITER = 10_000
 STOPPING_RULES = ("loglik", "params", "q")
@@ -256,7 +256,8 @@ class Climb:
                 continue
             is_near = True
             for share in (1, 0.1, 0.01):
-                trial = self.evaluate({name: old + share * (end[name] - old) for name, old in params.items()})
+                mix = {name: old + share * (end[name] - old) for name, old in params.items()}
+                trial = self.evaluate(into_domains(problem.domains, mix, problem.fixed))
                 if objective + PETTY_GAIN < trial.objective < np.inf:
                     self.point, self.history[-1] = trial, trial.objective
                 if abs(trial.objective - objective) < PETTY_GAIN or self.point is trial:
@@ -287,7 +288,7 @@ class Climb:
 
         if not (start := foothold(chart.flatten(self.point.params), self.point)):
             return
-        limits = np.where(chart.of_kind("real"), np.inf, LONGEST_LOG_LEAP)
+        limits = np.where(chart.real, np.inf, LONGEST_LOG_LEAP)
         noise, promises = max(rounding_noise(start.objective, problem.weight), least), []
         petty = PETTY_GAIN if len(self.history) >= SLOW_CLIMB else 0
         enough = max(noise, petty, (self.tol or 0) * problem.weight)

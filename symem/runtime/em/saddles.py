@@ -31,7 +31,7 @@ def natural_units(
 
     The real ones are found together, by scaling random steps until each slope of Q changes by as much.
     """
-    here, real, q_gradient = chart.flatten(params), chart.of_kind("real"), problem.q_gradient
+    here, real, q_gradient = chart.flatten(params), chart.real, problem.q_gradient
     units = np.where(real, np.where(here == 0, 0.1, np.abs(here) / 10), 0.5)
     if not (q_gradient and real.any()):
         return units
@@ -65,7 +65,7 @@ def stuck_coordinates(problem: Problem, chart: Chart, params: Arrays, units: Arr
             scaled = np.nan_to_num(value / sizes[name].max(axis=1, keepdims=True), posinf=0, neginf=0)
             singular_values = np.linalg.svd(scaled, compute_uv=False)
             stuck[name] |= singular_values[-1] < 1e-4 * singular_values[0]
-    return np.concatenate([stuck[name][part.moving] for name, part in chart.parts.items()])
+    return chart.gather(stuck.__getitem__) > 0
 
 
 def equal_components(domains: dict[str, Domain], params: Arrays, sizes: Arrays, close: float) -> Arrays:

@@ -6,7 +6,8 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.domains.covariance import singular_to_rounding
+from symem.runtime.layout import Arrays, Domain
 
 NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
 ROUNDING = 2.0**-52
@@ -57,13 +58,6 @@ def within_noise(fall: float, objective: float, weight: float) -> bool:
     """Whether rounding, or the error of a quadrature, can explain a fall of the objective."""
     size = abs(objective) + weight
     return fall <= min(1e-6 * size, 10 * NEAR_ENOUGH) + 1e-12 * size
-
-
-def singular_to_rounding(matrices: Array) -> Array:
-    """For covariances (..., d, d), whether each is singular as far as its digits can tell."""
-    sd = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
-    correlations = np.nan_to_num(matrices / sd[..., None] / sd[..., None, :], posinf=0, neginf=0)
-    return np.linalg.eigvalsh(correlations)[..., 0] < 256 * ROUNDING * matrices.shape[-1]
 
 
 def widen_singular(domains: dict[str, Domain], params: Arrays) -> Arrays:

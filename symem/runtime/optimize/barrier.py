@@ -191,7 +191,7 @@ class BarrierAscent(NewtonAscent):
         step, active = self.inward_step(point, gap)
         self.weight, self.stops_at_edges = np.where(running, weight, 0.0), False
         step = step * (weight / gap / 10)[:, None]
-        step /= np.maximum(self.local.log_length(point, step), 1.0)[:, None]
+        step /= np.maximum(self.local.log_length(step), 1.0)[:, None]
         return self.search(point, step, self.height(point), weight * active, gap, running & (active > 0.1))[0]
 
     def climb_with(

@@ -1,137 +1,90 @@
-"""Coordinates about the current point in which Newton's steps stay inside the domains."""
+"""Newton's steps, in the coordinates that each domain has about the current point."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from symem.runtime.domains.kinds import space_of
+from symem.runtime.domains.space import Space
 from symem.runtime.layout import Array
-from symem.runtime.optimize.quadratic import is_definite
-from symem.runtime.optimize.unknowns import JointUnknowns
+from symem.runtime.optimize.unknowns import JointUnknowns, advance
 
 LONGEST_LOG_STEP = 4.0
 
 
-class LocalCoordinates:
-    """A step is added to real and bounded numbers. For the others it is a change in the logarithm.
+def block_diagonal(blocks: Array, batch: int) -> Array:
+    """(batch * m, n, n) to (batch, m * n, m * n)."""
+    count, size = len(blocks) // batch, blocks.shape[-1]
+    spread = blocks.reshape(batch, count, size, 1, size) * np.eye(count)[:, None, :, None]
+    return spread.reshape(batch, count * size, count * size)
 
-    A simplex is then scaled back to its sum. A covariance S goes to expm(U inv(S)) S, where U is the
-    step times the standard deviations.
-    """
+
+class LocalCoordinates:
+    """A step is added to a scalar, or to its logarithm if it is positive. Other domains have their own."""
 
     def __init__(self, joint: JointUnknowns) -> None:
-        self.joint = joint
-        self.free = joint.free.copy()
-        self.positive = np.zeros(joint.size, bool)
-        self.logarithmic = np.zeros(joint.size, bool)
-        self.simplexes: list[Array] = []  # positions in the vector, (simplexes, K) for each unknown
-        self.covariances: list[Array] = []  # likewise, (matrices, d, d)
+        self.joint, self.free = joint, joint.free
+        self.logarithmic, self.is_scalar = np.zeros((2, joint.size), bool)
+        self.shaped: list[tuple[Space, slice, tuple[int, ...]]] = []
         for unknown, rest, part in zip(joint.unknowns, joint.rests, joint.parts, strict=True):
-            kind, places = unknown.domain.kind, np.arange(part.start, part.stop)
-            self.positive[part] = kind == "positive"
-            self.logarithmic[part] = kind in ("positive", "simplex", "covariance")
-            if kind == "simplex":
-                self.simplexes.append(places.reshape(-1, rest[-1]))
-            elif kind == "covariance":
-                places = places.reshape(-1, *rest[-2:])
-                self.covariances.append(places)
-                self.free[:, places] &= self.free[:, places.swapaxes(1, 2)]
+            space = space_of(unknown.domain)
+            self.logarithmic[part], self.is_scalar[part] = space.is_logarithmic, not space.axes
+            self.shaped += [(space, part, (joint.count, *rest))] if space.axes else []
+        self.positive = self.logarithmic & self.is_scalar
+        self.low = np.where(self.positive, -np.inf, np.full(joint.start.shape, joint.low))
+        self.high = np.full(joint.start.shape, joint.high)
+        self.centred_at: Array | None = None
+        self.position(joint.start)
+        for space, part, shape in self.shaped:
+            self.low[:, part] = np.full(shape, space.low).reshape(joint.count, -1)
+            self.high[:, part] = np.full(shape, space.high).reshape(joint.count, -1)
 
-    def units(self, point: Array) -> Array:
-        """How far each element moves for a short step, per unit of its length."""
-        units = np.where(self.logarithmic, point, 1.0)
-        for places in self.covariances:
-            deviations = np.sqrt(point[:, places.diagonal(0, 1, 2)])
-            units[:, places] = deviations[..., :, None] * deviations[..., None, :]
-        return units
+    def position(self, point: Array) -> Array:
+        """Lays the coordinates about a point, and gives its place between `low` and `high`."""
+        if point is not self.centred_at:
+            self.centred_at, self.origin = point, point.copy()
+            for space, part, shape in self.shaped:
+                space.centre(point[:, part].reshape(shape), self.free[:, part].reshape(shape))
+                self.origin[:, part] = space.origin.reshape(len(point), -1)
+        return self.origin
 
     def pull_back(
         self, point: Array, gradient: Array, curvature: Array, movable: Array
     ) -> tuple[Array, Array, Array]:
         """Turn JointUnknowns.system into the same for a step, by the chain rule."""
-        if not self.logarithmic.any():
+        if not (self.shaped or self.positive.any()):
             return gradient * movable, curvature, movable
-        units = self.units(point)
-        movable = movable & self.free & (units > 0)
+        units = np.where(self.positive, point, 1.0)
+        movable = movable & (units > 0)
         units = np.where(movable, units, 0.0)
         gradient = gradient * units
         curvature = curvature * units[:, :, None] * units[:, None, :]
-        bending = self.logarithmic.copy()
-        if self.simplexes or self.covariances:
-            jacobian = np.tile(np.eye(self.joint.size), (len(point), 1, 1))
-            for places in self.covariances:
-                self.bend_covariances(point, places, gradient, curvature)
-                a, b = np.tril_indices(places.shape[1], -1)
-                jacobian[:, places[:, a, b], places[:, b, a]] = 1.0
-                movable[:, places[:, a, b]] = bending[places] = False
-            bend = np.zeros_like(curvature)
-            for places in self.simplexes:
-                shares = point[:, places] * self.free[:, places]
-                shares = np.where(shares > 0, shares / shares.sum(2, keepdims=True), 0.0)
-                slope = gradient[:, places] - shares * gradient[:, places].sum(2, keepdims=True)
-                block = (slice(None), places[:, :, None], places[:, None, :])
-                jacobian[block] -= shares[:, :, None, :]
-                bend[block] = slope[:, :, :, None] * shares[:, :, None, :]
-                # The others determine the largest entry.
-                movable[:, places] &= np.arange(places.shape[1]) != shares.argmax(2, keepdims=True)
-            gradient = (gradient[:, None, :] @ jacobian)[:, 0]
-            curvature = jacobian.swapaxes(1, 2) @ curvature @ jacobian + bend + bend.swapaxes(1, 2)
-        np.einsum("bii->bi", curvature)[...] -= gradient * bending
+        np.einsum("bii->bi", curvature)[...] -= gradient * self.positive
+        is_placed = np.isfinite(self.position(point))
+        for space, part, shape in self.shaped:
+            jacobian = block_diagonal(space.derivatives(), len(point))
+            bend = block_diagonal(space.derivatives(gradient[:, part].reshape(shape)), len(point))
+            gradient[:, part] = (gradient[:, None, part] @ jacobian)[:, 0]
+            curvature[:, part] = jacobian.mT @ curvature[:, part]
+            curvature[:, :, part] = curvature[:, :, part] @ jacobian
+            moving = space.moving.reshape(len(point), -1) & is_placed[:, part]
+            curvature[:, part, part] -= bend * moving[:, :, None]
+            movable[:, part] = moving & (movable | ~self.free)[:, part]
         return gradient, curvature, movable
 
-    def bend_covariances(self, point: Array, places: Array, gradient: Array, curvature: Array) -> None:
-        """Add to the curvature the move's second-order term, U inv(S) U / 2."""
-        root = self.correlation_root(point, places)
-        whiten = np.linalg.inv(root)
-        inverse = whiten.swapaxes(2, 3) @ whiten
-        slope = (gradient[:, places] + gradient[:, places.swapaxes(1, 2)]) / 2
-        # Where S is far too large, Q is straight in log S. Curve it, to give the step a length.
-        variances = places.diagonal(0, 1, 2)
-        own = curvature[:, variances, variances] - (slope * inverse).diagonal(0, 2, 3)
-        own = np.where(self.free[:, variances], np.abs(own) / inverse.diagonal(0, 2, 3) ** 2, np.inf)
-        wanted = np.abs(root.swapaxes(2, 3) @ slope @ root).max((2, 3)) / LONGEST_LOG_STEP
-        damping = np.maximum(wanted - own.min(2), 0.0)[:, :, None, None]
-        block = (slice(None), places[:, :, :, None, None], places[:, None, None])
-        curvature[block] += np.einsum("nmad,nmbc->nmabcd", damping * inverse - slope, inverse)
-
-    def correlation_root(self, point: Array, places: Array) -> Array:
-        """Cholesky factors of the correlations (batch, matrices, d, d), or the identity where invalid."""
-        correlations = point[:, places] / self.units(point)[:, places]
-        correlations[~self.definite(point, places)] = np.eye(places.shape[1])
-        return np.linalg.cholesky(correlations)
-
-    def definite(self, point: Array, places: Array) -> Array:
-        return is_definite(point[:, places].reshape(-1, *places.shape[1:])).reshape(len(point), -1)
-
-    def principal_changes(self, point: Array, step: Array, places: Array) -> tuple[Array, Array]:
-        """The changes in log variance that a step makes to a covariance, and the axes that they belong to."""
-        root = self.correlation_root(point, places)
-        whiten = np.linalg.inv(root)
-        change = step[:, np.minimum(places, places.swapaxes(1, 2))]
-        changes, axes = np.linalg.eigh(whiten @ change @ whiten.swapaxes(2, 3))
-        return changes, root @ axes
-
-    def log_length(self, point: Array, step: Array) -> Array:
+    def log_length(self, step: Array) -> Array:
         """The largest change that the step makes to a logarithm (batch)."""
-        length = np.abs(step * self.logarithmic).max(1)
-        for places in self.covariances:
-            length = np.maximum(length, np.abs(self.principal_changes(point, step, places)[0]).max((1, 2)))
-        return length
+        return np.abs(step * self.logarithmic).max(1)
 
     def move(self, point: Array, step: Array) -> tuple[Array, Array]:
         """The point after a step, and whether it is valid (batch)."""
-        moved = self.joint.advance(point, self.joint.uncentre(step))
-        moved = np.where(self.logarithmic, point * np.exp(step), moved)
-        for places in self.simplexes:
-            before, after = (array[:, places] * self.free[:, places] for array in (point, moved))
-            scale = before.sum(2, keepdims=True) / after.sum(2, keepdims=True)
-            moved[:, places] = np.where(after > 0, after * scale, 0.0)
-        for places in self.covariances:
-            changes, axes = self.principal_changes(point, step, places)
-            shift = (axes * np.expm1(changes)[:, :, None, :]) @ axes.swapaxes(2, 3)
-            shift = (shift + shift.swapaxes(2, 3)) / 2
-            moved[:, places] = point[:, places] + shift * self.units(point)[:, places]
+        moved = advance(self.position(point), self.joint.uncentre(step), self.low, self.high)
+        moved = np.where(self.positive, point * np.exp(step), moved)
+        valid = np.ones(len(point), bool)
+        for space, part, shape in self.shaped:
+            stays = ~step[:, part].reshape(shape).any(space.axes, keepdims=True)
+            value = np.where(stays, space.base, space.point(moved[:, part].reshape(shape)))
+            valid &= (space.contains(value).reshape(stays.shape) | stays).reshape(len(point), -1).all(1)
+            moved[:, part] = value.reshape(len(point), -1)
         moved = np.where(self.free, moved, point)
-        valid = (np.isfinite(moved) & ((moved > 0) | ~(self.positive & self.free))).all(1)
-        for places in self.covariances:
-            valid &= self.definite(moved, places).all(1)
-        return moved, np.asarray(valid)
+        return moved, valid & (np.isfinite(moved) & ((moved > 0) | ~(self.positive & self.free))).all(1)

@@ -4,55 +4,52 @@ from __future__ import annotations
 
 import numpy as np
 
-from symem.runtime.layout import Array
-from symem.runtime.optimize.quadratic import check_system_size, is_definite, newton_step
+from symem.runtime.domains.covariance import cholesky_or_nan, outer_deviations
+from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.optimize.newton import QDerivatives, maximize
+from symem.runtime.optimize.unknowns import Unknown
 
 
 def fit_free_covariances(sample: Array, old: Array, free: Array) -> Array:
-    """Maximise -logdet S - tr(inv(S) sample) over the free elements, by Newton. All are (batch, d, d)."""
+    """Maximise -logdet S - tr(inv(S) sample) over the free elements. All are (batch, d, d).
+
+    Only those are unknowns, so that a large banded matrix is a small system.
+    """
     a, b = np.nonzero(np.triu(free.any(0)))
-    check_system_size(len(old), len(a), "the free elements of a covariance")
+    name, twice = "the free elements of a covariance", np.where(a == b, 1, 2)
+
+    def matrices(params: Arrays) -> Array:
+        result = old.copy()
+        result[:, a, b] = result[:, b, a] = params[name]
+        return result
+
+    def score(current: Array) -> tuple[Array, Array]:
+        """It is NaN where S is no covariance. Also gives inv(S)."""
+        whitener = np.linalg.inv(cholesky_or_nan(current))
+        inverse = whitener.mT @ whitener
+        return 2 * np.log(whitener.diagonal(0, 1, 2)).sum(1) - (inverse * sample).sum((1, 2)), inverse
 
     def pairs(left: Array, right: Array) -> Array:
         rows_a, rows_b = left[:, a], right[:, b]
         return rows_a[:, :, a] * rows_b[:, :, b] + rows_a[:, :, b] * rows_b[:, :, a]
 
-    # Newton is slow to change a scale, so first try the sample's own variances.
-    stretch = np.sqrt(np.where(free, sample / old, 1.0).diagonal(0, 1, 2))
-    stretched = np.where(free, old * (stretch[:, :, None] * stretch[:, None, :]), old)
-    better = covariance_score(stretched, sample) > covariance_score(old, sample)
-    current = np.where(better[:, None, None], stretched, old)
-    running = is_definite(current)
-    for _ in range(200):
-        score = covariance_score(current, sample)
-        inverse = np.linalg.inv(np.where(running[:, None, None], current, np.eye(old.shape[-1])))
+    def derivatives(params: Arrays) -> QDerivatives:
+        value, inverse = score(matrices(params))
         spread = inverse @ sample @ inverse
-        gradient = (spread - inverse)[:, a, b]
-        curvature = pairs(inverse, spread) + pairs(spread - inverse, inverse)
-        step = newton_step(gradient, curvature, free[:, a, b] & running[:, None])
-        slope = (gradient * step).sum(1)
-        change = np.zeros_like(current)
-        change[:, a, b] += step
-        change[:, b, a] += step
-        close = slope < 1e-13  # the score has no units, and would not show a smaller gain
-        searching = running.copy()
-        for _ in range(60):
-            trial = current + change
-            taken = searching & (covariance_score(trial, sample) > np.where(close, -np.inf, score))
-            current[taken] = trial[taken]
-            searching &= ~taken
-            if not searching.any():
-                break
-            change /= 2
-        running &= ~close & ~searching
-        if not running.any():
-            break
-    return current
+        curvature = (pairs(inverse, spread) + pairs(spread - inverse, inverse)) * np.outer(twice, twice) / 2
+        return value, [(spread - inverse)[:, a, b] * twice], [[-curvature]]
 
-
-def covariance_score(matrices: Array, sample: Array) -> Array:
-    """-logdet S - tr(inv(S) sample) for each S, or -inf where S is no covariance."""
-    valid = is_definite(matrices)
-    matrices = np.where(valid[:, None, None], matrices, np.eye(matrices.shape[-1]))
-    score = -np.linalg.slogdet(matrices)[1] - np.linalg.solve(matrices, sample).trace(0, 1, 2)
-    return np.where(valid, score, -np.inf)
+    # Newton's method is slow to change a scale, so first try the sample's own variances.
+    stretched = np.where(
+        free, old * outer_deviations(np.where(free, sample / old, 1.0).diagonal(0, 1, 2)), old
+    )
+    start = np.where((score(stretched)[0] > score(old)[0])[:, None, None], stretched, old)
+    unknown = Unknown(name, Domain("real"), batch=(0,))
+    (best,) = maximize(
+        [unknown],
+        {name: start[:, a, b]},
+        lambda at: score(matrices(at))[0],
+        derivatives,
+        {name: free[:, a, b]},
+    )
+    return matrices({name: best})

@@ -8,7 +8,7 @@ import numpy as np
 
 from symem.runtime.layout import Array, Arrays
 from symem.runtime.optimize.quadratic import bounded_step, newton_step
-from symem.runtime.optimize.unknowns import HessianBlocks, JointUnknowns, Shear, Unknown
+from symem.runtime.optimize.unknowns import HessianBlocks, JointUnknowns, Shear, Unknown, advance
 
 
 def solve_linear(
@@ -24,15 +24,16 @@ def solve_linear(
     gradient[p] is (*batch, *rest_p) and hessian[p][q] is (*batch, *rest_p, *rest_q), where rest is an
     unknown's other axes. Directions that the data does not determine stay as they are.
     """
-    kinds = {unknown.domain.kind for unknown in unknowns}
-    if kinds & {"simplex", "covariance"}:
-        raise ValueError("A linear system cannot update a simplex or a covariance.")
+    if any(unknown.domain.trailing_axes for unknown in unknowns):
+        raise ValueError(
+            "A linear system cannot update a simplex, or any domain that ties elements together."
+        )
     joint = JointUnknowns(unknowns, params, free, shear)
     slope, curvature, movable = joint.system(gradient, hessian)
     old = joint.start
-    if kinds == {"real"}:
+    if all(unknown.domain.kind == "real" for unknown in unknowns):
         new = old + joint.uncentre(newton_step(slope, curvature, movable))
     else:
         step = bounded_step(slope, curvature, movable, joint.low - old, joint.high - old)
-        new = joint.advance(old, joint.uncentre(step))
+        new = advance(old, joint.uncentre(step), joint.low, joint.high)
     return joint.unpack(np.where(movable, new, old))

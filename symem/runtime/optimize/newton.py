@@ -50,9 +50,8 @@ class NewtonAscent:
     ) -> None:
         self.joint, self.params, self.value, self.derivatives = joint, params, value, derivatives
         self.local = LocalCoordinates(joint)
-        self.low = np.where(self.local.logarithmic, -np.inf, joint.low)
-        self.high = np.where(self.local.logarithmic, np.inf, joint.high)
-        self.real = np.isinf(self.low) & np.isinf(self.high) & ~self.local.logarithmic
+        self.low, self.high = self.local.low, self.local.high
+        self.real = np.isinf(joint.low) & np.isinf(joint.high) & self.local.is_scalar
         self.softness: tuple[float, ...] = ()  # the second argument of a kinked Q
         self.notable = 1e-5  # of Q: the least gain that is worth a longer step
         self.stops_at_edges = False  # whether to give up where a full step leaves Q undefined
@@ -97,13 +96,14 @@ class NewtonAscent:
             diagonal = np.abs(curvature.diagonal(0, 1, 2)) * movable
             # Q may be near 0 by cancellation. The curvature in a logarithm shows the size of its terms.
             noise = Q_ROUNDING * (np.where(running, np.abs(q), 0.0) + diagonal @ logarithmic / 8)
-            movable = movable & running[:, None] & ~self.at_limit(point, gradient, curvature, q, noise)
-            step = self.direction(point, gradient, curvature, movable, noise)
+            place = self.local.position(point)
+            movable = movable & running[:, None] & ~self.at_limit(place, gradient, curvature, q, noise)
+            step = self.direction(place, gradient, curvature, movable, noise)
             running &= step.any(1)
             slope = (gradient * step).sum(1)
             self.promise = np.where(running, slope, self.promise)
             bend = (step[:, None, :] @ curvature @ step[:, :, None])[:, 0, 0]
-            size = np.where(logarithmic, 1.0, point)
+            size = np.where(logarithmic, 1.0, place)
             near &= (diagonal * step**2).sum(1) < 1e-2 * (diagonal * size**2).sum(1)
 
             moved, gain = self.search(point, step, q, slope, noise, running)
@@ -160,7 +160,7 @@ class NewtonAscent:
             unit = np.where(scale > 0, 1 / scale, 0.0)
             concave *= unit[:, :, None] * unit[:, None, :]
             step[outside] = bounded_step(gradient[outside], concave, scale > 0, low[outside], high[outside])
-        return step / np.maximum(self.local.log_length(point, step) / LONGEST_LOG_STEP, 1.0)[:, None]
+        return step / np.maximum(self.local.log_length(step) / LONGEST_LOG_STEP, 1.0)[:, None]
 
     def search(
         self, point: Array, step: Array, q: Array, slope: Array, noise: Array, searching: Array
@@ -171,7 +171,7 @@ class NewtonAscent:
         """
         best, best_gain = point, np.zeros(len(point))
         length = np.ones(len(point))
-        longest = LONGEST_LOG_STEP / self.local.log_length(point, step)
+        longest = LONGEST_LOG_STEP / self.local.log_length(step)
         needed = np.where(slope <= noise, -noise, 0.1 * slope)
         for attempt in range(1, 60):
             if not searching.any():

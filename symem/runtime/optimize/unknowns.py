@@ -139,10 +139,10 @@ class JointUnknowns:
         """A step in centred coordinates, as a step in the declared ones. Held elements are to be ignored."""
         return step if self.shear is None else step - (self.shear @ step[:, :, None])[:, :, 0]
 
-    def advance(self, point: Array, step: Array) -> Array:
-        """point + step, landing exactly on any bound that the step reaches."""
-        moved = np.where(step <= self.low - point, self.low, point + step)
-        return np.where(step >= self.high - point, self.high, moved)
+
+def advance(point: Array, step: Array, low: Array, high: Array) -> Array:
+    """point + step, landing exactly on any bound that the step reaches."""
+    return np.where(step >= high - point, high, np.where(step <= low - point, low, point + step))
 
 
 def spread_to(array: Array, shape: tuple[int, ...]) -> Array:

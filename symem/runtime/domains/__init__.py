@@ -1,0 +1,1 @@
+"""One class for each kind of domain that a parameter may have."""
