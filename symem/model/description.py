@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from symem.model.answers import find_answers
 from symem.model.factors import Model
+from symem.model.intercepts import find_intercepts
 from symem.model.symmetries import find_symmetries
 from symem.runtime.layout import Layout
 
@@ -17,6 +18,7 @@ def full_layout(model: Model, layout: Layout) -> Layout:
         layout,
         symmetries=find_symmetries(model),
         answers=find_answers(model),
+        intercepts=find_intercepts(model),
         with_prior=tuple(param.name for param in params if any(each.is_about(param) for each in priors)),
         penalised=tuple(param.name for param in params if any(each.reads(param) for each in penalties)),
     )

@@ -129,6 +129,8 @@ class Layout:
     with_prior: tuple[str, ...] = ()  # parameters that have a distribution
     penalised: tuple[str, ...] = ()  # parameters in a `factor` that is part of the prior
     locations: tuple[Location, ...] = ()
+    # For every covariate matrix, the variables that would absorb a column of ones in it.
+    intercepts: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def size_names(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""Covariate matrices from formulas and from columns of text, coded as R codes them."""

@@ -1,0 +1,185 @@
+"""Where designs enter the binding of data: the columns that they read, and the fields that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from symem.data.design.coding import Columns, design_matrix, redundant_columns, with_levels
+from symem.data.design.formula import LIST, scan
+from symem.data.design.record import Design
+from symem.data.field import Field
+from symem.data.selection import Request, choose_columns
+from symem.data.table import Table
+from symem.data.wording import declared, listing, quoted
+from symem.errors import DataError
+from symem.runtime.layout import Array, Layout
+
+MOST_CHECKED = 2000  # columns, for those that are redundant
+
+Designs = Mapping[str, Design]
+
+
+def with_dots(layout: Layout, table: Table, request: Request) -> Request:
+    """A dot in a formula stands for the columns that nothing else takes, but for other formulas."""
+    designs = {name: each for name, each in request.columns.items() if isinstance(each, Design)}
+    for name, design in designs.items():
+        check_takes_design(layout, name)
+        if "." in scan(design.formula) and not design.rest:
+            others = replace(request, columns=request.columns | dict.fromkeys(designs, table.names[:1]))
+            chosen = choose_columns(layout, table, others, with_latents=table.keyed)
+            taken = {at for each, positions in chosen.items() if each not in designs for at in positions}
+            taken |= {table.require(column, option) for option, column in request.column_options().items()}
+            designs[name] = replace(
+                design, rest=tuple(table.names[at] for at in table.variables if at not in taken)
+            )
+        if not designs[name].covariates:
+            raise DataError(
+                f"the formula {quoted(design.formula)} uses no column, and {name} needs at least one",
+                "for a model with no covariates, name one and hold its coefficient at 0 with --fix",
+            )
+    return replace(request, columns=request.columns | designs)
+
+
+def check_takes_design(layout: Layout, name: str) -> None:
+    if name not in layout.intercepts:
+        raise DataError(
+            f"a formula gives a matrix of covariates, and {declared(layout.variables[name])} is not one",
+            f"name its columns, or declare it as in `data {name}[n, d]: real`, with no distribution",
+        )
+
+
+def raw_columns(
+    layout: Layout, table: Table, request: Request, fields: Mapping[str, Field]
+) -> Iterator[tuple[Design, Columns]]:
+    """For each matrix that has a formula or a column of text."""
+    for name in (name for name in layout.intercepts if name in fields):
+        field, design = fields[name], request.columns.get(name)
+        if isinstance(design, Design):
+            given = {column: table.columns[table.require(column, f"--column {name}")] for column in design}
+            if len(field.parts) != len(given) or len(field.parts[0].shape) != 1:
+                raise DataError(
+                    f"the formula for {name} names what is not one column", "give each column a name"
+                )
+            yield (
+                design,
+                split(name, field, given, [column for column in given if _is_categorical(given[column])]),
+            )
+        elif listed := as_list(layout, name, field):
+            yield listed
+
+
+def as_list(layout: Layout, name: str, field: Field) -> tuple[Design, Columns] | None:
+    """If any column is text, and not the yes and no of a binary variable."""
+    is_numeric = all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in field.parts)
+    if (
+        is_numeric
+        or len(field.shape) not in (1, 2)
+        or 0 in field.shape
+        or layout.variables[name].domain.kind == "binary"
+    ):
+        return None
+    is_named = len(set(field.columns)) == field.width
+    titles = field.columns if is_named else tuple(f"{name}{at}" for at in range(field.width))
+    columns = split(name, field, titles)
+    return (Design(LIST, titles), columns) if any(map(columns.is_text, titles)) else None
+
+
+def split(name: str, field: Field, titles: Iterable[str], categorical: Collection[str] = ()) -> Columns:
+    parts = list(np.transpose(field.parts[0])) if len(field.parts[0].shape) == 2 else field.parts
+    fields = {
+        title: replace(field, parts=[part], shape=part.shape, columns=(title,))
+        for title, part in zip(titles, parts, strict=True)
+    }
+    return Columns(name, fields, categorical)
+
+
+def _is_categorical(column: object) -> bool:
+    """By the type that pandas, polars or Arrow gives it."""
+    return (
+        str(getattr(column, "dtype", getattr(column, "type", "")))
+        .lower()
+        .startswith(("categor", "dictionary"))
+    )
+
+
+def with_ones(layout: Layout, name: str, design: Design, earlier: Designs) -> Design:
+    is_wanted = design.terms.intercept and not design.is_list
+    return replace(design, ones=is_wanted and not _absorbing(layout, name, earlier))
+
+
+def _absorbing(layout: Layout, name: str, designs: Designs) -> list[str]:
+    return [
+        each
+        for each in layout.intercepts[name]
+        if each not in layout.intercepts or each in designs and designs[each].ones
+    ]
+
+
+def code_fields(
+    layout: Layout, table: Table, request: Request, fields: dict[str, Field], known: Designs, is_new: bool
+) -> tuple[dict[str, Design], list[str]]:
+    """Puts each design's matrix in `fields`, and gives the designs and the warnings about them.
+
+    `known` are those of a fit or of all the pieces. Data that `is_new` to a fit can have no other levels.
+    """
+    designs, warnings = dict[str, Design](), []
+    for asked, columns in list(raw_columns(layout, table, request, fields)):
+        name = columns.name
+        if (design := known.get(name)) and design.is_like(asked):
+            if set(design.rest) != set(asked.rest):  # other names, in the same order
+                columns = Columns(name, dict(zip(design.rest, columns.fields.values(), strict=True)))
+        elif not is_new:
+            design = learnt(asked, columns)
+        elif asked.is_list:
+            continue  # its text is refused where it is read as numbers
+        elif design or any(map(columns.is_factor, asked.covariates)):
+            before = f"the formula {quoted(design.formula)}" if design else "no formula"
+            raise DataError(
+                f"the fit made {name} with {before}",
+                f"leave out --column {name}, and name the columns as in the fit",
+            )
+        else:
+            design = replace(asked, levels={})
+        designs[name] = design = (
+            design if is_new and name in known else with_ones(layout, name, design, designs)
+        )
+        matrix = design_matrix(design, columns)
+        fields[name] = replace(
+            columns.first, parts=[matrix], shape=matrix.shape, columns=design.names, missing=()
+        )
+        if not (is_new or table.is_piece):
+            warnings += _redundancy(name, design, matrix, bool(_absorbing(layout, name, designs)))
+    return designs, warnings
+
+
+def learnt(design: Design, columns: Columns) -> Design:
+    factors = filter(columns.is_factor, design.covariates)
+    return with_levels(design, {factor: columns.labels(factor)[0] for factor in factors}, columns.rows)
+
+
+def _redundancy(name: str, design: Design, matrix: Array, has_intercept: bool) -> Iterator[str]:
+    if matrix.shape[1] > MOST_CHECKED:
+        return
+    names, reasons = (
+        design.names,
+        ["0 in every row", "fixed by earlier columns" + " and the intercept" * has_intercept],
+    )
+    for places, reason in zip(redundant_columns(matrix, has_intercept), reasons, strict=True):
+        if len(places):
+            subject = f"column {{}} of {name} is" if len(places) == 1 else f"columns {{}} of {name} are"
+            yield (
+                f"The {subject.format(listing(names[at] for at in places))} {reason}, so the data cannot "
+                "determine every coefficient, though AIC and BIC count them all. "
+                "Leave out a term, or merge levels."
+            )
+
+
+def design_notes(layout: Layout, designs: Designs) -> list[str]:
+    return [
+        f"The column of ones is left out of {name}, since {' and '.join(absorbing)} would absorb it."
+        for name, design in designs.items()
+        if design.terms.intercept and not design.is_list and (absorbing := _absorbing(layout, name, designs))
+    ]
