@@ -10,11 +10,12 @@ import numpy as np
 from symem.data.cells import label_of
 from symem.data.field import Field
 from symem.data.numerals import MISSING_LABELS, means_missing
+from symem.data.row_numbers import read_row_numbers, refuse_cycles
 from symem.data.sizes import BY_OPTION, Sizes
 from symem.data.table import folded
 from symem.data.wording import listing
 from symem.errors import DataError
-from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
+from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable, names_own_rows
 
 MISSING, UNKNOWN = -1, -2
 MOST_UNSEEN = 10**6  # categories with no label in the data
@@ -84,8 +85,23 @@ class Categories:
             families.setdefault((variable.domain.size or 0, variable.domain.labels), []).append(variable)
         arrays: Arrays = {}
         for (axis, _), family in families.items():
-            arrays |= self._as_they_are(axis, family, fields) or self._encode_family(axis, family, fields)
+            if axis in self.layout.numbered_axes:
+                arrays |= self._row_numbers(axis, family, fields)
+            else:
+                arrays |= self._as_they_are(axis, family, fields) or self._encode_family(axis, family, fields)
+        refuse_cycles(self.layout, arrays, fields)
         return arrays
+
+    def _row_numbers(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
+        coding = Coding(self.sizes.get(axis) or self.sizes.complete()[str(axis)])
+        self.codings |= {variable.name: coding for variable in family}
+        return {
+            name: read_row_numbers(name, fields[name], coding.size, names_own_rows(variable))
+            if variable.role == "data" and name not in self.layout.observed
+            else self._apply(name, fields[name], *levels_of(variable, fields[name]))
+            for variable in family
+            if (name := variable.name) in fields
+        }
 
     def labels(self) -> dict[str, tuple[str, ...]]:
         return {name: coding.labels for name, coding in self.codings.items() if coding.labels is not None}

@@ -43,7 +43,7 @@ class Schema:
             name: dataset.arrays[name].copy()
             for name, variable in layout.of_role("data").items()
             if name not in (*layout.observed, *layout.per_sequence)
-            and variable.domain.kind != "category"
+            and (variable.domain.kind != "category" or variable.domain.size in layout.numbered_axes)
             and units.isdisjoint(variable.shape)
         }
         weights, sequence = (
@@ -158,7 +158,8 @@ def _unit_axes(layout: Layout) -> set[Axis | None]:
     data = layout.of_role("data")
     axes = {variable.domain.size for variable in data.values()}
     axes |= {axis for name in data if name in layout.observed for axis in data[name].shape[:1]}
-    return (axes & _varying_sizes(layout)) | {layout.rows}
+    shared = layout.numbered_axes - {layout.group_axis}  # one tree under all the rows
+    return (axes & _varying_sizes(layout) - shared) | {layout.rows}
 
 
 def _varying_sizes(layout: Layout) -> set[Axis | None]:

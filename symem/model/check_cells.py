@@ -13,7 +13,7 @@ from symem.model.check_trials import CALM, Trial
 from symem.model.interpret_expressions import OutsideAxis
 from symem.model.interpret_program import Program
 from symem.model.interpret_statements import Cell, Drawn, Run, Step, extent
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, names_own_rows
 
 RERUNS = 30  # of one trial, to tell real dependence from a cell that is read to no effect
 LISTED_CELLS = 4
@@ -148,9 +148,14 @@ def _check_cycles(run: Run, drawn: Owners) -> None:
         if idle is None:
             targets = [drawn[cell].density.law.draw.target for cell in reversed(cycle)]
             chain = ", which depends on ".join(target.span.text for target in targets[1:][:LISTED_CELLS])
+            remedy = "let each variable depend only on those drawn before it"
+            for parent in filter(names_own_rows, run.program.variables.values()):
+                remedy = (
+                    f"rows come in any order, so give a root its own line, under if {parent.name}[v] == v"
+                )
             raise SpecError(
                 f"the distributions form a cycle: {targets[0].span.text} depends on {chain}",
-                "let each variable depend only on those drawn before it",
+                remedy,
                 targets[0].span,
             )
         del parents[idle[1]][idle[0]]

@@ -23,7 +23,7 @@ from symem.model.interpret_worlds import (
     random_values,
     run_with_fixes,
 )
-from symem.runtime.layout import Arrays, Domain
+from symem.runtime.layout import Arrays, Domain, names_own_rows
 
 ATTEMPTS = 3  # at each choice of sizes
 REPAIRS = 250  # in each attempt
@@ -158,6 +158,7 @@ def _repair(run: Run, rng: np.random.Generator) -> Run:
     """Change one cell of a troubled step at a time, keeping what does no harm."""
     troubles = _troubles(run)
     held = {cell for step in run.fixes for cell in step.cells}
+    held.update(run.cells((name, ()) for name, item in run.program.variables.items() if names_own_rows(item)))
     for _ in range(min(REPAIRS, REPAIR_WORK // (1 + run.evaluator.turns))):
         if not troubles:
             break

@@ -12,7 +12,7 @@ from symem.language.limits import MAX_CELLS
 from symem.model.interpret_expressions import TooLong
 from symem.model.interpret_program import Program, descendants, root_of
 from symem.model.interpret_statements import Run, extent
-from symem.runtime.layout import Array, Arrays, Axis, Domain
+from symem.runtime.layout import Array, Arrays, Axis, Domain, names_own_rows
 
 LONGEST_REACH = 400  # of a lag or a literal index that small sizes are stretched to meet
 HIGHEST_THRESHOLD = 40  # likewise, of a number in a condition
@@ -25,6 +25,7 @@ def least_sizes(program: Program, with_conditions: bool) -> dict[str, int]:
     `with_conditions` also leaves room on both sides of `t < 5`, `t % 7` or `z[j] == 3`.
     """
     least = dict.fromkeys(program.declarations.sizes, 2)
+    least |= {str(item.domain.size): SMALL + 1 for item in program.variables.values() if names_own_rows(item)}
     nodes = list(descendants(*program.declarations.spec.statements))
     lets = {node.name.name: node.value for node in nodes if isinstance(node, syntax.Let)}
     runs_over: dict[str, list[Axis | None]] = {
@@ -101,10 +102,29 @@ def random_values(
     }
     if sum(map(prod, shapes.values())) > MAX_CELLS:
         raise TooLong
-    return {
+    values = {
         name: random_array(item.domain, shapes[name], extent(item.domain.size or 1, sizes), rng, spread)
         for name, item in program.variables.items()
     }
+    return values | _random_forests(program, shapes, rng)
+
+
+def _random_forests(
+    program: Program, shapes: Mapping[str, tuple[int, ...]], rng: np.random.Generator
+) -> Arrays:
+    """The parent columns of an axis share their roots, and an order in which parents come first."""
+    orders: dict[Axis | None, tuple[Array, int]] = {}
+    forests = {}
+    for item in filter(names_own_rows, program.variables.values()):
+        axis, shape = item.shape.index(item.domain.size), shapes[item.name]
+        if item.domain.size not in orders:
+            roots = 1 + (shape[axis] > SMALL and rng.random() < 0.4)
+            orders[item.domain.size] = rng.permutation(shape[axis]), roots
+        order, roots = orders[item.domain.size]
+        ranks = np.argsort(order).reshape(-1, *[1] * (len(shape) - axis - 1))
+        earlier = (np.sqrt(rng.random(shape)) * ranks).astype(int)  # recent ones, for some depth
+        forests[item.name] = order[np.where(ranks < roots, ranks, earlier)].astype(float)
+    return forests
 
 
 def run_with_fixes(program: Program, values: Arrays, sizes: Mapping[str, int]) -> Run:

@@ -25,6 +25,7 @@ from symem.model import data_needs
 from symem.model.declare import Declarations
 from symem.model.factors import Factor, Model
 from symem.model.locations import find_locations
+from symem.model.parents import not_on_itself, parent_columns, refuse_lags
 from symem.model.positions import anchored, is_ordered, row_plate, sequence_of, with_positions
 from symem.runtime.layout import SEQUENCES, Axis, Layout, Variable
 
@@ -40,23 +41,29 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
 
     arguments = [anchored(factor, rows) for factor in factors if factor.kind == "argument"]
     factors = [anchored(factor, rows) for factor in factors if factor.kind != "argument"]
-    sequential = any(is_ordered(factor, rows) for factor in factors)
+    parents = parent_columns(factors)
+    arguments += not_on_itself(factors, parents)
+    linked = {variables[name].domain.size for name in parents}
+    refuse_lags(factors, linked)
+    steps = None if rows in linked else rows  # the rows of a forest come in any order, and have no position
+    sequential = any(is_ordered(factor, steps) for factor in factors)
     by_row = [factor for factor in factors if row_plate(factor, rows) is not None]
     shared = [v.name for v in random if v.shape[:1] not in plated]
     in_rows = {found.tensor.name for factor in by_row for found in factor.elements}
-    own = shared if in_rows.intersection(shared) and not groupings else []
+    own = shared if in_rows.intersection(shared) and not groupings and steps == rows else []
     if own or sequential:
         own += [v.name for v in variables.values() if v.role == "data" and not v.shape and v.name not in own]
 
     known = {
         name: _tensor(v, name in own, v.shape[:1] in plated or v in random) for name, v in variables.items()
     }
-    factors = [_finished(factor, known, rows, sequential) for factor in factors]
-    arguments = [_finished(factor, known, rows, sequential) for factor in arguments]
+    factors = [_finished(factor, known, steps, sequential) for factor in factors]
+    arguments = [_finished(factor, known, steps, sequential) for factor in arguments]
     levels = (SEQUENCES if own else None, groupings[0].domain.size if groupings else None, rows)
     split = tuple(filter(None, levels))
     whole = (
         len(groupings) > 1
+        or not linked.isdisjoint(split)
         or bool(groupings and (sequential or own))
         or any(name not in own for name in shared)
         or any(_needs_all_rows(factor, split) for factor in factors)
@@ -71,6 +78,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         group=groupings[0].name if groupings else None,
         outer_groups=_outer_groups(groupings[0], variables, random) if groupings else (),
         sequential=sequential,
+        parents=parents,
         per_sequence=tuple(own),
         whole=whole,
         conditioned={name: first for name, first in first_rows.items() if first},

@@ -69,6 +69,12 @@ class Variable:
     domain: Domain
 
 
+def names_own_rows(variable: Any) -> bool:
+    """Whether a variable, or its tensor, is data such as `parent[N]: category(N)`."""
+    is_data = variable.role in ("data", "constant") and variable.domain.kind == "category"
+    return is_data and isinstance(size := variable.domain.size, str) and size in variable.shape
+
+
 @dataclass(frozen=True)
 class Answers:
     """An axis of a parameter that the value of an observed category selects."""
@@ -109,6 +115,7 @@ class Layout:
     outer_groups: tuple[str, ...] = ()  # data that puts those groups in larger ones, and so on outwards
     sequential: bool = False  # the order of the rows matters, and a weight belongs to a sequence
     row_chains: tuple[str, ...] = ()  # finite latents that are a chain within each row
+    parents: tuple[str, ...] = ()  # data that names the copies of a variable on which each copy depends
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     by_quadrature: bool = False  # some latent has no exact posterior
@@ -145,6 +152,16 @@ class Layout:
     @property
     def group_axis(self) -> Axis | None:
         return self.variables[self.group].domain.size if self.group else None
+
+    @property
+    def numbered_axes(self) -> set[Axis | None]:
+        """Those whose categories are row numbers, since some data on the axis names its rows."""
+        return {variable.domain.size for variable in self.variables.values() if names_own_rows(variable)}
+
+    @property
+    def rows_are_linked(self) -> bool:
+        """Whether the rows themselves are the nodes of a forest."""
+        return any(self.variables[name].domain.size == self.rows for name in self.parents)
 
     @property
     def has_sequences(self) -> bool:
