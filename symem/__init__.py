@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from symem.errors import DataError, NoFitError, SpecError, SymemError
 
 if TYPE_CHECKING:
+    from symem.api.comparison import compare
     from symem.api.fit import Fit
     from symem.api.loading import load_fit
     from symem.api.model import Model, load, parse
@@ -20,6 +21,7 @@ __all__ = [
     "Selection",
     "SpecError",
     "SymemError",
+    "compare",
     "load",
     "load_fit",
     "parse",
@@ -28,6 +30,7 @@ __all__ = [
 
 # These need NumPy, so they are imported on first use.
 _HOMES = {
+    "compare": "comparison",
     "Fit": "fit",
     "load_fit": "loading",
     "Model": "model",

@@ -18,6 +18,7 @@ from symem.maximization.derivation import Derivation, maximize
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
+from symem.model.reports import check_reports
 from symem.posteriors import TIERS
 from symem.render.chapters.sections import Sections
 from symem.render.document import update_texts
@@ -44,6 +45,7 @@ def _refusing_the_unmanageable() -> Iterator[None]:
 def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     declarations = declare(parse_spec(text, name))
     model = lower(declarations)
+    check_reports(declarations)
     findings = check_spec(declarations)
     derivation = maximize(expect(model.with_sizes_at_most(findings.pinned), TIERS))
     return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())

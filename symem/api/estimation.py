@@ -13,6 +13,7 @@ from symem.data.dataset import Dataset
 from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
 from symem.data.schema import Schema
+from symem.errors import SymemError
 from symem.fitting.callbacks import errors_of_callback
 from symem.fitting.capacity import way_to_save_memory
 from symem.fitting.checkpoints import Checkpoint
@@ -24,6 +25,9 @@ from symem.fitting.search import search
 from symem.fitting.seeds import checked_seed
 from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
+from symem.inference.columns import sums_of_part, sums_of_parts
+from symem.inference.derived import check_report_lines
+from symem.inference.sandwich import Sandwich
 from symem.inference.uncertainty import assessed, with_uninformed
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays, Layout
@@ -77,9 +81,13 @@ def estimate(
     *,
     backend: str,
     se: bool,
+    robust: bool,
+    cluster: Any,
     checkpoint: PathLike | None,
 ) -> Fit:
     check_backend(backend)
+    if cluster is not None:
+        placement = _for_clusters(placement)
     layout, notes = model.layout, list(model.fitter.notes)
     if inputs.empty:
         inputs = inputs.with_example(example := model.example)
@@ -92,11 +100,16 @@ def estimate(
         running_module(),
         placement.opened(layout, inputs, given.sizes or ()) as placed,
     ):
-        execution = placed.execution(model, given.for_binding(), backend, checked_seed(options.seed))
+        if cluster is not None and not isinstance(placed, InMemory):
+            raise SymemError("clusters need the data in memory", "compute the Dask data first, or use robust")
+        known = given.for_binding() | ({} if cluster is None else {"cluster": cluster})
+        execution = placed.execution(model, known, backend, checked_seed(options.seed))
         dataset = execution.dataset
         options = given.checked_into(options, layout, dataset.sizes)
         if layout.requirements:
             list(execution.each_part(check_arguments))
+        check_report_lines(model, execution.sizes)
+        sandwich = Sandwich.of(execution) if robust or cluster is not None else None
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         with running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)):
             try:
@@ -126,8 +139,15 @@ def estimate(
             unseen=_unseen_draws(model, execution, result.params),
             dataset=dataset if isinstance(placed, InMemory) else None,
             sample=None if isinstance(placed, InMemory) else dataset,
+            saved_sums=sums_of_parts(execution.each_part(sums_of_part)) if execution.is_in_parts else {},
         )
-        return assessed(with_uninformed(fit, execution, found.vacant), execution, options, se)
+        return assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
+
+
+def _for_clusters(placement: Placement) -> Placement:
+    if placement.stream or placement.scheduler is not None:
+        raise SymemError("clusters need the data in memory", "use --robust with --stream or --scheduler")
+    return replace(placement, stream=False)
 
 
 def _unseen_draws(model: CompiledModel, execution: Execution, params: Arrays) -> float | None:

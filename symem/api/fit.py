@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from symem.api.outputs import check_output
 from symem.api.saving import to_json
-from symem.api.tables import element_frame, parameter_frame
+from symem.api.tables import covariance_frame, element_frame, labels_along, parameter_frame
 from symem.data.dataset import Dataset
 from symem.data.inputs import READING, Inputs
 from symem.data.wording import numbered_row
 from symem.errors import SymemError
+from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord, with_floats
+from symem.inference.derived import Estimate, derived_values, estimate_of, function_of
 from symem.keywords import checked_calls
 from symem.prediction.posteriors import Moments, Posteriors, posteriors_of
 from symem.runtime.layout import Array
@@ -42,9 +44,40 @@ class Fit(FitRecord):
     @cached_property
     def stderr(self) -> dict[str, Any]:
         """Standard errors, shaped like `params`, with NaN where there is none. Computed on first use."""
-        from symem.inference.uncertainty import standard_errors
+        return with_floats(self._assessed.errors or {})
 
-        return with_floats(standard_errors(self) if self.errors is None else self.errors)
+    @cached_property
+    def derived(self) -> dict[str, Any]:
+        """By name, the value of each `report` line."""
+        return with_floats(derived_values(self))
+
+    @cached_property
+    def derived_stderr(self) -> dict[str, Any]:
+        """Their delta-method errors."""
+        return with_floats(self._assessed.derived_errors or {})
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the estimates, labelled as `table()` is, with NaN where there is no error."""
+        return covariance_frame(self, self._covariance())
+
+    def estimate(self, expression: str) -> Estimate:
+        """A function of the parameters, in the language of specs: `.value`, `.stderr`, `.confint(level)`."""
+        function = function_of(self, expression, partial(labels_along, self))
+        return estimate_of(self, self._covariance(), function)
+
+    @cached_property
+    def _assessed(self) -> FitRecord:
+        from symem.inference.uncertainty import with_errors
+
+        return with_errors(self) if self.errors is None else replace(self)
+
+    def _covariance(self) -> Covariance:
+        if covariance := self._assessed.covariance:
+            return covariance
+        raise SymemError(
+            "this saved fit has its standard errors but not their covariance: it is too large, or too old",
+            "fit the model again with this fit as init, and ask that fit",
+        )
 
     def confint(self, level: float = 0.95) -> dict[str, Interval]:
         """By parameter, `.low` and `.high` of Wald intervals that stay inside the domain."""
@@ -57,7 +90,7 @@ class Fit(FitRecord):
         }
 
     def bootstrap(self, replicates: int = 200, seed: int | None = None) -> Bootstrap:
-        """Estimates from data that is simulated from this fit: `.draws`, `.stderr` and `.confint(level)`."""
+        """Estimates from simulated or else resampled data: `.draws`, `.stderr` and `.confint(level)`."""
         from symem.inference.bootstrap import bootstrap
 
         return bootstrap(self, replicates, seed)
@@ -72,17 +105,27 @@ class Fit(FitRecord):
         _check_name(name, 'fit.posterior("z", data)')
         return self._posteriors(data, reading).of(name, filtered)
 
-    def predict(self, data: Any = None, name: str | None = None, **reading: Any) -> Array:
+    def predict(
+        self, data: Any = None, name: str | None = None, *, interval: float | None = None, **reading: Any
+    ) -> Any:
         """The Viterbi path of a chain, the most probable labels of a finite latent, or else posterior means.
 
         `name` picks the variable. The default is the first that fits this list, and in a model with no
         latent the observed variable, which is predicted from the others.
+
+        With a level as `interval`, a frame with the `mean` of an observed variable, by default the first, and
+        `low` and `high`, the ends of its confidence interval.
         """
         if isinstance(data, str) and data in self.model.layout.variables and not os.path.exists(data):
             raise SymemError(f"{data} is a variable, not data", f"write fit.predict(name={data!r})")
         if name is not None:
             _check_name(name, 'fit.predict(data, "z")')
-        return self._posteriors(data, reading).best(name)
+        posteriors = self._posteriors(data, reading)
+        if interval is None:
+            return posteriors.best(name)
+        from symem.prediction.means import mean_intervals
+
+        return mean_intervals(posteriors, self._covariance(), name or posteriors.main_outcome(), interval)
 
     def score(self, data: Any = None, **reading: Any) -> float:
         """The log-likelihood of all the data. For the fit's own data this is `loglik`."""
@@ -193,10 +236,12 @@ class Fit(FitRecord):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle keeps the arrays, but not the file or frame that they came from."""
         dataset = self.dataset and replace(self.dataset, frame=None, place_in_input=numbered_row)
-        return vars(self) | {"dataset": dataset, "sample": None}
+        state = {key: value for key, value in vars(self).items() if key != "_assessed"}
+        errors = {key: getattr(self.as_assessed, key) for key in ("errors", "covariance", "derived_errors")}
+        return state | errors | {"dataset": dataset, "sample": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"uninformed": {}} | state)  # an older pickle has none
+        vars(self).update({"uninformed": {}, "saved_sums": {}} | state)  # an older pickle has none
 
     def _posteriors(self, data: Any, reading: dict[str, Any], optional: bool = True) -> Posteriors:
         posteriors = posteriors_of(self, Inputs(data, **reading), optional)

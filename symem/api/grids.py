@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
 
-from symem.api.tables import LabelledAxis, labelled_axes, statistics, uninformed_cells
+from symem.api.tables import (
+    LabelledAxis,
+    labelled_axes,
+    report_axes,
+    statistics,
+    uninformed_cells,
+    wald_statistics,
+)
 from symem.data.wording import declared, element, printable, short_label
 from symem.fitting.record import FitRecord
-from symem.runtime.layout import Array, Arrays, Axis, Variable
+from symem.inference.derived import range_of, report_formulas
+from symem.runtime.layout import Array, Arrays, Axis, Domain, Variable
 
 MOST_ROWS, MOST_COLUMNS = 40, 12
 MOST_COEFFICIENTS = 200  # rows for one parameter
@@ -39,10 +48,30 @@ def estimate_grids(fit: FitRecord) -> list[Grid]:
                 variable
             )
     first = [listing_grid("", list(_listed_rows(fit, listed)))] if listed else []
-    return first + [
-        _array_grid(fit, family[0]) if isinstance(key, tuple) else _vector_grid(fit, family)
-        for key, family in families.items()
-    ]
+    return (
+        first
+        + [
+            _array_grid(fit, family[0]) if isinstance(key, tuple) else _vector_grid(fit, family)
+            for key, family in families.items()
+        ]
+        + _report_grids(fit)
+    )
+
+
+def _report_grids(fit: FitRecord) -> list[Grid]:
+    rows, errors = [], fit.as_assessed.derived_errors or {}
+    for name, formula in report_formulas(fit.model).items():
+        function = partial(formula, fit.sizes)
+        values, domain = function(fit.arrays), range_of(fit, function) if name in errors else Domain("real")
+        found = wald_statistics(domain, values, errors.get(name), (domain.low < 0) & (domain.high > 0))
+        axes = report_axes(fit, formula.params, values.shape)
+        for place in islice(np.ndindex(values.shape), MOST_COEFFICIENTS):
+            labels = [printable(str(axis[at]))[:LONGEST_NAME] for axis, at in zip(axes, place, strict=True)]
+            rows.append(element_row(element(name, labels), found, place))
+        if values.size > MOST_COEFFICIENTS:
+            rows.append([f"({name}: the first {MOST_COEFFICIENTS} of {values.size:,} rows)"])
+    grids = [listing_grid("", rows)] if rows else []
+    return [grid._replace(header=["reported", *grid.header[1:]]) for grid in grids]
 
 
 def trace_grids(fit: FitRecord) -> list[Grid]:

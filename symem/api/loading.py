@@ -12,6 +12,8 @@ from symem.data.parameters import check_parameters
 from symem.data.schema import Schema
 from symem.data.sizes import Sizes
 from symem.errors import SymemError
+from symem.fitting.covariance import Covariance
+from symem.inference.derived import report_functions
 from symem.keywords import checked_call
 from symem.runtime.layout import Arrays
 from symem.storage.bundled import bundled_specs
@@ -68,6 +70,17 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
         fields["unseen"] = _entry(document, "unseen", float)
     if "stderr" in document:
         fields["errors"] = _like(arrays, document, "stderr")
+    if "derived_stderr" in document:
+        functions = report_functions(model, sizes)
+        derived = {name: function(arrays) for name, function in functions.items()}
+        fields["derived_errors"] = _like(derived, document, "derived_stderr")
+        _require(fields["derived_errors"].keys() == derived.keys(), "derived_stderr")
+    if "known_directions" in document:
+        parts = (_directions(arrays, document, f"{key}_directions") for key in ("known", "undetermined"))
+        fields["covariance"] = Covariance(*parts)
+    if "column_sums" in document:
+        fields["saved_sums"] = _arrays(document, "column_sums")
+        _require(all(each.shape == (3,) for each in fields["saved_sums"].values()), "column_sums")
     if "uninformed" in document:
         fields["uninformed"] = {
             name: marks == 1 for name, marks in _like(arrays, document, "uninformed").items()
@@ -110,6 +123,13 @@ def _like(params: Arrays, document: dict[str, Any], key: str) -> Arrays:
     arrays = _arrays(document, key)
     _require(all(name in params and arrays[name].shape == params[name].shape for name in arrays), key)
     return arrays
+
+
+def _directions(params: Arrays, document: dict[str, Any], key: str) -> Arrays:
+    arrays = _arrays(document, key)
+    count = next((len(each) for each in arrays.values() if each.ndim), 0)
+    _require(all(name in arrays and arrays[name].size == count * params[name].size for name in params), key)
+    return {name: arrays[name].reshape(count, *each.shape) for name, each in params.items()}
 
 
 def _entry(document: dict[str, Any], key: str, kind: Any) -> Any:

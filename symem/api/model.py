@@ -90,6 +90,8 @@ class Model(CompiledModel):
         seed: int | None = None,
         backend: str = "auto",
         se: bool = False,
+        robust: bool = False,
+        cluster: Any = None,
         progress: bool = False,
         trace: bool = False,
         callback: Callable[[int, dict[str, Any], float], object] | None = None,
@@ -117,6 +119,8 @@ class Model(CompiledModel):
         scheduler: a Dask client or a scheduler's address. Dask's own data goes to the current client anyway.
         checkpoint: a file that records the fit as it runs, and from which the same call goes on.
         se: compute `stderr` now, so that the summary and the warnings cover it.
+        robust: sandwich errors over the model's independent rows, groups or sequences. Implies `se`.
+        cluster: the same over clusters of those: a column's name, or an array with an entry for each row.
         trace: keep the parameters at each entry of `history`, as `trace`.
         callback: called as callback(iteration, params, objective) on each entry of the trace, and implies it.
         """
@@ -134,7 +138,16 @@ class Model(CompiledModel):
             options = replace(options, trace=True, callback=None if callback is None else Callback(callback))
         given, placement = Given(sizes, init, fixed), Placement(stream, scheduler)
         return estimate(
-            self, inputs, given, options, placement, backend=backend, se=se, checkpoint=checkpoint
+            self,
+            inputs,
+            given,
+            options,
+            placement,
+            backend=backend,
+            se=se,
+            robust=robust,
+            cluster=cluster,
+            checkpoint=checkpoint,
         )
 
     def simulate(

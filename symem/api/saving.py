@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord
+from symem.inference.columns import column_sums
+from symem.inference.derived import derived_values
+from symem.runtime.layout import Arrays
 
 FORMAT = "symem fit"
 VERSION = 1
+MOST_SAVED_NUMBERS = 250_000  # of the covariance, which is that of about 500 parameters
 STOP_REASONS = {
     "converged": "converged",
     "cap": "did not converge: reached the cap on iterations",
@@ -38,7 +43,13 @@ DERIVED_FIELDS = ("aic", "bic", "converged", "n_iter")
 
 def to_json(fit: FitRecord) -> str:
     """One key a line. Python writes the shortest digits that read back as the same bits."""
-    optional = {"stderr": fit.known_stderr, "unseen": fit.unseen}
+    assessed, derived = fit.as_assessed, derived_values(fit)
+    optional: dict[str, Any] = {
+        "stderr": fit.known_stderr,
+        "derived": derived,
+        "derived_stderr": assessed.derived_errors,
+    }
+    optional["unseen"] = fit.unseen
     optional["uninformed"] = fit.uninformed or None
     document = {
         "format": FORMAT,
@@ -48,12 +59,20 @@ def to_json(fit: FitRecord) -> str:
         **{key: getattr(fit, key) for key in (*DERIVED_FIELDS, *PLAIN_FIELDS)},
         **({"trace": list(map(_plain, fit.iterates))} if fit.iterates else {}),
         "fixed": fit.fixed,
+        **_directions(assessed.covariance),
+        "column_sums": column_sums(fit),
         **vars(fit.schema),
         "name": fit.model.name,
         "spec": fit.model.text,
     }
     lines = (f'  "{key}": {json.dumps(_plain(value), allow_nan=False)}' for key, value in document.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _directions(covariance: Covariance | None) -> dict[str, Arrays]:
+    parts = vars(covariance) if covariance else {}
+    count = sum(each.size for part in parts.values() for each in part.values())
+    return {f"{key}_directions": part for key, part in parts.items() if count <= MOST_SAVED_NUMBERS}
 
 
 def _plain(value: Any) -> Any:

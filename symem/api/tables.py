@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.data.wording import choices, element
 from symem.errors import SymemError
+from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord
 from symem.inference.intervals import wald_interval
 from symem.runtime.layout import Array, Arrays, Axis, Domain, Variable
@@ -27,6 +28,20 @@ def labelled_axes(fit: FitRecord, variable: Variable) -> list[LabelledAxis]:
     return [
         LabelledAxis(axis if isinstance(axis, str) else "", _labels(fit, axis) or range(length))
         for axis, length in zip(variable.shape, np.shape(fit.arrays[variable.name]), strict=True)
+    ]
+
+
+def labels_along(fit: FitRecord, name: str, axis: int) -> Sequence[str]:
+    shape = fit.model.layout.variables[name].shape
+    return axis < len(shape) and _labels(fit, shape[axis]) or ()
+
+
+def report_axes(fit: FitRecord, params: Iterable[str], shape: tuple[int, ...]) -> list[Sequence[str] | range]:
+    """An axis of a function's value has the labels of its parameters' axes of that length, if they agree."""
+    axes = [axis for name in params for axis in labelled_axes(fit, fit.model.layout.variables[name])]
+    choices = ({axis.labels for axis in axes if len(axis.labels) == length} for length in shape)
+    return [
+        each.pop() if len(each) == 1 else range(length) for each, length in zip(choices, shape, strict=True)
     ]
 
 
@@ -99,3 +114,12 @@ def element_frame(fit: FitRecord) -> pd.DataFrame:
     ]
     flat = {title: np.concatenate([np.ravel(each[title]) for each in found]) for title in found[0]}
     return pd.DataFrame(flat, pd.Index(names, name="parameter"))
+
+
+def covariance_frame(fit: FitRecord, covariance: Covariance) -> pd.DataFrame:
+    import pandas as pd
+
+    table = element_frame(fit)
+    root = np.where(table["stderr"].isna(), np.nan, covariance.root)
+    matrix = root.T @ root if len(root) else np.nan
+    return pd.DataFrame(matrix, table.index, table.index)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import click
 
 from symem import __version__
+from symem.cli.compare import compare
 from symem.cli.derive import derive
 from symem.cli.fit import fit
 from symem.cli.forecast import forecast
@@ -24,7 +25,7 @@ from symem.errors import SymemError
 
 
 @click.group(
-    commands=[derive, generate, fit, summary, predict, forecast, simulate, select, models],
+    commands=[derive, generate, fit, summary, predict, forecast, simulate, select, compare, models],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="To begin, try `symem derive three_coin` and `symem fit gmm`.",
 )

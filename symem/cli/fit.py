@@ -26,8 +26,13 @@ from symem.errors import SymemError
 @values_option("--fix", "Values to hold fixed. null leaves an element free.")
 @search_options
 @click.option("--se", is_flag=True, help="Standard errors, from the observed information.")
+@click.option("--robust", is_flag=True, help="Sandwich errors instead, which hold if the model is wrong.")
+@click.option("--cluster", metavar="COL", help="Sandwich errors over the clusters that this column names.")
 @click.option(
-    "--bootstrap", type=int, metavar="B", help="Standard errors from B simulated data sets instead."
+    "--bootstrap",
+    type=int,
+    metavar="B",
+    help="Standard errors from B simulated or resampled data sets instead.",
 )
 @placement_options
 @click.option(
@@ -101,6 +106,10 @@ def _for_bootstrap(replicates: int, keywords: dict[str, Any]) -> dict[str, Any]:
     from symem.inference.bootstrap import check_replicates
 
     check_replicates(replicates)
+    if keywords["robust"] or keywords["cluster"]:
+        raise SymemError(
+            "the errors can be robust or from a bootstrap, but not both", "give one of the options"
+        )
     if keywords["stream"] or keywords["scheduler"]:
         raise SymemError("a bootstrap needs the data in memory", "use --se with --stream or --scheduler")
     return {"se": False, "stream": False}

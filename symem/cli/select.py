@@ -36,7 +36,7 @@ def _ranges(context: click.Context, option: click.Parameter, given: tuple[str, .
 
 
 @contextmanager
-def _readable_again(data: str | None) -> Iterator[str | None]:
+def readable_again(data: str | None) -> Iterator[str | None]:
     """Each candidate reads the data, and standard input can be read only once."""
     if data != "-":
         yield data
@@ -75,7 +75,7 @@ def select(names: tuple[str, ...], as_json: bool, plot: str | None, **keywords: 
     reserve(Output(plot, "a picture", PICTURES), inputs=[*names, *keywords["extra"].values()])
     if plot:
         require_matplotlib()
-    with _readable_again(data) as source:
+    with readable_again(data) as source:
         selection = select(specs, source, progress=sys.stderr.isatty(), **keywords)
     emit(selection.to_json() if as_json else selection.summary())
     tell("warning", *selection.warnings)

@@ -48,7 +48,7 @@ def bind(
     options: the fields of a `Request`.
     """
     request = Request(**options)
-    weights, sequence = request.weights, request.sequence
+    weights, sequence, clusters = request.weights, request.sequence, request.cluster
     request.check(layout)
     known = Sizes(layout, sizes or {})
     known.match_parameters(shapes or {})
@@ -61,8 +61,11 @@ def bind(
     fields = gather_fields(layout, table, chosen, request)
     variables = Variables(layout, fields, known)
     rows = _count_rows(
-        layout, table, known, needed=any(each is not None for each in (weights, sequence, lengths))
+        layout, table, known, needed=any(each is not None for each in (weights, sequence, lengths, clusters))
     )
+    if clusters is not None:
+        field = replace(option_field(table, clusters, "--cluster"), missing=request.missing)
+        clusters = sequences_by_label(field, rows, "cluster").owners
     if sequence is not None:
         sequences = sequences_by_label(option_field(table, sequence, "--sequence"), rows)
     else:
@@ -102,6 +105,7 @@ def bind(
         place_in_input=by_rows[0].place if table.keyed and by_rows else table.place,
         frame=table.frame,
         missing_cells=variables.missing_cells,
+        clusters=clusters,
     )
 
 

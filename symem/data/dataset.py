@@ -34,6 +34,7 @@ class Dataset:
     place_in_input: Callable[[int], str] = numbered_row
     frame: Callable[[], Any] | None = None  # the input's rows in its order, as `Table.frame` gives them
     missing_cells: dict[str, int] | None = None  # of each variable of the input that has any
+    clusters: Array | None = None  # (rows,): codes from 0, in the order of the input
 
     def place(self, row: int) -> str:
         """Where a row of the arrays stands in the input, as in "line 19 of data.csv"."""

@@ -34,6 +34,7 @@ class Request:
     separator: str | None = None
     header: int | None = None
     sheet: str | None = None
+    cluster: Any = None
 
     def __post_init__(self) -> None:
         columns, self.extra = (self.columns or {}).items(), self.extra or {}
@@ -41,7 +42,7 @@ class Request:
         self.missing = missing_codes(self.missing)
 
     def column_options(self) -> dict[str, str]:
-        options = {"--weights": self.weights, "--sequence": self.sequence}
+        options = {"--weights": self.weights, "--sequence": self.sequence, "--cluster": self.cluster}
         return {option: value for option, value in options.items() if isinstance(value, str)}
 
     def hints(self, layout: Layout) -> Hints:
@@ -53,7 +54,7 @@ class Request:
                 names += [str(pattern), *str(pattern).split(":")]
         wanted = tuple(dict.fromkeys([*names, *self.column_options().values()]))
         given = [*layout.of_role("data"), *self.columns]
-        has_labels = bool(self.column_options().get("--sequence")) or any(
+        has_labels = bool(self.column_options().keys() - {"--weights"}) or any(
             layout.variables[name].domain.kind == "category" for name in given if name in layout.variables
         )
         return Hints(wanted, self.decimal, self.separator, self.header, self.sheet, has_labels)
@@ -248,7 +249,7 @@ def _cut_samples(layout: Layout, fields: dict[str, Field]) -> None:
 
 
 def option_field(table: Table, value: Any, option: str) -> Field:
-    """The weights or the sequences: a column's name, or an array."""
+    """The weights, the sequences or the clusters: a column's name, or an array."""
     if isinstance(value, str):
         return Field.of_columns(table, [table.require(value, option)], long=True)
     return Field.of_array(value, option.removeprefix("--"))

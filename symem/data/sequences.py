@@ -43,15 +43,15 @@ class Sequences:
         return one_for_each(field, values, self.owners, len(self.lengths), self.name)
 
 
-def sequences_by_label(field: Field, rows: int) -> Sequences:
-    _check_length(field, rows, "--sequence")
+def sequences_by_label(field: Field, rows: int, noun: str = "sequence") -> Sequences:
+    _check_length(field, rows, f"--{noun}")
     found, indices = field.levels()
     merged = {label: code for code, label in enumerate(dict.fromkeys(found))}
     codes = np.array([merged[label] for label in found])[indices.ravel()]
     for gap in ("", "NA", "nan", "NaN"):
         if gap in merged:
             raise field.error(
-                (codes == merged[gap]).argmax(), "so its sequence is missing", "name it on every row"
+                (codes == merged[gap]).argmax(), f"so its {noun} is missing", "name it on every row"
             )
     runs = codes[np.flatnonzero(np.diff(codes, prepend=-1))]
     by_appearance = np.argsort(np.unique(runs, return_index=True)[1])

@@ -13,6 +13,7 @@ from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.schema import Schema
 from symem.errors import DataError
+from symem.fitting.covariance import Covariance
 from symem.runtime.layout import Arrays
 
 
@@ -39,6 +40,9 @@ class FitRecord:
     sample: Dataset | None = None  # of the rows of a streamed fit, for pictures
     uninformed: Arrays = field(default_factory=dict)  # True where no row bears on a parameter's element
     iterates: list[Arrays] = field(default_factory=list)  # at each entry of `history`, if asked for
+    covariance: Covariance | None = None  # comes with `errors`, but a large or older saved fit has none
+    derived_errors: Arrays | None = None  # of the `report` lines; they come with `errors` too
+    saved_sums: Arrays = field(default_factory=dict)  # of each column, where the fit does not hold its data
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -52,8 +56,14 @@ class FitRecord:
 
     @property
     def known_stderr(self) -> dict[str, Any] | None:
-        """What tables and saved fits show: `errors`, or else what `Fit.stderr` has cached."""
-        return vars(self).get("stderr") if self.errors is None else with_floats(self.errors)
+        """What tables and saved fits show."""
+        errors = self.as_assessed.errors
+        return None if errors is None else with_floats(errors)
+
+    @property
+    def as_assessed(self) -> FitRecord:
+        """With the errors that were computed on first use, if they have been."""
+        return vars(self).get("_assessed", self)
 
     @property
     def objective_name(self) -> str:

@@ -1,8 +1,8 @@
-"""The parametric bootstrap: fit again to data that is drawn from the fit."""
+"""The bootstrap: fit again to data that is drawn from the fit, or where it has no way to draw, resampled."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -12,7 +12,8 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.inputs import Inputs
-from symem.errors import NoFitError, SymemError
+from symem.errors import DataError, NoFitError, SpecError, SymemError
+from symem.fitting.covariance import Covariance
 from symem.fitting.execution import Execution
 from symem.fitting.failures import running_module
 from symem.fitting.occupancy import has_spare_components
@@ -20,7 +21,9 @@ from symem.fitting.record import FitRecord, SomeFit
 from symem.fitting.seeds import checked_seed
 from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
+from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
+from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
@@ -29,11 +32,14 @@ from symem.simulation.request import Draws, simulate
 
 MOST_REPLICATES = 100_000
 
+Seeds = Iterable[np.random.SeedSequence]
+
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap:
-    draws: Arrays  # by parameter, (replicates, *shape), from the replicates that converged
+    draws: Arrays  # by parameter and report line, (replicates, *shape), from the replicates that converged
     failed: int  # replicates that collapsed or did not converge
+    resampled: str | None = None  # the rows, groups or sequences, unless the data was simulated
 
     @property
     def replicates(self) -> int:
@@ -70,14 +76,47 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
     check_replicates(replicates)
     seeds = np.random.SeedSequence(checked_seed(seed)).spawn(replicates)
     with running_module():
-        found = refit(fit.model.fitter, fit.arrays, fit.fixed, _samples(fit, seeds))
-    lost = {name: np.where(marks, np.nan, found.draws[name]) for name, marks in fit.uninformed.items()}
-    return replace(found, draws=found.draws | lost)
+        draw = _way_to_draw(fit)
+        found = refit(fit.model.fitter, fit.arrays, fit.fixed, draw(fit, seeds))
+    draws = found.draws | {
+        name: np.where(marks, np.nan, found.draws[name]) for name, marks in fit.uninformed.items()
+    }
+    for name, function in report_functions(fit.model, fit.sizes).items():
+        draws[name] = np.array(
+            [function({key: draws[key][at] for key in fit.arrays}) for at in range(found.replicates)]
+        )
+    return Bootstrap(draws, found.failed, f"{unit_noun(fit.model.layout)}s" if draw is resamples else None)
+
+
+def _way_to_draw(fit: FitRecord) -> Callable[[FitRecord, Seeds], Iterator[Dataset]]:
+    if not (reason := why_not_simulated(fit)):
+        return simulations
+    try:
+        next(resamples(fit, [np.random.SeedSequence(0)]))
+    except SymemError as error:
+        raise SymemError(f"{reason}, and {error.cause}", error.remedy) from None
+    return resamples
+
+
+def why_not_simulated(fit: FitRecord) -> str | None:
+    """Censoring times, for one, have no distribution to draw from."""
+    try:
+        first, *others = simulations(
+            fit, np.random.SeedSequence(0).spawn(1 if fit.model.layout.observed else 8)
+        )
+    except SpecError as error:
+        return error.cause
+    varies = (
+        not np.array_equal(values, other.arrays[name], equal_nan=True)
+        for other in others
+        for name, values in first.arrays.items()
+    )
+    return None if not others or any(varies) else "nothing gives this data a distribution to draw from"
 
 
 def why_no_bootstrap(fit: FitRecord) -> str | None:
     try:
-        next(_samples(fit, [np.random.SeedSequence(0)]))
+        _way_to_draw(fit)
     except SymemError as error:
         return error.cause
     return None
@@ -86,24 +125,36 @@ def why_no_bootstrap(fit: FitRecord) -> str | None:
 def bootstrapped(fit: SomeFit, replicates: int, seed: int | None) -> SomeFit:
     """With the bootstrap's standard errors."""
     found = bootstrap(fit, replicates, seed)
-    note = f"The standard errors are from a parametric bootstrap of {found.replicates:,} replicates."
+    note = f"The standard errors are from a {'parametric ' * (not found.resampled)}bootstrap of "
+    note += (
+        f"{found.replicates:,} replicates{f', which resample the {found.resampled}' * bool(found.resampled)}."
+    )
     lost = (
         f"{found.failed:,} of the {replicates:,} bootstrap replicates had no maximum within reach and were "
         "left out, so the standard errors may be too small."
     )
+    errors, draws = found.stderr, {name: np.nan_to_num(found.draws[name]) for name in fit.arrays}
+    spread = {name: (each - each.mean(0)) / np.sqrt(len(each) - 1) for name, each in draws.items()}
+    covariance = Covariance(spread, {name: each[:0] for name, each in spread.items()})
     return replace(
         fit,
-        errors=found.stderr,
+        errors={name: errors.pop(name) for name in fit.arrays},
+        derived_errors=errors,
+        covariance=covariance.compressed().with_undetermined(fit.uninformed),
         notes=[*fit.notes, note],
         warnings=fit.warnings + [lost] * bool(found.failed),
     )
 
 
-def _samples(fit: FitRecord, seeds: list[np.random.SeedSequence]) -> Iterator[Dataset]:
+def _design(fit: FitRecord) -> Dataset:
+    return without_weights(
+        fit.model.layout, fit.own_data("fit the model again in memory, with this fit as init")
+    )
+
+
+def simulations(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
     """Data like the fit's own, with the same cells missing and the same latents known."""
-    layout = fit.model.layout
-    design = without_weights(layout, fit.own_data("fit the model again in memory, with this fit as init"))
-    source = replace(fit, dataset=design)
+    source = replace(fit, dataset=(design := _design(fit)))
     hidden = {name: is_missing(values) for name, values in design.arrays.items()}
     for seed in seeds:
         drawn = simulate(source, Draws(seed=seed), Inputs()).codes
@@ -112,6 +163,21 @@ def _samples(fit: FitRecord, seeds: list[np.random.SeedSequence]) -> Iterator[Da
             fresh = np.reshape(drawn[name], values.shape)
             arrays[name] = np.where(hidden[name], values, fresh) if hidden[name].any() else fresh
         yield replace(design, arrays=arrays)
+
+
+def resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
+    """The fit's units, drawn with replacement."""
+    layout, design = fit.model.layout, _design(fit)
+    require_units(layout, "resamples", "use --se")
+    owners = owners_of(layout, design)
+    order, lengths = np.argsort(owners, kind="stable"), np.bincount(owners)
+    units = np.flatnonzero(unit_weights(layout, design))
+    if len(units) < 2:
+        raise DataError(f"the data has only one {unit_noun(layout)} to resample", "use --se")
+    for seed in seeds:
+        chosen = np.random.default_rng(seed).choice(units, len(units))
+        rows = order[runs((lengths.cumsum() - lengths)[chosen], lengths[chosen])]
+        yield as_units(layout, design, rows, lengths[chosen])
 
 
 @np.errstate(all="ignore")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from symem.data.dataset import Dataset
 from symem.data.wording import listing
 from symem.errors import SymemError
+from symem.inference.columns import Titles
 from symem.language import syntax
 from symem.language.parser import parse_spec
 from symem.model.declare import declare
@@ -41,6 +41,7 @@ ASPECTS = (
 
 
 def require_comparable(coverages: Mapping[str, Coverage]) -> None:
+    """`select` and `compare` both decide here. Each way in which likelihoods can differ is an aspect."""
     (name, first), *others = coverages.items()
     for other, second in others:
         for aspect, difference, remedy in ASPECTS:
@@ -53,21 +54,24 @@ def require_comparable(coverages: Mapping[str, Coverage]) -> None:
                 )
 
 
-def coverage_of(text: str, layout: Layout, notes: Sequence[str], dataset: Dataset) -> Coverage:
-    """`notes` are the module's sentences on the cells that it conditions on."""
-    return _Reader(Program(declare(parse_spec(text))), layout, dataset).read(notes)
+def coverage_of(text: str, layout: Layout, notes: Sequence[str], titles: Titles) -> Coverage:
+    """`notes` are the module's sentences on the cells that it conditions on.
+
+    `titles` are the columns of the data, and of any latent whose values are given.
+    """
+    return _Reader(Program(declare(parse_spec(text))), layout, titles).read(notes)
 
 
 class _Reader:
-    def __init__(self, program: Program, layout: Layout, dataset: Dataset) -> None:
-        self.program, self.layout, self.dataset = program, layout, dataset
+    def __init__(self, program: Program, layout: Layout, titles: Titles) -> None:
+        self.program, self.layout, self.titles = program, layout, titles
         self.found = Coverage()
         self.branches = truncated_branches(program)  # a part of the model, as any distribution is
         self.points: dict[str, set[str]] = {}  # by column, the values that have a probability
 
     def read(self, notes: Sequence[str]) -> Coverage:
         found = self.found
-        for name in self.layout.of_role("latent").keys() & self.dataset.arrays.keys():
+        for name in self.layout.of_role("latent").keys() & self.titles.keys():
             found.columns |= self._columns([name])
         for statement in self.program.statements:
             if isinstance(statement, syntax.Draw):
@@ -116,10 +120,10 @@ class _Reader:
         return self._columns(self.program.having_role(self.program.mentions(node).as_numbers, "data"))
 
     def _columns(self, names: Sequence[str]) -> set[str]:
-        return {column for name in names for column in self.dataset.columns.get(name, [name])}
+        return {column for name in names for column in self.titles.get(name, [name])}
 
     def _renamed(self, text: str) -> str:
-        names = {name: ",".join(columns) for name, columns in self.dataset.columns.items()}
+        names = {name: ",".join(columns) for name, columns in self.titles.items()}
         return WORD.sub(lambda word: names.get(word[0], word[0]), text)
 
     def _condition(self, node: syntax.Node) -> str:

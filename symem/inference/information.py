@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symem.fitting.covariance import Covariance
 from symem.inference.directions import Directions, Moved, noise_in
 from symem.inference.easing import ease_off_boundaries
 from symem.inference.edges import along_edges
@@ -33,6 +34,8 @@ class Findings:
     n_examined: int  # free directions, less those on a boundary, at a kink or running off
     rise: float  # from the estimate to the maximum, where the errors were taken
     is_saddle: bool
+    covariance: Covariance
+    point: Arrays  # at which it was taken
 
 
 class TooNoisy(Exception):
@@ -77,6 +80,11 @@ def _clearest(study: Study) -> Study:
     return study
 
 
+def by_name(elements: Elements, directions: Array) -> Arrays:
+    """(count, elements) to (count, *shape) for each parameter."""
+    return {name: directions[:, places] for name, places in elements.places.items()}
+
+
 class Study:
     """The information at one point, from a step along each coordinate."""
 
@@ -113,9 +121,8 @@ class Study:
 
     def findings(self, found: Directions, edge: Array, risen: float) -> Findings:
         tangent, scale, running = self.tangent, self.surface.objective.scale, self.running
-        stderr = np.zeros(tangent.elements.size)
-        for direction in found.known.T:
-            stderr = np.hypot(stderr, tangent.lift(direction))
+        known = self._lifted(found.known)
+        stderr = np.hypot.reduce(known, axis=0, initial=0.0)
         silent = np.isin(self.kinds, ("flat", "absent")) & ~running
         unidentified = found.involved(stderr) | (tangent.spread(silent.astype(float)) > 0)
         at_kink, running_off = self._owned_by(self.kinds == "kink"), self._owned_by(running)
@@ -124,6 +131,11 @@ class Study:
         if (found.flat.size or self.n_flat) and self._has_singular_covariance():
             raise TooNoisy
         split = tangent.elements.split
+        lone = np.flatnonzero(silent | running | (self.kinds == "kink"))
+        sizes = np.array([tangent.coordinates[index].magnitude or 1.0 for index in lone])
+        flat = found.flat / np.linalg.norm(found.flat / self.units[:, None], axis=0)
+        undetermined = self._lifted(np.hstack([flat, (np.arange(tangent.size)[:, None] == lone) * sizes]))
+        known = known[:0] if found.is_saddle else known * np.sqrt(scale)
         return Findings(
             stderr=split(np.where(none, np.nan, stderr * np.sqrt(scale))),
             on_boundary=split(edge),
@@ -135,7 +147,13 @@ class Study:
             n_examined=n_flat + found.known.shape[1],
             rise=(risen + found.rise) / scale,
             is_saddle=bool(found.is_saddle),
+            covariance=Covariance(*(by_name(tangent.elements, each) for each in (known, undetermined))),
+            point=split(tangent.values + tangent.lift(found.offset)),
         )
+
+    def _lifted(self, steps: Array) -> Array:
+        """(coordinates, count) to (count, elements)."""
+        return np.reshape([self.tangent.lift(step) for step in steps.T], (-1, self.tangent.elements.size))
 
     def _has_singular_covariance(self) -> bool:
         """So nearly that its score has no digits left by which to call a direction flat."""

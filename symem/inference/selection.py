@@ -71,7 +71,7 @@ def compare(
     if len(models) > 1:
         _require_comparable(models, inputs, grids)
     candidates = [
-        _candidate(name, chosen, partial(fit, model, **vars(_own(model, inputs))))
+        _candidate(name, chosen, partial(fit, model, **vars(own_inputs(model, inputs))))
         for name, model in models.items()
         for chosen in grids[name]
     ]
@@ -102,7 +102,7 @@ def _grid(model: CompiledModel, sizes: Mapping[str, Any]) -> list[dict[str, int]
     return [Sizes(model.layout, dict(zip(own, values, strict=True))).values for values in product(*lists)]
 
 
-def _own(model: CompiledModel, inputs: Inputs) -> Inputs:
+def own_inputs(model: CompiledModel, inputs: Inputs) -> Inputs:
     def known(entries: Mapping[str, Any] | None) -> dict[str, Any]:
         return {name: entry for name, entry in (entries or {}).items() if name in model.layout.variables}
 
@@ -117,8 +117,9 @@ def _require_comparable(
     coverages = {}
     for name, model in models.items():
         with running_module():
-            dataset = _own(model, inputs).bind(model.layout, sizes=grids[name][-1])
-        coverages[name] = coverage_of(model.text, model.layout, model.fitter.notes, dataset)
+            dataset = own_inputs(model, inputs).bind(model.layout, sizes=grids[name][-1])
+        titles = {each: (each,) for each in dataset.arrays} | dataset.columns
+        coverages[name] = coverage_of(model.text, model.layout, model.fitter.notes, titles)
     require_comparable(coverages)
 
 

@@ -9,12 +9,15 @@ from functools import partial, reduce
 
 import numpy as np
 
+from symem.fitting.covariance import Covariance
 from symem.fitting.execution import Execution
 from symem.fitting.failures import running_module
 from symem.fitting.options import Options
 from symem.fitting.record import FitRecord, SomeFit
 from symem.inference.assessment import MOST_PARAMETERS, Assessor
+from symem.inference.derived import derived_errors
 from symem.inference.information import TooNoisy
+from symem.inference.sandwich import Sandwich
 from symem.inference.wording import (
     NOTABLE_RISE,
     error_warnings,
@@ -39,13 +42,14 @@ def with_uninformed(fit: SomeFit, execution: Execution, vacant: Sequence[Arrays]
     return replace(fit, uninformed=found, warnings=[*fit.warnings, *said])
 
 
-def assessed(fit: SomeFit, execution: Execution, options: Options, se: bool) -> SomeFit:
+def assessed(
+    fit: SomeFit, execution: Execution, options: Options, se: bool, sandwich: Sandwich | None = None
+) -> SomeFit:
     """With the warnings that the information gives: always if `se`, and otherwise where that is cheap."""
     if fit.stop_reason == "interrupted":
         return fit
-    if se:
-        errors, found = _standard_errors(fit, execution, fit.converged and options.tol is None)
-        return replace(fit, errors=errors, warnings=[*fit.warnings, *found])
+    if se or sandwich:
+        return _with_errors(fit, execution, fit.converged and options.tol is None, sandwich)
     if not fit.converged or options.tol == 0:
         return fit
     with running_module():
@@ -56,14 +60,14 @@ def assessed(fit: SomeFit, execution: Execution, options: Options, se: bool) -> 
     return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings, fit.model.layout)])
 
 
-def standard_errors(fit: FitRecord) -> Arrays:
+def with_errors(fit: SomeFit) -> SomeFit:
     """For a fit that was made without them."""
     execution = Execution(fit.model.fitter, fit.own_data("fit with se=True"))
-    errors, found = _standard_errors(fit, execution, is_at_maximum=False)
-    for sentence in found:
+    found = _with_errors(fit, execution, is_at_maximum=False)
+    for sentence in found.warnings:
         if sentence not in fit.warnings:
-            warnings.warn(sentence, stacklevel=4)
-    return errors
+            warnings.warn(sentence, stacklevel=5)
+    return found
 
 
 def _assessor(fit: FitRecord, execution: Execution) -> Assessor:
@@ -75,21 +79,52 @@ def _assessor(fit: FitRecord, execution: Execution) -> Assessor:
     return Assessor(execution, fit.arrays, fit.fixed | held)
 
 
-def _standard_errors(fit: FitRecord, execution: Execution, is_at_maximum: bool) -> tuple[Arrays, list[str]]:
+def _with_errors(
+    fit: SomeFit, execution: Execution, is_at_maximum: bool, sandwich: Sandwich | None = None
+) -> SomeFit:
     """Where there are none the fit is still worth having, so that is a warning."""
-    errors: Arrays = {name: np.full(np.shape(values), np.nan) for name, values in fit.arrays.items()}
     layout, remedy = fit.model.layout, partial(_bootstrap_remedy, fit)
     if fit.n_params > MOST_PARAMETERS:
-        return errors, [
+        return _without_errors(
+            fit,
             f"There are no standard errors: {fit.n_params:,} free parameters are past the limit of "
-            f"{MOST_PARAMETERS:,} for the information matrix. {remedy()}"
-        ]
+            f"{MOST_PARAMETERS:,} for the information matrix. {remedy()}",
+        )
     try:
         with running_module():
             findings = _assessor(fit, execution).in_full(is_at_maximum)
     except TooNoisy:
-        return errors, [f"{noise_warning(fit.arrays, layout)} {remedy()}"]
-    return findings.stderr, identification_warnings(findings, layout) + error_warnings(findings, remedy)
+        return _without_errors(fit, f"{noise_warning(fit.arrays, layout)} {remedy()}")
+    errors, covariance, notes = findings.stderr, findings.covariance, []
+    said = identification_warnings(findings, layout) + error_warnings(findings, remedy)
+    if sandwich and len(covariance.root):
+        with running_module():
+            covariance = sandwich.around(covariance, findings.point)
+        errors = {
+            name: np.hypot.reduce(each, initial=0.0) + 0 * errors[name]
+            for name, each in covariance.known.items()
+        }
+        notes, said = [sandwich.note], said + sandwich.warnings
+    covariance = covariance.with_undetermined(fit.uninformed)
+    return replace(
+        fit,
+        errors=errors,
+        covariance=covariance,
+        derived_errors=derived_errors(fit, covariance),
+        notes=fit.notes + notes,
+        warnings=fit.warnings + said,
+    )
+
+
+def _without_errors(fit: SomeFit, warning: str) -> SomeFit:
+    nothing = {name: np.empty((0, *np.shape(values))) for name, values in fit.arrays.items()}
+    return replace(
+        fit,
+        errors={name: np.full(np.shape(values), np.nan) for name, values in fit.arrays.items()},
+        covariance=(covariance := Covariance(nothing, nothing)),
+        derived_errors=derived_errors(fit, covariance),
+        warnings=[*fit.warnings, warning],
+    )
 
 
 def _bootstrap_remedy(fit: FitRecord) -> str:

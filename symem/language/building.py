@@ -182,6 +182,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "body": lambda span, *lines: lines,
     "clause": lambda span, word, expression: (span, str(word), expression),
     "let": syntax.Let,
+    "report": syntax.Report,
     "fix": syntax.Fix,
     "draw": syntax.Draw,
     "observe": syntax.Observe,

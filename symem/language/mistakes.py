@@ -93,7 +93,7 @@ def _misplaced_line(token: Token, expected: Collection[str]) -> tuple[str, str] 
         return "an indented block must follow the colon", "indent the lines that belong to it"
     if token.type == "_INDENT":
         return "this line is indented, but no block opens above it", "align it with the line before"
-    if token.type in ("ROLE", "_SIZE", "_DISTRIBUTION"):
+    if token.type in ("ROLE", "_SIZE", "_REPORT", "_DISTRIBUTION"):
         return f"a {token} line belongs at the top level", "move it out of the block"
     if token.type == "CLAUSE":
         return (

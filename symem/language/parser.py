@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
@@ -20,15 +20,8 @@ from symem.language.tokens import logical_lines, with_blocks
 
 def parse_spec(text: str, name: str = "<spec>") -> syntax.Spec:
     """Parse a spec, or raise a SpecError. `name` is what messages call it."""
-    if len(text) > MAX_CHARACTERS:
-        raise SpecError(
-            f"{name} is too large for a spec: the limit is {MAX_CHARACTERS:,} characters",
-            "check that this is the spec and not the data, and declare a large table as data",
-            None,
-        )
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    source = Source(name, text if text.endswith("\n") else text + "\n")
-    nodes = build(_parse_tree(source), source)
+    source = _source(text, name)
+    nodes = build(_parse_tree(_tokens(source), source), source)
     return syntax.Spec(
         source,
         _description(source.text),
@@ -36,7 +29,30 @@ def parse_spec(text: str, name: str = "<spec>") -> syntax.Spec:
         tuple(node for node in nodes if isinstance(node, syntax.Declaration)),
         tuple(node for node in nodes if isinstance(node, syntax.Distribution)),
         tuple(node for node in nodes if isinstance(node, syntax.Statement)),
+        tuple(node for node in nodes if isinstance(node, syntax.Report)),
     )
+
+
+def parse_expression(text: str) -> syntax.Expression:
+    """It is read as the rest of a `factor` line."""
+    source = _source(text.strip(), "<expression>")
+    opening = Token("_FACTOR", "factor", 0, 1, 1, 1, 1, 0)
+    first, *others = build(_parse_tree(chain([opening], _tokens(source)), source), source)
+    if others:
+        raise SpecError("this is a second line", "give one expression", others[0].span)
+    assert isinstance(first, syntax.Factor)
+    return first.value
+
+
+def _source(text: str, name: str) -> Source:
+    if len(text) > MAX_CHARACTERS:
+        raise SpecError(
+            f"{name} is too large for a spec: the limit is {MAX_CHARACTERS:,} characters",
+            "check that this is the spec and not the data, and declare a large table as data",
+            None,
+        )
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return Source(name, text if text.endswith("\n") else text + "\n")
 
 
 @cache
@@ -61,9 +77,9 @@ def _tokens(source: Source) -> Iterator[Token]:
         raise stray_character(source, error.pos_in_stream or 0) from None
 
 
-def _parse_tree(source: Source) -> Tree[Token]:
+def _parse_tree(tokens: Iterator[Token], source: Source) -> Tree[Token]:
     parser = _grammar().parse_interactive()
-    for token, line in with_blocks(logical_lines(_tokens(source), source), source):
+    for token, line in with_blocks(logical_lines(tokens, source), source):
         try:
             tree = parser.feed_token(token)
         except UnexpectedToken as error:

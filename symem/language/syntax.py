@@ -195,6 +195,12 @@ class Distribution(Node):
 
 
 @dataclass(frozen=True)
+class Report(Node):
+    name: Name
+    value: Expression
+
+
+@dataclass(frozen=True)
 class Spec:
     source: Source
     description: str  # the comment that opens the file
@@ -202,3 +208,4 @@ class Spec:
     declarations: tuple[Declaration, ...]
     distributions: tuple[Distribution, ...]
     statements: tuple[Statement, ...]
+    reports: tuple[Report, ...] = ()

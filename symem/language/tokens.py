@@ -16,6 +16,7 @@ OPENING_WORDS = {
     "size": "_SIZE",
     "distribution": "_DISTRIBUTION",
     "let": "_LET",
+    "report": "_REPORT",
     "fix": "_FIX",
     "observe": "_OBSERVE",
     "factor": "_FACTOR",

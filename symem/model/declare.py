@@ -33,7 +33,7 @@ def declare(spec: syntax.Spec) -> Declarations:
         if name.name not in sizes and name.name not in reader.lets:
             sizes[name.name] = None
             names.append(name)
-    names += [declaration.name for declaration in spec.declarations]
+    names += [line.name for line in spec.declarations] + [line.name for line in spec.reports]
     _refuse_duplicates([*names, *(let.name for let in spec.statements if isinstance(let, syntax.Let))])
 
     variables = {item.name.name: reader.variable(item) for item in spec.declarations}

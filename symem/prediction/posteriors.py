@@ -34,9 +34,10 @@ class Posteriors:
     params: Arrays
     dataset: Dataset
 
-    def of(self, name: str, filtered: bool = False) -> Array | Moments:
+    def of(self, name: str, filtered: bool = False, checked: bool = True) -> Array | Moments:
         """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
-        self.check_possible()
+        if checked:
+            self.check_possible()
         found = self.filtered if filtered else self.smoothed
         if name in self.model.layout.observed:
             found = self._with_gaps(found, "filtered") if filtered else self.imputed
@@ -56,7 +57,7 @@ class Posteriors:
         """The most probable path or labels of a finite variable, and the means of any other."""
         name = self._main_variable() if name is None else name
         if name in self.model.layout.observed:
-            posterior = replace(self, dataset=self._hiding(name)).of(name)
+            posterior = self.hiding(name).of(name)
         elif name in self.paths:
             self.check_possible()
             return self.labelled(name, self.paths[name])
@@ -174,7 +175,10 @@ class Posteriors:
         finite = [name for name, latent in latents.items() if latent.domain.finite]
         return [*(name for name in finite if name in self.paths), *finite, *latents, *layout.observed][0]
 
-    def _hiding(self, name: str) -> Dataset:
+    def main_outcome(self) -> str:
+        return [*self.model.layout.observed, self._main_variable()][0]
+
+    def hiding(self, name: str) -> Posteriors:
         """Data is predicted from everything but itself."""
         if name in self.model.layout.conditioned:
             raise SymemError(
@@ -186,9 +190,17 @@ class Posteriors:
                 f"{name} cannot be predicted, since this model cannot integrate it out",
                 "name a latent of the spec, or score candidate values",
             )
-        return replace(
-            self.dataset, arrays=self.dataset.arrays | {name: all_missing(self.dataset.arrays[name])}
-        )
+        return self.given({name: all_missing(self.dataset.arrays[name])})
+
+    def given(self, arrays: Arrays) -> Posteriors:
+        """With these in place of the data's own."""
+        return replace(self, dataset=replace(self.dataset, arrays=self.dataset.arrays | arrays))
+
+    def at(self, params: Arrays) -> Posteriors:
+        """Under other parameters, on the same blocks."""
+        other = replace(self, params=params)
+        vars(other)["_prepared"] = self._prepared
+        return other
 
 
 def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Posteriors:

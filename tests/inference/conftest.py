@@ -1,3 +1,4 @@
+import os
 from functools import cache
 
 import numpy as np
@@ -37,3 +38,9 @@ def rng():
 @pytest.fixture
 def two_clusters(rng):
     return np.r_[rng.normal(0, 1, 120), rng.normal(3.5, 0.7, 180)]
+
+
+@pytest.fixture
+def repeats():
+    """Of a simulation that estimates a share."""
+    return 600 if os.environ.get("SYMEM_THOROUGH") else 40

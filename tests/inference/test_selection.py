@@ -7,7 +7,6 @@ from scipy import special, stats
 
 import symem
 from symem.cli import run
-from symem.data.dataset import Dataset
 from symem.inference.comparability import coverage_of, require_comparable
 from symem.language.parser import parse_spec
 from symem.model.declare import declare
@@ -63,7 +62,7 @@ def test_refusals(capsys, arguments, words):
 def coverage(declared, body, notes=()):
     text = f"{declared}\nparam m: positive\nfor j in range(n):\n    " + body.replace("\n", "\n    ") + "\n"
     layout = Layout(declare(parse_spec(text)).variables)
-    return coverage_of(text, layout, notes, Dataset({}, {}, columns={"x": ("a",), "y": ("a",), "v": ("b",)}))
+    return coverage_of(text, layout, notes, {"x": ("a",), "y": ("a",), "v": ("b",)})
 
 
 REAL, COUNT, BINARY = "data x[n]: real", "data x[n]: count", "data x[n]: binary"
