@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,14 @@ Text = Any  # a pyarrow.ChunkedArray of strings, with no nulls
 UNTYPED = {b"symem": b"untyped"}  # the metadata of a column of text that may well hold numbers
 
 
-def to_numpy(column: Any) -> Array:
-    """A chunked array of numbers. Only floats may have nulls, which become NaN."""
-    if column.null_count:
-        column = column.fill_null(_from_numpy(np.array([np.nan]))[0])
-    chunks = list(map(np.from_dlpack, column.chunks)) or [np.empty(0)]
-    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+def to_numpy(column: Any, kind: str) -> Array:
+    """A chunked array with no nulls, cast to this type. Arrow would cast a long one in a single thread."""
+    import pyarrow as pa
+
+    threads = min(pa.cpu_count(), len(column) >> 17)
+    with ThreadPoolExecutor(threads or 1) as pool:
+        chunks = (pool.map if threads > 1 else map)(lambda chunk: chunk.cast(kind), column.chunks)
+        return np.concatenate([np.empty(0, kind), *map(np.from_dlpack, chunks)])
 
 
 def to_cells(column: Any) -> Array:
@@ -47,21 +51,24 @@ def table_of_values(names: list[str], columns: list[Any]) -> Any:
     return pa.table(list(map(typed, columns)), names)
 
 
+def table_of_text(names: list[str], columns: list[Text]) -> Any:
+    import pyarrow as pa
+
+    return pa.table(columns, schema=pa.schema([pa.field(name, "string", metadata=UNTYPED) for name in names]))
+
+
 def take(column: Any, rows: Array) -> Any:
-    return column.take(_from_numpy(np.ascontiguousarray(rows, np.int64)))
-
-
-def _from_numpy(values: Array) -> Any:
     import pyarrow as pa
 
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+    indices = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, indices]))
 
 
-def blanked(text: Text, where: Array) -> Text:
-    import pyarrow as pa
+def replaced(text: Text, words: Sequence[str], by: str, trim: bool = False) -> Text:
     import pyarrow.compute as pc
 
-    return pc.if_else(pa.array(where), "", text)
+    found = pc.is_in(pc.utf8_trim_whitespace(text) if trim else text, to_text(words))
+    return pc.if_else(found, to_text([by])[0], text)
 
 
 def reader_of_copy(content: bytes) -> Any:
@@ -73,13 +80,21 @@ def reader_of_copy(content: bytes) -> Any:
     return pa.BufferReader(stream.getvalue())
 
 
-def to_text(strings: Any) -> Text:
+def to_text(strings: Sequence[str], kind: str = "string") -> Text:
     import pyarrow as pa
 
-    return pa.chunked_array([pa.array(strings, pa.string())])
+    encoded = [each.encode() for each in strings]
+    buffers = pa.py_buffer(np.cumsum([0, *map(len, encoded)])), pa.py_buffer(b"".join(encoded))
+    return pa.chunked_array([pa.LargeStringArray.from_buffers(len(encoded), *buffers).cast(kind)])
 
 
 def matches(text: Text, pattern: str) -> Array:
     import pyarrow.compute as pc
 
-    return to_numpy(pc.match_substring_regex(text, f"^(?:{pattern})$").cast("uint8")).astype(bool)
+    return to_numpy(pc.match_substring_regex(text, f"^(?:{pattern})$"), "uint8") > 0
+
+
+def is_blank(text: Text) -> Array:
+    import pyarrow.compute as pc
+
+    return (to_numpy(pc.binary_length(text), "int32") == 0) | (to_numpy(pc.utf8_is_space(text), "uint8") > 0)

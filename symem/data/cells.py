@@ -6,6 +6,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from symem.data.numerals import CellFault, Notation, is_numeral, means_missing, 
 from symem.errors import DataError
 from symem.runtime.layout import Array
 
-TRUTH = dict.fromkeys(["true", "yes", "t", "y"], 1.0) | dict.fromkeys(["false", "no", "f", "n"], 0.0)
+TRUTH = re.compile(r"(?i)(t|true|y|yes)|f|false|n|no|(?:(1)|0)(?:[.,]0*)?(?:e[-+]?0+)?")
 NUMERIC_KINDS = "biuf"
 SMALL_RANGE = 10_000
 
@@ -25,25 +26,19 @@ SMALL_RANGE = 10_000
 class TextColumn:
     """A column of a file, as it was typed."""
 
-    cells: arrow.Text | Callable[[], arrow.Text]
+    text: arrow.Text
     notation: Notation
-    values: Array | None = None  # if the parser gave numbers; the text is then fetched only on demand
-
-    @property
-    def text(self) -> arrow.Text:
-        return self.cells() if callable(self.cells) else self.cells
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self),)
+        return (len(self.text),)
 
     def __len__(self) -> int:
-        return len(self.text if self.values is None else self.values)
+        return len(self.text)
 
     def __getitem__(self, rows: slice | Array) -> TextColumn:
-        return TextColumn(
-            self.text[rows] if isinstance(rows, slice) else arrow.take(self.text, rows), self.notation
-        )
+        text = self.text[rows] if isinstance(rows, slice) else arrow.take(self.text, rows)
+        return TextColumn(text, self.notation)
 
 
 @dataclass(frozen=True)
@@ -112,76 +107,61 @@ def label_of(value: Any) -> str:
     return label.partition(".")[0] if label[-1:] == "0" and re.fullmatch(r"-?\d+\.0+", label) else label
 
 
-def without_codes(cells: Cells, codes: Sequence[str]) -> Cells:
-    """With empty cells for these codes of a missing value. A number matches by value: -99 is also -99.0."""
-    marks = {value for value in map(_value, codes) if value is not None}
-    if isinstance(cells, TextColumn) and cells.values is not None:
-        values = np.where(np.isin(cells.values, list(marks)), np.nan, cells.values)
-        return TextColumn(lambda: arrow.blanked(cells.text, _are_codes(cells, codes)), cells.notation, values)
-    if isinstance(cells, TextColumn):
-        return TextColumn(arrow.blanked(cells.text, _are_codes(cells, codes)), cells.notation)
-    if cells.dtype.kind == "f":
-        return np.where(np.isin(cells, np.array(list(marks), cells.dtype)), np.nan, cells)
-    is_code = _are_codes(cells, codes)
-    return np.where(is_code, np.array(None), cells) if is_code.any() else cells
-
-
-def _are_codes(cells: Cells, codes: Sequence[str]) -> Array:
-    (labels, indices), marks = levels(cells), set(map(_value, codes)) - {None}
-    return np.array([label in codes or _value(label) in marks for label in labels], bool)[indices]
-
-
 def _value(label: str) -> float | None:
     """Not of 007, which is a label apart from 7, nor of 1,000, which could be two numbers."""
     found = re.fullmatch(r"[-+−]?(0|[1-9]\d*)?(\.\d*|,(?!\d{3}$)\d+)?(?<=[\d.])([eE][-+]?\d+)?", label)
     return float(label.replace(",", ".").replace("−", "-")) if found and is_numeral(label) else None
 
 
-def numbers(cells: Cells, whole: bool = False) -> Array:
-    """float64 in the shape of the cells, NaN where missing."""
+def numbers(cells: Cells, missing: Sequence[str] = (), whole: bool = False) -> Array:
+    """float64 in the shape of the cells, NaN where missing. A `missing` code of -99 also matches -99.0."""
+    marks = np.array([mark for mark in map(_value, missing) if mark is not None])
     if isinstance(cells, TextColumn):
-        return parse_numbers(cells.text, cells.notation, whole) if cells.values is None else cells.values
-    if cells.dtype.kind in NUMERIC_KINDS:
-        return np.asarray(cells, np.float64)
-    if cells.dtype == object and set(map(type, cells.flat)) <= {float, int, bool, type(None)}:
+        text = arrow.replaced(cells.text, missing, "", trim=True) if missing else cells.text
+        values = parse_numbers(text, cells.notation, whole)
+    elif cells.dtype.kind in NUMERIC_KINDS or (cells.dtype == object and _are_floats(cells)):
+        values = np.asarray(cells, np.float64)
+        marks = marks.astype(cells.dtype if cells.dtype.kind == "f" else float)  # rounded as the cells are
+    else:
+        labels, codes = levels(cells, missing)
         try:
-            return cells.astype(np.float64)
-        except OverflowError:
-            pass  # read as text, it is infinite, and is refused with its place
-    labels, codes = levels(cells)
-    try:
-        return parse_numbers(arrow.to_text(labels), Notation(), whole)[codes]
-    except CellFault as fault:
-        raise CellFault((codes == fault.index).argmax(), fault.reason, fault.remedy) from None
+            values = parse_numbers(arrow.to_text(labels), Notation(), whole)[codes]
+        except CellFault as fault:
+            raise CellFault((codes == fault.index).argmax(), fault.reason, fault.remedy) from None
+    return np.where(np.isin(values, marks), np.nan, values) if len(marks) else values
 
 
-def truth_values(cells: Cells) -> Array:
+def _are_floats(cells: Array) -> bool:
+    """A whole number too large for a float is read as text, so that it is refused with its place."""
+    types = set(map(type, cells.flat))
+    is_large = int in types and any(abs(cell) > 1e308 for cell in cells.flat if type(cell) is int)
+    return types <= {float, int, bool, type(None)} and not is_large
+
+
+def truth_values(cells: Cells, missing: Sequence[str] = ()) -> Array:
     """Like `numbers`, but true and yes are 1, and false and no are 0."""
-    if cells.values is not None if isinstance(cells, TextColumn) else cells.dtype.kind in NUMERIC_KINDS:
-        return numbers(cells)
-    labels, codes = levels(cells)
-    values = np.empty(len(labels))
+    if typed(cells, 0) in ("0", "1") if isinstance(cells, TextColumn) else cells.dtype.kind in NUMERIC_KINDS:
+        with suppress(CellFault):  # words may follow
+            return numbers(cells, missing)
+    labels, codes = levels(cells, missing)
+    values = np.full(len(labels), np.nan)
     for code, label in enumerate(labels):
-        if label.casefold() in TRUTH:
-            values[code] = TRUTH[label.casefold()]
-        elif re.fullmatch(r"[01]([.,]0*)?([eE][-+]?0+)?", label):
-            values[code] = int(label[0])
-        elif means_missing(label):
-            values[code] = np.nan
-        else:
-            raise CellFault(
-                (codes == code).argmax(), "which is not binary", "write 0/1, true/false or yes/no"
-            )
+        if found := TRUTH.fullmatch(label):
+            values[code] = any(found.groups())
+        elif not means_missing(label):
+            first = (codes == code).argmax()
+            raise CellFault(first, "which is not binary", "write 0/1, true/false or yes/no")
     return values[codes]
 
 
-def levels(cells: Cells) -> tuple[list[str], Array]:
+def levels(cells: Cells, missing: Sequence[str] = ()) -> tuple[list[str], Array]:
     """The labels that occur (one may be listed twice), and for each cell the index of its label."""
+    if missing:
+        (labels, codes), marks = levels(cells), set(map(_value, missing)) - {None}
+        return ["" if label in missing or _value(label) in marks else label for label in labels], codes
     if isinstance(cells, TextColumn):
-        import pyarrow.compute as pc
-
-        distinct = cells.text.unique()
-        return list(map(label_of, distinct.to_pylist())), arrow.to_numpy(pc.index_in(cells.text, distinct))
+        coded = cells.text.dictionary_encode().combine_chunks()
+        return list(map(label_of, coded.dictionary.to_pylist())), np.from_dlpack(coded.indices)
     if cells.dtype.kind in "OUST":
         values = cells.ravel().tolist()
         if not set(map(type, values)) <= {str, int, type(None)}:

@@ -2,66 +2,84 @@
 
 from __future__ import annotations
 
-import glob
 import re
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from symem.data import arrow
 from symem.data.cells import TextColumn
-from symem.data.header import HEAD_ROWS, Hints, Row, is_comment
+from symem.data.dialect import Dialect, Head, decode, read_head
+from symem.data.header import HEAD_ROWS, Hints, Row, is_comment, numbered_names
 from symem.data.numerals import Notation, is_numeral, is_value
-from symem.data.table import Table, text_table
-from symem.data.text import decode, open_bytes
-from symem.data.text_head import HEAD_LETTERS, Head, read_head
+from symem.data.table import Table
 from symem.errors import DataError
+from symem.runtime.layout import Array
 
-PLAIN_NUMBER = re.compile(r"(-?\d+(\.\d+)?([eE][-+]?\d+)?|NA|NaN|nan)?")
+HEAD_BYTES = 1 << 20
+
+Parsed = tuple[list[arrow.Text], Any, tuple[str, ...]]  # columns, the line of each row, and notes
 
 
 @dataclass(frozen=True)
 class Body:
-    """Some or all of the rows below the header. Their text is fetched whenever it is needed."""
+    """Some or all of the rows below the header."""
 
     head: Head
-    text: Callable[[], str]
     lines_above: int
+    skipped: int = 0  # how many of those lines come with the rows
     ends_file: bool = True
 
-    def table(self, notations: list[Notation]) -> Table:
-        cells, _, notes = self._parse()
-        return self.table_of(list(map(TextColumn, cells.columns, notations)), notes)
-
-    def table_of(self, columns: list[TextColumn], notes: tuple[str, ...] = ()) -> Table:
+    def table(self, content: bytes, notations: list[Notation]) -> Table:
         header, source = self.head.header, self.head.source
-        table = text_table(source, header.names, columns, self.place, header.notes(source, "line") + notes)
-        return replace(table, index_names=("0",)) if header.has_row_names else table
+        cells, lines, notes = (
+            self._parse_regular(content)
+            or self._parse_regular((text := decode(content[:], source)).encode())
+            or self._parse_irregular(text)
+        )
+        table = header.table(source, "line", list(map(TextColumn, cells, notations)), lines)
+        frame = partial(arrow.table_of_text, header.names or numbered_names(len(cells)), cells)
+        return replace(table, frame=frame, notes=table.notes + notes)
 
-    def column(self, position: int) -> arrow.Text:
-        return self._cells.column(position)
+    def _parse_regular(self, content: bytes) -> Parsed | None:
+        """By Arrow, if each line is a row in UTF-8. It knows no padding, and lets a faulty quote pass."""
+        from pyarrow import ArrowInvalid, csv
 
-    def place(self, row: int) -> str:
-        return f"line {self._parse()[1][row]} of {self.head.source}"
+        between, names = self.head.dialect.separator, numbered_names(self.head.width)
+        letters = np.frombuffer(content, np.uint8)
+        if content.find(b"\0") >= 0 or (
+            content.find(b'"') >= 0 and not _quotes_enclose_cells(letters, between)
+        ):
+            return None
+        parts = np.array_split(letters, len(letters) >> 20 or 1)
+        lines = sum(np.count_nonzero(part == ord("\n")) for part in parts) + (content[-1:] != b"\n")
+        block = min(max(len(names) << 13, 4 << 20), 1 << 30)
+        with suppress(ArrowInvalid):
+            cells = csv.read_csv(
+                arrow.reader_of_copy(content),
+                csv.ReadOptions(column_names=names, skip_rows=self.skipped, block_size=block),
+                csv.ParseOptions(delimiter=between, ignore_empty_lines=len(names) > 1),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, "string")),
+            )
+            is_padded = between == " " and any(arrow.is_blank(column).any() for column in cells.columns)
+            if self.skipped + len(cells) == lines and not is_padded:
+                return cells.columns, range(self.lines_above + 1, self.lines_above + 1 + len(cells)), ()
+        return None
 
-    @cached_property
-    def _cells(self) -> Any:
-        return self._parse()[0]
+    def _parse_irregular(self, text: str) -> Parsed:
+        """Row by row. A line with too few or too many cells must be empty, a comment or a footnote."""
+        import pyarrow.compute as pc
 
-    def _parse(self) -> tuple[Any, Sequence[int], tuple[str, ...]]:
-        """The cells, the line of each row, and a note on footnotes. Other lines must be empty or comments."""
-        text, line = self.text(), self.lines_above + 1
         dialect, source, width = self.head.dialect, self.head.source, self.head.width
-        cells = dialect.parse(text, width)
-        if len(cells) == text.count("\n") + (text[-1:] not in "\n"):
-            return cells, range(line, line + len(cells)), ()
-        lines, whole = [], re.compile(dialect.row)
-        odd: list[tuple[int, Row]] = []  # with too few or too many cells
-        for record in dialect.records(dialect.without_padding(text)):
+        dialect = (
+            Dialect.of(text, dialect.separator) if dialect.escape == '"' else dialect
+        )  # it may show late
+        rows, lines, line, whole = [], [], self.lines_above + 1, re.compile(dialect.row)
+        odd: list[tuple[int, Row]] = []
+        for record in dialect.records("".join(text.split("\n", self.skipped)[self.skipped :])):
             if '"' in record and not whole.fullmatch(record):
                 cause = f"line {line} of {source} opens a quote that is not closed where its cell ends"
                 raise DataError(cause, 'close it, and write a quote inside quotes as ""')
@@ -70,6 +88,9 @@ class Body:
             if len(row) >= width and not any(row[width:]):
                 if odd and not is_blank:
                     raise self._ragged(*odd[0])
+                rows.append(
+                    "\0".join(row)
+                )  # no text has it; a string for each cell would take far more memory
                 lines.append(line)
             elif not is_blank and not is_comment(row):
                 odd.append((line, row))
@@ -78,13 +99,10 @@ class Body:
             self.ends_file and len(odd) < HEAD_ROWS and all(self._is_note(row) for _, row in odd)
         ):
             raise self._ragged(*odd[0])
-        if len(lines) != len(cells):
-            raise DataError(f"the rows of {source} cannot be told apart", "check its quotes")
-        return (
-            cells,
-            lines,
-            tuple(f"The footnote in line {at} of {source} was left out." for at, _ in odd[:1]),
-        )
+        cells = pc.split_pattern(arrow.to_text(rows, "large_string"), "\0")
+        columns = [pc.list_flatten(pc.list_slice(cells, at, at + 1)).cast("string") for at in range(width)]
+        notes = tuple(f"The footnote in line {at} of {source} was left out." for at, _ in odd[:1])
+        return columns, np.array(lines), notes
 
     def _is_note(self, row: Row) -> bool:
         """It has words and no numbers, and too few cells, unless each of its words is one."""
@@ -101,57 +119,16 @@ class Body:
         )
 
 
+def _quotes_enclose_cells(letters: Array, separator: str) -> bool:
+    quotes = np.flatnonzero(letters == ord('"'))
+    outside = letters.take(np.append(quotes[::2] - 1, quotes[1::2] + 1), mode="clip")
+    return len(quotes) % 2 == 0 and not outside.tobytes().translate(None, f'{separator}"\r\n'.encode())
+
+
 def read_delimited(source: str, content: bytes, hints: Hints) -> Table:
-    text = decode(content, source)
-    head = read_head(source, text, hints)
-    return Body(head, partial(str, text[len(head.above) :]), head.above.count("\n")).table(head.notations)
-
-
-def read_in_place(path: Path, hints: Hints) -> Table | None:
-    """A short cut for a large file that is just a header and rows. Its numbers never become text."""
-    with open_bytes(path) as stream:
-        start = stream.read(HEAD_LETTERS) + stream.readline()
-    if b"\0" in start or glob.has_magic(str(file := path.resolve())):
-        return None
-    head = read_head(str(path), text := decode(start, str(path)), hints)
-    lines_above = head.above.count("\n")
-    if lines_above != bool(head.header.names) or head.dialect.without_padding(text) != text:
-        return None
-    numeric = list(map(partial(_is_numeric, hints), head.columns, head.notations))
-    gap = "NA" if any("NA" in cells for cells in head.columns) else ""  # as R writes one
-    cells = head.dialect.parse_file(file, numeric, bool(lines_above), gap)
-    if cells is None or lines_above + len(cells) != _count_lines(file):
-        return None
-    body = Body(head, partial(_text_again, file, _stamp(file), len(head.above)), lines_above)
-    return body.table_of([
-        TextColumn(partial(body.column, at), notation, arrow.to_numpy(cells[at]))
-        if numeric[at] else TextColumn(cells[at], notation)
-        for at, notation in enumerate(head.notations)
-    ])  # fmt: skip
-
-
-def _is_numeric(hints: Hints, cells: set[str], notation: Notation) -> bool:
-    return (
-        all(map(PLAIN_NUMBER.fullmatch, cells))
-        and notation.is_decimal(".")
-        and not (hints.has_labels and "." not in "".join(cells))
-    )
-
-
-def _count_lines(path: Path) -> int:
-    count, last = 0, b""
-    with open_bytes(path) as stream:
-        for last in iter(partial(stream.read, HEAD_LETTERS), b""):
-            count += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n")))
-    return count + (last[-1:] != b"\n")
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
-
-
-def _text_again(path: Path, stamp: tuple[int, int] | None, start: int) -> str:
-    if _stamp(path) != stamp:
-        raise DataError(f"{path} has changed since it was read", "pass the data again")
-    with open_bytes(path) as stream:
-        return decode(stream.read(), str(path))[start:]
+    end = (
+        None if b"\0" in content[:HEAD_BYTES] else content.find(b"\n", HEAD_BYTES) + 1 or None
+    )  # UTF-16 is not cut
+    head = read_head(source, decode(content[:end], source), hints)
+    lines = head.above.count("\n")
+    return Body(head, lines, lines).table(content, head.notations)

@@ -1,19 +1,21 @@
-"""DuckDB's CSV reader: it finds the separator of a text, and splits it into cells."""
+"""What the first lines of a text file say of it all: its encoding, dialect, header and decimal marks."""
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from tempfile import mkstemp
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
 
-SEPARATORS = {"tab": "\t", "space": " ", "none": "\x1f"}  # by name; no text has the last
-DECIMAL_COMMA = r"(?m)(?:(?<=[;|\t])|^)([^,;|\t\n]*\d),(?=[\d.]+(?:[eE][-+]?\d+)?(?:[;|\t]|$))"
+from symem.data.header import HEAD_ROWS, SEPARATORS, Header, Hints, Row, extent, find_header, row_with_names
+from symem.data.numerals import Notation, is_numeral, is_value
+from symem.errors import DataError
+
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+HEAD_LETTERS = 1 << 16  # of wide rows, fewer are looked at
+MAY_BE_TITLE = "The first column of {source} was taken for row names. If it is data, give --header 0."
 
 
 @dataclass(frozen=True)
@@ -44,91 +46,182 @@ class Dialect:
         ended = text if text[-1:] in "\n" else f"{text}\n"
         return (match[0] for match in re.finditer(rf"{self.row}|.+\n", ended))
 
-    def without_padding(self, text: str) -> str:
-        """DuckDB takes each space for a separator, and a quote after two spaces for a letter."""
-        start = rf"(?<![^{re.escape(self.separator)}\n])"
-        if self.separator == " " and (
-            " " in (text[:1], text[-1:]) or any(pad in text for pad in ("  ", " \n", "\n "))
-        ):
-            return re.sub(rf"(?m){start}({self.quoted})|{start} +| +$", r"\1", text)
-        return re.sub(rf"{start} *({self.quoted})", r"\1", text) if '"' in text and '  "' in text else text
-
-    def split(self, record: str) -> list[str]:
-        """The cells of one row, which may be a title or a note: DuckDB reads only rows of one length."""
-        line, between = self.without_padding(record).removesuffix("\n"), re.escape(self.separator)
+    def split(self, record: str) -> Row:
+        """The cells of a row. A run of spaces is one separator."""
+        line, between = record.removesuffix("\n"), re.escape(self.separator)
+        if self.separator == " ":
+            line, between = line.strip(" "), " +"
         if '"' not in line:
-            return line.split(self.separator)
-        cells = re.findall(rf"(?:^|{between})(?: *({self.quoted}))?([^{between}]*)", line)
+            return re.split(between, line) if "  " in line else line.split(self.separator)
+        cells = re.findall(rf"(?:^|{between})(?: *({self.quoted}))?([^{re.escape(self.separator)}]*)", line)
         return [quoted[1:-1].replace(f'{self.escape}"', '"') + rest for quoted, rest in cells]
 
-    def parse(self, text: str, width: int) -> Any:
-        """A pyarrow.Table of the rows that have `width` cells."""
-        with _as_file(self.without_padding(text)) as path:
-            size = path.stat().st_size + 64  # a row that is longer than a buffer would be dropped
-            options = {"max_line_size": size, "buffer_size": size, "parallel": False, "ignore_errors": True}
-            return self._read(path, ["VARCHAR"] * width, "", options)
 
-    def parse_file(self, path: Path, numeric: Sequence[bool], has_header: bool, gap: str) -> Any:
-        """A pyarrow.Table with numbers in the `numeric` columns, or None if any row or cell is irregular."""
-        import duckdb
+@dataclass(frozen=True)
+class Head:
+    source: str
+    dialect: Dialect
+    header: Header
+    above: str  # the text before the first row of data
+    rows: list[Row]  # the first rows of data
+    could_be_one_column: bool  # each of those is also one number, as 1,5 and 58 115 are
+    decimal: str | None
 
-        types = ["DOUBLE" if each else "VARCHAR" for each in numeric]
-        with suppress(
-            duckdb.InvalidInputException, duckdb.ConversionException, duckdb.NotImplementedException
-        ):
-            return self._read(path, types, gap, {"header": has_header})
+    @property
+    def width(self) -> int:
+        return len(self.header.names or next(iter(self.rows), []))
 
-    def _read(self, path: Path, types: list[str], gap: str, options: dict[str, Any]) -> Any:
-        """A cell that is `gap` is null among numbers only."""
-        columns = {f"c{position}": kind for position, kind in enumerate(types)}
-        cells = ", ".join(
-            f"ifnull({name}, '{gap}')" if columns[name] == "VARCHAR" else name for name in columns
+    @cached_property
+    def notations(self) -> list[Notation]:
+        columns = [{cell for row in self.rows for cell in row[at : at + 1]} for at in range(self.width)]
+        return Notation.of_columns(columns, self.dialect.separator, self.decimal)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it has several columns, in most of its rows."""
+        fits = (extent(row) <= self.width <= len(row) for row in self.rows)
+        return self.width > 1 and 2 * sum(fits) >= len(self.rows)
+
+    @property
+    def is_numeric(self) -> bool:
+        rows = self.rows[:20]
+        return self.is_table and 2 * sum(all(map(is_value, row)) for row in rows) > len(rows)
+
+
+def decode(content: bytes, source: str) -> str:
+    """Lines end in a newline alone. NULs, which pad fixed-width cells, are dropped."""
+    from charset_normalizer import from_bytes
+
+    # A table is not prose, so its letters are not rated: the first encoding that decodes it is taken.
+    match = from_bytes(
+        content, 1, 1, threshold=100, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise DataError(
+            f"{source} is not text in UTF-8, UTF-16 or Windows-1252",
+            "save it as CSV in UTF-8, or give it the ending of its format, such as .xlsx",
         )
-        dialect = {"delim": self.separator, "quote": '"', "escape": self.escape, "nullstr": gap}
-        fixed = {"auto_detect": False, "header": False, "hive_partitioning": False, "compression": "none"}
-        return _query(f"{cells} FROM read_csv", path, {"columns": columns} | dialect | fixed | options)
+    text = str(match).replace("\0", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def sniff_separator(lines: Sequence[str]) -> str:
-    """A comma, a semicolon, a tab or a bar. A title as the first line would mislead it."""
-    import duckdb
-
-    sample = re.sub(r'"[^"\n]*"', "q", "\n".join(lines))  # a faulty quote is for the parser to report
-    sample = re.sub(DECIMAL_COMMA, r"\1.", sample)  # or it would take 1,5;2,5 for three cells
-    starts = re.findall(r"(?m)^(?!#)(?:[^,;|\t\n]*[,;|\t]?){200}", sample)  # each cell costs it much memory
-    sample = "".join(f"{line}\n" for line in starts if line.strip() and '"' not in line)
-    options = {"quote": "", "ignore_errors": True, "all_varchar": True, "comment": ""}
-    with _as_file(sample) as path, suppress(duckdb.InvalidInputException):
-        return _query("Delimiter FROM sniff_csv", path, options)[0][0].as_py()
-    return ","  # the parser will give the place of the fault
+def read_head(source: str, text: str, hints: Hints) -> Head:
+    if not text[:HEAD_LETTERS].strip(' \n\t,;|"'):
+        raise DataError(f"{source} is empty", "give a file with rows of data")
+    head = _find_head(source, text, hints)
+    if MAY_BE_TITLE in head.header.note and head.width == 2:
+        raise DataError(
+            f"{source} is ambiguous: line {head.header.start} could be a title, or a header over row names",
+            f"give --header 0 for a title, or else --header {head.header.start}",
+        )
+    return head
 
 
-def _query(call: str, path: Path, options: dict[str, Any]) -> Any:
-    import duckdb
+def _find_head(source: str, text: str, hints: Hints) -> Head:
+    """Spaces, and then a lone column, come in where the likeliest separator gives no table."""
+    lines = text[:HEAD_LETTERS].split("\n")[: 2 * HEAD_ROWS]
+    split = partial(_split, source, text, max(len(lines), 10), hints)
+    if hints.separator:
+        return split(SEPARATORS.get(hints.separator, hints.separator))
+    head = split(_likeliest_separator(lines, hints))
+    is_named = head.is_table and row_with_names([head.header.names or []], hints) is not None
+    if is_named and '" "' not in head.above and not head.could_be_one_column:
+        return head
+    spaced = split(" ") if any(" " in line for line in lines) else head
+    if head.width == 1 and '" "' in head.above:  # so that a faulty row is reported as such
+        return spaced
+    has_better_names = spaced.header.names and (not head.header.names or '" "' in head.above)
+    is_better = has_better_names if spaced.is_numeric == head.is_numeric else spaced.is_numeric
+    if (is_better or not head.is_table) and _spaces_separate(spaced, hints):
+        return spaced
+    if head.is_table and head.header.names:
+        if head.could_be_one_column and head.dialect.separator == "," and "," not in head.above:
+            raise _one_or_several(source, ",".join(head.rows[0]), ",")  # a row name and a number
+        return head
+    has_title = any(line.strip() and line[0] != "#" for line in head.above.split("\n"))
+    if head.width == 1 or (has_title and head.could_be_one_column):
+        return split(SEPARATORS["none"])
+    if head.could_be_one_column and (found := re.search(r"(?m)^(-0,|.*,0\d).*", "\n".join(lines))):
+        raise _one_or_several(source, found[0], ",")
+    return head
 
-    arguments = ", ".join(f"{name} = ${name}" for name in options)
-    try:
-        with _database(os.getpid()).cursor() as cursor:
-            rows = cursor.sql(f"SELECT {call}($path, {arguments})", params={"path": str(path), **options})
-            return rows.to_arrow_table()
-    except duckdb.OutOfMemoryException:
-        raise MemoryError("the cells of a text file do not fit") from None
+
+def _likeliest_separator(lines: list[str], hints: Hints) -> str:
+    """The one that cuts most lines into equally many cells. It must be in the row of the names."""
+    rows = [[cell.strip(' "') for cell in re.split("[,;|\t]", line)] for line in lines]
+    named = row_with_names(rows, hints)
+    possible = [each for each in "\t;|," if named is not None and each in lines[named]] or "\t;|,"
+    cuts: Counter[tuple[str, int]] = Counter()
+    for line in (re.sub(r'"[^"]*"', "", line) for line in lines[named:] if line[:1] != "#"):
+        if len(cells := re.split("([;|\t])", line)) > 1:  # the commas of 1,5;2,5 cut nothing
+            line = "".join(cell for cell in cells if not is_numeral(cell.strip()))
+        cuts.update((each, line.count(each)) for each in possible if each in line)
+    return max(cuts, key=lambda cut: (cuts[cut], -possible.index(cut[0])), default=",")[0]
 
 
-@cache
-def _database(process: int) -> Any:
-    """One for each process, since its threads do not survive a fork."""
-    import duckdb
+def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> Head:
+    dialect = Dialect.of(text, separator)
+    records = list(islice(dialect.records(text), count))
+    rows = [[cell.strip() for cell in row] for row in map(dialect.split, records)]
+    if dialect.separator == " ":  # the # of a comment is no cell
+        rows = [[" ".join(row[:2]), *row[2:]] if row[0] == "#" else row for row in rows]
+    header = find_header(rows, hints)
+    below = [row for row in rows[header.start :] if extent(row)]
+    lines = [record.strip() for record in records[header.start :] if record.strip()]
+    if names := header.names:
+        names = [names[0] if names[0] in hints.names else names[0].removeprefix("# "), *names[1:]]
+        if below and _has_row_names(below, len(names), dialect, lines[0]):
+            is_sure = hints.header or lines[0][0] == '"' or row_with_names([names], hints) is not None
+            firsts = [row[0] for row in below]
+            is_count = _count_rows(firsts) or _count_rows(firsts, 0)
+            if all(map(str.isdigit, firsts)) and not (is_sure or is_count):
+                header = replace(header, note=f"{header.note} {MAY_BE_TITLE}".strip())
+            names = ["", *names]
+        header = replace(header, names=names[: max(extent(names), len(below[0]) if below else 0)])
+    elif lines and re.match(rf'"\d+"{re.escape(separator)}[^" ]', lines[0]):  # R quotes no other number
+        header = replace(header, has_row_names=len({row[0] for row in below}) == len(below))
+    above = "".join(records[: header.start])
+    return Head(source, dialect, header, above, below, all(map(is_value, lines)), hints.decimal)
 
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+
+def _has_row_names(rows: list[Row], width: int, dialect: Dialect, first_line: str) -> bool:
+    """R's write.table gives them no heading. A decimal comma, too, makes a cell too many."""
+    firsts = [row[0] for row in rows if len(row) == width + 1]
+    if len(set(firsts)) < max(len(rows) - 1, len(firsts), 1) or max(map(extent, rows)) <= width:
+        return False
+    if re.match(dialect.quoted + re.escape(dialect.separator), first_line):
+        return True
+    if dialect.separator == "," and all(is_numeral(first.rpartition(" ")[2]) for first in firsts):
+        return _count_rows(firsts) and (width > 1 or len(firsts) > 4)
+    numbers = list(filter(is_numeral, firsts))
+    return not numbers or (all(map(str.isdigit, numbers)) and (width > 1 or dialect.separator != ","))
 
 
-@contextmanager
-def _as_file(text: str) -> Iterator[Path]:
-    handle, name = mkstemp(prefix="symem-")
-    try:
-        with open(handle, "wb") as file:
-            file.write(text.encode())
-        yield Path(name)
-    finally:
-        os.unlink(name)
+def _count_rows(cells: list[str], first: int = 1) -> bool:
+    return set(cells) == set(map(str, range(first, first + len(cells))))
+
+
+def _spaces_separate(head: Head, hints: Hints) -> bool:
+    """Whether spaces part the cells, and are not inside labels such as New York or numbers such as 58 115."""
+    names, rows = head.header.names or [], head.rows
+    if not head.is_table:
+        return False
+    if not all(names):  # the first is that of the row names
+        if '"' in head.above or len(names) > 2 or (len(rows) > 4 and _count_rows([row[0] for row in rows])):
+            return True
+    elif re.search('" +"', head.above) or row_with_names([names], hints) is not None:
+        return True
+    elif row_with_names([[" ".join(names)]], hints) is not None:
+        return False
+    if not head.could_be_one_column:
+        return 2 * sum(any(map(is_numeral, row)) for row in rows) > len(rows)
+    if rows and all(len(row) > 1 and "," not in row[-1] for row in rows):
+        raise _one_or_several(head.source, " ".join(rows[0]), "space")
+    return False
+
+
+def _one_or_several(source: str, line: str, separator: str) -> DataError:
+    return DataError(
+        f"{source} is ambiguous: {line!r} could be one number, or several",
+        f"put quotes round each cell, or for DATA give --separator none or --separator {separator}",
+    )

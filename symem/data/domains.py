@@ -28,24 +28,18 @@ def check_domain(values: Array, domain: Domain, name: str, open_ended: bool = Fa
     """The values, with rounding taken out of a simplex or a covariance, and whether any is missing."""
     if not values.size:
         return values, False
-    low, high, words = BOUNDS.get(domain.kind) or (
-        domain.low,
-        domain.high,
-        f"from {domain.low:g} to {domain.high:g}",
-    )
+    interval = domain.low, domain.high, f"from {domain.low:g} to {domain.high:g}"
+    low, high, words = BOUNDS.get(domain.kind, interval)
     least, greatest = values.min(), values.max()
     has_gaps = math.isnan(least)
     if has_gaps:
         least, greatest = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
     if not open_ended and (math.isinf(least) or math.isinf(greatest)):
         raise CellFault(np.isinf(values).argmax(), "which is infinite", "give a finite number")
-    outside = None
-    if least < low or greatest > high:
-        outside = (values < low) | (values > high)
-    elif domain.discrete and has_fractions(values):
-        outside = np.floor(values) < values
-    if outside is not None and outside.any():
-        raise CellFault(outside.argmax(), f"but {name} must be {words}", "correct the value")
+    if least < low or greatest > high or (domain.discrete and has_fractions(values)):
+        outside = (values < low) | (values > high) | (domain.discrete & (np.floor(values) < values))
+        if outside.any():
+            raise CellFault(outside.argmax(), f"but {name} must be {words}", "correct the value")
     if domain.kind == "simplex":
         values = _check_sums(values, name)
     elif domain.kind == "covariance":
@@ -82,28 +76,22 @@ def _rounding(rows: Array) -> Array:
 def _check_covariances(values: Array, name: str) -> Array:
     size = values.shape[-1]
     matrices = values.reshape(-1, size, size)
-    variances = np.diagonal(matrices, axis1=1, axis2=2)
+    mirrored, diagonal = matrices.swapaxes(1, 2), np.eye(size, dtype=bool)
     must = f"but {name} is a covariance and must be symmetric and positive definite"
-    if (flat := (matrices <= 0) & np.eye(size, dtype=bool)).any():
+    if (flat := (matrices <= 0) & diagonal).any():
         raise CellFault(flat.argmax(), must, "give positive variances on the diagonal")
-    scales = np.sqrt(variances)
+    deviations = np.sqrt(matrices[:, diagonal])
     with np.errstate(all="ignore"):
-        correlations = matrices / scales[:, :, None] / scales[:, None, :]  # so that units play no part
-    mirrored = matrices.swapaxes(1, 2)
-    unequal = np.where(
-        np.isnan(correlations),
-        np.abs(matrices - mirrored) > 0,
-        np.abs(correlations - correlations.swapaxes(1, 2)) > SINGLE_PRECISION,
-    )
+        scales = deviations[:, :, None] * deviations[:, None, :]  # so that units play no part
+        correlations = matrices / scales
+    unequal = np.abs(matrices - mirrored) > SINGLE_PRECISION * np.nan_to_num(scales)
     if unequal.any():
         raise CellFault(unequal.argmax(), must, "give the same value on both sides of the diagonal")
-    singular = ((np.abs(correlations) >= 1) & ~np.eye(size, dtype=bool)).any(axis=(1, 2))
+    singular = ((np.abs(correlations) >= 1) & ~diagonal).any(axis=(1, 2))
     complete = np.isfinite(correlations).all(axis=(1, 2))
     singular[complete] |= np.linalg.eigvalsh(correlations[complete])[:, 0] <= 0
     if singular.any():
         reason = f"which begins a matrix that is not positive definite, {must}"
-        raise CellFault(
-            singular.argmax() * size * size, reason, "make the covariances smaller, or the variances larger"
-        )
+        raise CellFault(singular.argmax() * size**2, reason, "lower the covariances, or raise the variances")
     either = np.where(np.isnan(matrices), mirrored, matrices)
     return np.where(np.tri(size, dtype=bool), either, either.swapaxes(1, 2)).reshape(values.shape)

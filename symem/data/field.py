@@ -10,7 +10,7 @@ from typing import Any, SupportsInt
 
 import numpy as np
 
-from symem.data.cells import Cells, as_cells, levels, typed, without_codes
+from symem.data.cells import Cells, as_cells, levels, typed
 from symem.data.numerals import MISSING_LABELS, CellFault
 from symem.data.table import Table
 from symem.data.wording import numbered_row, quoted
@@ -52,12 +52,12 @@ class Field:
     def width(self) -> int:
         return math.prod(self.shape[1:])
 
-    def read(self, convert: Callable[[Cells], Array]) -> Array:
+    def read(self, convert: Callable[[Cells, Sequence[str]], Array]) -> Array:
         """Converts each part, and joins them in the field's shape."""
         arrays = []
         for column, part in enumerate(self.parts):
             try:
-                arrays.append(convert(without_codes(part, self.missing) if self.missing else part))
+                arrays.append(convert(part, self.missing))
             except CellFault as fault:
                 is_stray = len(self.parts) > 1 and fault.index == 0
                 remedy = fault.remedy + "; or leave this column out, with --column" * is_stray
@@ -68,8 +68,8 @@ class Field:
         """The labels that occur (with repeats), and for each cell the index of its label."""
         found: list[str] = []
 
-        def indices(part: Cells) -> Array:
-            labels, codes = levels(part)
+        def indices(part: Cells, missing: Sequence[str]) -> Array:
+            labels, codes = levels(part, missing)
             offset = len(found)
             found.extend(labels)
             return codes + offset if offset else codes

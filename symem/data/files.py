@@ -2,29 +2,72 @@
 
 from __future__ import annotations
 
-import io
+import bz2
+import gzip
+import lzma
 import os
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
-
-import numpy as np
+from zipfile import BadZipFile, ZipFile
 
 from symem.data import typed_files
-from symem.data.delimited import read_delimited, read_in_place
-from symem.data.header import Hints
-from symem.data.json_files import read_json, read_json_lines
+from symem.data.delimited import read_delimited
+from symem.data.header import Hints, without_totals
 from symem.data.sheets import read_workbook
 from symem.data.table import Table
-from symem.data.text import is_compressed, open_bytes, source_name
-from symem.data.totals import without_totals
 from symem.errors import DataError
 
 PARQUET = (".parquet", ".pq")
-LARGE_BYTES = 4 << 20  # a smaller file is held in memory, so it may change once it is read
+LARGE_BYTES = 4 << 20  # the text of a larger file is not kept, but read again if it is needed
+
+
+def _open_zip(path: Path) -> Any:
+    archive = ZipFile(path)
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if len(names) != 1:
+        raise DataError(f"{path} holds {len(names)} files, not one table", "unpack it")
+    return archive.open(names[0])
+
+
+def _open_zstd(path: Path) -> Any:
+    import pyarrow as pa
+
+    return pa.input_stream(path, "zstd")
+
+
+UNPACKERS: dict[str, Any] = {
+    ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip, ".zst": _open_zstd,
+}  # fmt: skip
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in UNPACKERS
+
+
+def source_name(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """A binary stream of what the file holds, unpacked."""
+    if ".tar" in path.suffixes[-2:]:  # its own header would pass for text
+        raise DataError(f"{path} is an archive, not one table", "unpack it")
+    unpack = UNPACKERS.get(path.suffix.lower(), lambda path: path.open("rb"))
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else unpack(path.expanduser()) as stream:
+            yield stream
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None)
+        remedy = "give the path of a data file" if reason else "save the file again"
+        raise DataError(f"cannot read {source_name(path)}: {reason or error}", remedy) from None
 
 
 def format_of(path: Path) -> str:
@@ -36,11 +79,10 @@ def read_file(path: Path, hints: Hints) -> Any:
     source, suffix = source_name(path), format_of(path)
     read = READERS.get(suffix, read_delimited)
     hints.check(source, is_text=read is read_delimited, is_workbook=read is read_workbook)
-    is_plain = read is read_delimited and not is_compressed(path) and os.path.isfile(path)
-    if is_plain and path.stat().st_size > LARGE_BYTES and (table := read_in_place(path, hints)):
-        return without_totals(table)
+    stamp = _stamp(path)
+    is_large = read is read_delimited and stamp is not None and stamp[0] > LARGE_BYTES
     with open_bytes(path) as stream:
-        content = stream.read()
+        content: Any = mmap(stream.fileno(), 0, access=ACCESS_READ) if is_large else stream.read()
     if not content:
         raise DataError(f"{source} is empty", "give a file with rows of data")
     try:
@@ -48,18 +90,30 @@ def read_file(path: Path, hints: Hints) -> Any:
     except (OSError, ValueError, TypeError, EOFError, RecursionError, BadZipFile, zlib.error) as error:
         remedy = "save the file again, or save its table as CSV"
         raise DataError(f"{source} cannot be read as {suffix[1:]}: {error}", remedy) from None
-    return without_totals(found) if isinstance(found, Table) else found
+    if not isinstance(found, Table):
+        return found
+    if is_large:
+        return replace(without_totals(found), frame=partial(_frame_again, path.absolute(), stamp, hints))
+    return without_totals(found)
 
 
-def _read_numpy(source: str, content: bytes, hints: Hints) -> Any:
-    loaded = np.load(io.BytesIO(content), allow_pickle=False)
-    return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """Of a file that can be read again cheaply."""
+    is_plain = os.path.isfile(path) and not is_compressed(path)
+    return (path.stat().st_size, path.stat().st_mtime_ns) if is_plain else None
+
+
+def _frame_again(path: Path, stamp: tuple[int, int] | None, hints: Hints) -> Any:
+    if _stamp(path) != stamp:
+        raise DataError(f"{path} has changed since it was read", "pass the data again")
+    table = without_totals(read_delimited(str(path), path.read_bytes(), hints))
+    return table.frame and table.frame()
 
 
 READERS: dict[str, Callable[[str, bytes, Hints], Any]] = {
-    ".json": read_json,
-    **dict.fromkeys([".jsonl", ".ndjson"], read_json_lines),
-    **dict.fromkeys([".npy", ".npz"], _read_numpy),
+    ".json": typed_files.read_json,
+    **dict.fromkeys([".jsonl", ".ndjson"], typed_files.read_json_lines),
+    **dict.fromkeys([".npy", ".npz"], typed_files.read_numpy),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),
     **dict.fromkeys(PARQUET, typed_files.read_parquet),
     **dict.fromkeys([".feather", ".arrow", ".ipc"], typed_files.read_feather),

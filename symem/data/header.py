@@ -1,19 +1,33 @@
-"""Which row of a sheet or a text file names the columns."""
+"""The rows of a sheet or a text file that are not data: titles, names, units and totals."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from statistics import mode
+from typing import Any
 
-from symem.data.dialect import SEPARATORS
-from symem.data.numerals import is_numeral, is_value, means_missing
-from symem.data.table import folded, wildcard
+import numpy as np
+
+from symem.data import arrow
+from symem.data.cells import TextColumn, numbers, typed
+from symem.data.numerals import CellFault, is_numeral, is_value, means_missing
+from symem.data.table import Table, folded, wildcard
 from symem.errors import DataError
+from symem.runtime.layout import Array
 
+SEPARATORS = {"tab": "\t", "space": " ", "none": "\x1f"}  # by name; no text has the last
+SUMMARY = re.compile(r"(grand )?totals?|sum|summe|gesamt|all|mean|average", re.IGNORECASE)
+ROUNDING = 5e-3  # of a total
 HEAD_ROWS = 100  # how far down the header is looked for
 DASHES = re.compile(r"[\[(]?[-–—]+[\])]?")
+NO_NAMES = "No row names the columns, so {unit} {first} of {source} was read as data."
+UNITS = "The dashes in {unit} {above} of {source} were taken for units, and left out."
 
 Row = list[str]  # of cells with no surrounding spaces
 
@@ -27,7 +41,7 @@ class Hints:
     separator: str | None = None
     header: int | None = None  # the row with the names, counting from 1; 0 if there is none
     sheet: str | None = None
-    has_labels: bool = True  # whether a column of whole numbers may be wanted as it is typed
+    has_labels: bool = True
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -49,17 +63,25 @@ class Hints:
 class Header:
     names: Row | None
     start: int  # the first row of data
-    has_units: bool = False  # in the row above that
+    note: str = ""  # on what was assumed, with fields for `table` to fill
     has_row_names: bool = False  # in the first column, though no row names the columns
-    may_be_title: bool = False  # above one more column of numbers, which was taken for row names
 
-    def notes(self, source: str, unit: str) -> tuple[str, ...]:
-        if self.has_units:
-            return (f"The dashes in {unit} {self.start} of {source} were taken for units, and left out.",)
-        if self.may_be_title:
-            return (f"The first column of {source} was taken for row names. If it is data, give --header 0.",)
-        first = f"{unit} {self.start + 1} of {source}"
-        return (f"No row names the columns, so {first} was read as data.",) * (self.names is None)
+    def table(self, source: str, unit: str, columns: list[Any], lines: Sequence[int]) -> Table:
+        """Of the rows below, with the number of each. It leaves out margins: empty columns with no name."""
+        names = self.names or numbered_names(len(columns))
+        kept = [at for at, each in enumerate(columns) if (self.names and names[at]) or _is_filled(each)]
+        place = partial(_place, source, unit, lines)
+        note = self.note.format(source=source, unit=unit, above=self.start, first=self.start + 1)
+        table = Table(source, [names[at] for at in kept], [columns[at] for at in kept], place)
+        return replace(table, notes=(note,) * bool(note), index_names=("0",) * self.has_row_names)
+
+
+def _is_filled(column: Any) -> bool:
+    return not isinstance(column, TextColumn) or not arrow.is_blank(column.text).all()
+
+
+def _place(source: str, unit: str, lines: Sequence[int], row: int) -> str:
+    return f"{unit} {lines[row]} of {source}"
 
 
 def extent(row: Row) -> int:
@@ -75,9 +97,8 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
     """`rows` are the first rows of the file."""
     if hints.header == 0:
         width = mode(map(len, reversed(rows)))
-        return Header(
-            None, next(at for at, row in enumerate(rows) if len(row) >= width or any(map(is_numeral, row)))
-        )
+        starts = (at for at, row in enumerate(rows) if len(row) >= width or any(map(is_numeral, row)))
+        return Header(None, next(starts), NO_NAMES)
     if hints.header and (hints.header > len(rows) or not extent(rows[hints.header - 1])):
         cause = f"--header is {hints.header}, but that row is empty or too far down"
         raise DataError(cause, f"give the row that has the names, from 1 to {HEAD_ROWS}")
@@ -86,9 +107,8 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         at = _first_full_row(rows)
         if _is_data(rows, at):  # NumPy writes the names as a comment
             is_named = at and is_comment(rows[at - 1]) and len(rows[at - 1]) == len(rows[at]) > 1
-            return Header(rows[at - 1] if is_named else None, at)
-    has_units = _are_units(rows[at + 1 :])
-    return Header(rows[at], at + 1 + has_units, has_units)
+            return Header(rows[at - 1], at) if is_named else Header(None, at, NO_NAMES)
+    return Header(rows[at], at + 2, UNITS) if _are_units(rows[at + 1 :]) else Header(rows[at], at + 1)
 
 
 def row_with_names(rows: list[Row], hints: Hints) -> int | None:
@@ -111,32 +131,25 @@ def _first_full_row(rows: list[Row]) -> int:
     filled = [number for number, row in enumerate(rows) if extent(row)]
     filled = [number for number in filled if not is_comment(rows[number])] or filled or [0]
     width = mode(extent(rows[number]) for number in reversed(filled))
-    full = [number for number in filled if _is_full(rows[number], rows[number + 1 : number + 2], width)]
+    full = [number for number in filled if _is_full(rows[number], [*rows, []][number + 1], width)]
     # Titles may be as wide as the table, but then an empty row and a row of words follow them.
     for above, number in zip(full, full[1:HEAD_ROWS], strict=False):
         if _is_data(rows, above):
             break
         below = next(filter(extent, rows[number + 1 :]), [])
-        words = [
-            cell
-            for cell, value in zip(rows[number], below, strict=False)
-            if is_numeral(value) or DASHES.fullmatch(value)
-        ]
+        pairs = zip(rows[number], below, strict=False)
+        words = [cell for cell, value in pairs if is_numeral(value) or DASHES.fullmatch(value)]
         if not extent(rows[number - 1]) and words and not any(map(is_value, words)):
             return number
     return full[0]
 
 
-def _is_full(row: Row, below: list[Row], width: int) -> bool:
+def _is_full(row: Row, below: Row, width: int) -> bool:
     """A row of numbers may end in a gap, and R gives no name to its row names."""
     if extent(row) >= width or (len(row) >= width and all(map(is_value, row))):
         return True
-    return any(
-        extent(row) == len(row) == len(each) - 1
-        and not re.search(r"^-\d|\.|\d,\d", each[0])
-        and any(map(is_numeral, each))
-        for each in below
-    )
+    is_one_short = extent(row) == len(row) == len(below) - 1
+    return is_one_short and not re.search(r"^-\d|\.|\d,\d", below[0]) and any(map(is_numeral, below))
 
 
 def _is_data(rows: list[Row], number: int) -> bool:
@@ -162,11 +175,43 @@ def _are_units(rows: list[Row]) -> bool:
     if len(rows) < 2 or not any(map(DASHES.fullmatch, rows[0])):
         return False
     pairs = zip(rows[0], rows[1], strict=False)
-    rest = [
-        cell for cell, below in pairs if DASHES.fullmatch(cell) or is_value(cell) or not is_numeral(below)
-    ]
+    rest = [top for top, below in pairs if DASHES.fullmatch(top) or is_value(top) or not is_numeral(below)]
     return are_dashes(rest) and not any(are_dashes(row) or "+" in row for row in rows[1:])
 
 
 def numbered_names(width: int) -> Row:
     return [str(position) for position in range(width)]
+
+
+def without_totals(table: Table, earlier: Iterable[Table] = ()) -> Table:
+    """Drops the last row if it is labelled as a total or a mean, and a column bears that out.
+
+    `earlier` are the pieces of the file before this one. They are read only if there is such a label.
+    """
+    words = [column for column in table.columns if isinstance(column, TextColumn)]
+    if not words or table.length - np.count_nonzero(table.empty_rows) < 3:
+        return table
+    last = table.length - 1 - int(table.empty_rows[::-1].argmin())
+    labels = [column for column in words if SUMMARY.fullmatch(typed(column, last).rstrip(":"))]
+    if not labels or typed(labels[0], last) == typed(labels[0], last - 1):
+        return table
+    above = table.subset(np.arange(last))
+    sums, counts, squares = sum(map(_moments, chain(earlier, [above])), np.zeros((3, 1)))
+    stated, is_stated, _ = _moments(table.subset(np.array([last])))
+    is_constant = np.isclose(squares, counts * stated**2) & np.isclose(sums, counts * stated)
+    agrees = np.isclose([sums, sums / np.maximum(counts, 1)], stated, rtol=ROUNDING, atol=0)
+    if not (agrees & (is_stated > 0) & ~is_constant).any():
+        return table
+    note = f"The last row, {table.place(last)}, sums up the others and was left out."
+    return replace(above, notes=(*table.notes, note))
+
+
+def _moments(table: Table) -> Array:
+    """(3, columns): the sum, the count and the sum of squares of each column's numbers."""
+    found = np.zeros((3, len(table.columns)))
+    for position, column in enumerate(table.columns):
+        with suppress(CellFault):
+            values = numbers(column) if isinstance(column, TextColumn) else np.empty(0)
+            values = values[np.isfinite(values)]
+            found[:, position] = values.sum(), len(values), values @ values
+    return found

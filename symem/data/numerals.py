@@ -25,17 +25,17 @@ def _numeral(mark: str) -> str:
 
 
 NUMERALS = {mark: _numeral(mark) for mark in OTHER_MARK}  # by decimal mark
-NUMERAL = re.compile("|".join(NUMERALS.values()))
-ONLY_WITH = {
-    mark: re.compile(f"(?!(?:{NUMERALS[other]})$){NUMERALS[mark]}") for mark, other in OTHER_MARK.items()
-}
-VALUE = re.compile(f"{MISSING}|{NUMERAL.pattern}")
+ONLY_WITH = {a: re.compile(f"(?!(?:{NUMERALS[b]})$){NUMERALS[a]}").fullmatch for a, b in OTHER_MARK.items()}
+
+is_numeral = re.compile("|".join(NUMERALS.values())).fullmatch
+is_value = re.compile("|".join([MISSING, *NUMERALS.values()])).fullmatch  # a number, or a missing one
+means_missing = re.compile(MISSING).fullmatch
 
 
 class CellFault(Exception):
     """A cell, by its flat index, that cannot be used. Whoever knows its place turns it into a DataError."""
 
-    def __init__(self, index: SupportsInt, reason: str, remedy: str = "") -> None:
+    def __init__(self, index: SupportsInt, reason: str, remedy: str) -> None:
         self.index, self.reason, self.remedy = int(index), reason, remedy
 
 
@@ -51,10 +51,7 @@ class Notation:
     @classmethod
     def of_columns(cls, columns: Sequence[set[str]], separator: str, stated: str | None) -> list[Notation]:
         """A column that does not tell follows the others."""
-        seen = [
-            frozenset(mark for mark in ONLY_WITH if any(map(ONLY_WITH[mark].fullmatch, cells)))
-            for cells in columns
-        ]
+        seen = [frozenset(mark for mark in ".," if any(map(ONLY_WITH[mark], cells))) for cells in columns]
         anywhere = frozenset().union(*seen)
         return [cls("," if separator == ";" else ".", marks or anywhere, stated) for marks in seen]
 
@@ -62,38 +59,28 @@ class Notation:
         return mark == self.stated if self.stated else mark in (self.seen or {self.usual})
 
 
-def is_numeral(cell: str) -> bool:
-    return NUMERAL.fullmatch(cell) is not None
-
-
-def is_value(cell: str) -> bool:
-    """A number, or a missing one."""
-    return VALUE.fullmatch(cell) is not None
-
-
-def means_missing(cell: str) -> bool:
-    return re.fullmatch(MISSING, cell) is not None
-
-
 def parse_numbers(text: arrow.Text, notation: Notation, whole: bool) -> Array:
     """The nearest float64 of each cell, NaN where missing. `whole` says that the spec wants counts."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    plain = notation.is_decimal(".")
-    if plain:
-        with suppress(pa.ArrowInvalid):
-            return arrow.to_numpy(text.cast("float64"))
-    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), f"^{MISSING}$", "nan")
-    if plain:
-        with suppress(pa.ArrowInvalid):
-            return arrow.to_numpy(text.cast("float64"))
+    # From the cheapest way of finding the gaps to the dearest. Most columns need no more than the first two.
+    for marked in (
+        lambda text: text,
+        lambda text: arrow.replaced(text, ["", "NA"], "nan"),
+        lambda text: pc.replace_substring_regex(pc.utf8_trim_whitespace(text), f"^{MISSING}$", "nan"),
+    ):
+        text = marked(text)
+        if notation.is_decimal("."):
+            with suppress(pa.ArrowInvalid):
+                text[:1000].cast("float64")  # a cast that fails is slow, so let it fail on few cells
+                return arrow.to_numpy(text, "float64")
     if arrow.matches(text, "nan|(?i:true|false)").all():
         text = pc.replace_substring_regex(pc.replace_substring_regex(text, "(?i)true", "1"), "(?i)false", "0")
     mark = _decimal_mark(text, notation, whole)
     text = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{SPACERS}]", "")
     text = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
-    return arrow.to_numpy(text.cast("float64"))
+    return arrow.to_numpy(text, "float64")
 
 
 def _decimal_mark(text: arrow.Text, notation: Notation, whole: bool) -> str:
@@ -105,9 +92,7 @@ def _decimal_mark(text: arrow.Text, notation: Notation, whole: bool) -> str:
         if is_numeral(text[row].as_py()):
             reason = f"but the decimal mark of this column is {likeliest!r}"
             raise CellFault(row, reason, "write all its numbers in the same way")
-        raise CellFault(
-            row, "which is not a number", "write a plain number, or leave the cell empty if unknown"
-        )
+        raise CellFault(row, "which is not a number", "write a plain number, or leave it empty if unknown")
     if len(possible) == 1:
         if notation.is_piece and not notation.stated and (notation.seen or {notation.usual}) != set(possible):
             reason = f"whose decimal mark is {possible[0]!r}, which the first rows of the file do not show"
@@ -115,16 +100,12 @@ def _decimal_mark(text: arrow.Text, notation: Notation, whole: bool) -> str:
             raise CellFault(fits[OTHER_MARK[possible[0]]].argmin(), reason, remedy)
         return possible[0]
     for mark, other in OTHER_MARK.items():
-        marked = arrow.matches(text, f".*[{mark}].*")
-        if not marked.any():
+        if not (marked := arrow.matches(text, f".*[{mark}].*")).any():
             continue
         if notation.is_decimal(mark):
             return mark
         if whole or notation.seen == {notation.usual}:
             return other
-        raise CellFault(
-            marked.argmax(),
-            f"which is ambiguous: {mark!r} could be a decimal mark or a thousands separator",
-            "say which is the decimal mark, with --decimal . or --decimal ,",
-        )
+        reason = f"which is ambiguous: {mark!r} could be a decimal mark or a thousands separator"
+        raise CellFault(marked.argmax(), reason, "say which is the decimal mark: --decimal . or --decimal ,")
     return "."

@@ -10,7 +10,7 @@ import numpy as np
 from symem.data.domains import check_domain
 from symem.data.numerals import CellFault
 from symem.data.sizes import parameter
-from symem.data.wording import declared, quoted, shape_words
+from symem.data.wording import declared, element, quoted, shape_words
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
@@ -36,10 +36,9 @@ def check_parameters(
             if has_gaps and not partial_elements:
                 raise CellFault(np.isnan(array).argmax(), "but every element needs a value", "give a number")
         except CellFault as fault:
-            index = ", ".join(map(str, np.unravel_index(fault.index, array.shape)))
-            element = f"{name}[{index}]" if index else name
+            place = element(name, np.unravel_index(fault.index, array.shape))
             value = str(array.flat[fault.index]).replace("nan", "null").removesuffix(".0")
-            raise SymemError(f"{option} has {element} = {value}, {fault.reason}", fault.remedy) from None
+            raise SymemError(f"{option} has {place} = {value}, {fault.reason}", fault.remedy) from None
         checked[name] = array
     return checked
 
@@ -64,10 +63,10 @@ def _as_arrays(values: Any, option: str) -> Arrays:
 def _spread(variable: Variable, array: Array, sizes: Mapping[str, int], option: str) -> Array:
     """One number, simplex or covariance stands for all. Anything in between could lie along either axis."""
     shape = tuple(sizes[axis] if isinstance(axis, str) else axis for axis in variable.shape)
-    element = shape[len(shape) - variable.domain.trailing_axes :]
+    one = shape[len(shape) - variable.domain.trailing_axes :]
     if [length for length in array.shape if length != 1] == [length for length in shape if length != 1]:
         return array.reshape(shape)
-    if array.shape == element or (not array.ndim and (len(element) < 2 or np.isnan(array))):
+    if array.shape == one or (not array.ndim and (len(one) < 2 or np.isnan(array))):
         return np.broadcast_to(array, shape).copy()
     raise SymemError(
         f"{option} gives {variable.name} {shape_words(array.shape)}, "

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 from symem.data.wording import choices, declared, shape_words
@@ -26,7 +26,11 @@ class Sizes:
         for name, value in given.items():
             if name not in self.names:
                 raise SymemError(f"the spec has no size {name!r}", choices(str(name), self.names, "sizes"))
-            self.settle(name, _whole(name, value), BY_OPTION)
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and 1 <= value <= LARGEST_SIZE and value % 1 == 0):
+                remedy = f"give a whole number from 1 to {LARGEST_SIZE:.0e}"
+                raise SymemError(f"the size {name} cannot be {value!r}", remedy)
+            self.settle(name, int(value), BY_OPTION)
 
     def get(self, axis: Axis) -> int | None:
         return axis if isinstance(axis, int) else self.values.get(axis)
@@ -40,10 +44,11 @@ class Sizes:
     def match(self, variable: Variable, shape: tuple[int, ...], origin: str, skip: int = 0) -> None:
         """Settles the axes of a variable, but for the first `skip`, by the shape of its value."""
         axes = variable.shape[skip:]
-        if len(axes) != len(shape) or any(
-            isinstance(a, int) and a != n for a, n in zip(axes, shape, strict=True)
-        ):
-            raise wrong_shape(variable, shape, origin)
+        pairs = zip(axes, shape, strict=False)
+        if len(axes) != len(shape) or any(isinstance(axis, int) and axis != length for axis, length in pairs):
+            cause = f"{origin} has {shape_words(shape)}, which does not fit {declared(variable)}"
+            flat = "; for a flat table, give its inner sizes with --size" * (len(variable.shape) > 2)
+            raise DataError(cause, f"give it in the shape that the spec declares{flat}")
         for axis, length in zip(axes, shape, strict=True):
             if isinstance(axis, str):
                 self.settle(axis, length, origin)
@@ -88,23 +93,3 @@ def parameter(layout: Layout, name: str, option: str = "") -> Variable:
         cause = f"{option or 'a value'} is given for {name!r}, which is not a parameter of the spec"
         raise SymemError(cause, choices(str(name), parameters, "parameters"))
     return parameters[name]
-
-
-def wrong_shape(variable: Variable, shape: tuple[int, ...], origin: str) -> DataError:
-    return DataError(
-        f"{origin} has {shape_words(shape)}, which does not fit {declared(variable)}",
-        "give it in the shape that the spec declares"
-        + ("; for a flat table, give its inner sizes with --size" if len(variable.shape) > 2 else ""),
-    )
-
-
-def _whole(name: str, value: Any) -> int:
-    try:
-        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
-    except TypeError:
-        number = 0
-    if isinstance(value, bool) or not 1 <= number <= LARGEST_SIZE:
-        raise SymemError(
-            f"the size {name} cannot be {value!r}", f"give a whole number from 1 to {LARGEST_SIZE:.0e}"
-        )
-    return number

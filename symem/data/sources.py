@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from symem.data.cells import is_instance
-from symem.data.files import read_file
+from symem.data.files import read_file, source_name
 from symem.data.header import Hints
-from symem.data.table import Table, keyed_table
-from symem.data.text import source_name
+from symem.data.table import Table, are_records, keyed_table
 from symem.data.typed_files import arrow_table
 from symem.data.wording import numbered_row
 
@@ -26,9 +25,8 @@ def is_path(value: Any) -> bool:
 
 
 def is_dask(value: Any) -> bool:
-    return is_instance(value, "dask.array", "Array") or is_instance(
-        value, "dask.dataframe", "DataFrame", "Series"
-    )
+    is_frame = is_instance(value, "dask.dataframe", "DataFrame", "Series")
+    return is_frame or is_instance(value, "dask.array", "Array")
 
 
 def load(value: Any, source: str, hints: Hints) -> tuple[Any, str]:
@@ -41,10 +39,7 @@ def load(value: Any, source: str, hints: Hints) -> tuple[Any, str]:
         value, source = read_file(Path(value), hints), source_name(Path(value))
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
-    are_records = (
-        isinstance(value, list | tuple) and value and all(isinstance(each, Mapping) for each in value)
-    )
-    if are_records or isinstance(value, Mapping):
+    if are_records(value) or isinstance(value, Mapping):
         return keyed_table(source, value), source
     if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
         value = value.to_frame()

@@ -30,9 +30,8 @@ def folded(name: str) -> str:
 def wildcard(pattern: str) -> re.Pattern[str]:
     """Matches folded names, with * for any text."""
     first, *rest = map(re.escape, folded(pattern).split("*"))
-    return re.compile(
-        "".join([first, *(f"(?>.*?{piece})" for piece in rest[:-1]), *(f".*{end}" for end in rest[-1:])])
-    )
+    middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])
+    return re.compile(f"{first}{middle}.*{rest[-1]}" if rest else first)
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,8 @@ class Table:
     def variables(self) -> list[int]:
         """The columns that are not row names. The others are taken only by name."""
         first = len(list(takewhile(ROW_NAMES.fullmatch, self.names[:-1])))
-        rest = enumerate(self.names[first:], first)
-        return [
-            at for at, name in rest if name not in self.index_names and not name.startswith(UNNAMED_INDEX)
-        ]
+        stored = [name in self.index_names or name.startswith(UNNAMED_INDEX) for name in self.names]
+        return [at for at in range(first, len(self.names)) if not stored[at]]
 
     @property
     def row_names(self) -> Any:
@@ -76,13 +73,9 @@ class Table:
     def empty_rows(self) -> Array:
         """Whether nothing is typed in each row."""
         empty = np.ones(self.length, bool)
-        columns = [column for column in self.columns if isinstance(column, TextColumn)]
-        for column in columns:
-            if column.values is not None and empty.any():
-                empty &= np.isnan(column.values)
-        for column in sorted(columns, key=lambda column: column.values is not None):
-            if empty.any():
-                empty &= _is_blank(column)
+        for column in self.columns:
+            if isinstance(column, TextColumn) and empty.any():
+                empty &= arrow.is_blank(column.text)
         return empty
 
     def find(self, name: str) -> int | None:
@@ -93,9 +86,7 @@ class Table:
         found = [position for position, each in enumerate(self.names) if folded(each) == wanted]
         if len(found) > 1:
             alike = listing(self.names[position] for position in found)
-            raise DataError(
-                f"{self.source} has several columns named {quoted(name)}: {alike}", "rename all but one"
-            )
+            raise DataError(f"{self.source} has several columns named {alike}", "rename all but one")
         return found[0] if found else None
 
     def require(self, name: str, option: str) -> int:
@@ -138,7 +129,7 @@ class Table:
         note = f"Empty rows, the first being {first}, were read as missing steps of the sequence."
         return replace(self.subset(np.arange(rows[-1] + 1)), notes=(*self.notes, note))
 
-    def subset(self, rows: Array | range) -> Table:
+    def subset(self, rows: Array) -> Table:
         """Some rows, which keep their places."""
         return replace(
             self,
@@ -146,6 +137,10 @@ class Table:
             place=partial(_place_among, self.place, rows),
             frame=self.frame and partial(_frame_among, self.frame, rows),
         )
+
+
+def are_records(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(row, Mapping) for row in value)
 
 
 def keyed_table(source: str, entries: Mapping[Any, Any] | Sequence[Mapping[Any, Any]]) -> Table:
@@ -157,54 +152,15 @@ def keyed_table(source: str, entries: Mapping[Any, Any] | Sequence[Mapping[Any, 
     return Table(source, list(map(str, entries)), list(entries.values()), place, keyed=True)
 
 
-def text_table(
-    source: str,
-    names: list[str] | None,
-    columns: list[Any],
-    place: Callable[[int], str],
-    notes: tuple[str, ...],
-    values: list[Any] | None = None,
-) -> Table:
-    """A table of typed cells, less its margins: columns with no name and nothing in them.
-
-    `values` are the columns of a sheet, with their types.
-    """
-    titles = names or list(map(str, range(len(columns))))
-    kept = [at for at, column in enumerate(columns) if (names and names[at]) or not _is_margin(column)]
-    frame = partial(arrow.table_of_values, titles, values) if values else partial(_untyped, titles, columns)
-    return Table(source, [titles[at] for at in kept], [columns[at] for at in kept], place, frame, notes=notes)
-
-
-def _untyped(names: list[str], columns: list[TextColumn]) -> Any:
-    import pyarrow as pa
-
-    schema = pa.schema([pa.field(name, pa.string(), metadata=arrow.UNTYPED) for name in names])
-    return pa.Table.from_arrays([column.text for column in columns], schema=schema)
-
-
-def _is_margin(column: Any) -> bool:
-    return isinstance(column, TextColumn) and bool(Table("", [], [column]).empty_rows.all())
-
-
-def _is_blank(column: TextColumn) -> Array:
-    import pyarrow.compute as pc
-
-    return arrow.to_numpy(pc.binary_length(pc.utf8_trim_whitespace(column.text))) == 0
-
-
-def _cells_among(column: Any, rows: Array | range) -> Any:
+def _cells_among(column: Any, rows: Array) -> Any:
     if isinstance(column, TextColumn) or type(column) is np.ndarray:
-        return column[_indices(rows)]
-    return Deferred(len(rows), lambda: np.asarray(as_cells(column, "a column"))[_indices(rows)])
+        return column[rows]
+    return Deferred(len(rows), lambda: np.asarray(as_cells(column, "a column"))[rows])
 
 
-def _indices(rows: Array | range) -> Array:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
-
-
-def _place_among(place: Callable[[int], str], rows: Array | range, row: int) -> str:
+def _place_among(place: Callable[[int], str], rows: Array, row: int) -> str:
     return place(int(rows[row]))
 
 
-def _frame_among(frame: Callable[[], Any], rows: Array | range) -> Any:
-    return arrow.take(frame(), _indices(rows))
+def _frame_among(frame: Callable[[], Any], rows: Array) -> Any:
+    return arrow.take(frame(), rows)

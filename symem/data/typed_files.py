@@ -1,9 +1,10 @@
-"""Formats that store the type of each column: those of Arrow, Stata, SPSS, SAS and R."""
+"""Formats that store the type of each column: those of Arrow, NumPy, Stata, SPSS, SAS and R, and JSON."""
 
 from __future__ import annotations
 
 import importlib
 import io
+import json
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -13,8 +14,9 @@ import numpy as np
 
 from symem.data import arrow
 from symem.data.cells import is_instance
-from symem.data.header import Hints
-from symem.data.table import UNNAMED_INDEX, Table
+from symem.data.dialect import decode
+from symem.data.header import Hints, row_with_names
+from symem.data.table import UNNAMED_INDEX, Table, are_records, keyed_table
 from symem.data.wording import numbered_row
 from symem.errors import DataError
 
@@ -45,6 +47,11 @@ def read_feather(source: str, content: bytes, hints: Hints) -> Table:
     from pyarrow import feather
 
     return arrow_table(feather.read_table(arrow.reader_of_copy(content)), source)
+
+
+def read_numpy(source: str, content: bytes, hints: Hints) -> Any:
+    loaded = np.load(io.BytesIO(content), allow_pickle=False)
+    return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
 
 
 def read_with_readstat(kind: str, source: str, content: bytes, hints: Hints) -> Table:
@@ -91,3 +98,52 @@ def _library(name: str, source: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise DataError(f"reading {source} needs {name}", 'pip install "symem[formats]"') from None
+
+
+def read_json_lines(source: str, content: bytes, hints: Hints) -> Any:
+    return _records(source, list(map(json.loads, filter(str.strip, decode(content, source).split("\n")))))
+
+
+def read_json(source: str, content: bytes, hints: Hints) -> Any:
+    """Arrays by name, one array, records, or any way in which pandas writes a frame."""
+    value = json.loads(decode(content, source))
+    if not isinstance(value, dict):
+        return _records(source, value)
+    if {"columns", "data"} <= value.keys() <= {"columns", "data", "index"}:  # orient="split"
+        rows = [dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"]]
+        return _records(source, rows, value.get("index"))
+    if value.keys() == {"name", "index", "data"}:  # the same, of a Series
+        return _records(source, [{value["name"]: cell} for cell in value["data"]], value["index"])
+    lists = [entry for entry in value.values() if isinstance(entry, list)]
+    if len(lists) == 1 and are_records(lists[0]):  # in a wrapper, as with orient="table"
+        schema = value["schema"] if isinstance(value.get("schema"), dict) else {}
+        keys = schema.get("primaryKey", ()) if "pandas_version" in schema else ()
+        return replace(_records(source, lists[0]), index_names=tuple(keys))
+    return _nested(source, value, hints) if are_records(list(value.values())) else value
+
+
+def _records(source: str, records: Any, index: Any = None) -> Any:
+    if not are_records(records):
+        return records
+    table = keyed_table(source, records)
+    frame = partial(arrow.table_of_values, table.names, table.columns)
+    return replace(table, frame=frame, index=index, index_names=("_row",))  # jsonlite's key for R's row names
+
+
+def _nested(source: str, value: dict[str, dict[str, Any]], hints: Hints) -> Table:
+    """The outer keys are the columns with orient="columns", and the rows with orient="index"."""
+    outer, inner = list(value), list(dict.fromkeys(key for entry in value.values() for key in entry))
+    named = row_with_names([outer, inner], hints)
+    numbered = [all(key[:1].isdigit() for key in keys) for keys in (outer, inner)]  # or dated
+    if named is None and numbered[0] != numbered[1]:
+        named = numbered.index(False)
+    if named == 1:
+        return _records(source, list(value.values()), outer)
+    if named is None and len(outer) > len(inner):
+        raise DataError(
+            f"{source} is ambiguous: its outer keys, such as {outer[0]!r:.60}, could name rows or columns",
+            'name the columns with --column, or write the file with orient="split"',
+        )
+    table = _records(source, [{name: value[name].get(row) for name in outer} for row in inner], inner)
+    notes = (f"The outer keys of {source} were taken to name its columns.",) * (named is None)
+    return replace(table, notes=notes) if inner else keyed_table(source, dict.fromkeys(outer, []))

@@ -67,9 +67,9 @@ class Cut:
     def table(self, pieces: Sequence[Handle]) -> Table:
         tables = [table for table in map(opened, pieces) if table.length] or [opened(pieces[0])]
         if self.skipped:
-            tables[0] = tables[0].subset(range(self.skipped, tables[0].length))
+            tables[0] = tables[0].subset(np.arange(self.skipped, tables[0].length))
         if self.taken:
-            tables[-1] = tables[-1].subset(range(self.taken))
+            tables[-1] = tables[-1].subset(np.arange(self.taken))
         return join_tables(tables)
 
 

@@ -17,10 +17,9 @@ import numpy as np
 
 from symem.data import arrow
 from symem.data.cells import NUMERIC_KINDS, Deferred, TextColumn, as_cells
-from symem.data.files import PARQUET, READERS, format_of, read_file
+from symem.data.files import PARQUET, READERS, format_of, is_compressed, open_bytes, read_file
 from symem.data.header import Hints
 from symem.data.table import Table
-from symem.data.text import is_compressed, open_bytes
 from symem.data.typed_files import arrow_table
 from symem.data.wording import listing, numbered_row
 from symem.errors import DataError

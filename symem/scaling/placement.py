@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from symem.compiled import CompiledModel
+from symem.data.files import source_name
 from symem.data.header import Hints
 from symem.data.inputs import Inputs
 from symem.data.selection import Request
 from symem.data.sources import is_path
-from symem.data.text import source_name
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
 from symem.runtime.layout import Layout

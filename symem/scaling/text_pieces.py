@@ -14,13 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from symem.data.delimited import Body
-from symem.data.dialect import Dialect
-from symem.data.header import Hints
+from symem.data.dialect import HEAD_LETTERS, Dialect, decode, read_head
+from symem.data.files import is_compressed, open_bytes, source_name
+from symem.data.header import Hints, without_totals
 from symem.data.numerals import Notation
 from symem.data.table import Table
-from symem.data.text import decode, is_compressed, open_bytes, source_name
-from symem.data.text_head import HEAD_LETTERS, read_head
-from symem.data.totals import without_totals
 
 Hold = Callable[[Any], Callable[[], Any]]  # puts a value away, and gives the means to get it back
 
@@ -31,11 +29,12 @@ LONGEST_ROW = 16 << 20  # beyond it, a quote was never closed
 @dataclass(frozen=True)
 class TextPiece:
     body: Body
+    content: Callable[[], bytes]
     notations: list[Notation]
     earlier: tuple[TextPiece, ...] = ()  # the last piece has them, to check a row of totals
 
     def __call__(self) -> Table:
-        table = replace(self.body.table(self.notations), is_piece=True)
+        table = replace(self.body.table(self.content(), self.notations), is_piece=True)
         if self.body.ends_file:
             table = without_totals(table, (piece() for piece in self.earlier))
         return table.without_empty_rows()
@@ -65,8 +64,8 @@ def text_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Itera
             content = (
                 hold(rows) if hold and not seekable else partial(_stretch, path.resolve(), offset, len(rows))
             )
-            body = Body(lean, partial(_text, content, source), lines, is_last)
-            pieces.append(TextPiece(body, head.notations, tuple(pieces) if is_last else ()))
+            body = Body(lean, lines, ends_file=is_last)
+            pieces.append(TextPiece(body, content, head.notations, tuple(pieces) if is_last else ()))
             yield pieces[-1]
             offset += len(rows)
             lines += rows.count(b"\n") + (rows.count(b"\r") - rows.count(b"\r\n") if b"\r" in rows else 0)
@@ -101,10 +100,6 @@ def _narrowed(raw: Any) -> Any:
 def _wide_encoding(start: bytes) -> str | None:
     encoding = json.detect_encoding(start)
     return None if encoding.startswith("utf-8") else encoding
-
-
-def _text(content: Callable[[], bytes], source: str) -> str:
-    return decode(content(), source)
 
 
 def _stretches(stream: Any, buffer: bytes, dialect: Dialect, size: int) -> Iterator[tuple[bytes, bool]]:

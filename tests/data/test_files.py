@@ -5,14 +5,13 @@ import pickle
 import subprocess
 import sys
 
-import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from symem.data import dialect, files
+from symem.data import files
 from symem.data.binding import bind
 from symem.errors import DataError
 from tests.data.layouts import layout
@@ -88,6 +87,13 @@ def test_no_row_is_lost_for_being_long_or_after_an_open_quote(file):
     assert bind(PAIR, path).arrays["x"][-3:].tolist() == [1, 3, 5]
     with pytest.raises(DataError, match="line 502 .*quote that is not closed"):
         bind(PAIR, file("x,y,note\n" + "1,2,a\n" * 500 + '3,4,"b\n' + "1,2,a\n" * 800_000))
+
+
+def test_quotes_that_pair_up_across_rows_and_a_backslash_far_down(file):
+    with pytest.raises(DataError, match="line 2 .*quote that is not closed"):
+        bind(PAIR, file('x,y,note\n1,2,"a\n3,4,b\n5,6,"c\n'))
+    path = file('"x" "y" "note"\n' + f'1 2 "{"a" * 5000}"\n' * 250 + '3 4 "a \\"b\\" c"\n')
+    assert bind(PAIR, path).frame()["note"][-1].as_py() == 'a "b" c'
 
 
 def test_a_large_file_is_not_read_again_once_it_has_changed(file, monkeypatch):
@@ -174,12 +180,6 @@ def test_a_tar_file_is_not_read_as_text(tmp_path):
     pd.DataFrame({"x": X}).to_csv(path := tmp_path / "a.csv.tar.gz")
     with pytest.raises(DataError, match="archive"):
         bind(MATRIX, path)
-
-
-def test_a_parser_that_lacks_memory_says_so(file, monkeypatch):
-    monkeypatch.setattr(dialect, "_database", lambda _: duckdb.connect(config={"memory_limit": "1KB"}))
-    with pytest.raises(MemoryError):
-        bind(PAIR, file(PLAIN))
 
 
 def test_the_user_may_name_the_header(file):

@@ -47,7 +47,7 @@ class Columns:
         except DataError:
             pass
         labels = set(field.levels()[0])
-        return sum(map(is_numeral, labels)) < sum(not is_value(label) for label in labels)
+        return sum(bool(is_numeral(label)) for label in labels) < sum(not is_value(label) for label in labels)
 
     def is_factor(self, covariate: Covariate) -> bool:
         head, column, *_ = covariate.tree
