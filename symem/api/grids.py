@@ -75,7 +75,7 @@ def _report_grids(fit: FitRecord) -> list[Grid]:
 
 
 def trace_grids(fit: FitRecord) -> list[Grid]:
-    """A row for each iteration. A covariance shows its upper triangle."""
+    """A row for each iteration, in tables that suit a terminal. A covariance shows its upper triangle."""
     if not fit.iterates:
         return []
     variables = fit.model.layout.variables
@@ -92,7 +92,12 @@ def trace_grids(fit: FitRecord) -> list[Grid]:
     columns = [np.array([np.asarray(fit.iterates[i][name])[place] for i in steps]) for name, place in shown]
     cells = [[f"{value:.{_digits(column)}g}" for value in column] for column in columns]
     rows = [[str(i), f"{fit.history[i]:.4f}", *row] for i, *row in zip(steps, *cells, strict=True)]
-    return [Grid(title, ["iteration", fit.objective_name, *(element(*each) for each in shown)], rows, 1)]
+    header, half = (
+        ["iteration", fit.objective_name, *(element(*each) for each in shown)],
+        2 + MOST_COLUMNS // 2,
+    )
+    rest = Grid("", header[:1] + header[half:], [row[:1] + row[half:] for row in rows], 1)
+    return [Grid(title, header[:half], [row[:half] for row in rows], 1), *[rest] * (len(header) > half)]
 
 
 def listing_grid(title: str, rows: list[list[str]]) -> Grid:

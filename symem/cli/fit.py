@@ -25,6 +25,7 @@ from symem.errors import SymemError
 @values_option("--init", "Starting values of some or all parameters, or a saved fit.")
 @values_option("--fix", "Values to hold fixed. null leaves an element free.")
 @search_options
+@click.option("--trace", is_flag=True, help="Keep the parameters at each iteration, and print them.")
 @click.option("--se", is_flag=True, help="Standard errors, from the observed information.")
 @click.option("--robust", is_flag=True, help="Sandwich errors instead, which hold if the model is wrong.")
 @click.option("--cluster", metavar="COL", help="Sandwich errors over the clusters that this column names.")

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from symem.errors import Span, SpecError
 from symem.language import syntax
+from symem.language.habits import KEYWORDS, synonym
 from symem.language.library import builtin_distributions
 from symem.language.mistakes import suggest
 from symem.model.declare_domains import DomainReader, named_sizes
 from symem.runtime.layout import Variable
 
 Forms = tuple[syntax.Distribution, ...]
+ONE_TRIAL = "; the counts give the number of trials, and one trial is Categorical(p)"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def declare(spec: syntax.Spec) -> Declarations:
         if name.name not in sizes and name.name not in reader.lets:
             nearest = suggest(name.name, sizes)
             remedy = f"add the line size {name.name} = 2" + f", or {nearest}" * nearest.endswith("?")
+            remedy = _axis_remedy(spec, name.name) or remedy
             raise SpecError(f"the size {name.name} is not declared, and no data fixes it", remedy, name.span)
     for item in spec.declarations:
         if item.role == "param" and variables[item.name.name].domain.discrete:
@@ -51,6 +55,17 @@ def declare(spec: syntax.Spec) -> Declarations:
             )
     spans = {name.name: name.span for name in names}
     return Declarations(spec, variables, sizes, spans, _distributions(spec))
+
+
+def _axis_remedy(spec: syntax.Spec, size: str) -> str | None:
+    """Where data is declared as one number, and then indexed by a loop over this size."""
+    text = spec.source.text
+    for index in re.findall(rf"\bfor +(\w+) +in +range\((?:\w+, *)?{size}\)", text):
+        for item in spec.declarations:
+            name = item.name.name
+            if item.role == "data" and not item.shape and re.search(rf"\b{name}\[{index}\]", text):
+                return f"give the data its axis: data {name}[{size}]: {item.domain.span.text}"
+    return None
 
 
 def signature(form: syntax.Distribution, spec: syntax.Spec) -> dict[str, Variable]:
@@ -129,12 +144,24 @@ def _split_arguments(
         if keyword is None:
             positional.append(argument.value)
         elif not any(keyword in _names(form) for form in forms):
-            raise SpecError(f"{call.function.name} has no argument {keyword}", _usage(forms), argument.span)
+            raise SpecError(
+                f"{call.function.name} has no argument {keyword}",
+                _keyword_remedy(argument, forms),
+                argument.span,
+            )
         elif keyword in named or keyword in _names(forms[0], "argument")[: len(positional)]:
             raise SpecError(f"the argument {keyword} is given twice", _usage(forms), argument.span)
         else:
             named[keyword] = argument.value
     return positional, named
+
+
+def _keyword_remedy(argument: syntax.Argument, forms: Forms) -> str:
+    known, value = [name for form in forms for name in _names(form)], argument.value.span.text
+    if argument.keyword in ("tau", "precision") and "var" in known:
+        return f"write var=1 / ({value})"
+    own = synonym(argument.keyword or "", known, KEYWORDS)
+    return f"write {own}={value}; in full, " * bool(own) + _usage(forms)
 
 
 def _mismatch(
@@ -150,7 +177,8 @@ def _mismatch(
             if len(open_ := [word for word in _names(form, "keyword") if word not in named]) == len(unnamed)
         ]
         if not offers or any(len(_names(form)) < len(call.arguments) for form in forms):
-            return SpecError(f"{name} is given too many arguments", _usage(forms), unnamed[-1].span)
+            remedy = _usage(forms) + ONE_TRIAL * _draws_counts(forms[0])
+            return SpecError(f"{name} is given too many arguments", remedy, unnamed[-1].span)
         ordinal = dict(enumerate(("first", "second", "third"))).get(place, "last")
         cause = f"{name} needs to know what its {ordinal} argument is"
         return SpecError(cause, "write " + ", or ".join(offers), unnamed[0].span)
@@ -162,6 +190,10 @@ def _mismatch(
     if not missing:
         return SpecError(f"no form of {name} takes {' and '.join(named)} together", _usage(forms), call.span)
     return SpecError(f"{name} needs {', or '.join(dict.fromkeys(missing))}", _usage(forms), call.span)
+
+
+def _draws_counts(form: syntax.Distribution) -> bool:
+    return bool(form.value.shape) and form.value.domain.name == "count"
 
 
 def _usage(forms: Forms) -> str:

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_equal
 from scipy import stats
 
 import symem
+from symem.cli import run
 from tests.bundled import bundled_model
 
 X = np.random.default_rng(0).normal(size=300) + np.repeat([0, 3, 6], 100)
@@ -88,8 +89,9 @@ def test_it_is_saved_and_summarised(tmp_path):
         symem.load_fit(path)
 
 
-def test_three_coins_start_where_the_book_does():
-    trace = bundled_model("three_coin").fit(trace=True).trace
+def test_three_coins_start_where_the_book_does(capsys):
+    assert run(["fit", "three_coin", "--trace", "--json"]) == 0
+    trace = json.loads(capsys.readouterr().out)["trace"]
     assert trace[0] == {"pi": 0.4, "p": 0.6, "q": 0.7}
     assert_allclose(list(trace[-1].values()), [0.4064, 0.5368, 0.6432], atol=5e-5)
     other = bundled_model("three_coin").fit(init={"pi": 0.5, "p": 0.5, "q": 0.5})
