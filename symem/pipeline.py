@@ -47,6 +47,8 @@ def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     model = lower(declarations)
     check_reports(declarations)
     findings = check_spec(declarations)
+    if asked := model.approximation:
+        raise SpecError(f"the {asked.method} approximation is not available", "remove the line", asked.span)
     derivation = maximize(expect(model.with_sizes_at_most(findings.pinned), TIERS))
     return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
 

@@ -82,4 +82,5 @@ def test_the_engine_names_no_distribution(stage):
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
         if re.sub(r"(?<=.)_(?=.)", "", node.value.lower()) in names
     }
-    assert found <= {("algebra/functions.py", "gamma")}  # the function, and not the distribution
+    # The function and the method, and not the distributions.
+    assert found <= {("algebra/functions.py", "gamma"), ("runtime/layout.py", "laplace")}

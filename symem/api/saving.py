@@ -38,7 +38,7 @@ PLAIN_FIELDS: dict[str, Any] = {
     "notes": [str],
     "history": [float],
 }
-DERIVED_FIELDS = ("aic", "bic", "converged", "n_iter")
+DERIVED_FIELDS = ("approximation", "aic", "bic", "converged", "n_iter")
 
 
 def to_json(fit: FitRecord) -> str:

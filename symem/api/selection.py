@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from symem.api.model import Model, load
 from symem.data.inputs import READING, Inputs, check_mapping
 from symem.data.wording import printable
 from symem.errors import SymemError
+from symem.fitting.record import approximation_notes
 from symem.inference.selection import CRITERIA, Candidate, check_names, compare, lowest
 from symem.keywords import checked_call, checked_calls
 from symem.storage.files import PathLike
@@ -43,14 +45,17 @@ class Selection:
         import pandas as pd
 
         rows = [
-            {"spec": each.spec} | each.sizes | each.scores | {"failure": each.failure}
+            {"spec": each.spec}
+            | each.sizes
+            | each.scores
+            | {"failure": each.failure, "approximation": each.approximation}
             for each in self.candidates
         ]
         return pd.DataFrame(rows)
 
     def plot(self, figure: Figure | None = None) -> Figure:
         """AIC, BIC and ICL against the size that varies most, with a line for each spec."""
-        from symem.pictures.plotting import blank_figure
+        from symem.pictures.plotting import blank_figure, mark_as_approximate
 
         figure, candidates = blank_figure(figure), self.candidates
         from symem.pictures.progress import draw_criteria
@@ -59,12 +64,15 @@ class Selection:
         draw_criteria(
             figure, [each.spec for each in candidates], [each.sizes for each in candidates], criteria
         )
+        if any(each.approximation for each in candidates):
+            mark_as_approximate(figure)
         return figure
 
     def to_json(self) -> str:
         rows = [
             {"spec": each.spec, "sizes": each.sizes, **each.scores}
             | {"converged": bool(each.fit and each.fit.converged), "failure": each.failure}
+            | {"approximation": each.approximation}
             | {"warnings": each.fit.warnings if each.fit else []}
             for each in self.candidates
         ]
@@ -72,7 +80,8 @@ class Selection:
         return json.dumps({"candidates": rows, "best": best}, allow_nan=False, indent=2) + "\n"
 
     def summary(self) -> str:
-        return f"{self._tabulated('simple')}\n\n* the lowest, which is the best"
+        notes = approximation_notes((each.spec, each.fit) for each in self.candidates if each.fit)
+        return "\n".join([f"{self._tabulated('simple')}\n\n* the lowest, which is the best", *notes])
 
     @property
     def warnings(self) -> list[str]:
@@ -86,7 +95,8 @@ class Selection:
         return "\n".join([self.summary(), *(f"warning: {printable(each)}" for each in self.warnings)])
 
     def _repr_html_(self) -> str:
-        return self._tabulated("html")
+        notes = approximation_notes((each.spec, each.fit) for each in self.candidates if each.fit)
+        return self._tabulated("html") + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
 
     def _tabulated(self, style: str) -> str:
         names = list(dict.fromkeys(name for each in self.candidates for name in each.sizes))

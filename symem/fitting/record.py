@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,9 +13,20 @@ import numpy as np
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.schema import Schema
+from symem.data.wording import printable
 from symem.errors import DataError
 from symem.fitting.covariance import Covariance
 from symem.runtime.layout import Arrays
+
+LOGLIK_NAMES = {
+    None: "log-likelihood",
+    "laplace": "approximate log-likelihood",
+    "variational": "evidence lower bound",
+}
+APPROXIMATIONS = {
+    "laplace": "Laplace's method: the log-likelihood and all that follows from it are approximate",
+    "variational": "variational: the log-likelihood is a lower bound, and the estimates are approximate",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +79,22 @@ class FitRecord:
 
     @property
     def objective_name(self) -> str:
-        return "log-likelihood" if self.history[-1] == self.loglik else "log posterior"
+        if self.history[-1] == self.loglik:
+            return self.loglik_name
+        return "approximate " * bool(self.approximation) + "log posterior"
+
+    @property
+    def approximation(self) -> str | None:
+        """None, "laplace" or "variational". `loglik` is then the approximation or the bound."""
+        return self.model.layout.approximation
+
+    @property
+    def loglik_name(self) -> str:
+        return LOGLIK_NAMES[self.approximation]
+
+    @property
+    def approximation_note(self) -> str:
+        return APPROXIMATIONS.get(self.approximation or "", "")
 
     @property
     def n_iter(self) -> int:
@@ -105,6 +132,12 @@ class FitRecord:
 
 
 SomeFit = TypeVar("SomeFit", bound=FitRecord)
+
+
+def approximation_notes(fits: Iterable[tuple[str, FitRecord]]) -> list[str]:
+    """For a table of several fits, each under its name."""
+    notes = (f"{printable(name)}: {fit.approximation_note}" for name, fit in fits if fit.approximation)
+    return list(dict.fromkeys(notes))
 
 
 def with_floats(arrays: Arrays) -> dict[str, Any]:

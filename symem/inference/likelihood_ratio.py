@@ -17,7 +17,7 @@ from symem.errors import DataError, NoFitError, SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.failures import running_module
 from symem.fitting.options import Options
-from symem.fitting.record import FitRecord
+from symem.fitting.record import FitRecord, approximation_notes
 from symem.fitting.search import search
 from symem.fitting.seeds import checked_seed
 from symem.inference.bootstrap import check_replicates, simulations, why_not_simulated
@@ -50,7 +50,9 @@ class Comparison:
         document = {key: getattr(self, key) for key in ("statistic", "df", "p_value", "method", "warnings")}
         document["replicates"] = None if self.replicates is None else self.replicates.tolist()
         document["fits"] = [
-            {"name": fit.model.name, "n_params": fit.n_params, "loglik": fit.loglik} for fit in self.fits
+            {"name": fit.model.name, "n_params": fit.n_params, "loglik": fit.loglik}
+            | {"approximation": fit.approximation}
+            for fit in self.fits
         ]
         return json.dumps(document, allow_nan=False, indent=2) + "\n"
 
@@ -60,7 +62,10 @@ class Comparison:
         source = "χ²" if self.replicates is None else f"a bootstrap of {len(self.replicates):,} replicates"
         verdict = "no p-value" if self.p_value is None else f"p = {self.p_value:.3g}, from {source}"
         degrees = f"{self.df} degree{'s' * (self.df != 1)} of freedom"
-        return f"{table}\n\nLikelihood ratio {self.statistic:.3f} on {degrees}: {verdict}"
+        notes = approximation_notes((fit.model.name, fit) for fit in self.fits)
+        return "\n".join(
+            [f"{table}\n\nLikelihood ratio {self.statistic:.3f} on {degrees}: {verdict}", *notes]
+        )
 
     def __repr__(self) -> str:
         said = (textwrap.fill(f"warning: {printable(each)}", 100) for each in self.warnings)

@@ -36,6 +36,10 @@ class Candidate(Generic[SomeFit]):
         return ", ".join([self.spec, *(f"{name}={size}" for name, size in self.sizes.items())])
 
     @property
+    def approximation(self) -> str | None:
+        return self.fit.approximation if self.fit else None
+
+    @property
     def scores(self) -> dict[str, Any]:
         if (fit := self.fit) is None:
             return dict.fromkeys(("n_params", "loglik", *CRITERIA))

@@ -183,6 +183,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "clause": lambda span, word, expression: (span, str(word), expression),
     "let": syntax.Let,
     "report": syntax.Report,
+    "approximate": lambda span, *groups: syntax.Approximate(span, groups),
+    "approximated": lambda span, method, *latents: syntax.Approximated(span, method, latents),
     "fix": syntax.Fix,
     "draw": syntax.Draw,
     "observe": syntax.Observe,

@@ -17,6 +17,7 @@ RESERVED = ("for", "in", "if", "elif", "else", "and", "or", "not")
 STATEMENTS = (
     "a line is a declaration, x ~ Distribution(...), or opens with for, if, let, fix, observe or factor"
 )
+APPROXIMATIONS = "write `approximate laplace(u, v)` or `approximate q(a) q(b, c)`"
 CHARACTER_REMEDIES = {
     "^": "write ** for a power",
     "&": "write and",
@@ -93,8 +94,11 @@ def _misplaced_line(token: Token, expected: Collection[str]) -> tuple[str, str] 
         return "an indented block must follow the colon", "indent the lines that belong to it"
     if token.type == "_INDENT":
         return "this line is indented, but no block opens above it", "align it with the line before"
-    if token.type in ("ROLE", "_SIZE", "_REPORT", "_DISTRIBUTION"):
-        return f"a {token} line belongs at the top level", "move it out of the block"
+    if token.type in ("ROLE", "_SIZE", "_REPORT", "_APPROXIMATE", "_DISTRIBUTION"):
+        return (
+            f"{'an' if token == 'approximate' else 'a'} {token} line belongs at the top level",
+            "move it out of the block",
+        )
     if token.type == "CLAUSE":
         return (
             f"a {token} line belongs in a distribution",
@@ -112,6 +116,8 @@ def _misplaced_sign(token: Token, before: list[Token], expected: Collection[str]
     if not before:
         return None
     opener, last = before[0], before[-1]
+    if opener.type == "_APPROXIMATE":
+        return "this approximate line is not well formed", APPROXIMATIONS
     in_subscript = sum((word == "[") - (word == "]") for word in before) > 0
     if in_subscript and ":" in (token, last) and opener.type != "ROLE":
         return "a slice with bounds is not part of the language", "take a whole axis with :, or use a loop"

@@ -30,6 +30,7 @@ def parse_spec(text: str, name: str = "<spec>") -> syntax.Spec:
         tuple(node for node in nodes if isinstance(node, syntax.Distribution)),
         tuple(node for node in nodes if isinstance(node, syntax.Statement)),
         tuple(node for node in nodes if isinstance(node, syntax.Report)),
+        tuple(node for node in nodes if isinstance(node, syntax.Approximate)),
     )
 
 

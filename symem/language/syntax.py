@@ -201,6 +201,19 @@ class Report(Node):
 
 
 @dataclass(frozen=True)
+class Approximated(Node):
+    """`laplace(u, v)` or `q(a, b)`."""
+
+    method: Name
+    latents: tuple[Name, ...]
+
+
+@dataclass(frozen=True)
+class Approximate(Node):
+    groups: tuple[Approximated, ...]
+
+
+@dataclass(frozen=True)
 class Spec:
     source: Source
     description: str  # the comment that opens the file
@@ -209,3 +222,4 @@ class Spec:
     distributions: tuple[Distribution, ...]
     statements: tuple[Statement, ...]
     reports: tuple[Report, ...] = ()
+    approximations: tuple[Approximate, ...] = ()

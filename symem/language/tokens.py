@@ -17,6 +17,7 @@ OPENING_WORDS = {
     "distribution": "_DISTRIBUTION",
     "let": "_LET",
     "report": "_REPORT",
+    "approximate": "_APPROXIMATE",
     "fix": "_FIX",
     "observe": "_OBSERVE",
     "factor": "_FACTOR",

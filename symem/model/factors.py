@@ -11,6 +11,7 @@ from sympy import Expr, Mul, S
 from symem.algebra.construct import apply, substitute
 from symem.algebra.nodes import Element, Index, Tensor, elements, fresh_indices, tensors
 from symem.errors import Span
+from symem.model.approximation import Approximation
 from symem.model.declare import Declarations
 from symem.runtime.layout import Axis, Layout
 
@@ -88,6 +89,7 @@ class Model:
     arguments: tuple[Factor, ...] = ()  # they are no part of the likelihood
     # With truncation, the factors again, where each variable has the domain of its distribution.
     unrestricted: tuple[Factor, ...] = ()
+    approximation: Approximation | None = None
 
     def of_kind(self, *kinds: str) -> list[Factor]:
         return [factor for factor in self.factors if factor.kind in kinds]

@@ -22,6 +22,7 @@ from symem.algebra.nodes import (
 )
 from symem.errors import SpecError
 from symem.model import data_needs
+from symem.model.approximation import approximation_of
 from symem.model.declare import Declarations
 from symem.model.factors import Factor, Model
 from symem.model.locations import find_locations
@@ -70,6 +71,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         or any(_has_inner_axis(variable, split) for variable in variables.values())
     )
     first_rows = {name: data_needs.first_drawn_row(known[name], factors) for name in observed}
+    asked = approximation_of(declarations)
     layout = Layout(
         variables,
         {name: default for name, default in declarations.sizes.items() if default is not None},
@@ -81,6 +83,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         parents=parents,
         per_sequence=tuple(own),
         whole=whole,
+        approximation=asked.method if asked else None,
         conditioned={name: first for name, first in first_rows.items() if first},
         drawn_from_later=data_needs.drawn_from_later(factors, rows),
         open_ended=tuple(name for name, tensor in known.items() if data_needs.only_bounds(tensor, factors)),
@@ -92,7 +95,9 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         locations=find_locations(factors),
     )
     layout = replace(layout, bare_sizes=tuple(s for s in declarations.sizes if s not in layout.size_names))
-    return Model(declarations, layout, known, tuple(factors), split, absent, tuple(arguments))
+    return Model(
+        declarations, layout, known, tuple(factors), split, absent, tuple(arguments), approximation=asked
+    )
 
 
 def _row_axis(variables: dict[str, Variable], observed: Sequence[str]) -> Axis | None:

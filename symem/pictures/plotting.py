@@ -95,4 +95,10 @@ def _draw(
         )
         with running_module():
             PICTURES[kind](figure, subject, **options)
+        if fit.approximation:
+            mark_as_approximate(figure)
     return figure
+
+
+def mark_as_approximate(figure: Figure) -> None:
+    figure.texts[0].set_text(f"{figure.get_suptitle()} (approximate)")  # the title is the first

@@ -19,6 +19,7 @@ LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
 WINDOW = "#window"  # the axis of a run of rows within a block
+LAPLACE, VARIATIONAL = "laplace", "variational"  # the approximations
 TRAILING_AXES = {
     "simplex": 1,
     "unit_product": 1,
@@ -119,6 +120,8 @@ class Layout:
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     by_quadrature: bool = False  # some latent has no exact posterior
+    approximation: str | None = None  # laplace or variational, if the spec asks for one
+    joint: tuple[str, ...] = ()  # latents whose every copy is in one sparse normal posterior
     truncated: bool = False  # some rows were never recorded
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent

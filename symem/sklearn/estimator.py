@@ -57,7 +57,8 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
     passes both on. Cross-validation needs `sequence`, a label for each row, which it splits along with X.
 
     After `fit`, `fit_` is the `symem.Fit`, `params_` its estimates and `prior_` the lines that were added to
-    the spec, if any. There are also `n_iter_`, `converged_`, and `classes_` for a finite response.
+    the spec, if any. There are also `n_iter_`, `converged_`, `approximation_` (None, "laplace" or
+    "variational"), and `classes_` for a finite response.
     """
 
     # For metadata routing, which finds `sample_weight` in the signatures by itself.
@@ -109,6 +110,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         fit = model.fit if self.on_collapse == "raise" else partial(fit_with_priors, model)
         self.fit_ = fit(data, extra=self.extra or {}, **options, **sequences)
         self.params_, self.n_iter_, self.converged_ = self.fit_.params, self.fit_.n_iter, self.fit_.converged
+        self.approximation_ = self.fit_.approximation
         self.prior_ = self.fit_.model.text.removeprefix(model.text).strip()
         for warning in self.fit_.warnings:
             if "collapsed" not in warning:  # that some starts were dropped says nothing against the result
