@@ -12,7 +12,6 @@ from symem.data.categories import Categories
 from symem.data.dataset import Dataset
 from symem.data.selection import Request, as_table, choose_columns, gather_fields, option_field
 from symem.data.sequences import (
-    Sequences,
     join_frames,
     join_pieces,
     no_weight,
@@ -32,7 +31,6 @@ def bind(
     layout: Layout,
     data: Any,
     *,
-    lengths: Any = None,
     sizes: Mapping[str, int] | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     labels: Mapping[str, Sequence[str]] | None = None,
@@ -45,14 +43,14 @@ def bind(
     shapes: of the values given for parameters, from which sizes follow.
     labels: those of a saved fit, to code new data by.
     all_labels: where the data is a piece, those that each category variable has in any piece.
-    options: the fields of a `Request`.
+    options: the other fields of a `Request`.
     """
-    request = Request(**options)
-    weights, sequence, clusters = request.weights, request.sequence, request.cluster
+    request = Request(data, **options)
+    weights, sequence, lengths, clusters = request.weights, request.sequence, request.lengths, request.cluster
     request.check(layout)
     known = Sizes(layout, sizes or {})
     known.match_parameters(shapes or {})
-    table, chosen, own_lengths = _open(layout, data, request)
+    table, chosen, own_lengths = _open(layout, request)
     if sum(each is not None for each in (sequence, lengths, own_lengths)) > 1:
         remedy = "give only one of a list of sequences, sequence= and lengths="
         raise DataError("the rows are divided into sequences in more than one way", remedy)
@@ -60,31 +58,28 @@ def bind(
 
     fields = gather_fields(layout, table, chosen, request)
     variables = Variables(layout, fields, known)
-    rows = _count_rows(
-        layout, table, known, needed=any(each is not None for each in (weights, sequence, lengths, clusters))
-    )
+    by_row = (weights, sequence, lengths, clusters)
+    rows = _count_rows(layout, table, known, needed=any(each is not None for each in by_row))
     if clusters is not None:
-        field = replace(option_field(table, clusters, "--cluster"), missing=request.missing)
-        clusters = sequences_by_label(field, rows, "cluster").owners
+        field = replace(option_field(table, clusters, "--cluster"), missing=request.missing_codes)
+        clusters = sequences_by_label(field, rows, "cluster").owners.codes
     if sequence is not None:
         sequences = sequences_by_label(option_field(table, sequence, "--sequence"), rows)
     else:
-        sequences = Sequences(np.array([rows])) if lengths is None else sequences_by_length(lengths, rows)
+        sequences = sequences_by_length(lengths, rows)
     categories = Categories(layout, known, labels, all_labels or {})
     arrays = variables.read(categories, sequences)
     settled = known.complete()
     if request.optional:
         arrays |= _absent(layout, arrays, settled, len(sequences.lengths))
     if weights is not None:
-        field = replace(option_field(table, weights, "--weights"), missing=request.missing)
+        field = replace(option_field(table, weights, "--weights"), missing=request.missing_codes)
         weights = read_weights(field, rows, sequences, layout.sequential)
         if not (weights.any() or table.is_piece):
             raise no_weight()
 
-    shapes_declared = {name: layout.variables[name].shape for name in arrays}
-    row_axes = {
-        name: axes.index(layout.rows) for name, axes in shapes_declared.items() if layout.rows in axes
-    }
+    axes = {name: layout.variables[name].shape for name in arrays}
+    row_axes = {name: axes[name].index(layout.rows) for name in arrays if layout.rows in axes[name]}
     if sequences.order is not None:
         arrays |= {name: arrays[name].take(sequences.order, axis) for name, axis in row_axes.items()}
         weights = None if weights is None else weights[sequences.order]
@@ -109,11 +104,9 @@ def bind(
     )
 
 
-def _open(
-    layout: Layout, data: Any, request: Request
-) -> tuple[Table, dict[str, list[int]], list[int] | None]:
+def _open(layout: Layout, request: Request) -> tuple[Table, dict[str, list[int]], Any]:
     """The table, each variable's columns in it, and the sequences' lengths if the data is a list of them."""
-    data, lengths = join_frames(data)
+    data, lengths = join_frames(request.data)
     loaded, source = load(data, MEMORY, request.hints(layout))
     table = as_table(layout, loaded, source, request)
     chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)
@@ -127,18 +120,14 @@ def _open(
     may_be_empty = {position for name in chosen if name in layout.observed for position in chosen[name]}
     table = table.without_empty_rows(keep_gaps=layout.sequential and len(may_be_empty) == len(table.names))
     if table.columns and not table.length:
-        raise DataError(
-            f"{table.source} has no rows of data", "give at least one row below the names of the columns"
-        )
+        raise DataError(f"{table.source} has no rows of data", "give at least one below the header")
     return table, chosen, lengths
 
 
 def _count_rows(layout: Layout, table: Table, sizes: Sizes, needed: bool) -> int:
     if layout.rows is None:
         if needed:
-            raise DataError(
-                "the data of this spec has no rows to weight or to divide", "leave out that option"
-            )
+            raise DataError("the data of this spec has no rows to weight or divide", "leave out that option")
         return 1
     if isinstance(layout.rows, str) and sizes.get(layout.rows) is None and table.columns and not table.keyed:
         sizes.settle(layout.rows, table.length, table.source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,8 @@ class Coding:
     size: int
     labels: tuple[str, ...] | None = None  # None where the values are the codes themselves
 
-    def codes(self, found: Sequence[str]) -> Array:
-        """The code of each label: MISSING for a word that means so, and UNKNOWN for any other."""
+    def apply(self, found: Sequence[str], indices: Array) -> Array:
+        """The code of each `found[indices]`: MISSING for a word that means so, and UNKNOWN for any other."""
         if self.labels is None:
             codes = [_as_code(label, self.size) for label in found]
         else:
@@ -41,7 +42,7 @@ class Coding:
         for position in np.flatnonzero(np.equal(codes, UNKNOWN)).tolist():
             if found[position] in MISSING_LABELS or (numeric and means_missing(found[position])):
                 codes[position] = MISSING
-        return np.array(codes, np.intp)
+        return np.asarray(np.array(codes, np.intp)[indices])
 
     def label(self, code: int) -> str:
         return str(code) if self.labels is None else self.labels[code]
@@ -63,9 +64,7 @@ def distinct_labels(found: Iterable[str]) -> list[str]:
     labels = sorted(set(found) - MISSING_LABELS)
     numerals = [label for label in labels if label[-1].isdigit() or not means_missing(label)]
     values = _values(numerals) if numerals else None
-    return (
-        labels if values is None else [numerals[position] for position in np.argsort(values, kind="stable")]
-    )
+    return labels if values is None else [numerals[at] for at in np.argsort(values, kind="stable")]
 
 
 class Categories:
@@ -85,10 +84,11 @@ class Categories:
             families.setdefault((variable.domain.size or 0, variable.domain.labels), []).append(variable)
         arrays: Arrays = {}
         for (axis, _), family in families.items():
+            given = {variable.name: fields[variable.name] for variable in family if variable.name in fields}
             if axis in self.layout.numbered_axes:
-                arrays |= self._row_numbers(axis, family, fields)
+                arrays |= self._row_numbers(axis, family, given)
             else:
-                arrays |= self._as_they_are(axis, family, fields) or self._encode_family(axis, family, fields)
+                arrays |= self._as_they_are(axis, family, given) or self._encode_family(axis, family, given)
         refuse_cycles(self.layout, arrays, fields)
         return arrays
 
@@ -98,7 +98,7 @@ class Categories:
         return {
             name: read_row_numbers(name, fields[name], coding.size, names_own_rows(variable))
             if variable.role == "data" and name not in self.layout.observed
-            else self._apply(name, fields[name], *levels_of(variable, fields[name]))
+            else self._apply(name, fields[name], *fields[name].levels())
             for variable in family
             if (name := variable.name) in fields
         }
@@ -108,53 +108,34 @@ class Categories:
 
     def _as_they_are(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
         """A short cut, for a lone integer array that holds codes already: it needs no work for each label."""
-        names = [variable.name for variable in family if variable.name in fields]
-        if len(names) != 1 or self.saved is not None or family[0].domain.labels or names[0] in self.elsewhere:
+        if len(fields) != 1 or self.saved is not None or family[0].domain.labels:
             return {}
-        field, size = fields[names[0]], self.sizes.get(axis)
-        codes = field.parts[0]
-        if (
-            len(field.parts) > 1
-            or field.missing
-            or not isinstance(codes, np.ndarray)
-            or codes.dtype.kind != "i"
-            or codes.min() < 0
-        ):
+        ((name, field),), size = fields.items(), self.sizes.get(axis)
+        codes: Any = field.parts[0]
+        if len(field.parts) > 1 or field.missing or name in self.elsewhere or not field.is_integer:
             return {}
-        top = int(codes.max())
-        if size is not None and top < size:
-            coding = Coding(size)
-        elif size is None and axis not in self.layout.defaults and names[0] not in self.layout.numbered:
-            if top >= codes.size or not np.bincount(codes.ravel()).all():
-                return {}
-            coding = Coding(top + 1, tuple(map(str, range(top + 1))))
-            self.sizes.settle(str(axis), coding.size, f"the labels of {names[0]}")
-        else:
+        count = int(codes.max()) + 1
+        is_free = size is None and axis not in self.layout.defaults and name not in self.layout.numbered
+        if codes.min() < 0 or count > (codes.size if is_free else size or 0):
             return {}
-        self.codings |= dict.fromkeys(
-            [each.name for each in family] if isinstance(axis, str) else names, coding
-        )
-        return {names[0]: codes.astype(np.intp, copy=False).reshape(field.shape)}
+        if is_free and not np.bincount(codes.ravel()).all():
+            return {}
+        coding = Coding(size) if size else Coding(count, tuple(map(str, range(count))))
+        self.codings |= {each.name: coding for each in family if isinstance(axis, str) or each.name == name}
+        if is_free:
+            self.sizes.settle(str(axis), count, f"the labels of {name}")
+        return {name: codes.astype(np.intp, copy=False).reshape(field.shape)}
 
     def _encode_family(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:
-        given = {
-            variable.name: levels_of(variable, fields[variable.name])
-            for variable in family
-            if variable.name in fields
-        }
+        given = {name: field.levels() for name, field in fields.items()}
         known = {variable.name: self._known_coding(axis, variable, family) for variable in family}
         self.codings |= {name: coding for name, coding in known.items() if coding}
-        fresh = {
-            name: [*found, *self.elsewhere.get(name, ())]
-            for name, (found, _) in given.items()
-            if not known[name]
-        }
+        fresh = {name: [*given[name][0], *self.elsewhere.get(name, ())] for name in given if not known[name]}
         if fresh:
             labels = distinct_labels(label for found in fresh.values() for label in found)
             if isinstance(axis, int) and len(labels) > axis:  # the same number, but not the same categories
-                self.codings |= {
-                    name: self._infer(axis, [name], distinct_labels(fresh[name])) for name in fresh
-                }
+                for name, found in fresh.items():
+                    self.codings[name] = self._infer(axis, [name], distinct_labels(found))
             else:
                 sharing = known if isinstance(axis, str) else fresh
                 self.codings |= dict.fromkeys(sharing, self._infer(axis, list(fresh), labels))
@@ -192,11 +173,8 @@ class Categories:
             only_latents = all(self.variables[name].role == "latent" for name in names)
             fixed = max(len(labels), size or 0) if only_latents else len(labels)
         elif len(labels) > fixed or fixed - len(labels) > self._most_unseen(axis, names):
-            by = (
-                f"{axis} is {fixed} by {self.sizes.origins[axis]}"
-                if isinstance(axis, str)
-                else f"the spec has {axis}"
-            )
+            origin = self.sizes.origins.get(str(axis))
+            by = f"{axis} is {fixed} by {origin}" if origin else f"the spec has {axis}"
             raise DataError(
                 f"{subject} has {len(labels)} labels ({listing(labels)}), but {by}",
                 'make them agree, or list the labels in the spec, as in category("a", "b")',
@@ -218,15 +196,13 @@ class Categories:
 
     def _apply(self, name: str, field: Field, found: list[str], indices: Array) -> Array:
         coding = self.codings[name]
-        codes = coding.codes(found)
-        if (codes == UNKNOWN).any():
+        codes = coding.apply(found, indices)
+        if codes.min() == UNKNOWN:
             where = "the spec lists" if self.variables[name].domain.labels else "the fit has seen"
             known = listing(coding.labels) if coding.labels else f"0 to {coding.size - 1}"
-            index = (codes == UNKNOWN)[indices].argmax()
-            raise field.error(
-                index, f"which is not a label of {name} that {where}", f"the labels are: {known}"
-            )
-        return np.asarray(codes[indices])
+            reason = f"which is not a label of {name} that {where}"
+            raise field.error(codes.argmin(), reason, f"the labels are: {known}")
+        return codes
 
 
 def _look_alike(labels: list[str]) -> list[str]:
@@ -239,28 +215,9 @@ def _look_alike(labels: list[str]) -> list[str]:
     return []
 
 
-def levels_of(variable: Variable, field: Field) -> tuple[list[str], Array]:
-    found, indices = field.levels()
-    if marks_unknown_labels(variable, field, found):
-        found = ["" if label == "-1" else label for label in found]
-    return found, indices
-
-
-def marks_unknown_labels(variable: Variable, field: Field, found: list[str] | None = None) -> bool:
-    """An integer array has no NaN, and -1 is the custom for a row with no label."""
-    is_integer = all(isinstance(part, np.ndarray) and part.dtype.kind == "i" for part in field.parts)
-    if variable.role != "latent" or not is_integer:
-        return False
-    labels = distinct_labels(found or field.levels()[0])
-    return labels[:1] == ["-1"] and labels != ["-1", "1"]
-
-
 def _doubtful_codes(subject: str, axis: Axis, labels: list[str], size: int | None) -> DataError:
-    codes = (
-        f"give the codes 0 to {size - 1}"
-        if size
-        else f"fix its size with --size {axis}=... and give codes from 0"
-    )
+    sizing = f"fix its size with --size {axis}=... and give codes from 0"
+    codes = f"give the codes 0 to {size - 1}" if size else sizing
     example = ", ".join(f'"{label}"' for label in labels[:4]) + ", ..." * (len(labels) > 4)
     return DataError(
         f"the spec uses the codes of {subject} as numbers, and the codes of {listing(labels)} are in doubt",

@@ -41,7 +41,6 @@ class Hints:
     separator: str | None = None
     header: int | None = None  # the row with the names, counting from 1; 0 if there is none
     sheet: str | None = None
-    has_labels: bool = True
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
@@ -17,21 +17,8 @@ from symem.runtime.layout import Layout
 from symem.storage.bundled import Example
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """The fields are the keywords of `Model.fit`."""
-
-    data: Any = None
-    columns: Mapping[str, Any] | None = None
-    extra: Mapping[str, Any] | None = None
-    weights: Any = None
-    sequence: Any = None
-    lengths: Any = None
-    decimal: str | None = None
-    missing: Any = None
-    separator: str | None = None
-    header: int | None = None
-    sheet: str | None = None
+class Inputs(Request):
+    """A request as it comes from the user."""
 
     def __post_init__(self) -> None:
         check_mapping("columns", self.columns, '{"x": ["a", "b"]}')
@@ -39,10 +26,16 @@ class Inputs:
             if patterns is None:
                 raise SymemError(f"columns names no column for {name}", "name one, or leave the entry out")
         check_mapping("extra", self.extra, '{"dose": "doses.csv"}')
+        super().__post_init__()
 
     @property
     def empty(self) -> bool:
         return self.data is None and not self.extra
+
+    @property
+    def has_options(self) -> bool:
+        others = (name for name in READING if name not in ("columns", "extra"))
+        return bool(self.columns or self.extra) or any(getattr(self, name) is not None for name in others)
 
     def with_example(self, example: Example | None) -> Inputs:
         if example is None:
@@ -50,7 +43,7 @@ class Inputs:
         return replace(
             self,
             data=example.path,
-            columns={**example.columns, **(self.columns or {})},
+            columns={**example.columns, **self.columns},
             weights=example.weights if self.weights is None else self.weights,
             sequence=example.sequence if self.sequence is None and self.lengths is None else self.sequence,
         )
@@ -63,15 +56,15 @@ class Inputs:
         return self
 
     def request(self, optional: bool = False) -> Request:
-        options = {name: getattr(self, name) for name in READING if name != "lengths"}
-        return Request(**options, optional=optional)
+        """The options alone, which hold for each piece of the data."""
+        return replace(self, data=None, lengths=None, optional=optional)
 
     def bind(self, layout: Layout, **known: Any) -> Dataset:
         """`known` are the keywords of `binding.bind` that do not come with the data."""
-        return bind(layout, **vars(self), **known)
+        return bind(layout, **vars(self) | known)
 
 
-READING = tuple(field.name for field in fields(Inputs)[1:])
+READING = tuple(field.name for field in fields(Inputs) if field.name not in ("data", "optional"))
 
 
 def check_mapping(keyword: str, value: Any, example: str) -> None:

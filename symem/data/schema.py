@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from symem.data.groups import is_missing
 from symem.data.header import Hints, numbered_names
 from symem.data.inputs import Inputs
 from symem.data.parameters import shapes_of
-from symem.data.selection import missing_codes
 from symem.data.sequences import join_frames
 from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
@@ -35,9 +33,8 @@ class Schema:
 
     @classmethod
     def of(cls, layout: Layout, inputs: Inputs, dataset: Dataset) -> Schema:
-        entries = {  # of a mapping, which the dataset does not count as columns
-            name: tuple(map(str, np.atleast_1d(entry))) for name, entry in (inputs.columns or {}).items()
-        }
+        # These include the entries of a mapping, which the dataset does not count as columns.
+        columns = {name: tuple(map(str, np.atleast_1d(each))) for name, each in inputs.columns.items()}
         units = _unit_axes(layout)
         constants = {
             name: dataset.arrays[name].copy()
@@ -46,20 +43,9 @@ class Schema:
             and (variable.domain.kind != "category" or variable.domain.size in layout.numbered_axes)
             and units.isdisjoint(variable.shape)
         }
-        weights, sequence = (
-            each if isinstance(each, str) else None for each in (inputs.weights, inputs.sequence)
-        )
-        columns, missing = entries | dataset.columns, missing_codes(inputs.missing)
-        return cls(
-            dataset.sizes,
-            dataset.labels,
-            columns,
-            constants,
-            weights,
-            sequence,
-            missing,
-            dataset.missing_cells,
-        )
+        weights, sequence = map(inputs.column_options().get, ("--weights", "--sequence"))
+        read = weights, sequence, inputs.missing_codes, dataset.missing_cells
+        return cls(dataset.sizes, dataset.labels, columns | dataset.columns, constants, *read)
 
     def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
         """New data. With `optional`, a variable that may have gaps may be left out altogether."""
@@ -86,10 +72,7 @@ class Schema:
 
     def hints(self, inputs: Inputs) -> Hints:
         wanted = [name for columns in self.columns.values() for name in columns]
-        wanted += filter(None, [self.weights, self.sequence])
-        for patterns in (inputs.columns or {}).values():
-            wanted += patterns.split(",") if isinstance(patterns, str) else map(str, np.atleast_1d(patterns))
-        return Hints(tuple(wanted), inputs.decimal, inputs.separator, inputs.header, inputs.sheet)
+        return inputs.looking_for([*wanted, *filter(None, [self.weights, self.sequence])])
 
     def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
         """The data's columns. A file is read only once, since it may be standard input."""
@@ -101,7 +84,7 @@ class Schema:
 
     def recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
         """The fit's options, wherever the new data has those columns and the user has not said otherwise."""
-        columns, extra, notes = dict(inputs.columns or {}), dict(inputs.extra or {}), []
+        columns, extra, notes = dict(inputs.columns), dict(inputs.extra), []
         for name, before in self.columns.items():
             if name in columns or name in extra or (table.keyed and name in table.names):
                 continue
@@ -120,15 +103,14 @@ class Schema:
         weights, sequence = inputs.weights, inputs.sequence
         if weights is None and self.weights and table.find(self.weights) is not None:
             weights = self.weights
-        if sequence is None and inputs.lengths is None and self.sequence and _is_one_table(inputs.data):
+        if sequence is None and inputs.lengths is None and self.sequence and not join_frames(inputs.data)[1]:
             if table.find(self.sequence) is not None:
                 sequence = self.sequence
             elif not table.keyed:
                 notes.append(f"There is no column {quoted(self.sequence)}, so the rows are one sequence.")
         missing = self.missing if inputs.missing is None else inputs.missing
-        return replace(
-            inputs, columns=columns, extra=extra, weights=weights, sequence=sequence, missing=missing
-        ), notes
+        recalled = replace(inputs, columns=columns, extra=extra, weights=weights, sequence=sequence)
+        return replace(recalled, missing=missing), notes
 
     def _check_order(self, dataset: Dataset) -> None:
         for name, columns in dataset.columns.items():
@@ -136,10 +118,6 @@ class Schema:
             if columns != before and sorted(columns) == sorted(before):
                 cause = f"the columns of {name} are in another order than in the fit"
                 raise DataError(cause, f"give them as {listing(before)}")
-
-
-def _is_one_table(data: Any) -> bool:
-    return join_frames(data)[1] is None
 
 
 def _are_named(variable: str, before: Sequence[str], now: Sequence[str]) -> bool:

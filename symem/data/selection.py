@@ -22,42 +22,49 @@ from symem.runtime.layout import Axis, Layout, Variable
 
 @dataclass
 class Request:
-    """The options that say where things are, and how to read them. `Model.fit` describes them."""
+    """Data, and the options that say where things are in it. `Model.fit` describes them."""
 
+    data: Any = None
     columns: Any = None
     extra: Any = None
     weights: Any = None
     sequence: Any = None
-    optional: bool = False  # observed data that may have gaps may be left out altogether
+    lengths: Any = None
     decimal: str | None = None
     missing: Any = None
     separator: str | None = None
     header: int | None = None
     sheet: str | None = None
     cluster: Any = None
+    optional: bool = False  # observed data that may have gaps may be left out altogether
 
     def __post_init__(self) -> None:
         columns, self.extra = (self.columns or {}).items(), self.extra or {}
         self.columns = {name: [each] if isinstance(each, int) else each for name, each in columns}
-        self.missing = missing_codes(self.missing)
+
+    @property
+    def missing_codes(self) -> tuple[str, ...]:
+        given = () if self.missing is None else self.missing
+        codes = [given] if isinstance(given, str) or not np.iterable(given) else given
+        if isinstance(given, Mapping) or not all(isinstance(code, str | Real) for code in codes):
+            raise DataError(f"missing cannot be {given!r:.60}", "give a code or a list, as in [-99, 999]")
+        return tuple(map(label_of, codes))
 
     def column_options(self) -> dict[str, str]:
         options = {"--weights": self.weights, "--sequence": self.sequence, "--cluster": self.cluster}
         return {option: value for option, value in options.items() if isinstance(value, str)}
 
     def hints(self, layout: Layout) -> Hints:
-        names = [
-            name for name in layout.of_role("data") if name not in self.columns and name not in self.extra
-        ]
+        given = {*self.columns, *self.extra}
+        return self.looking_for([name for name in layout.of_role("data") if name not in given])
+
+    def looking_for(self, names: list[str]) -> Hints:
+        """These columns, and those that the options name."""
         for patterns in self.columns.values():
             for pattern in [patterns, *patterns.split(",")] if isinstance(patterns, str) else patterns:
                 names += [str(pattern), *str(pattern).split(":")]
         wanted = tuple(dict.fromkeys([*names, *self.column_options().values()]))
-        given = [*layout.of_role("data"), *self.columns]
-        has_labels = bool(self.column_options().keys() - {"--weights"}) or any(
-            layout.variables[name].domain.kind == "category" for name in given if name in layout.variables
-        )
-        return Hints(wanted, self.decimal, self.separator, self.header, self.sheet, has_labels)
+        return Hints(wanted, self.decimal, self.separator, self.header, self.sheet)
 
     def check(self, layout: Layout) -> None:
         for option, names in (("--column", self.columns), ("--data", self.extra)):
@@ -68,13 +75,6 @@ class Request:
                     raise DataError(cause, choices(name, known, "variables"))
                 if name in self.columns and name in self.extra:
                     raise DataError(f"both --column and --data give {name}", "leave one of them out")
-
-
-def missing_codes(given: Any) -> tuple[str, ...]:
-    codes = [] if given is None else [given] if isinstance(given, str) or not np.iterable(given) else given
-    if isinstance(given, Mapping) or not all(isinstance(code, str | Real) for code in codes):
-        raise DataError(f"missing cannot be {given!r:.60}", "give a code or a list of them, as in [-99, 999]")
-    return tuple(map(label_of, codes))
 
 
 def as_table(layout: Layout, loaded: Any, source: str, request: Request) -> Table:
@@ -111,38 +111,28 @@ def choose_columns(
         if variable.name in chosen:
             continue
         # With both x and X in the spec, a column X is not also x's.
-        others = {
-            table.names.index(name)
-            for name in layout.variables
-            if name != variable.name and name in table.names
-        }
+        taken = layout.variables.keys() - {variable.name}
+        others = {at for at, name in enumerate(table.names) if name in taken}
         spare = [position for position in table.variables if position not in used]
         positions = _own_columns(variable, table, spare if len(data) == 1 else None, others)
         if positions:
             chosen[variable.name] = positions
         elif not (request.optional and variable.name in layout.gaps):
-            raise _unbound(
-                variable, table, [table.names[position] for position in spare if position not in others]
-            )
+            raise _unbound(variable, table, [table.names[at] for at in spare if at not in others])
     return chosen
 
 
 def _own_columns(variable: Variable, table: Table, spare: list[int] | None, others: set[int]) -> list[int]:
     """`spare` are the unused columns, if this is the only variable that could take them."""
     is_matrix = len(variable.shape) > 1
+    start = f"{variable.name}["  # as in x[0], x[1]
+    indexed = [at for at, name in enumerate(table.names) if is_matrix and name.startswith(start)]
     if spare and is_matrix and not table.keyed:
-        return _indexed_columns(variable, table) or spare
+        return indexed or spare
     own = table.find(variable.name)
     if own is not None and own not in others:
         return [own]
-    if is_matrix and (indexed := _indexed_columns(variable, table)):
-        return indexed
-    return spare if spare and (is_matrix or len(spare) == 1) else []
-
-
-def _indexed_columns(variable: Variable, table: Table) -> list[int]:
-    """Those named x[0], x[1] and so on."""
-    return [position for position, name in enumerate(table.names) if name.startswith(f"{variable.name}[")]
+    return indexed or (spare if spare and (is_matrix or len(spare) == 1) else [])
 
 
 def _unbound(variable: Variable, table: Table, spare: list[str]) -> DataError:
@@ -159,13 +149,8 @@ def group_keys(layout: Layout, variable: Variable) -> list[str]:
     """The data variables whose labels name the entries of this variable's first axis."""
     if not variable.shape or not isinstance(variable.shape[0], str) or layout.rows in variable.shape:
         return []
-    return [
-        name
-        for name, other in layout.of_role("data").items()
-        if other.domain.kind == "category"
-        and other.domain.size == variable.shape[0]
-        and other is not variable
-    ]
+    data = [each for each in layout.of_role("data").values() if each.domain.kind == "category"]
+    return [each.name for each in data if each.domain.size == variable.shape[0] and each is not variable]
 
 
 def separate_field(variable: Variable, value: Any, key_names: list[str], decimal: str | None) -> Field:
@@ -222,11 +207,20 @@ def gather_fields(
         fields[name] = field = separate_field(variable, value, key_names, request.decimal)
         if name in chosen and table.source != MEMORY and not field.columns:
             field.place, field.columns = table.place, (table.names[chosen[name][0]],)
-    for field in fields.values():
-        field.missing = request.missing
+    for name, field in fields.items():
+        field.missing = request.missing_codes
+        field.missing += ("-1",) * _marks_unknown(layout.variables[name], field)
     if not table.keyed:
         _cut_samples(layout, fields)
     return fields
+
+
+def _marks_unknown(variable: Variable, field: Field) -> bool:
+    """An integer array has no NaN, and -1 is the custom for a row with no label."""
+    if variable.role != "latent" or not variable.domain.finite or not field.is_integer:
+        return False
+    values = set(map(int, filter(None, field.levels()[0])))
+    return min(values, default=0) == -1 and values != {-1, 1}
 
 
 def _cut_samples(layout: Layout, fields: dict[str, Field]) -> None:
@@ -234,12 +228,8 @@ def _cut_samples(layout: Layout, fields: dict[str, Field]) -> None:
     samples: dict[Axis, list[Field]] = {}
     for name, field in fields.items():
         variable = layout.variables[name]
-        if (
-            field.long
-            and variable.shape
-            and name not in layout.per_sequence
-            and not group_keys(layout, variable)
-        ):
+        is_owned = name in layout.per_sequence or group_keys(layout, variable)
+        if field.long and variable.shape and not is_owned:
             axis = layout.rows if layout.rows in variable.shape else variable.shape[0]
             samples.setdefault(axis or 0, []).append(field)
     for sample in samples.values() if len(samples) > 1 else ():

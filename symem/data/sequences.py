@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from symem.data.cells import as_cells, is_instance, numbers
-from symem.data.domains import check_domain
-from symem.data.field import Field
-from symem.data.groups import one_for_each
-from symem.data.numerals import CellFault
+from symem.data.field import Field, Owners
 from symem.data.table import Table
 from symem.data.wording import quoted, shape_words
 from symem.errors import DataError
@@ -27,20 +24,16 @@ class Sequences:
     labels: tuple[str, ...] | None = None
 
     @property
-    def owners(self) -> Array:
-        """(rows,): the sequence of each row of the input."""
-        owners = np.repeat(np.arange(len(self.lengths)), self.lengths)
+    def owners(self) -> Owners:
+        codes = np.repeat(np.arange(len(self.lengths)), self.lengths)
         if self.order is not None:
-            owners[self.order] = owners.copy()
-        return owners
+            codes[self.order] = codes.copy()
+        return Owners(codes, len(self.lengths), self._name)
 
-    def name(self, code: int) -> str:
+    def _name(self, code: int) -> str:
         if self.labels:
             return f"the sequence {quoted(self.labels[code])}"
         return f"sequence {code}" if len(self.lengths) > 1 else "the sequence"
-
-    def one_for_each(self, field: Field, values: Array) -> Array:
-        return one_for_each(field, values, self.owners, len(self.lengths), self.name)
 
 
 def sequences_by_label(field: Field, rows: int, noun: str = "sequence") -> Sequences:
@@ -48,11 +41,8 @@ def sequences_by_label(field: Field, rows: int, noun: str = "sequence") -> Seque
     found, indices = field.levels()
     merged = {label: code for code, label in enumerate(dict.fromkeys(found))}
     codes = np.array([merged[label] for label in found])[indices.ravel()]
-    for gap in ("", "NA", "nan", "NaN"):
-        if gap in merged:
-            raise field.error(
-                (codes == merged[gap]).argmax(), f"so its {noun} is missing", "name it on every row"
-            )
+    if gaps := [merged[gap] for gap in ("", "NA", "nan", "NaN") if gap in merged]:
+        raise field.error(np.isin(codes, gaps).argmax(), f"so its {noun} is missing", "name it on every row")
     runs = codes[np.flatnonzero(np.diff(codes, prepend=-1))]
     by_appearance = np.argsort(np.unique(runs, return_index=True)[1])
     owners = np.argsort(by_appearance)[codes]
@@ -62,25 +52,21 @@ def sequences_by_label(field: Field, rows: int, noun: str = "sequence") -> Seque
 
 
 def sequences_by_length(given: Any, rows: int) -> Sequences:
+    if given is None:
+        return Sequences(np.array([rows]))
     lengths = Field.of_array(given, "lengths").read(numbers).ravel()
     if not ((lengths >= 1) & (np.floor(lengths) == lengths)).all():
-        raise DataError(
-            "the length of a sequence must be a whole number, 1 or more", "leave out empty sequences"
-        )
+        raise DataError("a sequence's length must be a whole number, 1 or more", "leave out empty sequences")
     if lengths.sum() != rows:
-        raise DataError(
-            f"the lengths sum to {lengths.sum():.0f}, but the data has {rows} rows", "make them agree"
-        )
+        cause = f"the lengths sum to {lengths.sum():.0f}, but the data has {rows} rows"
+        raise DataError(cause, "make them agree")
     return Sequences(lengths.astype(np.intp))
 
 
 def join_frames(data: Any) -> tuple[Any, list[int] | None]:
     """A list of frames as one frame, and their lengths."""
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(is_instance(each, "pandas", "DataFrame") for each in data)
-    ):
+    frames = data if isinstance(data, list | tuple) else []
+    if frames and all(is_instance(each, "pandas", "DataFrame") for each in frames):
         import pandas as pd
 
         return pd.concat(data, ignore_index=True), list(map(len, data))
@@ -100,13 +86,9 @@ def join_pieces(layout: Layout, table: Table, chosen: dict[str, list[int]]) -> t
         arrays = [np.atleast_1d(np.asarray(as_cells(piece, name))) for piece in pieces]
         if depth == 1 and all(len(array) == 1 for array in arrays):
             continue  # a column, written with an axis too many
-        if (
-            lengths not in (None, own := list(map(len, arrays)))
-            or len({each.shape[1:] for each in arrays}) > 1
-        ):
-            raise DataError(
-                f"the sequences of {name} do not fit together", "check their lengths and their columns"
-            )
+        own = list(map(len, arrays))
+        if lengths not in (None, own) or len({each.shape[1:] for each in arrays}) > 1:
+            raise DataError(f"the sequences of {name} do not fit together", "check their lengths and columns")
         columns[position], lengths = np.concatenate(arrays), own
     return (table if lengths is None else replace(table, columns=columns, frame=None)), lengths
 
@@ -116,22 +98,13 @@ def read_weights(field: Field, rows: int, sequences: Sequences, shared: bool) ->
     by_sequence = field.shape == sequences.lengths.shape != (rows,) and (shared or len(sequences.lengths) > 1)
     if not by_sequence:
         _check_length(field, rows, "--weights")
-    weights = field.read(numbers).ravel()
-    try:
-        if check_domain(weights, Domain("nonnegative"), "a weight")[1]:
-            raise CellFault(np.isnan(weights).argmax(), "so its weight is missing", "give each row a weight")
-    except CellFault as fault:
-        raise field.error(fault.index, fault.reason, fault.remedy) from None
-    if by_sequence:
-        return weights[sequences.owners]
-    if shared:
-        try:
-            sequences.one_for_each(field, weights)
-        except DataError as error:
-            raise DataError(
-                error.cause, "a weight belongs to a whole sequence: give all its rows the same"
-            ) from None
-    return weights
+    weights, has_gaps = field.checked(Domain("nonnegative"), "a weight")
+    if has_gaps:
+        raise field.error(np.isnan(weights).argmax(), "so its weight is missing", "give each row a weight")
+    if shared and not by_sequence:
+        remedy = "a weight belongs to a whole sequence: give all its rows the same"
+        field.one_for_each(weights, sequences.owners, remedy)
+    return weights[sequences.owners.codes] if by_sequence else weights.ravel()
 
 
 def no_rows() -> DataError:
@@ -144,6 +117,5 @@ def no_weight() -> DataError:
 
 def _check_length(field: Field, rows: int, option: str) -> None:
     if field.shape not in ((rows,), (rows, 1)):
-        raise DataError(
-            f"{option} has {shape_words(field.shape)}, but the data has {rows} rows", "give one for each row"
-        )
+        cause = f"{option} has {shape_words(field.shape)}, but the data has {rows} rows"
+        raise DataError(cause, "give one for each row")

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
-from symem.data.categories import Categories, Coding, distinct_labels, marks_unknown_labels
-from symem.data.cells import numbers, truth_values
-from symem.data.domains import check_domain
-from symem.data.field import Field
-from symem.data.groups import is_missing, one_for_each
-from symem.data.numerals import CellFault
+from symem.data.categories import Categories, distinct_labels
+from symem.data.field import Field, Owners
+from symem.data.groups import is_missing
 from symem.data.selection import group_keys
 from symem.data.sequences import Sequences
 from symem.data.sizes import Sizes
@@ -34,8 +28,7 @@ class Variables:
             self._settle_shape(layout.variables[name], field)
 
     def _settle_shape(self, variable: Variable, field: Field) -> None:
-        name, axes, rows = variable.name, variable.shape, self.layout.rows
-        origin = f"the data for {name}"
+        name, axes, origin = variable.name, variable.shape, f"the data for {variable.name}"
         if 0 in field.shape:
             raise DataError(f"{origin} is empty: it has no rows", "give at least one row of data")
         if key := self._group_key(variable, field):
@@ -44,23 +37,24 @@ class Variables:
             self.sizes.match(variable, field.shape[1:], f"each row of {origin}", skip=1)
         elif self._is_repeated(variable, field):
             self.repeated.add(name)
-            field.shape = self.sizes.arrange((rows or 0, *axes), field.shape)
+            field.shape = self.sizes.arrange((self.layout.rows or 0, *axes), field.shape)
             self.sizes.match(variable, field.shape[1:], f"each row of {origin}")
-        elif field.long and len(axes) == 2 and axes[0] != rows == axes[1]:  # a table has its rows first
-            field.shape = self.sizes.arrange(axes[::-1], field.shape)
-            self.sizes.match(variable, field.shape[::-1], origin)
         else:
-            field.shape = self.sizes.arrange(axes, field.shape)
-            self.sizes.match(variable, field.shape, origin)
+            step = -1 if self._is_transposed(variable, field) else 1
+            field.shape = self.sizes.arrange(axes[::step], field.shape)
+            self.sizes.match(variable, field.shape[::step], origin)
+
+    def _is_transposed(self, variable: Variable, field: Field) -> bool:
+        """A table has its rows first, though the spec may have x[d, n]."""
+        axes = variable.shape
+        return field.long and len(axes) == 2 and axes[0] != self.layout.rows == axes[1]
 
     def _group_key(self, variable: Variable, field: Field) -> str | None:
         for key in group_keys(self.layout, variable):
             labels = self.fields.get(key)
-            if labels is None:
-                continue
-            if field.key:
+            if labels and field.key:
                 return key
-            if labels.width > 1 or labels.shape[:1] != field.shape[:1]:
+            if not labels or labels.width > 1 or labels.shape[:1] != field.shape[:1]:
                 continue
             if field.long:
                 return key if labels.long or not self.layout.variables[key].shape[1:] else None
@@ -83,21 +77,15 @@ class Variables:
         arrays = {}
         for name, field in self.fields.items():
             variable = self.layout.variables[name]
-            values, has_gaps = (
-                (codes[name], codes[name].min() < 0)
-                if name in codes
-                else _numbers(variable, field, name in self.layout.open_ended)
-            )
-            owner: Callable[[int], str] | None = None
-            if name in self.keys:
-                coding = categories.codings[self.keys[name]]
-                owner = partial(_group_name, self.keys[name], coding)
-                owners = _labelled_owners(field.key, coding) if field.key else codes[self.keys[name]].ravel()
-                values = one_for_each(field, values, owners, coding.size, owner)
-            elif name in self.repeated:
-                values, owner = self._for_each_sequence(variable, field, values, sequences)
-            if has_gaps or owner:
-                self._check_gaps(variable, field, values, owner)
+            if name in codes:
+                values, has_gaps = codes[name], codes[name].min() < 0
+            else:
+                values, has_gaps = field.checked(variable.domain, name, name in self.layout.open_ended)
+            owners = self._owners(name, categories, codes, sequences)
+            if owners and (name in self.keys or field.long or len(values) != owners.count):
+                values = field.one_for_each(values, owners)
+            if has_gaps or owners:
+                self._check_gaps(variable, field, values, owners)
             if has_gaps and (count := int(is_missing(values).sum())):
                 self.missing_cells[name] = count
             if has_gaps and len(field.columns) == field.width:
@@ -106,25 +94,26 @@ class Variables:
             arrays[name] = self._finish(variable, field, values, categories, len(sequences.lengths))
         return arrays
 
-    def _for_each_sequence(
-        self, variable: Variable, field: Field, values: Array, sequences: Sequences
-    ) -> tuple[Array, Callable[[int], str]]:
-        if variable.name not in self.layout.per_sequence:
-            whole = partial(_words, f"the single value {variable.name}")
-            return one_for_each(field, values, np.zeros(len(values), np.intp), 1, whole), whole
-        count, rows = len(sequences.lengths), sequences.lengths.sum()
-        if len(values) == count and not field.long:
-            return values, sequences.name
-        if len(values) != rows:
-            raise DataError(
-                f"the data for {variable.name} has {len(values)} rows, but there are {count} sequences",
-                "give it a value for each sequence",
-            )
-        return sequences.one_for_each(field, values), sequences.name
+    def _owners(
+        self, name: str, categories: Categories, codes: Arrays, sequences: Sequences
+    ) -> Owners | None:
+        """Of a variable that is given row by row, but has one value for each group, sequence or data set."""
+        field = self.fields[name]
+        if key := self.keys.get(name):
+            coding = categories.codings[key]
+            groups = coding.apply(*field.key.levels()) if field.key else codes[key].ravel()
+            return Owners(groups, coding.size, lambda code: f"{key} {quoted(coding.label(code))}")
+        if name not in self.repeated:
+            return None
+        rows, count = field.shape[0], len(sequences.lengths)
+        if name not in self.layout.per_sequence:
+            return Owners(np.zeros(rows, np.intp), 1, lambda _: f"the single value {name}")
+        if rows != sequences.lengths.sum() and (field.long or rows != count):
+            cause = f"the data for {name} has {rows} rows, but there are {count} sequences"
+            raise DataError(cause, "give it a value for each sequence")
+        return sequences.owners
 
-    def _check_gaps(
-        self, variable: Variable, field: Field, values: Array, owner: Callable[[int], str] | None
-    ) -> None:
+    def _check_gaps(self, variable: Variable, field: Field, values: Array, owners: Owners | None) -> None:
         name, allowed = variable.name, self.layout.gaps.get(variable.name)
         if variable.role == "latent" or allowed == "cell":
             return
@@ -140,55 +129,26 @@ class Variables:
             why = f"this model cannot integrate out a missing value of {name}"
         else:
             why = f"{name} has no distribution in the spec, so it cannot be missing"
-        if owner:
-            whose = owner(int(missing.argmax()) // field.width)
+        if owners:
+            whose = owners.name(int(missing.argmax()) // field.width)
             raise DataError(f"{declared(variable)} is missing for {whose}, but {why}", "give it a value")
-        removal = (
-            "end the sequence before this row, and start another after it"
-            if self.layout.sequential
-            else "remove the row"
-        )
+        restart = "end the sequence before this row, and start another after it"
+        removal = restart if self.layout.sequential else "remove the row"
         raise field.error(missing.argmax(), f"but {why}", f"fill in the cell, or {removal}")
 
     def _finish(
-        self, variable: Variable, field: Field, values: Array, categories: Categories, count: int
+        self, variable: Variable, field: Field, values: Array, coded: Categories, count: int
     ) -> Array:
-        axes, rows = variable.shape, self.layout.rows
-        if variable.name in self.layout.per_sequence and rows not in axes:
+        axes = variable.shape
+        if variable.name in self.layout.per_sequence and self.layout.rows not in axes:
             return values if variable.name in self.repeated else np.repeat(values[None], count, axis=0)
         if variable.name in self.repeated:
             return values.reshape(())
-        if field.long and len(axes) == 2 and axes[0] != rows == axes[1]:
+        if self._is_transposed(variable, field):
             values = values.T
-        elif (
-            len(axes) == 2 and len(field.columns) > 1
-        ):  # columns named by labels go in the order of the codes
-            for name, labels in categories.labels().items():
+        elif len(axes) == 2 and len(field.columns) > 1:  # if labels name them, in the order of the codes
+            for name, labels in coded.labels().items():
                 if self.layout.variables[name].domain.size == axes[1] and set(labels) == set(field.columns):
                     position = {column: at for at, column in enumerate(field.columns)}
                     values, field.columns = values[:, [position[label] for label in labels]], labels
         return np.asarray(values, order="C")
-
-
-def _numbers(variable: Variable, field: Field, open_ended: bool) -> tuple[Array, bool]:
-    kind = variable.domain.kind
-    values = field.read(truth_values if kind == "binary" else partial(numbers, whole=kind == "count"))
-    if kind == "binary" and marks_unknown_labels(variable, field):
-        values = np.where(values == -1, np.nan, values)
-    try:
-        return check_domain(values, variable.domain, variable.name, open_ended)
-    except CellFault as fault:
-        raise field.error(fault.index, fault.reason, fault.remedy) from None
-
-
-def _labelled_owners(key: Field, coding: Coding) -> Array:
-    found, indices = key.levels()
-    return coding.codes(found)[indices]
-
-
-def _group_name(key: str, coding: Coding, code: int) -> str:
-    return f"{key} {quoted(coding.label(code))}"
-
-
-def _words(words: str, code: int) -> str:
-    return words

@@ -207,7 +207,7 @@ def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Post
     """Everything about one data set. Its `dataset.notes` say what was assumed in reading it."""
     if not inputs.empty:
         dataset = fit.schema.bind(fit.model.layout, fit.arrays, inputs, optional)
-    elif any(value is not None for value in vars(inputs).values()):
+    elif inputs.has_options:
         raise SymemError("options for reading data are given, but no data", "pass the data too")
     else:
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())

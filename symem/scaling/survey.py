@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from symem.data.categories import levels_of
 from symem.data.selection import Request, choose_columns, gather_fields
 from symem.data.table import Table
 from symem.errors import DataError
@@ -75,5 +74,5 @@ def _look(
         return {}, None
     chosen = {name: positions for name, positions in _chosen(layout, request, table).items() if name in names}
     fields = gather_fields(layout, table, chosen, replace(request, extra={}))
-    labels = {name: levels_of(layout.variables[name], field)[0] for name, field in fields.items()}
+    labels = {name: field.levels()[0] for name, field in fields.items()}
     return labels, None if key is None else find_ends(table, key)
