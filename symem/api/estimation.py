@@ -10,6 +10,7 @@ from typing import Any
 from symem.api.fit import Fit
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
+from symem.data.design.binding import design_notes
 from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
 from symem.data.schema import Schema
@@ -58,7 +59,15 @@ class Given:
         # An earlier fit's parameters mean something only under its coding of the categories.
         labels = [each.labels for each in (self.fixed, self.init) if isinstance(each, Fit) and each.labels]
         shapes = init | {name: shape for name, shape in fixed.items() if shape}
-        return {"sizes": self.sizes, "shapes": shapes, "labels": labels[0] if labels else None}
+        designs = next(
+            (each.schema.designs for each in (self.fixed, self.init) if isinstance(each, Fit)), None
+        )
+        return {
+            "sizes": self.sizes,
+            "shapes": shapes,
+            "labels": labels[0] if labels else None,
+            "designs": designs,
+        }
 
     def checked_into(self, options: Options, layout: Layout, sizes: dict[str, int]) -> Options:
         return replace(
@@ -133,7 +142,7 @@ def estimate(
             starts=found.starts,
             starts_at_best=found.reached,
             warnings=[*placed.notes, *dataset.notes, *found.warnings],
-            notes=notes,
+            notes=[*notes, *design_notes(layout, dataset.designs or {})],
             fixed=options.fixed,
             schema=Schema.of(layout, inputs, replace(dataset, sizes=execution.sizes)),
             unseen=_unseen_draws(model, execution, result.params),

@@ -8,6 +8,7 @@ import numpy as np
 from symem.api.fit import Fit
 from symem.api.model import Model, parse
 from symem.api.saving import FORMAT, PLAIN_FIELDS, STOP_REASONS, VERSION
+from symem.data.design.saved import design_from_json
 from symem.data.parameters import check_parameters
 from symem.data.schema import Schema
 from symem.data.sizes import Sizes
@@ -52,7 +53,7 @@ def saved_fit(document: Any, source: str) -> Fit:
 
 
 def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
-    _require(_entry(document, "version", int) == VERSION, "version")
+    _require(_entry(document, "version", int) >= 1, "version")
     fields = {key: _entry(document, key, kind) for key, kind in PLAIN_FIELDS.items()}
     _require(fields["weight"] > 0, "weight")
     _require(bool(fields["history"]), "history")
@@ -109,7 +110,12 @@ def _read_schema(document: dict[str, Any], model: Model) -> Schema:
     weights, sequence = (document.get(key) and _entry(document, key, str) for key in ("weights", "sequence"))
     missing = tuple(_entry(document, "missing", [str])) if "missing" in document else ()
     counts = _entry(document, "missing_cells", {str: int}) if "missing_cells" in document else {}
-    return Schema(sizes, labels, columns, constants, weights, sequence, missing, counts)
+    designs = {}
+    for name, entry in (_entry(document, "designs", dict) if "designs" in document else {}).items():
+        if name not in model.layout.intercepts or not (design := design_from_json(entry, columns.get(name))):
+            raise _fault("designs")
+        designs[name] = design
+    return Schema(sizes, labels, columns, constants, weights, sequence, missing, counts, designs or None)
 
 
 def _arrays(document: dict[str, Any], key: str) -> Arrays:

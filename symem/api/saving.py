@@ -15,7 +15,7 @@ from symem.inference.derived import derived_values
 from symem.runtime.layout import Arrays
 
 FORMAT = "symem fit"
-VERSION = 1
+VERSION = 2  # a fit says 1 unless it holds what a reader of that version would misread
 MOST_SAVED_NUMBERS = 250_000  # of the covariance, which is that of about 500 parameters
 STOP_REASONS = {
     "converged": "converged",
@@ -51,9 +51,10 @@ def to_json(fit: FitRecord) -> str:
     }
     optional["unseen"] = fit.unseen
     optional["uninformed"] = fit.uninformed or None
+    designs = {name: vars(design) for name, design in (fit.schema.designs or {}).items()}
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if designs else 1,
         "params": fit.params,
         **{key: value for key, value in optional.items() if value is not None},
         **{key: getattr(fit, key) for key in (*DERIVED_FIELDS, *PLAIN_FIELDS)},
@@ -61,7 +62,8 @@ def to_json(fit: FitRecord) -> str:
         "fixed": fit.fixed,
         **_directions(assessed.covariance),
         "column_sums": column_sums(fit),
-        **vars(fit.schema),
+        **{key: value for key, value in vars(fit.schema).items() if key != "designs"},
+        **({"designs": designs} if designs else {}),
         "name": fit.model.name,
         "spec": fit.model.text,
     }

@@ -72,6 +72,7 @@ def _facts(fit: FitRecord) -> dict[str, str]:
     weighted = f", of total weight {fit.weight:,.10g}" if fit.weight != fit.n_rows else ""
     options = {"weights": fit.schema.weights, "sequence": fit.schema.sequence}
     taken = fit.columns | {f"({option})": (column,) for option, column in options.items() if column}
+    formulas = {name: each.formula for name, each in (fit.schema.designs or {}).items()}
     sharing: dict[tuple[str, ...], list[str]] = {}
     for name, labels in fit.labels.items():
         sharing.setdefault(labels, []).append(name)
@@ -79,7 +80,10 @@ def _facts(fit: FitRecord) -> dict[str, str]:
     facts = {
         "Model": printable(fit.model.name),
         "Data": _counted(fit.n_rows, "row") + weighted,
-        "Columns": "; ".join(f"{name} = {_some(columns)}" for name, columns in taken.items()),
+        "Columns": "; ".join(
+            f"{name} = {printable(formulas.get(name, '')) or _some(columns)}"
+            for name, columns in taken.items()
+        ),
         "Missing cells": ", ".join(
             f"{count:,} of {name}" for name, count in (fit.schema.missing_cells or {}).items()
         ),

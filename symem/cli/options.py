@@ -46,7 +46,7 @@ _READING = [
         metavar="x=a,b,c",
         multiple=True,
         callback=assignments,
-        help="The columns of a variable; also x=item* and x=first:last. Repeatable.",
+        help="The columns of a variable; also x=item*, x=first:last and a formula, 'x=~ a*b'. Repeatable.",
     ),
     click.option(
         "--data",

@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.data.categories import Categories
 from symem.data.dataset import Dataset
+from symem.data.design.binding import Designs, code_fields, with_dots
 from symem.data.selection import Request, as_table, choose_columns, gather_fields, option_field
 from symem.data.sequences import (
     join_frames,
@@ -35,6 +36,8 @@ def bind(
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     labels: Mapping[str, Sequence[str]] | None = None,
     all_labels: Mapping[str, Sequence[str]] | None = None,
+    designs: Designs | None = None,
+    is_new: bool = False,
     **options: Any,
 ) -> Dataset:
     """Reads and checks the data of a model.
@@ -43,6 +46,7 @@ def bind(
     shapes: of the values given for parameters, from which sizes follow.
     labels: those of a saved fit, to code new data by.
     all_labels: where the data is a piece, those that each category variable has in any piece.
+    designs: those of a fit or of all the pieces. Data that `is_new` to a fit can have no others.
     options: the other fields of a `Request`.
     """
     request = Request(data, **options)
@@ -50,13 +54,14 @@ def bind(
     request.check(layout)
     known = Sizes(layout, sizes or {})
     known.match_parameters(shapes or {})
-    table, chosen, own_lengths = _open(layout, request)
+    request, table, chosen, own_lengths = _open(layout, request)
     if sum(each is not None for each in (sequence, lengths, own_lengths)) > 1:
         remedy = "give only one of a list of sequences, sequence= and lengths="
         raise DataError("the rows are divided into sequences in more than one way", remedy)
     lengths = own_lengths or lengths
 
     fields = gather_fields(layout, table, chosen, request)
+    designs, redundant = code_fields(layout, table, request, fields, designs or {}, is_new)
     variables = Variables(layout, fields, known)
     by_row = (weights, sequence, lengths, clusters)
     rows = _count_rows(layout, table, known, needed=any(each is not None for each in by_row))
@@ -93,35 +98,37 @@ def bind(
         columns={name: field.columns for name, field in fields.items() if field.columns},
         order=sequences.order,
         sequence_labels=sequences.labels,
-        notes=(*table.notes, *categories.notes, *(variables.notes if labels is None else ())),
+        notes=(*table.notes, *categories.notes, *redundant, *(variables.notes if labels is None else ())),
         row_size=layout.rows if isinstance(layout.rows, str) else None,
         row_axes=row_axes,
         per_sequence=tuple(name for name in layout.per_sequence if name in arrays and name not in row_axes),
         place_in_input=by_rows[0].place if table.keyed and by_rows else table.place,
         frame=table.frame,
         missing_cells=variables.missing_cells,
+        designs=designs,
         clusters=clusters,
     )
 
 
-def _open(layout: Layout, request: Request) -> tuple[Table, dict[str, list[int]], Any]:
+def _open(layout: Layout, request: Request) -> tuple[Request, Table, dict[str, list[int]], Any]:
     """The table, each variable's columns in it, and the sequences' lengths if the data is a list of them."""
     data, lengths = join_frames(request.data)
     loaded, source = load(data, MEMORY, request.hints(layout))
     table = as_table(layout, loaded, source, request)
+    request = with_dots(layout, table, request)
     chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)
     if table.is_piece:
-        return table, chosen, None
+        return request, table, chosen, None
     if table.keyed:
         if layout.has_sequences:
             table, lengths = join_pieces(layout, table, chosen)
-        return table, chosen, lengths
+        return request, table, chosen, lengths
     # An empty row is a missing step of a sequence, unless a date or a covariate should have been there.
     may_be_empty = {position for name in chosen if name in layout.observed for position in chosen[name]}
     table = table.without_empty_rows(keep_gaps=layout.sequential and len(may_be_empty) == len(table.names))
     if table.columns and not table.length:
         raise DataError(f"{table.source} has no rows of data", "give at least one below the header")
-    return table, chosen, lengths
+    return request, table, chosen, lengths
 
 
 def _count_rows(layout: Layout, table: Table, sizes: Sizes, needed: bool) -> int:

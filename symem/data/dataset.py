@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symem.data.design.record import Design
 from symem.data.wording import numbered_row
 from symem.runtime.layout import Array, Arrays
 
@@ -34,6 +35,7 @@ class Dataset:
     place_in_input: Callable[[int], str] = numbered_row
     frame: Callable[[], Any] | None = None  # the input's rows in its order, as `Table.frame` gives them
     missing_cells: dict[str, int] | None = None  # of each variable of the input that has any
+    designs: dict[str, Design] | None = None  # of the matrices that come from formulas or text
     clusters: Array | None = None  # (rows,): codes from 0, in the order of the input
 
     def place(self, row: int) -> str:

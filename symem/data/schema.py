@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.data.design.record import Design
+from symem.data.design.saved import recall_design
 from symem.data.groups import is_missing
 from symem.data.header import Hints, numbered_names
 from symem.data.inputs import Inputs
@@ -30,6 +32,7 @@ class Schema:
     sequence: str | None = None
     missing: tuple[str, ...] = ()  # the user's codes for a missing cell
     missing_cells: dict[str, int] | None = None  # of each variable that had any; an older pickle has none
+    designs: dict[str, Design] | None = None  # by matrix; its `columns` are then those that the design gives
 
     @classmethod
     def of(cls, layout: Layout, inputs: Inputs, dataset: Dataset) -> Schema:
@@ -45,7 +48,8 @@ class Schema:
         }
         weights, sequence = map(inputs.column_options().get, ("--weights", "--sequence"))
         read = weights, sequence, inputs.missing_codes, dataset.missing_cells
-        return cls(dataset.sizes, dataset.labels, columns | dataset.columns, constants, *read)
+        columns |= dataset.columns | {name: design.names for name, design in (dataset.designs or {}).items()}
+        return cls(dataset.sizes, dataset.labels, columns, constants, *read, dataset.designs or None)
 
     def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
         """New data. With `optional`, a variable that may have gaps may be left out altogether."""
@@ -60,6 +64,8 @@ class Schema:
             sizes={name: size for name, size in self.sizes.items() if name not in unsettled},
             shapes=shapes_of(params),
             labels=self.labels,
+            designs=self.designs,
+            is_new=True,
             optional=optional and len(needed) > 1,
         )
         self._check_order(dataset)
@@ -71,7 +77,7 @@ class Schema:
         return replace(dataset, notes=(*dataset.notes, *notes))
 
     def hints(self, inputs: Inputs) -> Hints:
-        wanted = [name for columns in self.columns.values() for name in columns]
+        wanted = [name for columns in (self.columns | (self.designs or {})).values() for name in columns]
         return inputs.looking_for([*wanted, *filter(None, [self.weights, self.sequence])])
 
     def _open(self, inputs: Inputs) -> tuple[Inputs, Table]:
@@ -85,8 +91,12 @@ class Schema:
     def recall(self, layout: Layout, inputs: Inputs, table: Table) -> tuple[Inputs, list[str]]:
         """The fit's options, wherever the new data has those columns and the user has not said otherwise."""
         columns, extra, notes = dict(inputs.columns), dict(inputs.extra), []
+        designs = self.designs or {}
+        for name in designs.keys() - extra.keys():
+            if (recalled := recall_design(name, designs[name], columns.get(name), table)) is not None:
+                columns[name] = recalled
         for name, before in self.columns.items():
-            if name in columns or name in extra or (table.keyed and name in table.names):
+            if name in columns or name in extra or name in designs or (table.keyed and name in table.names):
                 continue
             found = any(table.find(column) is not None for column in before)
             if layout.variables[name].role == "latent":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symem.data.cells import as_cells, label_of
+from symem.data.design.record import as_design
 from symem.data.field import Field
 from symem.data.header import Hints, numbered_names
 from symem.data.sources import MEMORY, is_path, load
@@ -40,7 +41,7 @@ class Request:
 
     def __post_init__(self) -> None:
         columns, self.extra = (self.columns or {}).items(), self.extra or {}
-        self.columns = {name: [each] if isinstance(each, int) else each for name, each in columns}
+        self.columns = {name: [each] if isinstance(each, int) else as_design(each) for name, each in columns}
 
     @property
     def missing_codes(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from symem.fitting.execution import Execution
 from symem.fitting.structure import count_rows, row_weights
 from symem.runtime.layout import Layout
 from symem.scaling.cutting import Cut
+from symem.scaling.designs import survey_designs
 from symem.scaling.pieces import check_same_columns
 from symem.scaling.program import Program
 from symem.scaling.survey import survey
@@ -95,8 +96,9 @@ def bind_parts(
     workers: Workers, program: Program, request: Request, pieces: list[Handle], known: dict[str, Any]
 ) -> Parts:
     """`known` has the keywords of `bind` that do not come with the data."""
+    request, designs = survey_designs(workers, program, request, pieces, known.get("designs") or {})
     plan = survey(workers, program, request, pieces, to_fit=True)
-    keywords = vars(request) | known | {"all_labels": plan.labels}
+    keywords = vars(request) | known | {"all_labels": plan.labels, "designs": designs}
     handles, total = [], None
     bound = workers.keep(partial(_bind, program, keywords), plan.cuts, plan.sources)
     for handle, summary in zip(bound, workers.run(_summary, bound), strict=True):

@@ -115,4 +115,5 @@ def _stacked(layout: Layout, samples: list[Dataset]) -> Dataset:
         row_size=first.row_size,
         row_axes=first.row_axes,
         per_sequence=first.per_sequence,
+        designs=first.designs,
     )

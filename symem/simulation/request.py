@@ -45,6 +45,7 @@ def simulate(source: CompiledModel | FitRecord, draws: Draws, inputs: Inputs) ->
     model, fit = (source.model, source) if isinstance(source, FitRecord) else (source, None)
     layout, simulator, rng = model.layout, simulator_of(model), generator(draws.seed)
     given, labels = draws.params, fit.labels if fit else None
+    designs = given.schema.designs if isinstance(given, FitRecord) else None
     if isinstance(given, FitRecord):
         labels, given = labels or given.labels or None, given.params
     check_mapping("params", given, '{"mu": [0, 1]}')
@@ -55,7 +56,9 @@ def simulate(source: CompiledModel | FitRecord, draws: Draws, inputs: Inputs) ->
         rows = sizes.get(str(layout.rows))
         if not inputs.empty:
             lenient = with_optional(layout, simulator.needed)
-            design = _read(lenient, fit, inputs, sizes, lengths, shapes=shapes_of(values), labels=labels)
+            design = _read(
+                lenient, fit, inputs, sizes, lengths, shapes=shapes_of(values), labels=labels, designs=designs
+            )
         elif fit and fit.dataset and (simulator.needed or not _differing(layout, sizes, fit.dataset)):
             design = fit.dataset
         else:
@@ -106,7 +109,7 @@ def _read(
     lengths: Array | None,
     **known: Any,
 ) -> Dataset:
-    """`known` are the shapes and the labels that `bind` takes."""
+    """`known` are the shapes, the labels and the designs that `bind` takes."""
     covariates = [
         name for name in layout.of_role("data") if name not in (*layout.gaps, *(inputs.extra or ()))
     ]

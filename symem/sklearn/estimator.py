@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -108,7 +109,8 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         options = {name: getattr(self, name) for name in PASSED_ON}
         options.update(seed=seed, weights=weights)
         fit = model.fit if self.on_collapse == "raise" else partial(fit_with_priors, model)
-        self.fit_ = fit(data, extra=self.extra or {}, **options, **sequences)
+        found = fit(data, extra=self.extra or {}, **options, **sequences)
+        self.fit_ = replace(found, schema=replace(found.schema, designs=self._designs))
         self.params_, self.n_iter_, self.converged_ = self.fit_.params, self.fit_.n_iter, self.fit_.converged
         self.approximation_ = self.fit_.approximation
         self.prior_ = self.fit_.model.text.removeprefix(model.text).strip()

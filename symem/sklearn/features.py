@@ -32,7 +32,7 @@ def place_features(
     features: list[Variable], names: Sequence[str], columns: Mapping[str, Any] | None
 ) -> dict[str, list[int]]:
     """The positions in X of each variable: as `columns` says, or by name, or else in the spec's order."""
-    places = {name: _positions(name, wanted, names) for name, wanted in (columns or {}).items()}
+    places = {name: positions_of(name, wanted, names) for name, wanted in (columns or {}).items()}
     places |= {
         each.name: [names.index(each.name)]
         for each in features
@@ -54,7 +54,7 @@ def place_features(
     return places
 
 
-def _positions(variable: str, wanted: Any, names: Sequence[str]) -> list[int]:
+def positions_of(variable: str, wanted: Any, names: Sequence[str]) -> list[int]:
     positions = []
     for column in [wanted] if isinstance(wanted, str | int) else wanted:
         if column not in names and column not in range(len(names)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, cast
@@ -15,8 +16,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from symem.api.fit import Fit
 from symem.api.model import Model
+from symem.data.design.binding import Designs
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Arrays, Variable
+from symem.sklearn.designs import coded, with_designs
 from symem.sklearn.features import features_of, place_features, response_of
 from symem.sklearn.models import model_of
 from symem.storage.files import PathLike
@@ -63,20 +66,32 @@ class SpecReader(BaseEstimator):
         """As `_read`, but this data settles the columns and the classes."""
         if hasattr(self, "fit_"):  # the spec may have changed since
             del self.fit_
-        X, response = self._checked(X, reset=True), self._response
-        names = list(getattr(self, "feature_names_in_", ())) or [f"x{i}" for i in range(X.shape[1])]
-        self._places = place_features(features_of(self._model.layout, response), names, self.columns)
+        given, X, response, layout = X, self._checked(X, reset=True), self._response, self._model.layout
+        self._names = list(getattr(self, "feature_names_in_", ())) or [f"x{i}" for i in range(X.shape[1])]
+        self._columns = with_designs(layout, self.columns or {}, self._names)
+        self._places = place_features(features_of(layout, response), self._names, self._columns)
         y = self._checked_response(y, X)
         if response and response.domain.finite:
             self.classes_ = _classes(response, y)
-        return self._named_features(X) | self._named_response(y)
+        return self._named_features(X) | self._coded(given, X, None) | self._named_response(y)
 
     def _read(self, X: ArrayLike, y: Any = None, *, with_response: bool = False) -> Arrays:
         """The arrays by the spec's names."""
         check_is_fitted(self)
-        X = self._checked(X, reset=False)
+        given, X = X, self._checked(X, reset=False)
         response = self._named_response(self._checked_response(y, X)) if with_response else {}
-        return self._named_features(X) | response
+        return self._named_features(X) | self._coded(given, X, self.fit_.schema.designs) | response
+
+    def _coded(self, given: Any, X: Array, known: Designs | None) -> dict[str, Any]:
+        frames, designs, found = {}, {}, []
+        if self.columns:
+            layout = self._model.layout
+            frames, designs, found = coded(layout, given, X, self._names, self._places, self._columns, known)
+        if known is None:
+            self._designs = designs
+        for warning in found:
+            warnings.warn(warning, stacklevel=5)
+        return frames
 
     def _checked(self, X: ArrayLike, reset: bool) -> Array:
         features = features_of(self._model.layout, self._response)

@@ -51,7 +51,7 @@ def test_a_file_of_version_1_still_loads():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"version": 2}, "newer"),
+        ({"version": 3}, "newer"),
         ({"format": "other"}, "not a saved fit"),
         ({"params": {}}, "damaged"),
         ({"params": {"start": [0.5, 0.9], "A": np.eye(2).tolist(), "B": [[0.25] * 4] * 2}}, "damaged"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from symem.data.design.record import Design
 from symem.data.field import Field
 from symem.data.selection import Request, choose_columns
 from symem.data.table import Table
-from symem.data.wording import declared, listing, quoted
+from symem.data.wording import listing, quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array, Layout
 
@@ -25,30 +25,32 @@ Designs = Mapping[str, Design]
 def with_dots(layout: Layout, table: Table, request: Request) -> Request:
     """A dot in a formula stands for the columns that nothing else takes, but for other formulas."""
     designs = {name: each for name, each in request.columns.items() if isinstance(each, Design)}
-    for name, design in designs.items():
-        check_takes_design(layout, name)
-        if "." in scan(design.formula) and not design.rest:
-            others = replace(request, columns=request.columns | dict.fromkeys(designs, table.names[:1]))
-            chosen = choose_columns(layout, table, others, with_latents=table.keyed)
-            taken = {at for each, positions in chosen.items() if each not in designs for at in positions}
-            taken |= {table.require(column, option) for option, column in request.column_options().items()}
-            designs[name] = replace(
-                design, rest=tuple(table.names[at] for at in table.variables if at not in taken)
-            )
-        if not designs[name].covariates:
-            raise DataError(
-                f"the formula {quoted(design.formula)} uses no column, and {name} needs at least one",
-                "for a model with no covariates, name one and hold its coefficient at 0 with --fix",
-            )
-    return replace(request, columns=request.columns | designs)
+
+    def rest() -> list[str]:
+        others = replace(request, columns=request.columns | dict.fromkeys(designs, table.names[:1]))
+        chosen = choose_columns(layout, table, others, with_latents=table.keyed)
+        taken = {at for each, positions in chosen.items() if each not in designs for at in positions}
+        taken |= {table.require(column, option) for option, column in request.column_options().items()}
+        return [table.names[at] for at in table.variables if at not in taken]
+
+    settled = {name: with_rest(layout, name, design, rest) for name, design in designs.items()}
+    return replace(request, columns=request.columns | settled)
 
 
-def check_takes_design(layout: Layout, name: str) -> None:
+def with_rest(layout: Layout, name: str, design: Design, rest: Callable[[], list[str]]) -> Design:
     if name not in layout.intercepts:
         raise DataError(
-            f"a formula gives a matrix of covariates, and {declared(layout.variables[name])} is not one",
+            f"a formula gives a matrix of covariates, and {name} is not one",
             f"name its columns, or declare it as in `data {name}[n, d]: real`, with no distribution",
         )
+    if "." in scan(design.formula) and not design.rest:
+        design = replace(design, rest=tuple(rest()))
+    if not design.covariates:
+        raise DataError(
+            f"the formula {quoted(design.formula)} uses no column, and {name} needs at least one",
+            "for a model with no covariates, name one and hold its coefficient at 0 with --fix",
+        )
+    return design
 
 
 def raw_columns(

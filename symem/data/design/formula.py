@@ -71,8 +71,10 @@ def parse_formula(text: str, rest: tuple[str, ...]) -> Terms:
 
 def scan(text: str) -> Iterator[Covariate | str]:
     """The covariates, and the signs between them."""
-    if len(text) > LONGEST or text != LIST and not text.startswith("~"):
-        raise DataError(f"a formula starts with ~, and has at most {LONGEST:,} characters", USAGE)
+    if len(text) > LONGEST:
+        raise DataError(f"a formula has at most {LONGEST:,} characters", "write . for all other columns")
+    if text != LIST and not text.startswith("~"):
+        raise DataError(f"the formula {quoted(text)} does not start with ~", REMEDIES["~"])
     tokens, at, depth = list(TOKEN.finditer(text)), 1, 0
     words = [*(token[0] for token in tokens), ""]
     while at < len(tokens):

@@ -76,5 +76,5 @@ class Design:
 
 def as_design(patterns: Any) -> Any:
     """A formula as a Design, and any other choice of columns as it is."""
-    is_formula = isinstance(patterns, str) and patterns.lstrip().startswith("~")
+    is_formula = isinstance(patterns, str) and (patterns.lstrip().startswith("~") or " ~ " in patterns)
     return Design(patterns.strip()) if is_formula else patterns
