@@ -46,6 +46,8 @@ def _unequal(left: Expr, right: Expr) -> Expr:
     if equal.is_number:
         return 1 - equal
     left, right = equal.operands
+    if right == 0 and is_condition(left):
+        return left
     return apply("eq", left, 1 - right) if _is_binary(left) and right in (0, 1) else call("ne", left, right)
 
 

@@ -177,6 +177,7 @@ FUNCTIONS = {
     "frozen": Function(slope=lambda x: S.Zero),
     # For generated code alone.
     "penalty": Function("penalty({}, {})", lambda order, x: call("penalty", order + 1, x)),
+    "divisor": Function("{} + 1e-300", bounds=NOT_NEGATIVE),  # so that a share of nothing is 0
     "masked": Function("masked({}, {})"),
     "finite": Function("finite({})"),
     # Their first operand is a condition.

@@ -7,7 +7,7 @@ from sympy import Add, Expr, Mul, S
 from symem.algebra.bounds import is_nonnegative, is_singular
 from symem.algebra.construct import apply, bind, least, opened, rule, size_value, substitute, total
 from symem.algebra.functions import FUNCTIONS
-from symem.algebra.nodes import Binder, Call, Index, call, free_indices, is_call, roles, walk
+from symem.algebra.nodes import Binder, Call, Element, Index, call, free_indices, is_call, roles, walk
 
 
 @rule("log")
@@ -53,6 +53,8 @@ def _log_of_sum(value: Add) -> Expr | None:
         return -apply("softplus", *(-rest).operands)
     if is_call(-rest, "Phi"):
         return apply("log_Phi", -(-rest).operands[0])
+    if (complement := _complement(-rest)) is not None:
+        return apply("log", complement)
     first, *others = (Mul.make_args(part) for part in value.args)
     shared = [f for f in first if not f.is_number and is_nonnegative(f) and all(f in o for o in others)]
     numbers = {abs(part.as_coeff_Mul()[0]) for part in value.args}
@@ -60,6 +62,24 @@ def _log_of_sum(value: Add) -> Expr | None:
     if common == 1:
         return None
     return apply("log", common) + apply("log", Add(*(part / common for part in value.args)))
+
+
+def _complement(chance: Expr) -> Expr | None:
+    """1 - chance with no difference of sums: 1 - a/(a + b) is b/(a + b), and 1 - Σ w p is Σ w (1 - p)."""
+    if is_call(chance, "total") and len(chance.indices) == 1:
+        body, (index,) = opened(chance)
+        for weight in (
+            f for f in Mul.make_args(body) if isinstance(f, Element) and f.indices[-1:] == (index,)
+        ):
+            is_simplex = weight.tensor.domain.kind == "simplex" and index not in weight.indices[:-1]
+            if is_simplex and body != weight and is_nonnegative(1 - body / weight):
+                return total(weight * (1 - body / weight), index)
+    wholes = [f.base for f in Mul.make_args(chance) if f.is_Pow and f.exp == -1 and f.base.is_Add]
+    if len(wholes) == 1 and is_nonnegative(wholes[0]):
+        others = wholes[0] - chance * wholes[0]
+        if set(Add.make_args(others)) < set(wholes[0].args) and is_nonnegative(others):
+            return others / wholes[0]
+    return None
 
 
 @rule("exp")

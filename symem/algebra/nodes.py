@@ -281,7 +281,9 @@ def has_unknowns(expr: Expr) -> bool:
 
 def is_local(expr: Expr) -> bool:
     """Whether its value belongs to particular rows of the data."""
-    return bool(roles(expr) & {"data", "latent", "saved"} or calls(expr) & {"row", "position", "length"})
+    return bool(
+        roles(expr) & {"data", "latent", "saved", "share"} or calls(expr) & {"row", "position", "length"}
+    )
 
 
 def in_order(indices: Iterable[Index]) -> tuple[Index, ...]:

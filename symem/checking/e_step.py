@@ -34,6 +34,10 @@ def _with_latents_given(trial: Trial) -> Iterator[str]:
     )
     if math.isfinite(after):
         change = fitter.q_value(stats, trial.there) - fitter.q_value(stats, trial.here)
+        if trial.derivation.expectation.bounds:
+            agree("Q is no lower bound on the log density", max(change, after - before), after - before)
+            yield "Q gains no more than the log density as the spec writes it, so it is a lower bound."
+            return
         agree("Q differs from the log density", change, after - before)
         yield "With the latents given, Q agrees with the log density as the spec writes it."
 

@@ -13,6 +13,7 @@ from symem.expectation.complete import log_joint_terms
 from symem.expectation.statistics import Statistics
 from symem.maximization.derivation import Derivation
 from symem.program.compiler import Compiler
+from symem.program.pairs import PairCompiler
 from symem.program.values import (
     DATA,
     Value,
@@ -29,15 +30,24 @@ class Context:
         )
         self.labels: dict[Tensor, str] = {}  # of each statistic, anchor and centre that some function reads
         self.keeps_rows = False  # whether some function passes over the rows after the E-step
+        self.cuts_rows = False  # whether blocks divide parameters that have the axis of the rows
+        self.compilers: list[PairCompiler] = []
         self.margins: list[str] = []  # the functions that give the margins of an update
         self._label_names = Names()
         self.function_names = Names()
 
     @cached_property
-    def terms(self) -> list[Term]:
+    def joint(self) -> list[Term]:
         """The complete-data log-likelihood, with its covariates centred."""
         known = self.expectation
         return log_joint_terms(known.factors, self.model, self.plates, known.masked, self.statistics.centred)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """Those of Q, likewise."""
+        if not self.expectation.bounds:
+            return self.joint
+        return [Term(self.statistics.centred(term.body), term.indices) for term in self.expectation.terms]
 
     def label(self, tensor: Tensor) -> str:
         if tensor not in self.labels:
@@ -48,10 +58,12 @@ class Context:
     def labelled(self, role: str) -> list[Tensor]:
         return [tensor for tensor in self.labels if tensor.role == role]
 
-    def compiler(self, data: Value = DATA) -> Compiler:
+    def compiler(self, data: Value = DATA) -> PairCompiler:
         """One that finds the data there."""
-        compiler = Compiler(self.model, data)
+        compiler = PairCompiler(self.model, data)
         compiler.loaders["centre"] = partial(self.entry, compiler, data.attribute("centres"))
+        compiler.cuts_rows = self.cuts_rows
+        self.compilers.append(compiler)
         return compiler
 
     def entry(self, compiler: Compiler, mapping: Value, tensor: Tensor) -> Value:

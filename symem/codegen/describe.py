@@ -122,13 +122,14 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
 
 
 def _exists(tree: Tree, element: Element) -> Expr:
-    """0 for a missing cell of data that no statement reaches."""
+    """0 for a latent, or a missing cell of data, that no statement reaches."""
     model, tensor = tree.compiler.model, element.tensor
-    if tensor.role != "data" or not has_no_children(tensor, model):
+    is_leaf = tensor.role == "data" and has_no_children(tensor, model)
+    if not is_leaf and tensor.name not in model.sometimes_absent:
         return S.One
     element = substitute(element, {STEP: tree.row})
-    exists = apply("or", apply("not", is_absent(element, model.draws_of(tensor))), seen(element))
-    return tree.concrete(tree.moved(exists))
+    exists = apply("not", is_absent(element, model.draws_of(tensor)))
+    return tree.concrete(tree.moved(apply("or", exists, seen(element)) if is_leaf else exists))
 
 
 def _expected(posterior: Posterior, given: Expr, value: Expr) -> Expr:

@@ -17,6 +17,7 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.codegen.context import Context, function_of
+from symem.expectation.minorants import with_shares_written_out
 from symem.expectation.plan import Plan
 from symem.expectation.planner import row_weights
 from symem.expectation.truncation import is_twin, recorded_name
@@ -71,6 +72,7 @@ class StatisticsPass:
     def meaning(self, tensor: Tensor) -> Expr:
         expr = self.context.statistics.definitions[tensor].expr
         expr = self.context.statistics.cheaply(expr) if self.cheap else expr
+        expr = with_shares_written_out(expr, self.context.expectation.bounds)
         if self.tree.plan is NO_PLAN:
             expr = rewrite(expr, self._as_recorded, is_local)
         return (
@@ -88,11 +90,14 @@ class StatisticsPass:
         statistics = {tensor: _as_term(self.meaning(tensor)) for tensor in context.labelled("statistic")}
         with compiler.visitor() as visit:
             sums, stacked = self.of_one_block(statistics)
-            visit.result = as_value(tuple(sums.values()))
+            rows = context.model.layout.rows if context.cuts_rows else None
+            cut = [tensor for tensor in statistics if rows in tensor.shape]  # lists add by joining
+            visit.result = as_value(tuple([own] if key in cut else own for key, own in sums.items()))
 
         hints = [self.hint(key) for key in sums]
         results = compiler.program.parts(hints, compiler.over_blocks(visit))
         totals = dict(zip(sums, results, strict=True))
+        totals |= {tensor: runtime("np.concatenate", totals[tensor], -1) for tensor in cut}
         for tensor, (stack, term) in stacked.items():
             if not stack.totals:
                 stack.unstack(totals[stack])
@@ -106,7 +111,8 @@ class StatisticsPass:
             if constant
             else totals["loglik"]
         )
-        stats = compiler.held("statistics", runtime("Statistics", DATA, *parts))
+        old = {"params": PARAMS} if context.expectation.bounds else {}
+        stats = compiler.held("statistics", runtime("Statistics", DATA, *parts, **old))
         return function_of(compiler, name, (DATA, PARAMS, ANCHOR), summary, (stats, loglik))
 
     def of_one_block(

@@ -13,6 +13,7 @@ from symem.algebra.construct import total
 from symem.algebra.nodes import Index, has_params, is_local
 from symem.algebra.terms import Term, sum_of
 from symem.codegen.context import Context, function_of
+from symem.expectation.minorants import with_shares_written_out
 from symem.maximization.blocks import holding
 from symem.program import values as ir
 from symem.program.compiler import Compiler
@@ -37,6 +38,9 @@ def reader(context: Context) -> Compiler:
     compiler.loaders["statistic"] = partial(context.entry, compiler, stats.attribute("sums"))
     compiler.loaders["anchor"] = partial(context.entry, compiler, stats.attribute("anchors"))
     compiler.loaders["saved"] = partial(context.entry, compiler, SAVED)
+    compiler.loaders["old"] = lambda old: compiler.held(
+        f"old_{old.name}", compiler.value_in(stats.attribute("params"), old)
+    )
     return compiler
 
 
@@ -62,6 +66,7 @@ def _row_sums(context: Context, compiler: Compiler, sums: Sequence[Expr]) -> lis
     results, places = list(sums), [place for place, expr in enumerate(sums) if expr != 0]
     if not places:
         return results
+    bounds = context.expectation.bounds
     has_stats = compiler.data != DATA
     context.keeps_rows |= has_stats
     by_window = has_stats and context.statistics.saves_by_window
@@ -69,7 +74,7 @@ def _row_sums(context: Context, compiler: Compiler, sums: Sequence[Expr]) -> lis
         if by_window:
             compiler.program.open_with(Assignment((SAVED,), RECALL()), depth=1)
             compiler.enter_window(compiler.held("window", SAVED["#rows"]))
-        parts = tuple(compiler.array(sums[place]) for place in places)
+        parts = tuple(compiler.array(with_shares_written_out(sums[place], bounds, "old")) for place in places)
         visit.result = as_value(parts)
     over_rows = STATS.method("over_rows", visit.name) if has_stats else compiler.over_blocks(visit)
     totals = compiler.program.parts(["over_rows"] * len(parts), over_rows)

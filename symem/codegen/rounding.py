@@ -47,7 +47,7 @@ def _squares(context: Context) -> Iterator[tuple[Term, Expr, Expr]]:
 def cheap_plan(context: Context) -> Plan | None:
     """The plan with residuals multiplied out about one centre, if scores are then a matrix product."""
     statistics, squares = context.statistics, list(_squares(context))
-    if not any("latent" in roles(term.body) for term, _, _ in squares):
+    if context.expectation.bounds or not any("latent" in roles(term.body) for term, _, _ in squares):
         return None
     if any(not (node.is_table or node.is_finite_chain) for node in context.expectation.plan.nodes):
         return None

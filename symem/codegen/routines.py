@@ -21,6 +21,7 @@ from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
+from symem.model.rows import has_params_by_row
 from symem.runtime.fitter import Methods
 
 SUMMARIES = {
@@ -60,12 +61,14 @@ class Routines:
         self.add("fixes", m_step.fixes_function, "fixed_by_spec")
         self.add("moved_far", rounding.moved_far_function)
 
+        is_closed = not (context.keeps_rows or context.labelled("anchor") or context.labelled("centre"))
+        context.cuts_rows = is_closed and has_params_by_row(context.model)
         if cheap := rounding.cheap_plan(context):
             self._statistics("expect_centred", cheap, cheap=True)
             self.add("cancellation", rounding.cancellation_function)
-        self._statistics("expect", complete := expectation.planned(context.terms, with_gaps=False))
+        self._statistics("expect", complete := expectation.planned(context.joint, with_gaps=False))
         self._statistics("count", NO_PLAN, with_gaps=True)
-        with_gaps = expectation.planned(context.terms, with_gaps=True)
+        with_gaps = expectation.planned(context.joint, with_gaps=True)
         self._statistics("expect_with_gaps", with_gaps, with_gaps=True)
         if not self.for_check:
             self.add("arguments", arguments_function, "faulty_arguments")
@@ -129,6 +132,8 @@ class Routines:
             softmax=any(node.enumerates for node in nodes),
             recursion=any(node.is_finite_chain for node in nodes),
             gaussian=any(node.is_normal and not any(node.lags) for node in nodes),
+            pairs=any(compiler.has_pairs for compiler in self.context.compilers),
+            cuts_rows=self.context.cuts_rows,
             newton=any(isinstance(step, NumericStep) for step in self.context.derivation.steps),
             kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
         )

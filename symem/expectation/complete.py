@@ -85,6 +85,10 @@ def log_joint_terms(
         except TooManyTerms:
             cause = f"this statement multiplies out to more than the limit of {MOST_TERMS:,} terms"
             raise SpecError(cause, "use arrays and loops in place of repeated terms", factor.span) from None
+    return with_selectors(terms)
+
+
+def with_selectors(terms: Sequence[Term]) -> list[Term]:
     selected = [_selected(term.body, term.indices) for term in terms]
     return expand(Term(selector * body, indices) for selector, body, indices in selected)
 

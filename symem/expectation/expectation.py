@@ -13,6 +13,7 @@ from symem.errors import SpecError
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.constraints import has_no_children, masses, pins, requirements
 from symem.expectation.latents import Plates, count_plates
+from symem.expectation.minorants import Bound, Minoriser
 from symem.expectation.plan import Plan
 from symem.expectation.planner import Planner, Tiers, plan
 from symem.expectation.possibility import where_possible
@@ -41,6 +42,14 @@ class Expectation:
     plan: Plan
     plan_with_gaps: Plan
     tiers: Tiers
+    joint: tuple[Term, ...]  # the same as `terms`, unless those have `bounds` in place of some logarithms
+    bounds: tuple[Bound, ...] = ()
+
+    def with_bounds(self, params: Collection[Tensor]) -> Expectation:
+        """With a lower bound on each logarithm of a sum that holds one of those parameters."""
+        minoriser = Minoriser(self.bounds, self.promoted)
+        terms = minoriser.bounded(self.terms, params)
+        return replace(self, terms=tuple(terms), bounds=tuple(minoriser.bounds))
 
     @property
     def saves_by_window(self) -> bool:
@@ -133,7 +142,9 @@ def _expectation(tiers: Tiers, written: Model, model: Model, factors: tuple[Fact
         by_quadrature=any(node.is_numerical for node in complete.nodes + with_gaps.nodes),
     )
     model = replace(model, layout=layout)
-    return Expectation(written, model, factors, tuple(terms), masked, promoted, complete, with_gaps, tiers)
+    return Expectation(
+        written, model, factors, tuple(terms), masked, promoted, complete, with_gaps, tiers, tuple(terms)
+    )
 
 
 def _can_join_latents(tensor: Tensor, model: Model) -> bool:

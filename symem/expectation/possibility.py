@@ -51,9 +51,12 @@ def _covariates(expr: Expr, model: Model) -> list[Element]:
 
 
 def _may_be_undefined(factor: Factor, model: Model) -> bool:
-    return factor.kind in ("draw", "term") and any(
-        _covariates(node, model) for node in find(factor.value, is_singular)
-    )
+    def is_of_a_parameter(node: Expr) -> bool:  # whichever element the data picks, it lies in its domain
+        own = node.operands[0] if is_call(node, "log") else None
+        return isinstance(own, Element) and own.tensor.role == "param" and is_nonnegative(own)
+
+    doubtful = (node for node in find(factor.value, is_singular) if not is_of_a_parameter(node))
+    return factor.kind in ("draw", "term") and any(_covariates(node, model) for node in doubtful)
 
 
 def _states(factor: Factor) -> list[Element]:

@@ -18,12 +18,14 @@ from symem.algebra.nodes import (
     fresh_indices,
     has_params,
     is_call,
+    is_condition,
     is_local,
     roles,
     tensors,
 )
 from symem.algebra.terms import Term, expand, is_mixed, never
 from symem.expectation.centring import Centring
+from symem.expectation.complete import SEEN
 from symem.expectation.latents import Plates, occurrence
 from symem.expectation.planner import row_weights
 from symem.expectation.windows import in_window
@@ -75,16 +77,28 @@ class Statistics(Centring):
         separate: list[Term] = []
         by_row: list[Term] = []
         for term in terms:
+            term = Term(term.split(self._is_sure)[1], term.indices)
             parts = self.separated(term) if is_local(term.body) else [term]
             if parts is None:
                 by_row += self._apart_from_latents(term)
             separate += map(self._on_statistic, parts or [])
         return expand(separate, inside=never, avoid=_outer(separate)) + list(self._on_saved_rows(by_row))
 
+    def _is_sure(self, factor: Expr) -> bool:
+        """A sparse matrix has no missing cells."""
+        masks = {SEEN + name for name in self.model.layout.sparse}
+        return is_call(factor, "seen") and any(mask.name in masks for mask in tensors(factor))
+
     def _on_statistic(self, term: Term) -> Term:
         summand, coefficient = term.split(is_local)
         if summand == 1:
             return term
+        # A condition on a second table, such as [e[i] = E], sums that table's rows out of the statistic.
+        private = free_indices(summand) - free_indices(Term(coefficient).split(has_params)[0])
+        conditions, coefficient = Term(coefficient).split(
+            lambda f: is_condition(f) and roles(f) == {"constant"} and free_indices(f) & private
+        )
+        summand *= conditions
         shared = tuple(index for index in term.indices if index in free_indices(coefficient))
         statistic = total(summand, *(index for index in term.indices if index not in shared))
         number, statistic = statistic.as_coeff_Mul()

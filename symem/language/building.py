@@ -135,11 +135,17 @@ def _range(span: Span, index: Name, *bounds: Expression) -> syntax.Range:
     return syntax.Range(span, index, bounds[0] if len(bounds) == 2 else None, bounds[-1])
 
 
-def _reduction(span: Span, function: Name, body: Expression, *ranges: syntax.Range) -> Expression:
+def _reduction(span: Span, function: Name, body: Expression, *clauses: Any) -> Expression:
+    """A term that the filter leaves out counts as 0 in a sum, and as 1 in a product."""
+    *ranges, condition = clauses
     if function.name not in ("sum", "prod"):
         raise SpecError(f"{function.name} cannot take a for clause", "use sum or prod", function.span)
     if len(ranges) > MAX_AXES:
         raise SpecError(f"the limit is {MAX_AXES} for clauses", "use fewer", ranges[MAX_AXES].span)
+    if condition:
+        body = syntax.Conditional(
+            span, condition, body, syntax.Number(span, Fraction(function.name == "prod"))
+        )
     for over in reversed(ranges):
         body = syntax.Reduction(span, function.name, body, over)
     return body

@@ -47,14 +47,37 @@ def maximize(expectation: Expectation) -> Derivation:
             cause = f"the likelihood does not depend on the parameter {model.members(param)[0]}"
             span = model.declarations.spans[model.members(param)[0]]
             raise SpecError(cause, "use it in a distribution, or remove it", span)
-    steps, cycles = [], []
     margins = margin_terms(expectation)
-    for cycle in _in_order(list(_separate_steps(terms, params, margins))):
-        turns = _with_numeric_merged(cycle, terms, margins)
+    derivation = _solved(expectation, margins)
+    for step in derivation.steps if not model.layout.truncated else ():
+        if isinstance(step, NumericStep) and (coupled := _coupled(step)):
+            bounded = derivation.expectation.with_bounds(coupled)
+            if bounded.bounds != derivation.expectation.bounds:
+                other = _solved(bounded, margins)
+                if any(other.step_of(param).kind(param) == "closed" for param in coupled):
+                    derivation = other
+    return derivation
+
+
+def _solved(expectation: Expectation, margins: Sequence[Term]) -> Derivation:
+    steps, cycles, terms = [], [], expectation.terms
+    for cycle in _in_order(list(_separate_steps(terms, expectation.model.of_role("param"), margins))):
+        # One Newton step for all would couple again what the bounds have taken apart.
+        turns = cycle if expectation.bounds else _with_numeric_merged(cycle, terms, margins)
         steps += turns
         if len(turns) > 1:
             cycles.append(_params_of(turns))
     return Derivation(expectation, tuple(steps), tuple(cycles))
+
+
+def _coupled(step: NumericStep) -> list[Tensor]:
+    """The parameters with no closed form that have a named axis along which the step does not fall apart."""
+    return [
+        cell.tensor
+        for cell in step.block.elements
+        if step.kind(cell.tensor) == "numeric"
+        and any(isinstance(index.size, str) and index not in step.block.batch for index in cell.indices)
+    ]
 
 
 def _params_of(steps: Sequence[Step]) -> tuple[Tensor, ...]:

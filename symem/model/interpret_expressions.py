@@ -150,6 +150,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **ELEMENTWISE,
     "softmax": _softmax,
+    "normalize": lambda vector: vector / np.sum(vector, -1, keepdims=True),
     "diag": np.diag,
     "eye": _eye,
     "inv": _inverse,

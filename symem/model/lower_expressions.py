@@ -12,7 +12,18 @@ from sympy import Add, Expr, Integer, Mul, Rational, S, pi
 
 from symem.algebra.conditions import truth
 from symem.algebra.construct import apply, size_value, substitute, total
-from symem.algebra.nodes import Element, Index, Tensor, elements, is_local, nesting, node_count, range_of
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    elements,
+    is_call,
+    is_local,
+    nesting,
+    node_count,
+    range_of,
+    roles,
+)
 from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
@@ -246,6 +257,10 @@ class ExpressionLowering(Arithmetic):
             join, nothing = (Add, 0) if node.operator == "sum" else (Mul, 1)
             part = apply("if", loop.within, body.expr, nothing)
             return Value(join(*(substitute(part, step) for step in steps)), body.axes)
+        if is_call(body.expr, "if") and not roles(body.expr.operands[0]) & {"param", "latent"}:
+            condition, then, otherwise = body.expr.operands
+            if otherwise == int(node.operator == "prod"):  # a filter
+                loop, body = replace(loop, within=loop.within * condition), Value(then, body.axes)
         if node.operator == "sum":
             return Value(total(loop.within * body.expr, loop.index), body.axes)
         return Value(product_over(body.expr, loop.index, loop.within), body.axes)

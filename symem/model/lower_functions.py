@@ -17,7 +17,7 @@ LARGEST_NUMBER, LARGEST_EXPONENT = 1e300, 1000
 ELEMENTWISE = {name: function(name).operands for name in named(lambda entry: entry.operands)}
 # The number of axes that the one argument may have.
 OF_ARRAYS = {
-    **dict.fromkeys(["softmax", "sum", "prod", "len"], (1,)),
+    **dict.fromkeys(["softmax", "normalize", "sum", "prod", "len"], (1,)),
     **dict.fromkeys(["inv", "logdet", "trace"], (2,)),
     "diag": (1, 2),
     "eye": (0,),
@@ -80,6 +80,8 @@ def _of_vector(arithmetic: Arithmetic, name: str, vector: Value) -> Value:
         return arithmetic.build(vector.shape * 2, lambda a, b: apply("eq", a, b) * vector.at(a))
     if name == "softmax":
         return Value(apply("exp", vector.expr - bind("logsumexp", vector.expr, vector.axes)), vector.axes)
+    if name == "normalize":
+        return Value(vector.expr / total(vector.expr, *vector.axes), vector.axes)
     if name == "len":
         return Value(size_value(vector.shape[0]))
     if name == "prod":

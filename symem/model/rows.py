@@ -100,6 +100,21 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     )
 
 
+def has_params_by_row(model: Model) -> bool:
+    """Whether all that keeps the rows together is that they have parameters of their own."""
+    layout, split = model.layout, model.split_axes
+    is_plain = (
+        layout.whole and split == (layout.rows,) and not layout.of_role("latent") and not layout.sequential
+    )
+    own = (
+        v.shape.count(layout.rows) == 1 and v.role == "param"
+        for v in layout.variables.values()
+        if _has_inner_axis(v, split)
+    )
+    draws_rows = all(layout.variables[name].shape[:1] == split for name in layout.observed)
+    return is_plain and draws_rows and all(own) and not any(_needs_all_rows(f, split) for f in model.factors)
+
+
 def _row_axis(variables: dict[str, Variable], observed: Sequence[str]) -> Axis | None:
     data = [variables[name] for name in observed] + [v for v in variables.values() if v.role == "data"]
     levels = {v.domain.size for v in data if v.domain.kind == "category" and v.shape[:1] != (v.domain.size,)}

@@ -5,6 +5,7 @@ from symem.posteriors.bounded import BoundedLinear, BoundedQuadratic
 from symem.posteriors.chain import FiniteChain
 from symem.posteriors.conjugate.node import Conjugate
 from symem.posteriors.gaussian import Gaussian
+from symem.posteriors.joined import JoinedTable
 from symem.posteriors.quadrature import Counts, OuterGamma, OuterGaussian, Quadrature
 from symem.posteriors.table import Table
 
@@ -13,6 +14,6 @@ TIERS: Tiers = (
     (Gaussian,),
     (BoundedQuadratic, BoundedLinear, Conjugate, OuterGaussian, OuterGamma),
     (Quadrature, Counts),
-    (Table,),
+    (JoinedTable, Table),
     (FiniteChain,),
 )

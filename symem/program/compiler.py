@@ -17,6 +17,7 @@ from symem.algebra.nodes import (
     Size,
     Tensor,
     call,
+    calls,
     free_indices,
     fresh_indices,
     is_a_vector,
@@ -255,7 +256,7 @@ class Compiler(Products):
         """The product at `index = place`. What is free of the rows is tabulated once, and looked up."""
 
         def is_table(factor: Expr) -> bool:
-            sums_its_rows = is_call(factor, "total") and free_indices(factor).isdisjoint(free_indices(place))
+            sums_its_rows = "total" in calls(factor) and free_indices(factor).isdisjoint(free_indices(place))
             return index in free_indices(factor) and (not is_local(factor) or sums_its_rows)
 
         tables = [factor for factor in factors if is_table(factor)]

@@ -31,8 +31,9 @@ from symem.program.values import (
 )
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis, Domain, Variable
 
-NODES = "#nodes "
+NODES, PAIRS = "#nodes ", "#pairs "
 NODES_GUESS = 128  # to size the blocks, before a quadrature has chosen its rule
+REAL = Domain("real")
 Load = Callable[[Tensor], Value]
 
 
@@ -50,16 +51,19 @@ class Routine:
         self.window_widths: set[tuple[Axis, ...]] = set()
         self._window_width = self._windows = NONE
         self.node_guesses: dict[Axis, int] = {}  # for the rules that are known to need fewer nodes
-        self._serials = count()
+        self._serials, self._names = count(), dict[tuple[Value, tuple[Axis, ...]], Tensor]()
+        self.cuts_rows = False  # whether a block has just its own rows of a parameter
         states = [t.domain.size for t in model.of_role("latent") if t.domain.finite]
         declared = [size for tensor in model.tensors.values() for size in tensor.shape]
         inner = dict.fromkeys(size for size in states + declared if size not in model.split_axes)
         self._order = [*inner, *model.split_axes, WINDOW]
 
     def ordered(self, axes: Iterable[Index]) -> tuple[Index, ...]:
-        """States first and rows last."""
+        """States first, and rows or pairs last."""
 
         def rank(axis: Index) -> tuple[Any, ...]:
+            if str(axis.size).startswith(PAIRS):
+                return len(self._order), *axis.key
             return self._order.index(axis.size) if axis.size in self._order else -1, *axis.key
 
         return tuple(sorted(set(axes), key=rank))
@@ -107,13 +111,15 @@ class Routine:
             return self.aligned(value, axes)
         return self.call("full", "spread", [self.aligned(value, axes), self.shape(axes)], axes)
 
-    def named(self, operand: Value) -> Element:
+    def named(self, operand: Value, domain: Domain = REAL) -> Element:
         """An element that stands for an array of this function, for use in further expressions."""
-        role = "saved" if operand.depth else "work"
         shape = tuple(axis.size for axis in operand.axes)
-        tensor = Tensor(Variable(f"#array {next(self._serials)}", role, shape, Domain("real")))
-        self.arrays[tensor] = operand
-        return tensor[operand.axes]
+        key = operand.on(()), shape
+        if key not in self._names:
+            role = "saved" if operand.depth else "work"
+            self._names[key] = Tensor(Variable(f"#array {next(self._serials)}", role, shape, domain))
+        self.arrays[self._names[key]] = operand
+        return self._names[key][operand.axes]
 
     def storage(self, tensor: Tensor) -> list[int]:
         """The tensor's axes in the order that its array has them."""
@@ -127,6 +133,9 @@ class Routine:
     def source(self, tensor: Tensor) -> Value:
         if tensor not in self.arrays:
             self.arrays[tensor] = self.loaders.get(tensor.role, self._load)(tensor)
+        rows = self.model.layout.rows
+        if self.cuts_rows and self.program.depth and tensor.role == "param" and rows in tensor.shape:
+            return BLOCK.method("rows_of", self.arrays[tensor], tensor.shape.index(rows))
         return self.arrays[tensor]
 
     def members(self, param: Tensor) -> Value:
@@ -152,7 +161,12 @@ class Routine:
         if tensor.role == "param":
             return self.held(own, self.value_in(PARAMS, tensor))
         if tensor.role == "constant":
-            return self.held(own, self.data.attribute("arrays")[own])
+            return self.held(
+                own,
+                runtime("as_dense", self.data.attribute("arrays")[own])
+                if len(tensor.shape) == 2
+                else self.data.attribute("arrays")[own],
+            )
         if tensor.role == "table":
             return self.held(own, runtime("np.array", _numbers(tensor.values)))
         for prefix, method in ((SEEN, "seen"), (KNOWN, "known")):
@@ -160,6 +174,8 @@ class Routine:
                 return self.held(own, BLOCK.method(method, own.removeprefix(prefix)))
         if own.startswith("#"):
             return self.emit(own, BLOCK.attribute("sequence" if own == SEQUENCES else own[1:]))
+        if own in self.model.layout.sparse:  # it is made dense block by block
+            self.widths.add(tensor.shape[1:])
         return self.held(own, BLOCK[own])
 
     @contextmanager

@@ -120,7 +120,8 @@ def with_finite_factors(derivative: Sequence[Term]) -> list[Term]:
 
 def _may_fail(factor: Expr) -> bool:
     def is_partial(node: Expr) -> bool:
-        return is_call(node, *PARTIAL) or (node.is_Pow and not (node.exp.is_Integer and node.exp > 0))
+        is_power = node.is_Pow and not is_call(node.base, "divisor")
+        return is_call(node, *PARTIAL) or (is_power and not (node.exp.is_Integer and node.exp > 0))
 
     varying = (node for node in walk(factor) if is_local(node) or free_indices(node))
     return not is_call(factor, "require") and any(map(is_partial, varying))

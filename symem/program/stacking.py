@@ -18,9 +18,10 @@ from symem.algebra.nodes import (
     is_call,
     is_local,
     roles,
+    tensors,
 )
 from symem.algebra.terms import Term
-from symem.program.compiler import Compiler
+from symem.program.pairs import PairCompiler
 from symem.program.scalars import MARKS
 from symem.program.values import (
     BLOCK,
@@ -43,7 +44,7 @@ class Feature:
 class Stack:
     """The features of one node, whose score has the axes `states` and `row`."""
 
-    def __init__(self, compiler: Compiler, states: Sequence[Index], row: Index) -> None:
+    def __init__(self, compiler: PairCompiler, states: Sequence[Index], row: Index) -> None:
         self.compiler, self.states, self.row = compiler, tuple(states), row
         self.features: dict[Expr, Feature] = {}
         self.matrix = self.natural = NONE
@@ -57,6 +58,7 @@ class Stack:
         others = free_indices(feature) - {self.row}
         if (
             has_params(feature)
+            or any(map(self.compiler.is_sparse, tensors(feature)))
             or roles(feature) & {"saved", "work", "anchor", "anchor value"}
             or "weight" in calls(feature)
             or self.row in free_indices(coefficient)

@@ -30,7 +30,7 @@ from symem.expectation.plan import Node, Plan
 from symem.expectation.planner import localised, row_weights
 from symem.expectation.windows import under_two_steps
 from symem.language.limits import MAX_AXES
-from symem.program.compiler import Compiler
+from symem.program.pairs import PairCompiler
 from symem.program.routine import NODES
 from symem.program.stacking import Stack
 from symem.program.values import (
@@ -111,7 +111,7 @@ class Posterior:
 
 
 class Tree:
-    def __init__(self, compiler: Compiler, plan: Plan) -> None:
+    def __init__(self, compiler: PairCompiler, plan: Plan) -> None:
         self.compiler, self.plan = compiler, plan
         self.window = NONE  # its rows, in the tree of a window
         self.is_on_trial = False  # inside a quadrature's search, which asks for no moment
@@ -258,7 +258,7 @@ class Tree:
 
     def weighted(self, posterior: Posterior) -> Expr:
         compiler, plates = self.compiler, posterior.node.plates
-        if not posterior.own or posterior.weight == 1:
+        if not posterior.own or posterior.weight == 1 or posterior.node.is_sparse:
             return posterior.conditional * posterior.weight
         is_by_row = plates and plates[-1].size == compiler.model.layout.rows
         if is_by_row and posterior.weight == call("weight", plates[-1]):

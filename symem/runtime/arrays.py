@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -154,6 +155,15 @@ def row_slabs(rows: int, cells: int) -> list[slice]:
     """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
     size = max(SLAB_CELLS // max(cells, 1), 16)
     return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def is_sparse(array: object) -> bool:
+    """Without importing SciPy's sparse arrays, which few models need."""
+    return hasattr(array, "tocsr")
+
+
+def as_dense(array: Any) -> Array:
+    return array.toarray() if is_sparse(array) else array
 
 
 def has_fractions(values: Array) -> bool:

@@ -11,7 +11,7 @@ from weakref import proxy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symem.runtime.arrays import rows_last
+from symem.runtime.arrays import as_dense, rows_last
 from symem.runtime.intake import checked_lengths, checked_weights, find_sizes, split_gaps, with_sequence_axes
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout, PastLimit
 from symem.runtime.replaceable import Kernels, with_kernels
@@ -57,7 +57,7 @@ class Blocks:
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
         self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
-        self.room = KEPT_BYTES
+        self.room, self.keeps_all, self.is_whole = KEPT_BYTES, layout.sequential, layout.whole
         self.cuts: dict[int, list[Block]] = {}
         self.results: dict[Callable[[Blocks], Any], Any] = {}
 
@@ -98,7 +98,7 @@ class Blocks:
 
     def blocks_of(self, rows: int) -> Iterator[Block]:
         """Blocks of about that many rows, and of about one length."""
-        count = 1 if self.layout.whole else -(-self.rows // rows)
+        count = 1 if self.is_whole else -(-self.rows // rows)
         count += count > 1 and count % 2  # so that two threads finish together
         stops = np.arange(count + 1) * self.rows // count
         axis, starts = self.units or (None, stops)
@@ -188,7 +188,15 @@ class Block:
     def part_of(self, name: str, array: Array) -> Array:
         if not array.ndim:
             return array
-        return rows_last(array[self.parts.get(self.data.leading_axis(name) or 0, slice(None))])
+        return rows_last(as_dense(array[self.parts.get(self.data.leading_axis(name) or 0, slice(None))]))
+
+    def matrix(self, name: str) -> Any:
+        """With its axes as they were given, and sparse if it was."""
+        array, part = self.data.arrays[name], self.parts.get(self.data.leading_axis(name) or 0)
+        return array if part is None or part.stop - part.start == array.shape[0] else array[part]
+
+    def rows_of(self, param: Array, axis: int) -> Array:
+        return param[(slice(None),) * axis + (self.span,)]
 
     def __getitem__(self, name: str) -> Array:
         """A missing cell holds a harmless value."""
@@ -223,7 +231,7 @@ class Block:
             values = compute(self)
             size = sum(getattr(value, "nbytes", 0) for value in values)
             fits = size <= self.data.room and size * self.data.rows <= KEPT_BYTES * self.rows
-            if fits or self.data.layout.sequential:
+            if fits or self.data.keeps_all:
                 self.data.room -= size
                 self.kept[compute.__qualname__] = values
         return values

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symem.runtime.arguments import NO_ROW, arbitrary_params
-from symem.runtime.blocks import Block, Blocks
+from symem.runtime.blocks import MOST_BLOCK_ROWS, Block, Blocks
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
 from symem.runtime.em.escape import escape, may_escape
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
@@ -37,6 +37,7 @@ class Statistics:
     sums: Arrays
     anchors: Arrays = field(default_factory=dict)
     rows: list[tuple[Block, Arrays]] = field(default_factory=list)
+    params: Arrays = field(default_factory=dict)  # of the E-step, where a bound needs them again
     retake: Callable[[Arrays], Statistics] | None = None  # the same posterior, about other parameters
 
     def over_rows(self, visit: Callable[[Block, Arrays], tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -71,6 +72,8 @@ class Methods:
     recursion: bool = False  # along finite latents
     gaussian: bool = False
     newton: bool = False
+    pairs: bool = False  # lists of them, which are made once
+    cuts_rows: bool = False  # blocks may divide the rows, though the layout is whole
     kinks: bool = False  # the score has jumps
 
 
@@ -106,7 +109,9 @@ class Fitter:
         if not isinstance(data, Mapping):
             return data
         blocks = Blocks(self.layout, data, params, **options)
-        blocks.kernels = self.kernels
+        blocks.kernels, blocks.is_whole = self.kernels, self.layout.whole and not self.methods.cuts_rows
+        if self.methods.pairs:
+            blocks.fewest_rows, blocks.keeps_all = max(-(-blocks.rows // 2), MOST_BLOCK_ROWS), True
         blocks.centres = self.find_centres(blocks) if self.find_centres else {}
         if check_arguments and (fault := self.faulty_argument(blocks)):
             cause, row = fault

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from symem.runtime.arrays import as_dense, is_sparse
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 
@@ -73,7 +75,7 @@ def checked_weights(weights: ArrayLike | None, rows: int, lengths: Array | None)
 
 
 def with_sequence_axes(layout: Layout, data: Mapping[str, ArrayLike], sequences: int) -> Arrays:
-    arrays = {name: np.asarray(value) for name, value in data.items()}
+    arrays = {name: value if is_sparse(value) else np.asarray(value) for name, value in data.items()}
     for name in arrays.keys() & layout.per_sequence:
         own = arrays[name].shape[arrays[name].ndim - len(layout.variables[name].shape) :]
         arrays[name] = np.broadcast_to(arrays[name], (sequences, *own))
@@ -85,6 +87,10 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
     arrays, gaps = {}, {}
     for name, array in data.items():
         variable = layout.variables[name]
+        if is_sparse(array) and array.ndim == 2 and variable.domain.kind != "category":
+            arrays[name] = checked_sparse(array, variable)
+            continue
+        array = as_dense(array)
         are_codes = variable.domain.finite and array.dtype.kind in "iu"
         array = array if are_codes else array.astype(float, copy=False)
         if not array.min() >= (0 if are_codes else -np.inf):
@@ -97,6 +103,19 @@ def split_gaps(layout: Layout, data: Arrays, sizes: dict[str, int]) -> tuple[Arr
             check_bounds(array, variable)
         arrays[name] = array
     return arrays, gaps
+
+
+def checked_sparse(matrix: Any, variable: Variable) -> Any:
+    matrix = matrix.tocsr().astype(float, copy=False)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if np.isnan(matrix.data).any():
+        raise ValueError(
+            f"{variable.name} is sparse, so it cannot have missing cells. Give it as a dense array."
+        )
+    check_bounds(matrix, variable)
+    return matrix
 
 
 def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:

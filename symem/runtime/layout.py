@@ -122,6 +122,7 @@ class Layout:
     by_quadrature: bool = False  # some latent has no exact posterior
     approximation: str | None = None  # laplace or variational, if the spec asks for one
     joint: tuple[str, ...] = ()  # latents whose every copy is in one sparse normal posterior
+    sparse: tuple[str, ...] = ()  # data whose sums run over its filled cells
     truncated: bool = False  # some rows were never recorded
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent

@@ -74,7 +74,10 @@ def _of_reals(function: Callable[..., Value]) -> Callable[..., Term]:
 
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {
-    **{name: _of_reals(plain.FUNCTIONS[name]) for name in (*plain.ELEMENTWISE, "softmax", "inv", "logdet")},
+    **{
+        name: _of_reals(plain.FUNCTIONS[name])
+        for name in (*plain.ELEMENTWISE, "softmax", "normalize", "inv", "logdet")
+    },
     "cholesky": _of_reals(np.linalg.cholesky),
     "trace": _of_reals(np.linalg.trace),
     "diag": _diagonal,

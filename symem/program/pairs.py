@@ -1,0 +1,174 @@
+"""Sums whose terms are 0 but on a list of pairs of two indices. They cost those pairs, and not all pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sympy import Expr, Mul, S
+
+from symem.algebra.construct import apply, canonical, opened, rebuilt, substitute, total
+from symem.algebra.nodes import Element, Index, Tensor, elements, free_indices, has_params, is_call, roles
+from symem.algebra.terms import Term
+from symem.model.factors import Model
+from symem.program.compiler import Compiler
+from symem.program.relations import Relation, find_relation
+from symem.program.routine import PAIRS
+from symem.program.values import BLOCK, DATA, NONE, Value, runtime
+from symem.runtime.layout import Domain
+
+
+@dataclass(frozen=True)
+class PairList:
+    """The runtime's `Pairs`, as an axis. `ends` has the left index and the right one of each pair."""
+
+    pairs: Value
+    ends: tuple[Element, Element]
+
+    @property
+    def index(self) -> Index:
+        return self.ends[0].indices[0]
+
+
+@dataclass(frozen=True)
+class Support:
+    """The pairs of two indices outside which some terms are 0, and what is `known` on them."""
+
+    listed: PairList
+    indices: tuple[Index, ...]
+    known: dict[Expr, Expr]
+
+
+class PairCompiler(Compiler):
+    def __init__(self, model: Model, data: Value = DATA) -> None:
+        super().__init__(model, data)
+        self.sparse: dict[Tensor, tuple[PairList, Element]] = {}  # matrices, each with its filled cells
+        self._lists: dict[Expr, tuple[PairList, tuple[int, ...]]] = {}  # by condition
+        self.has_pairs = False
+
+    def _total(self, body: Expr, indices: tuple[Index, ...]) -> Value:
+        factors = Mul.make_args(Term(body).without("row"))
+        support = self._filled_cells(body, indices)
+        if not support and (relation := find_relation(factors, indices, self.model.layout.rows)):
+            support = self.related(relation)
+        return self._over_pairs(support, factors, indices) if support else super()._total(body, indices)
+
+    def sparse_matrix(self, listed: PairList, values: Value, indices: Sequence[Index]) -> Element:
+        """An element that stands for the matrix with those values on the pairs."""
+        whole = self.named(listed.pairs.method("dense", values).on(indices))
+        self.sparse[whole.tensor] = listed, self.named(values.on([listed.index]))
+        return whole
+
+    def is_sparse(self, tensor: Tensor) -> bool:
+        return tensor in self.sparse or tensor.name in self.model.layout.sparse
+
+    def _filled_cells(self, body: Expr, summed: Sequence[Index]) -> Support | None:
+        for cell in elements(body, self.is_sparse):
+            is_plain = len(free_indices(cell).intersection(cell.indices, free_indices(body))) == 2
+            if (
+                is_plain
+                and not set(cell.indices).isdisjoint(summed)
+                and substitute(body, {cell: S.Zero}) == 0
+            ):
+                if cell.tensor not in self.sparse or not self._is_open(self.sparse[cell.tensor][0]):
+                    self.sparse[cell.tensor] = self._loaded(cell)
+                listed, values = self.sparse[cell.tensor]
+                return Support(listed, cell.indices, {cell: values})
+        return None
+
+    def _is_open(self, listed: PairList) -> bool:
+        """Whether the region that made it has not ended."""
+        return listed.ends[0].tensor in self.arrays
+
+    def _loaded(self, cell: Element) -> tuple[PairList, Element]:
+        name = cell.tensor.name
+        matrix = BLOCK.method("matrix", name) if self.program.depth else self.data.attribute("arrays")[name]
+        pairs, values = self.program.assign([f"cells_{name}", name], runtime("filled_cells", matrix))
+        listed = self._listed(pairs, cell.indices)
+        return listed, self.named(values.on([listed.index]))
+
+    def _listed(self, pairs: Value, indices: Sequence[Index]) -> PairList:
+        self.has_pairs, index = True, Index(f"{PAIRS}{next(self._serials)}", 0)
+        self.sizes[index.size] = runtime("len", pairs)
+        left, right = (
+            self.named(pairs.attribute(side).on([index]), Domain("category", 0, size=own.size))
+            for side, own in zip(("left", "right"), indices, strict=True)
+        )
+        return PairList(pairs, (left, right))
+
+    def related(self, relation: Relation) -> Support:
+        form, order = canonical(Mul(*relation.conditions))
+        if form not in self._lists or not self._is_open(self._lists[form][0]):
+            owner, member = relation.indices
+            rows = self.model.layout.rows
+            indices = (member, owner) if member.size == rows != owner.size else (owner, member)
+            keys = self.full(self.array(relation.key), [member])
+            limits = [self.full(self.array(limit), [owner]) for limit in (relation.low, relation.high)]
+            near = runtime("pairs_within", keys, *limits, indices.index(member))
+            near = self.held("near", replace(near, depth=max(near.depth, min(self.program.depth, 1))))
+            holds = self.on_pairs(
+                Support(self._listed(near, indices), indices, {}), Mul(*relation.conditions)
+            )
+            listed = self._listed(self.held("pairs", near.method("where", self.condition(holds))), indices)
+            self._lists[form] = listed, tuple(map(order.index, indices))
+        listed, places = self._lists[form]
+        return Support(
+            listed, tuple(order[place] for place in places), dict.fromkeys(relation.conditions, S.One)
+        )
+
+    def on_pairs(self, support: Support, expr: Expr) -> Expr:
+        """With the index of the pairs in place of their two. What needs only one is computed for that one."""
+        ends = dict(zip(support.indices, support.listed.ends, strict=True))
+
+        def visit(node: Expr) -> Expr:
+            own = free_indices(node).intersection(ends)
+            if node in support.known or not own:
+                return support.known.get(node, node)
+            if len(own) == 1 and not _is_selector(node):
+                return substitute(node if isinstance(node, Element | Index) else self._table(node), ends)
+            return self._dots(support, node) or rebuilt(node, visit, free_indices(expr).union(ends))
+
+        return visit(expr)
+
+    def _table(self, expr: Expr) -> Element:
+        return self.named(self.full(self.array(expr), self.ordered(free_indices(expr))))
+
+    def _dots(self, support: Support, expr: Expr) -> Element | None:
+        """Σₖ f(i, k) g(j, k), with no array for each pair and k."""
+        if not is_call(expr, "total") or free_indices(expr) != set(support.indices):
+            return None
+        body, inner = opened(expr)
+        first, second = Term(body).split(lambda factor: support.indices[0] in free_indices(factor))
+        if support.indices[1] in free_indices(first) or any(map(_is_selector, Mul.make_args(body))):
+            return None
+        sides = zip((first, second), support.indices, strict=True)
+        dots = support.listed.pairs.method("dots", *(self.full(self.array(f), (*inner, i)) for f, i in sides))
+        if dots not in self.written:
+            self.written[dots] = self.emit("dots", dots, [support.listed.index])
+        return self.named(self.written[dots])
+
+    def _over_pairs(self, support: Support, factors: Sequence[Expr], summed: Sequence[Index]) -> Value:
+        both = [factor for factor in factors if free_indices(factor) >= set(support.indices)]
+        apart = Term(Mul(*(factor for factor in factors if factor not in both)))
+        plain, others = Term(Mul(*both)).split(lambda factor: len(free_indices(factor)) == 2)
+        # Several sums share the part that varies, and the rest is kept from pass to pass.
+        parts = Term(plain).split(lambda factor: has_params(factor) or bool(roles(factor) & {"saved", "old"}))
+        values = Mul(*(self.named(self.array(self.on_pairs(support, part))) for part in parts if part != 1))
+        for side in (1, 0):
+            index, other = support.indices[side], support.indices[1 - side]
+            own, rest = apart.split(lambda factor, index=index: index in free_indices(factor))  # type: ignore[misc]
+            if index in summed and others == 1 and not any(map(_is_selector, Mul.make_args(own))):
+                lead = self.ordered(free_indices(own) - {index})
+                table = NONE if own == 1 else self.full(self.array(own), (*lead, index))
+                sums = support.listed.pairs.method("sum_over", side, self.array(values), table)
+                sums = self.named(self.emit("over_pairs", sums, (*lead, other)))
+                return self.array(total(sums * rest, *(each for each in summed if each != index)))
+        ends = zip(support.listed.ends, support.indices, strict=True)
+        kept = Mul(*(apply("eq", end, index) for end, index in ends if index not in summed))
+        rest = Mul(*(self.on_pairs(support, factor) for factor in Mul.make_args(apart.body * others)))
+        inner = (index for index in summed if index not in support.indices)
+        return self.array(total(values * rest * kept, support.listed.index, *inner))
+
+
+def _is_selector(expr: Expr) -> bool:
+    return is_call(expr, "eq") and isinstance(expr.operands[1], Index)

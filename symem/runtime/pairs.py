@@ -1,0 +1,109 @@
+"""An axis that lists pairs of indices: a join, a window, or the filled cells of a sparse matrix."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from symem.runtime.arrays import row_slabs
+from symem.runtime.layout import LOG_ZERO, Array, PastLimit
+from symem.runtime.replaceable import replaceable
+from symem.runtime.table import NEGLIGIBLE
+
+MOST_PAIRS = 1 << 30
+
+
+class Pairs:
+    """Sorted by their left index, whose pairs begin at `starts`. `values` has a number for each pair."""
+
+    def __init__(self, starts: Array, right: Array, shape: tuple[int, int]) -> None:
+        whole = np.int32 if max(*shape, len(right)) < 2**31 else np.int64  # as SciPy has them
+        self.starts, self.right, self.shape = np.asarray(starts, whole), np.asarray(right, whole), shape
+
+    def __len__(self) -> int:
+        return len(self.right)
+
+    @cached_property
+    def left(self) -> Array:
+        return np.repeat(np.arange(self.shape[0], dtype=self.right.dtype), np.diff(self.starts))
+
+    def where(self, holds: Array) -> Pairs:
+        before = np.concatenate([[0], np.cumsum(holds)])
+        return self if before[-1] == len(self) else Pairs(before[self.starts], self.right[holds], self.shape)
+
+    def matrix(self, values: Any) -> Any:
+        values = np.ascontiguousarray(np.broadcast_to(values, len(self)), float)
+        return sparse.csr_array((values, self.right, self.starts), self.shape)
+
+    def dense(self, values: Array) -> Array:
+        if self.shape[0] * self.shape[1] > MOST_PAIRS:
+            raise PastLimit(
+                f"This needs a table of {self.shape[0]:,} × {self.shape[1]:,} numbers, all in memory."
+            )
+        return self.matrix(values).toarray()
+
+    def sum_over(self, side: int, values: Any, table: Array | None) -> Array:
+        """The sum of values × table (..., side) over the left index (0) or the right (1): (..., other)."""
+        table = np.ones(self.shape[side]) if table is None else table
+        lines = np.ascontiguousarray(table.reshape(-1, self.shape[side]).T, float)
+        return pair_sums(self, side, values, lines).T.reshape(*table.shape[:-1], -1)
+
+    def dots(self, first: Array, second: Array) -> Array:
+        """For each pair, the sum of first (..., left) × second (..., right)."""
+        lines = (np.ascontiguousarray(each.reshape(-1, each.shape[-1]).T, float) for each in (first, second))
+        return pair_dots(self, *lines)
+
+    def normalise(self, score: Array) -> tuple[Array, Array]:
+        """The softmax over the pairs of each left index, and its log totals."""
+        counts = np.diff(self.starts)
+        peak, total, firsts = (
+            np.full(len(counts), LOG_ZERO),
+            np.zeros(len(counts)),
+            self.starts[:-1][counts > 0],
+        )
+        peak[counts > 0] = np.maximum(np.maximum.reduceat(score, firsts), LOG_ZERO)
+        shares = np.exp(score - np.repeat(peak, counts))
+        total[counts > 0] = np.add.reduceat(shares, firsts)
+        total += NEGLIGIBLE
+        shares /= np.repeat(total, counts)
+        return shares, peak + np.log(total)
+
+
+@replaceable
+def pair_sums(pairs: Pairs, side: int, values: Any, lines: Array) -> Array:
+    matrix = pairs.matrix(values)
+    return (matrix if side else matrix.T) @ lines
+
+
+@replaceable
+def pair_dots(pairs: Pairs, first: Array, second: Array) -> Array:
+    dots = np.empty(len(pairs))
+    for run in row_slabs(len(pairs), first.shape[1]):
+        np.einsum("pk,pk->p", first.take(pairs.left[run], 0), second.take(pairs.right[run], 0), out=dots[run])
+    return dots
+
+
+def filled_cells(matrix: Any) -> tuple[Pairs, Array]:
+    matrix = sparse.csr_array(matrix)
+    return Pairs(matrix.indptr, matrix.indices, matrix.shape), np.asarray(matrix.data, float)
+
+
+def pairs_within(keys: Array, low: Array, high: Array, side: int) -> Pairs:
+    """Those whose key, on that side, lies between the other side's limits, or within rounding of them."""
+    order = np.argsort(keys, kind="stable")
+    keys, sizes = keys[order], np.abs(np.concatenate([keys, low, high], dtype=float))
+    slack = 1e-15 * sizes[np.isfinite(sizes)].max(initial=0.0)
+    first = np.searchsorted(keys, low - slack)
+    counts = np.maximum(np.searchsorted(keys, high + slack, "right") - first, 0)
+    if counts.sum() > MOST_PAIRS:
+        raise PastLimit(
+            f"A join or a window has {counts.sum():,} pairs, which is past the limit of {MOST_PAIRS:,}. "
+            "Use a narrower condition."
+        )
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    members = order[np.arange(starts[-1]) + np.repeat(first - starts[:-1], counts)]
+    found = Pairs(starts, members, (len(low), len(keys)))
+    return found if side else filled_cells(found.matrix(1.0).T)[0]
