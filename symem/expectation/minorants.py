@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from sympy import Add, Expr, Mul, S
 
@@ -76,9 +77,7 @@ class Minoriser:
             natural = _without_selectors(term)
             logarithm = natural.split(has_params)[0]
             if "row" in calls(term.body) and self._is_wanted(logarithm, wanted):
-                shared, count = natural.split(
-                    lambda f: has_params(f) or is_condition(f) or is_call(f, "row")
-                )
+                shared, count = natural.split(lambda f: has_params(f) or is_condition(f) or is_call(f, "row"))
                 counts.setdefault(Term(shared, natural.indices), []).append(count)
             else:
                 kept.append(term)
@@ -102,11 +101,18 @@ class Minoriser:
     def _bound(self, term: Term, count: Expr, is_tangent: bool) -> list[Term]:
         logarithm, guard = term.split(has_params)
         whole, weight = logarithm.operands[0], guard * apply("group", count)
-        parts = [part for part in _summands(whole, term.indices) if has_params(part.body)]
-        shares = [(self._share(whole, own, term), own) for own in ([Term(S.One)] if is_tangent else parts)]
+        parts = list(_summands(whole, term.indices))
+        shares = [
+            (self._share(whole, own, term, is_tangent), own)
+            for own in ([Term(S.One)] if is_tangent else parts)
+        ]
         self.bounds.append(Bound(whole, count, is_tangent, tuple(shares)))
         if is_tangent:
-            return expand(Term(-weight * shares[0][0] * p.body, term.indices + p.indices) for p in parts)
+            return expand(
+                Term(-weight * shares[0][0] * p.body, term.indices + p.indices)
+                for p in parts
+                if has_params(p.body)
+            )
         return expand(
             Term(
                 weight * part.split(is_condition)[0] * share * apply("log", part.split(has_params)[0]),
@@ -115,12 +121,14 @@ class Minoriser:
             for share, part in shares
         )
 
-    def _share(self, whole: Expr, part: Term, term: Term) -> Element:
+    def _share(self, whole: Expr, part: Term, term: Term, is_tangent: bool) -> Element:
         outer = [index for index in term.indices if index in free_indices(whole)]
         indices = (*outer, *in_order(part.indices))
         name = f"#share {len(self.bounds)} {part.body}"
         shape = tuple(index.size for index in indices)
-        return Tensor(Variable(name, "share", shape, Domain("nonnegative", 0)))[indices]
+        return Tensor(Variable(name, "share", shape, Domain("nonnegative", 0, inf if is_tangent else 1)))[
+            indices
+        ]
 
 
 def _summands(whole: Expr, taken: Sequence[Index]) -> Iterator[Term]:

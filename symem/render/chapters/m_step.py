@@ -31,7 +31,10 @@ class MStep:
         self.derivation, self.notation = derivation, notation
         self.updates = [updates_of(step, derivation, notation) for step in derivation.steps]
         self.iterates = bool(
-            derivation.expectation.plan.nodes or derivation.cycles or derivation.expectation.promoted
+            derivation.expectation.plan.nodes
+            or derivation.expectation.bounds
+            or derivation.cycles
+            or derivation.expectation.promoted
         )
 
     def writer(self, number: int, update: Update) -> Writer:

@@ -15,6 +15,7 @@ from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import is_recorded_trial, is_trial, is_twin
 from symem.render.formula import Formula, op
 from symem.render.outline import Block, say, show
+from symem.render.posterior.bounds import share_definitions
 from symem.render.posterior.stages import (
     Definitions,
     Printable,
@@ -165,7 +166,7 @@ class EStep:
             blocks.append(
                 say("An expectation with no condition averages these with the posterior probabilities.")
             )
-        return blocks
+        return [*blocks, *share_definitions(self.expectation.bounds, self.notation)]
 
     def _is_spelt_out(self, stage: Stage) -> bool:
         return not stage.is_thrown_away or (self.spells_out_twins and self.has_twins)

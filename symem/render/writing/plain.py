@@ -113,6 +113,9 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
             and notation.textbook
         ):
             return _named_vector(node, notation)
+        if isinstance(node, Element) and node.tensor.role == "share":
+            letters = "r ρ q s" if node.tensor.domain.high == 1 else "u v λ"
+            return notation.invent(node.tensor, node.tensor.shape, letters, "weight")[node.indices]
         if is_call(node, "unseen"):
             return rejected(node.operands[0], notation)
         if isinstance(node, Element) and node.tensor.shape[:1] == (SEQUENCES,):
@@ -121,8 +124,10 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
 
     def is_marked(node: Expr) -> bool:
         in_sequences = any(SEQUENCES in (tensor.name, *tensor.shape) for tensor in tensors(node))
-        return in_sequences or not calls(node).isdisjoint(
-            [*MARKS, "position", "length", "unseen", "agrees", "pick"]
+        return (
+            in_sequences
+            or "share" in roles(node)
+            or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen", "agrees", "pick"])
         )
 
     return rewrite(expr, change, is_marked).xreplace({size_value(SEQUENCES): S.One})
