@@ -119,23 +119,19 @@ def numbers(cells: Cells, missing: Sequence[str] = (), whole: bool = False) -> A
     if isinstance(cells, TextColumn):
         text = arrow.replaced(cells.text, missing, "", trim=True) if missing else cells.text
         values = parse_numbers(text, cells.notation, whole)
-    elif cells.dtype.kind in NUMERIC_KINDS or (cells.dtype == object and _are_floats(cells)):
+    elif cells.dtype.kind in NUMERIC_KINDS:
         values = np.asarray(cells, np.float64)
         marks = marks.astype(cells.dtype if cells.dtype.kind == "f" else float)  # rounded as the cells are
     else:
+        if cells.dtype == object and set(map(type, cells.flat)) <= {float, int, bool, type(None)}:
+            with suppress(OverflowError):  # read as text, it is infinite, and is refused with its place
+                return numbers(cells.astype(np.float64), missing)
         labels, codes = levels(cells, missing)
         try:
             values = parse_numbers(arrow.to_text(labels), Notation(), whole)[codes]
         except CellFault as fault:
             raise CellFault((codes == fault.index).argmax(), fault.reason, fault.remedy) from None
     return np.where(np.isin(values, marks), np.nan, values) if len(marks) else values
-
-
-def _are_floats(cells: Array) -> bool:
-    """A whole number too large for a float is read as text, so that it is refused with its place."""
-    types = set(map(type, cells.flat))
-    is_large = int in types and any(abs(cell) > 1e308 for cell in cells.flat if type(cell) is int)
-    return types <= {float, int, bool, type(None)} and not is_large
 
 
 def truth_values(cells: Cells, missing: Sequence[str] = ()) -> Array:
