@@ -10,6 +10,8 @@ from tabulate import tabulate
 
 from symem.api.grids import Grid
 
+LATIN = "À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿŁłŒœ"  # letters that LaTeX sets with no package
+
 
 def grid_text(grid: Grid) -> str:
     """Numbers are aligned at their points, except those that are followed by an error or are a bound."""
@@ -32,7 +34,7 @@ def grid_markdown(grid: Grid) -> str:
 def grid_latex(grid: Grid) -> str:
     rows = [[*map(latex, row[: grid.labels]), *map(_latex_number, row[grid.labels :])] for row in grid.rows]
     table = _tabulated(grid._replace(header=list(map(latex, grid.header)), rows=rows), "latex_raw")
-    return f"{latex(grid.title)}\n\n" * bool(grid.title) + table
+    return f"{latex(grid.title)}\n\n" * bool(grid.title) + table + "\n\\medskip"
 
 
 def markdown(text: str) -> str:
@@ -47,8 +49,9 @@ def latex(text: str) -> str:
     from symem.render.formats.latex import latex_document
     from symem.render.outline import Paragraph
 
-    pieces = re.split(r"^(?=\s*[\[*])|(?<=-)(?=-)", text)
-    return "{}".join(latex_document([Paragraph((piece,))]).removesuffix("\n") for piece in pieces)
+    pieces = re.split(f"([{LATIN}])", text)
+    pieces[::2] = (latex_document([Paragraph((piece,))]).removesuffix("\n") for piece in pieces[::2])
+    return re.sub(r"^(?=\s*[\[*])|(?<=-)(?=-)", "{}", "".join(pieces))
 
 
 def _markdown_name(name: str) -> str:

@@ -174,8 +174,8 @@ def _redundancy(name: str, design: Design, matrix: Array, has_intercept: bool) -
             subject = f"column {{}} of {name} is" if len(places) == 1 else f"columns {{}} of {name} are"
             yield (
                 f"The {subject.format(listing(names[at] for at in places))} {reason}, so the data cannot "
-                "determine every coefficient, though AIC and BIC count them all. "
-                "Leave out a term, or merge levels."
+                "determine every coefficient. Leave out a term or merge levels, or hold such coefficients "
+                "at 0 with --fix, as R does. AIC and BIC count those that are not held."
             )
 
 

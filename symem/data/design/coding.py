@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Columns:
         self.first = next(iter(fields.values()))
         self.rows = self.first.shape[0]
         self._numbers: dict[str, Array] = {}
-        self._labels: dict[Covariate, tuple[list[str], Array]] = {}
+        self._found = cache(lambda column: fields[column].levels())
 
     def is_text(self, column: str) -> bool:
         """Most of its labels are words. A few words among numbers are more likely slips, and are refused."""
@@ -46,7 +47,7 @@ class Columns:
                 return False
         except DataError:
             pass
-        labels = set(field.levels()[0])
+        labels = set(self._found(column)[0])
         return sum(bool(is_numeral(label)) for label in labels) < sum(not is_value(label) for label in labels)
 
     def is_factor(self, covariate: Covariate) -> bool:
@@ -66,17 +67,14 @@ class Columns:
 
     def labels(self, covariate: Covariate) -> tuple[list[str], Array]:
         """Those that occur, and each row's index into them."""
-        if covariate not in self._labels:
-            tree = covariate.tree[1] if covariate.tree[0] == "factor" else covariate.tree
-            if tree[0] == "column":
-                found, indices = self.fields[tree[1]].levels()
-                self._check_filled(tree[1], np.array([label in MISSING_LABELS for label in found])[indices])
-            elif is_logical(tree):
-                found, indices = list(TRUTHS), self.values(covariate).astype(np.intp)
-            else:
-                found, indices = Field.of_array(self.values(covariate), covariate.title).levels()
-            self._labels[covariate] = found, indices
-        return self._labels[covariate]
+        tree = covariate.tree[1] if covariate.tree[0] == "factor" else covariate.tree
+        if is_logical(tree):
+            return list(TRUTHS), self.values(covariate).astype(np.intp)
+        if tree[0] != "column":
+            return Field.of_array(self.values(covariate), covariate.title).levels()
+        found, indices = self._found(tree[1])
+        self._check_filled(tree[1], np.array([label in MISSING_LABELS for label in found])[indices])
+        return found, indices
 
     def codes(self, covariate: Covariate, levels: tuple[str, ...]) -> Array:
         (found, indices), index = self.labels(covariate), {level: at for at, level in enumerate(levels)}
@@ -128,10 +126,12 @@ def with_levels(design: Design, labels: Mapping[Covariate, Iterable[str]], rows:
 
 
 def with_checked_size(design: Design) -> Design:
-    count = sum(math.prod(len(kept or "1") for _, kept in coding) for coding in design.codings)
-    if count > MOST_COLUMNS + len(design.covariates):
-        cause = f"factors and interactions make {count:,} columns, past the limit of {MOST_COLUMNS:,}"
-        raise DataError(cause, "make a factor with so many levels a category of the spec")
+    most, count = MOST_COLUMNS + len(design.covariates), len(design.terms.products)
+    if count <= most:
+        count = sum(math.prod(len(kept or "1") for _, kept in coding) for coding in design.codings)
+    if count > most:
+        cause = f"factors and interactions make {count:,} columns or more, past the limit of {MOST_COLUMNS:,}"
+        raise DataError(cause, "ask for fewer interactions, or make a large factor a category of the spec")
     return design
 
 

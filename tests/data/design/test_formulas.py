@@ -126,6 +126,13 @@ def test_redundant_columns_are_named():
     assert not bound("~ year + I(year^2)", FRAME.assign(year=2000 + 5 * FRAME.t)).notes
 
 
+def test_a_matrix_of_groups_is_coded_and_named():
+    spec = "data y[n], w[G, p]: real\ndata g[n]: category(G)\nparam c[p]: real\nfor j in range(n):\n"
+    data = FRAME.assign(arm=np.where(FRAME.g == "u", "old", "new"))
+    fit = symem.parse(f"{spec}    y[j] ~ Normal(w[g[j]] @ c, var=1)").fit(data, columns={"w": "~ 0 + arm"})
+    assert_allclose(fit.table().loc[["c[armnew]", "c[armold]"], "estimate"], data.groupby("arm").y.mean())
+
+
 def test_a_saved_fit_codes_new_rows_alike(fit, tmp_path):
     fit.save(path := tmp_path / "fit.json")
     saved, rows = symem.load_fit(path), np.flatnonzero((FRAME.f == "b") & (FRAME.k == 10))
