@@ -124,8 +124,8 @@ def _estimate(fit: FitRecord, name: str) -> Array:
 
 def _covariate_axes(fit: FitRecord) -> set[Axis | None]:
     layout = fit.model.layout
-    shapes = [each.shape for name, each in layout.of_role("data").items() if name not in layout.observed]
-    return {axis for shape in shapes if layout.rows in shape for axis in shape} - {layout.rows}
+    shapes = (layout.variables[name].shape for name in layout.intercepts)
+    return {shape[shape[1] != layout.rows] for shape in shapes}
 
 
 def _is_coefficient(fit: FitRecord, variable: Variable) -> bool:

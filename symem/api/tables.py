@@ -54,7 +54,10 @@ def _labels(fit: FitRecord, axis: Axis) -> tuple[str, ...] | None:
         choices |= {
             columns
             for name, columns in fit.columns.items()
-            if variables[name].shape in ((rows, axis), (axis, rows)) and len(columns) == length
+            if len(columns) == length
+            if variables[name].shape in ((rows, axis), (axis, rows))
+            or name in fit.model.layout.intercepts
+            and variables[name].shape[1] == axis
         }
     return choices.pop() if len(choices) == 1 else None
 
