@@ -116,7 +116,8 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
     layout, table = program.layout, cut.table(pieces)
     if not table.length:
         return None
-    dataset = bind(layout, **dict(keywords, data=table))
+    keywords = keywords | {"data": table}
+    dataset = bind(layout, **keywords)
     lengths = dataset.lengths if layout.has_sequences else None
     rows, weight = count_rows(dataset), float(row_weights(dataset).sum())
     groups = dataset.sizes.get(str(layout.group_axis))
