@@ -78,7 +78,7 @@ def statistics(fit: FitRecord, name: str) -> Arrays:
 @np.errstate(all="ignore")
 def wald_statistics(domain: Domain, values: Any, errors: Any, is_tested: bool) -> Arrays:
     """The estimate. With errors, also stderr, low and high at 95%, and z and p against 0 or NaN."""
-    found = {"estimate": np.asarray(values)}
+    found: dict[str, Any] = {"estimate": np.asarray(values)}
     if errors is not None:
         from scipy.special import ndtr
 

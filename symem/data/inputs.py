@@ -37,6 +37,11 @@ class Inputs(Request):
         others = (name for name in READING if name not in ("columns", "extra"))
         return bool(self.columns or self.extra) or any(getattr(self, name) is not None for name in others)
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As `Model.fit` takes them."""
+        return {name: getattr(self, name) for name in ("data", *READING)}
+
     def with_example(self, example: Example | None) -> Inputs:
         if example is None:
             raise DataError("no data is given", "name a data file: only bundled models have examples")

@@ -75,7 +75,7 @@ def compare(
     if len(models) > 1:
         _require_comparable(models, inputs, grids)
     candidates = [
-        _candidate(name, chosen, partial(fit, model, **vars(own_inputs(model, inputs))))
+        _candidate(name, chosen, partial(fit, model, **own_inputs(model, inputs).keywords))
         for name, model in models.items()
         for chosen in grids[name]
     ]

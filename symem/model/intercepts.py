@@ -12,6 +12,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 from sympy import Expr
@@ -87,7 +88,7 @@ def _slopes(factors: list[Factor], moves: list[Move], column_axes: set[Axis]) ->
     def draw(leaf: Expr, count: int) -> Array:
         return rng.uniform(0.2, 0.9, count) + 0j
 
-    def value(expr: Expr) -> Array | complex:
+    def value(expr: Expr) -> Any:
         """(2 × moves, points), and complex so that every logarithm and power exists."""
         if expr.is_number:
             return complex(expr) if expr.is_finite else 1
@@ -95,12 +96,12 @@ def _slopes(factors: list[Factor], moves: list[Move], column_axes: set[Axis]) ->
             tensor = expr.tensor
             is_one = tensor.role == "param" or tensor.role == "latent" and {*tensor.shape} <= column_axes
             base = draw(expr, 1 if is_one else points)
-            step = steps.get(expr, steps.get(tensor, 0))
+            step: Any = steps.get(expr, steps.get(tensor, 0))
             return base * np.exp(step) if tensor.role == "latent" and tensor.domain.low == 0 else base + step
         if expr.is_Add or expr.is_Mul:
             return (sum if expr.is_Add else math.prod)(map(value, expr.args))
         if expr.is_Pow:
-            return np.power(*map(value, expr.args))
+            return np.power(value(expr.base), value(expr.exp))
         if is_call(expr, "exp", "log"):
             return getattr(np, expr.name)(value(expr.operands[0]))
         if is_call(expr, "total"):

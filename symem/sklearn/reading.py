@@ -73,25 +73,23 @@ class SpecReader(BaseEstimator):
         y = self._checked_response(y, X)
         if response and response.domain.finite:
             self.classes_ = _classes(response, y)
-        return self._named_features(X) | self._coded(given, X, None) | self._named_response(y)
+        frames, self._designs, redundant = self._coded(given, X, None) if self.columns else ({}, {}, [])
+        for warning in redundant:
+            warnings.warn(warning, stacklevel=4)
+        return self._named_features(X) | frames | self._named_response(y)
 
     def _read(self, X: ArrayLike, y: Any = None, *, with_response: bool = False) -> Arrays:
         """The arrays by the spec's names."""
         check_is_fitted(self)
         given, X = X, self._checked(X, reset=False)
         response = self._named_response(self._checked_response(y, X)) if with_response else {}
-        return self._named_features(X) | self._coded(given, X, self.fit_.schema.designs) | response
+        designs = self.fit_.schema.designs
+        return self._named_features(X) | (self._coded(given, X, designs)[0] if designs else {}) | response
 
-    def _coded(self, given: Any, X: Array, known: Designs | None) -> dict[str, Any]:
-        frames, designs, found = {}, {}, []
-        if self.columns:
-            layout = self._model.layout
-            frames, designs, found = coded(layout, given, X, self._names, self._places, self._columns, known)
-        if known is None:
-            self._designs = designs
-        for warning in found:
-            warnings.warn(warning, stacklevel=5)
-        return frames
+    def _coded(
+        self, given: Any, X: Array, known: Designs | None
+    ) -> tuple[dict[str, Any], Designs, list[str]]:
+        return coded(self._model.layout, given, X, self._names, self._places, self._columns, known)
 
     def _checked(self, X: ArrayLike, reset: bool) -> Array:
         features = features_of(self._model.layout, self._response)

@@ -90,7 +90,7 @@ def as_list(layout: Layout, name: str, field: Field) -> tuple[Design, Columns] |
 
 
 def split(name: str, field: Field, titles: Iterable[str], categorical: Collection[str] = ()) -> Columns:
-    parts = list(np.transpose(field.parts[0])) if len(field.parts[0].shape) == 2 else field.parts
+    parts = list(np.asarray(field.parts[0]).T) if len(field.parts[0].shape) == 2 else field.parts
     fields = {
         title: replace(field, parts=[part], shape=part.shape, columns=(title,))
         for title, part in zip(titles, parts, strict=True)
@@ -127,7 +127,7 @@ def code_fields(
 
     `known` are those of a fit or of all the pieces. Data that `is_new` to a fit can have no other levels.
     """
-    designs, warnings = dict[str, Design](), []
+    designs, warnings = dict[str, Design](), list[str]()
     for asked, columns in list(raw_columns(layout, table, request, fields)):
         name = columns.name
         if (design := known.get(name)) and design.is_like(asked):

@@ -197,5 +197,5 @@ def redundant_columns(matrix: Array, with_ones: bool) -> tuple[Array, Array]:
         return empty - with_ones, filled[:0]
     # The products have lost half the digits, so they only raise the doubt. The tolerance is that of R's lm.
     whole = np.column_stack([np.ones(len(matrix)), matrix]) if with_ones else matrix
-    left = abs(np.linalg.qr(whole[:, filled], mode="r").diagonal())
+    left = abs(np.diagonal(np.linalg.qr(whole[:, filled], mode="r")))
     return empty - with_ones, filled[left < 1e-7 * norms[filled]] - with_ones

@@ -190,3 +190,9 @@ def test_the_estimator_takes_a_formula(fit):
     X = FRAME.drop(columns="y")
     assert_allclose(estimator.fit(X, FRAME.y).predict(X[:1]), fit.predict()[:1], rtol=1e-6)
     assert_allclose(estimator.fit_.predict(X[:1]), fit.predict()[:1], rtol=1e-6)
+
+
+def test_select_codes_the_formula_for_each_spec():
+    specs = [model(), symem.parse(WITHOUT_INTERCEPT)]
+    found = symem.select(specs, FRAME, columns={"x": "~ f"}, restarts=1)
+    assert [each.fit.columns["x"] for each in found.candidates] == [("fa", "fb"), ("(Intercept)", "fa", "fb")]
