@@ -41,7 +41,7 @@ def coded(
     places: Mapping[str, list[int]],
     columns: Mapping[str, Any],
     known: Designs | None,
-) -> tuple[dict[str, pd.DataFrame], Designs, list[str]]:
+) -> tuple[dict[str, pd.DataFrame], dict[str, Design], list[str]]:
     """The matrices that have designs, those designs, and warnings. `given` is X with its own types."""
     table = load(given, "X", Hints())[0]
     if not isinstance(table, Table):

@@ -86,9 +86,7 @@ class SpecReader(BaseEstimator):
         designs = self.fit_.schema.designs
         return self._named_features(X) | (self._coded(given, X, designs)[0] if designs else {}) | response
 
-    def _coded(
-        self, given: Any, X: Array, known: Designs | None
-    ) -> tuple[dict[str, Any], Designs, list[str]]:
+    def _coded(self, given: Any, X: Array, known: Designs | None) -> tuple[Any, ...]:
         return coded(self._model.layout, given, X, self._names, self._places, self._columns, known)
 
     def _checked(self, X: ArrayLike, reset: bool) -> Array:
