@@ -17,6 +17,7 @@ from symem.data.wording import numbered_row
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord, with_floats
+from symem.fitting.seeds import generator
 from symem.inference.derived import Estimate, derived_values, estimate_of, function_of
 from symem.keywords import checked_calls
 from symem.prediction.posteriors import Moments, Posteriors, posteriors_of
@@ -141,6 +142,26 @@ class Fit(FitRecord):
 
         return annotate(self._posteriors(data, reading))
 
+    def residuals(
+        self, name: str | None = None, data: Any = None, *, seed: Any = None, **reading: Any
+    ) -> Array:
+        """Quantile residuals of an outcome, by default the first, which are standard normal under the model.
+
+        A cell is judged given the earlier cells of its row, and the earlier rows of its group or sequence.
+        `seed` places a discrete value within its step of the distribution function.
+        """
+        from symem.prediction.residuals import quantile_residuals
+
+        if name is not None:
+            _check_name(name, 'fit.residuals("y")')
+        return quantile_residuals(self._posteriors(data, reading), name, generator(seed))
+
+    def impute(self, m: int = 20, seed: Any = None, data: Any = None, **reading: Any) -> list[pd.DataFrame]:
+        """Copies of the data whose gaps are drawn from their posterior, each under its own parameters."""
+        from symem.prediction.imputation import impute
+
+        return impute(self, self._posteriors(data, reading), self._covariance(), m, generator(seed))
+
     def forecast(
         self,
         steps: int = 1,
@@ -198,10 +219,11 @@ class Fit(FitRecord):
     def plot(
         self, kind: str | None = None, data: Any = None, *, figure: Figure | None = None, **options: Any
     ) -> Figure:
-        """States, regression, pairs, density, latents, bounds or history: by default the first that applies.
+        """States, regression, pairs, density, latents, bounds, history or residuals.
 
-        `figure` is one of your own to draw on. The `options` are `show`, the names of some columns; `start`
-        and `steps`, for states; `element`, as in "mu[0]", for bounds; and those for reading `data`.
+        The default is the first that applies. `figure` is one of your own to draw on. The `options` are
+        `show`, the names of some columns; `start` and `steps`, for states; `element`, as in "mu[0]", for
+        bounds; and those for reading `data`.
         """
         from symem.pictures.plotting import plot
 

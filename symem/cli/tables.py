@@ -18,7 +18,7 @@ from pyarrow import csv
 
 from symem.cli.output import Output
 from symem.data.arrow import UNTYPED
-from symem.errors import SymemError
+from symem.data.column_types import typed, with_columns
 from symem.scaling.workers import Shelf
 from symem.storage.files import replacing
 
@@ -26,8 +26,6 @@ Writer = Callable[[Iterable[Any], BinaryIO], None]  # takes pyarrow.Tables, one 
 
 FORMULA = r"^[ \t\r\n]*(?:[=@]|[+-].)"
 SIGNED_NUMBER = r"^ *[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity)) *$"
-# No leading zero and at most 15 digits before the point, so that an identifier stays text.
-PLAIN_NUMBER = r"^(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][+-]?\d+)?)?$"
 
 
 def table_output(path: str | None) -> Output:
@@ -127,43 +125,22 @@ def _is_numeric(column: Any) -> bool:
     return pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
 
 
-def _typed(table: Any) -> Any:
-    """With numbers for the columns of a text file that hold nothing else."""
-    if len(set(table.column_names)) < table.num_columns:
-        raise SymemError("this format cannot hold two columns of the same name", "rename one, or write CSV")
-    columns = []
-    for field, column in zip(table.schema, table.columns, strict=True):
-        if field.metadata == UNTYPED and pc.all(pc.match_substring_regex(column, PLAIN_NUMBER)).as_py():
-            whole = not pc.any(pc.match_substring_regex(column, "[.eE]")).as_py()
-            column = pc.if_else(pc.equal(column, ""), None, column).cast(
-                pa.int64() if whole else pa.float64()
-            )
-        columns.append(column)
-    return _with_columns(table, columns)
-
-
-def _with_columns(table: Any, columns: list[Any]) -> Any:
-    fields = (field.remove_metadata() if field.metadata == UNTYPED else field for field in table.schema)
-    typed = [field.with_type(column.type) for field, column in zip(fields, columns, strict=True)]
-    return pa.Table.from_arrays(columns, schema=pa.schema(typed, table.schema.metadata))
-
-
 def _typed_alike(tables: Iterable[Any]) -> Iterator[Any]:
     """A column's type depends on all its rows, so the tables wait on the disk until each has been seen."""
     tables = iter(tables)
     opening = list(islice(tables, 2))
     if len(opening) == 1:
-        yield _typed(opening[0])
+        yield typed(opening[0])
         return
     shelf = Shelf()
     held, types = zip(
-        *((shelf.put(each), _typed(each).schema.types) for each in chain(opening, tables)), strict=True
+        *((shelf.put(each), typed(each).schema.types) for each in chain(opening, tables)), strict=True
     )
     common = [_common_type(set(found)) for found in zip(*types, strict=True)]
     for table in (fetch() for fetch in held):
-        choices = zip(table.columns, _typed(table).columns, common, strict=True)
+        choices = zip(table.columns, typed(table).columns, common, strict=True)
         columns = [(text if kind == pa.string() else typed).cast(kind) for text, typed, kind in choices]
-        yield _with_columns(table, columns)
+        yield with_columns(table, columns)
 
 
 def _common_type(types: set[Any]) -> Any:

@@ -13,6 +13,7 @@ from symem.errors import SymemError
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.pictures.subject import NotDrawable, Subject
+from symem.prediction.posteriors import Posteriors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,8 +47,10 @@ def plot(
     from symem.pictures.catalogue import PICTURES, options_of
 
     kinds = [*PICTURES, "history"]
-    if kind is not None and kind not in kinds:
-        raise SymemError(f"there is no picture {kind!r:.60}", choices(str(kind), kinds, "kinds"))
+    if kind not in (None, *kinds, "residuals"):
+        raise SymemError(
+            f"there is no picture {kind!r:.60}", choices(str(kind), [*kinds, "residuals"], "kinds")
+        )
     asked = kinds if kind is None else [kind]
     able = [each for each in asked if options.keys() <= set(options_of(each))]
     if not able:
@@ -82,6 +85,10 @@ def _draw(
         draw_history(figure, fit.history, fit.objective_name)
     elif dataset is None:
         raise NotDrawable("this fit does not hold its data", "pass the data, as in data=frame")
+    elif kind == "residuals":
+        from symem.pictures.residuals import draw_qq
+
+        draw_qq(figure, Posteriors(model, fit.arrays, dataset))
     else:
         subject = Subject(
             model.fitter,

@@ -36,16 +36,22 @@ def annotate(posteriors: Posteriors) -> pd.DataFrame:
     return pd.concat([table, added.set_axis(table.index)], axis=1)
 
 
+def input_frame(posteriors: Posteriors) -> pd.DataFrame:
+    """The input's rows. Text that has numbers only is read as numbers."""
+    from symem.data.column_types import typed
+
+    table = Rows(posteriors, {}).table()
+    return table if isinstance(table, pd.DataFrame) else typed(table).to_pandas()
+
+
 def annotation(posteriors: Posteriors, gaps: Arrays | None = None) -> tuple[Any, pd.DataFrame]:
     """The input's rows, as a pandas frame or a pyarrow.Table, and the columns to add to them.
 
     `gaps` are those of all the data, where these rows are a part of it.
     """
     dataset = posteriors.dataset
-    if not dataset.row_axes:
-        raise DataError("the data of this spec has no rows to add to", "use Fit.posterior in Python")
     rows = Rows(posteriors, gaps or find_gaps(dataset))
-    table = dataset.frame() if dataset.frame else pd.DataFrame(dict(rows.given()))
+    table = rows.table()
     taken = table.columns if isinstance(table, pd.DataFrame) else table.column_names
     return table, new_columns(set(taken), rows.results())
 
@@ -75,6 +81,8 @@ class Rows:
     """Spreads values that belong to rows, groups or sequences over the rows, in the order of the input."""
 
     def __init__(self, posteriors: Posteriors, gaps: Arrays) -> None:
+        if not posteriors.dataset.row_axes:
+            raise DataError("the data of this spec has no rows to add to", "use Fit.posterior in Python")
         self.gaps = gaps
         self.posteriors, self.dataset, self.layout = posteriors, posteriors.dataset, posteriors.model.layout
         self.inputs = {
@@ -89,6 +97,9 @@ class Rows:
         if self.layout.sequential or self.layout.row_chains:
             with suppress(DataError):  # not every chain can be filtered, and the rest is still of use
                 self.filtered = posteriors.filtered
+
+    def table(self) -> Any:
+        return self.dataset.frame() if self.dataset.frame else pd.DataFrame(dict(self.given()))
 
     def given(self) -> Columns:
         """Data that came as arrays, not as a table."""

@@ -176,7 +176,12 @@ class Posteriors:
         return [*(name for name in finite if name in self.paths), *finite, *latents, *layout.observed][0]
 
     def main_outcome(self) -> str:
-        return [*self.model.layout.observed, self._main_variable()][0]
+        for name in self.model.layout.observed:
+            return name
+        raise SymemError(
+            "no data has a distribution of its own in this spec, so there is no mean to predict",
+            'estimate it from the parameters, as in fit.estimate("Phi(b0 + b @ [1, 2])")',
+        )
 
     def hiding(self, name: str) -> Posteriors:
         """Data is predicted from everything but itself."""

@@ -10,13 +10,17 @@ from symem.compiled import CompiledModel
 from symem.language import syntax
 from symem.language.parser import parse_spec
 from symem.model.interpret_program import descendants, root_of
+from symem.model.sites import indices_of
 
 
 @lru_cache(maxsize=8)
-def with_twins(model: CompiledModel, names: tuple[str, ...]) -> tuple[CompiledModel, dict[str, str]]:
+def with_twins(
+    model: CompiledModel, names: tuple[str, ...], earlier_only: bool = False
+) -> tuple[CompiledModel, dict[str, str]]:
     """The model in which whatever read these variables reads a covariate instead, and by variable its name.
 
     Nothing then depends on the variables themselves, so their missing cells can be integrated out.
+    With `earlier_only`, what reads the step that it belongs to stays as it is.
     """
     spec = parse_spec(model.text, model.name)
     twins = {name: next(_new_names(name, model.text)) for name in names}
@@ -26,7 +30,9 @@ def with_twins(model: CompiledModel, names: tuple[str, ...]) -> tuple[CompiledMo
         for each in spec.declarations
         if each.name.name in twins
     ]
-    return _assembled(spec, declarations, (_reading(twins, each) for each in spec.statements)), twins
+    return _assembled(
+        spec, declarations, (_reading(twins, each, earlier_only) for each in spec.statements)
+    ), twins
 
 
 @lru_cache(maxsize=8)
@@ -55,12 +61,36 @@ def _targets(statement: syntax.Statement) -> list[syntax.Expression]:
     return [root_of(node.target) for node in descendants(statement) if isinstance(node, syntax.Draw)]
 
 
-def _reading(twins: dict[str, str], statement: syntax.Statement) -> str:
+def read_from_earlier(model: CompiledModel) -> tuple[str, ...]:
+    """The variables with a distribution that a statement seems to read at another step than its own."""
+    statements = parse_spec(model.text, model.name).statements
+    read = {node.name for each in statements for node in _reads(each, earlier_only=True)}
+    return tuple(name for name in (*model.layout.observed, *model.layout.of_role("latent")) if name in read)
+
+
+def _reads(statement: syntax.Statement, earlier_only: bool) -> set[syntax.Name]:
     nodes = list(descendants(statement))
     kept = [*_targets(statement), *(node.function for node in nodes if isinstance(node, syntax.Call))]
-    reads = [node for node in nodes if isinstance(node, syntax.Name) and node.name in twins]
+    if earlier_only:
+        draws = [node for node in nodes if isinstance(node, syntax.Draw) and indices_of(node.target)]
+        for node in nodes:
+            if isinstance(node, syntax.Subscript) and (step := node.indices[0]):
+                own = next(
+                    (indices_of(each.target)[0] for each in draws if each.span.contains(node.span)), None
+                )
+                is_own = (
+                    own.span.text.replace(" ", "") == step.span.text.replace(" ", "")
+                    if own
+                    else isinstance(step, syntax.Name)
+                )
+                kept += [node.base] * is_own
+    return {node for node in nodes if isinstance(node, syntax.Name)}.difference(kept)
+
+
+def _reading(twins: dict[str, str], statement: syntax.Statement, earlier_only: bool) -> str:
+    reads = (node for node in _reads(statement, earlier_only) if node.name in twins)
     text, offset = statement.span.text, statement.span.start
-    for node in sorted(set(reads).difference(kept), key=lambda node: -node.span.start):
+    for node in sorted(reads, key=lambda node: -node.span.start):
         text = text[: node.span.start - offset] + twins[node.name] + text[node.span.end - offset :]
     return text
 
@@ -76,4 +106,4 @@ def _assembled(spec: syntax.Spec, declarations: Iterable[str], statements: Itera
         for size in spec.sizes
     )
     lines = [*sizes, *declarations, *(form.span.text for form in spec.distributions), *statements]
-    return CompiledModel("\n".join(lines) + "\n", f"{spec.source.name}, as rewritten for a forecast")
+    return CompiledModel("\n".join(lines) + "\n", f"{spec.source.name}, as rewritten for a prediction")
