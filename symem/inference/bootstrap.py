@@ -168,7 +168,7 @@ def simulations(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
 def resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
     """The fit's units, drawn with replacement."""
     layout, design = fit.model.layout, _design(fit)
-    require_units(layout, "resamples", "use --se")
+    require_units(fit.model.fitter, design, "resamples", "use --se")
     owners = owners_of(layout, design)
     order, lengths = np.argsort(owners, kind="stable"), np.bincount(owners)
     units = np.flatnonzero(unit_weights(layout, design))

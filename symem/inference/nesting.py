@@ -18,7 +18,7 @@ from symem.errors import SymemError
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.inference.pairing import Side, made_up
-from symem.inference.units import as_units, owners_of, runs, unit_noun
+from symem.inference.units import as_units, has_units, owners_of, runs, unit_noun
 from symem.runtime.layout import IMPOSSIBLE, Array
 from symem.runtime.optimize.chart import Chart
 
@@ -135,7 +135,7 @@ def _slopes(function: Callable[[Array], Array], point: Array, axes: Array) -> Ar
 
 def _surfaces(fits: list[FitRecord], datasets: list[Dataset]) -> list[UnitLogliks]:
     layouts = [fit.model.layout for fit in fits]
-    if any(layout.whole or layout.rows is None for layout in layouts) or fits[1].n_params > MOST_PARAMETERS:
+    if fits[1].n_params > MOST_PARAMETERS or not all(map(has_units, (fit.model.fitter for fit in fits), datasets)):
         raise Undecided
     coarser = int(unit_noun(layouts[0]) == "row")
     dataset, rng = datasets[coarser], np.random.default_rng(0)

@@ -36,7 +36,7 @@ class Sandwich:
     def of(cls, execution: Execution) -> Sandwich:
         """Refuses what has no sandwich, ahead of the fit."""
         layout, dataset = execution.fitter.layout, execution.dataset
-        require_units(layout, "robust errors", "use --se or --bootstrap")
+        require_units(execution.fitter, dataset, "robust errors", "use --se or --bootstrap")
         if dataset.clusters is None:
             found = cls(execution, None, sum(execution.each_part(_count_units)))
         else:

@@ -9,12 +9,31 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.data.groups import groups_of_rows
 from symem.errors import SymemError
-from symem.fitting.structure import count_rows, row_weights, sequence_lengths, sequence_units
+from symem.fitting.structure import count_rows, plain_blocks, row_weights, sequence_lengths, sequence_units
+from symem.runtime.arguments import arbitrary_params
+from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout
 
 
-def require_units(layout: Layout, purpose: str, remedy: str) -> None:
-    if layout.whole or layout.rows is None:
+def has_units(fitter: Fitter, dataset: Dataset) -> bool:
+    """Groups of groups are never cut into blocks. They are units if some alone keep their likelihoods."""
+    layout = fitter.layout
+    if not (layout.whole and layout.outer_groups):
+        return not layout.whole and layout.rows is not None
+    owners = owners_of(layout, dataset)
+    rows = np.argsort(owners, kind="stable")
+    units, lengths = np.unique(owners, return_counts=True)
+    units, lengths = (each[: (len(each) + 1) // 2] for each in (units, lengths))
+    try:
+        parts = [plain_blocks(fitter, each) for each in (dataset, as_units(layout, dataset, rows[: lengths.sum()], lengths))]
+        among_all, alone = (fitter.posteriors(each, arbitrary_params(parts[0]))["loglik"] for each in parts)
+    except (SymemError, ValueError, IndexError):
+        return False
+    return not layout.has_sequences and np.allclose(among_all[units], alone, 1e-9, 1e-5)
+
+
+def require_units(fitter: Fitter, dataset: Dataset, purpose: str, remedy: str) -> None:
+    if not has_units(fitter, dataset):
         cause = f"{purpose} need independent rows, groups or sequences, and this model ties its rows together"
         raise SymemError(cause, remedy)
 

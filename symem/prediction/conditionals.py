@@ -91,6 +91,15 @@ class Conditional:
             values = np.where(chosen < len(points), values, self._between(nodes, masses, rng))
         return values + 0 * total
 
+    def rule(self) -> tuple[Array, Array]:
+        """Values (S, batch) and log weights, by which the density is summed at these or nearby parameters."""
+        nodes, masses = self._points()
+        if not self.domain.finite:
+            more = self._nodes(place_counts if self.domain.discrete else place_nodes, *self._ends)
+            nodes, masses = np.vstack([nodes, more[0]]), np.vstack([masses, more[1]])
+        masses = masses - self._checked_total(masses)
+        return nodes, np.where(masses == -np.inf, masses, masses - self.log_density(nodes))
+
     @property
     def domain(self) -> Domain:
         return self.layout.variables[self.name].domain

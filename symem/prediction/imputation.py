@@ -37,7 +37,7 @@ def impute(
     fit: FitRecord, past: Posteriors, covariance: Covariance, count: int, rng: np.random.Generator
 ) -> list[pd.DataFrame]:
     check_count("m", count, MOST_IMPUTATIONS)
-    layout, dataset = past.model.layout, past.dataset
+    layout, dataset, (rng,) = past.model.layout, past.dataset, rng.spawn(1)  # as for residuals
     names = [name for name in layout.of_role("data") if is_missing(dataset.arrays[name]).any()]
     for name in (name for name in names if dataset.row_axes.get(name) != 0):
         raise SymemError(
@@ -127,7 +127,7 @@ def _path(past: Posteriors, state: str, rng: np.random.Generator) -> Array:
 def _by_units(past: Posteriors, names: list[str], rng: np.random.Generator) -> Arrays:
     """One cell of each unit at a time, given those that were drawn before it."""
     layout, dataset = past.model.layout, past.dataset
-    require_units(layout, "imputations in a model that is not Gaussian", "use the means of fit.annotate()")
+    require_units(past.model.fitter, dataset, "imputations in a model that is not Gaussian", "use the means of fit.annotate()")
     owners = owners_of(layout, dataset)
     order, totals = np.argsort(owners, kind="stable"), np.bincount(owners)
     for name in names:

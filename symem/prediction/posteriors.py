@@ -175,14 +175,6 @@ class Posteriors:
         finite = [name for name, latent in latents.items() if latent.domain.finite]
         return [*(name for name in finite if name in self.paths), *finite, *latents, *layout.observed][0]
 
-    def main_outcome(self) -> str:
-        for name in self.model.layout.observed:
-            return name
-        raise SymemError(
-            "no data has a distribution of its own in this spec, so there is no mean to predict",
-            'estimate it from the parameters, as in fit.estimate("Phi(b0 + b @ [1, 2])")',
-        )
-
     def hiding(self, name: str) -> Posteriors:
         """Data is predicted from everything but itself."""
         if name in self.model.layout.conditioned:

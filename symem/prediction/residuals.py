@@ -40,7 +40,7 @@ def outcomes_of(past: Posteriors) -> list[str]:
             names = [name for name in layout.of_role("data") if name not in simulator_of(past.model).needed]
         except SpecError:
             raise SymemError(
-                "censored data has no residuals here, since its times have no distribution",
+                "censored data has no residuals or means here, since its times have no distribution",
                 "compare fit.score_samples() across rows",
             ) from None
     return [name for name in names if past.dataset.row_axes.get(name) == 0]
@@ -48,8 +48,8 @@ def outcomes_of(past: Posteriors) -> list[str]:
 
 def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Generator) -> Array:
     """Shaped like the variable, in the order of the input, with NaN where a cell is missing or not drawn."""
-    layout = past.model.layout
-    require_units(layout, "residuals", "compare the data with fit.simulate()")
+    layout, (rng,) = past.model.layout, rng.spawn(1)  # since the data may have been simulated from that seed
+    require_units(past.model.fitter, past.dataset, "residuals", "compare the data with fit.simulate()")
     known = outcomes_of(past)
     if (name := next(iter(known), "the data") if name is None else name) not in known:
         raise SymemError(

@@ -106,6 +106,12 @@ def test_they_are_standard_normal_under_the_true_model_only():
     assert stats.kstest(right, "norm").pvalue > 0.05 and stats.kstest(wrong, "norm").pvalue < 1e-6
 
 
+def test_the_default_seed_does_not_repeat_that_of_a_simulation():
+    model = symem.parse(ZERO_OR_GAMMA)
+    fit = held(model, model.simulate({"p": 0.4, "k": 2}, n=500).data, {"p": 0.4, "k": 2})
+    assert stats.kstest(fit.residuals(), "norm").pvalue > 0.01
+
+
 def test_a_chain_of_second_order_leaves_no_dependence():
     model, truth = symem.parse(SECOND_ORDER), {"a": [[0.95, 0.95], [0.05, 0.05]], "b": [0.05, 0.95]}
     data = model.simulate(truth, lengths=[20] * 50, seed=1).data
@@ -118,7 +124,7 @@ def test_a_chain_of_second_order_leaves_no_dependence():
 
 
 def test_refusals_and_the_picture(example_fit):
-    with pytest.raises(symem.SymemError, match="censored data has no residuals"):
+    with pytest.raises(symem.SymemError, match="censored data has no resid"):
         example_fit("censored_exponential").residuals()
     with pytest.raises(symem.SymemError, match="z has no distribution in each row"):
         example_fit("gmm_1d").residuals("z")
