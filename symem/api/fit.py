@@ -126,7 +126,7 @@ class Fit(FitRecord):
             return posteriors.best(name)
         from symem.prediction.means import mean_intervals
 
-        return mean_intervals(posteriors, self._covariance(), name or posteriors.main_outcome(), interval)
+        return mean_intervals(posteriors, self._covariance(), name, interval)
 
     def score(self, data: Any = None, **reading: Any) -> float:
         """The log-likelihood of all the data. For the fit's own data this is `loglik`."""

@@ -71,7 +71,7 @@ def function_of(fit: FitRecord, text: str, labels: Labels) -> Function:
             f"an expression is text, not {type(text).__name__}", 'write it as in "exp(b[1] - b[0])"'
         )
     formula = Formula(_declarations(fit.model), parse_expression(text), labels)
-    formula.check_shapes(_declarations(fit.model))
+    formula.check_shapes(_declarations(fit.model), fit.sizes)
     formula(fit.sizes, fit.arrays)  # for its refusals, ahead of the work on the errors
     return partial(formula, fit.sizes)
 

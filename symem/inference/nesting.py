@@ -135,7 +135,9 @@ def _slopes(function: Callable[[Array], Array], point: Array, axes: Array) -> Ar
 
 def _surfaces(fits: list[FitRecord], datasets: list[Dataset]) -> list[UnitLogliks]:
     layouts = [fit.model.layout for fit in fits]
-    if fits[1].n_params > MOST_PARAMETERS or not all(map(has_units, (fit.model.fitter for fit in fits), datasets)):
+    if fits[1].n_params > MOST_PARAMETERS or not all(
+        map(has_units, (fit.model.fitter for fit in fits), datasets)
+    ):
         raise Undecided
     coarser = int(unit_noun(layouts[0]) == "row")
     dataset, rng = datasets[coarser], np.random.default_rng(0)

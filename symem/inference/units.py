@@ -25,7 +25,10 @@ def has_units(fitter: Fitter, dataset: Dataset) -> bool:
     units, lengths = np.unique(owners, return_counts=True)
     units, lengths = (each[: (len(each) + 1) // 2] for each in (units, lengths))
     try:
-        parts = [plain_blocks(fitter, each) for each in (dataset, as_units(layout, dataset, rows[: lengths.sum()], lengths))]
+        parts = [
+            plain_blocks(fitter, each)
+            for each in (dataset, as_units(layout, dataset, rows[: lengths.sum()], lengths))
+        ]
         among_all, alone = (fitter.posteriors(each, arbitrary_params(parts[0]))["loglik"] for each in parts)
     except (SymemError, ValueError, IndexError):
         return False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -59,11 +61,19 @@ class Formula:
             cause = f"this is past the limit of {MAX_UNROLLED:,} turns of its sums"
             raise SpecError(cause, "use sum(v) and @ in place of for clauses", self.node.span) from None
 
-    def check_shapes(self, declarations: Declarations) -> None:
-        from symem.model.lowering import StatementLowering
+    def check_shapes(self, declarations: Declarations, sizes: Mapping[Any, int]) -> None:
+        """The `sizes` that are known match by value, so that a list can multiply a vector."""
+        from sympy import Integer
 
-        lowering = StatementLowering(declarations)
-        scope = lowering.top().scope
+        from symem.model.lowering import StatementLowering
+        from symem.model.values import Value
+
+        variables = {
+            name: replace(each, shape=tuple(sizes.get(axis, axis) for axis in each.shape))
+            for name, each in declarations.variables.items()
+        }
+        lowering = StatementLowering(replace(declarations, variables=variables))
+        scope = lowering.top().scope | {name: Value(Integer(size)) for name, size in sizes.items()}
         for line in self.lines:
             scope[line.name.name] = lowering.value(self._coded(line.value), scope)
         lowering.value(self._coded(self.node), scope)
@@ -71,21 +81,21 @@ class Formula:
     def _coded(self, node: syntax.Expression) -> syntax.Expression:
         """With a number for each label."""
 
-        def visit(part: object) -> object:
+        def visit(part: Any) -> Any:
             if isinstance(part, tuple):
                 return tuple(map(visit, part))
             if isinstance(part, syntax.Label):
-                return syntax.Number(part.span, self.codes[id(part)])  # type: ignore[arg-type]
+                return syntax.Number(part.span, Fraction(self.codes[id(part)]))
             if isinstance(part, syntax.Node):
-                return replace(part, **{key: visit(each) for key, each in vars(part).items()})  # type: ignore[arg-type]
+                return replace(part, **{key: visit(each) for key, each in vars(part).items()})
             return part
 
-        return visit(node)  # type: ignore[return-value]
+        return visit(node)
 
 
 def check_reports(declarations: Declarations) -> None:
     for line in declarations.spec.reports:
-        Formula(declarations, line.value).check_shapes(declarations)
+        Formula(declarations, line.value).check_shapes(declarations, {})
 
 
 def _names(node: syntax.Node) -> dict[str, syntax.Name]:

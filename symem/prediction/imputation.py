@@ -127,7 +127,12 @@ def _path(past: Posteriors, state: str, rng: np.random.Generator) -> Array:
 def _by_units(past: Posteriors, names: list[str], rng: np.random.Generator) -> Arrays:
     """One cell of each unit at a time, given those that were drawn before it."""
     layout, dataset = past.model.layout, past.dataset
-    require_units(past.model.fitter, dataset, "imputations in a model that is not Gaussian", "use the means of fit.annotate()")
+    require_units(
+        past.model.fitter,
+        dataset,
+        "imputations in a model that is not Gaussian",
+        "use the means of fit.annotate()",
+    )
     owners = owners_of(layout, dataset)
     order, totals = np.argsort(owners, kind="stable"), np.bincount(owners)
     for name in names:

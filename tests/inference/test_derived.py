@@ -98,7 +98,7 @@ def by_hand_of_sum(fit, counts):
     [
         ("__import__('os').getcwd()", "cannot stand here"),
         ("open('x')", "no label|no function"),
-        ("b[2]", "no place 2"),
+        ("b[2]", "leaves its axis"),
         ("b[0] + y[0]", "y is data"),
         ("ratios", "not declared"),
         ("b['doze']", "did you mean dose"),
@@ -184,3 +184,13 @@ def test_censored_data_is_resampled(model, rng):
     found = fit.bootstrap(60)
     assert found.resampled == "rows"
     assert_allclose(found.stderr["lambda"], fit.params["lambda"] / np.sqrt((life < end).sum()), rtol=0.3)
+
+
+def test_means_that_have_no_posterior(model):
+    fit = model("truncated_poisson").fit()
+    (rate,), found = fit.params, fit.predict(interval=0.95).iloc[0]
+    expected = fit.estimate(f"{rate} / (1 - exp(-{rate}))")
+    assert_allclose(found, [expected.value, *expected.confint()], rtol=1e-5)
+    fit = model("probit").fit()
+    expected = fit.estimate(f"Phi(b0 + b @ {fit.dataset.arrays['x'][0].tolist()})")
+    assert_allclose(fit.predict(interval=0.95).iloc[0], [expected.value, *expected.confint()], rtol=1e-4)
