@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
@@ -31,11 +32,18 @@ class CompiledModel:
             _ = self._derivation
         return self
 
-    def derive(self) -> DerivationDocument:
-        """The E-step, Q and the updates, as SymPy expressions, text or LaTeX."""
-        from symem.render.document import DerivationDocument
+    def derive(
+        self, symbols: Mapping[str, str] | None = None, indices: Mapping[str, str] | None = None
+    ) -> DerivationDocument:
+        r"""The E-step, Q and the updates, as SymPy expressions, text or LaTeX.
 
-        return DerivationDocument(self._printed)
+        symbols: your own LaTeX for names of the spec, as in {"rate": r"\lambda"}.
+        indices: your own letters along a size, as in {"K": "i,j"}.
+        """
+        from symem.render.document import DerivationDocument
+        from symem.render.writing.style import Style
+
+        return DerivationDocument(self._printed, Style(symbols or {}, indices or {}))
 
     def source(self, textbook: bool = False) -> str:
         """The generated module, which needs only NumPy and SciPy.

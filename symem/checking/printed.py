@@ -60,7 +60,7 @@ class _Run:
         linalg = _Watched(np.linalg, inv=self._inverse, solve=lambda left, right: self._inverse(left) @ right)
         self.module["np"] = _Watched(np, linalg=linalg, ndindex=self._grid)
         self._own_integrate = self.module.get("integrate")
-        self.module |= {"integrate": self._integrate, "each": self._each, "range": self._range}
+        self.module |= {"integrate": self._integrate, "each": self._each, "range": self._range, "same": _same}
 
     def _spend(self, turns: int) -> None:
         self._turns += turns
@@ -134,3 +134,15 @@ def _unpacked(trial: Trial, params: Arrays) -> Arrays:
     for name, members in trial.layout.packed.items():
         arrays |= by_member(arrays.pop(name), members)
     return arrays
+
+
+def _same(unscaled: list[Array], scaled: list[Array]) -> list[Array]:
+    """A scale of 0 leaves no value, in a state that is impossible."""
+    for one, other in zip(unscaled, scaled, strict=True):
+        gap = np.abs(one - other) / (1 + np.abs(one))
+        agree(
+            "the printed scaled recursions give another posterior",
+            float(np.max(gap, initial=0, where=gap >= 0)),
+            0,
+        )
+    return unscaled

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from symem.cli.options import assignments
 from symem.cli.output import Output, emit, output_option, reserve
 
 FORMATS = {".txt": "text", ".tex": "latex", ".md": "markdown", ".html": "html", ".json": "json"}
@@ -25,8 +26,32 @@ FORMATS = {".txt": "text", ".tex": "latex", ".md": "markdown", ".html": "html", 
     type=click.Choice(["difference", "distribution"]),
     help="Show the working, from L(θ) - L(θᵢ) as --steps does, or from a distribution over the latents.",
 )
+@click.option(
+    "--symbol",
+    "symbols",
+    multiple=True,
+    metavar="NAME=LATEX",
+    callback=assignments,
+    help="Your own symbol for a name of the spec, as in 'rate=\\lambda'. Repeatable.",
+)
+@click.option(
+    "--index",
+    "indices",
+    multiple=True,
+    metavar="SIZE=LETTERS",
+    callback=assignments,
+    help="Your own index letters along a size, as in K=i,j. Repeatable.",
+)
 @output_option
-def derive(spec: str, form: str | None, steps: bool, route: str | None, output: str | None) -> None:
+def derive(
+    spec: str,
+    form: str | None,
+    steps: bool,
+    route: str | None,
+    symbols: dict[str, str],
+    indices: dict[str, str],
+    output: str | None,
+) -> None:
     """Print a model's E-step, Q function and updates.
 
     SPEC is a file or the name of a bundled model. LaTeX is a fragment to paste, and with -o FILE.tex a whole
@@ -36,7 +61,7 @@ def derive(spec: str, form: str | None, steps: bool, route: str | None, output: 
 
     reserve(Output(output, "a derivation", FORMATS), inputs=[spec])
     by_ending = FORMATS.get(Path(output or "").suffix.lower(), "text")
-    document = read_model(spec).derive()
+    document = read_model(spec).derive(symbols, indices)
     text = document.render(
         form or by_ending,
         steps=steps or bool(route),

@@ -43,6 +43,7 @@ class Factor:
     note: str = ""
     branch: Span | None = None  # of a `given`: the statements that are drawn again, if not the whole row
     log_margins: Expr = S.Zero  # Σ log of how far each argument that holds data lies inside its domain
+    arguments: Expr = S.Zero  # for the printer: a `list` of what is drawn and the distribution's arguments
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -67,7 +68,10 @@ class Factor:
     def mapped(self, change: Callable[[Expr], Expr]) -> Factor:
         guard, value, support, *target = map(change, self.parts)
         moved = replace(self, guard=guard, value=value, support=support, target=target[0] if target else None)
-        return replace(moved, log_margins=change(self.log_margins)) if self.log_margins else moved
+        log_margins, arguments = (
+            change(part) if part else part for part in (self.log_margins, self.arguments)
+        )
+        return replace(moved, log_margins=log_margins, arguments=arguments)
 
     def at_cell(self, cell: Element) -> Factor:
         """The same on other plates than the cell's indices, with a guard that its target is that cell."""

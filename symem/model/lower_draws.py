@@ -10,7 +10,7 @@ from sympy import Add, Expr, Mul, Rational, S
 
 from symem.algebra.bounds import is_nonnegative
 from symem.algebra.conditions import truth
-from symem.algebra.construct import apply, size_value, total
+from symem.algebra.construct import apply, bind, size_value, total
 from symem.algebra.nodes import Element, Index, call, has_params, range_of, roles
 from symem.errors import Span, SpecError
 from symem.language import syntax
@@ -31,6 +31,7 @@ class Density:
     joint: bool
     continuous: bool
     log_margins: Expr
+    arguments: Expr
 
 
 def lower_draw(
@@ -97,7 +98,13 @@ def lower_draw(
     cell = value.at(*[S.Zero] * len(value.axes))
     log_density = density if form.is_log else apply("log", density)
     margins = Add(*(_log_margins(inside[formal.name], formal.domain) for formal in formals))
-    return Density(plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete, margins)
+    actuals = (inside[variable.name] for variable in (drawn, *formals))
+    arguments = call(
+        "list", *(bind("matrix", each.expr, each.axes) if each.axes else each.expr for each in actuals)
+    )
+    return Density(
+        plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete, margins, arguments
+    )
 
 
 def _log_margins(argument: Value, domain: Domain) -> Expr:

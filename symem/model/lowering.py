@@ -178,7 +178,11 @@ class StatementLowering(ExpressionLowering):
             return
         factor = inside.factor("draw", density.log_density, draw.span, cell)
         factor = replace(
-            factor, joint=density.joint, support=density.support, log_margins=density.log_margins
+            factor,
+            joint=density.joint,
+            support=density.support,
+            log_margins=density.log_margins,
+            arguments=density.arguments,
         )
         yield factor
         if density.continuous and _point(density.support, cell) is None:

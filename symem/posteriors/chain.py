@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 
 from sympy import Expr, Mul, S
 
@@ -50,7 +52,9 @@ class FiniteChain(Family):
         if not all(map(is_switch, stage.cells)):
             return in_general(stage)
         found = Recursions(stage)
-        return Definitions(found.recursions(), [], found.normaliser, chance=found.chance)
+        return Definitions(
+            found.recursions(), [], found.normaliser, chance=found.chance, scaled=copy(found).scaled()
+        )
 
     def integrate(self, tree: Tree, posterior: Posterior) -> None:
         compiler, step, moves = tree.compiler, self.plates[-1], tree.moves(posterior)
@@ -168,6 +172,7 @@ class Recursions:
         self.forward = stage.density("α", stage.plates, self.state, "weight")
         self.backward = stage.density("β", stage.plates, self.state)
         self.normaliser = substitute(sum_over(self.forward, self.state), {self.step: self.last})
+        self.scale: Expr = S.One
 
     def _before(self, expr: Expr, lag: int = 1) -> Element:
         return substitute(expr, {self.step: self.step - lag})
@@ -179,7 +184,7 @@ class Recursions:
         is_later[apply("le", 2, self.step)] = apply("ne", self.step, 1)
         earlier = [cell for cell in self.window if cell not in self.stage.cells]
         opening, later, always = [], [], []
-        for term in self.stage.terms:
+        for term in self.stage.joint:
             if is_first in term.factors:
                 opening.append(Term(term.body / is_first, term.indices))
             elif substitute(term.body, {self.step: S.Zero}) == 0:
@@ -219,10 +224,50 @@ class Recursions:
         equation = writer.binding(*states.values()).equation(*sides)
         return self.stage.running(equation, *steps) if steps else equation
 
-    def recursions(self) -> list[Block]:
+    def _lines(self) -> list[Formula]:
         before_the_start = Mul(*(apply("eq", cell, 0) for cell in self.state if cell not in self.stage.cells))
+        first = self.start * self.emit * before_the_start
         arrival = self.emit * sum_over(self._before(self.forward) * self.move, self.oldest)
         onward = sum_over(self.move * self.emit * self.backward, self.stage.cells)
+        lines = []
+        for value, where in ((first, {"at": S.Zero}), (arrival, {"steps": (S.One, self.last)})):
+            if self.scale != 1:
+                lines.append(self._line(self.scale, sum_over(value, self.state), **where))
+            lines.append(self._line(self.forward, value / self.scale, **where))
+        return [
+            *lines,
+            self._line(self.backward, S.One, at=self.last),
+            self._line(self._before(self.backward), onward / self.scale, steps=(self.last, S.One)),
+        ]
+
+    def scaled(self) -> Definitions:
+        """It turns this into the scaled recursions."""
+        stage, unscaled = self.stage, (self.forward, self.backward)
+        self.forward, self.backward = (
+            stage.symbol(
+                replace(stage.notation.letter(each.tensor.name), hat=True),
+                stage.plates,
+                self.state,
+                each.tensor.role,
+            )
+            for each in unscaled
+        )
+        self.scale, self.normaliser = stage.symbol("c C ρ", stage.plates), S.One
+        states = states_of([*stage.switches, *self.state])
+        sentence = (
+            "On a long sequence {} and {} underflow. Keep their logarithms, or divide each step by {}, "
+            "so that {} sums to 1. The product of these scales is {}."
+        )
+        total = substitute(sum_over(unscaled[0], self.state), {self.step: self.last})
+        told = (
+            stage.written(substitute(each, states)) for each in (*unscaled, self.scale, self.forward, total)
+        )
+        whole = [] if stage.context else [Term(call("log", self.scale), stage.plates)]
+        return Definitions(
+            [say(sentence, *told), show(*self._lines())], [], S.One, chance=self.chance, log_likelihood=whole
+        )
+
+    def recursions(self) -> list[Block]:
         states = states_of([*self.stage.switches, *self.state])
         forward, backward = (
             self.stage.written(substitute(symbol, states)) for symbol in (self.forward, self.backward)
@@ -239,12 +284,7 @@ class Recursions:
                 "proportional to " * (self.start == 1 or len(self.stage.plates) > 1),
                 backward,
             ),
-            show(
-                self._line(self.forward, self.start * self.emit * before_the_start, at=S.Zero),
-                self._line(self.forward, arrival, steps=(S.One, self.last)),
-                self._line(self.backward, S.One, at=self.last),
-                self._line(self._before(self.backward), onward, steps=(self.last, S.One)),
-            ),
+            show(*self._lines()),
         ]
 
     def chance(self, states: dict[Element, Expr]) -> Expr | None:
@@ -257,6 +297,7 @@ class Recursions:
             joint, cells = self.forward * self.backward, self.state
         elif all(cell in self.window for cell in own):
             joint, cells = self._before(self.forward) * self.move * self.emit * self.backward, self.window
+            joint /= self.scale
             if self.reads_before_the_start:
                 is_first = Mul(*(apply("eq", part, 0) for part in (self.step, *self.oldest)))
                 joint = apply("le", 1, self.step) * joint + is_first * self.forward * self.backward

@@ -8,7 +8,7 @@ from functools import partial
 from sympy import Expr, S, pi
 
 from symem.algebra.calculus import differentiate
-from symem.algebra.construct import bind, size_value, total
+from symem.algebra.construct import bind, size_value, substitute, total
 from symem.algebra.nodes import (
     Index,
     call,
@@ -39,13 +39,14 @@ from symem.render.posterior.continuous import (
     normalisers,
     outside_expectation,
 )
+from symem.render.posterior.marginal import marginal
 from symem.render.posterior.stages import (
     Definitions,
     Stage,
     exponential,
 )
-from symem.render.posterior.vectors import array, at, coordinates, is_one_free_vector, is_one_scalar
-from symem.render.writing.linear import at_zero, curvature, slope_at_zero
+from symem.render.posterior.vectors import array, at, at_mean, coordinates, is_one_free_vector, is_one_scalar
+from symem.render.writing.linear import curvature, slope_at_zero
 from symem.render.writing.quotients import quotient
 from symem.runtime.blocks import GAP_PAIRS
 
@@ -71,9 +72,7 @@ class Gaussian(Quadratic):
             return _normal(stage)
         if is_one_scalar(stage):
             return normal_between_limits(stage)
-        return in_general(
-            stage, "Its logarithm is quadratic, so it is normal. Completing the square gives its moments."
-        )
+        return in_general(stage, "Its logarithm is quadratic, so it is normal.")
 
     def integrate(self, tree: Tree, posterior: Posterior) -> None:
         compiler, stacked = tree.compiler, partial(_stacked, tree, posterior)
@@ -145,11 +144,7 @@ class GaussianChain(Gaussian):
     def define(self, stage: Stage) -> Definitions:
         if is_one_free_vector(stage) and self.lags == (1,):
             return kalman.filter_and_smoother(stage) or tridiagonal.normal_chain(stage)
-        return in_general(
-            stage,
-            "Its logarithm is quadratic, so it is normal. Its precision is a band, and a Kalman smoother "
-            "gives its moments.",
-        )
+        return in_general(stage, "Its logarithm is quadratic, so it is normal, and its precision is a band.")
 
     def _earlier_parts(self, tree: Tree) -> list[Key]:
         compiler = tree.compiler
@@ -224,7 +219,7 @@ def _unmerged(tree: Tree, array: Value, batch: Sequence[Index], *events: tuple[I
 def _normal(stage: Stage) -> Definitions:
     (u,), notation, (rows, columns) = stage.cells, stage.notation, coordinates(stage)
     first, second = at(u, *rows), at(u, *columns)
-    used = free_indices(sum_of(stage.at({}, curvature(stage.terms, first, second))))
+    used = free_indices(sum_of(t for _, terms in live_cases(stage) for t in curvature(terms, first, second)))
     mean = array(stage, "m μ M", stage.plates, rows)
     covariance = array(
         stage, "V C S" if rows else "v V w", [p for p in stage.plates if p in used], rows + columns
@@ -245,8 +240,8 @@ def _normal(stage: Stage) -> Definitions:
             )
         formulas.append(stage.equation(states, entry, inverse))
         formulas.append(stage.equation(states, at(mean, *rows), total(entry * slope, *columns)))
-        peak = [Term(at_zero(term.body, [u.tensor]), term.indices) for term in terms]
-        peak += [Term(at(mean, *columns) * slope / 2, columns), Term(volume / 2)]
+        joint = stage.at(states, stage.joint)
+        peak = marginal(stage, joint) or [*at_mean(stage, joint, substitute(mean, states)), Term(volume / 2)]
         integrals.append((states, stage.writer(states).formula(exponential(stage.at(states, peak)))))
     generic = live_states(stage)
     upward: list[Block] = [

@@ -143,7 +143,7 @@ class Quadrature(Family):
 
 
 class Counts(Quadrature):
-    method = "Its moments are sums over the counts that hold its mass."
+    method = "Its moments are sums over the counts."
 
     @classmethod
     def has_the_form(cls, node: Node, planner: Planner) -> bool:
@@ -157,10 +157,7 @@ class OuterGaussian(Quadrature):
     """Quadratic, once the Gaussian latents inside it are integrated out."""
 
     is_numerical, is_normal = False, True
-    method = (
-        "Its logarithm is quadratic, so it is normal. Two points on each axis of its covariance give every "
-        "moment that Q needs, exactly."
-    )
+    method = "Its logarithm is quadratic, so it is normal."
 
     @classmethod
     def has_the_form(cls, node: Node, planner: Planner) -> bool:
@@ -176,10 +173,7 @@ class OuterGamma(Quadrature):
     """Linear in u and log u, once the Gaussian latents that u scales are integrated out."""
 
     is_numerical = False
-    method = (
-        "Its logarithm is linear in the latent and in its logarithm, so it is a Gamma distribution. Two "
-        "points with the same two means give every moment that Q needs, exactly."
-    )
+    method = "Its logarithm is linear in the latent and in its logarithm, so it is a Gamma distribution."
 
     @classmethod
     def has_the_form(cls, node: Node, planner: Planner) -> bool:

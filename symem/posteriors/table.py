@@ -124,8 +124,11 @@ def _bayes_rule(stage: Stage) -> Definitions:
             else sum_over(joint, [cell])
         )
         blocks = [
-            say("For each value of {}, multiply the factors of the model that hold it:", stage.written(cell)),
-            show(*stage.definitions(joint, [cell], stage.terms)),
+            say(
+                "For each value of {}, multiply the factors of the model that contain it:",
+                stage.written(cell),
+            ),
+            show(*stage.definitions(joint, [cell], stage.joint)),
         ]
 
     def chance(states: dict[Element, Expr]) -> Expr | None:

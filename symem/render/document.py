@@ -20,8 +20,9 @@ from symem.render.formats.markdown import aligned, markdown_document
 from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Formula
 from symem.render.objects import Objects
-from symem.render.outline import Block, formulas_in, show
+from symem.render.outline import Block, formulas_in, numbered, show
 from symem.render.writing.notation import Notation
+from symem.render.writing.style import Style
 
 FORMATS = ("text", "latex", "markdown", "html", "json")
 
@@ -29,8 +30,13 @@ FORMATS = ("text", "latex", "markdown", "html", "json")
 class DerivationDocument:
     """The model, the E-step, Q and the updates. With `steps`, a printed form gives the whole argument."""
 
-    def __init__(self, derivation: Derivation) -> None:
-        self.derivation = derivation
+    def __init__(self, derivation: Derivation, style: Style | None = None) -> None:
+        self.derivation, self._style = derivation, style
+        if style:
+            Notation(derivation.expectation, style=style)  # a fault in it shows now
+
+    def _sections(self) -> Sections:
+        return Sections(self.derivation, style=self._style)
 
     def render(
         self, format: str, steps: bool = False, route: str = "difference", standalone: bool = False
@@ -38,12 +44,12 @@ class DerivationDocument:
         """`route` is the way to the lower bound. With `standalone`, LaTeX is a whole document."""
         if format not in FORMATS:
             raise SymemError(f"there is no format {format!r}", f"choose one of {', '.join(FORMATS)}")
-        sections = Sections(self.derivation)
-        blocks = _document(sections, steps, route)
+        sections = self._sections()
+        blocks = _document(sections, steps, route, numbers_all=format in ("latex", "html"))
         if format == "json":
             return json.dumps(_summary(sections), indent=2) + "\n"
         if format == "latex":
-            return latex_document(blocks, standalone)
+            return latex_document(blocks, standalone, sections.title)
         if format == "html":
             return html_document(blocks, sections.title)
         return text_document(blocks) if format == "text" else markdown_document(blocks)
@@ -62,7 +68,7 @@ class DerivationDocument:
 
     def html_body(self, steps: bool = False, route: str = "difference") -> str:
         """One element with its own style, to embed in another page."""
-        return html_body(_document(Sections(self.derivation), steps, route))
+        return html_body(_document(self._sections(), steps, route, numbers_all=True))
 
     @cached_property
     def _objects(self) -> Objects:
@@ -97,13 +103,13 @@ class DerivationDocument:
         return self.html_body()
 
     def _repr_latex_(self) -> str:
-        return f"$${aligned(show(*formulas_in(Sections(self.derivation).results)))}$$"
+        return f"$${aligned(show(*formulas_in(self._sections().results)))}$$"
 
 
-def _document(sections: Sections, steps: bool, route: str) -> list[Block]:
+def _document(sections: Sections, steps: bool, route: str, numbers_all: bool) -> list[Block]:
     if route not in ROUTES:
         raise SymemError(f"there is no route {route!r}", f"choose {' or '.join(ROUTES)}")
-    return sections.document(steps, route)
+    return numbered(sections.document(steps, route), numbers_all)
 
 
 def _printed(*formulas: Formula) -> dict[str, str]:
@@ -117,7 +123,9 @@ def _printed_updates(m_step: MStep) -> dict[str, dict[str, str]]:
     updates: dict[str, Any] = {}
     for number, step in enumerate(m_step.derivation.steps):
         for update in m_step.updates[number]:
-            printed = _printed(m_step.equation(number, update), *m_step.definitions(number, update))
+            printed = _printed(
+                m_step.equation(number, update), *m_step.definitions(number, update), *m_step.counts(update)
+            )
             for param in update.params:
                 updates |= dict.fromkeys(
                     m_step.derivation.model.members(param), {"kind": step.kind(param), **printed}
@@ -126,10 +134,10 @@ def _printed_updates(m_step: MStep) -> dict[str, dict[str, str]]:
 
 
 def _summary(sections: Sections) -> dict[str, Any]:
-    derivation = sections.derivation
+    derivation, posterior = sections.derivation, formulas_in(sections.posterior)
     return {
         "model": sections.title,
-        "posterior": [_printed(formula) for formula in formulas_in(sections.posterior)],
+        "posterior": list(map(_printed, [*sections.notation.densities_in(posterior), *posterior])),
         "vectors": [_printed(formula) for formula in formulas_in(vectors(sections.notation))],
         "Q": _printed(sections.objective),
         "updates": _printed_updates(sections.m_step),
@@ -151,4 +159,5 @@ def update_texts(derivation: Derivation) -> dict[str, str]:
 
 def updates_markdown(derivation: Derivation) -> str:
     m_step = MStep(derivation, Notation(derivation.expectation))
-    return markdown_document(m_step.results(range(len(derivation.steps))))
+    results = list(m_step.results())
+    return markdown_document([*vectors(m_step.notation), *results])

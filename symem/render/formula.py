@@ -11,6 +11,8 @@ Vectors are columns, and `times` is the matrix product. The names of `Op`:
 | expect | a value, and perhaps the event that is given |
 | entry, array | a matrix and two subscripts; two indices and the entry that they name |
 | stack | scalars and transposed vectors, which make one column |
+| blocks | the rows of a matrix, each a `list` of scalars, vectors and matrices |
+| diag | a vector, and perhaps a letter for the matrix |
 | derivative, integral | of what and by what; the integrand, its variable and perhaps two limits |
 | apply, given, list, tuple, set, interval, phrase | f(a, b); a │ b; a, b; (a, b); {a, b}; [a, b]; a b |
 | and, or, not, if, remark | conditions; a value, its condition and the other value; a formula and an aside |
@@ -33,6 +35,8 @@ class Letter:
     tilde: bool = False
     primes: int = 0
     upright: bool = False
+    hat: bool = False
+    latex: str = ""  # the user's own, which LaTeX has in place of the text
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,11 @@ def is_op(formula: Formula, *names: str) -> bool:
 def parts(formula: Formula, name: str) -> tuple[Formula, ...]:
     """The operands of a sum or a product; anything else is its own only part."""
     return formula.operands if isinstance(formula, Op) and formula.name == name else (formula,)
+
+
+def role_of(formula: Formula) -> str:
+    """That of the tensor for which a symbol stands, such as data or latent."""
+    return getattr(formula.meaning, "role", "") if isinstance(formula, Symbol) else ""
 
 
 def descend(formula: Formula) -> Iterator[Formula]:

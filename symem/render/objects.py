@@ -64,7 +64,7 @@ class Objects:
         )
 
     def posterior(self) -> dict[Expr, Expr]:
-        return self.symbolic.definitions(formulas_in(self.sections.posterior))
+        return self.symbolic.definitions(formulas_in(self.sections.posterior, with_methods=False))
 
 
 def _unstacked(solution: Expr, stack: Stack, unknown: Element) -> Expr:

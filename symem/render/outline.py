@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
 
 from symem.render.formula import Formula
 
-Inline = str | Formula
+
+@dataclass(frozen=True)
+class Reference:
+    """To a displayed formula, by the number that `numbered` gives it."""
+
+    formula: Formula
+    number: int = 0
+
+
+Inline = str | Formula | Reference
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,8 @@ class Display:
     """Formulas on lines of their own, aligned at their relations."""
 
     formulas: tuple[Formula, ...]
+    numbers: tuple[int, ...] = ()  # 0 for none
+    is_method: bool = False  # they say how to integrate, and the textbook module has a function that does so
 
 
 @dataclass(frozen=True)
@@ -62,5 +75,35 @@ def run_on(sentences: Iterable[Paragraph]) -> Paragraph:
     return Paragraph(tuple(part for sentence in sentences for part in (" ", *sentence.parts))[1:])
 
 
-def formulas_in(blocks: Iterable[Block]) -> list[Formula]:
-    return [formula for block in blocks if isinstance(block, Display) for formula in block.formulas]
+def formulas_in(blocks: Iterable[Block], with_methods: bool = True) -> list[Formula]:
+    displays = (
+        block for block in blocks if isinstance(block, Display) and (with_methods or not block.is_method)
+    )
+    return [formula for display in displays for formula in display.formulas]
+
+
+def numbered(blocks: Sequence[Block], every: bool) -> list[Block]:
+    """With a number for each formula outside the frame, or only for those that the text refers to."""
+    framed = (
+        part for block in blocks if isinstance(block, Algorithm) for step in block.steps for part in step
+    )
+    inline = (part for block in (*blocks, *framed) if isinstance(block, Paragraph) for part in block.parts)
+    cited, numbers = {part.formula: 0 for part in inline if isinstance(part, Reference)}, count(1)
+
+    def number(formula: Formula) -> int:
+        if cited.get(formula) != 0:
+            return next(numbers) if every else 0
+        cited[formula] = next(numbers)
+        return cited[formula]
+
+    def resolved(block: Any) -> Any:
+        if isinstance(block, Algorithm):
+            return Algorithm(tuple(tuple(map(resolved, step)) for step in block.steps))
+        if isinstance(block, Paragraph):
+            return Paragraph(tuple(map(resolved, block.parts)))
+        return Reference(block.formula, cited[block.formula]) if isinstance(block, Reference) else block
+
+    blocks = [
+        replace(b, numbers=tuple(map(number, b.formulas))) if isinstance(b, Display) else b for b in blocks
+    ]
+    return list(map(resolved, blocks))

@@ -14,8 +14,9 @@ from symem.algebra.nodes import Index, Size, Tensor
 from symem.backends.loading import load_module
 from symem.model.interpreter import example
 from symem.pipeline import derive, generate
+from symem.render.chapters.domains import vectors
 from symem.render.chapters.sections import Sections
-from symem.render.formula import INFINITY, OPEN, Big, Number, Op, Symbol, Words, is_op
+from symem.render.formula import INFINITY, OPEN, Big, Number, Op, Symbol, Words, is_op, role_of
 from symem.render.outline import formulas_in
 from tests.bundled import bundled_model
 
@@ -52,7 +53,9 @@ OPERATIONS = {
     "det": np.linalg.det,
     "tr": np.trace,
     "norm": np.linalg.norm,
-    "diag": lambda vector: np.diag(np.ravel(vector)),
+    "blocks": lambda *rows: np.block([list(row) for row in rows]),
+    "list": lambda *cells: map(np.atleast_2d, cells),
+    "diag": lambda vector, *letter: np.diag(np.ravel(vector)),
     "stack": lambda *pieces: np.hstack([np.atleast_2d(piece) for piece in pieces]).T,
     "tuple": lambda *items: np.array([np.ravel(item) for item in items]),
     "indicator": float,
@@ -121,7 +124,9 @@ class Reader:
     def __post_init__(self):
         self.notation = self.case.sections.notation
         self.values = self.case.values | self.values
-        self.definitions = formulas_in([*self.case.sections.posterior, *self.case.sections.results])
+        self.definitions = formulas_in(
+            [*vectors(self.notation), *self.case.sections.posterior, *self.case.sections.results]
+        )
         self.known = {}
 
     def size(self, axis):
@@ -166,6 +171,10 @@ class Reader:
         if name == "apply" and operands[0].meaning in (*SPECIAL, "besseli"):
             arguments = [self(argument, at) for argument in (*operands[0].subscripts, *operands[1:])]
             return SPECIAL.get(operands[0].meaning, special.iv)(*arguments)
+        if name == "apply" and role_of(operands[0]) == "density":
+            left, right = self.notation.densities_in(operands[:1])[0].operands
+            formals = zip(left.operands[1:], operands[1:], strict=True)
+            return self(right, {formal.meaning: self(actual, at) for formal, actual in formals})
         if name == "integral":
             return self.integral(*operands, at=at)
         return OPERATIONS[name](*(self(operand, at) for operand in operands))
@@ -250,6 +259,8 @@ class Reader:
                 else column(identity[round(self(symbol.subscripts[0], at)) - self.notation.origin(axis)])
             )
         cell = self.cell(symbol, at)
+        if meaning in at:  # an argument of a named density
+            return column(np.ravel(at[meaning])[cell]) if cell else at[meaning]
         if meaning.name.startswith("#"):
             return (self.posterior or self).defined(meaning, cell)
         assert all(isinstance(place, slice) or place >= 0 for place in cell)

@@ -34,18 +34,18 @@ def flowing(text):
         ("three_coin", "pi", "π⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ γⱼ"),
         ("three_coin", "p", "p⁽ⁱ⁺¹⁾ = ∑ⱼ γⱼ yⱼ / ∑ⱼ γⱼ"),
         ("three_coin", "q", "q⁽ⁱ⁺¹⁾ = ∑ⱼ (1−γⱼ) yⱼ / ∑ⱼ (1−γⱼ)"),
-        ("gmm", "w", "wₖ⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ γⱼₖ"),
-        ("gmm", "Sigma", "Σₖ⁽ⁱ⁺¹⁾ = ∑ⱼ γⱼₖ (xⱼ − μₖ⁽ⁱ⁺¹⁾)(xⱼ − μₖ⁽ⁱ⁺¹⁾)ᵀ / ∑ⱼ γⱼₖ"),
+        ("gmm", "w", "wₖ⁽ⁱ⁺¹⁾ = Nₖ/n,  Nₖ = ∑ⱼ γⱼₖ"),
+        ("gmm", "Sigma", "Σₖ⁽ⁱ⁺¹⁾ = (1/Nₖ) ∑ⱼ γⱼₖ (xⱼ − μₖ⁽ⁱ⁺¹⁾)(xⱼ − μₖ⁽ⁱ⁺¹⁾)ᵀ"),
         ("hmm_categorical", "A", "Aₖₗ⁽ⁱ⁺¹⁾ = ∑ₜ₌₂ᵀ ξₜₖₗ / ∑ₜ₌₂ᵀ γₜ₋₁,ₖ"),
-        ("gmm_hmm", "w", "wₖₘ⁽ⁱ⁺¹⁾ = ∑ₜ γₜₖₘ / ∑ₜ γₜₖ"),
+        ("gmm_hmm", "w", "wₖₘ⁽ˢ⁺¹⁾ = Nₖₘ / ∑ₜ γₜₖ"),
         ("factor_analysis", "W", "W̃⁽ⁱ⁺¹⁾ = (∑ⱼ xⱼ 𝔼[z̃ⱼ]ᵀ)(∑ⱼ 𝔼[z̃ⱼ z̃ⱼᵀ])⁻¹"),
         ("linear_dynamical_system", "A", "A⁽ⁱ⁺¹⁾ = (∑ₜ₌₂ᵀ 𝔼[xₜ xₜ₋₁ᵀ])(∑ₜ₌₂ᵀ 𝔼[xₜ₋₁ xₜ₋₁ᵀ])⁻¹"),
         ("student_t", "nu", "n log(ν/2) − n ψ(ν/2) + ∑ⱼ [𝔼[log uⱼ] − 𝔼[uⱼ]] + n = 0"),
-        ("gamma_mixture", "alpha", "∑ⱼ γⱼₖ [log βₖ − ψ(αₖ) + log xⱼ] = 0"),
+        ("gamma_mixture", "alpha", "Nₖ log βₖ − Nₖ ψ(αₖ) + ∑ⱼ γⱼₖ log xⱼ = 0"),
         ("sticky_chain", "stay", "stay⁽ⁱ⁺¹⁾ = (1/(T − 1)) ∑ₜ₌₂ᵀ ∑ₖ ξₜₖₖ"),
         ("awkward_phrases", "mu", "μ⁽ⁱ⁺¹⁾ = ∑ⱼ γⱼ₂ xⱼ / ∑ⱼ γⱼ₂"),
-        ("gmm_map", "w", "wₖ⁽ⁱ⁺¹⁾ = (∑ⱼ γⱼₖ + 9) / (n + 9K)"),
-        ("truncated_mixture", "w", "wₖ⁽ⁱ⁺¹⁾ = ∑ⱼ (γⱼₖ + mⱼ γ̃ⱼₖ) / (n + ∑ⱼ mⱼ)"),
+        ("gmm_map", "w", "wₖ⁽ⁱ⁺¹⁾ = (Nₖ + 9)/(n + 9K)"),
+        ("truncated_mixture", "w", "wₖ⁽ⁱ⁺¹⁾ = (∑ⱼ mⱼ γ̃ⱼₖ + Nₖ) / (n + ∑ⱼ mⱼ)"),
         (
             "marginal_factors",
             "W",
@@ -67,16 +67,16 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("student_t", "uⱼ | Y, θ⁽ⁱ⁾ ∼ Gamma(shape = aⱼ, rate = bⱼ)"),
         ("student_t", "aⱼ = (ν + 1)/2"),
         ("priors", "conditional maximisation"),
-        ("background_class", "exp(−(1/2)(xⱼ − μₖ)²) if k ≠ 1"),
+        ("background_class", "𝒩(xⱼ | μₖ, 1) if k ≠ 1"),
         ("negative_binomial_mixture", "− (rₖ + xⱼ) log(1 + μₖ/rₖ)] − ∑ⱼ log xⱼ!"),
         ("mvn_missing", "𝔼[xⱼₘ | xⱼₒ] = μₘ + Σₘₒ Σₒₒ⁻¹ (xⱼₒ − μₒ)"),
         ("mvn_missing", "Cov(xⱼₘ | xⱼₒ) = Σₘₘ − Σₘₒ Σₒₒ⁻¹ Σₒₘ"),
-        ("mvn_missing", "Σ⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ 𝔼[(xⱼ − μ⁽ⁱ⁺¹⁾)(xⱼ − μ⁽ⁱ⁺¹⁾)ᵀ]"),
+        ("mvn_missing", "∑ⱼ [𝔼[xⱼ xⱼᵀ] − 𝔼[xⱼ](μ⁽ⁱ⁺¹⁾)ᵀ"),
         ("linear_dynamical_system", "fₜ = aₜ + Kₜ (yₜ − C aₜ)"),
         ("factor_analysis", "xⱼₒ | Z ∼ Normal(aⱼₒ, Σₒₒ)"),
         ("factor_analysis", "𝔼[g(xⱼ, Z)] = 𝔼[𝔼[g(xⱼ, Z) | xⱼₒ, Z] | xⱼₒ]"),
         ("abo_alleles", "leaving out any term of probability 0"),
-        ("switching_autoregression", "aₜₖₗ = (Aₖₗ/√(2π σₗ²))"),
+        ("switching_autoregression", "aₜₖₗ = Aₖₗ 𝒩("),
         ("two_sensors", "Its precision has the blocks"),
         ("cure_model", "hⱼ₀ = 1 "),
         ("cure_model", "For j = 1, …, n: at_riskⱼ ∼ Bernoulli(p) at_riskⱼ = 1 observed if diedⱼ = 1 "),
@@ -84,11 +84,23 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("three_coin", "γⱼ = P(zⱼ = 1 | Y, θ⁽ⁱ⁾) = π p^yⱼ (1−p)^(1−yⱼ) /"),
         ("second_order", "aₜₖₗₘ = Aₖₗₘ if t ≠ 2 bₜₖ"),
         ("beta_binomial", "(xⱼ + α − 1) 𝔼[log pⱼ]"),
-        ("von_mises_mixture", "wₖ/(2π I₀(κₖ))"),
+        ("von_mises_mixture", "VonMises(x | μ, κ) = (1/(2π I₀(κ)))"),
         ("sticky_chain", "(1 1ᵀ − I)"),
         ("awkward_phrases", "xⱼ ∼ Normal(φ, var = s²) if zⱼ = 1 "),
         ("awkward_phrases", "tr(S⁻¹)"),
-        ("censored_cells", "𝔼[xⱼᵣ | zⱼ = k]"),
+        ("censored_cells", "𝔼[xⱼᵢ | zⱼ = k]"),
+        ("gmm", "fⱼₖ = wₖ 𝒩(xⱼ | μₖ, Σₖ)"),
+        ("gmm", "𝒩(x | μ, Σ) = (1/((2π)^(d/2) √|Σ|)) exp(−(1/2)(x − μ)ᵀ Σ⁻¹ (x − μ))"),
+        ("zero_inflated_poisson", "fⱼ₀ = (1−π) Poisson(xⱼ | rate)"),
+        ("factor_analysis", "V = (Wᵀ Ψ⁻¹ W + I)⁻¹"),
+        ("factor_analysis", "hⱼ = 𝒩(xⱼ | μ, Ψ + W Wᵀ)"),
+        ("factor_analysis", "W̃ = [μ W]"),
+        ("factor_analysis", "𝔼[z̃ⱼ z̃ⱼᵀ] = [1, 𝔼[zⱼ]ᵀ; 𝔼[zⱼ], 𝔼[zⱼ zⱼᵀ]]"),
+        ("random_slopes", "∑[j: groupⱼ = g] x̃ⱼ x̃ⱼᵀ"),
+        ("dawid_skene", "∏[j: itemⱼ = i] confusion[raterⱼ,k,labelⱼ]"),
+        ("linear_dynamical_system", "L(θ⁽ⁱ⁾) = ∑ₜ log 𝒩(yₜ | C aₜ, Sₜ)"),
+        ("hmm_categorical", "L(θ⁽ⁱ⁾) = ∑ₜ log cₜ"),
+        ("hmm_categorical", "│ β[T,k] = 1 │"),
         ("two_normals", "InverseGamma(shape"),
         ("truncated_mixture", "κⱼ = P(xⱼ > 0 | θ⁽ⁱ⁾) = 1 − ∑ₖ gⱼₖ mⱼ = (1−κⱼ)/κⱼ"),
     ],
@@ -139,14 +151,16 @@ def test_json_gives_each_parameter_its_kind():
         "alpha": "numeric",
         "beta": "closed",
     }
-    assert updates["w"]["latex"] == r"w_{k}^{(i + 1)} = \frac{1}{n} \sum_{j = 1}^{n} \gamma_{jk}"
+    assert updates["w"]["latex"].startswith(
+        r"w_{k}^{(i + 1)} = \frac{N_{k}}{n}, \quad N_{k} = \sum_{j = 1}^{n}"
+    )
 
 
 def test_no_letter_of_the_derivation_is_one_of_the_specs():
     text = flowing(document("clashing_names").text())
     assert "τₜₗ = Pr(γₜ = l | D, Θ⁽ˢ⁾)" in text
     assert "𝒬(Θ, Θ⁽ˢ⁾)" in text
-    assert "log(2 PI)" in text
+    assert "log(2π)" in text and "ϖ⁽ˢ⁺¹⁾" in text
     assert "mu⁽ˢ⁺¹⁾" in text and "μ⁽ˢ⁺¹⁾" in text
 
 

@@ -82,7 +82,9 @@ def test_updates(name):
 
 
 def check_solution(reader, left, right, definitions):
-    stacked = [formula for formula in definitions if formula.operands[0].meaning == left.meaning]
+    stacked = [
+        formula for formula in definitions if getattr(formula.operands[0], "meaning", 0) == left.meaning
+    ]
     at_new = Reader(reader.case, reader.knows_latents, reader.new, reader.new)
     for at in reader.places(left):
         found = reader(right, at)

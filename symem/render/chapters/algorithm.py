@@ -1,63 +1,68 @@
-"""The algorithm in a frame: its start, its two steps and its stopping rule."""
+"""The algorithm in a frame: its start, the formulas of its two steps, and its stopping rule."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from symem.algebra.nodes import Tensor
 from symem.render.chapters.argument import Argument
 from symem.render.chapters.m_step import MStep
-from symem.render.formula import ZERO, Formula, Op, Symbol, descend, is_op, minus, op, plus, shifted
-from symem.render.outline import Algorithm, Block, Display, Paragraph, formulas_in, say
-
-MOST_FRAMED = 200  # parts of formulas, because a frame cannot break across pages
+from symem.render.formula import ZERO, Formula, is_op, minus, op, parts, plus, shifted
+from symem.render.outline import Algorithm, Block, Display, Paragraph, Reference, say, show
 
 
 def algorithm(
-    m_step: MStep, argument: Argument, posterior: Sequence[Block], results: Sequence[Block]
+    m_step: MStep,
+    argument: Argument,
+    e_step: Sequence[Block],
+    results: Sequence[Block],
+    likelihood: Formula | None,
+    scaled: Sequence[Formula],
 ) -> Algorithm:
     derivation, notation = m_step.derivation, m_step.notation
-    params = m_step.names([param for step in derivation.steps for param in step.block.params])
-    framed = [block for block in results if isinstance(block, Paragraph | Display)]
-    framed *= sum(1 for formula in formulas_in(results) for _ in descend(formula)) <= MOST_FRAMED
     order = ", in this order" * (len(derivation.steps) > 1)
     maximise = (
-        say(f"{'M-step. ' * m_step.iterates}Compute {{}}{order}{':' if framed else '.'}", params),
-        *framed,
+        say(f"{'M-step. ' * m_step.iterates}Update the parameters{order}:"),
+        *(block for block in results if isinstance(block, Paragraph | Display)),
     )
     if not m_step.iterates:
         return Algorithm((maximise,))
     theta, iteration = argument.theta, notation.named("iteration")
     start = say("Choose a start {}, and set {}.", replace(theta, iteration=ZERO), op("=", iteration, ZERO))
-    lefts = [
-        formula.operands[0]
-        for formula in formulas_in(posterior)
-        if isinstance(formula, Op) and formula.name == "="
-    ]
-    needed = list(dict.fromkeys(filter(_is_needed_by_updates, lefts)))
-    expect = say(
-        "E-step. With the parameters at {}, compute {}.",
-        argument.old,
-        needed
-        or ("the expectations in the updates" if posterior else "the expectation of each sum in the updates"),
+    formulas = list(_to_compute(e_step))
+    what = "" if formulas else " the expectation of each sum in the updates."
+    expect: tuple[Paragraph | Display, ...] = (
+        say(f"E-step. With the parameters at {{}}, compute{what}", argument.old),
+        *formulas,
     )
+    if scaled:
+        expect += (
+            say(
+                "On a long sequence, use the scaled forms {} to {}.",
+                Reference(scaled[0]),
+                Reference(scaled[-1]),
+            ),
+        )
     new = replace(theta, iteration=shifted(iteration, 1))
-    prior = ", with the log prior added," * bool(derivation.model.of_kind("prior"))
+    prior = " plus that of the log prior" * bool(derivation.model.of_kind("prior"))
     stop = say(
-        f"Stop when the gain {{}}{prior} per observation is below the tolerance, or when {{}} or {{}} "
-        "hardly changes. Otherwise add 1 to {} and repeat from step 2.",
+        f"Stop when the gain {{}}{', by {},' * bool(likelihood)}{prior} is below the tolerance for each "
+        "observation, or when {} or {} hardly changes. Otherwise add 1 to {} and repeat from step 2.",
         plus(argument.likelihood(new), minus(argument.likelihood(argument.old))),
+        *([Reference(likelihood)] if likelihood else []),
         theta,
         notation.named("Q"),
         iteration,
     )
-    has_e_step = bool(posterior or derivation.expectation.promoted)
-    return Algorithm(((start,), *[(expect,)] * has_e_step, maximise, (stop,)))
+    return Algorithm(((start,), *[expect] * bool(e_step), maximise, (stop,)))
 
 
-def _is_needed_by_updates(left: Formula) -> bool:
-    is_weight = (
-        isinstance(left, Symbol) and isinstance(left.meaning, Tensor) and left.meaning.role == "weight"
-    )
-    return is_weight or is_op(left, "expect")
+def _to_compute(blocks: Sequence[Block]) -> Iterator[Display]:
+    """The equations, each with just its first and its last side."""
+    for display in (block for block in blocks if isinstance(block, Display)):
+        formulas = []
+        for equation, *aside in (parts(formula, "remark") for formula in display.formulas):
+            if is_op(equation, "="):
+                short = op("=", parts(equation, "=")[0], parts(equation, "=")[-1])
+                formulas.append(op("remark", short, *aside) if aside else short)
+        yield from [show(*formulas)] * bool(formulas)

@@ -24,6 +24,7 @@ from symem.render.formula import (
     minus,
     number,
     op,
+    parts,
     power,
     transposed,
 )
@@ -93,7 +94,7 @@ def declarations(notation: Notation) -> Paragraph:
 
 
 def vectors(notation: Notation) -> list[Block]:
-    """The letters that stand for many coefficients, and for what they multiply."""
+    """The letters that stand for many coefficients, for what they multiply, and for diagonal matrices."""
     lists: dict[Element, Sequence[Expr]] = {}
     for name, members in notation.model.layout.packed.items():
         cell = generic(notation.model.tensors[name])
@@ -111,7 +112,11 @@ def vectors(notation: Notation) -> list[Block]:
                 op("stack", *map(writer.formula, items)),
             )
         )
-    return [say("The formulas below are written in the vectors"), show(*formulas)] if formulas else []
+    for cell in map(generic, notation.diagonals):
+        writer = Writer(notation).binding(*cell.indices[:-1])
+        vector, matrix = parts(writer.diagonal(cell, cell.indices[-1]), "diag")
+        formulas.append(op("=", matrix, op("diag", vector)))
+    return [say("The formulas below are written with"), show(*formulas)] if formulas else []
 
 
 def conventions(notation: Notation) -> list[Paragraph]:
@@ -135,6 +140,8 @@ def conventions(notation: Notation) -> list[Paragraph]:
             row, matrix = (writer.formula(Tensor(variable)[indices[:end]]) for end in (-1, -2))
             sentences.append(say("Vectors are columns, so {} is a row of {}.", transposed(row), matrix))
             break
+    if "pi" in layout.variables and notation.letter("pi") == Letter("ϖ"):
+        sentences.append(say("The spec's pi is written {}, beside the circle constant.", Symbol(Letter("ϖ"))))
     if layout.has_sequences:
         sentence = (
             "The formulas are for one sequence. With several, the terms of {} add up over them all, and "

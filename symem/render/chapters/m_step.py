@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import isfinite
 
 from sympy import Rational
@@ -14,12 +15,12 @@ from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
 from symem.render.chapters.domains import whole
+from symem.render.chapters.stacks import stack_definitions
 from symem.render.chapters.updates import Update, gradient, multiplier, total_count, updates_of
-from symem.render.formula import ONE, ZERO, Formula, minus, op, plus, shifted, times, transposed
-from symem.render.outline import Block, Paragraph, heading, say, show
+from symem.render.formula import ONE, ZERO, Formula, minus, op, plus, shifted, times
+from symem.render.outline import Block, Paragraph, Reference, heading, say, show
 from symem.render.posterior.missing import as_hidden
-from symem.render.writing.linear import Stack
-from symem.render.writing.matrices import is_array
+from symem.render.writing.moments import Counts, in_moments
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import Range, plain, summed
 from symem.render.writing.sums import write_big
@@ -29,7 +30,12 @@ from symem.render.writing.writer import Writer
 class MStep:
     def __init__(self, derivation: Derivation, notation: Notation) -> None:
         self.derivation, self.notation = derivation, notation
-        self.updates = [updates_of(step, derivation, notation) for step in derivation.steps]
+        solved = [updates_of(step, derivation, notation) for step in derivation.steps]
+        solved = [[each.mapped(partial(in_moments, notation=notation)) for each in own] for own in solved]
+        self._counts = Counts(
+            (side for own in solved for each in own for side in (each.left, each.right)), notation
+        )
+        self.updates = [[each.mapped(self._counts.named) for each in own] for own in solved]
         self.iterates = bool(
             derivation.expectation.plan.nodes
             or derivation.expectation.bounds
@@ -57,11 +63,30 @@ class MStep:
     def definitions(self, number: int, update: Update) -> list[Formula]:
         writer = self.writer(number, update)
         formulas: list[Formula] = [writer.equation(symbol, value) for symbol, value in update.where]
-        return formulas + (_stacks(update.stack, self.notation) if update.stack else [])
+        if update.stack:
+            formulas += stack_definitions(update.stack, self.equation(number, update), self.notation)
+        return formulas
 
-    def results(self, numbers: Sequence[int]) -> Iterator[Block]:
+    def counts(self, update: Update | None = None) -> list[Formula]:
+        """The definitions of the expected counts that an update has, or of them all."""
+        own = (
+            pair
+            for pair in self._counts.definitions.values()
+            if not update or pair[0].tensor in tensors(update.left + update.right)
+        )
+        return [Writer(self.notation).equation(*pair) for pair in own]
+
+    def is_fixed(self, number: int) -> bool:
+        return all(update.is_fixed for update in self.updates[number])
+
+    def results(self) -> Iterator[Block]:
+        numbers = [number for number in range(len(self.updates)) if not self.is_fixed(number)]
+        yield from self._results(numbers, self.counts())
+        if fixed := [update.params[0] for own in self.updates for update in own if update.is_fixed]:
+            yield say("The spec fixes {}.", self.names(fixed))
+
+    def _results(self, numbers: Sequence[int], run: list[Formula]) -> Iterator[Block]:
         """Formulas run on in one display until one needs a sentence."""
-        run: list[Formula] = []
         for number in numbers:
             told: list[Tensor] = []
             for update in self.updates[number]:
@@ -94,7 +119,9 @@ class MStep:
         """The closed forms again, with an expectation round the data that may have gaps."""
         promoted = self.derivation.expectation.promoted
         formulas = [
-            self.equation(number, replace(update, right=as_hidden(update.right, promoted)))
+            self.equation(
+                number, replace(update, right=in_moments(as_hidden(update.right, promoted), self.notation))
+            )
             for number, updates in enumerate(self.updates)
             for update in updates
             if update.is_solved and not tensors(update.right).isdisjoint(promoted)
@@ -145,12 +172,18 @@ class MStep:
     def names(self, params: Sequence[Tensor]) -> list[Formula]:
         return [whole(param, self.notation) for param in params]
 
-    def working(self, number: int) -> Iterator[Block]:
+    def working(self, objective: Reference) -> Iterator[Block]:
+        if counts := self.counts():
+            yield from (say("The updates share the expected counts"), show(*counts))
+        for number in range(len(self.updates)):
+            yield from () if self.is_fixed(number) else self._working(number, objective)
+
+    def _working(self, number: int, objective: Reference) -> Iterator[Block]:
         step, notation = self.derivation.steps[number], self.notation
-        names, objective = self.names(step.block.params), notation.named("Q")
+        names = self.names(step.block.params)
         own = plain(holding(self.derivation.expectation.terms, step.block.params), notation)
         yield heading(3, "The update of {}", names)
-        yield say("The terms of {} that hold {} are", objective, names)
+        yield say("The terms of {} that contain {} are", objective, names)
         yield show(Writer(notation, expects=True).terms(own))
         if isinstance(step, SimplexStep):
             yield from self._lagrange(step)
@@ -158,7 +191,7 @@ class MStep:
             yield say("The derivative is" if len(names) == 1 else "The derivatives are")
             yield show(*(self.derivative(element) for element in step.block.elements))
             yield from [say(sentence)] if (sentence := _how_solved(step, self.updates[number])) else []
-        yield from self.results([number])
+        yield from self._results([number], [])
 
     def derivative(self, element: Element, *further: Term) -> Formula:
         slope = summed([*gradient(element, self.derivation), *further], self.notation)
@@ -176,7 +209,7 @@ class MStep:
         lagrangian = plus(notation.named("Q"), times(factor, plus(ONE, minus(total))))
         yield say("A Lagrange multiplier {} keeps {}:", factor, op("=", total, ONE))
         yield show(op("=", op("derivative", lagrangian, cell), plus(slope, minus(factor)), ZERO))
-        count = op("=", factor, writer.formula(summed(total_count(step), notation)))
+        count = op("=", factor, writer.formula(self._counts.named(summed(total_count(step), notation))))
         yield say(
             "Multiplying by {} and summing over {} gives {}. So",
             cell,
@@ -218,20 +251,3 @@ def _how_solved(step: Step, updates: Sequence[Update]) -> str:
     if isinstance(step, ScalarStep) and len(step.coefficients) == 3:
         return "Setting it to zero gives a quadratic. The maximum is at the root where the derivative falls:"
     return "Setting it to zero gives the maximum,"
-
-
-def _stacks(stack: Stack, notation: Notation) -> list[Formula]:
-    formulas: list[Formula] = []
-    for symbol, pieces in ((stack.coefficients, stack.unknowns), (stack.design, stack.regressors)):
-        writer = Writer(notation).binding(*symbol.indices[:-1])
-        lying = []
-        for piece, axis in zip(pieces, stack.axes, strict=True):
-            if axis is None:
-                lying.append(writer.formula(piece))
-            elif notation.is_coordinate(axis) and is_array(piece, (axis,), notation.is_coordinate):
-                lying.append(transposed(writer.formula(piece, (axis,))))
-            else:
-                within = writer.binding(axis)
-                lying.append(op("entry", within.formula(piece), within.letters[axis]))
-        formulas.append(op("=", writer.formula(symbol.tensor[symbol.indices[:-1]]), op("stack", *lying)))
-    return formulas

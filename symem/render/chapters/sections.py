@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import PurePath
 
 from sympy import S, pi
@@ -17,60 +17,77 @@ from symem.render.chapters.domains import conventions, declarations, vectors, wh
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.statements import model_statements
 from symem.render.formula import Formula, Symbol, descend, op, parts
-from symem.render.outline import Block, Display, Paragraph, heading, run_on, say, show
+from symem.render.outline import Block, Display, Paragraph, Reference, formulas_in, heading, run_on, say, show
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.likelihood import log_likelihood, marginalised
 from symem.render.posterior.missing import missing_cells
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
+from symem.render.writing.style import Style
 from symem.render.writing.writer import Writer
 
 
 class Sections:
     """Letters are handed out in the order of first need, so the parts that matter most are made first."""
 
-    def __init__(self, derivation: Derivation, textbook: bool = True) -> None:
+    def __init__(self, derivation: Derivation, textbook: bool = True, style: Style | None = None) -> None:
         self.derivation, self.model = derivation, derivation.model
-        self.notation = notation = Notation(derivation.expectation, textbook)
+        self.notation = notation = Notation(derivation.expectation, textbook, style)
         self.m_step = MStep(derivation, notation)
-        self.results = list(self.m_step.results(range(len(derivation.steps))))
+        self.results = list(self.m_step.results())
         # What the model forbids has no posterior weight.
         possible = [term for term in derivation.expectation.terms if call("log", S.Zero) not in term.factors]
         self.objective = Writer(notation, expects=True).terms(plain(possible, notation))
         self.e_step = EStep(derivation.expectation, notation)
-        self.posterior = self.e_step.blocks()
+        self.posterior = self.e_step.blocks([self.objective, *formulas_in(self.results)])
         self.argument = Argument(notation, partial(marginalised, e_step=self.e_step))
         self.has_latents = bool(self.e_step.stages)
         self.has_prior = bool(self.model.of_kind("prior"))
         name = self.model.declarations.spec.source.name
         self.title = "the model" if name.startswith("<") else PurePath(name).name.removesuffix(".em")
 
+    @cached_property
+    def likelihood(self) -> Formula:
+        """The equation that gives it from the E-step."""
+        return op("=", self.argument.likelihood(self.argument.old), self.e_step.log_likelihood)
+
+    @cached_property
+    def scaling(self) -> list[Block]:
+        return list(self.e_step.scaling(self.argument.likelihood(self.argument.old)))
+
     def document(self, steps: bool, route: str) -> list[Block]:
-        derivation = self.derivation
-        title = heading(1, "EM for {}" if self.m_step.iterates else "Estimates for {}", self.title)
-        body: list[Block] = [title, *self._model()]
-        if steps:
-            body += self._likelihood()
+        # Where gaps are all that is hidden, they are the E-step.
+        e_step = self.posterior if self.has_latents else list(self._missing_cells())
+        body = list(self._likelihood()) if steps else []
         if steps and self.has_latents:
             body += [heading(2, "A lower bound"), *self.argument.lower_bound(route), *self._complete()]
-        body += [*self._e_step(steps), *self._q(), heading(2, "M-step"), self._order()]
-        # With other latents, or in a series, a gap is a rare case and the E-step's sentence is enough.
-        is_about_gaps = not self.has_latents and not self.model.layout.sequential
-        with_gaps = list(self.m_step.with_missing_cells()) if is_about_gaps else []
-        if not steps:
-            return list(_with_symbols_explained(body + self.results + with_gaps))
-        body += [block for number in range(len(derivation.steps)) for block in self.m_step.working(number)]
-        body += [
-            *with_gaps,
-            heading(2, "The algorithm"),
-            algorithm(self.m_step, self.argument, self.posterior, self.results),
-        ]
-        if derivation.checks:
+        body += [*self._e_step(e_step), *self._q(steps), heading(2, "M-step"), self._order()]
+        body += self.m_step.working(Reference(self._q_equation)) if steps else self.results
+        with_gaps = (
+            [] if self.has_latents or self.model.layout.sequential else list(self.m_step.with_missing_cells())
+        )
+        body += with_gaps
+        if steps:
+            likelihood = self.likelihood if self.has_latents else None
+            frame = algorithm(
+                self.m_step,
+                self.argument,
+                e_step,
+                [*self.results, *with_gaps],
+                likelihood,
+                formulas_in(self.scaling),
+            )
+            body += [heading(2, "The algorithm"), frame]
+        if steps and (checks := self.derivation.checks):
             body += [
                 heading(2, "What the machine check confirmed"),
-                run_on(say("{}", check) for check in derivation.checks),
+                run_on(say("{}", each) for each in checks),
             ]
-        return list(_with_symbols_explained(body))
+        if steps and self.has_latents and self.derivation.expectation.promoted:
+            body += [heading(2, "Appendix: missing cells"), *self._missing_cells()]
+        title = heading(1, "EM for {}" if self.m_step.iterates else "Estimates for {}", self.title)
+        # The model comes last, to define the vectors that any other part has.
+        return list(_with_symbols_explained([title, *self._model(), *body], self.notation))
 
     def _model(self) -> Iterator[Block]:
         if description := " ".join(self.model.declarations.spec.description.split()):
@@ -99,10 +116,11 @@ class Sections:
                 if all(cell.tensor.domain.discrete for s in stages for cell in s.cells)
                 else "An integral"
             )
-            yield say(f"{what} lies inside the logarithm, which makes it hard to maximise directly.")
+            hard = f"{what} lies inside the logarithm, which makes it hard to maximise directly. "
+            yield say(hard + "The E-step gives its value, by {}.", Reference(self.likelihood))
         if self.has_prior:
             yield say(
-                "The fit maximises this plus the log prior, which holds no latent and passes into {} "
+                "The fit maximises this plus the log prior, which contains no latent and passes into {} "
                 "unchanged.",
                 self.notation.named("Q"),
             )
@@ -111,48 +129,56 @@ class Sections:
         terms = [term for term in self.derivation.expectation.terms if is_local(term.body)]
         return Writer(self.notation).terms(plain(terms, self.notation))
 
+    @cached_property
+    def _complete_equation(self) -> Formula:
+        return op("=", op("log", self.argument.joint), self.complete_data())
+
     def _complete(self) -> Iterator[Block]:
         yield heading(2, "The complete-data log-likelihood")
         yield say("With the latents known, the logarithm splits into a sum of simple terms:")
-        yield show(op("=", op("log", self.argument.joint), self.complete_data()))
+        yield show(self._complete_equation)
         if self.model.of_kind("given"):
             yield say(
                 "A tilde marks a draw that truncation threw away. " * self.e_step.has_twins
                 + "A term that has the number of draws thrown away for a factor stands for a sum over them."
             )
 
-    def _e_step(self, steps: bool) -> Iterator[Block]:
-        promoted = self.derivation.expectation.promoted
-        if self.has_latents or promoted:
+    def _e_step(self, blocks: Sequence[Block]) -> Iterator[Block]:
+        if blocks:
             yield heading(2, "E-step")
             yield say("Every parameter in this step is at its current value {}.", self.argument.old)
-            yield from self.posterior
+            yield from blocks
         if self.has_latents:
-            yield say("The same step gives the log-likelihood:")
-            yield show(op("=", self.argument.likelihood(self.argument.old), self.e_step.log_likelihood))
-        if promoted:
+            yield from (say("The same step gives the log-likelihood:"), show(self.likelihood))
+            yield from self.scaling
+
+    def _missing_cells(self) -> Iterator[Block]:
+        if promoted := self.derivation.expectation.promoted:
             yield say(
                 "Any cells of {} that are missing join the latents. "
-                + "The formulas above then have the marginal density of the cells that are seen. "
-                * self.has_latents
+                + "The E-step then has the marginal density of the cells that are seen. " * self.has_latents
                 + "The posterior of the gaps is the model's distribution given those cells, and every sum "
-                "below is replaced by its expectation.",
+                "in the updates is replaced by its expectation.",
                 [whole(tensor, self.notation) for tensor in promoted],
             )
-        for tensor in promoted if steps or not self.has_latents else ():
+        for tensor in promoted:
             yield from missing_cells(tensor, self.notation)
 
-    def _q(self) -> Iterator[Block]:
-        argument, name = self.argument, self.notation.named("Q")
-        prior = ", plus the log prior" * self.has_prior
+    @cached_property
+    def _q_equation(self) -> Formula:
+        alone = op("apply", self.notation.named("Q"), self.argument.theta)
+        return op("=", self.argument.objective if self.has_latents else alone, self.objective)
+
+    def _q(self, steps: bool) -> Iterator[Block]:
+        name, prior = self.notation.named("Q"), ", plus the log prior" * self.has_prior
         yield heading(2, "The {} function", name)
         if self.has_latents:
-            yield say(f"{{}} is the posterior expectation of the complete-data log-likelihood{prior}:", name)
+            complete = Reference(self._complete_equation) if steps else "the complete-data log-likelihood"
+            yield say(f"{{}} is the posterior expectation of {{}}{prior}:", name, complete)
         else:
             hidden = "no cell missing" if self.derivation.expectation.promoted else "nothing hidden"
             yield say(f"With {hidden}, {{}} is the log-likelihood itself{prior}:", name)
-        left = argument.objective if self.has_latents else op("apply", name, argument.theta)
-        yield show(op("=", left, self.objective))
+        yield show(self._q_equation)
 
     def _order(self) -> Paragraph:
         derivation, name = self.derivation, self.notation.named("Q")
@@ -169,12 +195,20 @@ class Sections:
         return say(f"{opening} the exact maximum of {{}}.", name)
 
 
-def _with_symbols_explained(blocks: Iterable[Block]) -> Iterator[Block]:
+def _with_symbols_explained(blocks: Iterable[Block], notation: Notation) -> Iterator[Block]:
     """After its first display, a special symbol is said to be what it is."""
     told: set[str] = set()
+    defined: set[Formula] = set()
     for block in blocks:
         yield block
         formulas = block.formulas if isinstance(block, Display) else ()
+        if densities := [each for each in notation.densities_in(formulas) if each not in defined]:
+            defined.update(densities)
+            yield from (
+                say("with the density" if len(densities) == 1 else "with the densities"),
+                show(*densities),
+            )
+            formulas += tuple(densities)
         found = (_explained(part) for formula in formulas for part in descend(formula))
         if new := {meaning: symbol for meaning, symbol in filter(None, found) if meaning not in told}:
             told.update(new)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sympy import Expr, S
 
 from symem.algebra.calculus import apart_from, differentiate
-from symem.algebra.construct import apply
-from symem.algebra.nodes import Element, Tensor, call
+from symem.algebra.construct import apply, substitute
+from symem.algebra.nodes import Element, Tensor, call, range_of
 from symem.algebra.terms import Term
 from symem.maximization.blocks import holding, scaled
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
 from symem.render.writing.linear import Stack, linear_solution
 from symem.render.writing.notation import Notation
-from symem.render.writing.plain import plain, summed
+from symem.render.writing.plain import plain, summed, unmarked
 from symem.render.writing.quotients import quotient
 
 
@@ -29,14 +30,21 @@ class Update:
     is_solved: bool = True
     where: tuple[tuple[Element, Expr], ...] = ()  # the symbols that it brings in
     stack: Stack | None = None
+    is_fixed: bool = False  # the spec gives its value
 
     @property
     def params(self) -> list[Tensor]:
         return [unknown.tensor for unknown in self.unknowns]
 
+    def mapped(self, change: Callable[[Expr], Expr]) -> Update:
+        where = tuple((symbol, change(value)) for symbol, value in self.where)
+        return replace(self, left=change(self.left), right=change(self.right), where=where)
+
 
 def updates_of(step: Step, derivation: Derivation, notation: Notation) -> list[Update]:
     element = step.block.elements[0]
+    if all(fixed := [_fixed(each, notation) for each in step.block.elements]):
+        return list(filter(None, fixed))
     if isinstance(step, SimplexStep):
         return [Update((element,), element, quotient(step.counts, total_count(step), notation))]
     if isinstance(step, CovarianceStep):
@@ -56,6 +64,19 @@ def updates_of(step: Step, derivation: Derivation, notation: Notation) -> list[U
     own = [element for element in step.block.elements if step.kind(element.tensor) == "numeric"]
     own = [element for element in own if not any(element.tensor in update.params for update in closed)]
     return [_stationary(element, derivation, notation) for element in own] + closed
+
+
+def _fixed(element: Element, notation: Notation) -> Update | None:
+    """If one statement fixes all of a parameter."""
+    for factor in notation.model.of_kind("fix"):
+        places = factor.target.indices if factor.target is not None else ()
+        is_whole = [range_of(place) for place in dict.fromkeys(places) if place in factor.plates] == [
+            *element.tensor.shape
+        ]
+        if factor.is_about(element.tensor) and factor.guard == 1 and is_whole:
+            value = substitute(factor.value, dict(zip(places, element.indices, strict=True)))
+            return Update((element,), element, unmarked(value, notation), is_fixed=True)
+    return None
 
 
 def gradient(element: Element, derivation: Derivation) -> list[Term]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 class Glyph:
     text: str
     kind: str  # italic, bold, upright, words, number, big, binary, tight (1−p), relation or sign
+    latex: str = ""  # the user's own
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,27 @@ class Root:
 
 
 @dataclass(frozen=True)
-class Tilde:
+class Accent:
     base: Glyph
+    name: str  # tilde or hat
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A matrix, with its brackets."""
+
+    rows: tuple[tuple[Row, ...], ...]
 
 
 @dataclass(frozen=True)
 class Gap:
     """A space, at which a line may break for a `cost`. `between` factors, only a terminal leaves one."""
 
-    kind: str  # none, between, thin, word or wide
+    kind: str  # none, between, thin, word, column or wide
     cost: int | None = None
 
 
-Box = Glyph | Fence | Scripts | Stacked | Root | Tilde | Gap
+Box = Glyph | Fence | Scripts | Stacked | Root | Accent | Grid | Gap
 Row = tuple[Box, ...]
 
 
@@ -79,12 +88,12 @@ def height(row: Row) -> int:
             return of(box.base)
         if isinstance(box, Root):
             return height(box.body)
-        return 3 if isinstance(box, Glyph) and box.kind == "big" else 0
+        return 3 if isinstance(box, Grid) or (isinstance(box, Glyph) and box.kind == "big") else 0
 
     return max(map(of, row), default=0)
 
 
-GAPS = {"none": 0.0, "between": 0.0, "thin": 0.17, "word": 0.33, "wide": 2.0}
+GAPS = {"none": 0.0, "between": 0.0, "thin": 0.17, "word": 0.33, "column": 1.0, "wide": 2.0}
 SIGNS = {"binary": 1.25, "tight": 1.25, "relation": 1.35, "big": 1.45}
 SCRIPT_SCALE = 0.8
 
@@ -104,7 +113,9 @@ def ems(box: Box) -> float:
         return sum(map(ems, box.body)) + 1
     if isinstance(box, Fence):
         return 0.4 + 0.12 * box.height
-    return ems(box.base) if isinstance(box, Tilde) else GAPS[box.kind]
+    if isinstance(box, Grid):
+        return sum(1 + max(sum(map(ems, cell)) for cell in column) for column in zip(*box.rows, strict=True))
+    return ems(box.base) if isinstance(box, Accent) else GAPS[box.kind]
 
 
 def _script_ems(row: Row) -> float:

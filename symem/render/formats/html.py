@@ -7,22 +7,37 @@ from collections.abc import Iterable
 from dataclasses import replace
 from html import escape
 
-from symem.render.formats.boxes import GAPS, Box, Fence, Gap, Glyph, Medium, Root, Row, Scripts, Stacked, ems
+from symem.render.formats.boxes import (
+    GAPS,
+    Box,
+    Fence,
+    Gap,
+    Glyph,
+    Grid,
+    Medium,
+    Root,
+    Row,
+    Scripts,
+    Stacked,
+    ems,
+)
 from symem.render.formats.layout import Layout
 from symem.render.formats.lines import set_lines
 from symem.render.greek import GREEK_NAMES
-from symem.render.outline import Algorithm, Block, Display, Heading, Inline
+from symem.render.outline import Algorithm, Block, Display, Heading, Inline, Reference
 
 SCREEN = Medium(37, ems)
 STYLE = """\
 .symem-derivation { max-width: 46em; line-height: 1.5; }
 .symem-derivation math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math;
   font-size: 1.08em; }
-.symem-derivation .display { display: grid; grid-template-columns: auto auto auto;
-  justify-content: safe center; align-items: baseline; row-gap: .6em; margin: .8em 0;
+.symem-derivation .display { display: grid; grid-template-columns: 1fr auto auto auto 1fr;
+  align-items: baseline; row-gap: .6em; margin: .8em 0;
   padding: .3em 0; overflow: auto hidden; }
-.symem-derivation .display > :nth-child(3n + 1) { justify-self: end; }
-.symem-derivation .display > :nth-child(3n):not(:empty) { margin-left: 2em; }
+.symem-derivation .display > :nth-child(4n + 1) { grid-column: 2; justify-self: end; }
+.symem-derivation .display > :nth-child(4n + 3):not(:empty) { margin-left: 2em; }
+.symem-derivation .display > :nth-child(4n) { justify-self: end; padding-left: 1em; }
+.symem-derivation mtd { padding: .15em .5em; }
 .symem-derivation mover[accent] > mo { padding-bottom: .15em; }
 .symem-derivation .algorithm { border: 1px solid; padding: .3em 1em .3em 2.5em; }
 """
@@ -97,16 +112,25 @@ def _box(box: Box, small: bool) -> str:
         return f"<mfrac{style}>{_row(box.top, small)}{_row(box.bottom, small)}</mfrac>"
     if isinstance(box, Root):
         return f"<msqrt>{_row(box.body, small)}</msqrt>"
-    return f'<mover accent="true">{_box(box.base, small)}<mo stretchy="false">~</mo></mover>'
+    if isinstance(box, Grid):
+        rows = ("".join(f"<mtd>{_row(cell, small)}</mtd>" for cell in cells) for cells in box.rows)
+        return f"<mrow><mo>[</mo><mtable><mtr>{'</mtr><mtr>'.join(rows)}</mtr></mtable><mo>]</mo></mrow>"
+    mark = "^" if box.name == "hat" else "~"
+    return f'<mover accent="true">{_box(box.base, small)}<mo stretchy="false">{mark}</mo></mover>'
 
 
 def _row(row: Row, small: bool = False) -> str:
     return f"<mrow>{''.join(_box(box, small) for box in row)}</mrow>"
 
 
-def _inline(parts: Iterable[Inline]) -> str:
-    layout = Layout(SCREEN, small=True)
-    return "".join(escape(p) if isinstance(p, str) else f"<math>{_row(layout.row(p))}</math>" for p in parts)
+def _part(part: Inline) -> str:
+    if isinstance(part, Reference):
+        return f"({part.number})"
+    return (
+        escape(part)
+        if isinstance(part, str)
+        else f"<math>{_row(Layout(SCREEN, small=True).row(part))}</math>"
+    )
 
 
 def _cell(row: Row) -> str:
@@ -115,8 +139,10 @@ def _cell(row: Row) -> str:
 
 def _block(block: Block, medium: Medium) -> str:
     if isinstance(block, Display):
-        rows = (row for line in set_lines(block.formulas, medium) for row in line)
-        cells = "\n".join(map(_cell, rows))
+        cells = "\n".join(
+            f"{''.join(map(_cell, line[:3]))}<span>{f'({line.number})' * bool(line.number)}</span>"
+            for line in set_lines(block, medium)
+        )
         return f'<div class="display">\n{cells}\n</div>'
     if isinstance(block, Algorithm):
         narrow = replace(medium, width=medium.width - 3)
@@ -125,7 +151,7 @@ def _block(block: Block, medium: Medium) -> str:
         )
         return f'<ol class="algorithm">\n{items}\n</ol>'
     tag = f"h{block.level}" if isinstance(block, Heading) else "p"
-    return f"<{tag}>{_inline(block.parts)}</{tag}>"
+    return f"<{tag}>{''.join(map(_part, block.parts))}</{tag}>"
 
 
 def html_body(blocks: Iterable[Block]) -> str:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from symem.render.formats.boxes import Box, Fence, Gap, Glyph, Medium, Root, Row, Scripts, Stacked, ems
+from symem.render.formats.boxes import Box, Fence, Gap, Glyph, Grid, Medium, Root, Row, Scripts, Stacked, ems
 from symem.render.formats.layout import Layout
 from symem.render.formats.lines import set_lines
 from symem.render.formula import Formula
 from symem.render.greek import GREEK_NAMES
-from symem.render.outline import Algorithm, Block, Display, Heading, Inline
+from symem.render.outline import Algorithm, Block, Display, Heading, Inline, Reference
 
 PAGE = Medium(35, ems)  # about the line of the article class, so that a pasted fragment fits too
 PREAMBLE = r"""\documentclass{article}
@@ -23,7 +23,7 @@ PREAMBLE = r"""\documentclass{article}
 \allowdisplaybreaks
 \begin{document}
 """
-FRAME = r"\noindent{\setlength{\fboxsep}{1em}\fbox{\parbox{\dimexpr\linewidth-2\fboxsep-2\fboxrule}{"
+RULE = r"\noindent\rule{\linewidth}{0.8pt}"  # a box could not break across pages
 _SIGNS = (
     "≠ne ≤le ≥ge ∈in ∼sim ∝propto ×times ·cdot …dots ∞infty ∂partial ⊤top ′prime ∑sum ∏prod ∫int ⌊lfloor "
     r"⌋rfloor ≻succ ⊙odot ~sim \backslash {{ }} $$ && ## %% __ ‖| ^wedge"
@@ -33,6 +33,7 @@ MACROS = (
     | {letter: "\\" + name for letter, name in GREEK_NAMES.items()}
     | {letter: rf"\mathbb{{{plain}}}" for letter, plain in zip("𝔼𝕀ℝℕ", "EIRN", strict=True)}
     | {"−": "-", " ": r"\ ", "`": r"\grave{}", "ε": r"\varepsilon", "𝒬": r"\mathcal{Q}", "'": "{'}"}
+    | {"𝒩": r"\mathcal{N}", "ϖ": r"\varpi"}
 )
 ACCENTS = {
     "\u0300": "grave",
@@ -53,7 +54,7 @@ PROSE = {
     "`": r"\`{}",
     "^": r"\^{}",
 }
-GAPS = {"thin": r"\,", "word": r"\ ", "wide": r"\qquad"}
+GAPS = {"thin": r"\,", "word": r"\ ", "column": r"\quad", "wide": r"\qquad"}
 SIZES = ("", r"\big", r"\Big", r"\bigg")
 OPERATORS = ("log", "exp", "sin", "cos")
 
@@ -73,6 +74,8 @@ def _character(letter: str) -> str:
 
 
 def _glyph(glyph: Glyph) -> str:
+    if glyph.latex:
+        return f"{{{glyph.latex}}}"
     if glyph.kind == "relation" and glyph.text == "|":
         return r" \mid "
     if glyph.kind in ("binary", "tight", "relation"):
@@ -91,7 +94,7 @@ def _box(box: Box) -> str:
     if isinstance(box, Glyph):
         return _glyph(box)
     if isinstance(box, Gap):
-        return GAPS.get(box.kind, "") + " " * (box.kind in ("between", "wide"))
+        return GAPS.get(box.kind, "") + " " * (box.kind in ("between", "column", "wide"))
     if isinstance(box, Fence):
         side = "l" if box.opens else "r"
         bars = {"|": rf"\{side}vert ", "‖": rf"\{side}Vert "}
@@ -101,7 +104,12 @@ def _box(box: Box) -> str:
         return _box(box.base).strip() + "".join(scripts)
     if isinstance(box, Stacked):
         return rf"\{'t' * box.small}frac{{{_row(box.top)}}}{{{_row(box.bottom)}}}"
-    return rf"\sqrt{{{_row(box.body)}}}" if isinstance(box, Root) else rf"\tilde{{{_box(box.base).strip()}}}"
+    if isinstance(box, Grid):
+        rows = r" \\ {}".join(" & ".join(map(_row, cells)) for cells in box.rows)
+        return rf"\begin{{bmatrix}} {rows} \end{{bmatrix}}"
+    if isinstance(box, Root):
+        return rf"\sqrt{{{_row(box.body)}}}"
+    return rf"\{box.name}{{{_box(box.base).strip()}}}"
 
 
 def _row(row: Row) -> str:
@@ -121,14 +129,14 @@ def latex_formula(formula: Formula, inline: bool = False) -> str:
     return _row(Layout(replace(PAGE, width=float("inf")), small=inline).row(formula))
 
 
-def latex_lines(display: Display, medium: Medium = PAGE) -> list[str]:
-    """One line, or the lines of an alignment."""
-    lines = set_lines(display.formulas, medium)
+def latex_lines(display: Display, medium: Medium = PAGE) -> list[tuple[str, int]]:
+    """One line, or the lines of an alignment, each with its number."""
+    lines = set_lines(display, medium)
     if len(lines) == 1:
-        return [_row(lines[0][0] + lines[0][1])]
+        return [(_row(lines[0].left + lines[0].right), lines[0].number)]
     return [
-        f"{_row(left)} &{_row(right)}{f' && {_row(aside)}' * bool(aside)}".strip()
-        for left, right, aside in lines
+        (f"{_row(left)} &{_row(right)}{f' && {_row(aside)}' * bool(aside)}".strip(), number)
+        for left, right, aside, number in lines
     ]
 
 
@@ -142,28 +150,55 @@ def _prose(text: str) -> str:
     return "".join(map(character, text))
 
 
-def _inline(parts: Iterable[Inline]) -> str:
-    return "".join(_prose(p) if isinstance(p, str) else f"${latex_formula(p, inline=True)}$" for p in parts)
+@dataclass(frozen=True)
+class _Page:
+    """With a `prefix` for labels, the numbers follow those of the paper that it is pasted into."""
 
+    prefix: str
+    medium: Medium = PAGE
 
-def _block(block: Block, medium: Medium) -> str:
-    if isinstance(block, Heading):
-        return rf"\{'sub' * (block.level - 1)}section*{{{_inline(block.parts)}}}"
-    if isinstance(block, Display):
-        lines = latex_lines(block, medium)
-        name = "align*" if len(lines) > 1 else "equation*"
+    def part(self, part: Inline) -> str:
+        if isinstance(part, Reference):
+            return rf"\eqref{{{self.prefix}{part.number}}}" if self.prefix else f"({part.number})"
+        return _prose(part) if isinstance(part, str) else f"${latex_formula(part, inline=True)}$"
+
+    def display(self, display: Display) -> str:
+        lines = [
+            line
+            + (
+                rf" \label{{{self.prefix}{n}}}" * bool(self.prefix)
+                if n
+                else r" \notag" * any(display.numbers)
+            )
+            for line, n in latex_lines(display, self.medium)
+        ]
+        name = ("align" if lines[1:] else "equation") + "*" * (not any(display.numbers))
         return "\n".join([rf"\begin{{{name}}}", " \\\\\n".join(lines), rf"\end{{{name}}}"])
-    if isinstance(block, Algorithm):
-        items = [r"\item " + _blocks(step, replace(medium, width=medium.width - 5)) for step in block.steps]
-        return "\n".join([FRAME, r"\begin{enumerate}", *items, r"\end{enumerate}}}}"])
-    return _inline(block.parts)
+
+    def block(self, block: Block) -> str:
+        if isinstance(block, Display):
+            return self.display(block)
+        if isinstance(block, Algorithm):
+            narrow = replace(self, medium=replace(PAGE, width=PAGE.width - 3))
+            items = [r"\item " + narrow.blocks(step) for step in block.steps]
+            lines = [
+                RULE + r"\par\nobreak",
+                r"\begin{enumerate}",
+                *items,
+                r"\par\nobreak\end{enumerate}",
+                RULE,
+            ]
+            return "\n".join(lines)
+        text = "".join(map(self.part, block.parts))
+        return rf"\{'sub' * (block.level - 1)}section*{{{text}}}" if isinstance(block, Heading) else text
+
+    def blocks(self, blocks: Iterable[Block]) -> str:
+        """A display belongs to the paragraph before it."""
+        return "".join(("\n" if isinstance(b, Display) else "\n\n") + self.block(b) for b in blocks).lstrip()
 
 
-def _blocks(blocks: Iterable[Block], medium: Medium) -> str:
-    """A display belongs to the paragraph before it."""
-    return "".join(("\n" if isinstance(b, Display) else "\n\n") + _block(b, medium) for b in blocks).lstrip()
-
-
-def latex_document(blocks: Iterable[Block], standalone: bool = False) -> str:
-    body = _blocks(blocks, PAGE) + "\n"
-    return f"{PREAMBLE}\n{body}\n\\end{{document}}\n" if standalone else body
+def latex_document(blocks: Iterable[Block], standalone: bool = False, title: str = "") -> str:
+    """A whole document knows its own numbers, so one run of pdflatex is enough."""
+    if standalone:
+        return f"{PREAMBLE}\n{_Page('').blocks(blocks)}\n\n\\end{{document}}\n"
+    return _Page(f"eq:{re.sub('[^A-Za-z0-9]+', '-', title)}:").blocks(blocks) + "\n"

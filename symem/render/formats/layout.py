@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from functools import reduce
 
 from symem.render.formats.boxes import (
+    Accent,
     Box,
     Fence,
     Gap,
     Glyph,
+    Grid,
     Medium,
     Root,
     Row,
     Scripts,
     Stacked,
-    Tilde,
     height,
 )
 from symem.render.formats.brackets import ends_in_a_product, is_long_sum
@@ -51,6 +52,10 @@ from symem.render.formula import (
     minus,
     number,
     op,
+    parts,
+    power,
+    role_of,
+    times,
 )
 
 FENCES = {"det": "||", "abs": "||", "norm": "‖‖", "floor": "⌊⌋", "tuple": "()", "set": "{}", "interval": "[]"}
@@ -60,7 +65,7 @@ LOOSE = ("plus", "minus", *LOOSEST)
 WITHOUT_BRACKETS = ("log", "sin", "cos")
 WIDEST_PART = 0.8  # of a line, for what cannot be broken
 SHORT_PART = 0.45  # of a line: brackets round less than this are kept whole
-COMMA, TRANSPOSE = Glyph(",", "sign"), Glyph("⊤", "sign")
+COMMA, COLON, SEMICOLON, TRANSPOSE = (Glyph(sign, "sign") for sign in ",:;⊤")
 
 
 @dataclass(frozen=True)
@@ -125,8 +130,9 @@ class Layout:
 
     def _symbol(self, symbol: Symbol) -> Row:
         letter = symbol.letter
-        glyph = Glyph(letter.text, "bold" if symbol.bold else "upright" if letter.upright else "italic")
-        base: Box = Tilde(glyph) if letter.tilde else glyph
+        kind = "bold" if symbol.bold else "upright" if letter.upright else "italic"
+        glyph = Glyph(letter.text, kind, letter.latex)
+        base: Box = Accent(glyph, "hat" if letter.hat else "tilde") if letter.tilde or letter.hat else glyph
         suffix = Glyph(letter.suffix, "number" if letter.suffix.isdecimal() else "upright")
         subscripts = [*[(suffix,)] * bool(letter.suffix), *map(self._script, symbol.subscripts)]
         is_plain = all(
@@ -141,7 +147,7 @@ class Layout:
     def _base(self, formula: Formula) -> Row:
         row = self.row(formula)
         is_closed = isinstance(formula, Symbol) or is_op(
-            formula, *FENCES, "expect", "apply", "indicator", "array"
+            formula, *FENCES, "expect", "apply", "indicator", "array", "diag", "blocks"
         )
         is_digits = len(row) == 1 and isinstance(row[0], Glyph)
         return row if is_closed or is_digits else self._fenced(row)
@@ -222,8 +228,14 @@ class Layout:
         above: Row = ()
         if big.low and big.high and not (big.whole and (self.medium.flat or self.small)):
             below, above = self._script(op("=", big.index, big.low)), self._script(big.high)
+        conditions, body = _filtered(big)
+        if conditions:
+            below, above = (
+                (*self._script(big.index), COLON, Gap("word"), *self._script(op("list", *conditions))),
+                (),
+            )
         sign = Scripts(Glyph("∑" if big.name == "sum" else "∏", "big"), below, above)
-        return sign, Gap("thin"), *self._operand(big.body)
+        return sign, Gap("thin"), *self._operand(body)
 
     def _integral(self, body: Formula, variable: Formula, *limits: Formula) -> Row:
         below, above = map(self._script, limits) if limits else ((), ())
@@ -246,7 +258,21 @@ class Layout:
         return self._apply(name, *formula.operands)
 
     def _apply(self, head: Formula, *arguments: Formula) -> Row:
+        if role_of(head) == "density" and arguments[1:]:
+            arguments = (op("given", arguments[0], op("list", *arguments[1:])),)
         return *self.row(head), *self._fenced(self._list(*arguments))
+
+    def _diag(self, vector: Formula, letter: Formula | None = None) -> Row:
+        return self.row(letter) if letter else self._apply(Words("diag"), vector)
+
+    def _blocks(self, *rows: Formula) -> Row:
+        grid = Grid(tuple(tuple(map(self.row, parts(row, "list"))) for row in rows))
+        if rows[1:] and not (self.medium.flat or self.small) and self._fits((grid,)):
+            return (grid,)
+        has_gaps = rows[1:] or any(isinstance(box, Gap) for cell in grid.rows[0] for box in cell)
+        between = (COMMA, Gap("word", AT_TERM)) if has_gaps else (Gap("column", AT_TERM),)
+        lines = (joined(cells, *between) for cells in grid.rows)
+        return self._fenced(joined(lines, SEMICOLON, Gap("column", AT_TERM)), "[]")
 
     def _expect(self, value: Formula, given: Formula | None = None) -> Row:
         return Glyph("𝔼", "upright"), *self._fenced(
@@ -297,3 +323,24 @@ class Layout:
     def _if(self, value: Formula, condition: Formula, otherwise: Formula) -> Row:
         first = op("tuple", value) if is_op(value, "if") else value
         return self._phrase(first, Words("if"), condition, Words("else"), otherwise)
+
+
+def _filtered(big: Big) -> tuple[list[Formula], Formula]:
+    """The conditions that pick some rows, as in groupⱼ = g, and the body without their indicators."""
+
+    def picks(factor: Formula) -> bool:
+        cell = parts(parts(factor, "indicator")[0], "=")[0]
+        is_own = (
+            isinstance(cell, Symbol)
+            and role_of(cell) in ("data", "constant")
+            and big.index in cell.subscripts
+        )
+        return is_own and is_op(factor, "indicator") and big.whole
+
+    base, *exponent = parts(big.body, "power") if big.name == "product" else (big.body, big.body)
+    factors = parts(exponent[0], "times") if exponent else ()
+    rest = [factor for factor in factors if not picks(factor)]
+    if len(rest) == len(factors) or (not rest and big.name == "sum"):
+        return [], big.body
+    conditions = [parts(factor, "indicator")[0] for factor in filter(picks, factors)]
+    return conditions, times(*rest) if big.name == "sum" else power(base, times(*rest))

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import accumulate
 from math import inf
+from typing import NamedTuple
 
 from symem.render.formats.boxes import Fence, Gap, Glyph, Medium, Row
 from symem.render.formats.layout import Layout
 from symem.render.formats.rows import AT_RELATION
 from symem.render.formula import RELATIONS, Formula, Op, parts
+from symem.render.outline import Display
 
-Line = tuple[Row, Row, Row]  # left and right of the point of alignment, and an aside
 INDENT, TIMES = Gap("wide"), Glyph("×", "binary")
 WIDEST_LEFT = 0.3  # of a line
 LINE_COST, SLACK_COST, BURIED_RELATION_COST, OVERFLOW_COST = 3, 4, 20, 1000
 
 
-def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
+class Line(NamedTuple):
+    left: Row  # of the point of alignment
+    right: Row
+    aside: Row = ()
+    number: int = 0  # on the last line of a formula
+
+
+def set_lines(display: Display, medium: Medium) -> list[Line]:
     """Asides have a column of their own where there is room for one."""
-    layout = Layout(medium)
+    layout, formulas = Layout(medium), display.formulas
+    numbers = display.numbers or (0,) * len(formulas)
     pieces = [parts(formula, "remark") for formula in formulas]
     if len(formulas) > 1 and any(len(piece) > 1 for piece in pieces):
         table = [
@@ -30,7 +38,7 @@ def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
             + medium.measure(INDENT)
             <= medium.width
         ):
-            return table
+            return [Line(*rows, number) for rows, number in zip(table, numbers, strict=True)]
     split = []
     for left, right in (_at_relation(formula, layout) for formula in formulas):
         is_alone = len(formulas) == 1 and medium.length(left + right) <= medium.width
@@ -38,10 +46,11 @@ def set_lines(formulas: Sequence[Formula], medium: Medium) -> list[Line]:
         split.append((left, right) if is_aligned else ((), left + right))
     room = medium.width - max(medium.length(left) for left, _ in split)
     lines: list[Line] = []
-    for left, right in split:
+    for (left, right), number in zip(split, numbers, strict=True):
         first, *others = _broken(right, room, medium, bool(left))
-        lines.append((left, first, ()))
-        lines += [((), row if left and _opens_with_relation(row) else (INDENT, *row), ()) for row in others]
+        lines.append(Line(left, first))
+        lines += [Line((), row if left and _opens_with_relation(row) else (INDENT, *row)) for row in others]
+        lines[-1] = lines[-1]._replace(number=number)
     return lines
 
 
@@ -61,7 +70,7 @@ def _splits_a_product(row: Row, place: int) -> bool:
     has_sign = isinstance(after, Glyph) and after.kind in ("binary", "tight", "relation")
     return (
         isinstance(gap, Gap)
-        and gap.kind not in ("word", "wide")
+        and gap.kind not in ("word", "column", "wide")
         and not has_sign
         and before != Glyph(",", "sign")
         and not is_at_a_bracket

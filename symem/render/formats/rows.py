@@ -7,7 +7,7 @@ from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
-from symem.render.formats.boxes import Box, Fence, Gap, Glyph, Row, Scripts, Tilde, height
+from symem.render.formats.boxes import Accent, Box, Fence, Gap, Glyph, Row, Scripts, height
 
 # What it costs to break a line, from the best place to the worst.
 AT_RELATION, AT_TERM, AT_SLASH, AT_WORD, AT_FACTOR, NEVER = 0, 3, 5, 8, 13, 24
@@ -65,8 +65,8 @@ def multiplied(left: Row, right: Row) -> Row:
 
 
 def _is_word(glyph: Glyph) -> bool:
-    return (len(glyph.text) > 1 and glyph.kind != "number") or glyph.text in "𝔼𝕀"
+    return (len(glyph.text) > 1 and glyph.kind != "number") or glyph.text in "𝔼𝕀𝒩"
 
 
 def _core(box: Box) -> Box:
-    return _core(box.base) if isinstance(box, Scripts | Tilde) else box
+    return _core(box.base) if isinstance(box, Scripts | Accent) else box

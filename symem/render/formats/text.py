@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from symem.render.formats.boxes import Box, Fence, Gap, Glyph, Medium, Row, Scripts, Tilde
+from symem.render.formats.boxes import Accent, Box, Fence, Gap, Glyph, Medium, Row, Scripts
 from symem.render.formats.layout import Layout
 from symem.render.formats.lines import set_lines
 from symem.render.formula import Formula
-from symem.render.outline import Algorithm, Block, Display, Heading, Inline
+from symem.render.outline import Algorithm, Block, Display, Heading, Inline, Reference
 
 WIDTH, MARGIN = 79, "    "
 BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx,·", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ,.", strict=True))
@@ -24,6 +24,7 @@ ABOVE = dict(
     )
 )
 GAPS = {"none": "", "wide": "    "}
+ACCENTS = {"tilde": "\N{COMBINING TILDE}", "hat": "\N{COMBINING CIRCUMFLEX ACCENT}"}
 UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
@@ -37,8 +38,8 @@ def _drawn(box: Box) -> str:
         return GAPS.get(box.kind, " ")
     if isinstance(box, Glyph):
         return f" {box.text} " if box.kind in ("binary", "relation") else _printable(box.text)
-    if isinstance(box, Tilde):
-        return _drawn(box.base) + "\N{COMBINING TILDE}"
+    if isinstance(box, Accent):
+        return _drawn(box.base) + ACCENTS[box.name]
     if isinstance(box, Scripts):
         return _drawn(box.base) + _script(box.below, BELOW) + _script(box.above, ABOVE)
     assert isinstance(box, Fence), "a flat medium stacks nothing"
@@ -71,25 +72,26 @@ def text_formula(formula: Formula) -> str:
     return "".join(map(_drawn, Layout(replace(TERMINAL, width=float("inf"))).row(formula)))
 
 
-def _inline(parts: Iterable[Inline]) -> str:
-    return "".join(
-        _printable(p) if isinstance(p, str) else text_formula(p).replace(" ", UNBROKEN) for p in parts
-    )
+def _part(part: Inline) -> str:
+    if isinstance(part, Reference):
+        return f"({part.number})"
+    return _printable(part) if isinstance(part, str) else text_formula(part).replace(" ", UNBROKEN)
 
 
 def _wrapped(parts: Iterable[Inline], width: int) -> list[str]:
-    return [
-        line.replace(UNBROKEN, " ") for line in textwrap.wrap(_inline(parts), width, break_on_hyphens=False)
-    ]
+    lines = textwrap.wrap("".join(map(_part, parts)), width, break_on_hyphens=False)
+    return [line.replace(UNBROKEN, " ") for line in lines]
 
 
 def _display(display: Display, width: int) -> Iterator[str]:
-    lines = set_lines(display.formulas, replace(TERMINAL, width=width - len(MARGIN)))
-    drawn = [["".join(map(_drawn, row)) for row in line] for line in lines]
+    room = width - len(MARGIN) - len("  (10)") * any(display.numbers)
+    lines = set_lines(display, replace(TERMINAL, width=room))
+    drawn = [["".join(map(_drawn, row)) for row in line[:3]] for line in lines]
     lefts, rights = (max(_columns(line[side]) for line in drawn) for side in (0, 1))
-    for left, right, aside in drawn:
+    for (left, right, aside), line in zip(drawn, lines, strict=True):
         padded = " " * (lefts - _columns(left)) + left + right + " " * (rights - _columns(right))
-        yield f"{MARGIN}{padded}{GAPS['wide']}{aside}".rstrip()
+        text = f"{MARGIN}{padded}{GAPS['wide']}{aside}".rstrip()
+        yield text + f"({line.number})".rjust(width - _columns(text)) * bool(line.number)
 
 
 def _algorithm(algorithm: Algorithm, width: int) -> Iterator[str]:

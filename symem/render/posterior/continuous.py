@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import combinations
 from math import isfinite
 
@@ -17,8 +17,22 @@ from symem.algebra.terms import Term
 from symem.expectation.constraints import harmless_value, is_absent
 from symem.expectation.truncation import is_twin
 from symem.maximization.blocks import holding
-from symem.render.formula import INFINITY, Big, Formula, Symbol, minus, op, over
-from symem.render.outline import Block, say, show
+from symem.render.formula import (
+    INFINITY,
+    ONE,
+    Big,
+    Formula,
+    Symbol,
+    minus,
+    number,
+    op,
+    over,
+    parts,
+    plus,
+    times,
+    transposed,
+)
+from symem.render.outline import Block, Display, say, show
 from symem.render.posterior.stages import (
     Definitions,
     Stage,
@@ -98,10 +112,14 @@ def normalisers(
             value: Expr, states: States = states, is_named: bool = joint != 0 and found is not None
         ) -> Expr:
             at = {stage.cells[0]: value}
-            return substitute(joint, at) if is_named else exponential(stage.at(at, stage.at(states)))
+            return (
+                substitute(joint, at)
+                if is_named
+                else exponential(stage.at(at, stage.at(states, stage.joint)))
+            )
 
         if found is None and stage.pinned(states) is None:
-            formulas.append(stage.equation(states, normaliser, exponential(stage.at(states))))
+            formulas.append(stage.equation(states, normaliser, exponential(stage.at(states, stage.joint))))
         else:
             formulas += _unless_certain(stage, states, normaliser, found, integrand)
     return formulas
@@ -242,6 +260,13 @@ def integral(body: Formula, cell: Element, writer: Writer, bounds: Bounds | None
     return op("integral", body, variable, *ends)
 
 
+def _over_latents(stage: Stage, states: States, writer: Writer, bounds: Bounds, body: Formula) -> Formula:
+    low, high = (None if end is None else substitute(end, states) for end in bounds.ends)
+    for cell in stage.cells:
+        body = integral(body, cell, writer, Bounds(low, high, []) if len(stage.cells) == 1 else None)
+    return body
+
+
 def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[Formula]]:
     """The joint as a function of the latents, its integral, and the equations that define them."""
     joint, normaliser = (
@@ -252,14 +277,11 @@ def integrated(stage: Stage, bounds: Bounds) -> tuple[Element, Element, list[For
     integrals = []
     for states in stage.cases(stage.switches):
         writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
-        left = body = writer.formula(substitute(joint, states))
-        low, high = (None if end is None else substitute(end, states) for end in bounds.ends)
-        for cell in stage.cells:
-            body = integral(body, cell, writer, Bounds(low, high, []) if len(stage.cells) == 1 else None)
+        left = writer.formula(substitute(joint, states))
         terms = stage.at(states)
         if holding(terms, [cell.tensor for cell in stage.cells]) or _is_certain(stage, states):
-            formulas.append(op("=", left, writer.formula(exponential(terms))))
-            integrals.append((states, body))
+            formulas.append(op("=", left, writer.formula(exponential(stage.at(states, stage.joint)))))
+            integrals.append((states, _over_latents(stage, states, writer, bounds, left)))
     return joint, normaliser, formulas + normalisers(stage, normaliser, integrals, joint)
 
 
@@ -276,10 +298,55 @@ def in_general(stage: Stage, method: str = "Its expectations are sums over the j
     ratio = over(*(writer.formula(substitute(part, states)) for part in (joint, normaliser)))
     density = probability(_given_context(op("list", *latents), stage), stage.notation)
     return Definitions(
-        [*bounds.blocks, say("Multiply the factors of the model that hold {}:", latents), show(*formulas)],
-        [say(f"The posterior is {{}}. {method}", op("=", density, ratio))],
+        [*bounds.blocks, say("Multiply the factors of the model that contain {}:", latents), show(*formulas)],
+        [
+            say(f"The posterior is {{}}. {method}", op("=", density, ratio)),
+            *_moments_of(
+                stage, latents, *parts(ratio, "over"), partial(_over_latents, stage, states, writer, bounds)
+            ),
+        ],
         normaliser,
     )
+
+
+def _moments_of(
+    stage: Stage,
+    latents: Sequence[Formula],
+    joint: Formula,
+    normaliser: Formula,
+    over_all: Callable[[Formula], Formula],
+) -> list[Block]:
+    """Formulas that hold for any such posterior."""
+    named = stage.notation.named
+    if not stage.node.is_normal:
+        function = op("apply", named("any function", "g G F"), *latents)
+        ratio = times(over(ONE, normaliser), over_all(times(function, joint)))
+        return [Display((op("=", op("expect", function), ratio),), is_method=True)]
+    letters = {
+        "vector": "u v w ζ",
+        "slope": "η g δ",
+        "precision": "Λ Ω D",
+        "mean": "m μ M ν",
+        "covariance": "V C S W",
+    }
+    u, slope, precision, mean, covariance = (replace(named(*pair), bold=True) for pair in letters.items())
+    gradient = op("derivative", op("log", joint), u)
+    volume = op("sqrt", op("det", times(number(2), stage.writer({}).circle(), covariance)))
+    formulas = (
+        op("=", gradient, plus(slope, minus(times(precision, u)))),
+        op("=", covariance, op("inverse", precision)),
+        op("=", mean, times(covariance, slope)),
+        op("=", op("expect", u), mean),
+        op("=", op("expect", times(u, transposed(u))), plus(covariance, times(mean, transposed(mean)))),
+        op("remark", op("=", normaliser, times(volume, joint)), op("phrase", "at", op("=", u, mean))),
+    )
+    is_pinned = any(limits.known for limits in stage.node.limits.values())
+    sentence = (
+        f"Stack every cell of {{}}{' that is not certain' * is_pinned} in one vector {{}}. The gradient of "
+        "the log joint is linear in it, which defines the slope {} and the precision {}. Each moment is a "
+        "block of these:"
+    )
+    return [say(sentence, latents, u, slope, precision), Display(formulas, is_method=True)]
 
 
 def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Definitions:
@@ -291,22 +358,26 @@ def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Definitions:
     for states in stage.cases(stage.switches):
         writer = stage.writer(states)
         factor = writer.formula(substitute(joint, states))
-        formulas.append(op("=", factor, writer.formula(exponential(stage.at(states)))))
+        formulas.append(op("=", factor, writer.formula(exponential(stage.at(states, stage.joint)))))
     states = states_of(stage.switches)
     writer = stage.writer(states)
     product = write_big(writer, "product", Range(step), writer.formula(substitute(joint, states)))
-    body: Formula = product
-    for whole in wholes:
-        body = integral(body, whole, writer)
+
+    def over_all(body: Formula) -> Formula:
+        return reduce(lambda inner, whole: integral(inner, whole, writer), wholes, body)
+
     total = writer.formula(substitute(normaliser, states))
     latents = list(map(writer.variable, wholes))
     density = probability(_given_context(op("list", *latents), stage), stage.notation)
     return Definitions(
         [
             *bounds.blocks,
-            say("At each step, multiply the factors of the model that hold {}:", latents),
-            show(*formulas, op("=", total, body)),
+            say("At each step, multiply the factors of the model that contain {}:", latents),
+            show(*formulas, op("=", total, over_all(product))),
         ],
-        [say(f"The posterior is {{}}. {method}", op("=", density, over(product, total)))],
+        [
+            say(f"The posterior is {{}}. {method}", op("=", density, over(product, total))),
+            *_moments_of(stage, latents, product, total, over_all),
+        ],
         normaliser,
     )

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from sympy import Expr, Mul, S
 
-from symem.algebra.construct import apply, rename, rewrite, substitute
-from symem.algebra.nodes import Index, Serial, call, calls, find_calls, has_params, is_call
+from symem.algebra.construct import apply, rename, rewrite, size_value, substitute
+from symem.algebra.nodes import Index, Serial, call, calls, elements, find_calls, has_params, is_call
 from symem.algebra.terms import Term
 from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import is_recorded_trial, is_trial, is_twin
-from symem.render.formula import Formula, op
-from symem.render.outline import Block, say, show
+from symem.render.formula import Formula, descend, is_op, op, parts
+from symem.render.outline import Block, Display, say, show
 from symem.render.posterior.bounds import share_definitions
 from symem.render.posterior.stages import (
     Definitions,
@@ -28,6 +28,7 @@ from symem.render.posterior.stages import (
     states_of,
 )
 from symem.render.posterior.truncation import Truncation
+from symem.render.posterior.whole_draws import WholeDraws
 from symem.render.writing.notation import Notation, Weight
 from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.weights import weight_of
@@ -42,7 +43,8 @@ class EStep:
         self.posteriors: list[Definitions] = []
         plan = expectation.plan
         # Recorded data meets the conditions that concern it alone.
-        self.rest = [term for term in plan.rest if calls(term.body).isdisjoint(["message", "require"])]
+        self._draws = WholeDraws(expectation, notation)
+        self.rest = [term for term in self._draws.rest if calls(term.body).isdisjoint(["message", "require"])]
         # The twin of a trial has terms that count draws, so truncation inside truncation stays in words.
         self.spells_out_twins = all(map(is_recorded_trial, notation.rejections))
         for node in plan.nodes:
@@ -55,7 +57,7 @@ class EStep:
             self.posteriors.append(node.define(stage) if is_defined else Definitions([], [], S.One))
         sent = [term for term in plan.rest if "message" in calls(term.body)]
         self.rest += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
-        self._sent = [self._with_messages(term) for term in sent if not self._is_of_truncation(term)]
+        self._sent = [term for term in sent if not self._is_of_truncation(term)]
         own = (node for tensor, node in notation.rejections.items() if is_recorded_trial(tensor))
         self.truncations = [Truncation(node, notation) for node in own]
 
@@ -64,8 +66,30 @@ class EStep:
         """At the current parameters, from the normalisers of the posteriors."""
         if whole := next((p.log_likelihood for p in self.posteriors if p.log_likelihood), None):
             return Writer(self.notation).terms(plain(whole, self.notation))
+        return self._total(map(self._with_messages, self._sent))
+
+    def _total(self, normalisers: Iterable[Term]) -> Formula:
         chances = [Term(-call("log", t.chance), t.plates) for t in self.truncations if t.is_plain]
-        return Writer(self.notation).terms(plain([*self._sent, *self.rest, *chances], self.notation))
+        return Writer(self.notation).terms(plain([*normalisers, *self.rest, *chances], self.notation))
+
+    def scaling(self, likelihood: Formula) -> Iterator[Block]:
+        """Call this after `blocks`. `likelihood` is the left side of its equation."""
+        for number, scaled in enumerate(posterior.scaled for posterior in self.posteriors):
+            if scaled is None or not self.notation.textbook:
+                continue
+            own = (
+                weight for weight in [*self.notation.weights.values()] if self._first_stage(weight) == number
+            )
+            formulas = [
+                self._probability(weight, scaled) for weight in sorted(own, key=lambda w: len(w.cells))
+            ]
+            if scaled.log_likelihood:
+                others = (
+                    term for term in self._sent if find_calls(term.body, "message")[0].operands[0] != number
+                )
+                total = self._total([*map(self._with_messages, others), *scaled.log_likelihood])
+                formulas.append(op("=", likelihood, total))
+            yield from (*scaled.upward, say("Then"), show(*formulas))
 
     def _is_of_truncation(self, term: Term) -> bool:
         """Whether it divides a density by the probability of its condition."""
@@ -80,11 +104,18 @@ class EStep:
         sent = [term for term in terms if term not in own]
         own += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
         messages = [self._with_messages(term) for term in sent if not self._is_of_truncation(term)]
-        own = plain(own + self._taken_from_rest(stage), self.notation)
-        return replace(stage, own_terms=tuple(own), messages=tuple(plain(messages, self.notation)))
+        moved, renaming = (
+            [Term(term.without("unseen"), term.indices) for term in terms[len(self.stages)]]
+            for terms in (self._draws.moved, self._draws.renaming)
+        )
+        own += moved + self._taken_from_rest(stage)
+        own, named, messages = (
+            plain(terms, self.notation) for terms in (own, own + renaming if renaming else [], messages)
+        )
+        return replace(stage, own_terms=tuple(own), named_terms=tuple(named), messages=tuple(messages))
 
     def _taken_from_rest(self, stage: Stage) -> list[Term]:
-        """A row's factors that hold no latent join its first stage, which makes that a whole density."""
+        """A row's factors that contain no latent join its first stage, which makes that a whole density."""
         if stage.is_thrown_away or [plate.size for plate in stage.plates] != [
             self.notation.model.layout.rows
         ]:
@@ -132,8 +163,8 @@ class EStep:
     def seen_stages(self) -> list[Stage]:
         return [stage for stage in self.stages if not stage.is_thrown_away]
 
-    def blocks(self) -> list[Block]:
-        """Call this after Q has been written, which tells the notation what probabilities are needed."""
+    def blocks(self, asked: Sequence[Formula]) -> list[Block]:
+        """`asked` has Q and the updates. Writing them told the notation what probabilities are needed."""
         for cell in (cell for stage in self.stages if self._is_spelt_out(stage) for cell in stage.cells):
             is_listed = any(other.tensor == cell.tensor for cells in self.notation.weights for other in cells)
             if is_switch(cell) and not is_listed and not has_one_state(cell.tensor):
@@ -162,11 +193,32 @@ class EStep:
         if unseen:
             blocks += [say("For a draw that was thrown away,"), show(*map(formulas.__getitem__, unseen))]
         blocks += [block for posterior in reversed(self.posteriors) for block in posterior.downward]
-        if any(stage.switches and not is_switch(stage.cells[0]) for stage in self.stages):
-            blocks.append(
-                say("An expectation with no condition averages these with the posterior probabilities.")
+        return [*blocks, *self._averages(asked), *share_definitions(self.expectation.bounds, self.notation)]
+
+    def _averages(self, asked: Sequence[Formula]) -> Iterator[Block]:
+        means = (parts(part, "expect") for each in asked for part in descend(each) if is_op(part, "expect"))
+        read = {
+            getattr(part, "meaning", None) for mean, *given in means if not given for part in descend(mean)
+        }
+        nested = (
+            s for s in self.stages if s.switches and not is_switch(s.cells[0]) and self._is_spelt_out(s)
+        )
+        if own := [stage for stage in nested if any(cell.tensor in read for cell in stage.cells)]:
+            yield say("An expectation with no condition averages these:")
+            yield Display(tuple(map(self._average, own)), is_method=True)
+
+    def _average(self, stage: Stage) -> Formula:
+        letter = self.notation.named("any function", "g G F").letter
+        mean = call("expect", self.notation.invent("any function", (), letter)[tuple(stage.cells)])
+        terms = [
+            Term(
+                Mul(mean, *(apply("eq", *pair) for pair in states.items())),
+                tuple(s for s in states.values() if isinstance(s, Index)),
             )
-        return [*blocks, *share_definitions(self.expectation.bounds, self.notation)]
+            for states in stage.cases(stage.switches)
+        ]
+        writer = stage.writer({})
+        return op("=", writer.formula(mean), replace(writer, expects=True).terms(terms))
 
     def _is_spelt_out(self, stage: Stage) -> bool:
         return not stage.is_thrown_away or (self.spells_out_twins and self.has_twins)
@@ -187,9 +239,9 @@ class EStep:
             if any(stage.owns(cell.tensor) for cell in weight.cells)
         )
 
-    def _probability(self, weight: Weight) -> Formula:
+    def _probability(self, weight: Weight, scaled: Definitions | None = None) -> Formula:
         number = self._first_stage(weight)
-        stage, posterior = self.stages[number], self.posteriors[number]
+        stage, posterior = self.stages[number], scaled or self.posteriors[number]
         states = {weight.cells[0]: S.One} if weight.is_bare else states_of(weight.cells, Serial.WEIGHT_STATE)
         indices = [*weight.places, *(state for state in states.values() if isinstance(state, Index))]
         writer = Writer(self.notation).binding(*indices)
@@ -206,6 +258,16 @@ class EStep:
             return op("=", *sides)
         others = Mul(*(apply("eq", cell, state) for cell, state in states.items() if cell not in own))
         value = Writer(self.notation, writer.letters, expects=True).terms([Term(others * chance)])
-        equation = op("=", *sides[: 1 if any(is_trial(cell.tensor) for cell in states) else 2], value)
+        equation = op(
+            "=", *sides[: 1 if scaled or any(is_trial(cell.tensor) for cell in states) else 2], value
+        )
+        reads_back = any(
+            place.is_Add
+            for cell in elements(chance)
+            for place in cell.indices
+            if place.as_coeff_Add()[1] in weight.places
+        )
+        if any(stage.node.lags) and reads_back and len(own) > 1 and "le" not in calls(chance):
+            return stage.running(equation, S.One, size_value(stage.plates[-1].size) - 1)
         may_vanish = stage.switches and any("require" in calls(term.body) for term in stage.node.terms)
         return op("remark", equation, "leaving out any term of probability 0") if may_vanish else equation

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sympy import Expr, S, pi
+from sympy import Expr, S
 
 from symem.algebra.calculus import differentiate
 from symem.algebra.construct import apply, bind, rewrite, size_value, substitute, total
@@ -13,6 +13,7 @@ from symem.algebra.nodes import Element, Index, Serial, call, elements, tensors
 from symem.algebra.terms import Term, sum_of
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
+from symem.render.posterior.densities import normal_density
 from symem.render.posterior.normal_draws import NormalDraw, as_normal
 from symem.render.posterior.stages import Definitions, Stage
 from symem.render.posterior.vectors import array, at
@@ -101,15 +102,10 @@ class StateSpace:
         """Each observation is normal given the earlier ones."""
         p, q, *_ = self._axes(self.emit)
         spread = array(self.stage, "S Ω", [self.step], p + q)
-        left, right = (
-            apply("group", self.emit.cell(*i) - self._mean_at(self.emit, i, predicted)) for i in (p, q)
+        normal = NormalDraw(
+            self.emit.cell(*p), p + q, self._mean_at(self.emit, p, predicted), at(spread, *p, *q)
         )
-        volume = call("logdet", bind("matrix", at(spread, *p, *q), p + q)) if p else call("log", spread)
-        return [
-            Term(-volume / 2, (self.step,)),
-            Term(-left * _inverse(spread, p, q) * right / 2, (self.step, *p, *q)),
-            Term(-call("log", 2 * pi) / 2, (self.step, *p)),
-        ]
+        return [Term(call("log", normal_density(normal, self.stage.notation)), (self.step,))]
 
     def _filter(self, predicted: Sequence[Element], filtered: Sequence[Element]) -> list[Block]:
         (a, P), (f, F), stage, move, emit = predicted, filtered, self.stage, self.move, self.emit

@@ -85,7 +85,7 @@ def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
         *(op("expect", moment, *[known] * bool(names)) for moment in (x, outer)),
     )
     if names:
-        function = op("apply", notation.named("any function", "g h F"), x, *latents)
+        function = op("apply", notation.named("any function", "g G F"), x, *latents)
         yield say(
             "These vary with the latents. So every expectation in the updates takes two steps, first "
             "over the gaps and then over the latents:"

@@ -49,15 +49,34 @@ def as_normal(draw: Factor, row: Index, notation: Notation) -> NormalDraw | None
         if first.indices[1] not in draw.plates:
             return None
         value = substitute(value, {first.indices[1]: axes[0]})
+    return _read_off(value, target, axes, draw.joint)
+
+
+def as_drawn(draw: Factor) -> NormalDraw | None:
+    """The scalar or the vector that one statement draws, at its own plates."""
+    assert draw.target is not None
+    size = draw.target.tensor.shape[-1:] if draw.joint else ()
+    axes = tuple(Index(axis, Serial.NORMAL_AXIS + side) for axis in size for side in (0, 1))
+    target = draw.target.tensor[(*draw.target.indices[: -1 if axes else None], *axes[:1])]
+    return _read_off(draw.value, target, axes, draw.joint) if draw.support == 1 else None
+
+
+def _read_off(value: Expr, target: Element, axes: tuple[Index, ...], is_joint: bool) -> NormalDraw | None:
+    end = -1 if axes else None
 
     def own_cells(expr: Expr) -> list[Element]:
-        return [cell for cell in elements(expr, target.tensor.__eq__) if cell.indices[0] == target.indices[0]]
+        return [
+            cell
+            for cell in elements(expr, target.tensor.__eq__)
+            if cell.indices[:end] == target.indices[:end]
+        ]
 
-    terms = [term for term in expand(value, avoid=[row, *axes], unroll=False) if own_cells(term.body)]
+    taken = [*free_indices(target), *free_indices(value), *axes]
+    terms = [term for term in expand(value, avoid=taken, unroll=False) if own_cells(term.body)]
     if len(terms) != 1 or len(terms[0].indices) > 2:
         return None
     (term,) = terms
-    places = list(dict.fromkeys(cell.indices[-1] for cell in own_cells(term.body))) if draw.joint else []
+    places = list(dict.fromkeys(cell.indices[-1] for cell in own_cells(term.body))) if is_joint else []
     if set(places) != set(term.indices):
         return None
     square, weight = Term(substitute(term.body, dict(zip(places, axes, strict=False)))).split(own_cells)

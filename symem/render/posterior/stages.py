@@ -15,7 +15,7 @@ from symem.algebra.terms import Term, sum_of
 from symem.expectation.latents import Occurrence
 from symem.expectation.plan import Node
 from symem.expectation.truncation import is_trial
-from symem.render.formula import DOTS, Formula, Op, all_of, op
+from symem.render.formula import DOTS, Formula, Letter, Op, all_of, op
 from symem.render.outline import Block
 from symem.render.posterior.branches import branches
 from symem.render.writing.notation import Notation
@@ -38,6 +38,9 @@ class Definitions:
     log_likelihood: Sequence[Term] = field(default=(), kw_only=True)  # if it gives that of the whole model
     # For finite latents: the probability of the states of some cells, each at its own row, or None.
     chance: Callable[[dict[Element, Expr]], Expr | None] = field(default=lambda states: None, kw_only=True)
+    scaled: Definitions | None = field(
+        default=None, kw_only=True
+    )  # the same, in a form that cannot underflow
 
 
 class Printable(Node):
@@ -54,11 +57,17 @@ class Stage:
     own_terms: tuple[Term, ...] = ()
     messages: tuple[Term, ...] = ()  # the log normalisers of earlier stages
     has_formulas: bool = True  # truncation inside truncation stays in words
+    named_terms: tuple[Term, ...] = ()  # the same sum as `own_terms`, with long densities under their names
 
     @property
     def terms(self) -> tuple[Term, ...]:
         """The log joint at `plates`."""
         return self.own_terms + self.messages
+
+    @property
+    def joint(self) -> tuple[Term, ...]:
+        """The same, for where it is printed whole."""
+        return (self.named_terms or self.own_terms) + self.messages
 
     @property
     def plates(self) -> tuple[Index, ...]:
@@ -88,7 +97,7 @@ class Stage:
         return whole.tensor[whole.indices[: len(whole.indices) - open_axes]]
 
     def symbol(
-        self, preferred: str, places: Sequence[Expr], own: Sequence[Expr] = (), role: str = "scalar"
+        self, preferred: str | Letter, places: Sequence[Expr], own: Sequence[Expr] = (), role: str = "scalar"
     ) -> Element:
         """A quantity of this stage: its subscripts are `places`, the switches, and then `own`."""
         subscripts = [*places, *self.switches, *(index for index in own if is_switch(index))]

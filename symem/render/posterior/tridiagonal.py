@@ -16,8 +16,8 @@ from symem.render.posterior.continuous import (
     outside_expectation,
 )
 from symem.render.posterior.stages import Definitions, Stage, exponential, states_of
-from symem.render.posterior.vectors import array, at, coordinates
-from symem.render.writing.linear import at_zero, curvature, slope_at_zero
+from symem.render.posterior.vectors import array, at, at_mean, coordinates
+from symem.render.writing.linear import curvature, slope_at_zero
 from symem.render.writing.writer import Writer
 
 
@@ -52,25 +52,22 @@ def normal_chain(stage: Stage) -> Definitions:
     )
     upward: list[Block] = [say(sentence, *map(stage.written, symbols)), show(*formulas)]
     forward, backward = _smoother(stage, symbols, rows, columns)
-    normaliser, definition = _normaliser(stage, symbols[2], rows, columns)
+    normaliser, definition = _normaliser(stage, rows, columns)
     upward += [*forward, say("Integrating the sequence out leaves"), show(definition)]
     return Definitions(upward, backward, normaliser)
 
 
-def _normaliser(
-    stage: Stage, slope: Element, rows: tuple[Index, ...], columns: tuple[Index, ...]
-) -> tuple[Element, Formula]:
+def _normaliser(stage: Stage, rows: tuple[Index, ...], columns: tuple[Index, ...]) -> tuple[Element, Formula]:
     """The joint at the posterior mean, times the volume of the posterior."""
-    (u,), steps, normaliser = stage.cells, stage.plates, stage.density("H h g", ())
+    steps, normaliser = stage.plates, stage.density("H h g", ())
     pivot, mean = array(stage, "F J", steps, rows + columns), array(stage, "m μ M", steps, rows)
     volume = (
         call("logdet", bind("matrix", at(pivot, *rows, *columns), rows + columns))
         if rows
         else call("log", pivot)
     )
-    terms = [Term(at_zero(term.body, [u.tensor]), (*steps, *term.indices)) for term in stage.terms]
-    terms += [Term(at(slope, *rows) * at(mean, *rows) / 2, steps + rows), Term(volume / 2, steps)]
-    terms.append(Term(call("log", 2 * pi) / 2, steps + rows))
+    terms = [Term(term.body, (*steps, *term.indices)) for term in at_mean(stage, stage.joint, mean)]
+    terms += [Term(volume / 2, steps), Term(call("log", 2 * pi) / 2, steps + rows)]
     states = states_of(stage.switches)
     writer = Writer(stage.notation).binding(*states.values())
     return normaliser, writer.equation(substitute(normaliser, states), exponential(stage.at(states, terms)))

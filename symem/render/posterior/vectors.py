@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sympy import Expr
 
-from symem.algebra.nodes import Element, Index, Serial, roles
-from symem.render.posterior.continuous import (
-    bounds_of,
-)
+from symem.algebra.construct import rewrite
+from symem.algebra.nodes import Element, Index, Serial, free_indices, roles, tensors
+from symem.algebra.terms import Term
+from symem.render.posterior.continuous import bounds_of
 from symem.render.posterior.stages import Stage
 
 
@@ -40,6 +40,21 @@ def coordinates(stage: Stage) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
 
 def at(symbol: Element, *indices: Expr) -> Element:
     return symbol.tensor[(*symbol.indices, *indices)]
+
+
+def at_mean(stage: Stage, terms: Iterable[Term], mean: Element) -> list[Term]:
+    """With the posterior mean in place of the latent."""
+    (u,), count = stage.cells, len(stage.plates)
+
+    def change(node: Expr) -> Expr:
+        if not isinstance(node, Element) or node.tensor != u.tensor:
+            return node
+        return mean.tensor[(*node.indices[:count], *mean.indices[count:], *node.indices[count:])]
+
+    return [
+        Term(rewrite(t.body, change, lambda node: u.tensor in tensors(node), free_indices(mean)), t.indices)
+        for t in terms
+    ]
 
 
 def array(stage: Stage, preferred: str, places: Sequence[Index], axes: Sequence[Index]) -> Element:

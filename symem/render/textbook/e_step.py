@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from symem.algebra.nodes import Tensor
@@ -26,8 +26,13 @@ class Posteriors:
         self.expectations, self.logarithms = Expectations(self.places), Logarithms(self.notation.densities)
         self.points = self.expectations.points
         self._integrals: dict[Tensor, int] = {}  # the stage of each
-        printed = [self._read(each) for each in formulas_in(sections.posterior) if not is_op(each, "∼")]
-        self.definitions = [self._runnable(part) for each in printed for part in self._with_points(each)]
+        formulas = formulas_in(sections.posterior, with_methods=False)
+        named = self.notation.densities_in([*formulas, sections.e_step.log_likelihood])
+        self.definitions = self.defined([*named, *formulas])
+
+    def defined(self, formulas: Iterable[Formula]) -> list[Definition]:
+        printed = [self._read(each) for each in formulas if not is_op(each, "∼")]
+        return [self._runnable(part) for each in printed for part in self._with_points(each)]
 
     def value(self, formula: Formula) -> Formula:
         """A printed formula, ready for code."""
@@ -45,7 +50,7 @@ class Posteriors:
             first, last = (
                 shifted(from_zero(end), -self.notation.origin(axis_of(steps[0]))) for end in steps[1:]
             )
-            return replace(definition, steps=(bare(steps[0]), first, last))
+            definition = replace(definition, steps=(bare(steps[0]), first, last))
         if found := _integral(right):
             self._integrals[definition.tensor] = at = self.places.latents(found[1])[found[1]]
             self.points.define(at)
@@ -81,6 +86,10 @@ class Posteriors:
         right = self.expectations.reduced(definition.right)
         right = self.logarithms.log(right) if is_logged else self.logarithms.stable(right)
         if not definition.arguments:
+            return replace(definition, right=right)
+        if definition.tensor.role == "density":  # its arguments are its own variables already
+            if not self.points.takes_arrays(right, definition.arguments):
+                self.points.one_at_a_time.add(definition.tensor)
             return replace(definition, right=right)
         choice = op("if", right, definition.condition or ZERO, ZERO)
         body, *variables = as_function(choice, list(map(bare, definition.arguments))).operands

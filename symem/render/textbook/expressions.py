@@ -285,6 +285,13 @@ class Expressions:
     def _stack(self, *pieces: Formula) -> Code:
         return Code(f"np.hstack([{', '.join(map(self, pieces))}])")
 
+    def _blocks(self, *rows: Formula) -> Code:
+        lines = [
+            f"np.{'column_stack' if shape_of(cells[0])[0] else 'hstack'}([{', '.join(map(self, cells))}])"
+            for cells in (parts(row, "list") for row in rows)
+        ]
+        return Code(f"np.vstack([{', '.join(lines)}])" if rows[1:] else lines[0])
+
     def _shape(self, _: Formula, *sizes: Formula) -> Code:
         return Code(self(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(self, sizes))})")
 

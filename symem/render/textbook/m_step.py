@@ -22,7 +22,15 @@ from symem.render.textbook.definitions import INDENT, Definition, loop, statemen
 from symem.render.textbook.e_step import Posteriors
 from symem.render.textbook.expressions import Expressions
 from symem.render.textbook.places import Template
-from symem.render.textbook.trees import NotCovered, bare, from_zero, new_symbol, subscripted, tensor_of
+from symem.render.textbook.trees import (
+    NotCovered,
+    bare,
+    from_zero,
+    new_symbol,
+    subscripted,
+    substituted,
+    tensor_of,
+)
 from symem.render.writing.linear import Stack
 from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.writer import Writer
@@ -87,6 +95,8 @@ class Updates:
 
     def is_numeric(self, number: int) -> bool:
         step = self.m_step.derivation.steps[number]
+        if self.m_step.is_fixed(number):
+            return False
         is_held = not self.held.isdisjoint(step.block.params)
         if isinstance(step, LinearStep):
             return not step.reduced.is_scalar and (is_held or step.kind(step.block.params[0]) == "numeric")
@@ -94,8 +104,13 @@ class Updates:
             return may_leave_its_domain(step)
         return isinstance(step, NumericStep) or (isinstance(step, CovarianceStep) and is_held)
 
+    def counts(self) -> list[str]:
+        return statements([self._definition(*parts(each, "=")) for each in self.m_step.counts()], self.code)
+
     def step(self, number: int) -> Iterator[str]:
         step, updates = self.m_step.derivation.steps[number], self.m_step.updates[number]
+        if self.m_step.is_fixed(number):
+            return
         if self.is_numeric(number):
             yield from self._maximised(step)
         elif not updates[0].is_solved:
@@ -112,19 +127,18 @@ class Updates:
         return Definition(bare(left), self.posteriors.value(right))
 
     def _closed(self, number: int, update: Update) -> Iterator[str]:
-        where = []
+        where, moments = [], {}
         for left, right in (parts(each, "=") for each in self.m_step.definitions(number, update)):
-            tensor = tensor_of(left)
-            assert tensor is not None
-            if tensor.role == "latent":
+            if (tensor := tensor_of(left)) is None:
+                moments[left] = right
+            elif tensor.role == "latent":
                 self.posteriors.expectations.designs[tensor] = Template(
                     bare(left).subscripts, from_zero(right)
                 )
             elif tensor.role != "param":
                 where.append(self._definition(left, right))
-        yield from statements(
-            [*where, self._definition(*parts(self.m_step.equation(number, update), "="))], self.code
-        )
+        left, right = parts(self.m_step.equation(number, update), "=")
+        yield from statements([*where, self._definition(left, substituted(right, moments))], self.code)
         yield from [self._unstacked(update.stack)] if update.stack else []
 
     def _unstacked(self, stack: Stack) -> str:

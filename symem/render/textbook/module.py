@@ -8,7 +8,7 @@ from typing import NamedTuple
 from symem.algebra.nodes import Tensor, calls, tensors
 from symem.render.chapters.domains import vectors
 from symem.render.chapters.sections import Sections
-from symem.render.formula import INFINITY, parts, plus
+from symem.render.formula import INFINITY, is_op, parts, plus
 from symem.render.outline import formulas_in
 from symem.render.textbook.definitions import INDENT, Definition, statements
 from symem.render.textbook.e_step import Posteriors
@@ -68,6 +68,7 @@ class Textbook:
     def source(self) -> str:
         steps = range(len(self.sections.derivation.steps))
         lines = [line for number in steps for line in self.updates.step(number)]
+        lines = self.updates.counts() + lines
         params = ", ".join(map(self.updates.name, self.model.of_role("param")))
         results = {
             member: self.updates.name(tensor) + f"[..., {at}]" * (tensor.name in self.layout.packed)
@@ -87,7 +88,7 @@ class Textbook:
             ]
             return [*self._refusing_gaps(), "history = []", "while True:", *(INDENT + line for line in body)]
 
-        return self._module([*lines, f"return {params}"], iterate, self._unstated_size)
+        return self._module(self.e_lines, [*lines, f"return {params}"], iterate, self._unstated_size)
 
     def trial_source(self) -> str:
         """For the machine check. `fit` makes one iteration, and gives L, the new parameters and ∂Q/∂θ.
@@ -97,6 +98,7 @@ class Textbook:
         steps = self.sections.derivation.steps
         elements = [element for step in steps for element in step.block.elements]
         lines, slopes = self.updates.derivatives(elements)
+        lines += self.updates.counts()
         for number, step in enumerate(steps):
             solved = [f"{self.updates.name(t)} = init['#solved'][{t.name!r}]" for t in step.block.params]
             lines += solved if self.updates.is_numeric(number) else self.updates.step(number)
@@ -104,20 +106,43 @@ class Textbook:
         new = [self.updates.name(element.tensor) for element in elements]
         results = ", ".join(_dictionary(dict(zip(names, values, strict=True))) for values in (new, slopes))
         return self._module(
+            [*self.e_lines, *self._scaled()],
             [*lines, f"return {results}"],
             lambda e_step, m_step: [e_step, f"return {self.objective}, *{m_step}"],
             lambda size: f"data[{size!r}]",
         )
 
+    def _scaled(self) -> list[str]:
+        """The scaled recursions. The check supplies `same`, which compares two lists and gives the first."""
+        formulas = formulas_in(self.sections.scaling)
+        totals = [each for each in formulas if is_op(parts(each, "=")[0], "apply")]
+        definitions = self.posteriors.defined(each for each in formulas if each not in totals)
+        again = [
+            name
+            for name in dict.fromkeys(self.code.name(each.left) for each in definitions)
+            if name in self.quantities
+        ]
+        pairs = [(self.sections.e_step.log_likelihood, parts(each, "=")[1]) for each in totals]
+        old, new = (
+            [*again, *(self.code(self.posteriors.value(pair[side])) for pair in pairs)] for side in (0, 1)
+        )
+        kept = self.names.of("#kept", "kept")
+        lines = [f"{kept} = [{', '.join(old)}]", *statements(definitions, self.code)]
+        return [*lines, f"[{', '.join([*again, '*_'])}] = same({kept}, [{', '.join(new)}])"] * bool(formulas)
+
     def _module(
-        self, m_lines: Sequence[str], iterate: Callable[[str, str], list[str]], unstated: Callable[[str], str]
+        self,
+        e_lines: Sequence[str],
+        m_lines: Sequence[str],
+        iterate: Callable[[str, str], list[str]],
+        unstated: Callable[[str], str],
     ) -> str:
         """`iterate` gives the end of `fit` from the two calls, and `unstated` a size that no array shows."""
         constants, start = self._start()
         given = [name for name in (*self.shapes, *constants, "init") if name not in self.quantities]
         m_step = self._function("m_step", m_lines, [*given, *self.quantities])
         results = ", ".join([*(name for name in self.quantities if name in m_step.arguments), self.objective])
-        e_step = self._function("e_step", [*self.e_lines, f"return {results}"], given)
+        e_step = self._function("e_step", [*e_lines, f"return {results}"], given)
         body = [*start, *iterate(f"{results} = {e_step.call}", m_step.call)]
         sizes = {size: self._size_of(size, given) or unstated(size) for size in self._sizes(body)}
         lines = [*self._reads(), *self._naming(sizes), *body]

@@ -11,6 +11,7 @@ from symem.render.formula import (
     Letter,
     Symbol,
     is_negative,
+    is_op,
     minus,
     number,
     op,
@@ -73,6 +74,10 @@ class Moments:
             return moments[-1]
         if OPEN not in place and value == times(cells[-1], transposed(now)):
             return transposed(moments[-1])
+        entries = parts(value, "times") if not is_op(value, "power") else parts(value, "power")[:1] * 2
+        if OPEN not in place and len(entries) == 2 and all(e in lags and not e.bold for e in entries):
+            own = (entry.subscripts[-1] for entry in sorted(entries, key=lags.__getitem__))  # type: ignore
+            return self._moment(monomials[-1], at, stated, *own)
         return helper("expect_pair" if cells[1:] else "expect", as_function(value, cells), *moments)
 
     def _anchored(self, monomial: Monomial, at: int) -> tuple[Place, Hashable]:

@@ -12,7 +12,7 @@ from symem.render.formula import Letter, Symbol
 from symem.render.greek import GREEK_NAMES
 
 BUILT_IN = "abs all float int len list max min range sum zip"
-OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history _"
+OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history same _"
 
 
 class Names:
@@ -40,5 +40,9 @@ class Names:
 
 
 def spelled(letter: Letter) -> str:
-    stem = GREEK_NAMES.get(letter.text, letter.text) + letter.suffix + "2" * letter.squared
-    return stem + "_tilde" * letter.tilde + "_prime" * letter.primes
+    stem = (
+        (GREEK_NAMES | {"𝒩": "normal", "ϖ": "pi"}).get(letter.text, letter.text)
+        + letter.suffix
+        + "2" * letter.squared
+    )
+    return stem + "_tilde" * letter.tilde + "_hat" * letter.hat + "_prime" * letter.primes

@@ -114,6 +114,8 @@ def shape_of(formula: Formula) -> Shape:
     if name in ("plus", "times"):
         shapes = [shape for shape in map(shape_of, operands) if shape != SCALAR] or [SCALAR]
         return shapes[0] if name == "plus" else reduce(product_shape, shapes)
+    if name == "blocks":
+        return "#stack" if operands[1:] else shape_of(parts(operands[0], "list")[0])[0], "#stack"
     if name == "array":
         return axis_of(operands[0]), axis_of(operands[1])
     others: dict[str, Shape] = {

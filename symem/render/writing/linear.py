@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from sympy import Add, Expr, S
@@ -14,7 +14,6 @@ from symem.algebra.nodes import (
     Index,
     Tensor,
     call,
-    elements,
     free_indices,
     fresh_indices,
     in_order,
@@ -63,7 +62,7 @@ def _regressor(residual: Expr, by: Element) -> Expr:
     return -sum_of(differentiate([Term(residual)], by))
 
 
-def _bracketed(expr: Expr) -> Expr:
+def bracketed(expr: Expr) -> Expr:
     sign = -1 if all(part.as_coeff_Mul()[0] < 0 for part in Add.make_args(expr)) else 1
     return sign * apply("group", sign * expr)
 
@@ -73,8 +72,8 @@ def slope_at_zero(terms: Iterable[Term], by: Element, of: Collection[Tensor]) ->
     for term in holding(terms, [by.tensor]):
         term = apart_from(term, free_indices(by))
         if square := weighted_square(term, of):
-            regressor = _bracketed(_regressor(square[0], by))
-            found.append(Term(-2 * square[1] * regressor * _bracketed(at_zero(square[0], of)), term.indices))
+            regressor = bracketed(_regressor(square[0], by))
+            found.append(Term(-2 * square[1] * regressor * bracketed(at_zero(square[0], of)), term.indices))
         else:
             found += [Term(at_zero(part.body, of), part.indices) for part in differentiate([term], by)]
     return found
@@ -86,7 +85,7 @@ def curvature(terms: Iterable[Term], first: Element, second: Element) -> list[Te
     for term in holding(holding(terms, [first.tensor]), [second.tensor]):
         term = apart_from(term, free_indices(first) | free_indices(second))
         if square := weighted_square(term, [first.tensor, second.tensor]):
-            left, right = (_bracketed(_regressor(square[0], by)) for by in (first, second))
+            left, right = (bracketed(_regressor(square[0], by)) for by in (first, second))
             found.append(Term(-2 * square[1] * left * right, term.indices))
         else:
             once = [apart_from(part, free_indices(second)) for part in differentiate([term], first)]
@@ -155,7 +154,7 @@ def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
     (along,) = fresh_indices([axis])
     role = "latent" if any("latent" in roles(regressor) for regressor in regressors) else "data"
     design = notation.invent(
-        ("design", axis), [i.size for i in (*places, along)], _design_letter(regressors, notation), role
+        ("design", axis), [i.size for i in (*places, along)], notation.design_letter(regressors), role
     )
     stem = notation.letter(max(reversed(block.params), key=lambda param: len(param.shape)).name).text
     letter = notation.claim_like(Letter(stem if len(stem) == 1 else "β", tilde=True))
@@ -167,11 +166,3 @@ def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
         for term, square in zip(block.terms, filter(None, squares), strict=True)
     )
     return Block((stack.coefficients,), block.batch, terms), stack
-
-
-def _design_letter(regressors: Sequence[Expr], notation: Notation) -> Letter:
-    names = {cell.tensor.name for regressor in regressors for cell in elements(regressor)}
-    letter = notation.letter(names.pop()) if len(names) == 1 else Letter("")
-    is_short = len(letter.text) == 1 and not letter.tilde and not notation.model.of_kind("given")
-    spare = next((name for name in "xvh" if name not in notation.model.tensors), "φ")
-    return notation.claim_like(Letter(letter.text if is_short else spare, tilde=True))

@@ -7,8 +7,17 @@ from dataclasses import dataclass
 
 from sympy import Add, Expr, Mul
 
-from symem.algebra.construct import opened
-from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, remembered
+from symem.algebra.construct import opened, rename
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    call,
+    free_indices,
+    fresh_indices,
+    is_call,
+    is_local,
+    remembered,
+)
 from symem.algebra.terms import Term
 from symem.render.writing.notation import SCALARS
 from symem.render.writing.weights import is_random
@@ -78,6 +87,10 @@ def is_array(expr: Expr, axes: Axes, is_coordinate: Test) -> bool:
 @remembered
 def as_product(term: Term, axes: Axes, is_coordinate: Test) -> Product | None:
     """The term with its sums turned into matrix products, or None if `axes` cannot stay open."""
+    if (split := _with_inverse_diagonal(term, axes, is_coordinate)) != term:
+        product = as_product(split, axes, is_coordinate)
+        if product and not any(map(is_coordinate, product.explicit)):
+            return product
     factors = _with_diagonals(term.factors, [*axes, *filter(is_coordinate, term.indices)])
     inner = set(filter(is_coordinate, term.indices))
     while True:
@@ -117,6 +130,23 @@ def _with_diagonals(factors: Sequence[Expr], coordinates: Sequence[Index]) -> li
                     Mul.make_args(Mul(*factors) / delta / vector * call("diagonal", vector, own[0], other))
                 )
     return list(factors)
+
+
+def _with_inverse_diagonal(term: Term, axes: Axes, is_coordinate: Test) -> Term:
+    """Σᵣ Wᵣ Wᵣᵀ/ψᵣ is Wᵀ diag(ψ)⁻¹ W."""
+    hidden = {*axes, *filter(is_coordinate, term.indices)}
+    for index in filter(is_coordinate, term.indices):
+        own, rest = term.split(lambda factor: index in free_indices(factor))  # noqa: B023
+        scale, others = Term(own).split(lambda f: f.as_base_exp()[1] == -1 and isinstance(f.base, Element))
+        nodes = [copy for factor in Mul.make_args(others) for copy in _copies(factor)]
+        is_a_vector = (
+            scale.is_Pow and free_indices(scale) & hidden == {index} and scale.base.indices[-1] == index
+        )
+        if is_a_vector and len(nodes) == 2 and any(len(free_indices(node) & hidden) == 2 for node in nodes):
+            (other,) = fresh_indices([index.size], [*free_indices(term.body), *axes])
+            body = rest * nodes[0] * call("diagonal", scale, index, other) * rename(nodes[1], {index: other})
+            return Term(body, (*term.indices, other))
+    return term
 
 
 def _chains(pending: list[tuple[Expr, Axes]], axes: Axes) -> tuple[tuple[Link, ...], ...]:

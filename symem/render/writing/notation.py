@@ -8,20 +8,22 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from sympy import Expr
+from sympy import Expr, pi
 
-from symem.algebra.construct import size_value
-from symem.algebra.nodes import Element, Index, Tensor, find, is_call
+from symem.algebra.construct import canonical, size_value
+from symem.algebra.nodes import Element, Index, Tensor, call, elements, find, is_call
+from symem.errors import SymemError
 from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import TRIAL, is_twin, recorded_name
 from symem.language import syntax
-from symem.render.formula import Letter, Symbol
+from symem.render.formula import Formula, Letter, Symbol, descend, role_of
 from symem.render.greek import GREEK
+from symem.render.writing.style import Style, index_letter, stem_of
 from symem.runtime.layout import Axis, Domain, Variable
 
 # What the general argument needs, each with the letters that it would like.
 STANDARD = {
-    "iteration": "i s r",
+    "iteration": "i t s r m",
     "parameters": "θ Θ ϑ",
     "Q": "Q 𝒬",
     "likelihood": "L ℓ",
@@ -53,18 +55,20 @@ class Weight:
 class Notation:
     """With `textbook` false there are no matrices, and every index counts from 0."""
 
-    def __init__(self, expectation: Expectation, textbook: bool = True) -> None:
+    def __init__(self, expectation: Expectation, textbook: bool = True, style: Style | None = None) -> None:
+        style = style or Style()
         self.model, self.factors, self.textbook = expectation.model, expectation.factors, textbook
         declarations = self.model.declarations
         self.rejections = {node.latents[0]: node for node in expectation.plan.nodes if node.is_rejection}
         self.weights: dict[tuple[Element, ...], Weight] = {}
         self.densities: set[Tensor] = set()  # products of many factors, which code keeps as logarithms
+        self.named_densities: dict[Hashable, tuple[Tensor, Formula] | None] = {}  # each with its definition
         self.sizes: dict[Axis, Expr] = {}  # of axes that the spec does not have
         self._taken: set[Letter] = set()
         self._letters: dict[str, Letter] = {}
         self._invented: dict[Hashable, Tensor] = {}
         self._indices: dict[Axis, list[Letter]] = {}
-        statements = list(_statements(declarations.spec.statements))
+        statements = list(statements_in(declarations.spec.statements))
         lets = [statement.name.name for statement in statements if isinstance(statement, syntax.Let)]
         lists = [s for s in statements if isinstance(s, syntax.Let) and isinstance(s.value, syntax.List)]
         self.tables = {let.name.name for let in lists if lets.count(let.name.name) == 1}  # printed by name
@@ -72,15 +76,26 @@ class Notation:
             factor for factor in expectation.factors if factor.kind == "draw" and factor.support != 1
         ]
         names = list(dict.fromkeys([*declarations.variables, *declarations.sizes, *lets]))
-        for name in sorted(names, key=lambda name: len(name) > 1):
-            self._letters[name] = self._claim([self._drawn(name, names), Letter(name)])
+        self._letters |= style.letters(names)
+        self._taken |= {own for letter in self._letters.values() for own in (letter, stem_of(letter))}
+        has_circle = any(factor.value.has(pi) for factor in self.factors)
+        for name in sorted((name for name in names if name not in self._letters), key=lambda n: len(n) > 1):
+            drawn, own = self._drawn(name, names), declarations.variables.get(name)
+            is_ambiguous = has_circle and drawn == Letter("π") and not (own and own.shape)
+            self._letters[name] = self._claim([Letter("ϖ") if is_ambiguous else drawn, Letter(name)])
+        # An array named pi has subscripts, so the constant keeps its letter.
+        arrays = {self._letters[name] for name, variable in declarations.variables.items() if variable.shape}
+        if has_circle and Letter("π") in arrays:
+            self._letters["#circle"] = Letter("π")
         # No s beside s², and no a beside a₁, which would read as its first element.
         self._taken |= {Letter(letter.text) for letter in self._taken if letter.squared or letter.suffix}
-        for role, preferred in STANDARD.items():
+        self._keep_index_letters(statements, style)
+        for role, preferred in (STANDARD | ({"circle": "π PI"} if has_circle else {})).items():
             self.named(role, preferred)
         for name in self.model.layout.packed:
             self._letters[name] = self._claim([*map(Letter, "βbcB")])
         self.vectors: dict[Element, Expr] = {}  # long lists of features, each under a letter
+        self.diagonals: dict[Tensor, Letter] = {}
         domains = [variable.domain for variable in declarations.variables.values()]
         self.state_axes = {domain.size for domain in domains if domain.kind in ("category", "simplex")}
         # A latent that meets a symbolic state has a subscript for its state, even where it is binary.
@@ -90,20 +105,26 @@ class Notation:
             for found in find(term.body, lambda node: is_call(node, "eq"))
             if isinstance(found.operands[0], Element) and isinstance(found.operands[1], Index)
         }
-        for loop in (statement.over for statement in statements if isinstance(statement, syntax.For)):
-            own, size = Letter(loop.index.name), loop.stop.span.text
-            if (
-                size in declarations.sizes
-                and size not in self._indices
-                and len(own.text) == 1
-                and self.is_free(own)
-            ):
-                self._indices[size] = [self._claim([own])]
         latents = [
             tensor.domain for tensor in self.model.of_role("latent") if tensor.domain.kind == "category"
         ]
         for axis in [*self.model.split_axes[-1:], *(domain.size or 0 for domain in latents)]:
             self.index_letter(axis, ())
+
+    def _keep_index_letters(self, statements: Sequence[syntax.Statement], style: Style) -> None:
+        """Those that were asked for, and then those of the spec's loops and sums."""
+        sizes = self.model.declarations.sizes
+        for size, letters in style.index_letters(sizes).items():
+            for letter in letters:
+                if not self.is_free(letter):
+                    raise SymemError(
+                        f"the letter {letter.text} has another meaning", "choose another for " + size
+                    )
+                self._indices.setdefault(size, []).append(self._claim([letter]))
+        for loop in _ranges(tuple(statements)):
+            own, stop = index_letter(loop.index.name), loop.stop.span.text
+            if own and self.is_free(own) and (stop in sizes or stop.isdecimal()):
+                self._indices.setdefault(stop if stop in sizes else int(stop), []).append(self._claim([own]))
 
     def _drawn(self, name: str, names: Sequence[str]) -> Letter:
         """`mu` is μ, `sigma2` is σ², and `b0` and `mu_x` have subscripts."""
@@ -157,6 +178,38 @@ class Notation:
             self._invented[key] = Tensor(Variable(name, role, tuple(shape), Domain("real")))
         return self._invented[key]
 
+    def densities_in(self, formulas: Iterable[Formula]) -> list[Formula]:
+        """The definitions of the named densities that some formulas have."""
+        used = {
+            part.meaning for formula in formulas for part in descend(formula) if role_of(part) == "density"
+        }  # type: ignore[union-attr]
+        return [
+            definition for head, definition in filter(None, self.named_densities.values()) if head in used
+        ]
+
+    def is_invented(self, tensor: Tensor) -> bool:
+        return tensor in self._invented.values()
+
+    def design_letter(self, regressors: Sequence[Expr]) -> Letter:
+        """x̃ for (1, x), wherever that stands."""
+        key = f"#design {canonical(call('list', *regressors))[0]}"
+        if key not in self._letters:
+            names = {cell.tensor.name for regressor in regressors for cell in elements(regressor)}
+            letter = self.letter(names.pop()) if len(names) == 1 else Letter("")
+            is_short = len(letter.text) == 1 and not letter.tilde and not self.model.of_kind("given")
+            spare = next((name for name in "xvh" if name not in self.model.tensors), "φ")
+            self._letters[key] = self._claim([Letter(letter.text if is_short else spare, tilde=True)])
+        return self._letters[key]
+
+    def capital(self, vector: Tensor) -> Letter | None:
+        """Ψ for diag(ψ), if that letter is free."""
+        letter = self.letter(vector.name)
+        capital = Letter(letter.text.upper(), letter.suffix)
+        is_drawn = len(capital.text) == 1 and (capital.text.isascii() or capital.text in GREEK.values())
+        if is_drawn and self.is_free(capital) and vector.role == "param" and self.model.of_role("latent"):
+            self.diagonals[vector] = self._claim([capital])
+        return self.diagonals.get(vector)
+
     def claim_like(self, letter: Letter) -> Letter:
         return self._claim([letter])
 
@@ -168,6 +221,8 @@ class Notation:
             if axis in self.model.split_axes:
                 pool = ("t " if self.model.layout.sequential else "") + ROW_LETTERS
             initial = [axis.lower()] if isinstance(axis, str) and len(axis) == 1 and axis.isascii() else []
+            if own and len(own[-1].text) == 1 and own[-1].text in "ijklrsu":  # j follows i
+                initial = [chr(ord(own[-1].text) + 1)] * (axis not in self.model.split_axes)
             letter = self._claim([*own[:1], *map(Letter, initial + pool.split() + OTHER_LETTERS.split())])
             own.append(letter)
         return letter
@@ -185,10 +240,19 @@ class Notation:
         return self.textbook and not is_state and index.size not in self.model.split_axes
 
 
-def _statements(statements: Iterable[syntax.Statement]) -> Iterator[syntax.Statement]:
+def statements_in(statements: Iterable[syntax.Statement]) -> Iterator[syntax.Statement]:
     for statement in statements:
         yield statement
         if isinstance(statement, syntax.For):
-            yield from _statements(statement.body)
+            yield from statements_in(statement.body)
         elif isinstance(statement, syntax.If):
-            yield from _statements(statement.then + statement.otherwise)
+            yield from statements_in(statement.then + statement.otherwise)
+
+
+def _ranges(node: object) -> Iterator[syntax.Range]:
+    if isinstance(node, syntax.Range):
+        yield node
+    for child in (
+        node if isinstance(node, tuple) else vars(node).values() if isinstance(node, syntax.Node) else ()
+    ):
+        yield from _ranges(child)

@@ -30,6 +30,7 @@ from symem.algebra.nodes import (
 from symem.algebra.terms import Term, expand, sum_of
 from symem.expectation.truncation import is_trial, recorded_name, truncation_of
 from symem.model.packing import FEWEST_PACKED
+from symem.render.formula import Letter
 from symem.render.writing.merging import merged, with_opposites_merged
 from symem.render.writing.notation import Notation
 from symem.render.writing.tidying import tidied, with_codes_settled
@@ -112,7 +113,9 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
             and not has_unknowns(node)
             and notation.textbook
         ):
-            return _named_vector(node, notation)
+            return _named_vector(node, "x u v", notation)
+        if notation.textbook and (entry := _as_a_list(node)):
+            return _named_vector(entry, notation.design_letter(entry.operands[1:]), notation)
         if isinstance(node, Element) and node.tensor.role == "share":
             letters = "r ρ q s" if node.tensor.domain.high == 1 else "u v λ"
             return notation.invent(node.tensor, node.tensor.shape, letters, "weight")[node.indices]
@@ -124,20 +127,36 @@ def unmarked(expr: Expr, notation: Notation) -> Expr:
 
     def is_marked(node: Expr) -> bool:
         in_sequences = any(SEQUENCES in (tensor.name, *tensor.shape) for tensor in tensors(node))
-        return (
-            in_sequences
-            or "share" in roles(node)
-            or not calls(node).isdisjoint([*MARKS, "position", "length", "unseen", "agrees", "pick"])
-        )
+        is_plain = calls(node).isdisjoint([*MARKS, "position", "length", "unseen", "agrees", "pick"])
+        return in_sequences or "share" in roles(node) or not is_plain or {"group", "eq"} <= calls(node)
 
     return rewrite(expr, change, is_marked).xreplace({size_value(SEQUENCES): S.One})
 
 
-def _named_vector(entry: Call, notation: Notation) -> Element:
+def _as_a_list(node: Expr) -> Call | None:
+    """[a = 0] + x [a = 1] is the entry a of the list (1, x)."""
+    if not is_call(node, "group") or not node.operands[0].is_Add or has_unknowns(node) or not is_local(node):
+        return None
+    items: dict[Expr, Expr] = {}
+    axes = set()
+    for part in node.operands[0].args:
+        unit, item = Term(part).split(lambda f: is_call(f, "eq") and isinstance(f.operands[0], Index))
+        if not is_call(unit, "eq") or not unit.operands[1].is_Integer:
+            return None
+        axes.add(unit.operands[0])
+        items[unit.operands[1]] = items.get(unit.operands[1], S.Zero) + item
+    axis = axes.pop()
+    if axes or not isinstance(axis.size, int) or "latent" in roles(node):
+        return None
+    entry = call("pick", axis, *(items.get(S(place), S.Zero) for place in range(axis.size)))
+    return entry if is_a_vector(entry) else None
+
+
+def _named_vector(entry: Call, preferred: str | Letter, notation: Notation) -> Element:
     form, indices = canonical(entry)
     order = sorted(indices, key=lambda i: (i == entry.operands[0], i.size not in notation.model.split_axes))
     tensor = notation.invent(
-        form, [index.size for index in order], "x u v", "data" if is_local(entry) else "constant"
+        form, [index.size for index in order], preferred, "data" if is_local(entry) else "constant"
     )
     if not any(symbol.tensor == tensor for symbol in notation.vectors):
         notation.vectors[tensor[tuple(order)]] = entry

@@ -9,6 +9,7 @@ from typing import Any
 from sympy import Expr, Mul, S
 
 from symem.algebra.bounds import is_nonnegative
+from symem.algebra.calculus import degree
 from symem.algebra.construct import rename
 from symem.algebra.nodes import (
     Element,
@@ -59,7 +60,10 @@ def by_parameter(notation: Notation) -> Order:
     def rank(term: Term) -> tuple[Any, ...]:
         last = max((places.get(tensor.name, -1) for tensor in tensors(term.body)), default=-1)
         lagged = any(index.is_Add for cell in elements(term.body) for index in cell.indices)
+        moments = [each.operands[0] for each in term.factors if is_call(each, "expect")]
         return (
+            sum(degree(moment, tensors(moment)) for moment in moments),
+            bool(moments) and last >= 0,
             last < 0,
             not is_local(term.body) and bool(term.indices),
             last,

@@ -1,7 +1,7 @@
 """Expressions of the algebra as printed formulas.
 
-Beside the engine's own calls it reads `sum` (terms whose expectation is meant), `expect`, `exponential`
-and `known` (a latent that an expectation is given).
+Beside the engine's own calls it reads `sum` (terms whose expectation is meant), `expect`, `exponential`,
+`density` (a named one, and its arguments) and `known` (a latent that an expectation is given).
 """
 
 from __future__ import annotations
@@ -184,9 +184,11 @@ class Writer(BaseWriter):
 
     def _matrix(self, matrix: Binder) -> Formula:
         body, axes = opened(matrix, self.letters)
-        if self.notation.textbook and is_array(body, axes, self.notation.is_coordinate):
+        if self.notation.textbook and (body == 0 or is_array(body, axes, self.notation.is_coordinate)):
             return self.formula(body, axes)
         within = self.binding(*axes)
+        if len(axes) == 1:
+            return op("entry", within.formula(body), within.letters[axes[0]])
         return op("array", *(within.letters[axis] for axis in axes), within.formula(body))
 
     def _call(self, expr: Call, axes: Axes) -> Formula:
@@ -195,6 +197,11 @@ class Writer(BaseWriter):
             return self.formula(first, axes)
         if name == "sum":
             return replace(self, expects=True).terms(terms_of(first, [*self.letters, *axes]), axes)
+        if name == "density":
+            arguments = (
+                self._matrix(each) if is_call(each, "matrix") else self.formula(each) for each in others
+            )
+            return op("apply", self.formula(first), *arguments)
         if name == "expect":
             return self.expectation(self.formula(first, axes))
         if name == "exponential" or (
@@ -213,7 +220,11 @@ class Writer(BaseWriter):
         if name == "gamma" and is_factorial(first):
             return self.formula(first - 1) if first == 3 else op("factorial", self.formula(first - 1))
         if name == "diagonal":
-            return op("diag", self.atom(first, (others[0],)))
+            return (
+                op("inverse", self.diagonal(first.base, others[0]))
+                if first.is_Pow
+                else self.diagonal(first, others[0])
+            )
         if is_condition(expr):
             return self._indicator(expr, axes)
         if spelled_out := function(name).spelled_out:
@@ -226,8 +237,14 @@ class Writer(BaseWriter):
             return op("if", self.formula(others[0]), self.condition(first), self.formula(others[1]))
         if name == "pick":
             return op("entry", op("tuple", *map(self.formula, others)), self.formula(first))
-        arguments = map(self.formula, expr.operands)
-        return self.special(name, *arguments) if name in GLYPHS else op(name, *arguments)
+        operands = map(self.formula, expr.operands)
+        return self.special(name, *operands) if name in GLYPHS else op(name, *operands)
+
+    def diagonal(self, entry: Element, axis: Index) -> Formula:
+        vector = self.atom(entry, (axis,))
+        is_last = entry.indices[-1] == axis and isinstance(vector, Symbol)
+        letter = self.notation.capital(entry.tensor) if is_last else None
+        return op("diag", vector, *([replace(vector, letter=letter)] if letter else []))  # type: ignore[type-var]
 
     def _indicator(self, expr: Call, axes: Axes) -> Formula:
         if len(axes) == 2:

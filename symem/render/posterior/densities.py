@@ -1,0 +1,177 @@
+"""A long density under its name, as in 𝒩(xⱼ | μₖ, Σₖ). Its formula is given once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+
+from sympy import Expr, S, pi
+
+from symem.algebra.construct import apply, bind, opened, rename, size_value, total
+from symem.algebra.nodes import (
+    Binder,
+    Element,
+    Tensor,
+    call,
+    free_indices,
+    fresh_indices,
+    is_call,
+    tensors,
+)
+from symem.algebra.terms import Term, expand, sum_of
+from symem.expectation.truncation import recorded_name
+from symem.language import syntax
+from symem.model.declare import resolve_call, signature
+from symem.model.factors import Factor
+from symem.model.lowering import StatementLowering
+from symem.model.values import Value
+from symem.render.formula import Letter, op
+from symem.render.greek import GREEK
+from symem.render.posterior.normal_draws import NormalDraw, as_drawn
+from symem.render.writing.matrices import is_array
+from symem.render.writing.notation import Notation, statements_in
+from symem.render.writing.plain import plain, unmarked
+from symem.render.writing.writer import Writer
+from symem.runtime.layout import Domain, Variable
+
+FEWEST_NAMED = 3  # terms of a log density. With fewer, as in pʸ (1−p)¹⁻ʸ, the formula is as short as a name
+NORMAL = Letter("𝒩", upright=True)
+REAL, POSITIVE = Domain("real"), Domain("positive", 0)
+
+
+def named_density(draw: Factor, notation: Notation) -> Expr | None:
+    """None where it is better written out. The spec's statement gives it no more than its label."""
+    spec = notation.model.declarations.spec
+    statement = next((s for s in statements_in(spec.statements) if s.span == draw.span), None)
+    if not (notation.textbook and draw.arguments and isinstance(statement, syntax.Draw)):
+        return None
+    form, _ = resolve_call(statement.distribution, notation.model.declarations.distributions)
+    if form.span.source is not spec.source and (normal := as_drawn(draw)):
+        return normal_density(normal, notation) if has_short_arguments(normal, notation) else None
+    formals, arguments = list(signature(form, spec).values()), draw.arguments.operands
+    is_packed = any(tensor.role == "param" for tensor in tensors(draw.arguments) - tensors(draw.value))
+    if is_packed or any(formal.domain.finite for formal in formals) or not _are_short(arguments, notation):
+        return None
+    label = Letter(form.name.name, upright=True)
+    return _applied(
+        form.span, label, formals, arguments, partial(_lowered, form, formals, notation), notation
+    )
+
+
+def normal_density(normal: NormalDraw, notation: Notation) -> Expr:
+    matrix = ("cov", Domain("covariance", size=normal.axes[0].size)) if normal.axes else ("var", POSITIVE)
+    formals = [Variable(name, "param", (), domain) for name, domain in (("x", REAL), ("mean", REAL), matrix)]
+    density = _applied(NORMAL, NORMAL, formals, _arguments(normal), _log_normal, notation)
+    assert density is not None
+    return density
+
+
+def has_short_arguments(normal: NormalDraw, notation: Notation) -> bool:
+    return _are_short(_arguments(normal), notation)
+
+
+def normal_in(term: Term, notation: Notation) -> NormalDraw | None:
+    """If it is the logarithm of a named normal density, or a sum of them along a vector."""
+    density = term.body.operands[0] if is_call(term.body, "log") else S.One
+    if (
+        not is_call(density, "density")
+        or notation.letter(density.operands[0].tensor.name) != NORMAL
+        or term.indices[1:]
+    ):
+        return None
+    _, *arguments = density.operands
+    if not isinstance(arguments[0], Binder):
+        axes = (*term.indices, *fresh_indices([i.size for i in term.indices], free_indices(density)))
+        return NormalDraw(
+            arguments[0], axes, arguments[1], (apply("eq", *axes) if axes else 1) * arguments[2]
+        )
+    axes = fresh_indices([arguments[0].indices[0].size] * 2, free_indices(density))
+    x, mean, covariance = (
+        rename(each.body, dict(zip(each.indices, axes, strict=False))) for each in arguments
+    )
+    return None if term.indices else NormalDraw(x, axes, mean, covariance)
+
+
+def _arguments(normal: NormalDraw) -> list[Expr]:
+    values = (
+        (normal.target, normal.axes[:1]),
+        (normal.own_mean, normal.axes[:1]),
+        (normal.own_covariance, normal.axes),
+    )
+    return [bind("matrix", value, axes) if axes else value for value, axes in values]
+
+
+def _are_short(arguments: Sequence[Expr], notation: Notation) -> bool:
+    """Whether each vector and matrix can be written without its indices."""
+    arrays = (opened(unmarked(each, notation)) for each in arguments if is_call(each, "matrix"))
+    return all(body == 0 or is_array(body, axes, notation.is_coordinate) for body, axes in arrays)
+
+
+def _applied(
+    key: Hashable,
+    label: Letter,
+    formals: Sequence[Variable],
+    arguments: Sequence[Expr],
+    log_density: Callable[..., Expr],
+    notation: Notation,
+) -> Expr | None:
+    """`log_density` takes a tensor for each of the `formals`."""
+    shapes = tuple(
+        tuple(i.size for i in each.indices) if is_call(each, "matrix") else () for each in arguments
+    )
+    if (key, shapes) not in notation.named_densities:
+        names = _formal_names(formals, arguments, notation)
+        own = [
+            Tensor(Variable(name, "param" if place else "data", shape, formal.domain))
+            for place, (name, formal, shape) in enumerate(zip(names, formals, shapes, strict=True))
+        ]
+        terms = expand(log_density(*own))
+        notation.named_densities[key, shapes] = None
+        if len(terms) >= FEWEST_NAMED:
+            letter = label if label == NORMAL else notation.claim_like(label)
+            head = notation.invent((key, shapes), (), letter, "density")
+            notation.densities.add(head)
+            sides = (
+                call("density", head[()], *(each[()] for each in own)),
+                call("exponential", sum_of(plain(terms, notation))),
+            )
+            notation.named_densities[key, shapes] = head, op("=", *map(Writer(notation).formula, sides))
+    found = notation.named_densities[key, shapes]
+    return call("density", found[0][()], *arguments) if found else None
+
+
+def _formal_names(formals: Sequence[Variable], arguments: Sequence[Expr], notation: Notation) -> list[str]:
+    """Those of the first use, if each of its arguments is a parameter."""
+    drawn, *cells = (each.body if is_call(each, "matrix") else each for each in arguments)
+    names = [cell.tensor.name for cell in cells if isinstance(cell, Element) and cell.tensor.role == "param"]
+    if len(set(names)) < len(cells):
+        names = [notation.invent(("formal", f.name), (), GREEK.get(f.name, f.name)).name for f in formals[1:]]
+    return [recorded_name(drawn.tensor.name), *names]
+
+
+def _log_normal(x: Tensor, mean: Tensor, covariance: Tensor) -> Expr:
+    if not x.shape:
+        return (
+            -(call("log", 2 * pi) + call("log", covariance[()]) + (x[()] - mean[()]) ** 2 / covariance[()])
+            / 2
+        )
+    row, column = axes = fresh_indices(covariance.shape)
+    matrix = bind("matrix", covariance[axes], axes)
+    square = total((x[row] - mean[row]) * apply("inv", matrix, *axes) * (x[column] - mean[column]), *axes)
+    return -(size_value(row.size) * call("log", 2 * pi) + call("logdet", matrix) + square) / 2
+
+
+def _lowered(
+    form: syntax.Distribution, formals: Sequence[Variable], notation: Notation, *own: Tensor
+) -> Expr:
+    lowering, scope = StatementLowering(notation.model.declarations), {}
+    for formal, tensor in zip(formals, own, strict=True):
+        axes = lowering.axes(tensor.shape)
+        scope[formal.name] = Value(tensor[axes], axes)
+        scope |= {
+            str(size): Value(size_value(axis)) for size, axis in zip(formal.shape, tensor.shape, strict=True)
+        }
+    for let in form.lets:
+        scope[let.name.name] = lowering.value(let.value, scope)
+    density = lowering.scalar(form.density, scope, "a density")
+    return density if form.is_log else apply("log", density)
