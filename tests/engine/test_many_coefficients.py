@@ -106,7 +106,7 @@ def test_the_same_steps_as_with_a_vector(name):
         assert_allclose(found.params[key], value, 1e-5, 1e-6, err_msg=key)
     assert module_of(scalars).LAYOUT.packed
     assert verify(derivation := derivation_of(scalars))
-    assert "written in the vectors" in DerivationDocument(derivation).text(steps=True)
+    assert "are written with" in DerivationDocument(derivation).text(steps=True)
 
 
 def test_a_hundred_are_fitted_with_errors_and_a_held_one():

@@ -27,7 +27,6 @@ from symem.render.formula import (
     number,
     op,
     over,
-    parts,
     plus,
     times,
     transposed,
@@ -295,15 +294,13 @@ def in_general(stage: Stage, method: str = "Its expectations are sums over the j
         return Definitions([*bounds.blocks, say("Its factors are then"), show(*formulas)], [], normaliser)
     states = live_states(stage)
     writer, _ = stage.writer(states).opening(S.One, substitute(joint, states))
-    ratio = over(*(writer.formula(substitute(part, states)) for part in (joint, normaliser)))
+    top, bottom = (writer.formula(substitute(part, states)) for part in (joint, normaliser))
     density = probability(_given_context(op("list", *latents), stage), stage.notation)
     return Definitions(
         [*bounds.blocks, say("Multiply the factors of the model that contain {}:", latents), show(*formulas)],
         [
-            say(f"The posterior is {{}}. {method}", op("=", density, ratio)),
-            *_moments_of(
-                stage, latents, *parts(ratio, "over"), partial(_over_latents, stage, states, writer, bounds)
-            ),
+            say(f"The posterior is {{}}. {method}", op("=", density, over(top, bottom))),
+            *_moments_of(stage, latents, top, bottom, partial(_over_latents, stage, states, writer, bounds)),
         ],
         normaliser,
     )

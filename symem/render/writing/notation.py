@@ -16,7 +16,7 @@ from symem.errors import SymemError
 from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import TRIAL, is_twin, recorded_name
 from symem.language import syntax
-from symem.render.formula import Formula, Letter, Symbol, descend, role_of
+from symem.render.formula import Formula, Letter, Symbol, descend
 from symem.render.greek import GREEK
 from symem.render.writing.style import Style, index_letter, stem_of
 from symem.runtime.layout import Axis, Domain, Variable
@@ -180,9 +180,8 @@ class Notation:
 
     def densities_in(self, formulas: Iterable[Formula]) -> list[Formula]:
         """The definitions of the named densities that some formulas have."""
-        used = {
-            part.meaning for formula in formulas for part in descend(formula) if role_of(part) == "density"
-        }  # type: ignore[union-attr]
+        symbols = (part for formula in formulas for part in descend(formula) if isinstance(part, Symbol))
+        used = {symbol.meaning for symbol in symbols}
         return [
             definition for head, definition in filter(None, self.named_densities.values()) if head in used
         ]

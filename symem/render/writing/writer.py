@@ -242,9 +242,13 @@ class Writer(BaseWriter):
 
     def diagonal(self, entry: Element, axis: Index) -> Formula:
         vector = self.atom(entry, (axis,))
-        is_last = entry.indices[-1] == axis and isinstance(vector, Symbol)
-        letter = self.notation.capital(entry.tensor) if is_last else None
-        return op("diag", vector, *([replace(vector, letter=letter)] if letter else []))  # type: ignore[type-var]
+        if (
+            isinstance(vector, Symbol)
+            and entry.indices[-1] == axis
+            and (letter := self.notation.capital(entry.tensor))
+        ):
+            return op("diag", vector, replace(vector, letter=letter))
+        return op("diag", vector)
 
     def _indicator(self, expr: Call, axes: Axes) -> Formula:
         if len(axes) == 2:
