@@ -23,7 +23,7 @@ from symem.expectation.planner import row_weights
 from symem.expectation.truncation import is_twin, recorded_name
 from symem.expectation.windows import holds_two_steps, in_window
 from symem.program import values as ir
-from symem.program.stacking import Stack
+from symem.program.stacking import Stack, is_a_selector
 from symem.program.tree import Tree
 from symem.program.values import (
     BLOCK,
@@ -193,7 +193,7 @@ class StatisticsPass:
         local = self.tree.local(term, posterior)
         local = Term(self.tree.concrete(local.body), local.indices)
         is_summed = not any(
-            is_call(factor, "eq") and posterior.stack.row in factor.operands for factor in local.factors
+            is_a_selector(factor) and posterior.stack.row in factor.operands for factor in local.factors
         )
         return (posterior.stack, local) if is_summed and posterior.stack.holds(local) else None
 

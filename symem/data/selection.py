@@ -68,6 +68,9 @@ class Request:
         return Hints(wanted, self.decimal, self.separator, self.header, self.sheet)
 
     def check(self, layout: Layout) -> None:
+        if layout.rows_are_linked and (self.weights is not None or self.sequence is not None):
+            cause = f"{listing(layout.parents)} links the rows, so they take no weights and form no sequences"
+            raise DataError(cause, "leave out that option; several trees are one table with several roots")
         for option, names in (("--column", self.columns), ("--data", self.extra)):
             for name in names:
                 if name not in layout.variables or layout.variables[name].role == "param":
@@ -149,6 +152,8 @@ def _unbound(variable: Variable, table: Table, spare: list[str]) -> DataError:
 def group_keys(layout: Layout, variable: Variable) -> list[str]:
     """The data variables whose labels name the entries of this variable's first axis."""
     if not variable.shape or not isinstance(variable.shape[0], str) or layout.rows in variable.shape:
+        return []
+    if variable.shape[0] in layout.numbered_axes:  # its entries go by their position
         return []
     data = [each for each in layout.of_role("data").values() if each.domain.kind == "category"]
     return [each.name for each in data if each.domain.size == variable.shape[0] and each is not variable]

@@ -17,17 +17,31 @@ from symem.runtime.layout import Layout
 Plates = Mapping[Tensor, int]
 
 
+class OnATree(int):
+    """Such a number, where a column of data names each copy's `parent` along the plate at `axis`."""
+
+    parent: Tensor
+    axis: int
+
+
 @dataclass(frozen=True)
 class Occurrence:
-    """One copy of a hidden variable, `lag` steps before the one at `places`. Steps are the last plate."""
+    """One copy of a hidden variable, `lag` steps before the one at `places`. Steps are the last plate.
+
+    On a tree, the step before is the `parent`.
+    """
 
     tensor: Tensor
     places: tuple[Expr, ...]
     lag: int | Expr = 0  # an expression, where it holds a size or the index of a sum
+    parent: Tensor | None = None
 
     @property
     def element(self) -> Element:
         places = (*self.places[:-1], self.places[-1] - self.lag) if self.lag else self.places
+        if (parent := self.parent) is not None:
+            pairs = zip(self.places, self.tensor.shape, strict=False)
+            places = tuple(parent[place] if (size,) == parent.shape else place for place, size in pairs)
         return self.tensor[(*places, *[S.Zero] * (len(self.tensor.shape) - len(places)))]
 
 
@@ -60,11 +74,29 @@ def longest(lag: int | Expr) -> Expr:
 
 
 def occurrence(element: Element, plates: Plates) -> Occurrence:
-    places = element.indices[: plates[element.tensor]]
+    count = plates[element.tensor]
+    places = element.indices[:count]
+    if isinstance(count, OnATree):
+        own = tuple(_child(place, count.parent) for place in places)
+        return (
+            Occurrence(element.tensor, own, 1, count.parent)
+            if own != places
+            else Occurrence(element.tensor, own)
+        )
     lag = (lag_of(places[0]) or open_lag(element)) if len(places) == 1 else 0
     if len(places) == 2 and element.tensor.domain.finite:
         lag = lag_of(places[1])
     return Occurrence(element.tensor, (*places[:-1], places[-1] + lag) if lag else places, lag)
+
+
+def _child(place: Expr, parent: Tensor | None) -> Expr:
+    """The v of `parent[v]`."""
+    return place.indices[0] if isinstance(place, Element) and place.tensor == parent else place
+
+
+def step_axis(tensor: Tensor, plates: Plates) -> int:
+    """The plate along which the copies of a chain or a tree depend on each other."""
+    return count.axis if isinstance(count := plates[tensor], OnATree) else -1
 
 
 def occurrences(expr: Expr, plates: Plates) -> list[Occurrence]:
@@ -86,9 +118,21 @@ def _plates_of(tensor: Tensor, factors: Sequence[Factor], layout: Layout) -> int
         steps = [{occurrence(found, {tensor: 2}).places for found in use} for use in uses]
         if all(len(own) <= 1 and all(map(_names_one_copy, sum(own, ()))) for own in steps):
             return 2
+    named = (place for use in uses for found in use for place in found.indices if isinstance(place, Element))
+    parents = {place.tensor for place in named if place.tensor.name in layout.parents}
+    if tensor.domain.finite and len(parents) == 1 and tensor.shape.count(next(iter(parents)).shape[0]) == 1:
+        (parent,) = parents
+        count = OnATree(_leading_plates(tensor, uses, parent))
+        count.parent, count.axis = parent, tensor.shape.index(parent.shape[0])
+        if len(parent.shape) == 1 and count.axis < count:
+            return count
+    return _leading_plates(tensor, uses)
+
+
+def _leading_plates(tensor: Tensor, uses: Sequence[Sequence[Element]], parent: Tensor | None = None) -> int:
     for axis in range(len(tensor.shape)):
         for use in uses:
-            places = {found.indices[axis] for found in use}
+            places = {_child(found.indices[axis], parent) for found in use}
             if len(places) > 1 or not all(map(_names_one_copy, places)):
                 return axis
     return len(tensor.shape)

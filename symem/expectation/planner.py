@@ -31,7 +31,7 @@ from symem.expectation.forms import (
     jacobians,
     limits_of,
 )
-from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag
+from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag, step_axis
 from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import is_part_of, is_trial, is_twin, recorded_name
 from symem.model.factors import Factor, Model
@@ -151,15 +151,16 @@ class Planner:
                     return
         others = tuple(other for other in context.values() if other.tensor not in group)
         lags = tuple(map(self.lag, group))
-        if any(lags) and not all(self.serves_every_step(other, plates) for other in others):
+        steps = [plates[step_axis(group[0], self.plates)]] if any(lags) else []
+        if not all(self.serves_every_step(other, step) for step in steps for other in others):
             return
         if not all(_may_come_before(tensor, other.tensor) for tensor in group for other in others):
             return
         yield Node(group, plates, tuple(term for term in terms if term), others, lags)
 
-    def serves_every_step(self, other: Occurrence, plates: tuple[Index, ...]) -> bool:
-        """Whether a latent has one value throughout a chain that has those plates."""
-        return self.level(other.tensor) == (SEQUENCES,) or plates[-1] not in free_indices(other.element)
+    def serves_every_step(self, other: Occurrence, step: Index) -> bool:
+        """Whether a latent has one value throughout a chain or a tree."""
+        return self.level(other.tensor) == (SEQUENCES,) or step not in free_indices(other.element)
 
     def with_limits(self, node: Node) -> tuple[Node, list[Term]]:
         """The node with its constraints turned into limits, and the constraints that are none."""
@@ -261,7 +262,13 @@ class Planner:
         if any(tensor.domain.trailing_axes for tensor in stuck):
             why = "a latent simplex or covariance has no exact posterior"
             return why, "declare it as a param with a prior"
-        found = (e for factor in self.factors for e in factor.elements if e.tensor in stuck and e.indices)
+        found = [e for factor in self.factors for e in factor.elements if e.tensor in stuck and e.indices]
+        named_by = {
+            other.name for element in found if element.tensor.domain.finite for other in tensors(element)
+        }
+        if not named_by.isdisjoint(self.model.layout.parents):
+            why = "a finite latent on a tree is exact only if each copy meets no other than its one parent"
+            return why, "use one column of parents, and no grandparents; a Gaussian latent may have several"
         if any(element.tensor.domain.finite and open_lag(element) for element in found):
             why = "it looks back a number of steps that the spec leaves open"
             return why, "write the number of lags as a number, as in range(4)"

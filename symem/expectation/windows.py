@@ -7,7 +7,7 @@ from sympy import Expr, S
 from symem.algebra.construct import apply, rewrite, substitute
 from symem.algebra.nodes import Element, Index, Serial, Tensor, call, free_indices, is_call, tensors
 from symem.algebra.terms import Term
-from symem.expectation.latents import Plates, occurrences
+from symem.expectation.latents import Occurrence, Plates, occurrences
 from symem.expectation.plan import Plan
 from symem.runtime.layout import WINDOW, Axis, Domain, Variable
 
@@ -19,11 +19,15 @@ def window_rows(rows: Axis) -> Tensor:
     return Tensor(Variable(WINDOW, "data", (WINDOW,), Domain("category", 0, size=rows)))
 
 
+def _is_an_earlier_row(found: Occurrence) -> bool:
+    return bool(found.lag) and len(found.places) == 1 and found.parent is None
+
+
 def under_two_steps(plan: Plan) -> set[Tensor]:
     """The latents whose posterior is conditional on an earlier step of a chain along the rows."""
     found: set[Tensor] = set()
     for node in reversed(plan.nodes):
-        if any((other.lag and len(other.places) == 1) or other.tensor in found for other in node.context):
+        if any(_is_an_earlier_row(other) or other.tensor in found for other in node.context):
             found.update(node.latents)
     return found
 
@@ -31,7 +35,9 @@ def under_two_steps(plan: Plan) -> set[Tensor]:
 def holds_two_steps(expr: Expr, plan: Plan) -> bool:
     nodes = [node for node in plan.nodes if node.is_finite_chain and len(node.plates) == 1]
     chains = [tensor for node in nodes for tensor in node.latents]
-    looks_back = any(found.lag and found.tensor in chains for found in occurrences(expr, plan.plates))
+    looks_back = any(
+        _is_an_earlier_row(found) and found.tensor in chains for found in occurrences(expr, plan.plates)
+    )
     return looks_back or not tensors(expr).isdisjoint(under_two_steps(plan))
 
 

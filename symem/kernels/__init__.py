@@ -15,7 +15,17 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
 
     if vars(numba.config)["DISABLE_JIT"]:  # the kernels use machine operations that Python cannot run
         return {}
-    from symem.kernels import arrays, features, functions, gaussian, log_chain, scaled_chain, squares, table
+    from symem.kernels import (
+        arrays,
+        features,
+        forest,
+        functions,
+        gaussian,
+        log_chain,
+        scaled_chain,
+        squares,
+        table,
+    )
 
     return {
         **functions.STAND_INS,
@@ -31,6 +41,7 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "softmax_totals": features.softmax_totals,
         "normalise": table.normalise,
         "scaled_smoother": partial(scaled_chain.scaled_smoother, threads=threads),
+        "smooth_forest": forest.smooth_forest,
         "log_messages": log_chain.log_messages,
         "most_probable_states": log_chain.most_probable_states,
     }

@@ -4,6 +4,7 @@ from symem.expectation.planner import Tiers
 from symem.posteriors.bounded import BoundedLinear, BoundedQuadratic
 from symem.posteriors.chain import FiniteChain
 from symem.posteriors.conjugate.node import Conjugate
+from symem.posteriors.forest import FiniteTree
 from symem.posteriors.gaussian import Gaussian
 from symem.posteriors.joined import JoinedTable
 from symem.posteriors.quadrature import Counts, OuterGamma, OuterGaussian, Quadrature
@@ -15,5 +16,6 @@ TIERS: Tiers = (
     (BoundedQuadratic, BoundedLinear, Conjugate, OuterGaussian, OuterGamma),
     (Quadrature, Counts),
     (JoinedTable, Table),
+    (FiniteTree,),
     (FiniteChain,),
 )

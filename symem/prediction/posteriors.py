@@ -91,10 +91,10 @@ class Posteriors:
 
     @cached_property
     def paths(self) -> Arrays:
-        """The codes of the jointly most probable states of each finite chain."""
+        """The codes of the jointly most probable states of each finite chain or tree."""
         layout = self.model.layout
         has_states = any(latent.domain.finite for latent in layout.of_role("latent").values())
-        if has_states and (layout.sequential or layout.row_chains):
+        if has_states and (layout.sequential or layout.row_chains or layout.parents):
             return self._compute(*self._prepared, "path")["path"]
         return {}
 

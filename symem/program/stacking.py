@@ -66,7 +66,7 @@ class Stack:
             or any(
                 index.size in self.compiler.model.split_axes and index != self.row for index in term.indices
             )
-            or any(is_call(f, "eq") and isinstance(f.operands[1], Index) for f in Mul.make_args(feature))
+            or any(map(is_a_selector, Mul.make_args(feature)))
         ):
             return None
         private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
@@ -153,6 +153,14 @@ class Stack:
         form, axes = self._matched(feature)
         summed = (index for index in (*coefficient.indices, *self.states) if index != self.row)
         return total(self.totals[form].tensor[(*self.states, *axes)] * coefficient.body, *summed)
+
+
+def is_a_selector(factor: Expr) -> bool:
+    """Whether it picks one value of an index, which the test `parent[v] == v` does not."""
+    if not is_call(factor, "eq"):
+        return False
+    place, index = factor.operands
+    return isinstance(index, Index) and index not in free_indices(place)
 
 
 def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:

@@ -83,6 +83,7 @@ Formula = Number | Words | Symbol | Op | Big
 
 ZERO, ONE = Number(Fraction(0)), Number(Fraction(1))
 OPEN, DOTS, INFINITY = (Symbol(Letter(sign, upright=True)) for sign in "·…∞")
+FROM_LEAVES, FROM_ROOTS = Words("from the leaves up"), Words("from the roots down")  # orders of a tree
 RELATIONS = frozenset("=≠<≤>≥∈∼∝")
 
 

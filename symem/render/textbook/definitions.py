@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from symem.algebra.nodes import Index, Tensor
 from symem.render.formula import (
+    FROM_LEAVES,
+    FROM_ROOTS,
     ZERO,
     Formula,
     Letter,
@@ -29,19 +31,20 @@ from symem.render.textbook.trees import (
     symbols_in,
     tensor_of,
 )
+from symem.runtime.layout import names_own_rows
 
 INDENT = "    "
 
 
 @dataclass(frozen=True)
 class Definition:
-    """`left(arguments) = right` where the condition holds. `steps` are an index and its two ends."""
+    """`left(arguments) = right` where the condition holds. `steps`: an index, and its ends or its order."""
 
     left: Symbol
     right: Formula
     arguments: tuple[Formula, ...] = ()
     condition: Formula | None = None
-    steps: tuple[Formula, Formula, Formula] | None = None
+    steps: tuple[Formula, ...] | None = None
 
     @property
     def tensor(self) -> Tensor:
@@ -159,10 +162,15 @@ def _function(group: Sequence[Definition], code: Expressions) -> list[str]:
 
 def _recursion(group: Sequence[Definition], code: Expressions) -> Iterator[str]:
     steps = next(each.steps for each in group if each.steps)
-    step, first, last = steps
+    step, first, last = steps[0], steps[1], steps[-1]
     running = [each for each in group if step in each.letters]
     yield from _assignments([each for each in group if each not in running], code)
-    if all(each.steps for each in running):
+    if first in (FROM_LEAVES, FROM_ROOTS):
+        read = (symbol for each in group for symbol in symbols_in(each.right))
+        parent = next(symbol for symbol in read if (t := tensor_of(symbol)) and names_own_rows(t))
+        values = f"roots_first({code.name(parent)})" + "[::-1]" * (first == FROM_LEAVES)
+        body = _assignments(running, code, step)
+    elif all(each.steps for each in running):
         is_forward = isinstance(first, Number) and (not isinstance(last, Number) or first.value <= last.value)
         values = (
             code.steps(first, last) if is_forward else f"range({code(first)}, {code(shifted(last, -1))}, -1)"
@@ -180,11 +188,13 @@ def _recursion(group: Sequence[Definition], code: Expressions) -> Iterator[str]:
 
 
 def aside_of(formula: Formula) -> tuple[Formula, Formula | None, tuple[Formula, ...]]:
-    """A printed line's equation, its condition, and the index and the ends of its steps."""
+    """A printed line's equation, its condition, and the index and the ends or the order of its steps."""
     equation, *asides = parts(formula, "remark")
     for aside in asides:
         if is_op(aside, "phrase"):
             return equation, parts(aside, "phrase")[1], ()
+        if is_op(aside, "list"):
+            return equation, None, parts(aside, "list")
         if is_op(aside, "="):
             step, values = parts(aside, "=")
             return equation, None, (step, parts(values, "list")[0], parts(values, "list")[-1])

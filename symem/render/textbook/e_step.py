@@ -46,6 +46,8 @@ class Posteriors:
         head, *arguments = parts(left, "apply")
         assert isinstance(head, Symbol)
         definition = Definition(head, right, tuple(arguments), condition and from_zero(condition))
+        if len(steps) == 2:
+            return replace(definition, steps=(bare(steps[0]), steps[1]))
         if steps:
             first, last = (
                 shifted(from_zero(end), -self.notation.origin(axis_of(steps[0]))) for end in steps[1:]

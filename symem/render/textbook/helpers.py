@@ -40,6 +40,14 @@ def log_besselk_by_order(order: Any, x: Any) -> Any:
     return (log_besselk(order + 1e-4, x) - log_besselk(order - 1e-4, x)) / 2e-4
 
 
+def roots_first(parent: Any) -> Any:
+    """The nodes of a forest, each after its parent."""
+    order = [v for v in range(len(parent)) if parent[v] == v]
+    for v in order:
+        order += [child for child in np.flatnonzero(parent == v) if child != v]
+    return order
+
+
 def expect(g: Function, mean: Any, second: Any) -> Any:
     """E[g(z)] for a quadratic g, from E[z] and E[z zᵀ]. Independent cells need only their E[z²]."""
     covariance = second - np.outer(mean, mean) if second.ndim == 2 else np.diag(second - mean**2)

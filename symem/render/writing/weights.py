@@ -59,9 +59,14 @@ def in_time_order(indicators: Sequence[Call], notation: Notation) -> list[Call]:
         cell = indicator.operands[0]
         times = _times([cell], notation)
         time = times[0][0].as_coeff_Add()[0] if times else S.NegativeInfinity
+        time = S.NegativeOne if _is_at_a_parent(cell, notation) else time
         return time, places.get(recorded_name(cell.tensor.name), -1), str(cell)
 
     return sorted(indicators, key=rank)
+
+
+def _is_at_a_parent(cell: Element, notation: Notation) -> bool:
+    return any(tensor.name in notation.model.layout.parents for tensor in tensors(cell) - {cell.tensor})
 
 
 def _times(cells: Sequence[Element], notation: Notation) -> list[Place]:
@@ -154,6 +159,7 @@ def _new_weight(places: tuple[Index, ...], cells: tuple[Element, ...], notation:
     if is_trial(first):
         return Weight(notation.invent(cells, shape, "ω ρ χ", "weight"), places, cells)
     is_pair = any(index.is_Add for cell in cells for index in cell.indices)
+    is_pair |= len(cells) > 1 and any(_is_at_a_parent(cell, notation) for cell in cells)
     is_unseen = any(is_twin(cell.tensor.name) for cell in cells)
     # As in the training of speech models, a joint probability keeps the letter and has more subscripts.
     usual = notation.named("pairs", "ξ ζ η") if is_pair else notation.named("responsibilities", "γ τ ω")
