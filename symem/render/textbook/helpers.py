@@ -185,6 +185,50 @@ def share(masses: Any, fixed: Any) -> Any:
     return np.where(np.isnan(fixed), left * free / free.sum(axis=-1, keepdims=True), fixed)
 
 
+def increasing(x: Any) -> Any:
+    return x if (np.diff(x) >= 0).all() else np.nan * x
+
+
+def correlation(x: Any) -> Any:
+    """NaN unless it is positive definite."""
+    matrix = np.where(np.eye(x.shape[-1]), 1, (x + x.mT) / 2)
+    return matrix if np.linalg.eigvalsh(matrix).min() > 0 else np.nan * matrix
+
+
+def polar(x: Any) -> Any:
+    """The nearest orthogonal matrix."""
+    u, _, vt = np.linalg.svd(x)
+    return u @ vt
+
+
+def polar_slope(x: Any, slope: Any) -> Any:
+    """A derivative by polar(x), as one by x."""
+    u, s, vt = np.linalg.svd(x)
+    inner = u.mT @ slope @ vt.mT
+    return u @ ((inner - inner.mT) / (s[..., None] + s[..., None, :])) @ vt
+
+
+def principal_axes(scatter: Any, weights: Any, old: Any) -> Any:
+    """Eigenvectors, the largest for the least weight, with the signs of the old ones."""
+    axes = np.linalg.eigh(scatter + scatter.mT + 0 * old)[1][..., ::-1]
+    axes = np.take_along_axis(
+        axes, (weights + 0 * old[..., 0]).argsort(stable=True).argsort()[..., None, :], -1
+    )
+    return axes * np.copysign(1, (axes * old).sum(axis=-2, keepdims=True))
+
+
+def common_axes(scatters: Any, old: Any) -> Any:
+    """Jacobi's method, for the least Σ dₘᵀ scatters[m] dₘ over the columns."""
+    axes, size = old.copy(), old.shape[-1]
+    for p, q in 100 * sorted(zip(*np.triu_indices(size, 1), strict=True), key=lambda pair: sum(pair) % size):
+        plane = axes[..., [p, q]]
+        form = plane.mT @ (scatters[..., p, :, :] - scatters[..., q, :, :]) @ plane
+        angle = np.arctan2(-form[..., :1, 1] - form[..., 1:, 0], form[..., 1:, 1] - form[..., :1, 0]) / 2
+        axes[..., p] = np.cos(angle) * plane[..., 0] + np.sin(angle) * plane[..., 1]
+        axes[..., q] = np.cos(angle) * plane[..., 1] - np.sin(angle) * plane[..., 0]
+    return axes
+
+
 def in_pieces(vector: Any, like: Any) -> Any:
     pieces = np.split(vector, np.cumsum([np.size(array) for array in like])[:-1])
     return [piece.reshape(np.shape(array)) for piece, array in zip(pieces, like, strict=True)]
