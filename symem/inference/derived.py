@@ -13,7 +13,7 @@ import numpy as np
 from symem.compiled import CompiledModel
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
-from symem.fitting.record import FitRecord
+from symem.fitting.record import FitRecord, with_floats
 from symem.inference.intervals import Interval, wald_interval
 from symem.keywords import checked_calls
 from symem.runtime.layout import Array, Arrays, Domain
@@ -50,7 +50,7 @@ def check_report_lines(model: CompiledModel, sizes: Mapping[str, int]) -> None:
     """An index past the end of its axis is refused ahead of the fit."""
     for function in report_functions(model, sizes).values():
         params = model.layout.of_role("param").items()
-        function({name: np.ones([sizes.get(axis, axis) for axis in each.shape]) for name, each in params})  # type: ignore[arg-type, misc]
+        function({name: np.ones([sizes.get(axis, axis) for axis in each.shape]) for name, each in params})  # type: ignore[arg-type]
 
 
 def derived_values(fit: FitRecord) -> Arrays:
@@ -78,9 +78,7 @@ def function_of(fit: FitRecord, text: str, labels: Labels) -> Function:
 
 def estimate_of(fit: FitRecord, covariance: Covariance, function: Function) -> Estimate:
     value, errors = function(fit.arrays), covariance.stderr(function, fit.arrays)
-    return Estimate(
-        *(each if each.ndim else float(each) for each in (value, errors)), range_of(fit, function)
-    )
+    return Estimate(**with_floats({"value": value, "stderr": errors}), _range=range_of(fit, function))
 
 
 @np.errstate(all="ignore")

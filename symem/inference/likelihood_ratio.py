@@ -22,7 +22,7 @@ from symem.fitting.search import search
 from symem.fitting.seeds import checked_seed
 from symem.inference.bootstrap import check_replicates, simulations, why_not_simulated
 from symem.inference.columns import columns_of, with_columns
-from symem.inference.nesting import why_not_chi_squared
+from symem.inference.nesting import Undecided, why_not_chi_squared
 from symem.inference.pairing import SAME_DATA, Side, paired
 from symem.keywords import checked_calls
 from symem.runtime.em.driver import run_em
@@ -86,12 +86,14 @@ def likelihood_ratio(
     found = Comparison(fits, statistic, df, None, warnings=list(_cautions(sides, statistic)))
     if replicates is not None:
         return _bootstrapped(found, sides, replicates, checked_seed(seed))
-    with running_module():
-        reason = (
-            why_not_chi_squared(sides)
-            if df
-            else "the models have equally many parameters, so they are not nested"
-        )
+    reason: str | None = "the models have equally many parameters, so they are not nested"
+    try:
+        with running_module():
+            reason = why_not_chi_squared(sides) if df else reason
+    except Undecided:
+        remedy = " Give the data to check it." * (not (small.dataset and large.dataset))
+        found.warnings.append(f"The test takes on trust that the larger model holds the smaller.{remedy}")
+        reason = None
     if reason or statistic < 0:
         remedy = "Ask for the bootstrap (--bootstrap 199, or bootstrap=199)."
         said = [f"The χ² distribution does not hold here: {reason}. {remedy}"] * bool(reason)

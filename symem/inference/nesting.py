@@ -32,6 +32,7 @@ ON_BOUNDARY = (
 
 
 def why_not_chi_squared(sides: tuple[Side, Side]) -> str | None:
+    """Raises Undecided where nothing speaks against it, but the point was not found."""
     small, large = (side.fit for side in sides)
     if any(layout.with_prior or layout.penalised for layout in (small.model.layout, large.model.layout)):
         return "with a prior, the estimates do not maximise the likelihood"
@@ -52,11 +53,11 @@ def why_not_chi_squared(sides: tuple[Side, Side]) -> str | None:
         return "no values were found at which the larger model becomes the smaller: they may not be nested"
     if _bounded_elements(large) > _bounded_elements(small):
         return "the larger model has further parameters with bounds, and the smaller may lie on those"
-    return None
+    raise Undecided
 
 
 class Undecided(Exception):
-    """The search cannot be made."""
+    """The search cannot be made, or cannot be trusted to have failed."""
 
 
 def _latent_extent(fit: FitRecord) -> tuple[float, int]:
@@ -111,7 +112,7 @@ class UnitLogliks:
             np.where(self.is_real & (self.origin != 0), np.abs(self.origin), 1.0),
             self(0 * self.origin),
         )
-        for index in np.flatnonzero(self.is_real):
+        for index in np.flatnonzero(self.is_real).tolist():
             for _ in range(4):
                 change = _size(self(np.eye(1, len(scales), index)[0] * scales * STEP) - centre) / STEP
                 if 0.1 < change < 10:

@@ -63,7 +63,7 @@ def paired(first: FitRecord, second: FitRecord) -> tuple[Side, Side]:
     """Refuses fits whose likelihoods are of different things."""
     ours, theirs = Side.of(first), Side.of(second)
     explained, others = ours.coverage.columns, theirs.coverage.columns
-    spare, names = sorted((explained - others) & ours.sums.keys()), {}
+    spare, names = sorted((explained - others) & ours.sums.keys()), dict[str, str]()
     for title in sorted((others - explained) & theirs.sums.keys()):
         if alike := next((each for each in spare if are_alike(ours.sums[each], theirs.sums[title])), None):
             names |= {title: alike, alike: title}
@@ -104,7 +104,7 @@ def made_up(sides: tuple[Side, Side]) -> list[Dataset]:
 def _blank(fit: FitRecord) -> Dataset:
     layout = fit.model.layout
     sizes = fit.sizes | ({layout.rows: MADE_UP_ROWS} if isinstance(layout.rows, str) else {})
-    arrays, row_axes = {}, {}
+    arrays, row_axes = {}, dict[str, int]()
     for name, variable in layout.of_role("data").items():
         shape = [sizes[axis] if isinstance(axis, str) else axis for axis in variable.shape]
         shape = [1] * (name in layout.per_sequence) + shape

@@ -78,7 +78,7 @@ class Sandwich:
 def _count_units(fitter: Fitter, dataset: Dataset) -> float:
     """Weights that add to fewer than the rows still leave that many rows to compare."""
     weights = unit_weights(fitter.layout, dataset)
-    return max(float(weights.sum()), np.count_nonzero(weights))
+    return max(float(weights.sum()), float(np.count_nonzero(weights)))
 
 
 def _clusters_of_units(fitter: Fitter, dataset: Dataset) -> Array:

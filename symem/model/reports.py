@@ -28,7 +28,10 @@ class Formula:
         self, declarations: Declarations, node: syntax.Expression, labels: Labels | None = None
     ) -> None:
         self.node, spec, needed = node, declarations.spec, _names(node)
-        lines = [*(line for line in spec.statements if isinstance(line, syntax.Let)), *spec.reports]
+        lines: list[syntax.Let | syntax.Report] = [
+            each for each in spec.statements if isinstance(each, syntax.Let)
+        ]
+        lines += spec.reports
         self.lines: list[syntax.Let | syntax.Report] = []
         for line in reversed(lines):
             is_later = line.span.source is node.span.source and line.span.end > node.span.start

@@ -172,7 +172,7 @@ class Conditional:
                 np.where(
                     middle > -np.inf,
                     [weights, near + distances * deviations, deviations],
-                    [[-np.inf], [0], [1]],
+                    np.array([[-np.inf], [0], [1]]),
                 )
             )
         normals = np.swapaxes(found, 0, 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,6 +47,7 @@ def impute(
     table, own = input_frame(past), in_own_order(past)
     if not names:
         return [table.copy() for _ in range(count)]
+    fill: Callable[[Posteriors, list[str], np.random.Generator], Arrays]
     with running_module():
         if own.dataset.weights is None and is_gaussian(own):
             fill = partial(_by_simulation, fit)
@@ -209,4 +210,4 @@ def _column(past: Posteriors, name: str, column: pd.Series, old: Array, values: 
             np.where(is_missing(old), rows[np.searchsorted(codes, values)], np.arange(len(old)))
         )
     labels = past.labelled(name, np.where(gaps, 0, values).astype(np.int64))
-    return np.where(gaps, None if labels.dtype == object else np.nan, labels) if gaps.any() else labels
+    return pd.Series(labels).mask(gaps).to_numpy()

@@ -194,3 +194,13 @@ def test_means_that_have_no_posterior(model):
     fit = model("probit").fit()
     expected = fit.estimate(f"Phi(b0 + b @ {fit.dataset.arrays['x'][0].tolist()})")
     assert_allclose(fit.predict(interval=0.95).iloc[0], [expected.value, *expected.confint()], rtol=1e-4)
+
+
+def test_intervals_of_a_function_cover(model, rng, repeats):
+    group, covered = np.arange(300) // 5, 0
+    for _ in range(repeats):
+        data = {"y": rng.normal(size=60)[group] + rng.normal(0, np.sqrt(3), 300), "group": group}
+        fit = model("random_intercept").fit(data, init={"mu": 0, "between": 1, "within": 3}, se=True)
+        low, high = fit.estimate("between / (between + within)").confint(0.8)
+        covered += low < 0.25 < high
+    assert abs(covered / repeats - 0.8) < 3 * np.sqrt(0.16 / repeats)

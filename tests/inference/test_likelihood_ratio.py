@@ -50,6 +50,7 @@ def test_nested_regressions(regress, table):
         )
     apart = symem.compare(regress("c"), regress("a,b"))
     assert apart.p_value is None and "may not be nested" in apart.warnings[0]
+    assert "on trust" in symem.compare(saved(regress("c")), saved(regress("a,b"))).warnings[0]
 
 
 @pytest.mark.parametrize("reopened", [lambda fit: fit, saved])
