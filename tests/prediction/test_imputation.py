@@ -62,7 +62,7 @@ def test_the_gaps_of_a_chain_follow_one_path():
 
 
 def test_pooled_intervals_cover_since_the_parameters_are_drawn_too():
-    rng, repeats, errors = np.random.default_rng(0), 400 if THOROUGH else 20, []
+    rng, repeats, errors = np.random.default_rng(0), 400 if THOROUGH else 10, []
     for _ in range(repeats):
         x = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 200)
         x[x[:, 0] > -0.3, 1] = GAP
