@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
@@ -70,7 +71,11 @@ class CompiledModel:
 
     @cached_property
     def fitter(self) -> Fitter:
-        return load_fitter(self.code)
+        return replace(load_fitter(self.code), for_sparse=cache(self._sparse_fitter))
+
+    def _sparse_fitter(self, names: tuple[str, ...]) -> Fitter:
+        key = "\0".join([self.name, "sparse", *names])
+        return load_fitter(cached_source(self.text, key, partial(self._generate, names)))
 
     @cached_property
     def predictor(self) -> Fitter:
@@ -98,10 +103,10 @@ class CompiledModel:
 
         return pipeline.with_print_checked(self._derivation)
 
-    def _generate(self) -> str:
+    def _generate(self, sparse: tuple[str, ...] = ()) -> str:
         from symem import pipeline
 
-        return pipeline.generate(self._derivation)
+        return pipeline.generate(self._derivation, sparse)
 
     def _generate_predictor(self) -> str:
         from symem import pipeline

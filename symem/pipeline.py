@@ -69,7 +69,11 @@ def generate_textbook(derivation: Derivation) -> str:
 
 
 @_refusing_the_unmanageable()
-def generate(derivation: Derivation) -> str:
+def generate(derivation: Derivation, sparse: tuple[str, ...] = ()) -> str:
+    """`sparse` names the data whose sums are to run over its filled cells."""
+    if sparse:
+        model = replace(derivation.model, layout=replace(derivation.model.layout, sparse=sparse))
+        derivation = replace(derivation, expectation=replace(derivation.expectation, model=model))
     return module.generate(derivation, update_texts(derivation))
 
 

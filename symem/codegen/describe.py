@@ -29,7 +29,7 @@ from symem.program.values import (
 from symem.program.windows import window_function
 from symem.runtime.layout import SEQUENCES
 
-TOPICS = ("probabilities", "means", "variances", "path", "units")
+TOPICS = ("probabilities", "means", "variances", "path", "joined", "units")
 Topics = dict[str, dict[str, Value]]  # by topic and by name
 
 
@@ -107,6 +107,10 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
             continue
         element, event = tree.cell(posterior, (tensor, 0))
         mean_of = partial(_expected, posterior, _exists(tree, element))
+        if node.is_sparse:
+            listed, values = compiler.sparse[posterior.conditional.tensor]
+            topics["joined"][tensor.name] = listed.pairs.method("matrix", compiler.array(values))
+            continue
         if tensor.domain.finite:
             label = Index(tensor.domain.size or 0, Serial.LABEL)
             chance = mean_of(apply("eq", tree.concrete(element), label))

@@ -120,5 +120,6 @@ READERS: dict[str, Callable[[str, bytes, Hints], Any]] = {
     **dict.fromkeys([".sav", ".zsav"], partial(typed_files.read_with_readstat, "sav")),
     **{f".{kind}": partial(typed_files.read_with_readstat, kind) for kind in ("dta", "sas7bdat")},
     ".xpt": partial(typed_files.read_with_readstat, "xport"),
+    ".mtx": typed_files.read_matrix_market,
     ".rds": typed_files.read_rds,
 }

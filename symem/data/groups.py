@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Arrays, Layout
 
 
 def is_missing(values: Array) -> Array:
+    if is_sparse(values):
+        return np.broadcast_to(False, values.shape)
     return np.isnan(values) if values.dtype.kind == "f" else values < 0
 
 

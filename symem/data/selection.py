@@ -18,6 +18,7 @@ from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.wording import choices, declared, listing
 from symem.errors import DataError
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Axis, Layout, Variable
 
 
@@ -165,6 +166,10 @@ def separate_field(variable: Variable, value: Any, key_names: list[str], decimal
     if isinstance(value, str) and not variable.shape and variable.domain.finite:
         return Field.of_array(value, name)  # a label, not a path
     table, source = load(value, name, Hints((name, *key_names), decimal))
+    if is_sparse(table):
+        from symem.data.sparse import sparse_field
+
+        return sparse_field(variable, table, source)
     if not isinstance(table, Table):
         return Field.of_array(table, source)
     table = table.without_empty_rows()

@@ -51,7 +51,19 @@ def read_feather(source: str, content: bytes, hints: Hints) -> Table:
 
 def read_numpy(source: str, content: bytes, hints: Hints) -> Any:
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
+    if not isinstance(loaded, np.ndarray) and {"format", "shape", "data"} < loaded.keys():
+        from scipy import sparse
+
+        matrix = sparse.load_npz(io.BytesIO(content)).tocsr()
+        matrix.check_format()  # SciPy trusts the indices of a file
+        return matrix
     return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
+def read_matrix_market(source: str, content: bytes, hints: Hints) -> Any:
+    from scipy.io import mmread
+
+    return mmread(io.BytesIO(content))
 
 
 def read_with_readstat(kind: str, source: str, content: bytes, hints: Hints) -> Table:

@@ -12,6 +12,7 @@ from symem.data.sequences import Sequences
 from symem.data.sizes import Sizes
 from symem.data.wording import declared, quoted
 from symem.errors import DataError
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 
@@ -151,4 +152,4 @@ class Variables:
                 if self.layout.variables[name].domain.size == axes[1] and set(labels) == set(field.columns):
                     position = {column: at for at, column in enumerate(field.columns)}
                     values, field.columns = values[:, [position[label] for label in labels]], labels
-        return np.asarray(values, order="C")
+        return values if is_sparse(values) else np.asarray(values, order="C")

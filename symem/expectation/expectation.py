@@ -49,7 +49,8 @@ class Expectation:
         """With a lower bound on each logarithm of a sum that holds one of those parameters."""
         minoriser = Minoriser(self.bounds, self.promoted)
         terms = minoriser.bounded(self.terms, params)
-        return replace(self, terms=tuple(terms), bounds=tuple(minoriser.bounds))
+        model = replace(self.model, layout=replace(self.model.layout, has_bounds=bool(minoriser.bounds)))
+        return replace(self, model=model, terms=tuple(terms), bounds=tuple(minoriser.bounds))
 
     @property
     def saves_by_window(self) -> bool:
@@ -139,6 +140,7 @@ def _expectation(tiers: Tiers, written: Model, model: Model, factors: tuple[Fact
     layout = replace(
         model.layout,
         gaps=gaps | {tensor.name: "cell" for tensor in promoted},
+        joined=tuple(tensor.name for node in complete.nodes if node.is_sparse for tensor in node.latents),
         by_quadrature=any(node.is_numerical for node in complete.nodes + with_gaps.nodes),
     )
     model = replace(model, layout=layout)

@@ -13,7 +13,7 @@ from math import inf
 
 from sympy import Add, Expr, Mul, S
 
-from symem.algebra.bounds import is_nonnegative
+from symem.algebra.bounds import is_nonnegative, is_singular
 from symem.algebra.construct import apply, opened, rewrite, substitute
 from symem.algebra.nodes import (
     Element,
@@ -21,6 +21,7 @@ from symem.algebra.nodes import (
     Tensor,
     call,
     calls,
+    find,
     free_indices,
     has_params,
     in_order,
@@ -96,7 +97,9 @@ class Minoriser:
         (whole,) = logarithm.operands
         is_a_sum = whole.is_Add or is_call(whole, "total")
         is_known = tensors(whole).isdisjoint(self.hidden) and not tensors(whole).isdisjoint(wanted)
-        return is_a_sum and is_known and all(is_nonnegative(part.body) for part in _summands(whole, ()))
+        return (
+            is_a_sum and is_known and all(_is_nonnegative(part.body, part) for part in _summands(whole, ()))
+        )
 
     def _bound(self, term: Term, count: Expr, is_tangent: bool) -> list[Term]:
         logarithm, guard = term.split(has_params)
@@ -113,13 +116,7 @@ class Minoriser:
                 for p in parts
                 if has_params(p.body)
             )
-        return expand(
-            Term(
-                weight * part.split(is_condition)[0] * share * apply("log", part.split(has_params)[0]),
-                term.indices + part.indices,
-            )
-            for share, part in shares
-        )
+        return expand(Term(weight * share * _logarithm(p), term.indices + p.indices) for share, p in shares)
 
     def _share(self, whole: Expr, part: Term, term: Term, is_tangent: bool) -> Element:
         outer = [index for index in term.indices if index in free_indices(whole)]
@@ -129,6 +126,13 @@ class Minoriser:
         return Tensor(Variable(name, "share", shape, Domain("nonnegative", 0, inf if is_tangent else 1)))[
             indices
         ]
+
+
+def _logarithm(part: Term) -> Expr:
+    """Of the factors that hold parameters. It keeps the conditions if it may have no value outside them."""
+    logarithm = apply("log", part.split(has_params)[0])
+    is_sure = all(isinstance(node.args[-1], Element) for node in find(logarithm, is_singular))
+    return logarithm if is_sure else part.split(is_condition)[0] * logarithm
 
 
 def _summands(whole: Expr, taken: Sequence[Index]) -> Iterator[Term]:
@@ -162,9 +166,11 @@ def _without_selectors(term: Term) -> Term:
 
 def _sign(count: Expr, term: Term) -> int:
     """1 if the count cannot be negative where the term's conditions hold, -1 if not positive, or else 0."""
+    return next((sign for sign in (1, -1) if _is_nonnegative(sign * count, term)), 0)
+
+
+def _is_nonnegative(product: Expr, term: Term) -> bool:
+    """Where the term's conditions hold."""
     gaps = [f.operands[1] - f.operands[0] for f in term.factors if is_call(f, "le", "lt")]
-    for sign in (1, -1):
-        factors = Mul.make_args(sign * count)
-        if all(is_nonnegative(f) or any(is_nonnegative(f - gap) for gap in gaps) for f in factors):
-            return sign
-    return 0
+    doubtful = (factor.as_base_exp()[0] for factor in Mul.make_args(product) if not is_nonnegative(factor))
+    return all(any(is_nonnegative(base - gap) for gap in gaps) for base in doubtful)

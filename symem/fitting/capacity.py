@@ -64,7 +64,7 @@ def _numbers_needed(variable: Variable, layout: Layout, dataset: Dataset) -> int
         # Independent rows are taken block by block, so only a sample's worth is ever held.
         streamed = layout.rows in variable.shape and not (layout.sequential or layout.whole)
         rows = max(count_rows(dataset), 1)
-        states = size_of(variable.domain.size, dataset) if variable.domain.finite else 1
+        states = size_of(variable.domain.size, dataset) if variable in layout.state_latents else 1
         return TABLE_COPIES * states * (cells // rows * min(rows, 4000) if streamed else cells)
     # Coefficients of a table of covariates are solved for together.
     covariate_axes = {

@@ -17,6 +17,7 @@ from symem.fitting.execution import Execution
 from symem.fitting.journal import Stage
 from symem.fitting.options import Options
 from symem.fitting.seeds import checked_seed
+from symem.runtime.arrays import is_sparse
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 from symem.storage.files import PathLike, as_path, check_writable, parse_json, read_text, write_text
@@ -91,7 +92,8 @@ def _digest(*parts: Any) -> str:
     """Of texts and arrays."""
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(part.encode() if isinstance(part, str) else np.ascontiguousarray(part).data)
+        for own in (part.indptr, part.indices, part.data) if is_sparse(part) else (part,):
+            digest.update(own.encode() if isinstance(own, str) else np.ascontiguousarray(own).data)
     return digest.hexdigest()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.structure import as_columns, count_rows
-from symem.runtime.arrays import SLAB_CELLS
+from symem.runtime.arrays import SLAB_CELLS, is_sparse
 from symem.runtime.layout import Array, Layout
 
 FEWEST_ROWS = 2000
@@ -36,6 +36,8 @@ def collapsed(layout: Layout, dataset: Dataset) -> Dataset:
     """The same likelihood from fewer rows, where that pays; otherwise the dataset itself."""
     rows = count_rows(dataset)
     if not rows or layout.sequential or layout.whole or dataset.lengths is not None:
+        return dataset
+    if any(map(is_sparse, dataset.arrays.values())):
         return dataset
     tables = [as_columns(dataset.arrays[name], axis) for name, axis in dataset.row_axes.items()]
     if rows < FEWEST_ROWS and sum(table.size for table in tables) <= MOST_SORTED_CELLS:

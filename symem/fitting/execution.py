@@ -53,6 +53,7 @@ class Execution:
     is_in_parts = False
 
     def __init__(self, fitter: Fitter, dataset: Dataset, backend: str = "auto") -> None:
+        fitter = fitter.suited_to(dataset.arrays)
         self.dataset, self.rows = dataset, collapsed(fitter.layout, dataset)
         is_wanted = backend == "numba" or (
             backend == "auto"
@@ -86,6 +87,7 @@ class Execution:
 
 def for_one_pass(fitter: Fitter, dataset: Dataset) -> tuple[Fitter, Any]:
     """The fitter that serves a single pass best, and its blocks, with every row in its place."""
+    fitter = fitter.suited_to(dataset.arrays)
     is_compiled = repays_compiling(fitter, dataset.sizes, count_rows(dataset) // USUAL_PASSES)
     is_compiled = is_compiled and not _fault_of_numba()
     fitter = compiled(fitter) if is_compiled else fitter
@@ -105,8 +107,7 @@ def _product(axes: Iterable[Any], sizes: dict[str, int]) -> int:
 
 
 def _count_states(fitter: Fitter, sizes: dict[str, int]) -> int:
-    latents = fitter.layout.of_role("latent").values()
-    return _product((latent.domain.size for latent in latents if latent.domain.finite), sizes)
+    return _product((latent.domain.size for latent in fitter.layout.state_latents), sizes)
 
 
 def repays_compiling(fitter: Fitter, sizes: dict[str, int], rows: int) -> bool:

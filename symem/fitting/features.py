@@ -10,6 +10,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.clustering import kmeans
 from symem.fitting.structure import as_columns, count_rows, mean_by, sequence_units, size_of
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Layout
 
 WIDEST = 96  # columns of a view; more are projected at random
@@ -17,7 +18,11 @@ WIDEST = 96  # columns of a view; more are projected at random
 
 def numeric_cells(dataset: Dataset, name: str) -> Array:
     """(rows, cells) of a variable, NaN where a cell is missing or infinite."""
-    cells = as_columns(dataset.arrays[name], dataset.row_axes[name]).astype(float)
+    cells, axis = dataset.arrays[name], dataset.row_axes[name]
+    if is_sparse(cells) and cells.shape[1 - axis] > WIDEST:  # the projection is the same at every call
+        projection = np.random.default_rng(0).normal(size=(cells.shape[1 - axis], WIDEST))
+        return (cells.T if axis else cells) @ projection / np.sqrt(len(projection))
+    cells = as_columns(np.asarray(cells), axis).astype(float)
     return np.where(np.isfinite(cells), cells, np.nan)
 
 
@@ -62,8 +67,15 @@ class Features:
         # Where no data has a distribution, it says what is known of a latent.
         self.outcomes = [name for name in on_rows if name in layout.observed] or on_rows
         self.numeric = [name for name in on_rows if layout.variables[name].domain.kind != "category"]
-        self.response = self.encode(self.outcomes)
-        self.covariates = self.encode(name for name in self.numeric if name not in self.outcomes)
+        self.covariate_names = [name for name in self.numeric if name not in self.outcomes]
+
+    @cached_property
+    def response(self) -> Array:
+        return self.encode(self.outcomes)
+
+    @cached_property
+    def covariates(self) -> Array:
+        return self.encode(self.covariate_names)
 
     def encode(self, names: Iterable[str]) -> Array:
         parts = [np.zeros((self.n_rows, 0))]

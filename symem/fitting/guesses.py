@@ -30,7 +30,7 @@ class Guesser:
     def __init__(self, layout: Layout, sample: Dataset, rng: np.random.Generator) -> None:
         self.layout, self.sample, self.rng = layout, sample, rng
         self.features = Features(layout, sample, rng)
-        latents = layout.of_role("latent").values()
+        latents = [latent for latent in layout.of_role("latent").values() if latent.name not in layout.joined]
         self.units = {latent.name: units_of(latent, layout, sample) for latent in latents}
         # Outer latents come first, so that the others can be guessed within them.
         self.latents = sorted(

@@ -141,7 +141,7 @@ def spike_handicap(fitter: Fitter, sample: Dataset, blocks: Any, params: Arrays)
     """
     layout = fitter.layout
     measured = [name for name in sample.row_axes if not layout.variables[name].domain.discrete]
-    finite = [latent for latent in layout.of_role("latent").values() if latent.domain.finite]
+    finite = layout.state_latents
     if not finite or not set(measured) & set(layout.observed):
         return 0.0
     rows = count_rows(sample)

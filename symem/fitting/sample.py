@@ -18,7 +18,7 @@ from symem.fitting.structure import (
     sequence_lengths,
     sequence_units,
 )
-from symem.runtime.arrays import has_fractions, row_slabs
+from symem.runtime.arrays import has_fractions, is_sparse, row_slabs
 from symem.runtime.layout import Array, Layout
 
 WINDOWS = 24  # a sequence that would fill much of the sample is cut, so that all its parts are seen
@@ -91,7 +91,10 @@ def _row_keys(layout: Layout, dataset: Dataset, rng: np.random.Generator) -> Key
     parts = []
     for name in layout.variables:
         if name in dataset.row_axes:
-            cells = as_columns(dataset.arrays[name], dataset.row_axes[name])
+            cells, axis = dataset.arrays[name], dataset.row_axes[name]
+            if is_sparse(cells):
+                cells, axis = (cells.T if axis else cells) @ rng.normal(size=cells.shape[1 - axis]), 0
+            cells = as_columns(cells, axis)
             ranges = [_column_ranges(cells[slab]) for slab in row_slabs(*cells.shape)]
             lowest, highest, has_gaps = (np.array(each) for each in zip(*ranges, strict=True))
             gaps = rng.normal(size=cells.shape[1]) if has_gaps.any() else None

@@ -266,7 +266,7 @@ class Searcher:
             start = starts.locator.improved(leader.result.params)
             heats.run([heats.enter(start, in_place_of=leader)] if start else [])
         # The unit of a parameter is in doubt only where it meets a covariate or a continuous latent.
-        in_doubt = guesser.features.covariates.size or len(guesser.finite) < len(guesser.latents)
+        in_doubt = guesser.features.covariate_names or len(guesser.finite) < len(guesser.latents)
         if in_doubt and self.options.restarts is None and (leader := heats.leader):
             params = leader.result.params
             scales = list(free_elements(heats.problem, params, "positive", "covariance"))
@@ -346,7 +346,7 @@ class Searcher:
     def measure(self, result: Result) -> dict[str, Arrays]:
         """A glance at some rows clears most fits. Only a doubt costs a pass over all of them."""
         layout, dataset = self.fitter.layout, self.dataset
-        if not any(latent.domain.finite for latent in layout.of_role("latent").values()):
+        if not layout.state_latents:
             return {}
         measure = partial(measure_occupancy, result.params)
         if count_rows(dataset) > 3 * SAMPLE_ROWS:

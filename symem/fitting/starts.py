@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 
@@ -26,6 +27,7 @@ from symem.runtime.optimize.chart import Chart, impose_fixed
 SHARES = ("simplex", "probability")
 RANDOM_LOCATIONS = 3  # starts, in a model with no latent and several peaks
 FAR_BEHIND = 3  # in the objective, for each row
+FEW_ELEMENTS = 200  # of the parameters: further starts cost little, even where they should all agree
 COUNT_SIZES = 2.5 ** np.arange(12)  # means that are tried for a latent count
 
 Pooled = tuple[Manner, Arrays, float]  # a fit to a guess, and its objective
@@ -62,7 +64,8 @@ class Starts:
         self.domains: dict[str, Domain] = self.held.domains
         self.shapes = {name: shape_of(fitter.layout.variables[name], sample) for name in self.domains}
         self.rearranger: Rearranger | None = None
-        self.locator_for = partial(Locator, fitter, sample, self.blocks, self.guesser.features.response, rows)
+        response = self.guesser.features.response if fitter.layout.locations else np.empty((0, 0))
+        self.locator_for = partial(Locator, fitter, sample, self.blocks, response, rows)
         self.locator = self.locator_for(self.held)
         self.must_differ = options.restarts is not None
         self.objectives: list[float] = []  # of the starts so far, if they must differ
@@ -196,9 +199,23 @@ class Starts:
             if number and (self.must_differ or (self.locator.has_rivals and number <= RANDOM_LOCATIONS)):
                 return self._fit_to({}, self._located(self.pooled), rounds=1)
             return None if number else self.scanned
+        if self.fitter.layout.has_bounds or self.fitter.layout.joined:
+            return self._for_plain_em(number)
         if number < 2:
             return self.neutrals[-1] if number else self.pooled
         return next(self.off_saddle, None)
+
+    def _for_plain_em(self, number: int) -> Arrays | None:
+        """EM keeps equal components equal, so they start apart. With none, the neutral start leads."""
+        data = self.fitter.layout.of_role("data").values()
+        shown = {axis for variable in data for axis in (*variable.shape, variable.domain.size)}
+        axes = {axis for name in self.domains for axis in self.fitter.layout.variables[name].shape}
+        if axes <= shown and (number == 0 or sum(map(math.prod, self.shapes.values())) > FEW_ELEMENTS):
+            return None if number else self.pooled
+        chart = Chart(self.domains, self.pooled, self.held.fixed)
+        noise = self.rng.normal(0, 0.5, chart.size) * ~chart.of_kind("real")
+        start = self._perturbed(chart.restore(chart.flatten(self.pooled) + noise), 1.0)
+        return self._settled(start).params
 
     @cached_property
     def off_saddle(self) -> Iterator[Arrays]:
@@ -223,7 +240,8 @@ class Starts:
     def neutrals(self) -> list[Arrays]:
         """Values that favour nothing: of size 1, then with the data's scale, then about its centre too."""
         features, places = self.guesser.features, [(0.0, 1.0)]
-        if names := [name for name in features.numeric if name in features.outcomes]:
+        names = [name for name in features.numeric if name in features.outcomes]
+        if names and not self.fitter.layout.has_bounds:  # whose first update finds the scale
             cells = numeric_cells(self.sample, names[0])
             if scale := float(centred(cells).std()):
                 places += [(0.0, scale)] if abs(np.log10(scale)) > 1 else []
@@ -252,7 +270,10 @@ class Starts:
         blocks = plain_blocks(self.fitter, self.sample, latents | self.locator.shifts(params, latents))
         m_step = self.locator.problem_holding(params).m_step
         for _ in range(rounds):
-            fitted = m_step(self.fitter.complete_statistics(blocks, params), params)
+            if self.fitter.layout.joined:  # whose posterior serves better than a guess
+                fitted = m_step(self.fitter.statistics(blocks, params)[0], params)
+            else:
+                fitted = m_step(self.fitter.complete_statistics(blocks, params), params)
             params = self._mended(fitted, params)
         return fitted
 

@@ -15,7 +15,7 @@ def posterior_entropy(fitter: Fitter, dataset: Dataset, params: Arrays) -> float
     """The sum of the entropies of each cell's own posterior. Where cells depend on one another, as along
     a chain, this is more than their joint entropy."""
     layout = fitter.layout
-    latents = [latent for latent in layout.of_role("latent").values() if latent.domain.finite]
+    latents = layout.state_latents
     if not latents:
         return 0.0
     found, total = fitter.posteriors(plain_blocks(fitter, dataset), params)["probabilities"], 0.0

@@ -47,20 +47,19 @@ def maximize(expectation: Expectation) -> Derivation:
             cause = f"the likelihood does not depend on the parameter {model.members(param)[0]}"
             span = model.declarations.spans[model.members(param)[0]]
             raise SpecError(cause, "use it in a distribution, or remove it", span)
-    margins = margin_terms(expectation)
-    derivation = _solved(expectation, margins)
+    derivation = _solved(expectation)
     for step in derivation.steps if not model.layout.truncated else ():
         if isinstance(step, NumericStep) and (coupled := _coupled(step)):
             bounded = derivation.expectation.with_bounds(coupled)
             if bounded.bounds != derivation.expectation.bounds:
-                other = _solved(bounded, margins)
+                other = _solved(bounded)
                 if any(other.step_of(param).kind(param) == "closed" for param in coupled):
                     derivation = other
     return derivation
 
 
-def _solved(expectation: Expectation, margins: Sequence[Term]) -> Derivation:
-    steps, cycles, terms = [], [], expectation.terms
+def _solved(expectation: Expectation) -> Derivation:
+    steps, cycles, terms, margins = [], [], expectation.terms, margin_terms(expectation)
     for cycle in _in_order(list(_separate_steps(terms, expectation.model.of_role("param"), margins))):
         # One Newton step for all would couple again what the bounds have taken apart.
         turns = cycle if expectation.bounds else _with_numeric_merged(cycle, terms, margins)

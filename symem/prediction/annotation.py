@@ -120,6 +120,9 @@ class Rows:
         name, probabilities = variable.name, self.posteriors.smoothed["probabilities"][variable.name]
         for title, codes in self._cells(variable, self.posteriors.paths.get(name, probabilities.argmax(-1))):
             yield title, self._labels(name, np.where(self.impossible, -1, codes))
+        if name in self.layout.joined:  # it has too many values for a column each
+            yield f"{name}_prob", self._where_possible(probabilities.max(-1).toarray().ravel())
+            return
         labels = self.dataset.labels.get(name, range(probabilities.shape[-1]))
         for prefix, found in self._kinds():
             for title, cells in self._cells(variable, found["probabilities"][name], trailing=1):

@@ -139,6 +139,13 @@ class Posteriors:
     def _compute(self, fitter: Fitter, blocks: Any, kind: str) -> dict[str, Any]:
         with running_module():
             found = dict(fitter.posteriors(blocks, self.params, kind))
+        if found["joined"]:
+            from scipy.sparse import vstack
+
+            from symem.data.sparse import SparseMatrix
+
+            joined = {name: SparseMatrix(vstack(parts)) for name, parts in found["joined"].items()}
+            found["probabilities"] = found["probabilities"] | joined
         layout = self.model.layout
         for key in ("probabilities", "means", "variances", "path"):
             found[key] = dict(found.get(key, {}))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symem.runtime.arguments import NO_ROW, arbitrary_params
+from symem.runtime.arrays import is_sparse
 from symem.runtime.blocks import MOST_BLOCK_ROWS, Block, Blocks
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
 from symem.runtime.em.escape import escape, may_escape
@@ -100,6 +101,12 @@ class Fitter:
     projected_step: Callable[..., Arrays | None] | None = None
     arguments: Callable[[Blocks, Arrays], tuple[list[int], ...]] | None = None
     kernels: Kernels | None = None
+    for_sparse: Callable[[tuple[str, ...]], Fitter] | None = None  # gives one for the data of those names
+
+    def suited_to(self, data: Mapping[str, Any]) -> Fitter:
+        """Any fitter takes a sparse matrix, but only one that was written for it never makes it dense."""
+        names = tuple(name for name in self.layout.variables if is_sparse(data.get(name)))
+        return self.for_sparse(names) if names and self.for_sparse else self
 
     @np.errstate(all="ignore")
     def prepare(

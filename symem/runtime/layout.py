@@ -123,6 +123,8 @@ class Layout:
     approximation: str | None = None  # laplace or variational, if the spec asks for one
     joint: tuple[str, ...] = ()  # latents whose every copy is in one sparse normal posterior
     sparse: tuple[str, ...] = ()  # data whose sums run over its filled cells
+    joined: tuple[str, ...] = ()  # finite latents that a join confines to a few of very many values
+    has_bounds: bool = False  # Q bounds a sum inside a logarithm, so one update is not the maximum
     truncated: bool = False  # some rows were never recorded
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent
@@ -170,6 +172,11 @@ class Layout:
     @property
     def has_sequences(self) -> bool:
         return self.sequential or bool(self.per_sequence)
+
+    @property
+    def state_latents(self) -> list[Variable]:
+        """The finite latents whose values are components or states, which all copies share."""
+        return [v for v in self.of_role("latent").values() if v.domain.finite and v.name not in self.joined]
 
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

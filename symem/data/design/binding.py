@@ -15,6 +15,7 @@ from symem.data.selection import Request, choose_columns
 from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Layout
 
 MOST_CHECKED = 2000  # columns, for those that are redundant
@@ -78,6 +79,7 @@ def as_list(layout: Layout, name: str, field: Field) -> tuple[Design, Columns] |
     is_numeric = all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in field.parts)
     if (
         is_numeric
+        or is_sparse(field.parts[0])
         or len(field.shape) not in (1, 2)
         or 0 in field.shape
         or layout.variables[name].domain.kind == "binary"

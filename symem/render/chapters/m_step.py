@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from math import isfinite
 
-from sympy import Rational
+from sympy import Rational, S
 
-from symem.algebra.nodes import Element, Tensor, find_calls, fresh_indices, tensors
+from symem.algebra.nodes import Element, Tensor, calls, find_calls, fresh_indices, node_count, tensors
 from symem.algebra.terms import Term
 from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
@@ -19,12 +19,15 @@ from symem.render.chapters.stacks import stack_definitions
 from symem.render.chapters.updates import Update, gradient, multiplier, total_count, updates_of
 from symem.render.formula import ONE, ZERO, Formula, minus, op, plus, shifted, times
 from symem.render.outline import Block, Paragraph, Reference, heading, say, show
+from symem.render.posterior.bounds import written_out
 from symem.render.posterior.missing import as_hidden
 from symem.render.writing.moments import Counts, in_moments
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import Range, plain, summed
 from symem.render.writing.sums import write_big
 from symem.render.writing.writer import Writer
+
+MOST_WRITTEN_OUT = 100  # nodes of a formula
 
 
 class MStep:
@@ -114,6 +117,19 @@ class MStep:
                 yield from [show(*run)] * bool(run) + remarks
                 run = []
         yield from [show(*run)] * bool(run)
+
+    def with_shares_written_out(self) -> Iterator[Block]:
+        """Short closed forms again, in the parameters alone. They are then seen to be multiplicative."""
+        bounds, formulas = self.derivation.expectation.bounds, []
+        for number, updates in enumerate(self.updates if bounds else ()):
+            for update in (update for update in updates if update.is_solved and not update.where):
+                right, old = written_out(update.right, bounds, self.notation)
+                if old and "eq" not in calls(right) and node_count(right) <= MOST_WRITTEN_OUT:
+                    writer, now = self.writer(number, update), self.notation.named("iteration")
+                    writer = replace(writer, iterations={**writer.iterations, **{t.name: now for t in old}})
+                    formulas.append(writer.equation(update.left, right, shape=S.One))
+        if formulas:
+            yield from (say("With the E-step written in, the updates are"), show(*formulas))
 
     def with_missing_cells(self) -> Iterator[Block]:
         """The closed forms again, with an expectation round the data that may have gaps."""

@@ -18,6 +18,7 @@ from symem.render.chapters.m_step import MStep
 from symem.render.chapters.statements import model_statements
 from symem.render.formula import Formula, Symbol, descend, op, parts
 from symem.render.outline import Block, Display, Paragraph, Reference, formulas_in, heading, run_on, say, show
+from symem.render.posterior.bounds import bounds_argument
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.likelihood import log_likelihood, marginalised
 from symem.render.posterior.missing import missing_cells
@@ -57,12 +58,16 @@ class Sections:
 
     def document(self, steps: bool, route: str) -> list[Block]:
         # Where gaps are all that is hidden, they are the E-step.
-        e_step = self.posterior if self.has_latents else list(self._missing_cells())
+        bounds = self.derivation.expectation.bounds
+        e_step = self.posterior if self.has_latents or bounds else list(self._missing_cells())
         body = list(self._likelihood()) if steps else []
         if steps and self.has_latents:
             body += [heading(2, "A lower bound"), *self.argument.lower_bound(route), *self._complete()]
+        if bounds:
+            body += [heading(2, "Sums inside a logarithm"), *bounds_argument(bounds, self.notation)]
         body += [*self._e_step(e_step), *self._q(steps), heading(2, "M-step"), self._order()]
         body += self.m_step.working(Reference(self._q_equation)) if steps else self.results
+        body += self.m_step.with_shares_written_out()
         with_gaps = (
             [] if self.has_latents or self.model.layout.sequential else list(self.m_step.with_missing_cells())
         )
@@ -126,7 +131,7 @@ class Sections:
             )
 
     def complete_data(self) -> Formula:
-        terms = [term for term in self.derivation.expectation.terms if is_local(term.body)]
+        terms = [term for term in self.derivation.expectation.joint if is_local(term.body)]
         return Writer(self.notation).terms(plain(terms, self.notation))
 
     @cached_property
@@ -166,13 +171,18 @@ class Sections:
 
     @cached_property
     def _q_equation(self) -> Formula:
+        has_e_step = self.has_latents or self.derivation.expectation.bounds
         alone = op("apply", self.notation.named("Q"), self.argument.theta)
-        return op("=", self.argument.objective if self.has_latents else alone, self.objective)
+        return op("=", self.argument.objective if has_e_step else alone, self.objective)
 
     def _q(self, steps: bool) -> Iterator[Block]:
         name, prior = self.notation.named("Q"), ", plus the log prior" * self.has_prior
         yield heading(2, "The {} function", name)
-        if self.has_latents:
+        if self.derivation.expectation.bounds:
+            whole = "the expected complete-data log-likelihood" if self.has_latents else "the log-likelihood"
+            sentence = f"{{}} is {whole} with those bounds, less their constants, in place of the logarithms"
+            yield say(f"{sentence}{prior}:", name)
+        elif self.has_latents:
             complete = Reference(self._complete_equation) if steps else "the complete-data log-likelihood"
             yield say(f"{{}} is the posterior expectation of {{}}{prior}:", name, complete)
         else:

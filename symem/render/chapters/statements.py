@@ -9,7 +9,7 @@ from itertools import groupby
 from sympy import Expr
 
 from symem.algebra.functions import GLYPHS
-from symem.algebra.nodes import Element, fresh_indices
+from symem.algebra.nodes import Element, fresh_indices, range_of
 from symem.language import syntax
 from symem.model.lowering import StatementLowering
 from symem.model.values import Value
@@ -92,7 +92,7 @@ class StatementContext:
 
     def condition(self, node: syntax.Expression) -> Formula:
         if isinstance(node, syntax.Comparison):
-            sides = [self.formula(operand) for operand in node.operands]
+            sides = [self._compared(operand) for operand in node.operands]
             names = [COMPARISONS.get(name, name) for name in node.operators]
             formula: Formula = relation(names[0], *sides[:2]) if len(names) == 1 else op(names[0], *sides[:2])
             for name, side in zip(names[1:], sides[2:], strict=True):
@@ -173,6 +173,12 @@ class StatementContext:
             return op("floor", over(left, right)) if node.operator == "//" else op("mod", left, right)
         return {"*": times, "@": times, "/": over, "**": power}[node.operator](left, right)  # type: ignore[operator]
 
+    def _compared(self, node: syntax.Expression) -> Formula:
+        """A vector of categories counts from 1, as one of its cells does."""
+        is_array = not isinstance(node, syntax.Label) and self.rank(node)
+        origin = self.writer.notation.origin(range_of(self.value(node).expr)) if is_array else 0
+        return shifted(self.formula(node), -origin)
+
     def _comparison(self, node: syntax.Expression) -> Formula:
         return op("indicator", self.condition(node))
 
@@ -203,7 +209,11 @@ class StatementContext:
     def _reduction(self, node: syntax.Reduction) -> Formula:
         inside, letter, first, last = self.looping(node.over)
         name = "sum" if node.operator == "sum" else "product"
-        return Big(name, letter, inside.formula(node.body), first, last, whole=False)
+        body = node.body
+        if name == "sum" and isinstance(body, syntax.Conditional) and body.span == node.span:  # a filter
+            filtered = times(op("indicator", inside.condition(body.condition)), inside.formula(body.then))
+            return Big(name, letter, filtered, first, last, whole=False)
+        return Big(name, letter, inside.formula(body), first, last, whole=False)
 
     def statements(self, statements: Sequence[syntax.Statement]) -> Iterator[Line]:
         scope = self

@@ -6,9 +6,20 @@ from collections.abc import Iterator, Sequence
 
 from sympy import Expr, S
 
-from symem.algebra.nodes import Index, call, free_indices, in_order, is_condition
+from symem.algebra.construct import rewrite
+from symem.algebra.nodes import (
+    Index,
+    Tensor,
+    call,
+    calls,
+    free_indices,
+    in_order,
+    is_call,
+    is_condition,
+    tensors,
+)
 from symem.algebra.terms import Term, sum_of
-from symem.expectation.minorants import Bound
+from symem.expectation.minorants import Bound, with_shares_written_out
 from symem.render.formula import ONE, Formula, minus, op, plus
 from symem.render.outline import Block, say, show
 from symem.render.writing.notation import Notation
@@ -32,13 +43,29 @@ def share_definitions(bounds: Sequence[Bound], notation: Notation) -> Iterator[B
         yield from [say(sentence), show(*formulas)] if formulas else []
 
 
-def argument(bounds: Sequence[Bound], notation: Notation) -> Iterator[Block]:
+def bounds_argument(bounds: Sequence[Bound], notation: Notation) -> Iterator[Block]:
     yield say(
         "A sum inside a logarithm ties its parameters together. So each such logarithm gives way to a lower "
         "bound that touches it at the current parameters, and what raises the bound raises the likelihood."
     )
     for bound in bounds:
         yield from (_tangent if bound.is_tangent else _jensen)(bound, notation)
+
+
+def written_out(formula: Expr, bounds: Sequence[Bound], notation: Notation) -> tuple[Expr, list[Tensor]]:
+    """A formula of the print with each share as its value, and the tensors of the old parameters in it."""
+    shares = {unmarked(share, notation).tensor: share.tensor for bound in bounds for share, _ in bound.shares}
+    formula = with_shares_written_out(formula.xreplace(shares), bounds, "old")
+    old = {
+        tensor: notation.invent(tensor, tensor.shape, notation.letter(tensor.name), "param")
+        for tensor in tensors(formula)
+        if tensor.role == "old"
+    }
+
+    def change(node: Expr) -> Expr:
+        return _closed(node.operands[0]) if is_call(node, "divisor") else node
+
+    return rewrite(formula.xreplace(old), change, lambda node: "divisor" in calls(node)), list(old.values())
 
 
 def _closed(whole: Expr) -> Expr:
@@ -58,8 +85,8 @@ def _jensen(bound: Bound, notation: Notation) -> Iterator[Block]:
 
     split, shares = [], []
     for share, part in bound.shares:
-        guard, term = part.split(is_condition)
-        split.append(Term(guard * share * call("log", term / share), part.indices))
+        ratio = call("group", part.split(is_condition)[1] / share)
+        split.append(Term(share * call("log", ratio), part.indices))
         shares.append(_writer(notation, bound.whole, share).formula(unmarked(share, notation)))
     yield say(
         "No term of this sum is negative. By Jensen's inequality, for any shares {} that add up to 1,", shares
