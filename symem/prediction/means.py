@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
 from symem.fitting.failures import running_module
 from symem.fitting.structure import count_rows
@@ -27,9 +28,11 @@ def mean_intervals(
 ) -> pd.DataFrame:
     """A row for each cell of the variable, and for a category, for the probability of each label."""
     layout, dataset = posteriors.model.layout, posteriors.dataset
-    name = name or next(iter(layout.observed or outcomes_of(posteriors)), "the data")
+    name = name or next(iter(layout.observed or outcomes_of(posteriors)), None)
+    if name is None:
+        raise SymemError("this spec has no outcome to predict", "name a latent, or use fit.estimate")
     with running_module():
-        means = _by_density(posteriors, name) or _by_posterior(posteriors, name)
+        means = _means(posteriors, name)
         mean, errors = means(posteriors.params), covariance.stderr(means, posteriors.params)
     variable = layout.variables[name]
     domain = Domain("probability", 0, 1) if variable.domain.finite else variable.domain
@@ -41,6 +44,18 @@ def mean_intervals(
         axes[1] = pd.Index(columns)
     index = pd.MultiIndex.from_product(axes) if len(axes) > 1 else None
     return pd.DataFrame({"mean": np.ravel(mean), "low": np.ravel(low), "high": np.ravel(high)}, index)
+
+
+def _means(posteriors: Posteriors, name: str) -> Function:
+    """The density serves where there is no posterior, or one that takes an integral inside an integral."""
+    layout = posteriors.model.layout
+    is_nested = layout.by_quadrature and name in layout.observed and not layout.variables[name].domain.finite
+    try:
+        return is_nested and _by_density(posteriors, name) or _by_posterior(posteriors, name)
+    except SymemError:
+        if means := _by_density(posteriors, name):
+            return means
+        raise
 
 
 def _by_posterior(posteriors: Posteriors, name: str) -> Function:
@@ -57,23 +72,17 @@ def _by_posterior(posteriors: Posteriors, name: str) -> Function:
 
 
 def _by_density(posteriors: Posteriors, name: str) -> Function | None:
-    """For what has no posterior, as under truncation, or one that takes an integral inside an integral."""
+    """None unless the variable is an outcome with one cell to a row, which that row alone predicts."""
     layout, past = posteriors.model.layout, in_own_order(posteriors)
-    variable, dataset = layout.variables.get(name), replace(past.dataset, weights=None)
     if (
-        not variable
-        or variable.shape != (layout.rows,)
-        or layout.has_sequences
+        layout.has_sequences
         or layout.whole
-        or variable.role != "data"
+        or (layout.group and len(layout.observed) > 1)
+        or name not in outcomes_of(past)
     ):
         return None
-    is_nested = layout.by_quadrature and not variable.domain.finite
-    if (
-        not (layout.truncated or is_nested or not layout.observed)
-        or name not in outcomes_of(past)
-        or (layout.group and len(layout.observed) > 1)
-    ):
+    variable, dataset = layout.variables[name], replace(past.dataset, weights=None)
+    if len(variable.shape) > 1:
         return None
     rows, seen = np.arange(count_rows(dataset)), seen_values(layout, name, dataset.arrays[name])
     alone = as_units(layout, dataset, rows, np.ones_like(rows))
