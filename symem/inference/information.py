@@ -133,8 +133,11 @@ class Study:
         split = tangent.elements.split
         lone = np.flatnonzero(silent | running | (self.kinds == "kink"))
         sizes = np.array([tangent.coordinates[index].magnitude or 1.0 for index in lone])
-        flat = found.flat / np.linalg.norm(found.flat / self.units[:, None], axis=0)
-        undetermined = self._lifted(np.hstack([flat, (np.arange(tangent.size)[:, None] == lone) * sizes]))
+        flat = self._lifted(found.flat / np.linalg.norm(found.flat / self.units[:, None], axis=0))
+        # Each is to move some element as far as the known directions do, which collinearity makes very far.
+        shares = np.where(unidentified & (flat != 0), np.abs(flat) / stderr, 0).max(1, keepdims=True)
+        alone = self._lifted((np.arange(tangent.size)[:, None] == lone) * sizes)
+        undetermined = np.vstack([flat / np.where((shares > 0) & (shares < 1), shares, 1), alone])
         known = known[:0] if found.is_saddle else known * np.sqrt(scale)
         return Findings(
             stderr=split(np.where(none, np.nan, stderr * np.sqrt(scale))),

@@ -88,6 +88,12 @@ def test_only_what_the_data_determines_has_an_error(model, counts):
     assert fit.vcov().isna().all().tolist() == [False, True, True, False, True]
 
 
+def test_a_large_offset_hides_no_collinearity(model, rng):
+    year = 2000 + rng.normal(size=50)
+    fit = model("regression").fit({"x": np.c_[year, 2 * year], "y": rng.normal(size=50)}, se=True)
+    assert np.isnan(fit.estimate("[b[0], b[0] + 2 * b[1]]").stderr).tolist() == [True, False]
+
+
 def by_hand_of_sum(fit, counts):
     design, b = np.c_[np.ones(len(counts)), counts[["age", "dose"]]], fit.params["b"]
     return np.linalg.inv(design.T * np.exp(design @ [fit.params["b0"], b[0] + b[1], b[2]]) @ design)[1, 1]
