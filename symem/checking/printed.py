@@ -13,7 +13,7 @@ from symem.checking.m_step import sound_update
 from symem.checking.trial import TOLERANCE, Trial, agree
 from symem.checking.verification import fitter_of, trial_with_a_maximum
 from symem.maximization.derivation import Derivation
-from symem.model.interpreter import TooCostly
+from symem.model.interpreter import TooCostly, log_joint
 from symem.render.chapters.sections import Sections
 from symem.render.textbook.module import Textbook
 from symem.render.textbook.trees import NotCovered
@@ -93,16 +93,49 @@ class _Run:
         return self._own_integrate(counted, low, high)
 
 
+class _Gaps:
+    """The density of a row is that of its seen cells, times that of its gaps given them."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.is_checked = trial, False
+
+    def check(self, name: str, printed: Callable[..., list[Array]]) -> None:
+        trial, rng = self.trial, np.random.default_rng(0)
+        cells, differences = np.arange(trial.values[name].shape[1]), []
+        seen, missing = cells[1::2], cells[::2]
+        for _ in range(3 * bool(len(seen))):
+            x = np.array(trial.values[name], float)
+            x[-1] += rng.normal(size=len(cells))
+            found = printed(x, len(x) - 1, seen, missing)
+            split = _log_normal(x[-1, seen], *found[:2]) + _log_normal(x[-1, missing], *found[2:])
+            differences.append(
+                log_joint(trial.declarations, trial.values | {name: x}, trial.sizes)[0] - split
+            )
+        for other in (
+            differences[1:] if np.isfinite(differences).all() else ()
+        ):  # the other rows are a constant
+            agree("the printed formulas for missing cells give another density", other - differences[0], 0)
+            self.is_checked = True
+
+
+def _log_normal(x: Array, mean: Array, covariance: Array) -> float:
+    return -float((x - mean) @ np.linalg.solve(covariance, x - mean) + np.linalg.slogdet(covariance)[1]) / 2
+
+
 def _compared(trial: Trial, source: str, has_points: bool) -> Iterator[str]:
     fitter, (stats, loglik) = trial.fitter, trial.e_step
     if not math.isfinite(loglik):
         return
     free = {name: np.isnan(values) for name, values in fitter.held(trial.data).items()}
-    new, run = sound_update(trial, free), _Run(source)
+    new, run, gaps = sound_update(trial, free), _Run(source), _Gaps(trial)
     solved = _packed(trial, new or trial.here)
     objective, updates, slopes = run.module["fit"](
-        trial.recorded | trial.sizes, trial.here | {"#solved": solved}
+        trial.recorded | trial.sizes,
+        trial.here | {"#solved": solved, "#values": trial.values, "#gaps": gaps.check},
     )
+    yield from [
+        "The printed formulas for missing cells split the density of a row exactly."
+    ] * gaps.is_checked
     if run.is_unsettled or (run.is_singular and not math.isfinite(objective)):
         return
     tolerance = POINTS_TOLERANCE if has_points or trial.layout.by_quadrature else TOLERANCE

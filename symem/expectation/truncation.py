@@ -36,16 +36,16 @@ def is_trial(tensor: Tensor) -> bool:
 
 def is_recorded_trial(tensor: Tensor) -> bool:
     """Whether it is the trial of a recorded row, and not the twin of one."""
-    return is_trial(tensor) and len(_truncations(tensor)) == 1
+    return is_trial(tensor) and len(truncation_numbers(tensor)) == 1
 
 
 def is_part_of(tensor: Tensor, trial: Tensor) -> bool:
     """Whether the trial draws it."""
-    own = _truncations(trial)
-    return is_trial(trial) and _truncations(tensor)[: len(own)] == own
+    own = truncation_numbers(trial)
+    return is_trial(trial) and truncation_numbers(tensor)[: len(own)] == own
 
 
-def _truncations(tensor: Tensor) -> list[int]:
+def truncation_numbers(tensor: Tensor) -> list[int]:
     """The numbers in the name of a twin or a trial, outermost first."""
     return [int(word) for word in tensor.name.split()[1::2]]
 
@@ -61,7 +61,7 @@ def recorded_name(name: str) -> str:
 
 def truncation_of(trial: Tensor, model: Model) -> tuple[Span | None, list[Factor]]:
     """The branch that a trial draws again, and its conditions."""
-    return list(model.truncations.items())[_truncations(trial)[-1]]
+    return list(model.truncations.items())[truncation_numbers(trial)[-1]]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ Vectors are columns, and `times` is the matrix product. The names of `Op`:
 | entry, array | a matrix and two subscripts; two indices and the entry that they name |
 | stack | scalars and transposed vectors, which make one column |
 | blocks | the rows of a matrix, each a `list` of scalars, vectors and matrices |
+| part | a vector or a matrix, and a set of cells on each of its axes |
 | diag | a vector, and perhaps a letter for the matrix |
 | derivative, integral | of what and by what; the integrand, its variable and perhaps two limits |
 | apply, given, list, tuple, set, interval, phrase | f(a, b); a │ b; a, b; (a, b); {a, b}; [a, b]; a b |

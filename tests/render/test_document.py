@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from symem.cli import run
 from symem.errors import SymemError
 from symem.pipeline import derive
 from symem.render.document import DerivationDocument, update_texts
@@ -16,6 +17,7 @@ from symem.render.formats.latex import PREAMBLE
 from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Big, Letter, Symbol, over, times
 from symem.render.outline import show
+from symem.render.writing.style import Style
 from tests.render.reader import SPECS, derived
 
 
@@ -73,7 +75,7 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("mvn_missing", "Cov(xⱼₘ | xⱼₒ) = Σₘₘ − Σₘₒ Σₒₒ⁻¹ Σₒₘ"),
         ("mvn_missing", "∑ⱼ [𝔼[xⱼ xⱼᵀ] − 𝔼[xⱼ](μ⁽ⁱ⁺¹⁾)ᵀ"),
         ("linear_dynamical_system", "fₜ = aₜ + Kₜ (yₜ − C aₜ)"),
-        ("factor_analysis", "xⱼₒ | Z ∼ Normal(aⱼₒ, Σₒₒ)"),
+        ("factor_analysis", "xⱼₒ | Z ∼ Normal(aⱼₒ, Ψₒₒ)"),
         ("factor_analysis", "𝔼[g(xⱼ, Z)] = 𝔼[𝔼[g(xⱼ, Z) | xⱼₒ, Z] | xⱼₒ]"),
         ("abo_alleles", "leaving out any term of probability 0"),
         ("switching_autoregression", "aₜₖₗ = Aₖₗ 𝒩("),
@@ -113,6 +115,59 @@ def test_no_element_of_our_symbols_reads_as_a_parameter():
     spec = SPECS["local_level"].read_text(encoding="utf-8").replace("start", "a1")
     text = flowing(DerivationDocument(derive(spec, check=False)).text())
     assert "α₁ = a₁" in text and "aₜ" not in text
+
+
+def test_a_parameter_that_is_wholly_fixed_has_no_update():
+    spec = SPECS["normal"].read_text(encoding="utf-8") + "fix sigma2 = 4\n"
+    fixed = DerivationDocument(derive(spec, check=False))
+    assert "The spec fixes σ²." in fixed.text() and "∂Q/∂σ²" not in fixed.text(steps=True)
+    assert json.loads(fixed.render("json"))["updates"]["sigma2"]["text"] == "σ² = 4"
+
+
+def test_rabiners_letters_come_from_the_options_or_from_the_loops(capsys):
+    run(["derive", "hmm_categorical", "--symbol", "A=a", "--symbol", r"start=\pi", "--index", "K=i,j"])
+    assert "πᵢ⁽ˢ⁺¹⁾ = γ₁ᵢ aᵢⱼ⁽ˢ⁺¹⁾ = ∑ₜ₌₂ᵀ ξₜᵢⱼ" in flowing(capsys.readouterr().out)
+    spec = SPECS["hmm_categorical"].read_text(encoding="utf-8")
+    spec += "for i in range(K):\n    A[i] ~ Dirichlet(2)\n"
+    assert update_texts(derive(spec, check=False))["A"].startswith("Aᵢⱼ")
+
+
+def test_a_name_takes_the_users_latex_and_keeps_its_letter_from_ours():
+    own = DerivationDocument(derived("gmm"), Style({"mu": r"\hat{\gamma}", "w": r"\pi"}))
+    assert (
+        r"{\hat{\gamma}}_{k}^{(i + 1)} = \frac{1}{N_{k}} \sum_{j = 1}^{n} \tau_{jk}"
+        in own.latex().replace("&", " ").replace("  ", " ")
+    )
+    assert "πₖ⁽ⁱ⁺¹⁾" in own.text() and "(2π)" in own.text()
+
+
+@pytest.mark.parametrize(
+    ("style", "says"),
+    [
+        (Style({"sigma": "s"}), "did you mean Sigma"),
+        (Style({"mu": r"\bar{m"}), "balanced braces"),
+        (Style({"mu": "$m$"}), "balanced braces"),
+        (Style({"mu": "m", "w": "m"}), "same symbol"),
+        (Style(indices={"L": "i"}), "no size L"),
+        (Style(indices={"K": "ab"}), "single letters"),
+        (Style(indices={"K": "x"}), "another meaning"),
+    ],
+)
+def test_a_symbol_that_cannot_be_is_refused(style, says):
+    with pytest.raises(SymemError, match=says):
+        DerivationDocument(derived("gmm"), style)
+
+
+def test_the_text_refers_to_numbered_equations():
+    coins = document("three_coin")
+    fragment, whole = coins.latex(steps=True), coins.latex(steps=True, standalone=True)
+    labels = re.findall(r"\\label\{(.*?)\}", fragment)
+    (cited,) = set(re.findall(r"The terms of \\eqref\{(.*?)\}", fragment))
+    before = fragment[: fragment.index(rf"\label{{{cited}}}")].rpartition(r"\begin")[2]
+    assert before.partition("\n")[2].startswith(r"Q(\theta") and len(set(labels)) == len(labels)
+    number = f"({labels.index(cited) + 1})"
+    assert f"The terms of {number}" in whole and f"The terms of {number}" in coins.html(steps=True)
+    assert f"<span>{number}</span>" in coins.html(steps=True)
 
 
 def test_a_variable_is_not_taken_for_a_function_or_an_index():

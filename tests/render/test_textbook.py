@@ -16,9 +16,10 @@ from symem.cli import run
 from symem.data.binding import bind
 from symem.errors import SpecError
 from symem.pipeline import derive, generate_textbook
-from symem.posteriors import bounded, table
+from symem.posteriors import bounded, chain, table
 from symem.render.chapters.m_step import MStep
 from symem.render.formula import number, times
+from symem.render.posterior import densities, missing
 from symem.render.textbook import helpers
 from tests.bundled import DISTINCT, bundled_model
 from tests.engine.spec_table import read_specs
@@ -28,8 +29,16 @@ MOST_LINES = {"three_coin": 40, "gmm": 70, "hmm_categorical": 80}
 OTHERS = [
     *("censored_cells", "coupled_chains", "panel", "priors", "roots", "spike_and_slab", "second_order"),
     *("truncated_mixture", "two_normals", "two_sensors", "driven_state", "clashing_names"),
+    *("certain_steps", "bounded_vector", "nested_truncation"),
 ]
-TABLED = ["probit mixed model", "factors within and between groups", "level and slope", "a moving sum"]
+TABLED = [
+    "a vector of chains",
+    "a random effect beside a finite chain",
+    "probit mixed model",
+    "factors within and between groups",
+    "level and slope",
+    "a moving sum",
+]
 TRUNCATED = """
 data y[n], floor_[n]: real
 latent z[n]: binary
@@ -80,9 +89,10 @@ def test_it_iterates_as_the_fast_module_does(name):
 
 @pytest.mark.parametrize("name", [*OTHERS, *TABLED, "truncated"])
 def test_the_machine_check_runs_what_is_printed(name):
-    texts = read_specs("continuous", everything=True) | read_specs("gaussian", everything=True)
+    groups = ("continuous", "gaussian", "chains", "feedback")
+    texts = {title: text for group in groups for title, text in read_specs(group, everything=True).items()}
     derivation = derived(name) if name in SPECS else derive(texts.get(name, TRUNCATED), check=False)
-    assert "printed E-step" in check_print(derivation)[0]
+    assert "printed E-step" in " ".join(check_print(derivation))
 
 
 def spoil_a_moment(monkeypatch):
@@ -108,20 +118,39 @@ def spoil_an_update(monkeypatch):
     monkeypatch.setattr(MStep, "equation", doubled)
 
 
+def spoil_the_scaling(monkeypatch):
+    def unscaled(self, states, honest=chain.Recursions.chance):
+        return honest(self, states) * self.scale
+
+    monkeypatch.setattr(chain.Recursions, "chance", unscaled)
+
+
+def spoil_a_gap(monkeypatch):
+    monkeypatch.setattr(missing, "minus", lambda formula: formula)
+
+
+def spoil_a_density(monkeypatch):
+    monkeypatch.setattr(densities, "pi", 3 * densities.pi)
+
+
 @pytest.mark.parametrize(
     ("name", "spoil", "says"),
     [
         ("probit", spoil_a_moment, "printed E-step gives another slope"),
         ("three_coin", spoil_a_posterior, "printed E-step gives another likelihood"),
         ("gmm_1d", spoil_an_update, "printed update"),
+        ("gmm_1d", spoil_a_density, "printed E-step gives another likelihood"),
+        ("hmm_categorical", spoil_the_scaling, "scaled recursions"),
+        ("mvn_missing", spoil_a_gap, "formulas for missing cells"),
     ],
 )
 def test_a_wrong_formula_is_not_shown(name, spoil, says, monkeypatch):
-    assert "printed updates" in " ".join(symem.load(name).derive().text(steps=True).split())
+    assert "printed updates" in " ".join(check_print(derived(name)))
     spoil(monkeypatch)
-    for show in (lambda model: model.derive(), lambda model: model.source(textbook=True)):
+    model = symem.parse(SPECS[name].read_text(encoding="utf-8"))
+    for show in (model.derive, lambda: model.source(textbook=True)):
         with pytest.raises(SpecError, match=says):
-            show(symem.parse(SPECS[name].read_text(encoding="utf-8")))
+            show()
 
 
 def test_the_printed_tobit_likelihood_is_tobins():
@@ -247,8 +276,9 @@ def test_the_specs_names_cannot_hide_those_of_the_code():
 def test_the_command_line_gives_it_or_says_why_not(capsys):
     run(["generate", "gmm", "--textbook"])
     assert capsys.readouterr().out == textbook("gmm")
-    spec = read_specs("feedback", everything=True)["a random effect beside a finite chain"]
-    with pytest.raises(SpecError, match="(?s)chain that depends on a continuous latent.*fast module"):
+    spec = "data y[n]: real\nparam S: covariance(2)\nfix S[0, 0] = 1\nfor j in range(n):\n"
+    spec += "    y[j] ~ Normal(S[0, 1], var=S[1, 1])"
+    with pytest.raises(SpecError, match="(?s)covariance with fixed elements.*fast module"):
         symem.parse(spec).source(textbook=True)
 
 

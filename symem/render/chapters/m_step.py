@@ -92,7 +92,7 @@ class MStep:
         """Formulas run on in one display until one needs a sentence."""
         for number in numbers:
             told: list[Tensor] = []
-            for update in self.updates[number]:
+            for update in (update for update in self.updates[number] if not update.is_fixed):
                 if not update.is_solved and update.params[0] not in told:
                     yield from [show(*run)] * bool(run)
                     told = [
@@ -149,7 +149,9 @@ class MStep:
         names = self.names(params)
         if isinstance(self.derivation.steps[number], LinearStep):
             return say("For {}, solve the linear system", names)
-        closed = [param for update in self.updates[number] if update.is_solved for param in update.params]
+        closed = [
+            p for each in self.updates[number] if each.is_solved and not each.is_fixed for p in each.params
+        ]
         if closed:
             sentence = "There is no closed form for {}. Newton's method solves for it together with {}:"
             return say(sentence, names, self.names(closed))
@@ -172,6 +174,7 @@ class MStep:
             for factor in self.derivation.model.of_kind("fix")
             if factor.target is not None
         }
+        fixed -= {update.params[0] for own in self.updates for update in own if update.is_fixed}
         if held := [param for param in params if param in fixed]:
             rest = (
                 "share the remaining mass in these proportions"

@@ -21,7 +21,7 @@ from symem.render.outline import Block, Display, Paragraph, Reference, formulas_
 from symem.render.posterior.bounds import bounds_argument
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.likelihood import log_likelihood, marginalised
-from symem.render.posterior.missing import missing_cells
+from symem.render.posterior.missing import Gaps, gaps_of, missing_cells
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
 from symem.render.writing.style import Style
@@ -51,6 +51,12 @@ class Sections:
     def likelihood(self) -> Formula:
         """The equation that gives it from the E-step."""
         return op("=", self.argument.likelihood(self.argument.old), self.e_step.log_likelihood)
+
+    @cached_property
+    def gaps(self) -> list[Gaps]:
+        return [
+            own for tensor in self.derivation.expectation.promoted if (own := gaps_of(tensor, self.notation))
+        ]
 
     @cached_property
     def scaling(self) -> list[Block]:
@@ -166,8 +172,8 @@ class Sections:
                 "in the updates is replaced by its expectation.",
                 [whole(tensor, self.notation) for tensor in promoted],
             )
-        for tensor in promoted:
-            yield from missing_cells(tensor, self.notation)
+        for gaps in self.gaps:
+            yield from missing_cells(gaps)
 
     @cached_property
     def _q_equation(self) -> Formula:

@@ -42,9 +42,21 @@ class Update:
 
 
 def updates_of(step: Step, derivation: Derivation, notation: Notation) -> list[Update]:
+    """A parameter that is wholly fixed has no equation, unless it shares one with others."""
+    fixed = {each: own for each in step.block.elements if (own := _fixed(each, notation))}
+    solved = _solutions(step, derivation, notation) if len(fixed) < len(step.block.elements) else []
+    free = [
+        update
+        for update in solved
+        if not all(unknown.tensor in [e.tensor for e in fixed] for unknown in update.unknowns)
+    ]
+    return free + [
+        own for each, own in fixed.items() if not any(each.tensor in other.params for other in free)
+    ]
+
+
+def _solutions(step: Step, derivation: Derivation, notation: Notation) -> list[Update]:
     element = step.block.elements[0]
-    if all(fixed := [_fixed(each, notation) for each in step.block.elements]):
-        return list(filter(None, fixed))
     if isinstance(step, SimplexStep):
         return [Update((element,), element, quotient(step.counts, total_count(step), notation))]
     if isinstance(step, CovarianceStep):
@@ -60,7 +72,7 @@ def updates_of(step: Step, derivation: Derivation, notation: Notation) -> list[U
             Update((unknown,), *pair, is_solved=False) for unknown, pair in zip(unknowns, sides, strict=True)
         ]
     assert isinstance(step, NumericStep)
-    closed = [update for partner in step.partners for update in updates_of(partner, derivation, notation)]
+    closed = [update for partner in step.partners for update in _solutions(partner, derivation, notation)]
     own = [element for element in step.block.elements if step.kind(element.tensor) == "numeric"]
     own = [element for element in own if not any(element.tensor in update.params for update in closed)]
     return [_stationary(element, derivation, notation) for element in own] + closed

@@ -182,10 +182,10 @@ class _Page:
             narrow = replace(self, medium=replace(PAGE, width=PAGE.width - 3))
             items = [r"\item " + narrow.blocks(step) for step in block.steps]
             lines = [
-                RULE + r"\par\nobreak",
+                RULE + r"\par\begingroup\csname @beginparpenalty\endcsname=10000",  # no break after the rule
                 r"\begin{enumerate}",
                 *items,
-                r"\par\nobreak\end{enumerate}",
+                r"\csname @endparpenalty\endcsname=10000 \end{enumerate}\endgroup",
                 RULE,
             ]
             return "\n".join(lines)

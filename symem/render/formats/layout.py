@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from symem.render.formats.boxes import (
@@ -147,7 +147,7 @@ class Layout:
     def _base(self, formula: Formula) -> Row:
         row = self.row(formula)
         is_closed = isinstance(formula, Symbol) or is_op(
-            formula, *FENCES, "expect", "apply", "indicator", "array", "diag", "blocks"
+            formula, *FENCES, "expect", "apply", "indicator", "array", "diag", "blocks", "part"
         )
         is_digits = len(row) == 1 and isinstance(row[0], Glyph)
         return row if is_closed or is_digits else self._fenced(row)
@@ -259,8 +259,14 @@ class Layout:
 
     def _apply(self, head: Formula, *arguments: Formula) -> Row:
         if role_of(head) == "density" and arguments[1:]:
-            arguments = (op("given", arguments[0], op("list", *arguments[1:])),)
+            inside = self._given(arguments[0], op("list", *arguments[1:]))
+            return *self.row(head), *self._fenced(dearer(inside, AT_WORD))
         return *self.row(head), *self._fenced(self._list(*arguments))
+
+    def _part(self, array: Formula, *cells: Formula) -> Row:
+        array = parts(array, "diag")[-1]
+        assert isinstance(array, Symbol)
+        return self.row(replace(array, subscripts=(*array.subscripts, *cells)))
 
     def _diag(self, vector: Formula, letter: Formula | None = None) -> Row:
         return self.row(letter) if letter else self._apply(Words("diag"), vector)

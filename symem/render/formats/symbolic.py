@@ -14,7 +14,6 @@ from symem.render.formula import (
     INFINITY,
     Big,
     Formula,
-    Letter,
     Number,
     Op,
     Symbol,
@@ -23,7 +22,7 @@ from symem.render.formula import (
     is_op,
     parts,
 )
-from symem.render.greek import GREEK_NAMES
+from symem.render.names import Names
 from symem.render.writing.notation import Notation
 
 
@@ -82,20 +81,7 @@ class Symbolic:
 
     def __init__(self, notation: Notation) -> None:
         self.notation = notation
-        self._names: dict[object, str] = {}
-        self._taken = {*notation.model.tensors, *notation.model.declarations.sizes}
-
-    def _name(self, symbol: Symbol) -> str:
-        if isinstance(symbol.meaning, Tensor | Size) and not symbol.meaning.name.startswith("#"):
-            return symbol.meaning.name
-        key = symbol.meaning if isinstance(symbol.meaning, Tensor) else symbol.letter
-        if key not in self._names:
-            name = _spelled(symbol.letter)
-            while name in self._taken:
-                name += "_"
-            self._taken.add(name)
-            self._names[key] = name
-        return self._names[key]
+        self._name = Names((), [*notation.model.tensors, *notation.model.declarations.sizes]).of_symbol
 
     def __call__(self, formula: Formula) -> Any:
         if isinstance(formula, Number):
@@ -191,15 +177,6 @@ def _has_index_form(part: Formula) -> bool:
         isinstance(part, Words)
         or getattr(part, "bold", False)
         or (isinstance(part, Big) and part.low is None)
-    )
-
-
-def _spelled(letter: Letter) -> str:
-    return (
-        GREEK_NAMES.get(letter.text, letter.text)
-        + letter.suffix
-        + "tilde" * letter.tilde
-        + "prime" * letter.primes
     )
 
 

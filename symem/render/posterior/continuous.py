@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import combinations
@@ -11,7 +11,7 @@ from math import isfinite
 from sympy import Expr, Rational, S
 
 from symem.algebra.bounds import is_nonnegative
-from symem.algebra.construct import apply, substitute
+from symem.algebra.construct import apply, size_value, substitute
 from symem.algebra.nodes import Element, Index, call, range_of, roles
 from symem.algebra.terms import Term
 from symem.expectation.constraints import harmless_value, is_absent
@@ -27,6 +27,7 @@ from symem.render.formula import (
     number,
     op,
     over,
+    parts,
     plus,
     times,
     transposed,
@@ -99,6 +100,19 @@ def _unless_certain(
     return [*formulas, op("remark", equation, "otherwise") if formulas else equation]
 
 
+def _within_limits(stage: Stage, value: Expr) -> list[Term]:
+    """A value that other latents settle must still lie between the limits."""
+    limits = stage.node.limits[stage.node.latents[0]]
+    lower, upper = (
+        [unmarked(end, stage.notation).operands for end in own] for own in (limits.lower, limits.upper)
+    )
+    holds = [
+        *((guard, apply("le", end, value)) for guard, end in lower),
+        *((guard, apply("le", value, end)) for guard, end in upper),
+    ]
+    return [Term(guard * call("require", condition)) for guard, condition in holds if condition != 1]
+
+
 def normalisers(
     stage: Stage, normaliser: Element, integrals: Sequence[tuple[States, Formula]], joint: Expr = S.Zero
 ) -> list[Formula]:
@@ -111,10 +125,12 @@ def normalisers(
             value: Expr, states: States = states, is_named: bool = joint != 0 and found is not None
         ) -> Expr:
             at = {stage.cells[0]: value}
+            terms = [Term(call("log", substitute(joint, at)))] if is_named else stage.at(states, stage.joint)
+            within = _within_limits(stage, value) if "latent" in roles(value) else []
             return (
                 substitute(joint, at)
-                if is_named
-                else exponential(stage.at(at, stage.at(states, stage.joint)))
+                if is_named and not within
+                else exponential(stage.at(at, stage.at(states, terms + within)))
             )
 
         if found is None and stage.pinned(states) is None:
@@ -346,6 +362,46 @@ def _moments_of(
     return [say(sentence, latents, u, slope, precision), Display(formulas, is_method=True)]
 
 
+def _sweeps(stage: Stage, product: Big, total: Formula) -> list[Block]:
+    """Forward and backward sums over a state that is a vector."""
+    step, lags, writer = stage.plates[-1], stage.node.lags, stage.writer({})
+    last, pairs = size_value(step.size) - 1, list(zip(stage.cells, map(int, lags), strict=True))
+
+    def cells(at: Expr, backs: Callable[[int], Iterable[int]]) -> list[Symbol]:
+        moved = (substitute(cell, {step: at - back}) for cell, lag in pairs for back in backs(lag))
+        return [symbol for cell in moved if isinstance(symbol := writer.variable(cell), Symbol)]
+
+    def variable(role: str, at: Expr) -> Formula:
+        letter = stage.notation.named(role, {"forward": "α a", "backward": "β b"}[role])
+        return op(
+            "apply",
+            replace(letter, subscripts=(writer.subscript(at, step.size),)),
+            *cells(at, lambda lag: range(lag)[::-1]),
+        )
+
+    def over_cells(body: Formula, own: Sequence[Symbol]) -> Formula:
+        return reduce(lambda inner, cell: Big("sum", cell, inner), own, body)
+
+    before, after = variable("forward", step - 1), variable("backward", step)
+    window = probability(
+        _given_context(op("list", *cells(step, lambda lag: range(lag, -1, -1))), stage), stage.notation
+    )
+    onward = over_cells(times(product.body, after), cells(step, lambda lag: [0]))
+    arrival = over_cells(times(before, product.body), cells(step, lambda lag: [lag]))
+    formulas = (
+        stage.running(op("=", variable("forward", step), arrival), S.Zero, last),
+        op("=", variable("backward", last), ONE),
+        stage.running(op("=", variable("backward", step - 1), onward), last, S.One),
+        op("=", total, over_cells(variable("forward", last), cells(last, range))),
+        op("=", window, over(times(before, product.body, after), total)),
+    )
+    sentence = "Forward and backward sums give them. Before the first step there is no state, and {} is 1:"
+    return [
+        say(sentence, parts(variable("forward", S.NegativeOne), "apply")[0]),
+        Display(formulas, is_method=True),
+    ]
+
+
 def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Definitions:
     """A step's factors read earlier steps, so they are a function of the whole sequence."""
     *rows, step = stage.plates
@@ -374,7 +430,11 @@ def _of_a_chain(stage: Stage, bounds: Bounds, method: str) -> Definitions:
         ],
         [
             say(f"The posterior is {{}}. {method}", op("=", density, over(product, total))),
-            *_moments_of(stage, latents, product, total, over_all),
+            *(
+                _moments_of(stage, latents, product, total, over_all)
+                if stage.node.is_normal
+                else _sweeps(stage, product, total)
+            ),
         ],
         normaliser,
     )

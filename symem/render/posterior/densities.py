@@ -7,6 +7,7 @@ from functools import partial
 
 from sympy import Expr, S, pi
 
+from symem.algebra.calculus import generic
 from symem.algebra.construct import apply, bind, opened, rename, size_value, total
 from symem.algebra.nodes import (
     Binder,
@@ -16,7 +17,6 @@ from symem.algebra.nodes import (
     free_indices,
     fresh_indices,
     is_call,
-    tensors,
 )
 from symem.algebra.terms import Term, expand, sum_of
 from symem.expectation.truncation import recorded_name
@@ -46,16 +46,19 @@ def named_density(draw: Factor, notation: Notation) -> Expr | None:
     if not (notation.textbook and draw.arguments and isinstance(statement, syntax.Draw)):
         return None
     form, _ = resolve_call(statement.distribution, notation.model.declarations.distributions)
+    formals, arguments = list(signature(form, spec).values()), draw.arguments.operands
+    lowered = partial(_lowered, form, formals, notation)
+    actuals = (
+        Value(*opened(each, free_indices(draw.arguments))) if is_call(each, "matrix") else Value(each)
+        for each in arguments
+    )
+    if (stated := lowered(*actuals)) != draw.value and expand(stated - draw.value):
+        return None  # a later stage has changed the density
     if form.span.source is not spec.source and (normal := as_drawn(draw)):
         return normal_density(normal, notation) if has_short_arguments(normal, notation) else None
-    formals, arguments = list(signature(form, spec).values()), draw.arguments.operands
-    is_packed = any(tensor.role == "param" for tensor in tensors(draw.arguments) - tensors(draw.value))
-    if is_packed or any(formal.domain.finite for formal in formals) or not _are_short(arguments, notation):
+    if any(formal.domain.finite for formal in formals) or not _are_short(arguments, notation):
         return None
-    label = Letter(form.name.name, upright=True)
-    return _applied(
-        form.span, label, formals, arguments, partial(_lowered, form, formals, notation), notation
-    )
+    return _applied(form.span, Letter(form.name.name, upright=True), formals, arguments, lowered, notation)
 
 
 def normal_density(normal: NormalDraw, notation: Notation) -> Expr:
@@ -115,7 +118,7 @@ def _applied(
     log_density: Callable[..., Expr],
     notation: Notation,
 ) -> Expr | None:
-    """`log_density` takes a tensor for each of the `formals`."""
+    """`log_density` takes a value for each of the `formals`."""
     shapes = tuple(
         tuple(i.size for i in each.indices) if is_call(each, "matrix") else () for each in arguments
     )
@@ -125,7 +128,7 @@ def _applied(
             Tensor(Variable(name, "param" if place else "data", shape, formal.domain))
             for place, (name, formal, shape) in enumerate(zip(names, formals, shapes, strict=True))
         ]
-        terms = expand(log_density(*own))
+        terms = expand(log_density(*(Value(cell := generic(each), cell.indices) for each in own)))
         notation.named_densities[key, shapes] = None
         if len(terms) >= FEWEST_NAMED:
             letter = label if label == NORMAL else notation.claim_like(label)
@@ -145,31 +148,33 @@ def _formal_names(formals: Sequence[Variable], arguments: Sequence[Expr], notati
     drawn, *cells = (each.body if is_call(each, "matrix") else each for each in arguments)
     names = [cell.tensor.name for cell in cells if isinstance(cell, Element) and cell.tensor.role == "param"]
     if len(set(names)) < len(cells):
-        names = [notation.invent(("formal", f.name), (), GREEK.get(f.name, f.name)).name for f in formals[1:]]
+        names = [notation.formal(GREEK.get(formal.name, formal.name)) for formal in formals[1:]]
     return [recorded_name(drawn.tensor.name), *names]
 
 
-def _log_normal(x: Tensor, mean: Tensor, covariance: Tensor) -> Expr:
-    if not x.shape:
+def _log_normal(x: Value, mean: Value, covariance: Value) -> Expr:
+    if not x.axes:
         return (
-            -(call("log", 2 * pi) + call("log", covariance[()]) + (x[()] - mean[()]) ** 2 / covariance[()])
+            -(
+                call("log", 2 * pi)
+                + call("log", covariance.expr)
+                + (x.expr - mean.expr) ** 2 / covariance.expr
+            )
             / 2
         )
-    row, column = axes = fresh_indices(covariance.shape)
-    matrix = bind("matrix", covariance[axes], axes)
-    square = total((x[row] - mean[row]) * apply("inv", matrix, *axes) * (x[column] - mean[column]), *axes)
+    row, column = axes = covariance.axes
+    matrix = bind("matrix", covariance.expr, axes)
+    left, right = (x.at(axis) - mean.at(axis) for axis in axes)
+    square = total(left * apply("inv", matrix, *axes) * right, *axes)
     return -(size_value(row.size) * call("log", 2 * pi) + call("logdet", matrix) + square) / 2
 
 
-def _lowered(
-    form: syntax.Distribution, formals: Sequence[Variable], notation: Notation, *own: Tensor
-) -> Expr:
+def _lowered(form: syntax.Distribution, formals: Sequence[Variable], notation: Notation, *own: Value) -> Expr:
     lowering, scope = StatementLowering(notation.model.declarations), {}
-    for formal, tensor in zip(formals, own, strict=True):
-        axes = lowering.axes(tensor.shape)
-        scope[formal.name] = Value(tensor[axes], axes)
+    for formal, value in zip(formals, own, strict=True):
+        scope[formal.name] = lowering.build(value.shape, value.at)
         scope |= {
-            str(size): Value(size_value(axis)) for size, axis in zip(formal.shape, tensor.shape, strict=True)
+            str(size): Value(size_value(axis)) for size, axis in zip(formal.shape, value.shape, strict=True)
         }
     for let in form.lets:
         scope[let.name.name] = lowering.value(let.value, scope)

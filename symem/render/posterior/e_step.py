@@ -45,16 +45,10 @@ class EStep:
         # Recorded data meets the conditions that concern it alone.
         self._draws = WholeDraws(expectation, notation)
         self.rest = [term for term in self._draws.rest if calls(term.body).isdisjoint(["message", "require"])]
-        # The twin of a trial has terms that count draws, so truncation inside truncation stays in words.
-        self.spells_out_twins = all(map(is_recorded_trial, notation.rejections))
         for node in plan.nodes:
             assert isinstance(node, Printable)
-            stage = Stage(node, notation)
-            is_spelt_out = self.spells_out_twins or not stage.is_thrown_away
-            stage = self._with_terms(stage) if is_spelt_out else replace(stage, has_formulas=False)
-            self.stages.append(stage)
-            is_defined = is_spelt_out or node.is_rejection
-            self.posteriors.append(node.define(stage) if is_defined else Definitions([], [], S.One))
+            self.stages.append(self._with_terms(Stage(node, notation)))
+            self.posteriors.append(node.define(self.stages[-1]))
         sent = [term for term in plan.rest if "message" in calls(term.body)]
         self.rest += [self._with_messages(term) for term in sent if self._is_of_truncation(term)]
         self._sent = [term for term in sent if not self._is_of_truncation(term)]
@@ -221,7 +215,7 @@ class EStep:
         return op("=", writer.formula(mean), replace(writer, expects=True).terms(terms))
 
     def _is_spelt_out(self, stage: Stage) -> bool:
-        return not stage.is_thrown_away or (self.spells_out_twins and self.has_twins)
+        return not stage.is_thrown_away or self.has_twins
 
     def _about_twins(self) -> Iterator[Block]:
         yield say(
@@ -229,7 +223,7 @@ class EStep:
             "given that the condition fails.",
             old_parameters(self.notation),
         )
-        for truncation in self.truncations if self.spells_out_twins else ():
+        for truncation in self.truncations:
             yield from truncation.two_kinds_of_draw()
 
     def _first_stage(self, weight: Weight) -> int:

@@ -3,95 +3,101 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from functools import partial
 
 from sympy import Expr
 
 from symem.algebra.construct import rewrite
-from symem.algebra.nodes import Element, Index, Tensor, free_indices, tensors
-from symem.render.formula import Formula, Symbol, minus, op, parts, plus, times, transposed
-from symem.render.outline import Block, say, show
-from symem.render.posterior.normal_draws import as_normal
+from symem.algebra.nodes import Element, Index, Tensor, free_indices, roles, tensors
+from symem.render.formula import ZERO, Formula, Symbol, minus, op, parts, plus, times, transposed
+from symem.render.outline import Block, Display, run_on, say, show
+from symem.render.posterior.normal_draws import NormalDraw, as_normal
 from symem.render.writing.matrices import is_array
 from symem.render.writing.notation import Notation
+from symem.render.writing.plain import unmarked
 from symem.render.writing.writer import Writer
 from symem.runtime.layout import Variable
 
 
-def missing_cells(tensor: Tensor, notation: Notation) -> Iterator[Block]:
-    """Nothing, unless each row is one normal vector that no other statement reads."""
-    model, row = notation.model, Index(tensor.shape[0], 0)
-    own = [factor for factor in model.factors if factor.reads(tensor)]
-    draw = as_normal(own[0], row, notation) if len(own) == 1 and own[0].joint else None
-    if draw is None or tensor in tensors(draw.own_mean) or not all(map(notation.is_coordinate, draw.axes)):
-        return
-    writer = Writer(notation).binding(row)
-    x = writer.formula(tensor[row])
-    seen, missing = notation.named("seen cells", "o obs"), notation.named("missing cells", "m u mis")
+class Gaps:
+    """Each row is one normal vector, which no other statement reads."""
 
-    def short(value: Expr, axes: tuple[Index, ...], preferred: str) -> Formula:
+    def __init__(self, draw: NormalDraw, row: Index, notation: Notation) -> None:
+        self.draw, self.notation, self.writer = draw, notation, Writer(notation).binding(row)
+        self.row, self.x = self.writer.letters[row], self.writer.formula(draw.target.tensor[row])
+        self.sets = o, m = notation.named("seen cells", "o obs"), notation.named("missing cells", "m u mis")
+        self.definitions: list[Formula] = []
+        self.mean = self._short(draw.own_mean, row, draw.axes[:1], "μ a")
+        self.covariance = self._short(draw.own_covariance, row, draw.axes, "Σ S")
+        mean, covariance = (partial(op, "part", array) for array in (self.mean, self.covariance))
+        regression = times(covariance(m, o), op("inverse", covariance(o, o)))
+        self.of_the_seen = mean(o), covariance(o, o)
+        self.of_the_gaps = (
+            plus(mean(m), times(regression, plus(op("part", self.x, o), minus(mean(o))))),
+            plus(covariance(m, m), minus(times(regression, covariance(o, m)))),
+        )
+
+    def _short(self, value: Expr, row: Index, axes: tuple[Index, ...], preferred: str) -> Formula:
         """The array's symbol, with a definition where the spec gives it none."""
-        if isinstance(value, Element) and value.indices[-len(axes) :] == axes and value.tensor.values is None:
-            return writer.formula(value, axes)
+        written = (
+            self.writer.formula(value, axes) if is_array(value, axes, self.notation.is_coordinate) else ZERO
+        )
+        if isinstance(written, Symbol) and isinstance(value, Element) and value.indices[-len(axes) :] == axes:
+            return written
+        if len(parts(written, "diag")) == 2:  # it has a letter already
+            return written
         rows = (row,) * (row in free_indices(value))
-        symbol = notation.invent(
-            (tensor, preferred), [index.size for index in rows + axes], preferred, "moment"
-        )
-        whole = writer.formula(symbol[rows])
-        is_whole = value == 0 or is_array(value, axes, notation.is_coordinate)
-        return op("=", whole, writer.formula(value, axes)) if is_whole else whole
+        shape = [index.size for index in rows + axes]
+        symbol = self.notation.invent((self.draw.target.tensor, preferred), shape, preferred, "moment")
+        self.definitions.append(self.writer.equation(symbol[rows + axes], value))
+        return self.writer.formula(symbol[rows])
 
-    named = short(draw.own_mean, draw.axes[:1], "μ a"), short(draw.own_covariance, draw.axes, "Σ S")
-    mean, covariance = (parts(formula, "=")[0] for formula in named)
 
-    def part(array: Formula, *sets: Symbol) -> Formula:
-        assert isinstance(array, Symbol)
-        return replace(array, subscripts=(*array.subscripts, *sets))
+def gaps_of(tensor: Tensor, notation: Notation) -> Gaps | None:
+    own = [factor for factor in notation.model.factors if factor.reads(tensor)]
+    row = Index(tensor.shape[0], 0) if tensor.shape else None
+    draw = as_normal(own[0], row, notation) if row and len(own) == 1 and own[0].joint else None
+    if (
+        not (row and draw)
+        or tensor in tensors(draw.own_mean)
+        or not all(map(notation.is_coordinate, draw.axes))
+    ):
+        return None
+    is_everywhere = unmarked(own[0].guard, notation) == 1
+    return Gaps(draw, row, notation) if is_everywhere else None
 
-    regression = times(part(covariance, missing, seen), op("inverse", part(covariance, seen, seen)))
-    residual, gaps = plus(part(x, seen), minus(part(mean, seen))), part(x, missing)
-    names = sorted(t.name for t in tensors(draw.own_mean + draw.own_covariance) if t.role == "latent")
-    latents = [notation.named("latents")] * bool(names)
-    yield say(
-        ("Given the latents, " if names else "Here ")
-        + "{} is normal with the mean {} and the covariance {}. "
-        "Let {} be its observed cells and {} its missing ones.",
-        x,
-        *named,
-        seen,
-        missing,
-    )
-    if names:
-        yield say(
-            "In a row with gaps, the posterior of the latents has this density in place of that of {}:", x
-        )
-        marginal = op("apply", "Normal", part(mean, seen), part(covariance, seen, seen))
-        yield show(op("∼", op("given", part(x, seen), *latents), marginal))
-    known = op("list", part(x, seen), *latents)
-    explained = times(regression, part(covariance, seen, missing))
+
+def missing_cells(gaps: Gaps) -> Iterator[Block]:
+    x, notation, (seen, missing) = gaps.x, gaps.notation, gaps.sets
+    latents = [notation.named("latents")] * ("latent" in roles(gaps.draw.own_mean + gaps.draw.own_covariance))
+    sentence = "{} is normal with the mean {} and the covariance {}" + (":" if gaps.definitions else ".")
+    yield say(("Given the latents, " if latents else "Here ") + sentence, x, gaps.mean, gaps.covariance)
+    yield from [Display(tuple(gaps.definitions))] * bool(gaps.definitions)
+    sets = say("Let {} be its observed cells and {} its missing ones.", seen, missing)
+    known, cells = op("list", op("part", x, seen), *latents), op("part", x, missing)
+    marginal = op("given", op("part", x, seen), *latents) if latents else op("part", x, seen)
+    what = "The posterior of the latents" if latents else "The likelihood"
+    yield run_on([sets, say(what + " has this density in place of that of {}:", x)])
+    yield show(op("∼", marginal, op("apply", "Normal", *gaps.of_the_seen)))
     yield say("The missing cells are normal too, with")
     yield show(
-        op("=", op("expect", gaps, known), plus(part(mean, missing), times(regression, residual))),
-        op(
-            "=",
-            op("apply", "Cov", op("given", gaps, known)),
-            plus(part(covariance, missing, missing), minus(explained)),
-        ),
+        op("=", op("expect", cells, known), gaps.of_the_gaps[0]),
+        op("=", op("apply", "Cov", op("given", cells, known)), gaps.of_the_gaps[1]),
     )
     outer = times(x, transposed(x))
     yield say(
         "So {} is the row with its gaps filled by that mean, and {} is its outer product plus that "
         "covariance in the block of the gaps.",
-        *(op("expect", moment, *[known] * bool(names)) for moment in (x, outer)),
+        *(op("expect", moment, *[known] * len(latents)) for moment in (x, outer)),
     )
-    if names:
+    if latents:
         function = op("apply", notation.named("any function", "g G F"), x, *latents)
         yield say(
             "These vary with the latents. So every expectation in the updates takes two steps, first "
             "over the gaps and then over the latents:"
         )
         yield show(
-            op("=", op("expect", function), op("expect", op("expect", function, known), part(x, seen)))
+            op("=", op("expect", function), op("expect", op("expect", function, known), op("part", x, seen)))
         )
 
 

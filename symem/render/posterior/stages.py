@@ -56,7 +56,6 @@ class Stage:
     notation: Notation
     own_terms: tuple[Term, ...] = ()
     messages: tuple[Term, ...] = ()  # the log normalisers of earlier stages
-    has_formulas: bool = True  # truncation inside truncation stays in words
     named_terms: tuple[Term, ...] = ()  # the same sum as `own_terms`, with long densities under their names
 
     @property

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from sympy import Expr, Mul, S
 
 from symem.algebra.conditions import truth
-from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import Element, Index, call, free_indices, is_call
+from symem.algebra.construct import apply, rewrite, substitute, total
+from symem.algebra.nodes import Element, Index, call, free_indices, is_call, is_local, tensors
 from symem.algebra.tautology import implies
 from symem.expectation.plan import Node
-from symem.expectation.truncation import is_recorded_trial, truncation_of
+from symem.expectation.truncation import UNSEEN, is_trial, truncation_numbers, truncation_of
 from symem.model.factors import Factor
 from symem.model.lower_truncation import any_of
 from symem.render.formula import ONE, Formula, minus, op, over, plus
@@ -48,7 +48,19 @@ class Truncation:
     def _at_plates(self, condition: Factor) -> Factor:
         assert condition.target is not None
         names = dict(zip(condition.target.indices, self.plates, strict=False))
-        return condition.mapped(lambda expr: substitute(expr, names))
+        twins = {
+            t.name: t for factor in self.notation.factors for part in factor.parts for t in tensors(part)
+        }
+
+        def twin(node: Expr) -> Expr:
+            """Inside a draw that is itself thrown away, the condition is about that draw."""
+            for number in (
+                reversed(truncation_numbers(self.trial.tensor)[:-1]) if isinstance(node, Element) else ()
+            ):
+                node = twins.get(f"{UNSEEN}{number} {node.tensor.name}", node.tensor)[node.indices]
+            return node
+
+        return condition.mapped(lambda expr: rewrite(substitute(expr, names), twin, is_local))
 
     @property
     def chance(self) -> Element:
@@ -117,24 +129,25 @@ class Truncation:
             )
 
     def definitions(self, stage: Stage) -> Definitions:
-        if not is_recorded_trial(self.trial.tensor):
-            return Definitions([], [], self.normaliser)
         chance, is_certain = self._symbol(self.chance), has_one_state(self.trial.tensor)
-        stated = [chance, self.probability(old_parameters(self.notation))]
-        if stage.has_formulas:
-            equations = (part.operands for part in Mul.make_args(self.taken) if is_call(part, "eq"))
-            states = {cell: state for cell, state in equations if cell in stage.switches} | self._states()
-            mass = exponential(stage.at(states | {self.trial: S.Zero if is_certain else S.One}))
-            writer = self.writer.binding(*self._states().values())
-            stated.append(writer.formula(1 - mass if is_certain else mass))
+        equations = (part.operands for part in Mul.make_args(self.taken) if is_call(part, "eq"))
+        states = {cell: state for cell, state in equations if cell in stage.switches} | self._states()
+        # The draws of a branch are alike in each kind of draw of its row.
+        states |= {cell: S.Zero for cell in stage.switches if is_trial(cell.tensor)}
+        mass = exponential(stage.at(states | {self.trial: S.Zero if is_certain else S.One}))
+        value = self.writer.binding(*self._states().values()).formula(1 - mass if is_certain else mass)
+        stated = chance, self.probability(old_parameters(self.notation)), value
         count = op(
             "=", self._symbol(rejected(self.trial, self.notation)), over(plus(ONE, minus(chance)), chance)
         )
+        is_inner = len(truncation_numbers(self.trial.tensor)) > 1
         blocks: list[Block] = [
             say(
                 "The probability of the condition gives the expected number of draws thrown away before "
                 "each {}:",
-                "row" if self.branch is None else "draw of the branch",
+                "row"
+                if self.branch is None
+                else "draw of the branch" + " in a row that is thrown away" * is_inner,
             ),
             show(op("=", *stated), count),
         ]

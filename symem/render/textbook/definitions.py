@@ -23,9 +23,9 @@ from symem.render.formula import (
 from symem.render.textbook.expressions import Expressions
 from symem.render.textbook.trees import (
     SCALAR,
-    NotCovered,
     axis_of,
     is_index,
+    mapped,
     shape_of,
     substituted,
     symbols_in,
@@ -76,9 +76,11 @@ def statements(definitions: Sequence[Definition], code: Expressions) -> list[str
         ready = next(cycle for cycle in cycles if needs[cycle[0]].intersection(own) <= set(cycle))
         group = [each for each in _with_cases_joined(definitions) if each.tensor in ready]
         if ready[0] in needs[ready[0]]:
+            lefts = [own[tensor][0].left for tensor in ready]
             if group[0].arguments:
-                raise NotCovered("a chain that depends on a continuous latent")
-            lines += [*(_allocation(own[tensor][0].left, code) for tensor in ready), *_recursion(group, code)]
+                lines += _recursion_at_each_value(group, lefts, code)
+            else:
+                lines += [*(_allocation(left, code) for left in lefts), *_recursion(group, code)]
         else:
             lines += _function(group, code) if group[0].arguments else _array(group, code)
         own = {tensor: own[tensor] for tensor in own if tensor not in ready}
@@ -157,7 +159,31 @@ def _function(group: Sequence[Definition], code: Expressions) -> list[str]:
         body = op("if", right, all_of(cases), body) if body and cases else right
     assert body is not None
     arguments = ", ".join(map(code, (*letters, *first.arguments)))
-    return [f"def {code.name(first.left)}({arguments}):", f"{INDENT}return {code(body)}"]
+    head = [*["@remembered"] * (first.tensor.role == "points"), f"def {code.name(first.left)}({arguments}):"]
+    return [*head, f"{INDENT}return {code(body)}"]
+
+
+def _recursion_at_each_value(
+    group: Sequence[Definition], lefts: Sequence[Symbol], code: Expressions
+) -> list[str]:
+    """Its quantities are functions of continuous latents. It runs once for each value of those."""
+    tensors, arguments = [left.meaning for left in lefts], ", ".join(map(code, group[0].arguments))
+
+    def as_arrays(formula: Formula) -> Formula:
+        head = parts(formula, "apply")[0]
+        return head if tensor_of(head) in tensors else mapped(formula, as_arrays)
+
+    names, run = (
+        [code.name(left) for left in lefts],
+        code.names.of(("all", tensors[0]), f"all_{code.name(lefts[0])}"),
+    )
+    recursion = _recursion([replace(each, right=as_arrays(each.right)) for each in group], code)
+    body = [*(_allocation(left, code) for left in lefts), *recursion, f"return [{', '.join(names)}]"]
+    lines = ["@remembered", f"def {run}({arguments}):", *(INDENT + line for line in body)]
+    for place, name in enumerate(names):
+        value = f"{run}(*at[-{len(group[0].arguments)}:])[{place}][at[:-{len(group[0].arguments)}]]"
+        lines += [f"def {name}(*at):", f"{INDENT}return {value}"]
+    return lines
 
 
 def _recursion(group: Sequence[Definition], code: Expressions) -> Iterator[str]:

@@ -20,8 +20,6 @@ from symem.render.textbook.trees import NotCovered, axis_of, bare, from_zero, su
 
 class Posteriors:
     def __init__(self, sections: Sections) -> None:
-        if not sections.e_step.spells_out_twins:
-            raise NotCovered("truncation inside truncation")
         self.notation, self.places = sections.notation, Places(sections.e_step.stages, sections.notation)
         self.expectations, self.logarithms = Expectations(self.places), Logarithms(self.notation.densities)
         self.points = self.expectations.points
@@ -78,8 +76,7 @@ class Posteriors:
 
     def _placed(self, definition: Definition, at: int) -> Formula:
         if found := _integral(definition.right):
-            place = definition.left.subscripts[: len(self.places.plates(at))]
-            return self.points.placed(self.logarithms.log(found[0]), at, place, found[2])
+            return self.points.placed(self.logarithms.log(found[0]), at, definition.left.subscripts, found[2])
         _, value, *_ = *parts(definition.right, "apply"), ZERO  # the latent is certain, or absent
         return helper("weighted", op("stack", value), op("stack", op("log", definition.right)))
 
@@ -95,7 +92,7 @@ class Posteriors:
             return replace(definition, right=right)
         choice = op("if", right, definition.condition or ZERO, ZERO)
         body, *variables = as_function(choice, list(map(bare, definition.arguments))).operands
-        if not self.points.takes_arrays(body, variables):
+        if definition.steps or not self.points.takes_arrays(body, variables):
             self.points.one_at_a_time.add(definition.tensor)
         right, condition, _ = parts(body, "if")
         return Definition(

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from symem.render.formula import Big, Formula, Symbol, is_op, op, parts
+from symem.render.formula import ZERO, Big, Formula, Symbol, is_op, op, over, parts, times
 from symem.render.posterior.stages import is_switch
 from symem.render.textbook.moments import Moments
 from symem.render.textbook.places import Places, Stated, Template, stated_in
 from symem.render.textbook.points import Points
 from symem.render.textbook.states import States
-from symem.render.textbook.trees import NotCovered, mapped, substituted
+from symem.render.textbook.trees import bare, from_zero, mapped, substituted
 
 
 class Expectations:
@@ -46,8 +46,20 @@ class Expectations:
             return self.states.mean_under_a_continuous_latent(value, stated, cell, rest)
         if first == len(stages):
             return self.states.mean(value, stated)
-        if self.places.cells(op("list", *stated), first):
-            raise NotCovered("an expectation given one of several latents that are summed out together")
+        if given := self.places.cells(op("list", *stated), first):
+            event = times(*(op("indicator", op("=", cell, stated[cell])) for cell in given))
+            others = {cell: state for cell, state in stated.items() if cell not in given}
+            chance = self._mean(event, others)
+            return times(
+                op("indicator", op("≠", chance, ZERO)), over(self._mean(times(event, value), others), chance)
+            )
+        if (certain := stages[first].pinned({})) is not None:
+            writer = stages[first].writer({})
+            known = Template(tuple(map(bare, writer.letters.values())), from_zero(writer.formula(certain)))
+            cells = self.places.cells(value, first)
+            return self._mean(
+                substituted(substituted(value, {c: known.at(c.subscripts) for c in cells}), stated), stated
+            )
         posterior = self.points if first in self.points.symbols else self.moments
         return self._mean(posterior.mean(value, first, stated), stated)
 

@@ -29,7 +29,7 @@ from symem.render.formula import (
     parts,
     shifted,
 )
-from symem.render.textbook.names import Names
+from symem.render.names import Names
 from symem.render.textbook.trees import (
     SCALAR,
     NotCovered,
@@ -82,6 +82,7 @@ FUNCTIONS = ELEMENTWISE | {
     "tr": "np.trace({})",
     "norm": "np.linalg.norm({})",
     "diag": "np.diag({})",
+    "only_if": "(({1}) if ({0}) else np.nan)",
 }
 WHOLE = ("plus", "minus", "times", "mod", "indicator", "entry", "tuple")  # they keep whole numbers whole
 
@@ -170,6 +171,9 @@ class Expressions:
     def _entry(self, array: Formula, *places: Formula) -> Code:
         subscripts = f"[{', '.join(map(self.whole, places))}]" if places else ""
         return Code(self(array, ATOM) + subscripts)
+
+    def _part(self, array: Formula, *cells: Formula) -> Code:
+        return Code(f"{self(array, ATOM)}[np.ix_({', '.join(map(self, cells))})]")
 
     def _logged(self, density: Formula) -> Code:
         return self._code(density)

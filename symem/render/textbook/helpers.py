@@ -98,16 +98,17 @@ def on_sequences(g: Function, *shapes: Any) -> Function:
     )
 
 
-def normal_chain(log_f: Function, lag: int, *shapes: Any) -> Any:
+def normal_chain(log_f: Function, lag: int, known: Any, *shapes: Any) -> Any:
     """Points with the mean and covariance of a normal chain, from the differences of its log density."""
     like = [np.zeros(shape) for shape in shapes]
     steps = in_a_row([np.indices(array.shape)[0] for array in like], like)
-    unit, total = np.eye(len(steps)), 0
-    slope, precision = 0 * unit[0], 0 * unit
+    known = np.nan * steps if known is None else known  # NaN where a cell is not certain
+    unit, origin, steps = np.eye(len(steps))[np.isnan(known)], np.nan_to_num(known), steps[np.isnan(known)]
+    slope, precision, total = 0 * steps, 0 * unit @ unit.T, 0
     for t in range(len(like[0])):
         window = np.flatnonzero((t - lag <= steps) & (steps <= t))
-        moves = [0 * unit[0], *unit[window]]
-        at = np.array([[log_f(t, *in_pieces(a + b, like)) for a in moves] for b in moves])
+        moves = [0 * origin, *unit[window]]
+        at = np.array([[log_f(t, *in_pieces(origin + a + b, like)) for a in moves] for b in moves])
         curvature = at[:1, 1:] + at[1:, :1] - at[1:, 1:] - at[0, 0]
         precision[np.ix_(window, window)] += curvature
         slope[window] += at[0, 1:] - at[0, 0] + curvature.diagonal() / 2
@@ -115,7 +116,45 @@ def normal_chain(log_f: Function, lag: int, *shapes: Any) -> Any:
     root = np.linalg.cholesky(np.linalg.inv(precision))
     mean, spread = root @ (root.T @ slope), np.sqrt(len(root)) * root.T
     total += slope @ mean / 2 + np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
-    return np.vstack([mean + spread, mean - spread]), np.full(2 * len(root), 0.5 / len(root)), total
+    points = origin + np.vstack([mean + spread, mean - spread, mean]) @ unit
+    return points, np.append(np.full(2 * len(root), 0.5 / max(len(root), 1)), not len(root)), total
+
+
+def finite_chain(log_f: Function, lag: int, counts: Any, *shapes: Any) -> Any:
+    """Forward and backward sums. Each step has a posterior of the states that its factor reads."""
+    like = [np.zeros(shape) for shape in shapes]
+    steps = in_a_row([np.indices(array.shape)[0] for array in like], like)
+    states = np.array(list(np.ndindex(*in_a_row(counts, like)[steps == 0].astype(int))))
+    forward, arrived, count = [], np.zeros(1), len(states)
+    for t in range(len(like[0])):
+        choices = np.array(list(np.ndindex(*[count] * (min(t, lag) + 1))))
+        points = np.zeros((len(choices), len(steps)), int)
+        for back, choice in enumerate(choices.T[::-1]):
+            points[:, steps == t - back] = states[choice]
+        factor = np.array([log_f(t, *in_pieces(point, like)) for point in points])
+        forward.append((points, factor, alpha := factor + np.repeat(arrived, count)))
+        arrived = logsumexp(alpha.reshape(count, -1)) if t >= lag else alpha
+    posteriors, beta = [], np.zeros(1)
+    for points, factor, alpha in reversed(forward):
+        posteriors.append(weighted(points, alpha + (beta := np.resize(beta, len(alpha)))))
+        beta = logsumexp((factor + beta).reshape(-1, count), axis=1)
+    return posteriors[::-1], None, beta[0]
+
+
+def at_step(posterior: Any, t: int) -> Any:
+    return posterior[0][t]
+
+
+def remembered(f: Function) -> Function:
+    """f, which is computed once for each value of its arguments."""
+    found: Any = {}
+
+    def recalled(*arguments: Any) -> Any:
+        if (key := np.hstack(arguments).tobytes()) not in found:
+            found[key] = f(*arguments)
+        return found[key]
+
+    return recalled
 
 
 def integrate(log_f: Function, low: float, high: float) -> Any:
@@ -156,7 +195,7 @@ def sum_over_codes(log_f: Function, *sizes: int) -> Any:
 
 
 def integrate_vector(log_f: Function, size: int, order: int) -> Any:
-    """Gauss-Hermite points about the mode. For a normal, order 2 is exact, and needs two points an axis."""
+    """The trapezoid rule about the mode. For a normal, order 2 is exact, and needs two points an axis."""
     centre, steps = np.zeros(size), np.eye(size)
     if order > 2:
         found = optimize.minimize(lambda u: -log_f([u])[0], centre)
@@ -168,14 +207,36 @@ def integrate_vector(log_f: Function, size: int, order: int) -> Any:
         curvature[a, b] = curvature[b, a] = up[a] + up[b] - middle - corner
     covariance = np.linalg.inv(curvature)
     root = np.linalg.cholesky(steps.T @ covariance @ steps)
-    nodes, weights = np.kron([[1], [-1]], np.eye(size)) * size**0.5, (2 * np.pi) ** (size / 2) / (2 * size)
-    if order > 2:
-        grid = np.array(list(np.ndindex(*[order] * size)))
-        nodes, weights = (rule[grid] for rule in np.polynomial.hermite_e.hermegauss(order))
-        weights = weights.prod(axis=1)
+    nodes, weights = (
+        np.kron([[1], [-1]], np.eye(size)) * size**0.5,
+        (2 * np.pi * np.e) ** (size / 2) / (2 * size),
+    )
+    if order > 2:  # on a grid that widens towards the tails
+        t, step = np.linspace(-(order**0.5) / 2, order**0.5 / 2, order, retstep=True)
+        grid = t[np.array(list(np.ndindex(*[order] * size)))]
+        nodes, weights = 2 * np.sinh(grid), (2 * step * np.cosh(grid)).prod(axis=1)
     points = centre + covariance @ (up - down) / 2 @ steps + nodes @ root.T
-    log_weights = np.log(weights) + (nodes**2).sum(axis=1) / 2 + np.log(root.diagonal()).sum()
-    return weighted(points, log_f(points) + log_weights)
+    return weighted(points, log_f(points) + np.log(weights) + np.log(root.diagonal()).sum())
+
+
+def integrate_box(log_f: Function, low: Any, high: Any, order: int) -> Any:
+    """The same between limits, each of which is moved to infinity. Equal limits make a cell certain."""
+    free, is_above, is_below = low < high, np.isfinite(low), np.isfinite(high)
+
+    def placed(points: Any) -> Any:
+        x = np.asarray(points) @ np.eye(len(low))[free]
+        kinds = [~free, is_above & is_below, is_above, is_below]
+        inside = special.expit(x)
+        cells = np.select(kinds, [low, low + (high - low) * inside, low + np.exp(x), high - np.exp(x)], x)
+        return cells, np.select(kinds, [0, np.log((high - low) * inside * (1 - inside)), x, x], 0).sum(axis=1)
+
+    def log_moved(points: Any) -> Any:
+        return log_f(placed(points)[0]) + placed(points)[1]
+
+    if not free.any():
+        return weighted([low], log_f([low]))
+    points, probabilities, total = integrate_vector(log_moved, free.sum(), order)
+    return placed(points)[0], probabilities, total
 
 
 def share(masses: Any, fixed: Any) -> Any:
@@ -250,6 +311,13 @@ def solve(residuals: Function, start: Any) -> Any:
     units = np.where(matrix.diagonal(), abs(matrix.diagonal()), 1) ** -0.5
     step = np.linalg.lstsq(matrix * np.outer(units, units), units * at(old), rcond=1e-14)[0]
     return in_pieces(old - units * step, start)
+
+
+def differences(q: Function, *point: Any) -> Any:
+    """The derivatives of the sum of q, of which each element changes just its own term."""
+    for at, x in enumerate(point):
+        step = 1e-5 * (abs(x) + 1e-3)
+        yield sum(q(*point[:at], x + h, *point[at + 1 :]) / (2 * h) for h in (step, -step))
 
 
 def maximise(q: Function, derivatives: Function, start: Any, low: Any, high: Any) -> Any:

@@ -35,6 +35,7 @@ from symem.render.writing.linear import Stack
 from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.writer import Writer
 
+LONGEST_DERIVATIVES = 3000  # characters of code. Longer ones give way to differences of Q
 BARRIERS = "(1e-2, 1e-4, 1e-6, 1e-8)"
 
 
@@ -216,8 +217,19 @@ class Updates:
                 ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
         q, slope = (self.code.names.of((word, step), word) for word in ("Q", "derivatives"))
         arguments = ", ".join(free)
-        yield from _function(q, arguments, entering, self.code(self.posteriors.value(writer.terms(terms))))
-        yield from _function(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
+        falls_apart = all(element.indices == step.block.batch for element in step.block.elements)
+        if sum(map(len, lines)) > LONGEST_DERIVATIVES and falls_apart and not (barrier or entering):
+            within = writer.binding(*step.block.batch)
+            own = within.terms(plain(step.block.terms, self.notation))
+            lines, (result,) = self._arrays("Q_", [within.formula(step.block.elements[0])], [own])
+            direct = [] if lines[1:] else [lines.pop().removeprefix(f"{result} = ")]
+            yield from _function(q, arguments, lines, *direct or [result])
+            q, slope = f"lambda *at: np.sum({q}(*at))", f"lambda *at: differences({q}, *at)"
+        else:
+            yield from _function(
+                q, arguments, entering, self.code(self.posteriors.value(writer.terms(terms)))
+            )
+            yield from _function(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
         lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
         if barrier:
             yield f"for {self.name(strength)} in {BARRIERS}:  # it keeps each argument in its domain"

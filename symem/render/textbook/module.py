@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from symem.algebra.nodes import Tensor, calls, tensors
 from symem.render.chapters.domains import vectors
 from symem.render.chapters.sections import Sections
-from symem.render.formula import INFINITY, is_op, parts, plus
+from symem.render.formula import INFINITY, parts, plus
+from symem.render.names import Names
 from symem.render.outline import formulas_in
+from symem.render.textbook.asides import missing_cells, scaled_recursions
 from symem.render.textbook.definitions import INDENT, Definition, statements
 from symem.render.textbook.e_step import Posteriors
 from symem.render.textbook.expressions import Expressions, literal
 from symem.render.textbook.m_step import Updates
-from symem.render.textbook.names import Names
 from symem.render.textbook.source import assembled, free_names, helper_sources
 from symem.render.textbook.trees import bare, from_zero, symbols_in
 from symem.render.writing.plain import in_one_sequence, plain
 from symem.render.writing.writer import Writer
 
+BUILT_IN = "abs all float int len list max min range sum zip"
+OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history same _"
 DOCSTRING = '"""EM as symem prints it, for one sequence and complete data. Indices count from 0."""'
 QUIET = '@np.errstate(all="ignore")  # log 0 is -inf, and a case of probability 0 may have no value'
 
@@ -35,7 +39,7 @@ class Textbook:
         self.sections, self.model, self.notation = sections, sections.model, sections.notation
         self.layout, self.posteriors = self.model.layout, Posteriors(sections)
         declared = [*self.layout.of_role("data"), *self.layout.of_role("param"), *self.layout.size_names]
-        self.names = Names(helper_sources(), declared)
+        self.names = Names([*keyword.kwlist, *BUILT_IN.split(), *OWN.split(), *helper_sources()], declared)
         self.code = Expressions(self.notation, self.names, self._limits())
         self.updates = Updates(sections, self.posteriors, self.code)
         self.objective = self.names.of("#objective", "L")
@@ -98,7 +102,7 @@ class Textbook:
         steps = self.sections.derivation.steps
         elements = [element for step in steps for element in step.block.elements]
         lines, slopes = self.updates.derivatives(elements)
-        lines += self.updates.counts()
+        lines += [*missing_cells(self.sections, self.code), *self.updates.counts()]
         for number, step in enumerate(steps):
             solved = [f"{self.updates.name(t)} = init['#solved'][{t.name!r}]" for t in step.block.params]
             lines += solved if self.updates.is_numeric(number) else self.updates.step(number)
@@ -106,29 +110,11 @@ class Textbook:
         new = [self.updates.name(element.tensor) for element in elements]
         results = ", ".join(_dictionary(dict(zip(names, values, strict=True))) for values in (new, slopes))
         return self._module(
-            [*self.e_lines, *self._scaled()],
+            [*self.e_lines, *scaled_recursions(self.sections, self.posteriors, self.code, self.quantities)],
             [*lines, f"return {results}"],
             lambda e_step, m_step: [e_step, f"return {self.objective}, *{m_step}"],
             lambda size: f"data[{size!r}]",
         )
-
-    def _scaled(self) -> list[str]:
-        """The scaled recursions. The check supplies `same`, which compares two lists and gives the first."""
-        formulas = formulas_in(self.sections.scaling)
-        totals = [each for each in formulas if is_op(parts(each, "=")[0], "apply")]
-        definitions = self.posteriors.defined(each for each in formulas if each not in totals)
-        again = [
-            name
-            for name in dict.fromkeys(self.code.name(each.left) for each in definitions)
-            if name in self.quantities
-        ]
-        pairs = [(self.sections.e_step.log_likelihood, parts(each, "=")[1]) for each in totals]
-        old, new = (
-            [*again, *(self.code(self.posteriors.value(pair[side])) for pair in pairs)] for side in (0, 1)
-        )
-        kept = self.names.of("#kept", "kept")
-        lines = [f"{kept} = [{', '.join(old)}]", *statements(definitions, self.code)]
-        return [*lines, f"[{', '.join([*again, '*_'])}] = same({kept}, [{', '.join(new)}])"] * bool(formulas)
 
     def _module(
         self,

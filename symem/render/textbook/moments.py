@@ -22,9 +22,9 @@ from symem.render.formula import (
     times,
     transposed,
 )
+from symem.render.names import spelled
 from symem.render.textbook.expressions import helper
 from symem.render.textbook.monomials import CONSTANT, Monomial, degree, expanded
-from symem.render.textbook.names import spelled
 from symem.render.textbook.places import Place, Places, Stated, stated_in
 from symem.render.textbook.points import as_function
 from symem.render.textbook.trees import SCALAR, NotCovered, shape_of, subscripted, substituted

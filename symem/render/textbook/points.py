@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
+from math import nan
 
 from sympy import S
 
@@ -16,6 +18,7 @@ from symem.render.formula import (
     Formula,
     Op,
     Symbol,
+    Words,
     descend,
     is_op,
     minus,
@@ -23,24 +26,28 @@ from symem.render.formula import (
     op,
     plus,
 )
+from symem.render.names import spelled
 from symem.render.posterior.vectors import is_one_scalar
 from symem.render.textbook.expressions import ELEMENTWISE, helper
-from symem.render.textbook.names import spelled
-from symem.render.textbook.places import Place, Places, Stated
+from symem.render.textbook.places import Place, Places, Stated, offset
 from symem.render.textbook.trees import (
     SCALAR,
     NotCovered,
     bare,
+    from_zero,
     mapped,
     new_symbol,
     shape_of,
     subscripted,
+    substituted,
     symbols_in,
     tensor_of,
 )
+from symem.render.writing.plain import unmarked
 from symem.render.writing.writer import Writer
 
-EXACT_ORDER, ORDER = 2, 15  # of Gauss-Hermite points on each axis, for a normal posterior and for any other
+# Points on each axis: of a normal posterior, of any other, and of one that limits make skew.
+EXACT_ORDER, ORDER, SKEW_ORDER = 2, 15, 27
 ARITHMETIC = ("plus", "minus", "times", "over", "power", "mod", "logged", *ELEMENTWISE)
 
 
@@ -53,26 +60,25 @@ class Points:
     def define(self, at: int) -> None:
         stage = self.places.stages[at]
         if any(stage.node.lags):
-            if not stage.node.is_normal:
-                raise NotCovered("a vector of finite chains")
-            if stage.context != stage.switches:
-                raise NotCovered("a chain that depends on a continuous latent")
-            if any(own.known for own in stage.node.limits.values()):
-                raise NotCovered("a chain that is certain at some steps")
             self.places.whole_chains.add(at)
         name = "_".join(["posterior", *(spelled(cell.letter) for cell in self._cells(at))])
         self.symbols[at] = self.places.new_quantity(name, at, (), "points")
 
-    def placed(self, log_f: Formula, at: int, place: Place, limits: Sequence[Formula]) -> Formula:
+    def placed(self, log_f: Formula, at: int, subscripts: Place, limits: Sequence[Formula]) -> Formula:
+        """The subscripts are the place and the switches."""
         stage = self.places.stages[at]
+        place, states = subscripts[: (count := len(self.places.plates(at)))], subscripts[count:]
+        is_cut = any(own.lower or own.upper or own.known for own in stage.node.limits.values())
         if at in self.places.whole_chains:
             assert isinstance(log_f, Big)
             body, *variables = as_function(log_f.body, self._cells(at)).operands
             lags = [Writer(self.places.notation).formula(S(lag)) for lag in dict.fromkeys(stage.node.lags)]
-            each_step = op("function", body, log_f.index, *variables)
-            return helper(
-                "normal_chain", each_step, op("max", *lags) if lags[1:] else lags[0], *self._shapes(at)
-            )
+            chain = op("function", body, log_f.index, *variables), op("max", *lags) if lags[1:] else lags[0]
+            if not stage.node.is_normal:
+                counts = op("stack", *(self.places.size(cell.tensor.domain.size) for cell in stage.cells))
+                return helper("finite_chain", *chain, counts, *self._shapes(at))
+            known = self._ends(at, states, "known") if is_cut else Words("None")
+            return helper("normal_chain", *chain, known, *self._shapes(at))
         function = self._of_points(log_f, at, place)
         domains = [cell.tensor.domain for cell in stage.cells]
         sizes = [self.places.size(shape_of(cell)[0] or 1) for cell in self._cells(at)]
@@ -83,15 +89,37 @@ class Points:
         if self._are_scalars(at):
             name = "sum_over_counts" if domains[0].discrete else "integrate"
             return helper(name, function, *(limits or (minus(INFINITY), INFINITY)))
-        is_cut = any(own.lower or own.upper or own.known for own in stage.node.limits.values())
-        if is_cut or any(domain.kind != "real" for domain in domains):
-            raise NotCovered("an integral over several latents with limits")
-        order = EXACT_ORDER if stage.node.is_normal else ORDER
-        return helper("integrate_vector", function, plus(*sizes), number(order))
+        is_cut |= any(domain.kind != "real" for domain in domains)
+        order = number(EXACT_ORDER if stage.node.is_normal else SKEW_ORDER if is_cut else ORDER)
+        if is_cut:
+            return helper(
+                "integrate_box", function, *(self._ends(at, states, end) for end in ("lower", "upper")), order
+            )
+        return helper("integrate_vector", function, plus(*sizes), order)
+
+    def _ends(self, at: int, states: Place, which: str) -> Formula:
+        """A limit for each cell of a point, or NaN for `known`. A known value takes their place."""
+        stage, notation, pieces = self.places.stages[at], self.places.notation, []
+        for cell, tensor in zip(stage.cells, stage.node.latents, strict=True):
+            limits = stage.node.limits[tensor]
+            writer = stage.writer({}).binding(*limits.event)
+            found = dict.fromkeys([*getattr(limits, which), *limits.known])
+            ends = [from_zero(writer.formula(unmarked(end, notation))) for end in found]
+            edge = {"lower": tensor.domain.low, "upper": tensor.domain.high}.get(which, nan)
+            end = reduce(partial(op, "fmin" if which == "upper" else "fmax"), ends, Words(f"float('{edge}')"))
+            switches = (bare(writer.variable(each)) for each in stage.switches)
+            end = substituted(end, dict(zip(switches, states, strict=True)))
+            for axis in reversed((*cell.indices[len(self.places.plates(at)) :], *limits.event)):
+                end = op("vector", end, bare(writer.letters[axis]))
+            pieces.append(helper("np.ravel", end))
+        return op("stack", *pieces)
 
     def mean(self, value: Formula, at: int, stated: Stated) -> Formula:
-        place, _ = self.places.lags(self.places.cells(value, at), at)
+        place, _ = self.places.lags(cells := self.places.cells(value, at), at)
         posterior = self.places.quantity(self.symbols[at], at, place, stated)
+        if at in self.places.whole_chains and not self.places.stages[at].node.is_normal:
+            step = max((cell.subscripts[len(place)] for cell in cells), key=offset)
+            posterior = helper("at_step", posterior, step)
         return helper("average", self._of_points(value, at, place), posterior)
 
     def _cells(self, at: int) -> list[Symbol]:

@@ -22,7 +22,7 @@ def helper_sources() -> dict[str, str]:
     for node in ast.parse(text).body:
         if isinstance(node, ast.FunctionDef):
             found[node.name] = re.sub(
-                r"(?:: | -> )(?:Any|Function|float|int)(?=[,):])",
+                r"(?:: | -> )(?:Any|Function|float|int)(?=[,):]| =)",
                 "",
                 ast.get_source_segment(text, node) or "",
             )
@@ -63,9 +63,9 @@ def _spaced(lines: Sequence[str]) -> Iterator[str]:
     """With an empty line round each inner function."""
     is_inside = False
     for before, line in zip(("def ", *lines), lines, strict=False):
-        starts = line.startswith(f"{INDENT}def ")
+        starts = line.startswith((f"{INDENT}def ", f"{INDENT}@"))
         ends = is_inside and not line.startswith(2 * INDENT)
-        yield from [""] * ((starts and not before.startswith("def ")) or ends)
+        yield from [""] * (not before.startswith(("def ", f"{INDENT}@")) and (starts or ends))
         is_inside = starts or (is_inside and not ends)
         yield line
 

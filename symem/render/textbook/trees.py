@@ -30,7 +30,16 @@ from symem.runtime.layout import Axis, Domain, Variable
 
 Shape = tuple[Axis | None, Axis | None]  # of the rows and of the columns; a column vector has no second
 SCALAR: Shape = (None, None)
-KEEP_SHAPE = ("minus", "over", "inverse", "expect", "if", "function", "call")  # that of their first operand
+KEEP_SHAPE = (
+    "minus",
+    "over",
+    "inverse",
+    "expect",
+    "if",
+    "function",
+    "call",
+    "part",
+)  # that of their first operand
 
 
 class NotCovered(Exception):

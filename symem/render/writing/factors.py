@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
 from symem.algebra.construct import apply
-from symem.algebra.nodes import CONDITIONS, Element, Size, calls, is_call, is_local
+from symem.algebra.functions import function
+from symem.algebra.nodes import CONDITIONS, Call, Element, Size, calls, is_call, is_local
 from symem.render.formula import (
     ONE,
     Formula,
@@ -51,7 +52,7 @@ def write_product(
 ) -> Formula:
     """`event` is a product of indicators, and `tail` a sum that the rest multiplies."""
     inner = replace(writer, expects=False)
-    scalars = [part for factor in scalars for part in _with_softmax_apart(factor) if part != 1]
+    scalars = [part for factor in scalars for part in _with_fractions_apart(factor) if part != 1]
     random = [factor for factor in scalars if writer.expects and is_random(factor)]
     top, bottom = _pieces(inner, [factor for factor in scalars if factor not in random])
     if event is not None:
@@ -70,8 +71,12 @@ def write_product(
     return minus(formula) if coefficient < 0 else formula
 
 
-def _with_softmax_apart(factor: Expr) -> Iterator[Expr]:
-    """exp(a − log Σ exp a) is a fraction."""
+def _with_fractions_apart(factor: Expr) -> Iterator[Expr]:
+    """exp(a − log Σ exp a) is a fraction, and so is the reciprocal of a function that is printed as one."""
+    base, order = factor.as_base_exp()
+    if order == -1 and isinstance(base, Call) and (spelled_out := function(base.name).spelled_out):
+        yield from Mul.make_args(1 / spelled_out(*base.operands))
+        return
     exponent = factor.operands[0] if is_call(factor, "exp") else S.Zero
     normaliser = next((-part for part in Add.make_args(exponent) if is_call(-part, "logsumexp")), None)
     yield from (

@@ -158,8 +158,8 @@ class Notation:
         return Symbol(self._letters[key], key)
 
     def letter(self, name: str) -> Letter:
-        if is_twin(name):
-            return replace(self._letters[recorded_name(name)], tilde=True)
+        if is_twin(name) and name not in self._letters:
+            self._letters[name] = self._claim([replace(self._letters[recorded_name(name)], tilde=True)])
         if name.startswith(TRIAL):
             return self.named(name, f"o c {SPARE_LETTERS}").letter
         return self._letters.get(name) or Letter(name)
@@ -185,6 +185,11 @@ class Notation:
         return [
             definition for head, definition in filter(None, self.named_densities.values()) if head in used
         ]
+
+    def formal(self, text: str) -> str:
+        """The name of an argument in the definition of a density."""
+        self.named(f"formal {text}", text)
+        return f"#formal {text}"
 
     def is_invented(self, tensor: Tensor) -> bool:
         return tensor in self._invented.values()

@@ -80,7 +80,7 @@ def with_standing_latents(trial: Element, preferred: str, role: str, notation: N
     ]
     standing = [unmarked(cell, notation) for cell in standing]
     shape = [*trial.tensor.shape, *filter(None, map(range_of, standing))]
-    return notation.invent((branch, preferred), shape, preferred, role)[(*trial.indices, *standing)]
+    return notation.invent((trial.tensor, preferred), shape, preferred, role)[(*trial.indices, *standing)]
 
 
 def _fixed_by(guard: Expr) -> set[str]:

@@ -62,7 +62,7 @@ def by_parameter(notation: Notation) -> Order:
         lagged = any(index.is_Add for cell in elements(term.body) for index in cell.indices)
         moments = [each.operands[0] for each in term.factors if is_call(each, "expect")]
         return (
-            sum(degree(moment, tensors(moment)) for moment in moments),
+            sum(degree(moment, [t for t in tensors(moment) if t.role == "latent"]) for moment in moments),
             bool(moments) and last >= 0,
             last < 0,
             not is_local(term.body) and bool(term.indices),
@@ -155,12 +155,15 @@ def _factored(writer: BaseWriter, summands: Sequence[Summand]) -> Formula:
     first = summands[0]
     if len(summands) == 1 or any(isinstance(step, Range) for summand in summands for step in summand.path):
         return _nested(writer, summands)
-    scalars = [f for f in first.scalars if not is_random(f) and all(f in other.scalars for other in summands)]
+
+    def is_steady(factor: Expr) -> bool:
+        """An expectation is conditional on the event before it."""
+        return not is_random(factor) and not ("expect" in calls(factor) and any(s.path for s in summands))
+
+    scalars = [f for f in first.scalars if is_steady(f) and all(f in other.scalars for other in summands)]
     is_shared = all(other.chains[-1:] == first.chains[-1:] for other in summands)
     chains = (
-        first.chains[-1:]
-        if is_shared and not any(is_random(k.factor) for c in first.chains for k in c)
-        else ()
+        first.chains[-1:] if is_shared and all(is_steady(k.factor) for c in first.chains for k in c) else ()
     )
     if not scalars and not chains:
         return _nested(writer, summands)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable
@@ -11,13 +10,10 @@ from symem.algebra.nodes import Size, Tensor
 from symem.render.formula import Letter, Symbol
 from symem.render.greek import GREEK_NAMES
 
-BUILT_IN = "abs all float int len list max min range sum zip"
-OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history same _"
-
 
 class Names:
     def __init__(self, reserved: Iterable[str], declared: Iterable[str]) -> None:
-        self._taken = {*keyword.kwlist, *BUILT_IN.split(), *OWN.split(), *reserved}
+        self._taken = set(reserved)
         self._names: dict[Hashable, str] = {}
         for name in declared:
             self.of(name)
