@@ -119,10 +119,10 @@ def spoil_an_update(monkeypatch):
 
 
 def spoil_the_scaling(monkeypatch):
-    def unscaled(self, states, honest=chain.Recursions.chance):
-        return honest(self, states) * self.scale
+    def doubled(self, states, honest=chain.Recursions.chance):
+        return honest(self, states) * (1 if self.scale == 1 else 2)
 
-    monkeypatch.setattr(chain.Recursions, "chance", unscaled)
+    monkeypatch.setattr(chain.Recursions, "chance", doubled)
 
 
 def spoil_a_gap(monkeypatch):

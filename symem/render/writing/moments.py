@@ -59,7 +59,9 @@ def _multiplied_out(term: Term, notation: Notation) -> list[Term]:
     is_plain = all(degree(base, latents) == 1 and power in (1, 2) for base, power in powers)
     if not is_plain or not latents or any(t.domain.finite or notation.is_invented(t) for t in latents):
         return [term]
-    residuals = [base for base, power in powers for _ in range(power)]
+    residuals = [
+        base.operands[0] if is_call(base, "group") else base for base, power in powers for _ in range(power)
+    ]
     if len(residuals) == 1 and weight == 1:
         mean = rewrite(
             closed, lambda node: call("expect", node) if isinstance(node, Element) else node, is_random
