@@ -129,6 +129,8 @@ class Sections:
             )
             hard = f"{what} lies inside the logarithm, which makes it hard to maximise directly. "
             yield say(hard + "The E-step gives its value, by {}.", Reference(self.likelihood))
+        elif self.has_latents:
+            yield say("The E-step gives its value, by {}.", Reference(self.likelihood))
         if self.has_prior:
             yield say(
                 "The fit maximises this plus the log prior, which contains no latent and passes into {} "

@@ -109,7 +109,7 @@ def _box(box: Box) -> str:
         return rf"\begin{{bmatrix}} {rows} \end{{bmatrix}}"
     if isinstance(box, Root):
         return rf"\sqrt{{{_row(box.body)}}}"
-    return rf"\{box.name}{{{_box(box.base).strip()}}}"
+    return rf"\{'wide' * (len(box.base.text) > 1)}{box.name}{{{_box(box.base).strip()}}}"
 
 
 def _row(row: Row) -> str:

@@ -85,9 +85,14 @@ def _read_off(value: Expr, target: Element, axes: tuple[Index, ...], is_joint: b
     same = {substitute(residual, dict(zip(axes[1:], axes, strict=False))) for residual in residuals}
     residual = same.pop()
     sign = residual.coeff(target)
-    if len(residuals) != 2 or same or sign not in (1, -1) or own_cells(mean := target - sign * residual):
+    if (
+        len(residuals) != 2
+        or same
+        or not (sign.is_Rational and sign)
+        or own_cells(mean := target - residual / sign)
+    ):
         return None
-    covariance = _inverse(-2 * weight, axes, is_diagonal=len(places) < 2)
+    covariance = _inverse(-2 * sign**2 * weight, axes, is_diagonal=len(places) < 2)
     return None if covariance is None else NormalDraw(target, axes, mean, covariance)
 
 

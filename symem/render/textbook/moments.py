@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from symem.render.formula import (
@@ -27,7 +28,7 @@ from symem.render.textbook.expressions import helper
 from symem.render.textbook.monomials import CONSTANT, Monomial, degree, expanded
 from symem.render.textbook.places import Place, Places, Stated, stated_in
 from symem.render.textbook.points import as_function
-from symem.render.textbook.trees import SCALAR, NotCovered, shape_of, subscripted, substituted
+from symem.render.textbook.trees import SCALAR, NotCovered, axis_of, shape_of, subscripted, substituted
 
 
 class Moments:
@@ -42,9 +43,12 @@ class Moments:
         as_columns: dict[Formula, Formula] = {transposed(cell): cell for cell in cells}
         (monomial,) = expanded(substituted(value, as_columns), cells.__contains__)
         place, key = self._anchored(monomial, at)
+        # A vector along the rows is printed by its entries.
+        own = [index for cell in cells if not cell.bold for index in cell.subscripts[len(place) :]]
         if key not in self._symbols:
-            self._symbols[key] = self.places.new_quantity(_name(value, cells), at, shape_of(value), "moment")
-        return self.places.quantity(self._symbols[key], at, place, stated_in(given))
+            axes = list(map(axis_of, own)) or shape_of(value)
+            self._symbols[key] = self.places.new_quantity(_name(value, cells), at, axes, "moment")
+        return self.places.quantity(self._symbols[key], at, place, stated_in(given), *own)
 
     def mean(self, value: Formula, at: int, stated: Stated) -> Formula:
         cells, count = self.places.cells(value, at), len(self.places.stages[at].plates)
@@ -86,7 +90,10 @@ class Moments:
             [c for factor, _ in monomial for c in self.places.cells(factor, at)], at
         )
         marks: dict[Formula, Formula] = {cell: Symbol(Letter(str(lag))) for cell, lag in lags.items()}
-        return place, (at, frozenset((substituted(factor, marks), power) for factor, power in monomial))
+        powers: Counter[Formula] = Counter()
+        for factor, power in monomial:
+            powers[substituted(factor, marks)] += power
+        return place, (at, frozenset(powers.items()))
 
     def _moment(self, monomial: Monomial, at: int, stated: Stated, *own: Formula) -> Formula:
         place, key = self._anchored(monomial, at)
