@@ -9,9 +9,10 @@ import numpy as np
 
 from symem.data.cells import numbers
 from symem.data.field import Field
-from symem.data.wording import listing
 from symem.errors import DataError
 from symem.runtime.layout import Array, Arrays, Layout
+
+MOST_LISTED = 10
 
 
 def read_row_numbers(name: str, field: Field, count: int, is_parent: bool) -> Array:
@@ -34,8 +35,9 @@ def refuse_cycles(layout: Layout, arrays: Arrays, fields: Mapping[str, Field]) -
         cycle = _cycle(*np.concatenate(edges, axis=1))
         if len(cycle):
             field = fields[names[0]]
+            rows = ", ".join(map(str, cycle[:MOST_LISTED])) + ", ..." * (len(cycle) > MOST_LISTED)
             raise DataError(
-                f"{' and '.join(names)}: the rows numbered {listing(list(map(str, cycle)))} descend from "
+                f"{' and '.join(names)}: the rows numbered {rows} descend from "
                 f"one another, in a cycle; the first is {field.place(int(cycle[0]))}",
                 "correct a parent, so that each row leads to a root, which names itself; rows count from 0",
             )

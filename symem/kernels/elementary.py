@@ -6,6 +6,7 @@ from symem.kernels.compiling import subroutine
 from symem.kernels.vectors import as_exponent, from_bits, to_bits, zero_from
 from symem.runtime.table import LOG_UNDERFLOW
 
+LOG_ROUNDING = -45.0  # a term this far below the largest changes no digit of a sum
 LOG2 = math.log(2)
 LOG2_HIGH, LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # n * LOG2_HIGH is exact
 ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the lowest bits

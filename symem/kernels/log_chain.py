@@ -6,10 +6,11 @@ import numpy as np
 from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
-from symem.kernels.elementary import larger
-from symem.runtime.layout import LOG_ZERO, Array
+from symem.kernels.elementary import LOG_ROUNDING, larger
+from symem.kernels.sparse_chain import log_sweep, walks_past_zeros
+from symem.runtime.chains.sweeps import best_walk
+from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO, Array
 
-LOG_ROUNDING = -45.0  # a term this far below the largest changes no digit of a sum
 SCORES = reads(3, order="A"), reads(4, order="A"), reads(1, types.intp, "A")
 
 
@@ -83,6 +84,8 @@ def _typed(emission: Array, transition: Array, position: Array) -> tuple[Array, 
 
 def log_messages(emission: Array, onward: Array, position: Array, best: bool) -> Array:
     """As `runtime.chains.log_chain.log_messages`."""
+    if walks := walks_past_zeros(emission, onward, position, IMPOSSIBLE):
+        return np.stack([log_sweep(walk, best)[0].T for walk in walks])
     messages = np.zeros(emission.shape)
     pass_messages(*_typed(emission, onward, position), best, messages, np.empty(emission.shape[1]))
     return messages
@@ -90,6 +93,8 @@ def log_messages(emission: Array, onward: Array, position: Array, best: bool) ->
 
 def most_probable_states(emission: Array, transition: Array, position: Array) -> Array:
     """As `runtime.chains.log_chain.most_probable_states`."""
+    if walks := walks_past_zeros(emission, transition, position, IMPOSSIBLE):
+        return np.stack([*map(best_walk, walks)])
     problems, states, rows = emission.shape
     path, sources = np.empty((problems, rows), np.intp), np.empty((rows, states), np.int32)
     viterbi(*_typed(emission, transition, position), path, sources, np.zeros((3, states)))

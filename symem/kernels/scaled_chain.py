@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from symem.kernels.recursions import smooth_windows
+from symem.kernels.sparse_chain import smooth_past_zeros, walks_past_zeros
 from symem.kernels.vectors import WIDTH
 from symem.runtime.chains.lanes import sequence_bounds
 from symem.runtime.chains.log_chain import SmoothedChain
@@ -52,6 +53,8 @@ def scaled_smoother(
 ) -> tuple[SmoothedChain, Array]:
     """As `runtime.chains.scaled_chain.scaled_smoother`."""
     emission, position = np.ascontiguousarray(emission, float), np.ascontiguousarray(position, np.intp)
+    if check and (walks := walks_past_zeros(emission, transition, position, 0.0)) and transition.max() > 0:
+        return smooth_past_zeros(walks), np.empty(0, np.intp)
     problems, states, rows = emission.shape
     steps, size = transition.shape[-1], -(-states // WIDTH) * WIDTH
     padded = np.zeros((problems, steps, size, size))

@@ -127,23 +127,28 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.none(array, types.intp, value), generate
 
 
-@intrinsic
-def spread(_: Any, number: Any) -> Any:
+def _spreader(kind: VectorType) -> Any:
     """One number in every place."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _like(builder, arguments[0], vector.machine)
+        return _like(builder, arguments[0], kind.machine)
 
-    return vector(types.float64), generate
+    return intrinsic(lambda _, number: (kind(types.float64), generate))
+
+
+spread, spread_long = _spreader(vector), _spreader(long_vector)
 
 
 @intrinsic
 def add_up(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        a, b, c, d = (builder.extract_element(arguments[0], ir.IntType(32)(place)) for place in range(WIDTH))
-        return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+        sums = arguments[0]
+        while half := sums.type.count // 2:
+            masks = (ir.VectorType(ir.IntType(32), half)(list(range(at, at + half))) for at in (0, half))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, mask) for mask in masks))
+        return builder.extract_element(sums, ir.IntType(32)(0))
 
-    return types.float64(vector), generate
+    return types.float64(value), generate
 
 
 def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> None:

@@ -8,6 +8,7 @@ from symem.posteriors.forest import FiniteTree
 from symem.posteriors.gaussian import Gaussian
 from symem.posteriors.joined import JoinedTable
 from symem.posteriors.quadrature import Counts, OuterGamma, OuterGaussian, Quadrature
+from symem.posteriors.sparse_chain import SparseChain
 from symem.posteriors.table import Table
 
 # Exact before numerical, and continuous before finite.
@@ -15,6 +16,7 @@ TIERS: Tiers = (
     (Gaussian,),
     (BoundedQuadratic, BoundedLinear, Conjugate, OuterGaussian, OuterGamma),
     (Quadrature, Counts),
+    (SparseChain,),  # ahead of the tables, since it takes in those between two of its steps
     (JoinedTable, Table),
     (FiniteTree,),
     (FiniteChain,),

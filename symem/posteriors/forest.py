@@ -72,7 +72,8 @@ class FiniteTree(Family):
         solver = runtime("UpwardDownward", emission, transitions, forest, **options)
         posterior.solver = solver = compiler.held(f"tree_{posterior.name}", solver)
         posterior.conditional = compiler.named(solver.attribute("posterior").on(emission.axes))
-        posterior.message = compiler.named(solver.attribute("log_total").on(posterior.batch))
+        message = solver.method("shares") if tree.describes else solver.attribute("log_total")
+        posterior.message = compiler.named(compiler.emit("log_total", message, posterior.batch))
 
     def _on_an_edge(self, term: Term) -> Term:
         """Without the marks, and the guard that keeps it from the roots."""
@@ -147,7 +148,7 @@ class Messages(Recursions):
     def _split(self) -> tuple[list[Term], list[Term], list[Term]]:
         """The terms of a root alone, of every other node, and of all nodes."""
         opening, later, always = [], [], []
-        for term in self.stage.terms:
+        for term in self.stage.joint:
             if self.is_root in term.factors or (
                 term.body.has(*self.above) and self.has_parent not in term.factors
             ):

@@ -41,6 +41,8 @@ def test_against_enumeration(solve, spread, states, varies):
     chances, is_in = special.softmax(scores, 0), np.eye(states)[worlds]
     pairs = np.einsum("wb,wvi,wvj->ijbv", chances, is_in[:, parent], is_in) * counted * weight
     assert_allclose(found.log_total.sum(-1), special.logsumexp(scores, 0))
+    assert_allclose(found.shares().sum(-1), special.logsumexp(scores, 0))
+    assert_array_equal(found.shares()[:, 0], found.shares()[:, 4])
     assert_allclose(found.posterior, np.einsum("wb,wvj->jbv", chances, is_in), atol=1e-11)
     for summed in [(), (-1,), (-2,), (-2, -1)]:
         assert_allclose(found.pairs(weight, summed), pairs.sum(summed), atol=1e-11)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from symem.runtime.arrays import sums_by_place
 from symem.runtime.blocks import Blocks
 from symem.runtime.layout import Array
 
@@ -32,6 +33,15 @@ class Forest:
         self.above = self.rank[parent[self.node]]  # the rank of each rank's parent
         self.roots = self.node[: is_root.sum()]
         self.most_children = int(np.bincount(self.above[len(self.roots) :]).max(initial=0))
+
+    def mean_of_trees(self, values: Array) -> Array:
+        """For each node on the last axis, the mean of the values in its tree."""
+        root = self.above
+        while ((further := root[root]) != root).any():
+            root = further
+        tree = root[self.rank]
+        sums = sums_by_place(values.reshape(-1, len(tree)), tree, len(self.roots))
+        return (sums / np.bincount(tree))[:, tree].reshape(values.shape)
 
     @cached_property
     def levels(self) -> list[slice]:

@@ -118,6 +118,12 @@ class UpwardDownward:
     def in_declared_axes(self, values: Array, leading: tuple[int, ...], batch: tuple[int, ...]) -> Array:
         return np.moveaxis(np.moveaxis(values, 0, -2).reshape(*leading, *batch, -1), -1, self.axis)
 
+    def shares(self) -> Array:
+        """Like `log_total`, but the same for all the nodes of a tree."""
+        return np.moveaxis(
+            self.forest.mean_of_trees(np.moveaxis(self.log_total, self.axis, -1)), -1, self.axis
+        )
+
     def pairs(self, weight: Array | int, summed: tuple[int, ...] = ()) -> Array:
         """weight * ξ, added along those axes from the end. A weight is the same for all nodes."""
         weight = np.broadcast_to(weight, self.log_total.shape)
