@@ -12,6 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from sys import stdlib_module_names
 
+from symem.backends.loading import LOOPS_HEADING
+
 PACKAGE = "symem.runtime"
 
 
@@ -65,6 +67,7 @@ def runtime_imports(code: str) -> str:
 
 def standalone(code: str) -> str:
     """The module with copies in place of its imports. They stand between its functions and its constants."""
+    code = code.partition(LOOPS_HEADING)[0]
     statements, lines = ast.parse(code).body, code.splitlines(keepends=True)
     imports = [statement for statement in statements if isinstance(statement, ast.ImportFrom)]
     first, last = imports[0].lineno - 1, imports[-1].end_lineno

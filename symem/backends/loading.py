@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import linecache
+import math
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import sha256
 from types import ModuleType
+from typing import Any
 
 from symem.runtime.fitter import Fitter
 
+LOOPS_HEADING = (
+    "\n\n# Some of those functions again, with compiled loops. The library takes these for large data.\n"
+)
 
-def load_module(source: str) -> ModuleType:
+
+def load_module(source: str, with_loops: bool = False) -> ModuleType:
+    source = source if with_loops else source.partition(LOOPS_HEADING)[0]
     name = f"symem_generated_{sha256(source.encode()).hexdigest()[:16]}"
     module, file = ModuleType(name), f"<{name}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # for tracebacks
@@ -23,4 +33,26 @@ def load_module(source: str) -> ModuleType:
 
 
 def load_fitter(code: str) -> Fitter:
-    return load_module(code).FITTER
+    fitter = load_module(code).FITTER
+    return FitterWithLoops(**vars(fitter), code=code) if LOOPS_HEADING in code else fitter
+
+
+@dataclass(frozen=True)
+class FitterWithLoops(Fitter):
+    """That of a module which has a second version of its routines."""
+
+    code: str = field(default="", repr=False)
+
+    def in_loops(self, sizes: Mapping[Any, int]) -> Fitter:
+        """The second version, unless these sizes favour matrix products. This imports Numba."""
+        module = _with_loops(self.code)
+        counts = (
+            (math.prod(sizes.get(axis, axis) for axis in axes), most)
+            for axes, most in module.LOOP_LIMITS.items()
+        )
+        return module.FITTER if all(count <= most for count, most in counts) else self
+
+
+@lru_cache(maxsize=32)
+def _with_loops(code: str) -> ModuleType:
+    return load_module(code, with_loops=True)

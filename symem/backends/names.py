@@ -23,7 +23,19 @@ ARGUMENTS = (
     "softness",
     "penalty",
 )
-PUBLIC = ("DOMAINS", "FITTER", "LAYOUT", "e_step", "m_step", "fit", "prepare", "held")
+PUBLIC = (
+    "DOMAINS",
+    "FITTER",
+    "LAYOUT",
+    "e_step",
+    "m_step",
+    "fit",
+    "prepare",
+    "held",
+    "in_one_loop",
+    "compact",
+    "LOOP_LIMITS",
+)
 
 
 def identifier(name: str) -> str:

@@ -12,6 +12,7 @@ from symem.backends.source import function_source
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.statistics import Statistics
 from symem.maximization.derivation import Derivation
+from symem.model.factors import Model
 from symem.program.compiler import Compiler
 from symem.program.pairs import PairCompiler
 from symem.program.values import (
@@ -78,5 +79,8 @@ class Context:
 def function_of(
     compiler: Compiler, name: str, arguments: Sequence[Value], summary: str, result: object
 ) -> str:
-    wanted = [*compiler.model.tensors, *compiler.model.declarations.sizes]
-    return function_source(compiler.finished(name, arguments, result), summary, wanted)
+    return function_source(compiler.finished(name, arguments, result), summary, spec_names(compiler.model))
+
+
+def spec_names(model: Model) -> list[str]:
+    return [*model.tensors, *model.declarations.sizes]

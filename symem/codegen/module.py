@@ -17,12 +17,15 @@ def generate(derivation: Derivation, formulas: Mapping[str, str]) -> str:
     """`formulas` has each parameter's update as plain text, to stand above its code."""
     code = Routines(derivation).write_fitter({name: _as_text(text) for name, text in formulas.items()})
     template = Template(files("symem.codegen").joinpath("module.template").read_text(encoding="utf-8"))
-    return template.substitute(
-        spec=indent(_as_text(derivation.model.declarations.spec.source.text.strip()), "    "),
-        shapes=indent("\n".join(map(_shape_line, derivation.model.layout.variables.values())), "    "),
-        imports=runtime_imports(f"{code.steps}\n{code.wiring}"),
-        steps=code.steps,
-        wiring=code.wiring,
+    return (
+        template.substitute(
+            spec=indent(_as_text(derivation.model.declarations.spec.source.text.strip()), "    "),
+            shapes=indent("\n".join(map(_shape_line, derivation.model.layout.variables.values())), "    "),
+            imports=runtime_imports(f"{code.steps}\n{code.wiring}"),
+            steps=code.steps,
+            wiring=code.wiring,
+        )
+        + code.loops
     )
 
 

@@ -10,10 +10,12 @@ from typing import Any
 from symem.algebra.nodes import find_calls, has_params
 from symem.algebra.terms import Term
 from symem.backends.bundling import runtime_imports
-from symem.backends.source import laid_out
+from symem.backends.loading import LOOPS_HEADING
+from symem.backends.loops import in_loops
+from symem.backends.source import function_source, laid_out
 from symem.codegen import m_step, rounding
 from symem.codegen.arguments import arguments_function
-from symem.codegen.context import Context
+from symem.codegen.context import Context, spec_names
 from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
 from symem.codegen.updates import update_functions
@@ -23,6 +25,7 @@ from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
 from symem.model.rows import has_params_by_row
 from symem.runtime.fitter import Methods
+from symem.runtime.layout import Axis
 
 SUMMARIES = {
     "expect_centred": "The E-step as two matrix products a block: scores from features, then their totals.",
@@ -118,6 +121,24 @@ class Routines:
         leading = ["expect_centred" if "expect_centred" in self.functions else "expect", "maximise"]
         order = dict.fromkeys(role for role in [*leading, *self.functions] if role in self.functions)
         return "\n\n\n".join([*(self.functions[role] for role in order), *self.helpers])
+
+    @property
+    def loops(self) -> str:
+        """The end of a module, which puts functions with loops in the place of those that iterations run."""
+        seldom = {self.names.get(role) for role in ("count", "arguments", "describe", "describe_with_gaps")}
+        limits: dict[tuple[Axis, ...], int] = {}
+        compilers = [
+            each for each in self.context.compilers if each.program.regions[0].name.detail not in seldom
+        ]
+        routines = [routine for each in compilers if (routine := in_loops(each, limits))]
+        if not routines:
+            return ""
+        names = {routine.name.detail for routine in routines}
+        roles = "".join(f", {role}={name}" for role, name in sorted(self.names.items()) if name in names)
+        functions = [function_source(each, "As above.", spec_names(self.context.model)) for each in routines]
+        body = "\n\n\n".join([*functions, f"LOOP_LIMITS = {limits!r}\nFITTER = replace(FITTER{roles})\n"])
+        imports = "from dataclasses import replace\n\nfrom symem.kernels.loops import compact, in_one_loop"
+        return f"{LOOPS_HEADING}{imports}\n\n\n{body}"
 
     @property
     def bare(self) -> str:

@@ -22,6 +22,7 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, sum_of
+from symem.codegen.curvatures import curvature
 from symem.maximization.blocks import Block
 from symem.program.compiler import Compiler
 
@@ -36,9 +37,9 @@ def sheared(compiler: Compiler, block: Block, terms: Sequence[Term]) -> tuple[li
         slopes = [other for other in block.elements if _is_slope(other.tensor, level)]
         for slope in slopes:
             other = block.other_element(slope)
-            shear = sum_of(differentiate([Term(level.operands[0])], other))
-            array = compiler.aligned(compiler.array(shear), block.axes_of(cell, other), exact=True)
-            entries[place, block.elements.index(slope)] = array
+            shear = curvature(differentiate([Term(level.operands[0])], other), block, cell, other)
+            array = compiler.aligned(compiler.array(sum_of(shear.terms)), shear.stored, exact=True)
+            entries[place, block.elements.index(slope)] = shear.value(compiler, array)
         if slopes:
             freeze = partial(_frozen, intercept=cell.tensor, slopes=[slope.tensor for slope in slopes])
             result = [Term(rewrite(term.body, freeze, has_params), term.indices) for term in result]

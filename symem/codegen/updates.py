@@ -21,6 +21,7 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.codegen.context import Context, function_of
+from symem.codegen.curvatures import Curvature, curvature, packing
 from symem.codegen.m_step import Wanted, evaluated, expressed, reader
 from symem.codegen.shearing import sheared
 from symem.maximization.blocks import Block, block_of, holding, scaled
@@ -131,7 +132,9 @@ def _linear(context: Context, compiler: Compiler, block: Block) -> Value:
         return compiler.by_name({cell.tensor: new})
     terms, shear = sheared(compiler, block, terms)
     _, slopes, hessian = _derivatives(context, compiler, block, terms, with_value=False)
-    solved = runtime("solve_linear", _unknowns(compiler, block), PARAMS, slopes, hessian, FREE, **shear)
+    solved = runtime(
+        "solve_linear", _unknowns(compiler, block), PARAMS, slopes, hessian, FREE, **shear, **packing(block)
+    )
     return _by_name(compiler, block, solved)
 
 
@@ -167,7 +170,9 @@ def _newton(context: Context, compiler: Compiler, step: NumericStep, name: str, 
     of_q = functions(terms, name, arguments, "The terms of Q that hold the unknowns.")
     if not margins:
         return _by_name(
-            compiler, block, runtime("maximize", unknowns, PARAMS, *of_q, FREE, **shear, **options)
+            compiler,
+            block,
+            runtime("maximize", unknowns, PARAMS, *of_q, FREE, **shear, **options, **packing(block)),
         )
     within, summary = context.function_names.new(f"{name}_margins"), "What must not become negative."
     of_margins = functions(
@@ -219,15 +224,17 @@ def _derivatives(
 ) -> tuple[Value, ...]:
     """The value, the list of gradients and the lower triangle of the Hessian's blocks."""
     slopes: list[Wanted] = []
-    curvatures: list[Wanted] = []
+    curvatures: list[Curvature] = []
     for place, cell in enumerate(block.elements):
         slope = differentiate(terms, cell)
         slopes.append((with_finite_factors(slope), block.axes_of(cell)))
         for other in map(block.other_element, block.elements[: place + 1]):
-            curvatures.append((with_finite_factors(differentiate(slope, other)), block.axes_of(cell, other)))
-    wanted = [(terms if with_value else (), block.batch), *slopes, *curvatures]
+            curvatures.append(curvature(with_finite_factors(differentiate(slope, other)), block, cell, other))
+    wanted = [(terms if with_value else (), block.batch), *slopes, *((c.terms, c.stored) for c in curvatures)]
     value, *arrays = evaluated(context, compiler, wanted)
-    blocks = iter(arrays[len(slopes) :])
+    blocks = (
+        each.value(compiler, array) for each, array in zip(curvatures, arrays[len(slopes) :], strict=True)
+    )
     hessian = [list(islice(blocks, row + 1)) for row in range(len(slopes))]
     named = {"value": value, "gradient": arrays[: len(slopes)], "hessian": hessian}
     return tuple(compiler.held(hint, as_value(part)) for hint, part in named.items())

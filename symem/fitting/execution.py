@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from symem.backends.loading import FitterWithLoops
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
 from symem.fitting.collapsing import collapsed, gap_patterns
@@ -22,6 +23,8 @@ from symem.runtime.fitter import Fitter
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
 WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
 WORTH_COMPILING_GAPS = 1_000_000  # cells times states
+WORTH_LOOPS = 500_000  # cells of the largest array of data, or pairs
+USUAL_PAIRS = 10  # of a row
 ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as much as one state's exp
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
@@ -52,18 +55,23 @@ class Execution:
 
     is_in_parts = False
 
-    def __init__(self, fitter: Fitter, dataset: Dataset, backend: str = "auto") -> None:
+    def __init__(self, fitter: Fitter, dataset: Dataset, backend: str = "auto", rows: int = 0) -> None:
+        """`rows` counts those of all the data, if `dataset` is a sample."""
         fitter = fitter.suited_to(dataset.arrays)
         self.dataset, self.rows = dataset, collapsed(fitter.layout, dataset)
+        is_long = repays_loops(fitter, self.rows, rows)
         is_wanted = backend == "numba" or (
             backend == "auto"
             and (
-                repays_compiling(fitter, dataset.sizes, count_rows(self.rows))
+                is_long
+                or repays_compiling(fitter, dataset.sizes, count_rows(self.rows))
                 or _has_costly_gaps(fitter, self.rows)
             )
         )
         self.is_compiled = is_wanted and not _fault_of_numba()  # a worker may lack what the client has
-        self.fitter = compiled(fitter) if self.is_compiled else fitter
+        self.fitter = fitter = compiled(fitter) if self.is_compiled else fitter
+        if is_long and fitter.kernels and isinstance(fitter, FitterWithLoops):
+            self.fitter = compiled(fitter.in_loops(dataset.sizes))
         self.sizes = dataset.sizes
         self.n_rows = max(count_rows(dataset), 1)  # data with no axis of rows is one row
         self.weight = float(self.n_rows if dataset.weights is None else dataset.weights.sum())
@@ -117,6 +125,12 @@ def repays_compiling(fitter: Fitter, sizes: dict[str, int], rows: int) -> bool:
     is_chain = fitter.methods.recursion
     needed = WORTH_COMPILING_A_CHAIN if is_chain else WORTH_COMPILING
     return fitter.methods.softmax and rows * states >= needed
+
+
+def repays_loops(fitter: Fitter, dataset: Dataset, rows: int = 0) -> bool:
+    cells = max((array.size for array in dataset.arrays.values()), default=0)
+    cells *= max(rows / max(count_rows(dataset), 1), 1) * (USUAL_PAIRS if fitter.methods.pairs else 1)
+    return (isinstance(fitter, FitterWithLoops) or fitter.methods.pairs) and cells >= WORTH_LOOPS
 
 
 def _has_costly_gaps(fitter: Fitter, dataset: Dataset) -> bool:

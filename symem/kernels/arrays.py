@@ -7,20 +7,18 @@ from numba import types
 from numpy.typing import ArrayLike
 
 from symem.kernels.compiling import kernel, reads, writes
-from symem.kernels.vectors import item, store
+from symem.kernels.vectors import LINE_WIDTH, item, store
 from symem.runtime import arrays
 from symem.runtime.layout import Array
-
-LINE = 8  # numbers in a line of the cache
 
 
 @kernel(reads(2), writes(2))
 def transpose(source: Array, target: Array) -> None:
     rows, cells = source.shape
-    whole = rows - rows % LINE
-    for start in range(0, whole, LINE):
+    whole = rows - rows % LINE_WIDTH
+    for start in range(0, whole, LINE_WIDTH):
         for cell in range(cells):
-            for row in range(LINE):
+            for row in range(LINE_WIDTH):
                 store(target, cell * rows + start + row, item(source, (start + row) * cells + cell))
     for row in range(whole, rows):
         for cell in range(cells):

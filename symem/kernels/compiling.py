@@ -68,7 +68,9 @@ class Kernel:
             self.function.__name__,
             (sys.version, numba.__version__, llvmlite.__version__, np.__version__),
         )
-        digest = hashlib.sha256(repr((name, versions)).encode() + _digest_of_sources()).digest()
+        digest = hashlib.sha256(
+            repr((name, self.arguments, versions)).encode() + _digest_of_sources()
+        ).digest()
         archive = folder / f"{name}-{digest.hex()[:16]}.kernel"
         with tempfile.TemporaryDirectory(dir=folder) as workspace:
             _unpack(archive, digest, Path(workspace))

@@ -9,11 +9,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which a type checker cannot know
 
 WIDTH = 4
+LINE_WIDTH = 8  # numbers in a line of the cache
 LONG_WIDTH = 16  # several registers, whose steps overlap in a long formula
 
 
@@ -29,7 +31,7 @@ class VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector_type, vector_type.machine)
 
 
-vector, long_vector = VectorType(WIDTH), VectorType(LONG_WIDTH)
+vector, line_vector, long_vector = map(VectorType, (WIDTH, LINE_WIDTH, LONG_WIDTH))
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -116,7 +118,7 @@ def _loader(kind: Any) -> Any:
     return intrinsic(lambda _, array, index: (kind(array, types.intp), generate))
 
 
-item, load, load_long = _loader(types.float64), _loader(vector), _loader(long_vector)
+item, load, load_line, load_long = map(_loader, (types.float64, vector, line_vector, long_vector))
 
 
 @intrinsic
@@ -127,8 +129,21 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.none(array, types.intp, value), generate
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """A hint, which does no harm at any index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, whole = _element(context, builder, signature, arguments, types.int8), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, whole, whole, whole])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, whole(0), whole(3), whole(1)])
+
+    return types.none(array, types.intp), generate
+
+
 def _spreader(kind: VectorType) -> Any:
-    """One number in every place."""
+    """Puts one number in every place."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _like(builder, arguments[0], kind.machine)
@@ -136,7 +151,7 @@ def _spreader(kind: VectorType) -> Any:
     return intrinsic(lambda _, number: (kind(types.float64), generate))
 
 
-spread, spread_long = _spreader(vector), _spreader(long_vector)
+spread, spread_line, spread_long = map(_spreader, (vector, line_vector, long_vector))
 
 
 @intrinsic
@@ -158,7 +173,7 @@ def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> N
     def result_type(_: Any) -> Any:
         def of(left: Any, right: Any) -> Any:
             kinds = {left, right} - {types.float64}
-            return kinds.pop() if kinds in ({vector}, {long_vector}) else None
+            return kinds.pop() if kinds in ({vector}, {line_vector}, {long_vector}) else None
 
         return of
 

@@ -17,6 +17,7 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term, sum_of
 from symem.expectation.planner import Planner
+from symem.posteriors.factored import set_factored
 from symem.posteriors.family import Family
 from symem.program.routine import NODES
 from symem.program.stacking import Stack
@@ -56,7 +57,8 @@ class Table(Family):
 
     def integrate(self, tree: Tree, posterior: Posterior) -> None:
         tree.up(self.terms)
-        set_normalised(tree, posterior, score_of(tree, posterior, self.terms), self.normaliser)
+        if self.is_rejection or not set_factored(tree, posterior):
+            set_normalised(tree, posterior, score_of(tree, posterior, self.terms), self.normaliser)
 
     def define(self, stage: Stage) -> Definitions:
         return _bayes_rule(stage) if all(map(is_switch, stage.cells)) else in_general(stage)

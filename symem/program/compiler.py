@@ -8,7 +8,7 @@ from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
-from symem.algebra.construct import apply, canonical, opened, size_value, substitute, total
+from symem.algebra.construct import canonical, opened
 from symem.algebra.nodes import (
     Binder,
     Call,
@@ -17,12 +17,10 @@ from symem.algebra.nodes import (
     Size,
     Tensor,
     call,
-    calls,
     free_indices,
     fresh_indices,
     is_a_vector,
     is_call,
-    is_local,
     range_of,
 )
 from symem.model.factors import Model
@@ -239,52 +237,7 @@ class Compiler(Products):
 
     def _total(self, body: Expr, indices: tuple[Index, ...]) -> Value:
         factors = [factor for factor in Mul.make_args(body) if not is_call(factor, *MARKS)]
-        selectors = [f for f in factors if is_call(f, "eq") and _selects(*f.operands)]
-        for selector in selectors:
-            place, index = selector.operands
-            if index in indices:
-                rest = self._at(index, place, [factor for factor in factors if factor != selector])
-                # The mark keeps the rows in the sum, even if no factor is left that has them.
-                rows = call("row", *(i for i in indices if i in free_indices(place)))
-                return self.array(total(rest * rows, *(i for i in indices if i != index)))
-        scatters = [s for s in selectors if not free_indices(s.operands[0]).isdisjoint(indices)]
-        if scatters:
-            return self._scattered(factors, scatters, indices)
         return self.contracted([*map(self._factor, guarded(factors))], indices, temporary("total", body))
-
-    def _at(self, index: Index, place: Expr, factors: Sequence[Expr]) -> Expr:
-        """The product at `index = place`. What is free of the rows is tabulated once, and looked up."""
-
-        def is_table(factor: Expr) -> bool:
-            sums_its_rows = "total" in calls(factor) and free_indices(factor).isdisjoint(free_indices(place))
-            return index in free_indices(factor) and (not is_local(factor) or sums_its_rows)
-
-        tables = [factor for factor in factors if is_table(factor)]
-        product = Mul(*(factor for factor in factors if factor not in tables))
-        for table in tables:
-            product *= table if isinstance(table, Element) else self.named(self.array(table))
-        if range_of(place) != index.size:
-            inside = apply("le", 0, place) * apply("lt", place, size_value(index.size))
-            product *= inside * apply("eq", apply("floor", place), place)
-        return substitute(product, {index: place})
-
-    def _scattered(
-        self, factors: Sequence[Expr], selectors: Sequence[Call], summed: Sequence[Index]
-    ) -> Value:
-        places = dict(selector.operands[::-1] for selector in selectors)
-        used = [call("eq", place, index) for index, place in places.items()]
-        rest = Mul(*(factor for factor in factors if factor not in used))
-        for index, place in places.items():
-            rest = self._at(index, place, Mul.make_args(rest))
-        cells = self.ordered(axis for place in places.values() for axis in free_indices(place))
-        places |= {axis: axis for axis in cells if axis not in summed}
-        values = self.array(total(rest, *(index for index in summed if index not in cells)))
-        lead, targets = self.ordered(axis for axis in values.axes if axis not in cells), self.ordered(places)
-        indices = tuple(self.aligned(self.array(places[target]), cells) for target in targets)
-        sums = operation(
-            Op.SEGMENT_SUM, None, self.aligned(values, (*lead, *cells)), indices, self.shape(targets)
-        )
-        return self.emit(temporary("totals", rest), sums, (*lead, *targets))
 
 
 def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
@@ -294,7 +247,3 @@ def _standard(indices: Sequence[Index]) -> tuple[Index, ...]:
 
 def _relabelled(operand: Value, old: Sequence[Index], new: Sequence[Index]) -> Value:
     return replace(operand, axes=tuple(new[old.index(axis)] for axis in operand.axes))
-
-
-def _selects(place: Expr, index: Expr) -> bool:
-    return isinstance(index, Index) and is_local(place) and index not in free_indices(place)

@@ -11,7 +11,7 @@ from symem.algebra.construct import apply, canonical, opened, rebuilt, substitut
 from symem.algebra.nodes import Element, Index, Tensor, elements, free_indices, has_params, is_call, roles
 from symem.algebra.terms import Term
 from symem.model.factors import Model
-from symem.program.compiler import Compiler
+from symem.program.lookups import LookupCompiler
 from symem.program.relations import Relation, find_relation
 from symem.program.routine import PAIRS
 from symem.program.values import BLOCK, DATA, NONE, Value, runtime
@@ -39,7 +39,7 @@ class Support:
     known: dict[Expr, Expr]
 
 
-class PairCompiler(Compiler):
+class PairCompiler(LookupCompiler):
     def __init__(self, model: Model, data: Value = DATA) -> None:
         super().__init__(model, data)
         self.sparse: dict[Tensor, tuple[PairList, Element]] = {}  # matrices, each with its filled cells
@@ -142,10 +142,8 @@ class PairCompiler(Compiler):
         if support.indices[1] in free_indices(first) or any(map(_is_selector, Mul.make_args(body))):
             return None
         sides = zip((first, second), support.indices, strict=True)
-        dots = support.listed.pairs.method("dots", *(self.full(self.array(f), (*inner, i)) for f, i in sides))
-        if dots not in self.written:
-            self.written[dots] = self.emit("dots", dots, [support.listed.index])
-        return self.named(self.written[dots])
+        dots = support.listed.pairs.method("dots", *(self.lines(f, (*inner, i)) for f, i in sides))
+        return self.named(self.once("dots", dots, [support.listed.index]))
 
     def _over_pairs(self, support: Support, factors: Sequence[Expr], summed: Sequence[Index]) -> Value:
         both = [factor for factor in factors if free_indices(factor) >= set(support.indices)]
@@ -159,9 +157,9 @@ class PairCompiler(Compiler):
             own, rest = apart.split(lambda factor, index=index: index in free_indices(factor))  # type: ignore[misc]
             if index in summed and others == 1 and not any(map(_is_selector, Mul.make_args(own))):
                 lead = self.ordered(free_indices(own) - {index})
-                table = NONE if own == 1 else self.full(self.array(own), (*lead, index))
+                table = NONE if own == 1 else self.lines(own, (*lead, index))
                 sums = support.listed.pairs.method("sum_over", side, self.array(values), table)
-                sums = self.named(self.emit("over_pairs", sums, (*lead, other)))
+                sums = self.named(self.once("over_pairs", sums, (*lead, other)))
                 return self.array(total(sums * rest, *(each for each in summed if each != index)))
         ends = zip(support.listed.ends, support.indices, strict=True)
         kept = Mul(*(apply("eq", end, index) for end, index in ends if index not in summed))

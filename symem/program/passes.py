@@ -1,9 +1,11 @@
-"""Passes over a finished routine. Each changes its regions in place."""
+"""Passes over a finished routine."""
 
 from __future__ import annotations
 
-from symem.program.regions import Assignment, Program, Region, names_in, reads
-from symem.program.values import BLOCK, as_value
+from dataclasses import replace
+
+from symem.program.regions import Assignment, Program, Region, Statement, names_in, reads
+from symem.program.values import BLOCK, Op, Value, as_value, name
 
 
 def remove_dead_code(region: Region) -> None:
@@ -17,16 +19,34 @@ def remove_dead_code(region: Region) -> None:
     region.statements = alive[::-1]
 
 
-def keep_what_data_settles(program: Program) -> None:
-    """What a block computes without the parameters goes to a function whose results the block keeps."""
-    outer = program.regions[0].statements
-    for visit in [statement for statement in outer if isinstance(statement, Region) and statement.keeps]:
-        settled = [s for s in visit.statements if isinstance(s, Assignment) and not s.value.varies]
-        moved = set(map(id, settled))
-        visit.statements = [statement for statement in visit.statements if id(statement) not in moved]
-        needed = reads(visit)
-        if used := tuple(target for each in settled for target in each.targets if target.detail in needed):
-            from_data = Region(program.local("from_data"), (BLOCK,), [*settled], as_value(used))
-            outer.insert(next(place for place, each in enumerate(outer) if each is visit), from_data)
-            kept = BLOCK.method("keep", from_data.name)
-            visit.statements.insert(0, Assignment(used, kept[0] if len(used) == 1 else kept))
+def keep_what_data_settles(routine: Region, program: Program, hint: str = "from_data") -> Region:
+    """What a block computes without the parameters goes to functions whose results the block keeps.
+
+    Segment sums have one of their own, since there may be room for them and none for arrays of rows.
+    """
+    statements: list[Statement] = []
+    for visit in routine.statements:
+        if isinstance(visit, Region) and visit.keeps:
+            settled = [s for s in visit.statements if isinstance(s, Assignment) and not s.value.varies]
+            moved = set(map(id, settled))
+            visit = replace(visit, statements=[each for each in visit.statements if id(each) not in moved])
+            needed = reads(visit)
+            used = [(target, s.value) for s in settled for target in s.targets if target.detail in needed]
+            sums = [target for target, value in used if _is_a_segment_sum(value)]
+            others = [target for target, _ in used if target not in sums]
+            for word, targets in ((hint, others), (f"sums_{hint}", sums)):
+                if targets:
+                    statements.append(
+                        Region(program.local(word), (BLOCK,), [*settled], as_value(tuple(targets)))
+                    )
+                    remove_dead_code(statements[-1])
+                    kept = BLOCK.method("keep", statements[-1].name)
+                    visit.statements.insert(
+                        0, Assignment(tuple(targets), kept[0] if len(targets) == 1 else kept)
+                    )
+        statements.append(visit)
+    return replace(routine, statements=statements)
+
+
+def _is_a_segment_sum(value: Value) -> bool:
+    return value.op == Op.SEGMENT_SUM or value.inputs[:1] == (name("scatter_products"),)

@@ -33,14 +33,17 @@ class Products(Routine):
         """`function` is the name of one function of scalars, or composes several."""
         axes = self.ordered(axis for operand in operands for axis in operand.axes)
         compose = partial(mapped, function) if isinstance(function, str) else function
-        value = compose(*(self.aligned(operand, axes) for operand in operands))
+        return self.once(hint, compose(*(self.aligned(operand, axes) for operand in operands)), axes)
+
+    def once(self, hint: str, value: Value, axes: Sequence[Index]) -> Value:
         if value not in self.written:
             self.written[value] = self.emit(hint, value, axes)
         return self.written[value].on(axes)
 
     def multiplied(self, factors: Sequence[Factor], hint: str) -> Value:
         """What is known earlier, or is smaller, is multiplied first."""
-        factors = sorted(factors, key=lambda item: (item[0].depth, item[1], len(item[0].axes)))
+        factors = [item for item in factors if item[0] != ONE]
+        factors.sort(key=lambda item: (item[0].depth, item[1], len(item[0].axes)))
         early = [item for item in factors if item[0].depth == 0]
         if 1 < len(early) < len(factors):
             factors = [(self.multiplied(early, hint), False), *factors[len(early) :]]

@@ -32,6 +32,7 @@ from symem.program.values import (
 from symem.runtime.layout import SEQUENCES, WINDOW, Axis, Domain, Variable
 
 NODES, PAIRS = "#nodes ", "#pairs "
+EACH_ROW = "#each row "  # ends the width of an array over groups or sequences, and names their axis
 NODES_GUESS = 128  # to size the blocks, before a quadrature has chosen its rule
 REAL = Domain("real")
 Load = Callable[[Tensor], Value]
@@ -47,6 +48,7 @@ class Routine:
         self.sizes: dict[Axis, Value] = {}
         self.remembered: list[dict] = [self.arrays, self.sizes]
         self.widths: set[tuple[Axis, ...]] = set()
+        self.results: set[tuple[Axis, ...]] = set()  # the shapes of the tables that each block adds to
         self.other_widths: list[Value] = []
         self.window_widths: set[tuple[Axis, ...]] = set()
         self._window_width = self._windows = NONE
@@ -75,7 +77,8 @@ class Routine:
             self.window_widths.add(own[:-1])
         elif len(own) < len(axes):
             rows = [axis.size for axis in axes if axis.size == self.model.layout.rows]
-            self.widths.add((*own, *rows[1:]))
+            units = [axis.size for axis in axes if axis.size in self.model.split_axes]
+            self.widths.add((*own, *rows[1:]) if rows or not own else (*own, EACH_ROW + str(units[0])))
         return local
 
     def call(self, hint: str, function: str, inputs: Sequence[Any], axes: Sequence[Index] = ()) -> Value:
@@ -199,19 +202,20 @@ class Routine:
             region.keeps = self.keeps
             yield region
             if self._windows != NONE:
-                width = Assignment((self._window_width,), self._widest(self.window_widths))
+                width = Assignment((self._window_width,), self.widest(self.window_widths))
                 self.program.regions[0].statements.append(width)
 
     def over_blocks(self, visit: Region) -> Value:
         """Its results, each added over the blocks."""
-        return DATA.method("total", visit.name, width=self.width())
+        shared = {shape for shape in self.results if set(shape).isdisjoint(self.model.split_axes)}
+        cells = {"cells": self.widest(shared)} if shared else {}
+        return DATA.method("total", visit.name, width=self.width(), **cells)
 
     def finished(self, own: str, arguments: Sequence[Value], result: Any) -> Region:
         routine = self.program.regions[0]
         routine.name, routine.arguments, routine.result = name(own), tuple(arguments), as_value(result)
         remove_dead_code(routine)
-        keep_what_data_settles(self.program)
-        return routine
+        return keep_what_data_settles(routine, self.program)
 
     @property
     def windows(self) -> Value:
@@ -232,13 +236,19 @@ class Routine:
 
     def width(self) -> Value:
         """The most elements that an array of this function has for each row."""
-        return self._widest(self.widths, self.other_widths)
+        return self.widest(self.widths, self.other_widths)
 
-    def _widest(self, widths: Iterable[tuple[Axis, ...]], others: Iterable[Value] = ()) -> Value:
+    def widest(self, widths: Iterable[tuple[Axis, ...]], others: Iterable[Value] = ()) -> Value:
         counts = {sizes: Counter(sizes) for sizes in sorted(widths, key=repr) if sizes}
         widest = [sizes for sizes, own in counts.items() if not any(own < other for other in counts.values())]
-        products = [*dict.fromkeys([*(folded("multiply", map(self._guess, s)) for s in widest), *others])]
+        products = [*dict.fromkeys([*map(self._width, widest), *others])]
         return runtime("max", *products) if len(products) > 1 else products[0] if products else ONE
+
+    def _width(self, sizes: tuple[Axis, ...]) -> Value:
+        if not str(sizes[-1]).startswith(EACH_ROW):
+            return folded("multiply", map(self._guess, sizes))
+        each = folded("multiply", map(self._guess, sizes[:-1]))
+        return self.data.method("for_each_row", each, str(sizes[-1]).removeprefix(EACH_ROW))
 
     def _guess(self, size: Axis) -> Value:
         is_known = not str(size).startswith("#") or (size in self.sizes and not self.sizes[size].depth)

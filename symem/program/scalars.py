@@ -64,7 +64,7 @@ def guarded(factors: Sequence[Expr]) -> list[Expr]:
     """A branch that is not taken is not evaluated: where a condition fails, a factor need not be a number."""
     factors = _masked(factors)
     conditions = [factor for factor in factors if is_call(factor, *CONDITIONS)]
-    risky = [factor for factor in factors if factor not in conditions and _may_fail(factor)]
+    risky = [factor for factor in factors if factor not in conditions and may_fail(factor)]
     if not conditions or not risky:
         return list(factors)
     reach = frozenset().union(*map(free_indices, risky))
@@ -118,7 +118,7 @@ def with_finite_factors(derivative: Sequence[Term]) -> list[Term]:
     return [Term(finite(term.body), term.indices) for term in derivative]
 
 
-def _may_fail(factor: Expr) -> bool:
+def may_fail(factor: Expr) -> bool:
     def is_partial(node: Expr) -> bool:
         is_power = node.is_Pow and not is_call(node.base, "divisor")
         return is_call(node, *PARTIAL) or (is_power and not (node.exp.is_Integer and node.exp > 0))

@@ -94,6 +94,7 @@ class Posterior:
     stack: Stack | None = None
     solver: Value = NONE  # the runtime's object
     asked: dict[Value, Expr] = field(default_factory=dict)  # what the solver has given
+    is_factored: bool = False  # `conditional` is a product of tables, which is never multiplied out
     varying: bool = False  # a chain whose transitions differ from step to step
     in_windows: bool = False  # a node that hangs on two steps of such a chain
     parts: list[Key] = field(default_factory=list)
@@ -258,7 +259,8 @@ class Tree:
 
     def weighted(self, posterior: Posterior) -> Expr:
         compiler, plates = self.compiler, posterior.node.plates
-        if not posterior.own or posterior.weight == 1 or posterior.node.is_sparse:
+        is_stored = not (posterior.node.is_sparse or posterior.is_factored)
+        if not posterior.own or posterior.weight == 1 or not is_stored:
             return posterior.conditional * posterior.weight
         is_by_row = plates and plates[-1].size == compiler.model.layout.rows
         if is_by_row and posterior.weight == call("weight", plates[-1]):

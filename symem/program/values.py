@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import reduce
 from typing import Any
 
 from symem.algebra.nodes import Index
+from symem.runtime.layout import Axis
 
 
 class Op(Enum):
@@ -53,11 +54,21 @@ class Value:
     axes: tuple[Index, ...] = ()
     depth: int = 0
     varies: bool = False
+    sizes: tuple[Axis, ...] = field(
+        default=(), compare=False
+    )  # of the axes that it had before it was an input
 
     __iter__ = None  # `__getitem__` alone would make it an endless sequence
 
     def on(self, axes: Iterable[Index]) -> Value:
         return Value(self.op, self.detail, self.inputs, tuple(axes), self.depth, self.varies)
+
+    @property
+    def shape(self) -> tuple[Axis, ...]:
+        return tuple(axis.size for axis in self.axes) or self.sizes
+
+    def as_input(self) -> Value:
+        return Value(self.op, self.detail, self.inputs, (), self.depth, self.varies, self.shape)
 
     def in_pass(self) -> Value:
         """The same, computed anew for each block in each pass."""
@@ -85,7 +96,9 @@ class Value:
 def operation(op: Op, detail: Any, *inputs: Any) -> Value:
     parts = [as_value(part) for part in inputs]
     depth, varies = max((part.depth for part in parts), default=0), any(part.varies for part in parts)
-    return Value(op, detail, tuple(part.on(()) if part.axes else part for part in parts), (), depth, varies)
+    return Value(
+        op, detail, tuple(part.as_input() if part.axes else part for part in parts), (), depth, varies
+    )
 
 
 def as_value(item: Any) -> Value:

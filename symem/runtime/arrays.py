@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from symem.runtime.replaceable import replaceable
 
 Shape = tuple[int, ...]
 SMALL_CONTRACTION = 4096  # products; below this, planning costs more than it saves
+PRODUCTS_A_WRITE = 32
 MOST_JOINT_STATES = 1 << 16
 SLAB_CELLS = 40_000  # numbers that fit the processor's cache
 
@@ -43,11 +44,14 @@ def contraction_steps(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[
         ]
         return output if len(terms) == 2 else "".join(sorted(letters, key=lambda letter: size[letter] > 255))
 
+    def cost(pair: tuple[int, int]) -> int:
+        """A number that is written out costs as much as many products within a matrix product."""
+        products = math.prod(size[letter] for letter in {*terms[pair[0]], *terms[pair[1]]})
+        return products + PRODUCTS_A_WRITE * math.prod(map(size.__getitem__, result_of(pair)))
+
     steps: list[tuple[Shape, Callable[..., Array]]] = []
     while len(terms) > 1:
-        pair = min(
-            combinations(range(len(terms)), 2), key=lambda p: math.prod(map(size.__getitem__, result_of(p)))
-        )
+        pair = min(combinations(range(len(terms)), 2), key=cost)
         result = result_of(pair)
         steps.append((pair[::-1], pair_product(terms.pop(pair[1]), terms.pop(pair[0]), result, size)))
         terms.append(result)
@@ -104,6 +108,11 @@ def weighted_products(weight: Array, vector: Array) -> Array:
 @replaceable
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
     """An index can leave its axis only where a guard discards the result, so it is clipped."""
+    if array.shape[axis] == 1 and array.size * np.size(index) > SLAB_CELLS:  # as with a single sequence
+        before, after = array.shape[:axis], array.shape[axis + 1 :]
+        return np.broadcast_to(
+            array.reshape(before + (1,) * np.ndim(index) + after), before + np.shape(index) + after
+        )
     return array.take(np.asarray(index, np.intp), axis, mode="clip")
 
 
@@ -130,10 +139,11 @@ def side_by_side(*items: ArrayLike) -> Array:
 
 
 def flat_places(indices: Sequence[ArrayLike], shape: Shape) -> Array:
-    places = np.zeros((), np.intp)
+    places = None
     for index, size in zip(indices, shape, strict=True):
-        places = places * size + np.minimum(np.maximum(np.asarray(index, np.intp), 0), size - 1)
-    return places
+        own = np.minimum(np.maximum(np.asarray(index, np.intp), 0), size - 1)
+        places = own if places is None else places * size + own
+    return np.zeros((), np.intp) if places is None else places
 
 
 def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Array:
@@ -144,9 +154,26 @@ def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Ar
     return sums_by_place(lines, places.ravel(), math.prod(shape)).reshape(lead + shape)
 
 
+def scatter_products(left: Array, right: Array, indices: Sequence[Array], shape: Shape) -> Array:
+    """`scatter_add` of the products (a, b, n) of left (a, n) and right (b, n), without storing them."""
+    size = math.prod(shape)
+    if len(left) * right.size < SMALL_CONTRACTION * size:
+        return scatter_add(left[:, None] * right, indices, shape)
+    places = flat_places(indices, shape)
+    if (places[1:] < places[:-1]).any():
+        order = np.argsort(places, kind="stable")
+        places, left, right = places[order], left.take(order, 1), right.take(order, 1)
+    sums = np.empty((size, len(left), len(right)))
+    for place, (start, stop) in enumerate(pairwise(np.searchsorted(places, np.arange(size + 1)).tolist())):
+        np.matmul(left[:, start:stop], right[:, start:stop].T, out=sums[place])
+    return sums.transpose(1, 2, 0).reshape(len(left), len(right), *shape)
+
+
 @replaceable
 def sums_by_place(values: Array, places: Array, size: int) -> Array:
     """(lines, size), from `values` (lines, n) and `places` (n,)."""
+    if len(values) == 1:
+        return np.bincount(places, values[0], size)[None]
     cells = np.add.outer(size * np.arange(len(values)), places)
     return np.bincount(cells.ravel(), values.ravel(), len(values) * size).reshape(len(values), size)
 
@@ -155,6 +182,12 @@ def row_slabs(rows: int, cells: int) -> list[slice]:
     """Cut `rows` rows of `cells` numbers each into runs that fit the cache."""
     size = max(SLAB_CELLS // max(cells, 1), 16)
     return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def narrowed(codes: Array, count: int) -> Array:
+    """Codes below `count` in few bytes, only to be read: arithmetic on them would wrap round."""
+    fitting = (dtype for dtype in (np.uint8, np.uint16, np.int32) if count - 1 <= np.iinfo(dtype).max)
+    return codes.astype(next(fitting, codes.dtype), copy=False)
 
 
 def is_sparse(array: object) -> bool:

@@ -11,13 +11,14 @@ from weakref import proxy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symem.runtime.arrays import as_dense, rows_last
+from symem.runtime.arrays import as_dense, has_fractions, is_sparse, narrowed, rows_last
 from symem.runtime.intake import checked_lengths, checked_weights, find_sizes, split_gaps, with_sequence_axes
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Axis, Layout, PastLimit
 from symem.runtime.replaceable import Kernels, with_kernels
 
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
+WORK_A_CELL = 8
 HEAD_ROWS = 4096
 BUFFER_ELEMENTS = 1024  # to broadcast, NumPy copies lines that are under half its buffer, at twice the cost
 KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
@@ -58,6 +59,7 @@ class Blocks:
         self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
         self.room, self.keeps_all, self.is_whole = KEPT_BYTES, layout.sequential, layout.whole
+        self.value_counts: dict[str, int] = {}
         self.cuts: dict[int, list[Block]] = {}
         self.results: dict[Callable[[Blocks], Any], Any] = {}
 
@@ -113,10 +115,26 @@ class Blocks:
         """The first rows, enough for typical values."""
         return next(self.blocks_of(HEAD_ROWS))
 
-    def fitting(self, width: int) -> list[Block]:
-        """The blocks for a pass whose widest array has `width` elements to a row."""
+    def count_values(self, name: str) -> int:
+        """A bound on data of whole numbers, or 0."""
+        if name not in self.value_counts:
+            domain, array = self.layout.variables[name].domain, self.arrays[name]
+            is_whole = domain.kind == "category" or (domain.discrete and not has_fractions(array))
+            self.value_counts[name] = int(min(array.max(), 2.0**32)) + 1 if is_whole else 0
+        return self.value_counts[name]
+
+    def for_each_row(self, count: int, axis: str) -> int:
+        """The average, where each group or sequence has that many numbers."""
+        return -(-count * self.sizes.get(axis, 1) // max(self.sizes.get(str(self.layout.rows), 1), 1))
+
+    def fitting(self, width: int, cells: int = 0) -> list[Block]:
+        """The blocks for a pass whose widest array has `width` elements to a row.
+
+        Each block adds to a table of `cells` numbers, and must be long enough to repay making one.
+        """
         rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
         rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
+        rows = max(rows, min(WORK_A_CELL * cells // width, -(-self.rows // 2)))
         if rows not in self.cuts:
             self.cuts[rows] = list(self.blocks_of(rows))
         blocks = self.cuts[rows]
@@ -135,9 +153,9 @@ class Blocks:
 
         return self.map(run, *arguments)
 
-    def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
+    def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int, cells: int = 0) -> tuple[Any, ...]:
         """Each of the values that `visit` returns, added over the blocks."""
-        blocks = self.fitting(width)
+        blocks = self.fitting(width, cells)
         is_small = len(blocks) == 1 and self.rows <= MOST_BLOCK_ROWS
         return with_kernels(self.kernels, visit, blocks[0]) if is_small else add_up(self.each(visit, blocks))
 
@@ -184,6 +202,7 @@ class Block:
         }
         self.weights = None if data.weights is None else data.weights[self.span]
         self.kept: dict[str, Any] = {}
+        self.views: Arrays = {}
 
     def part_of(self, name: str, array: Array) -> Array:
         if not array.ndim:
@@ -204,6 +223,17 @@ class Block:
         if name == self.data.layout.group and self.data.group_axis in self.parts:
             return array - self.parts[self.data.group_axis].start
         return array
+
+    def view(self, name: str) -> Array:
+        """The same for a compiled loop: whole numbers in few bytes, and others where they lie."""
+        if is_sparse(self.data.arrays[name]):
+            return self[name]
+        if name not in self.views:
+            array = self[name] if name == self.data.layout.group else self.matrix(name)
+            if count := self.data.count_values(name):
+                array = narrowed(array, count)
+            self.views[name] = array.T if array.ndim < 3 else np.moveaxis(array, 0, -1)
+        return self.views[name]
 
     def size_of(self, axis: Axis | None) -> int:
         return self.sizes.get(axis) or self.data.size_of(axis)
@@ -229,12 +259,19 @@ class Block:
         values = self.kept.get(compute.__qualname__)
         if values is None:
             values = compute(self)
-            size = sum(getattr(value, "nbytes", 0) for value in values)
+            size = sum(getattr(value, "nbytes", 0) for value in values if not self.is_of_data(value))
             fits = size <= self.data.room and size * self.data.rows <= KEPT_BYTES * self.rows
             if fits or self.data.keeps_all:
                 self.data.room -= size
                 self.kept[compute.__qualname__] = values
         return values
+
+    def is_of_data(self, value: Any) -> bool:
+        """Whether it is a view, which takes no room."""
+        arrays = (
+            array for array in (*self.data.arrays.values(), self.weights) if isinstance(array, np.ndarray)
+        )
+        return isinstance(value, np.ndarray) and any(np.may_share_memory(value, array) for array in arrays)
 
     def weighted(self, posterior: Array) -> Array:
         return posterior if self.weights is None else posterior * self.weights
@@ -242,6 +279,10 @@ class Block:
     @property
     def weight(self) -> Array:
         return np.ones(self.rows) if self.weights is None else self.weights
+
+    @cached_property
+    def weight_view(self) -> Array:
+        return np.broadcast_to(1.0, self.rows) if self.weights is None else self.weights
 
     @cached_property
     def lengths(self) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,19 @@ from symem.runtime.replaceable import replaceable
 from symem.runtime.table import NEGLIGIBLE
 
 MOST_PAIRS = 1 << 30
+
+
+class Lines:
+    """A table (..., n) as n lines, in which the numbers for one index lie side by side. It is copied once."""
+
+    def __init__(self, table: Array) -> None:
+        self.lead, self.view = table.shape[:-1], table.reshape(-1, table.shape[-1]).T
+        self.copies: dict[object, Array] = {}
+
+    def copied(self, copy: Callable[[Array], Array] = np.ascontiguousarray) -> Array:
+        if copy not in self.copies:
+            self.copies[copy] = copy(self.view)
+        return self.copies[copy]
 
 
 class Pairs:
@@ -45,16 +59,14 @@ class Pairs:
             )
         return self.matrix(values).toarray()
 
-    def sum_over(self, side: int, values: Any, table: Array | None) -> Array:
+    def sum_over(self, side: int, values: Any, table: Lines | None) -> Array:
         """The sum of values × table (..., side) over the left index (0) or the right (1): (..., other)."""
-        table = np.ones(self.shape[side]) if table is None else table
-        lines = np.ascontiguousarray(table.reshape(-1, self.shape[side]).T, float)
-        return pair_sums(self, side, values, lines).T.reshape(*table.shape[:-1], -1)
+        table = table or Lines(np.ones(self.shape[side]))
+        return pair_sums(self, side, values, table).T.reshape(*table.lead, -1)
 
-    def dots(self, first: Array, second: Array) -> Array:
+    def dots(self, first: Lines, second: Lines) -> Array:
         """For each pair, the sum of first (..., left) × second (..., right)."""
-        lines = (np.ascontiguousarray(each.reshape(-1, each.shape[-1]).T, float) for each in (first, second))
-        return pair_dots(self, *lines)
+        return pair_dots(self, first, second)
 
     def normalise(self, score: Array) -> tuple[Array, Array]:
         """The softmax over the pairs of each left index, and its log totals."""
@@ -72,17 +84,28 @@ class Pairs:
         return shares, peak + np.log(total)
 
 
+class Cells(Pairs):
+    """The pairs that the rows name, in the rows' order. A pair may come twice."""
+
+    def __init__(self, left: Array, right: Array, shape: tuple[int, int]) -> None:
+        self.left, self.right = (np.ascontiguousarray(side, np.int64) for side in (left, right))
+        self.shape = shape
+
+    def matrix(self, values: Any) -> Any:
+        return sparse.coo_array((np.ascontiguousarray(values, float), (self.left, self.right)), self.shape)
+
+
 @replaceable
-def pair_sums(pairs: Pairs, side: int, values: Any, lines: Array) -> Array:
+def pair_sums(pairs: Pairs, side: int, values: Any, lines: Lines) -> Array:
     matrix = pairs.matrix(values)
-    return (matrix if side else matrix.T) @ lines
+    return ((matrix if side else matrix.T) @ lines.copied()).reshape(pairs.shape[1 - side], -1)
 
 
 @replaceable
-def pair_dots(pairs: Pairs, first: Array, second: Array) -> Array:
-    dots = np.empty(len(pairs))
+def pair_dots(pairs: Pairs, left: Lines, right: Lines) -> Array:
+    dots, first, second = np.empty(len(pairs)), left.copied(), right.copied()
     for run in row_slabs(len(pairs), first.shape[1]):
-        np.einsum("pk,pk->p", first.take(pairs.left[run], 0), second.take(pairs.right[run], 0), out=dots[run])
+        dots[run] = np.einsum("pk,pk->p", first.take(pairs.left[run], 0), second.take(pairs.right[run], 0))
     return dots
 
 

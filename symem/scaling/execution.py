@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from symem.data.dataset import Dataset
-from symem.fitting.execution import Execution, repays_compiling
+from symem.fitting.execution import Execution, repays_compiling, repays_loops
 from symem.runtime.fitter import Fitter
 from symem.scaling.parts import Part, Parts
 from symem.scaling.passes import PartedBlocks
@@ -22,8 +22,9 @@ class PartedExecution(Execution):
     def __init__(self, parts: Parts, backend: str, seed: int) -> None:
         program, total, sample = parts.program, parts.summary, pooled_sample(parts, seed)
         if backend == "auto":
-            backend = "numba" if repays_compiling(program.fitter, total.sizes, total.kept_rows) else "numpy"
-        super().__init__(program.fitter, sample, backend)
+            repays = repays_compiling(program.fitter, total.sizes, total.kept_rows)
+            backend = "numba" if repays or repays_loops(program.fitter, sample, total.kept_rows) else "numpy"
+        super().__init__(program.fitter, sample, backend, total.kept_rows)
         self.parts, self.backend = parts, backend
         self.n_rows, self.weight, self.sizes = total.rows, total.weight, total.sizes
 

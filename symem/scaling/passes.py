@@ -28,6 +28,7 @@ class Pass:
     name: str
     visit: Visit | None  # None if it saved nothing
     width: int
+    cells: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class PartedBlocks(Blocks):
         self.sizes, self.weight = local.sizes | parts.summary.sizes, parts.summary.weight
         self.has_gaps = parts.summary.has_gaps
 
-    def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int) -> tuple[Any, ...]:
-        this = Pass(uuid4().hex, Visit(visit), width)
+    def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int, cells: int = 0) -> tuple[Any, ...]:
+        this = Pass(uuid4().hex, Visit(visit), width, cells)
         *sums, last = self._add(partial(_total, self.backend, this))
         if isinstance(last, Saved):
             last = this if last.anything else Pass(this.name, None, width)
@@ -68,7 +69,7 @@ class PartedBlocks(Blocks):
 def _total(backend: str, this: Pass, part: Part) -> tuple[Any, ...]:
     blocks = part.prepared(backend)
     assert this.visit is not None
-    *sums, last = blocks.total(this.visit.function, this.width)
+    *sums, last = blocks.total(this.visit.function, this.width, this.cells)
     if isinstance(last, list):
         part.cache[Pass] = [(this.name, last), *part.cache.get(Pass, [])][:KEPT_PASSES]
         last = Saved(bool(last[0][1]))

@@ -62,12 +62,10 @@ class Conjugate(Family):
         sums = [held("coefficient", tree.array(coefficient(self.terms, feature, u))) for feature in features]
         arguments = []
         for each in family.arguments:
-            value = compiler.full(
-                compiler.array(each.offset + each.scale * sums[each.feature]), posterior.batch
-            )
+            value = compiler.array(each.offset + each.scale * sums[each.feature])
             if each.kind != "real":
                 value = compiler.call("argument", f"as_{each.kind}", [value], value.axes)
-            arguments.append(held(each.keyword or each.letters[0], value.in_pass()))
+            arguments.append(held(each.keyword or each.letters[0], value))
 
         def unless_known(integrated: Expr, at_value: Expr) -> Expr:
             if known is None:

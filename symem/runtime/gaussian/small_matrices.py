@@ -7,13 +7,15 @@ import numpy as np
 from symem.runtime.layout import Array
 
 LARGEST_LOOPED_MATRIX = 10  # above this size, a LAPACK call for each matrix beats passes over the batch
+FEWEST_FOR_LAPACK = 48  # rows of a matrix, to repay a call from Python for each
 
 
 def batch_product(left: Array, right: Array) -> Array:
     """(a, b, *batch) times (b, c, *batch) is (a, c, *batch)."""
     if left.shape[0] * left.shape[1] * right.shape[1] <= 216:
         return np.einsum("ab...,bc...->ac...", left, right)
-    stacks = [np.ascontiguousarray(np.moveaxis(x, (0, 1), (-2, -1))) for x in (left, right)]
+    stacks = [np.moveaxis(x, (0, 1), (-2, -1)) for x in (left, right)]
+    stacks = [x if x.mT.flags.c_contiguous else np.ascontiguousarray(x) for x in stacks]
     return np.moveaxis(stacks[0] @ stacks[1], (-2, -1), (0, 1))
 
 
@@ -50,6 +52,13 @@ def invert_lower(factor: Array) -> Array:
     """The inverse of lower-triangular matrices (n, n, *batch), by halves."""
     if len(factor) <= 1:
         return 1 / factor
+    if len(factor) >= FEWEST_FOR_LAPACK:
+        from scipy.linalg.lapack import dtrtri
+
+        inverse = np.empty((*factor.shape[2:], *factor.shape[:2]))
+        for place in np.ndindex(factor.shape[2:]):
+            inverse[place] = dtrtri(factor[:, :, *place].T)[0].T
+        return np.moveaxis(inverse, (-2, -1), (0, 1))
     half = len(factor) // 2
     inverse = np.zeros_like(factor)
     inverse[:half, :half] = first = invert_lower(factor[:half, :half])

@@ -7,6 +7,7 @@ import numpy as np
 from symem.runtime.domains.kinds import space_of
 from symem.runtime.domains.space import Space
 from symem.runtime.layout import Array
+from symem.runtime.optimize.quadratic import diagonal_of, in_units
 from symem.runtime.optimize.unknowns import JointUnknowns, advance
 
 LONGEST_LOG_STEP = 4.0
@@ -58,8 +59,8 @@ class LocalCoordinates:
         movable = movable & (units > 0)
         units = np.where(movable, units, 0.0)
         gradient = gradient * units
-        curvature = curvature * units[:, :, None] * units[:, None, :]
-        np.einsum("bii->bi", curvature)[...] -= gradient * self.positive
+        curvature = in_units(curvature, units)
+        diagonal_of(curvature)[...] -= gradient * self.positive
         is_placed = np.isfinite(self.position(point))
         for space, part, shape in self.shaped:
             jacobian = block_diagonal(space.derivatives(), len(point))

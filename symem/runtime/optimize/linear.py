@@ -18,6 +18,7 @@ def solve_linear(
     hessian: HessianBlocks,
     free: Arrays | None,
     shear: Shear | None = None,
+    packing: type[JointUnknowns] = JointUnknowns,
 ) -> tuple[Array, ...]:
     """The maximum of a quadratic with these derivatives at `params`, inside the unknowns' bounds.
 
@@ -28,7 +29,7 @@ def solve_linear(
         raise ValueError(
             "A linear system cannot update a simplex, or any domain that ties elements together."
         )
-    joint = JointUnknowns(unknowns, params, free, shear)
+    joint = packing(unknowns, params, free, shear)
     slope, curvature, movable = joint.system(gradient, hessian)
     old = joint.start
     if all(unknown.domain.kind == "real" for unknown in unknowns):

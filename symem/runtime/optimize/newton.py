@@ -8,7 +8,7 @@ import numpy as np
 
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 from symem.runtime.optimize.coordinates import LONGEST_LOG_STEP, LocalCoordinates
-from symem.runtime.optimize.quadratic import bounded_step, equilibrate, newton_step
+from symem.runtime.optimize.quadratic import bounded_step, diagonal_of, made_concave, newton_step
 from symem.runtime.optimize.unknowns import HessianBlocks, JointUnknowns, Shear, Unknown
 
 QDerivatives = tuple[Array, Sequence[Array], HessianBlocks]
@@ -25,13 +25,14 @@ def maximize(
     free: Arrays | None,
     shear: Shear | None = None,
     kinked: bool = False,
+    packing: type[JointUnknowns] = JointUnknowns,
 ) -> tuple[Array, ...]:
     """Maximise Q over the unknowns, inside their domains, lowering it nowhere by more than its rounding.
 
     value(params) gives Q (*batch), and derivatives(params) gives Q, its gradient and its Hessian. If Q is
     kinked, both take a second argument, the softness, and use hypot(r, softness) for abs(r).
     """
-    joint = JointUnknowns(unknowns, params, free, shear)
+    joint = packing(unknowns, params, free, shear)
     ascent = NewtonAscent(joint, params, value, derivatives)
     return joint.unpack(
         climb_kinked(ascent) if kinked else ascent.climb(joint.start, np.ones(joint.count, bool))
@@ -102,7 +103,7 @@ class NewtonAscent:
             running &= step.any(1)
             slope = (gradient * step).sum(1)
             self.promise = np.where(running, slope, self.promise)
-            bend = (step[:, None, :] @ curvature @ step[:, :, None])[:, 0, 0]
+            bend = (step[:, None, :] @ (curvature @ step[:, :, None]))[:, 0, 0]
             size = np.where(logarithmic, 1.0, place)
             near &= (diagonal * step**2).sum(1) < 1e-2 * (diagonal * size**2).sum(1)
 
@@ -142,7 +143,7 @@ class NewtonAscent:
         """Newton's step, turned uphill, inside the bounds and of finite length."""
         logarithmic = self.local.logarithmic
         curvature = curvature.copy()
-        diagonal = np.einsum("bii->bi", curvature)
+        diagonal = diagonal_of(curvature)
         # Where Q is almost straight, assume a curvature that gives the line search a length to try.
         reach = np.where(logarithmic, LONGEST_LOG_STEP, np.where(point == 0, 1.0, np.abs(point)))
         least = np.abs(gradient) / reach
@@ -154,12 +155,8 @@ class NewtonAscent:
         low, high = self.low - point, self.high - point
         outside = ((step < low) | (step > high)).any(1)
         if outside.any():
-            scaled, scale = equilibrate(curvature[outside], movable[outside])
-            values, vectors = np.linalg.eigh(scaled)
-            concave = (vectors * np.maximum(np.abs(values), 1e-10)[:, None, :]) @ vectors.swapaxes(1, 2)
-            unit = np.where(scale > 0, 1 / scale, 0.0)
-            concave *= unit[:, :, None] * unit[:, None, :]
-            step[outside] = bounded_step(gradient[outside], concave, scale > 0, low[outside], high[outside])
+            concave, moving = made_concave(curvature[outside], movable[outside])
+            step[outside] = bounded_step(gradient[outside], concave, moving, low[outside], high[outside])
         return step / np.maximum(self.local.log_length(step) / LONGEST_LOG_STEP, 1.0)[:, None]
 
     def search(

@@ -1,12 +1,13 @@
 """Maxima of a batch of quadratics, gradient @ step - step @ curvature @ step / 2.
 
 Vectors are (batch, n) and matrices (batch, n, n). Each system is scaled to a unit diagonal first, so
-no tolerance depends on units.
+no tolerance depends on units. A `SparseCurvature` may stand for the matrices.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -38,18 +39,40 @@ def equilibrate(curvature: Array, movable: Array) -> tuple[Array, Array]:
     return scaled, scale
 
 
+def diagonal_of(curvature: Any) -> Array:
+    """As a view that can be written."""
+    return np.einsum("bii->bi", curvature) if isinstance(curvature, np.ndarray) else curvature.diagonal()
+
+
+def in_units(curvature: Any, units: Array) -> Any:
+    is_dense = isinstance(curvature, np.ndarray)
+    return curvature * units[:, :, None] * units[:, None, :] if is_dense else curvature.rescaled(units)
+
+
+def made_concave(curvature: Any, movable: Array) -> tuple[Any, Array]:
+    """With positive eigenvalues, and the unknowns that can move. A sparse one's steps see to that."""
+    if not isinstance(curvature, np.ndarray):
+        return curvature, movable
+    scaled, scale = equilibrate(curvature, movable)
+    values, vectors = np.linalg.eigh(scaled)
+    concave = (vectors * np.maximum(np.abs(values), 1e-10)[:, None, :]) @ vectors.swapaxes(1, 2)
+    return in_units(concave, np.where(scale > 0, 1 / scale, 0.0)), scale > 0
+
+
 def is_definite(matrices: Array) -> Array:
     """Whether each symmetric matrix is positive definite by more than rounding."""
     scaled, scale = equilibrate(matrices, np.asarray(np.isfinite(matrices).all(2)))
     return scale.all(1) & (np.linalg.eigvalsh(scaled)[:, 0] > 1e-15 * matrices.shape[1])
 
 
-def newton_step(gradient: Array, curvature: Array, movable: Array, noise: Array | None = None) -> Array:
+def newton_step(gradient: Array, curvature: Any, movable: Array, noise: Array | None = None) -> Array:
     """The step to the maximum: uphill even where the curvature is wrong, and never along flat directions.
 
     Given `noise` (batch), the rounding error of the objective, it also leaves a saddle, and follows a
     direction with no curvature if the slope along it is more than rounding.
     """
+    if not isinstance(curvature, np.ndarray):
+        return curvature.step(gradient, movable, noise)
     scaled, scale = equilibrate(curvature, movable)
     slope = gradient * scale
     if slope.shape[1] == 1 and noise is None:
@@ -94,7 +117,7 @@ def bounded_step(gradient: Array, curvature: Array, movable: Array, low: Array, 
         result[rows] = step = np.where(blocked, np.where(move > 0, high, low), step + reach * move)
 
         slope = gradient - (curvature @ step[:, :, None])[:, :, 0]
-        rounding = 1e-14 * (np.abs(gradient) + (np.abs(curvature) @ np.abs(step)[:, :, None])[:, :, 0])
+        rounding = 1e-14 * (np.abs(gradient) + (abs(curvature) @ np.abs(step)[:, :, None])[:, :, 0])
         inward = np.where(step <= low, slope, -slope) > rounding
         released = pinned & inward & ~blocked.any(1, keepdims=True)
         pinned = (pinned | blocked) & ~released

@@ -72,7 +72,6 @@ class JointUnknowns:
             self.parts.append(slice(self.size, self.size + math.prod(rest)))
             self.size += math.prod(rest)
         self.count = math.prod(self.batch)
-        check_system_size(self.count, self.size, ", ".join([unknown.name for unknown in unknowns]))
 
         self.start = self.vector(values)
         self.free = np.ones(self.start.shape, bool)
@@ -90,6 +89,7 @@ class JointUnknowns:
         return packed.reshape(self.count, self.size)
 
     def matrix(self, blocks: dict[tuple[int, int], Array]) -> Array:
+        check_system_size(self.count, self.size, ", ".join([unknown.name for unknown in self.unknowns]))
         packed = np.zeros((self.count, self.size, self.size))
         for (p, q), block in blocks.items():
             target = packed[:, self.parts[p], self.parts[q]]
@@ -110,13 +110,14 @@ class JointUnknowns:
             for part, rest, order in zip(self.parts, self.rests, self.orders, strict=True)
         )
 
+    def lower_blocks(self, hessian: HessianBlocks) -> dict[tuple[int, int], Array]:
+        rows = enumerate(hessian)
+        return {(p, q): h for p, row in rows for q, h in enumerate(row[: p + 1]) if h is not None}
+
     def system(self, gradient: Sequence[Array], hessian: HessianBlocks) -> tuple[Array, Array, Array]:
         """The gradient, the curvature (minus the Hessian), and which elements can move."""
         slope = self.vector(gradient)
-        blocks = {
-            (p, q): h for p, row in enumerate(hessian) for q, h in enumerate(row[: p + 1]) if h is not None
-        }
-        curvature = self.matrix(blocks)
+        curvature = self.matrix(self.lower_blocks(hessian))
         np.negative(curvature, out=curvature)
         for part in self.parts[1:]:
             curvature[:, : part.start, part] = curvature[:, part, : part.start].swapaxes(1, 2)

@@ -1,0 +1,113 @@
+"""Runs a loop that `backends.loops` wrote. It is compiled for the types of its arguments."""
+
+import hashlib
+import math
+from functools import cache, lru_cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numpy.typing import ArrayLike
+
+from symem.kernels import scalars
+from symem.kernels.compiling import Kernel, reads, writes
+from symem.kernels.notation import Notation
+from symem.kernels.tiling import Tiling
+from symem.runtime.arrays import Shape, narrowed
+from symem.runtime.layout import Array
+
+FEWEST_COLUMNS = 64  # to vectorise along them, and so read a matrix of data as it lies
+MOST_WRITTEN_OUT = 12  # terms of a product of thin matrices, which then stays in registers
+FLOAT = np.dtype(float)
+CODES = {np.dtype(each) for each in (bool, np.uint8, np.uint16, np.int32, np.int64)}
+Lines = tuple[str, ...]
+
+notation_of = cache(Notation)
+
+
+def in_one_loop(lines: Lines, *arguments: ArrayLike, **sizes: int) -> list[Array]:
+    given = [*map(np.asarray, arguments)]
+    forms = tuple([(array.shape, array.dtype, any(array.strides)) for array in given])
+    return _call(lines, forms, tuple(sizes.items()))(given)
+
+
+def compact(array: Array) -> Array:
+    """The same numbers in fewer bytes, where that is easy: a loop waits for memory."""
+    array = np.asarray(array)
+    low, high = (array.min(), array.max()) if array.size else (0, 1)
+    if low == high:
+        return np.broadcast_to(low, array.shape)
+    return narrowed(array, high + 1) if array.dtype.kind in "iu" and low >= 0 else array
+
+
+class Call:
+    """A loop checks no index but those of `at`, so here every array gets the shape that the loop expects."""
+
+    def __init__(
+        self,
+        lines: Lines,
+        forms: tuple[tuple[Shape, np.dtype, bool], ...],
+        given: tuple[tuple[str, int], ...],
+    ) -> None:
+        notation, sizes = notation_of(lines), dict(given)
+        for name, (shape, _, _) in zip(notation.arguments, forms, strict=True):
+            for extent, size in zip(notation.extents[name][::-1], shape[::-1], strict=False):
+                sizes[extent] = size if sizes.get(extent, 1) == 1 else sizes[extent]
+        inner = "j" if sizes.get("j", 0) >= FEWEST_COLUMNS else "i"
+        shapes = {name: tuple(sizes[each] for each in own) for name, own in notation.extents.items()}
+        self.sizes = [sizes[extent] for extent in notation.sizes]
+        self.arguments: list[tuple[Shape, list[int] | None, np.dtype]] = []  # no order for a single number
+        for name, (_, dtype, differs) in zip(notation.arguments, forms, strict=True):
+            is_table = name in notation.looked_up
+            order = notation.order(name, inner) if differs or is_table else None
+            self.arguments.append(
+                (shapes[name], order, dtype if dtype in CODES and order and not is_table else FLOAT)
+            )
+        self.results = []
+        for name in notation.results:
+            order = notation.order(name, inner)
+            make = np.zeros if name in notation.sums else np.empty
+            self.results.append((make, [shapes[name][axis] for axis in order], np.argsort(order).tolist()))
+        inner_sizes = (
+            [sizes[each] for each in notation.extents[name] if each[0] == "k"] for name in notation.wide
+        )
+        self.rooms = [math.prod(own) * scalars.TILE for own in inner_sizes]
+        places = [extent for extent in notation.sizes if extent[0] == "e"]
+        equal = tuple((own, next(each for each in places if sizes[each] == sizes[own])) for own in places)
+        counts = tuple((own, size) for own, size in sizes.items() if own[0] == "k")
+        is_thin = "j" in sizes and not places and math.prod(size for _, size in counts) <= MOST_WRITTEN_OUT
+        kinds = tuple((dtype, order is not None) for _, order, dtype in self.arguments)
+        self.kernel = _kernel(lines, inner, kinds, equal, counts if is_thin else ())
+
+    def __call__(self, given: list[Array]) -> list[Array]:
+        flat = []
+        for array, (shape, order, dtype) in zip(given, self.arguments, strict=True):
+            if order is None:
+                array = array.flat[:1]
+            else:
+                array = (array if array.shape == shape else np.broadcast_to(array, shape)).transpose(order)
+            flat.append(np.ascontiguousarray(array, dtype).ravel())
+        results = [make(shape) for make, shape, _ in self.results]
+        if all(self.sizes):
+            self.kernel(
+                *flat, *[each.reshape(-1) for each in results], *map(np.empty, self.rooms), *self.sizes
+            )
+        return [each.transpose(back)[()] for each, (_, _, back) in zip(results, self.results, strict=True)]
+
+
+_call = lru_cache(maxsize=1024)(Call)
+
+
+@cache
+def _kernel(
+    lines: Lines, inner: str, kinds: tuple[tuple[np.dtype, bool], ...], *known: tuple[tuple[str, Any], ...]
+) -> Kernel:
+    notation = notation_of(lines)
+    letters = dict(zip(notation.arguments, (dtype.kind * differs for dtype, differs in kinds), strict=True))
+    name = f"loop_{hashlib.sha256(repr((lines, inner, kinds, known)).encode()).hexdigest()[:32]}"
+    source, defined = Tiling(notation, inner, letters, *map(dict, known)).source(name), dict[str, Any]()
+    exec(compile(source, scalars.__file__, "exec"), vars(scalars), defined)  # Numba's cache needs a file
+    arguments = [reads(1, numba.from_dtype(dtype)) for dtype, _ in kinds]
+    arguments += [writes(1)] * len(notation.results + notation.wide)
+    return Kernel(defined[name], (*arguments, *[types.intp] * len(notation.sizes)))

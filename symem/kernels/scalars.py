@@ -1,0 +1,131 @@
+"""What generated loops call: functions of one number without branches, and moves of a tile of numbers."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from symem.kernels.compiling import subroutine
+from symem.kernels.elementary import LOG2, exp, larger, log
+from symem.kernels.vectors import LINE_WIDTH, intrinsic, prefetch
+from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
+from symem.runtime.table import NEGLIGIBLE
+
+__all__ = ["LINE_WIDTH", "NEGLIGIBLE", "larger", "prefetch"]  # only generated loops use them
+
+TILE = 256
+LONG_RUN = 8  # of equal places, on average
+
+
+@intrinsic
+def select(_: Any, holds: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return types.float64(types.boolean, types.float64, types.float64), generate
+
+
+@intrinsic
+def add_in_any_order(_: Any, total: Any, term: Any) -> Any:
+    """So that a sum is vectorised, while every other expression keeps its rounding."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments, flags=["reassoc", "nsz"])
+
+    return types.float64(types.float64, types.float64), generate
+
+
+@intrinsic
+def pointer_to(_: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def on_stack(_: Any) -> Any:
+    """Room for a tile. The compiler knows that it overlaps nothing else."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.DoubleType(), size=TILE)
+        room.align = 64
+        return room
+
+    return types.CPointer(types.float64)(), generate
+
+
+@intrinsic
+def one_by_one(_: Any, table: Any, place: Any) -> Any:
+    """table[place], in a loop that must not be vectorised: the gather instructions are slower than a loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[0], [arguments[1]])
+        return builder.load_atomic(address, "unordered", 8, typ=ir.DoubleType())
+
+    return types.float64(table, types.intp), generate
+
+
+@subroutine
+def clipped(index: int, size: int) -> int:
+    return min(max(index, 0), size - 1)
+
+
+@subroutine
+def clipped_number(index: float, size: int) -> int:
+    """NaN gives 0."""
+    return int(select(index > 0, select(index < size - 1, index, size - 1.0), 0.0))
+
+
+@subroutine
+def is_odd(x: float) -> bool:
+    """Whether `log` fails at it."""
+    return (x < NEGLIGIBLE) | (x == np.inf)
+
+
+@subroutine
+def safe_log(x: float) -> float:
+    is_tiny = x < NEGLIGIBLE
+    plain = log(x * select(is_tiny, 2.0**100, 1.0)) - select(is_tiny, 100 * LOG2, 0.0)
+    return select(x > 0, select(x < np.inf, plain, x), select(x == 0, LOG_ZERO, np.nan))
+
+
+@subroutine
+def safe_log1p(x: float) -> float:
+    """The second term makes up for the rounding of 1 + x."""
+    whole = 1.0 + x
+    return safe_log(whole) + select((whole > 0) & (whole < 4), (x - (whole - 1.0)) / whole, 0.0)
+
+
+@subroutine
+def floored(logarithm: float) -> float:
+    return select(logarithm < -745, -745.0, logarithm)
+
+
+@subroutine
+def any_exp(x: float) -> float:
+    """As a square, it overflows and underflows where it should."""
+    root = exp(select(x > 1000, 500.0, 0.5 * x))
+    return root * root
+
+
+@subroutine
+def sigmoid(x: float) -> float:
+    return 1.0 / (1.0 + any_exp(-x))
+
+
+@subroutine
+def softplus(x: float) -> float:
+    return select(x < 0, 0.0, x) + safe_log1p(exp(-abs(x)))
+
+
+@subroutine
+def finite(x: float) -> float:
+    return select(abs(x) < -IMPOSSIBLE, x, 0.0)
+
+
+@subroutine
+def as_positive(x: float) -> float:
+    return select(x > 0, x, np.nan)

@@ -1,0 +1,234 @@
+"""A loop in index notation, as Python for Numba.
+
+It goes over the cells a tile at a time, in stages. Arithmetic is in stages that vectorise, and gathers and
+segment sums lie between those.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from symem.kernels.notation import (
+    Line,
+    Notation,
+    accesses,
+    extent_of,
+    functions_in,
+    items_of,
+    letters_of,
+    name_of,
+    parsed,
+    written_out,
+)
+
+STARTS = {"+=": "0.0", "|=": "LOG_ZERO"}
+LONG_FUNCTIONS = {"log", "safe_log", "safe_log1p", "exp", "any_exp", "sigmoid", "softplus"}
+
+
+@dataclass
+class Stage:
+    """One loop over a tile, inside loops over `letters`. With None, it takes one cell at a time."""
+
+    letters: frozenset[str] | None
+    is_long: bool  # it has one long formula and nothing else, so that the processor overlaps its turns
+    before: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    quick: list[str] = field(default_factory=list)  # lines that serve unless they find an `odd` number
+    after: list[str] = field(default_factory=list)
+    sums: dict[str, list[tuple[str, str]]] = field(default_factory=dict)  # by place: tables, and their gains
+
+
+class Tiling:
+    """`inner` is the index that is vectorised. `kinds` has NumPy's kind of each argument that is an array.
+
+    `equal` replaces sizes by others. `counts` has none of the sizes k, or all: their loops are written out.
+    """
+
+    def __init__(
+        self,
+        notation: Notation,
+        inner: str,
+        kinds: Mapping[str, str],
+        equal: Mapping[str, str],
+        counts: Mapping[str, int],
+    ) -> None:
+        self.notation, self.kinds, self.equal = notation, kinds, equal
+        self.inner, self.outer = inner, [own for own in "ij" if own in notation.sizes and own != inner]
+        self.stages: list[Stage] = []
+        self.ready: dict[str, int] = {}  # the first stage that may read each array
+        self.start: list[str] = []
+        self.entering: list[str] = []  # a tile, before the outer index runs
+        self.leaving: list[str] = []
+        for line in notation.lines:
+            for each in written_out(line, counts) if counts else [line]:
+                is_a_move = not notation.looked_up.isdisjoint(map(name_of, accesses(each.target, each.value)))
+                (self._move if is_a_move else self._compute)(each)
+
+    def _stage(
+        self, letters: Sequence[str] | None, *needs: ast.expr, is_long: bool = False
+    ) -> tuple[int, Stage]:
+        """The first that loops over those letters, and comes late enough."""
+        is_scalar = letters is None or self.notation.only_moves
+        key = None if is_scalar else frozenset(own for own in letters or () if own[0] == "k")
+        first = max((self.ready.get(name_of(each), 0) for each in accesses(*needs)), default=0)
+        for place, stage in enumerate(self.stages):
+            if place >= first and stage.letters == key and not (stage.is_long or is_long):
+                return place, stage
+        self.stages.append(Stage(key, is_long))
+        return len(self.stages) - 1, self.stages[-1]
+
+    def _compute(self, line: Line) -> None:
+        target, sign, value = line
+        name, cell = name_of(target), self._cell(target)
+        is_a_total = sign in STARTS and name[0] == "v"
+        if is_a_total and name not in self.ready:
+            place, stage = self._stage(letters_of(target))
+            stage.lines.append(f"{cell} = {STARTS[sign]}")
+            self.ready[name] = place + 1
+        is_long = not LONG_FUNCTIONS.isdisjoint(functions_in(value))
+        place, stage = self._stage(letters_of(target, value), value, *[target] * is_a_total, is_long=is_long)
+        code = self._code(value, stage)
+        if sign == "+=" and self.inner not in letters_of(target):
+            stage.before.append(f"{(total := f'sum{len(stage.after)}')} = 0.0")
+            stage.lines.append(f"{total} = add_in_any_order({total}, {code})")
+            stage.after.append(f"{cell} += {total}")
+        else:
+            stage.lines.append(
+                f"{cell} = larger({cell}, {code})" if sign == "|=" else f"{cell} {sign} {code}"
+            )
+        if sign == "=" and isinstance(value, ast.Call) and ast.unparse(value.func) == "safe_log":
+            stage.quick = [f"x = {self._code(value.args[0], stage)}", f"{cell} = log(x)", "odd |= is_odd(x)"]
+        is_a_matrix = len(set(self.notation.extents[name])) < len(self.notation.extents[name])
+        self.ready[name] = max(place + (is_a_total or is_a_matrix), self.ready.get(name, 0))
+
+    def _move(self, line: Line) -> None:
+        """A gather or a segment sum."""
+        target, _, value = line
+        assert isinstance(value, ast.Subscript)
+        place, stage = self._stage(None, target, value)
+        name, letters = name_of(target), [own for own in letters_of(value) if own[0] == "k"]
+        if name[0] == "v":
+            lookup = f"one_by_one({name_of(value)}, {self._offset(value, stage)})"
+            stage.lines += self._loops(letters, [f"{self._cell(target)} = {lookup}"])
+        elif letters:
+            stage.lines += self._loops(
+                letters, [f"{name}[{self._offset(target, stage)}] += {self._cell(value)}"]
+            )
+        else:
+            stage.sums.setdefault(self._offset(target, stage), []).append((name, self._cell(value)))
+        self.ready[name] = place + (not self.notation.only_moves)
+
+    def _cell(self, access: ast.Subscript) -> str:
+        """A tile on the stack holds a temporary, or a part of an array that the outer index comes back to."""
+        name, letters = name_of(access), letters_of(access)
+        plain = f"{name}[{self._offset(access)}]"
+        is_revisited = self.outer and letters == [self.inner] and self.kinds.get(name, True)
+        if any(own[0] == "k" for own in letters) or not (name[0] == "v" or is_revisited):
+            return plain
+        tile = "_".join(
+            ["tile", name, *(ast.unparse(i) for i in items_of(access) if isinstance(i, ast.Constant))]
+        )
+        self.start.append(f"{tile} = on_stack()")
+        if name[0] != "v":
+            self.entering.append(f"{tile}[t] = {plain if name[0] == 'x' else 0.0}")
+            self.leaving += [f"{plain} += {tile}[t]"] * (name[0] == "r")
+        return f"{tile}[t]"
+
+    def _size(self, extent: str) -> str:
+        return f"size_{self.equal.get(extent, extent)}"
+
+    def _offset(self, access: ast.Subscript, stage: Stage | None = None) -> str:
+        name, items, offset = name_of(access), items_of(access), ""
+        for axis in self.notation.order(name, self.inner) if self.kinds.get(name, True) else ():
+            item, extent = items[axis], self.notation.extents[name][axis]
+            size, position = self._size(extent), ast.unparse(item)
+            if stage and isinstance(item, ast.Call):
+                position = self._place(item.args[0], size, stage)
+            elif position == self.inner:
+                size, position = ("TILE", "t") if name[0] == "v" else (size, "start + t")
+            elif name[0] == "v" and extent[0] != "k":
+                continue
+            offset = f"({offset}) * {size} + {position}" if offset else position
+        return offset or "0"
+
+    def _place(self, index: ast.expr, size: str, stage: Stage) -> str:
+        if isinstance(index, ast.Subscript) and self.kinds.get(name_of(index)) in ("i", "u"):
+            return f"clipped(np.int64({name_of(index)}[{self._offset(index)}]), {size})"
+        return f"clipped_number({self._code(index, stage)}, {size})"
+
+    def _code(self, value: ast.expr, stage: Stage) -> str:
+        """What is the same for the whole tile is read before its loop."""
+
+        def read(access: ast.Subscript) -> ast.expr:
+            code = f"np.float64({self._cell(access)})"
+            if self.inner in letters_of(access) and self.kinds.get(name_of(access), True):
+                return ast.Name(code)
+            own = "_".join([name_of(access), *map(ast.unparse, items_of(access)), "here"])
+            stage.before.append(f"{own} = {code}")
+            return ast.Name(own)
+
+        reader = ast.NodeTransformer()
+        vars(reader)["visit_Subscript"] = read
+        return ast.unparse(reader.visit(parsed(ast.unparse(value))))
+
+    def _loops(self, letters: Iterable[str], lines: list[str]) -> list[str]:
+        for letter in sorted(letters, reverse=True):
+            lines = _inside(f"for {letter} in range({self._size(extent_of(letter))}):", lines)
+        return lines
+
+    def _stage_lines(self, stage: Stage) -> list[str]:
+        before, lines, after = [*stage.before], [*stage.lines], [*stage.after]
+        # An addition to a place waits for the one before. So where runs are long, each is added up first.
+        for place, sums in stage.sums.items():
+            at, changes, is_short = (f"{word}_{sums[0][0]}" for word in ("at", "changes", "is_short"))
+            empty = [f"run_{name} = 0.0" for name, _ in sums]
+            store = [f"{name}[{at}] += run_{name}" for name, _ in sums]
+            self.start.append(f"{changes} = TILE")
+            before += [f"{is_short} = {changes} * LONG_RUN > TILE", f"{changes} = {at} = 0", *empty]
+            lines += [f"place = {place}", f"{changes} += place != {at}"]
+            lines += _inside(f"if {is_short} or place != {at}:", [*store, *empty, f"{at} = place"])
+            lines += [f"run_{name} += {value}" for name, value in sums]
+            after += store
+        loop = _each_cell(lines)
+        if stage.quick:
+            loop = ["odd = False", *_each_cell(stage.quick), *_inside("if odd:", loop)]
+        return self._loops(stage.letters or (), [*dict.fromkeys(before), *loop, *after])
+
+    def _fetches(self) -> list[str]:
+        """A tile of a matrix lies far from the one before, where the processor does not look for it."""
+        matrices = [
+            f"prefetch({name}, ({outer} + 1) * size_{self.inner} + start + t)"
+            for name in self.notation.arguments
+            for outer in self.outer
+            if self.kinds[name] and sorted(self.notation.extents[name]) == ["i", "j"]
+        ]
+        return _inside("for t in range(0, TILE, LINE_WIDTH):", matrices) if matrices else []
+
+    def source(self, name: str) -> str:
+        notation = self.notation
+        arrays = [*notation.arguments, *notation.results, *notation.wide]
+        body = [*self._fetches(), *(line for stage in self.stages for line in self._stage_lines(stage))]
+        entering, leaving = (
+            [line for each in dict.fromkeys(own) for line in _each_cell([each])]
+            for own in (self.entering, self.leaving)
+        )
+        body = [
+            f"count = min(TILE, size_{self.inner} - start)",
+            *entering,
+            *self._loops(self.outer, body),
+            *leaving,
+        ]
+        lines = [*(f"{own} = pointer_to(array_{own})" for own in arrays), *dict.fromkeys(self.start)]
+        lines += _inside(f"for start in range(0, size_{self.inner}, TILE):", body)
+        arguments = [*(f"array_{own}" for own in arrays), *(f"size_{own}" for own in notation.sizes)]
+        return "\n".join(_inside(f"def {name}({', '.join(arguments)}):", lines))
+
+
+def _inside(head: str, lines: Sequence[str]) -> list[str]:
+    return [head, *(f"    {line}" for line in lines)]
+
+
+def _each_cell(lines: Sequence[str]) -> list[str]:
+    return _inside("for t in range(count):", lines)
