@@ -40,7 +40,8 @@ def share_definitions(bounds: Sequence[Bound], notation: Notation) -> Iterator[B
             if bound.is_tangent == is_tangent
             for share, part in bound.shares
         ]
-        yield from [say(sentence), show(*formulas)] if formulas else []
+        if formulas:
+            yield from (say(sentence), show(*formulas))
 
 
 def bounds_argument(bounds: Sequence[Bound], notation: Notation) -> Iterator[Block]:

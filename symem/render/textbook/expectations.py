@@ -55,10 +55,10 @@ class Expectations:
             )
         if (certain := stages[first].pinned({})) is not None:
             writer = stages[first].writer({})
-            known = Template(tuple(map(bare, writer.letters.values())), from_zero(writer.formula(certain)))
+            settled = Template(tuple(map(bare, writer.letters.values())), from_zero(writer.formula(certain)))
             cells = self.places.cells(value, first)
             return self._mean(
-                substituted(substituted(value, {c: known.at(c.subscripts) for c in cells}), stated), stated
+                substituted(substituted(value, {c: settled.at(c.subscripts) for c in cells}), stated), stated
             )
         posterior = self.points if first in self.points.symbols else self.moments
         return self._mean(posterior.mean(value, first, stated), stated)

@@ -44,7 +44,7 @@ def roots_first(parent: Any) -> Any:
     """The nodes of a forest, each after its parent."""
     order = [v for v in range(len(parent)) if parent[v] == v]
     for v in order:
-        order += [child for child in np.flatnonzero(parent == v) if child != v]
+        order += [int(child) for child in np.flatnonzero(parent == v) if child != v]
     return order
 
 

@@ -220,8 +220,8 @@ class Updates:
         falls_apart = all(element.indices == step.block.batch for element in step.block.elements)
         if sum(map(len, lines)) > LONGEST_DERIVATIVES and falls_apart and not (barrier or entering):
             within = writer.binding(*step.block.batch)
-            own = within.terms(plain(step.block.terms, self.notation))
-            lines, (result,) = self._arrays("Q_", [within.formula(step.block.elements[0])], [own])
+            each = within.terms(plain(step.block.terms, self.notation))
+            lines, (result,) = self._arrays("Q_", [within.formula(step.block.elements[0])], [each])
             direct = [] if lines[1:] else [lines.pop().removeprefix(f"{result} = ")]
             yield from _function(q, arguments, lines, *direct or [result])
             q, slope = f"lambda *at: np.sum({q}(*at))", f"lambda *at: differences({q}, *at)"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
 from math import nan
 
 from sympy import S
@@ -69,21 +68,20 @@ class Points:
         stage = self.places.stages[at]
         place, states = subscripts[: (count := len(self.places.plates(at)))], subscripts[count:]
         is_cut = any(own.lower or own.upper or own.known for own in stage.node.limits.values())
+        domains = [cell.tensor.domain for cell in stage.cells]
+        counts = [self.places.size(domain.size) for domain in domains]
         if at in self.places.whole_chains:
             assert isinstance(log_f, Big)
             body, *variables = as_function(log_f.body, self._cells(at)).operands
             lags = [Writer(self.places.notation).formula(S(lag)) for lag in dict.fromkeys(stage.node.lags)]
             chain = op("function", body, log_f.index, *variables), op("max", *lags) if lags[1:] else lags[0]
             if not stage.node.is_normal:
-                counts = op("stack", *(self.places.size(cell.tensor.domain.size) for cell in stage.cells))
-                return helper("finite_chain", *chain, counts, *self._shapes(at))
+                return helper("finite_chain", *chain, op("stack", *counts), *self._shapes(at))
             known = self._ends(at, states, "known") if is_cut else Words("None")
             return helper("normal_chain", *chain, known, *self._shapes(at))
         function = self._of_points(log_f, at, place)
-        domains = [cell.tensor.domain for cell in stage.cells]
         sizes = [self.places.size(shape_of(cell)[0] or 1) for cell in self._cells(at)]
         if all(domain.finite for domain in domains):
-            counts = [self.places.size(domain.size) for domain in domains]
             codes = (c if n == ONE else op("repeated", c, n) for c, n in zip(counts, sizes, strict=True))
             return helper("sum_over_codes", function, *codes)
         if self._are_scalars(at):
@@ -106,7 +104,9 @@ class Points:
             found = dict.fromkeys([*getattr(limits, which), *limits.known])
             ends = [from_zero(writer.formula(unmarked(end, notation))) for end in found]
             edge = {"lower": tensor.domain.low, "upper": tensor.domain.high}.get(which, nan)
-            end = reduce(partial(op, "fmin" if which == "upper" else "fmax"), ends, Words(f"float('{edge}')"))
+            end: Formula = Words(f"float('{edge}')")
+            for other in ends:
+                end = op("fmin" if which == "upper" else "fmax", end, other)
             switches = (bare(writer.variable(each)) for each in stage.switches)
             end = substituted(end, dict(zip(switches, states, strict=True)))
             for axis in reversed((*cell.indices[len(self.places.plates(at)) :], *limits.event)):
