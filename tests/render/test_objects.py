@@ -50,6 +50,11 @@ def test_a_numeric_update_is_its_equation():
     assert float(found) == pytest.approx(np.log(6) + np.euler_gamma)
 
 
+def test_an_infinite_limit_in_one_branch_leaves_the_others_their_values():
+    posterior = DerivationDocument(derived("nested_truncation")).posterior
+    assert posterior and not any(each.has(sympy.nan) for each in posterior.values())
+
+
 def test_a_parameter_named_pi_is_not_the_circle_constant():
     coins, normal = (DerivationDocument(derived(name)).Q for name in ("three_coin", "normal"))
     assert coins.has(sympy.Symbol("pi")) and not coins.has(sympy.pi) and normal.has(sympy.pi)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import starmap
 from typing import Any
 
 import sympy
@@ -159,12 +160,12 @@ def _written_in(expr: Expr, base: sympy.IndexedBase, definitions: dict[Expr, Exp
             summed = {index for big in right.atoms(sympy.Sum, sympy.Product) for index in big.variables}
             apart = {index: sympy.Dummy(index.name) for index in summed & use.free_symbols}
             pairs = list(zip(left.indices, use.indices, strict=True))
-            chosen = sympy.Mul(
-                *(sympy.KroneckerDelta(own, place) for own, place in pairs if not own.is_Symbol)
-            )
-            terms.append(
-                chosen * right.xreplace(apart | {own: place for own, place in pairs if own.is_Symbol})
-            )
+            cases = [(own, place) for own, place in pairs if not own.is_Symbol]
+            own_value = right.xreplace(apart | {own: place for own, place in pairs if own.is_Symbol})
+            if right.has(sympy.oo, -sympy.oo):  # 0 times it would have no value
+                terms.append(sympy.Piecewise((own_value, sympy.And(*starmap(sympy.Eq, cases))), (0, True)))
+            else:
+                terms.append(sympy.Mul(*starmap(sympy.KroneckerDelta, cases), own_value))
         return sympy.Add(*terms)
 
     return expr.xreplace({use: value(use) for use in expr.atoms(sympy.Indexed) if use.base == base})
