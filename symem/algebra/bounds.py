@@ -40,8 +40,8 @@ def bounds(expr: Expr) -> Interval:
         return 1.0, inf
     if isinstance(expr, Element):
         domain = expr.tensor.domain
-        if domain.kind == "covariance":
-            return (0.0, inf) if expr.indices[-1] == expr.indices[-2] else ANY
+        if domain.symmetric and expr.indices[-1] == expr.indices[-2]:
+            return 0.0, domain.high
         return domain.low, domain.high
     if isinstance(expr, Call | Binder):
         return _of_call(expr)
@@ -89,7 +89,7 @@ def is_positive(expr: Expr) -> bool:
             return is_positive(base.operands[0])
         if base.is_Add and all(map(is_nonnegative, base.args)) and any(map(is_positive, base.args)):
             return True
-        declared = isinstance(base, Element) and base.tensor.domain.kind == "positive"
+        declared = isinstance(base, Element) and base.tensor.domain.kind in ("positive", "unit_product")
         return declared or bounds(base)[0] > 0 or is_call(base, "exp")
 
     return all(map(factor_is, Mul.make_args(expr)))

@@ -25,6 +25,7 @@ from symem.algebra.nodes import (
     range_of,
     remembered,
 )
+from symem.runtime.axes import size_and_offset
 from symem.runtime.layout import Axis
 
 # A rule gives the simpler form of a call, or None. The modules beside this one fill the table.
@@ -49,7 +50,10 @@ def apply(name: str, *operands: Expr | int) -> Expr:
 
 
 def size_value(size: Axis) -> Expr:
-    return Size(size) if isinstance(size, str) else Integer(size)
+    if not isinstance(size, str):
+        return Integer(size)
+    name, offset = size_and_offset(size)
+    return Size(name) + offset
 
 
 def rename(expr: Expr, names: Mapping[Index, Index]) -> Expr:

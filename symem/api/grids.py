@@ -83,7 +83,7 @@ def trace_grids(fit: FitRecord) -> list[Grid]:
         (name, place)
         for name, values in fit.arrays.items()
         for place in np.ndindex(np.shape(values))
-        if variables[name].domain.kind != "covariance" or place[-2] <= place[-1]
+        if not variables[name].domain.symmetric or place[-2] <= place[-1]
     )
     shown, count = list(islice(elements, MOST_COLUMNS)), len(fit.iterates)
     title = "Trace" + f", the first {MOST_COLUMNS} elements" * any(elements)

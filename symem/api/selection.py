@@ -20,6 +20,7 @@ from symem.errors import SymemError
 from symem.fitting.record import approximation_notes
 from symem.inference.selection import CRITERIA, Candidate, check_names, compare, lowest
 from symem.keywords import checked_call, checked_calls
+from symem.storage.bundled import family_of
 from symem.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class Selection:
         rows = [
             {"spec": each.spec, "sizes": each.sizes, **each.scores}
             | {"converged": bool(each.fit and each.fit.converged), "failure": each.failure}
-            | {"approximation": each.approximation}
+            | {"approximation": each.approximation, "short_search": each.short_search}
             | {"warnings": each.fit.warnings if each.fit else []}
             for each in self.candidates
         ]
@@ -80,8 +81,7 @@ class Selection:
         return json.dumps({"candidates": rows, "best": best}, allow_nan=False, indent=2) + "\n"
 
     def summary(self) -> str:
-        notes = approximation_notes((each.spec, each.fit) for each in self.candidates if each.fit)
-        return "\n".join([f"{self._tabulated('simple')}\n\n* the lowest, which is the best", *notes])
+        return "\n".join([f"{self._tabulated('simple')}\n\n* the lowest, which is the best", *self._notes()])
 
     @property
     def warnings(self) -> list[str]:
@@ -95,8 +95,16 @@ class Selection:
         return "\n".join([self.summary(), *(f"warning: {printable(each)}" for each in self.warnings)])
 
     def _repr_html_(self) -> str:
-        notes = approximation_notes((each.spec, each.fit) for each in self.candidates if each.fit)
-        return self._tabulated("html") + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+        return self._tabulated("html") + "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
+
+    def _notes(self) -> list[str]:
+        notes = list(approximation_notes((each.spec, each.fit) for each in self.candidates if each.fit))
+        if short := sum(each.short_search for each in self.candidates):
+            notes.append(
+                f"{short} of the {len(self.candidates)} candidates were far behind by BIC and ICL, and had "
+                "only a short search.\nGive --restarts to search all alike."
+            )
+        return notes
 
     def _tabulated(self, style: str) -> str:
         names = list(dict.fromkeys(name for each in self.candidates for name in each.sizes))
@@ -134,7 +142,12 @@ def select(
     check_names(models.values(), inputs, sizes or {})
     if inputs.empty:
         inputs = inputs.with_example(next(iter(models.values())).example)
-    return Selection(compare(models, inputs, sizes or {}, partial(Model.fit, stream=False, **options)))
+    may_screen = all(
+        options.get(key) is None for key in ("restarts", "tol", "max_iter", "init", "checkpoint")
+    )
+    return Selection(
+        compare(models, inputs, sizes or {}, partial(Model.fit, stream=False, **options), may_screen)
+    )
 
 
 def _models(specs: Specs) -> dict[str, Model]:
@@ -142,6 +155,7 @@ def _models(specs: Specs) -> dict[str, Model]:
     listed: list[Any] = list(specs) if isinstance(specs, list | tuple) else [specs]
     if not listed:
         raise SymemError("there is no spec to select from", "give one or more")
+    listed = [one for each in listed for one in (isinstance(each, str) and family_of(each)) or [each]]
     models = [each if isinstance(each, Model) else load(each) for each in listed]
     names = [model.name for model in models]
     return {

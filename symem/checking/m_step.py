@@ -8,6 +8,7 @@ import numpy as np
 
 from symem.checking.trial import NUDGE, TOLERANCE, Trial, agree, between
 from symem.runtime.layout import Arrays, Variable
+from symem.runtime.optimize.chart import into_domains
 
 LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has collapsed
 
@@ -33,8 +34,9 @@ def check_m_step(trial: Trial) -> Iterator[str]:
     params = derivation.model.of_role("param")
     if derivation.cycles or any(derivation.step_of(param).kind(param) != "closed" for param in params):
         return
+    domains = {name: param.domain for name, param in trial.layout.of_role("param").items()}
     for towards in (trial.here, trial.there):
-        nearby = fitter.q_value(stats, between(new, towards, 100 * NUDGE))
+        nearby = fitter.q_value(stats, into_domains(domains, between(new, towards, 100 * NUDGE), {}))
         agree("a point near the update is higher", max(best, nearby), best)
     is_flat = all(abs(trial.slope(stats, new, towards)) < TOLERANCE for towards in (trial.here, trial.there))
     yield (
@@ -47,8 +49,10 @@ def check_m_step(trial: Trial) -> Iterator[str]:
 def _is_degenerate(new: Arrays, old: Arrays, variables: dict[str, Variable]) -> bool:
     """Whether a scale has shrunk to rounding, where Q is no longer a number to trust."""
     for name, value in new.items():
-        kind = variables[name].domain.kind
-        scales = np.linalg.eigvalsh(value) if kind == "covariance" else value
-        if kind in ("covariance", "positive") and np.min(scales) < 1e-6 * np.max(old[name]):
+        domain = variables[name].domain
+        scales = np.linalg.eigvalsh(value) if domain.symmetric else value
+        if (domain.symmetric or domain.kind in ("positive", "unit_product")) and np.min(
+            scales
+        ) < 1e-6 * np.max(old[name]):
             return True
     return False

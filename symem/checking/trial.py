@@ -13,6 +13,7 @@ from symem.model.interpreter import is_defined_in_every_state
 from symem.runtime.blocks import Blocks
 from symem.runtime.fitter import Fitter, Statistics
 from symem.runtime.layout import Array, Arrays, Domain
+from symem.runtime.optimize.chart import Chart
 
 TOLERANCE, QUADRATURE_TOLERANCE = 1e-6, 1e-4
 NUDGE = 1e-5
@@ -100,8 +101,7 @@ class Trial:
 def _elsewhere(value: Array, domain: Domain, rng: np.random.Generator) -> Array:
     """Another point of the domain, not far away."""
     noise = rng.uniform(-0.2, 0.2, np.shape(value))
-    if domain.kind == "covariance":
-        return value + np.mean(np.abs(value)) * noise @ noise.swapaxes(-1, -2)
-    if domain.kind == "simplex":
-        return value * (1 + noise) / (value * (1 + noise)).sum(-1, keepdims=True)
+    if domain.trailing_axes:
+        chart = Chart({"": domain}, {"": value}, {})
+        return chart.restore(chart.flatten({"": value}) + noise.ravel()[: chart.size] / 2)[""]
     return value + noise * np.minimum(np.minimum(value - domain.low, domain.high - value), 1.0)

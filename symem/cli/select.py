@@ -65,7 +65,8 @@ def select(names: tuple[str, ...], as_json: bool, plot: str | None, **keywords: 
     """Compare specs and sizes by AIC, BIC and ICL.
 
     Each SPEC is a file or the name of a bundled model, and is fitted at each combination of the sizes that it
-    has. If DATA is left out, all use the example data of the first.
+    has. A word such as mclust stands for all the bundled models whose names begin with it.
+    If DATA is left out, all use the example data of the first.
     """
     from symem.api.selection import select
     from symem.pictures.plotting import require_matplotlib

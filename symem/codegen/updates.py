@@ -25,7 +25,15 @@ from symem.codegen.curvatures import Curvature, curvature, packing
 from symem.codegen.m_step import Wanted, evaluated, expressed, reader
 from symem.codegen.shearing import sheared
 from symem.maximization.blocks import Block, block_of, holding, scaled
-from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
+from symem.maximization.steps import (
+    ConstrainedStep,
+    CovarianceStep,
+    LinearStep,
+    NumericStep,
+    ScalarStep,
+    SimplexStep,
+    Step,
+)
 from symem.program import values as ir
 from symem.program.compiler import Compiler
 from symem.program.regions import EarlyReturn
@@ -54,6 +62,8 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
     helpers: list[str] = []
     if isinstance(step, SimplexStep | CovarianceStep | ScalarStep):
         result = compiler.by_name({step.block.params[0]: _formula(context, compiler, step)})
+    elif isinstance(step, ConstrainedStep):
+        result = compiler.by_name({step.block.params[0]: _constrained(context, compiler, step)})
     elif isinstance(step, LinearStep):
         result = _linear(context, compiler, step.reduced)
         if may_be_held and step.reduced.batch != step.block.batch:
@@ -108,6 +118,16 @@ def _formula(context: Context, compiler: Compiler, step: SimplexStep | Covarianc
     elif step.rate != 1:
         root = mapped("whole_power", runtime("np.maximum", root, 0), float(1 / step.rate))
     return _clipped(compiler, param, root)
+
+
+def _constrained(context: Context, compiler: Compiler, step: ConstrainedStep) -> Value:
+    (param,) = step.block.params
+    wanted = {name: (expressed(context, own.terms), own.axes) for name, own in step.sums.items()}
+    sums = _named_sums(context, compiler, wanted)
+    if step.intercept is not None:
+        sums = [runtime("about_means", *sums, FREE.method("get", step.intercept.name))]
+    rate = [float(step.rate)] * (step.solver == "with_unit_product")
+    return runtime(step.solver, *sums, compiler.source(param), FREE.method("get", param.name), *rate)
 
 
 def _named_sums(context: Context, compiler: Compiler, wanted: Mapping[str, Wanted]) -> list[Value]:

@@ -25,6 +25,7 @@ from symem.data.sources import MEMORY, load
 from symem.data.table import Table
 from symem.data.variables import Variables
 from symem.errors import DataError
+from symem.runtime.axes import extent
 from symem.runtime.layout import Arrays, Layout
 
 
@@ -146,7 +147,7 @@ def _absent(layout: Layout, arrays: Arrays, sizes: dict[str, int], sequences: in
     absent = {}
     for name, variable in layout.of_role("data").items():
         if name not in arrays:
-            shape = [sizes[axis] if isinstance(axis, str) else axis for axis in variable.shape]
+            shape = [extent(axis, sizes) for axis in variable.shape]
             leading = [sequences] if name in layout.per_sequence and layout.rows not in variable.shape else []
             absent[name] = np.full(leading + shape, -1 if variable.domain.kind == "category" else np.nan)
     return absent

@@ -16,6 +16,7 @@ from symem.data.sizes import BY_OPTION, Sizes
 from symem.data.table import folded
 from symem.data.wording import listing
 from symem.errors import DataError
+from symem.runtime.axes import size_name
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable, names_own_rows
 
 MISSING, UNKNOWN = -1, -2
@@ -150,7 +151,9 @@ class Categories:
             return Coding(len(variable.domain.labels), variable.domain.labels)
         if self.saved is None:
             return None
-        in_parameters = any(axis in each.shape for each in self.layout.of_role("param").values())
+        in_parameters = any(
+            size_name(axis) in map(size_name, each.shape) for each in self.layout.of_role("param").values()
+        )
         if isinstance(axis, str) and not in_parameters:
             return None
         for each in family if isinstance(axis, str) else [variable]:
@@ -173,7 +176,7 @@ class Categories:
             only_latents = all(self.variables[name].role == "latent" for name in names)
             fixed = max(len(labels), size or 0) if only_latents else len(labels)
         elif len(labels) > fixed or fixed - len(labels) > self._most_unseen(axis, names):
-            origin = self.sizes.origins.get(str(axis))
+            origin = self.sizes.origins.get(str(size_name(axis)))
             by = f"{axis} is {fixed} by {origin}" if origin else f"the spec has {axis}"
             raise DataError(
                 f"{subject} has {len(labels)} labels ({listing(labels)}), but {by}",
@@ -191,7 +194,7 @@ class Categories:
 
     def _most_unseen(self, axis: Axis, names: list[str]) -> int:
         """An array along the axis has an entry for each category, and nothing says which is absent."""
-        has_array = isinstance(axis, str) and self.sizes.origins[axis] != BY_OPTION
+        has_array = isinstance(axis, str) and self.sizes.origins[str(size_name(axis))] != BY_OPTION
         return 0 if has_array and any(self.variables[name].role == "data" for name in names) else MOST_UNSEEN
 
     def _apply(self, name: str, field: Field, found: list[str], indices: Array) -> Array:

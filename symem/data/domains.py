@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
 from symem.data.numerals import CellFault
 from symem.runtime.arrays import has_fractions
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.layout import Array, Domain
 
 EXACT = 1e-9  # a sum this close to 1 is left as it is
@@ -21,11 +23,25 @@ BOUNDS = {  # the least and the greatest value, and the domain in words
     "binary": (0.0, 1.0, "binary, 0 or 1"),
     "count": (0.0, math.inf, "a count: 0, 1, 2 and so on"),
     "simplex": (0.0, 1.0, "a simplex, with entries from 0 to 1"),
+    "unit_product": (math.ulp(0.0), math.inf, "positive, with a product of 1"),
+    "orthogonal": (-1 - SINGLE_PRECISION, 1 + SINGLE_PRECISION, "orthogonal, with elements from -1 to 1"),
+}
+STRUCTURES = {  # what the elements must be together, and the remedy
+    "ordered": ("increasing", "sort the values"),
+    "unit_product": ("a vector whose product is 1", "divide it by its geometric mean"),
+    "correlation": (
+        "positive definite, with ones on its diagonal",
+        "correct the diagonal, or make the rest smaller",
+    ),
+    "orthogonal": (
+        "orthogonal",
+        "give columns of length 1 at right angles, with more digits if they are rounded",
+    ),
 }
 
 
 def check_domain(values: Array, domain: Domain, name: str, open_ended: bool = False) -> tuple[Array, bool]:
-    """The values, with rounding taken out of a simplex or a covariance, and whether any is missing."""
+    """The values, with rounding taken out of a vector or a matrix, and whether any is missing."""
     if not values.size:
         return values, False
     interval = domain.low, domain.high, f"from {domain.low:g} to {domain.high:g}"
@@ -42,9 +58,30 @@ def check_domain(values: Array, domain: Domain, name: str, open_ended: bool = Fa
             raise CellFault(outside.argmax(), f"but {name} must be {words}", "correct the value")
     if domain.kind == "simplex":
         values = _check_sums(values, name)
-    elif domain.kind == "covariance":
-        values = _check_covariances(values, name)
-    return values, has_gaps
+    elif domain.symmetric:
+        values = _check_covariances(values, name, domain.kind)
+    return _check_structure(values, domain, name) if domain.kind in STRUCTURES else values, has_gaps
+
+
+@np.errstate(all="ignore")
+def _check_structure(values: Array, domain: Domain, name: str) -> Array:
+    """The elements that are given must leave some value of the domain."""
+    space, shape = space_of(domain), values.shape[-domain.trailing_axes :]
+    points = values.reshape(-1, *shape).copy()
+    for place in np.flatnonzero(~space.contains(points) & ~np.isnan(points).all(space.axes)):
+        point = points[place]
+        if np.isnan(point).any():
+            with suppress(ValueError):
+                point = space.impose(space.neutral(shape)[None], point[None])[0]
+        elif space.is_curved and np.allclose(nearest := space.nearest(point), point, 0.02, 0.01):
+            point = points[place] = nearest
+        if not space.contains(point):
+            must, remedy = STRUCTURES[domain.kind]
+            first = place * point.size + np.isnan(points[place]).argmin()
+            raise CellFault(
+                first, f"which with the elements after it is not {must}, as {name} must be", remedy
+            )
+    return points.reshape(values.shape)
 
 
 def _check_sums(values: Array, name: str) -> Array:
@@ -73,11 +110,11 @@ def _rounding(rows: Array) -> Array:
     return np.minimum(slack, WIDEST_ROUNDING)
 
 
-def _check_covariances(values: Array, name: str) -> Array:
+def _check_covariances(values: Array, name: str, kind: str) -> Array:
     size = values.shape[-1]
     matrices = values.reshape(-1, size, size)
     mirrored, diagonal = matrices.swapaxes(1, 2), np.eye(size, dtype=bool)
-    must = f"but {name} is a covariance and must be symmetric and positive definite"
+    must = f"but {name} is a {kind} and must be symmetric and positive definite"
     if (flat := (matrices <= 0) & diagonal).any():
         raise CellFault(flat.argmax(), must, "give positive variances on the diagonal")
     deviations = np.sqrt(matrices[:, diagonal])

@@ -214,7 +214,7 @@ def _on_an_edge(layout: Layout, params: Arrays, names: Iterable[str]) -> str | N
     for name in names:
         value, kind = np.asarray(params[name]), layout.variables[name].domain.kind
         edge = (np.abs(value) < 1e-100) | ((value == 1) & (kind == "probability"))
-        if kind not in ("real", "covariance") and edge.any():
+        if kind not in ("real", "ordered", "covariance", "correlation", "orthogonal") and edge.any():
             return element(name, tuple(np.argwhere(edge)[0]))
     return None
 

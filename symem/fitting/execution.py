@@ -18,6 +18,7 @@ from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
+from symem.runtime.axes import extent
 from symem.runtime.fitter import Fitter
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
@@ -111,7 +112,7 @@ def _threaded(blocks: Any, is_compiled: bool) -> Any:
 
 
 def _product(axes: Iterable[Any], sizes: dict[str, int]) -> int:
-    return math.prod(sizes[axis] if isinstance(axis, str) else axis for axis in axes)
+    return math.prod(extent(axis, sizes) for axis in axes)
 
 
 def _count_states(fitter: Fitter, sizes: dict[str, int]) -> int:

@@ -26,11 +26,11 @@ from symem.fitting.symmetries.signs import Reflection, negated, reflected, refle
 from symem.fitting.tables import counted_cells, known_cells
 from symem.runtime.em.driver import Result
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.runtime.layout import TRAILING_AXES, Array, Arrays, Layout, Variable
 from symem.runtime.symmetries import Labelling
 
 # Components are sorted by the first parameter of the first of these kinds that they have.
-SORTED_BY = ("real", "positive", "nonnegative", "interval", "probability", "simplex", "covariance")
+SORTED_BY = ("real", "ordered", "positive", "nonnegative", "interval", "probability", *TRAILING_AXES)
 ENOUGH_ROWS = 30  # of a sample in each class, for it to settle their order
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import DataError, SymemError
 from symem.fitting.structure import count_rows, plain_blocks, sequence_lengths
+from symem.runtime.axes import extent
 from symem.runtime.domains.kinds import space_of
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
@@ -60,7 +61,7 @@ def with_argument_named(error: StrayArgument, text: str, name: str) -> DataError
     from symem.model.declare import declare
     from symem.model.interpret_expressions import TooLong
     from symem.model.interpret_program import Program
-    from symem.model.interpret_statements import Run, extent
+    from symem.model.interpret_statements import Run
 
     if error.excerpt is None:
         return error

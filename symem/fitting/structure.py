@@ -11,6 +11,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import DataError
 from symem.runtime.arguments import NO_ROW
+from symem.runtime.axes import extent
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
@@ -36,7 +37,7 @@ class Units:
 
 
 def size_of(axis: Axis | None, dataset: Dataset) -> int:
-    return dataset.sizes[axis] if isinstance(axis, str) else int(axis or 0)
+    return extent(axis or 0, dataset.sizes)
 
 
 def shape_of(variable: Variable, dataset: Dataset) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from symem.data.dataset import Dataset
 from symem.errors import DataError
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import as_columns, row_weights
+from symem.runtime.axes import extent
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays
 
@@ -24,7 +25,7 @@ def titles_of(fit: FitRecord) -> Titles:
     layout, found = fit.model.layout, {}
     for name in {*layout.of_role("data"), *(fit.dataset.arrays if fit.dataset else fit.columns)}:
         shape = layout.variables[name].shape
-        others = [fit.sizes[axis] if isinstance(axis, str) else axis for axis in shape if axis != layout.rows]
+        others = [extent(axis, fit.sizes) for axis in shape if axis != layout.rows]
         found[name] = _titles(name, fit.columns, prod(others) if layout.rows in shape else 1)
     return found
 

@@ -16,6 +16,7 @@ from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord, with_floats
 from symem.inference.intervals import Interval, wald_interval
 from symem.keywords import checked_calls
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Domain
 from symem.runtime.optimize.chart import Chart
 
@@ -50,7 +51,7 @@ def check_report_lines(model: CompiledModel, sizes: Mapping[str, int]) -> None:
     """An index past the end of its axis is refused ahead of the fit."""
     for function in report_functions(model, sizes).values():
         params = model.layout.of_role("param").items()
-        function({name: np.ones([sizes.get(axis, axis) for axis in each.shape]) for name, each in params})  # type: ignore[arg-type]
+        function({name: np.ones([extent(axis, sizes) for axis in each.shape]) for name, each in params})
 
 
 def derived_values(fit: FitRecord) -> Arrays:

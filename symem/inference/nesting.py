@@ -19,6 +19,7 @@ from symem.fitting.record import FitRecord
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.inference.pairing import Side, made_up
 from symem.inference.units import as_units, has_units, owners_of, runs, unit_noun
+from symem.runtime.axes import extent
 from symem.runtime.layout import IMPOSSIBLE, Array
 from symem.runtime.optimize.chart import Chart
 
@@ -66,7 +67,7 @@ def _latent_extent(fit: FitRecord) -> tuple[float, int]:
     units = {layout.rows, *(layout.variables[name].domain.size for name in layout.nested_groups)}
 
     def length(axis: str | int | None) -> int:
-        return fit.sizes[axis] if isinstance(axis, str) else axis or 1
+        return extent(axis or 1, fit.sizes)
 
     for latent in layout.of_role("latent").values():
         count = prod(length(axis) for axis in latent.shape if axis not in units)

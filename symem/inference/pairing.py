@@ -14,6 +14,7 @@ from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.inference.columns import Titles, are_alike, column_sums, number_for, titles_of, with_columns
 from symem.inference.comparability import Coverage, coverage_of, require_comparable
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Domain
 
 SAME_DATA = "fit both models to the same rows, with the same weights"
@@ -106,7 +107,7 @@ def _blank(fit: FitRecord) -> Dataset:
     sizes = fit.sizes | ({layout.rows: MADE_UP_ROWS} if isinstance(layout.rows, str) else {})
     arrays, row_axes = {}, dict[str, int]()
     for name, variable in layout.of_role("data").items():
-        shape = [sizes[axis] if isinstance(axis, str) else axis for axis in variable.shape]
+        shape = [extent(axis, sizes) for axis in variable.shape]
         shape = [1] * (name in layout.per_sequence) + shape
         arrays[name] = np.zeros(shape, int if variable.domain.kind == "category" else float)
         row_axes |= {name: variable.shape.index(layout.rows)} if layout.rows in variable.shape else {}

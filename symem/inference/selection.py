@@ -18,6 +18,9 @@ from symem.inference.entropy import posterior_entropy
 
 CRITERIA = ("aic", "bic", "icl")
 MOST_CANDIDATES = 1000
+MOST_SEARCHED = 60  # candidates. Of more, only those that may win get a full search
+SHORT_SEARCH, RESTARTS_AFTER_FAILURE = {"restarts": 2, "tol": 1e-5}, 8
+DOUBT, DOUBT_FOR_EACH_ROW = 30, 0.01  # how much of a criterion a short search is taken to miss
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Candidate(Generic[SomeFit]):
     entropy: float = math.nan
     failure: str | None = None
     remedy: str = field(default="", repr=False)
+    short_search: bool = False  # it had few starts and a loose tolerance, and was far from the best
 
     @property
     def title(self) -> str:
@@ -67,22 +71,52 @@ def check_names(models: Collection[CompiledModel], inputs: Inputs, sizes: Mappin
 
 
 def compare(
-    models: Mapping[str, CompiledModel], inputs: Inputs, sizes: Mapping[str, Any], fit: Callable[..., SomeFit]
+    models: Mapping[str, CompiledModel],
+    inputs: Inputs,
+    sizes: Mapping[str, Any],
+    fit: Callable[..., SomeFit],
+    may_screen: bool = False,
 ) -> list[Candidate[SomeFit]]:
     """Each model at each combination of its sizes. `fit` is called as `Model.fit` is."""
     tried = {name: _listed(values) for name, values in sizes.items()}
     grids = {name: _grid(model, tried) for name, model in models.items()}
     if len(models) > 1:
         _require_comparable(models, inputs, grids)
-    candidates = [
-        _candidate(name, chosen, partial(fit, model, **own_inputs(model, inputs).keywords))
+    jobs = [
+        partial(_candidate, name, chosen, partial(fit, model, **own_inputs(model, inputs).keywords))
         for name, model in models.items()
         for chosen in grids[name]
     ]
+    candidates = _screened(jobs) if may_screen and len(jobs) > MOST_SEARCHED else [job() for job in jobs]
     if not any(each.fit for each in candidates):
         first = candidates[0]
         raise NoFitError(f"no candidate has a valid fit; for {first.title}, {first.failure}", first.remedy)
     return candidates
+
+
+def _screened(jobs: Sequence[Callable[..., Candidate[SomeFit]]]) -> list[Candidate[SomeFit]]:
+    """A short search for each, and then the full one for those near the lowest BIC or ICL."""
+    found = [job(**SHORT_SEARCH) for job in jobs]
+    again = SHORT_SEARCH | {"restarts": RESTARTS_AFTER_FAILURE}
+    found = [
+        replace(each if each.fit else job(**again), short_search=True)
+        for each, job in zip(found, jobs, strict=True)
+    ]
+
+    while any(each.fit for each in found):
+        best = {key: found[lowest(found, key)].scores[key] for key in ("bic", "icl")}
+        gaps = {
+            place: min(each.scores[key] - best[key] for key in best) - DOUBT_FOR_EACH_ROW * each.fit.weight
+            for place, each in enumerate(found)
+            if each.fit and each.short_search
+        }
+        if min(gaps.values(), default=math.inf) > DOUBT:
+            break
+        place = min(gaps, key=gaps.__getitem__)
+        found[place] = jobs[place]()
+    if any(each.fit for each in found) and found[place := lowest(found, "aic")].short_search:
+        found[place] = replace(jobs[place](init=found[place].fit), short_search=True)  # to its maximum
+    return found
 
 
 def _listed(values: Any) -> list[Any]:
@@ -127,9 +161,11 @@ def _require_comparable(
     require_comparable(coverages)
 
 
-def _candidate(name: str, sizes: dict[str, int], estimate: Callable[..., SomeFit]) -> Candidate[SomeFit]:
+def _candidate(
+    name: str, sizes: dict[str, int], estimate: Callable[..., SomeFit], **options: Any
+) -> Candidate[SomeFit]:
     try:
-        fit = estimate(sizes=sizes)
+        fit = estimate(sizes=sizes, **options)
     except NoFitError as error:
         return Candidate(name, sizes, failure=error.cause, remedy=error.remedy)
     if fit.stop_reason == "interrupted":

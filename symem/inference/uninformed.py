@@ -26,6 +26,9 @@ class Uninformed:
         self.fitter, self.problem, self.params = fitter, problem, params
         self.elements = Elements(problem.domains, params)
         self.free = self.elements.split(~self.elements.held_by(problem.fixed))
+        for name, domain in problem.domains.items():
+            if domain.trailing_axes and domain.kind not in ("simplex", "covariance"):
+                self.free[name][...] = False  # no element moves alone, so the information matrix must tell
         self.rng = np.random.default_rng(0)
 
     def suspects(self) -> Arrays:

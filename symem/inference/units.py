@@ -11,6 +11,7 @@ from symem.data.groups import groups_of_rows
 from symem.errors import SymemError
 from symem.fitting.structure import count_rows, plain_blocks, row_weights, sequence_lengths, sequence_units
 from symem.runtime.arguments import arbitrary_params
+from symem.runtime.axes import extent
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout
 
@@ -62,7 +63,7 @@ def unit_weights(layout: Layout, dataset: Dataset) -> Array:
     if not (layout.group or layout.has_sequences):
         return weights
     size = layout.variables[layout.nested_groups[-1]].domain.size if layout.group else None
-    count = dataset.sizes[size] if isinstance(size, str) else size or 0
+    count = extent(size or 0, dataset.sizes)
     return 1.0 * (np.bincount(owners_of(layout, dataset), weights, count) > 0)
 
 

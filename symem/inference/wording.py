@@ -72,7 +72,7 @@ def _may_be_separated(layout: Layout) -> bool:
 def noise_warning(params: Arrays, layout: Layout) -> str:
     cause = "There are no standard errors: rounding hides the curvature"
     for name, values in params.items():
-        if layout.variables[name].domain.kind == "covariance":
+        if layout.variables[name].domain.symmetric:
             singular = ~(least_eigenvalue(values) > NEARLY_SINGULAR)
             if singular.any():
                 columns = [layout.variables[each].shape[-1:] for each in layout.observed]

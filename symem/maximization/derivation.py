@@ -6,17 +6,33 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from symem.algebra.nodes import Tensor, tensors
-from symem.algebra.terms import Term
+from symem.algebra.orthogonal import has_orthogonal, with_inverses_turned
+from symem.algebra.terms import Term, expand
 from symem.errors import SpecError
 from symem.expectation.expectation import Expectation
 from symem.expectation.margins import margin_terms, rests_on_data
 from symem.maximization.blocks import Block, block_of, holding
+from symem.maximization.constrained import (
+    correlation_step,
+    orthogonal_step,
+    unit_product_step,
+    with_intercept,
+)
 from symem.maximization.scalar import scalar_step
 from symem.maximization.shapes import covariance_step, is_quadratic, linear_step, simplex_step
 from symem.maximization.steps import LinearStep, NumericStep, Step
 from symem.model.factors import Model
 
-SHAPES: dict[str, Callable[[Block], Step | None]] = {"simplex": simplex_step, "covariance": covariance_step}
+SHAPES: dict[str, Callable[[Block], Step | None]] = {
+    "simplex": simplex_step,
+    "covariance": covariance_step,
+    "correlation": correlation_step,
+    "unit_product": unit_product_step,
+    "orthogonal": orthogonal_step,
+    "ordered": lambda block: None,
+}
+# In a cycle these go first. Axes, then lengths along them and then a common scale often need only one turn.
+FIRST_DOMAINS = ("orthogonal", "unit_product")
 
 
 @dataclass(frozen=True)
@@ -63,6 +79,7 @@ def _solved(expectation: Expectation) -> Derivation:
     for cycle in _in_order(list(_separate_steps(terms, expectation.model.of_role("param"), margins))):
         # One Newton step for all would couple again what the bounds have taken apart.
         turns = cycle if expectation.bounds else _with_numeric_merged(cycle, terms, margins)
+        turns = with_intercept(turns, terms, expectation.model)
         steps += turns
         if len(turns) > 1:
             cycles.append(_params_of(turns))
@@ -97,7 +114,7 @@ def _separate_steps(
         if group[0] in bounded or not is_quadratic(terms, group):
             block = block_of(terms, group)
             shape = SHAPES.get(group[0].domain.kind, scalar_step)
-            closed = None if group[0] in bounded else shape(block)
+            closed = None if group[0] in bounded else shape(_with_inverses_turned(block, terms))
             yield closed or NumericStep(block, margins=tuple(holding(margins, group)))
             continue
         for member in group:
@@ -116,7 +133,22 @@ def _in_order(steps: Sequence[Step]) -> Iterator[list[Step]]:
     while len(done) < len(steps):
         cycle = next(cycles[p] for p in places if p not in done and needs[p] <= done.union(cycles[p]))
         done.update(cycle)
-        yield sorted((steps[place] for place in cycle), key=lambda step: not isinstance(step, LinearStep))
+        yield sorted((steps[place] for place in cycle), key=_turn)
+
+
+def _turn(step: Step) -> tuple[bool, ...]:
+    return not isinstance(step, LinearStep), *(
+        step.block.params[0].domain.kind != kind for kind in FIRST_DOMAINS
+    )
+
+
+def _with_inverses_turned(block: Block, terms: Sequence[Term]) -> Block:
+    if not any(has_orthogonal(term.body) for term in block.terms):
+        return block
+    own = holding(terms, block.params)
+    return block_of(
+        expand(Term(with_inverses_turned(t.body, t.indices), t.indices) for t in own), block.params
+    )
 
 
 def _needs(steps: Sequence[Step]) -> list[set[int]]:

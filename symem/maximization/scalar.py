@@ -25,7 +25,7 @@ SINE, COSINE = (0, 0, 0, 1, 0), (0, 0, 0, 0, 1)
 def scalar_step(block: Block) -> ScalarStep | None:
     (theta,) = block.elements
     polynomial = _numerator(differentiate(block.terms, theta), block) if block.is_scalar else None
-    parts = [_monomial(term, theta) for term in polynomial or []]
+    parts = [monomial_of(term, theta) for term in polynomial or []]
     if not parts or None in parts:
         return None
     common = common_factors([part[1] for part in parts if part], block)
@@ -78,7 +78,7 @@ def _numerator(gradient: Sequence[Term], block: Block) -> list[Term] | None:
     return expand(scaled(terms, denominator), inside=holds, avoid=block.batch)
 
 
-def _monomial(term: Term, theta: Element) -> tuple[Monomial, Term] | None:
+def monomial_of(term: Term, theta: Element) -> tuple[Monomial, Term] | None:
     """The term as a product of kernels of θ, and its coefficient."""
     own, coefficient = term.split(lambda factor: theta.tensor in tensors(factor))
     exponents = dict.fromkeys(KERNELS, S.Zero)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from sympy import Expr
+from sympy import Expr, S
 
-from symem.algebra.nodes import Tensor
+from symem.algebra.nodes import Index, Tensor
 from symem.maximization.blocks import Block, Terms, without_common_factors
 
 
@@ -59,6 +60,37 @@ class CovarianceStep(Step):
     @property
     def formulas(self) -> Terms:
         return self.scatter + self.count
+
+
+class Sum(NamedTuple):
+    terms: Terms
+    axes: tuple[Index, ...]
+
+
+@dataclass(frozen=True)
+class ConstrainedStep(Step):
+    """A maximum on a curved domain, or over correlations. The runtime's `solver` takes the `sums`.
+
+    | solver | Q | maximum |
+    | --- | --- | --- |
+    | with_unit_product | -Σ weights · θ**rate | by a geometric mean |
+    | procrustes | tr(crossᵀ D) | by a singular value decomposition |
+    | principal_axes | -Σ weights[m] dₘᵀ scatter dₘ | eigenvectors |
+    | common_axes | -Σ dₘᵀ scatters[m] dₘ | by Jacobi's method |
+    | as_correlation | as for a covariance | by Newton's method |
+    """
+
+    solver: str
+    sums: dict[str, Sum] = field(hash=False)
+    rate: Expr = S.One
+    intercept: Tensor | None = None  # with one, `cross` is less residuals · regressorsᵀ / count
+
+    @property
+    def formulas(self) -> Terms:
+        return sum((own.terms for own in self.sums.values()), ())
+
+    def kind(self, param: Tensor) -> str:
+        return "numeric" if self.solver in ("common_axes", "as_correlation") else "closed"
 
 
 @dataclass(frozen=True)

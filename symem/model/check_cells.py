@@ -12,7 +12,8 @@ from symem.errors import SpecError
 from symem.model.check_trials import CALM, Trial
 from symem.model.interpret_expressions import OutsideAxis
 from symem.model.interpret_program import Program
-from symem.model.interpret_statements import Cell, Drawn, Run, Step, extent
+from symem.model.interpret_statements import Cell, Drawn, Run, Step
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, names_own_rows
 
 RERUNS = 30  # of one trial, to tell real dependence from a cell that is read to no effect

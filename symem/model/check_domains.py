@@ -11,7 +11,8 @@ from symem.model.check_trials import CALM, Trial
 from symem.model.interpret_densities import ROUNDING, lies_in
 from symem.model.interpret_expressions import Value, is_symmetric
 from symem.model.interpret_program import Law, Program
-from symem.model.interpret_statements import Drawn, Run, extent
+from symem.model.interpret_statements import Drawn, Run
+from symem.runtime.axes import extent
 from symem.runtime.layout import Domain
 
 # For each kind of domain: what an argument must do, and how to make sure that it does.
@@ -31,6 +32,10 @@ NEEDS = {
         "be a simplex, with entries that are not negative and sum to 1",
         "declare it as simplex(K), wrap it in softmax(...), or correct the list",
     ),
+    "ordered": ("be increasing", "declare it as ordered(K - 1), or correct the list"),
+    "unit_product": ("be positive, with a product of 1", "declare it as unit_product(d)"),
+    "orthogonal": ("be orthogonal", "declare it as orthogonal(d)"),
+    "correlation": ("be positive definite, with ones on its diagonal", "declare it as correlation(d)"),
     "covariance": (
         "be symmetric and positive definite",
         "declare it as covariance(d), or use diag of positive values",
@@ -105,7 +110,7 @@ def _is_far_outside(value: Value, domain: Domain) -> bool:
 def _witness(value: Value, domain: Domain) -> str:
     if not np.isfinite(value).all():
         return "be undefined"
-    if domain.kind == "covariance":
+    if domain.trailing_axes and domain.kind != "simplex":
         return "fail to be"
     if domain.kind == "simplex":
         digits = 3 if abs(value.sum() - 1) > 0.01 else 10

@@ -12,8 +12,9 @@ from symem.language import syntax
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_expressions import Read
 from symem.model.interpret_program import Program, descendants
-from symem.model.interpret_statements import Cell, Run, extent
+from symem.model.interpret_statements import Cell, Run
 from symem.model.interpret_worlds import random_values, run_with_fixes
+from symem.runtime.axes import extent
 from symem.runtime.layout import Arrays
 
 CALM, BRISK, WILD = 1.0, 4.0, 1000.0  # spreads of the values

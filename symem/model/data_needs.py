@@ -10,6 +10,7 @@ from sympy import Expr, Mul, S
 from symem.algebra.bounds import bounds
 from symem.algebra.nodes import Element, Size, Tensor, find, find_calls, is_call, is_local, range_of, roles
 from symem.model.factors import Factor
+from symem.runtime.axes import size_and_offset
 from symem.runtime.layout import SEQUENCES, Axis
 
 
@@ -50,18 +51,17 @@ def size_limits(factors: Sequence[Factor]) -> dict[str, tuple[int, int | None]]:
     least: dict[str, int] = {}
     for factor in factors:
         for size, place in _named_positions(factor):
-            highest = bounds(place)[1]
-            if isinstance(size, str) and isfinite(highest) and highest > 0:
-                least[size] = max(least.get(size, 0), int(highest) + 1)
-    return {size: (count, None) for size, count in least.items()}
+            if isinstance(size, str):
+                (name, offset), highest = size_and_offset(size), bounds(place)[1]
+                least[name] = max(least.get(name, 1), (int(highest) if isfinite(highest) else 0) + 1 - offset)
+    return {size: (count, None) for size, count in least.items() if count > 1}
 
 
 def _named_positions(factor: Factor) -> Iterator[tuple[Axis | None, Expr]]:
     """Places that no data decides, as in `x[j, 2]` or `k == 2`, each with the size of its axis."""
     for found in factor.elements:
         for size, place in zip(found.tensor.shape, found.indices, strict=True):
-            if not is_local(place):
-                yield size, place
+            yield size, S.Zero if is_local(place) else place
     for part in factor.parts:
         for comparison in find_calls(part, "eq", "ne"):
             left, right = comparison.operands
@@ -86,7 +86,7 @@ def ranked(factors: Sequence[Factor]) -> dict[str, int | None]:
         checks = [use for use in constraints if is_call(use[1], "le") and use[1].operands[0] == length]
         if all(_is_by_order(*use, length) or use in checks for use in own):
             found[tensor.name] = length
-    return found
+    return found | {f.target.tensor.name: None for f in factors if f.ordinal and f.target is not None}
 
 
 def _list_length(node: Expr, place: int) -> int | None:

@@ -42,6 +42,7 @@ class Factor:
     support: Expr = S.One  # outside it, `value` need not be a number
     note: str = ""
     branch: Span | None = None  # of a `given`: the statements that are drawn again, if not the whole row
+    ordinal: bool = False  # of a draw: only the order of the target's categories counts
     log_margins: Expr = S.Zero  # Σ log of how far each argument that holds data lies inside its domain
     arguments: Expr = S.Zero  # for the printer: a `list` of what is drawn and the distribution's arguments
 

@@ -7,6 +7,8 @@ import numpy as np
 from symem.language import syntax
 from symem.model.interpret_expressions import Bound, Evaluator, Value
 from symem.model.interpret_program import Law
+from symem.runtime.axes import extent
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.layout import Domain
 
 ROUNDING = 1e-9
@@ -15,13 +17,15 @@ ROUNDING = 1e-9
 def lies_in(value: Value, domain: Domain) -> bool:
     """Whether every element is a member of the domain, allowing for rounding in a sum or a matrix."""
     low, high = (value.min(), value.max()) if value.ndim else (value, value)
-    slack = ROUNDING if domain.kind in ("probability", "simplex") else 0.0
+    slack = ROUNDING if domain.kind == "probability" or domain.trailing_axes else 0.0
     if not (domain.low - slack <= low and high <= domain.high + slack and high - low < np.inf):
         return False
     if domain.discrete:
         return bool(np.all(value % 1 == 0))
     if domain.kind == "simplex":
         return bool(np.all(np.abs(value.sum(axis=-1) - 1) <= ROUNDING))
+    if domain.kind in ("ordered", "unit_product", "correlation", "orthogonal"):
+        return bool(space_of(domain).contains(np.atleast_1d(value)).all())
     if domain.kind == "covariance":
         scales = np.sqrt(np.abs(value.diagonal(axis1=-2, axis2=-1)))
         correlation = value / scales[..., None] / scales[..., None, :]
@@ -35,12 +39,11 @@ class Density:
 
     def __init__(self, law: Law, arguments: dict[str, Value], sizes: dict[str, int]) -> None:
         self.law, self.arguments, self.sizes = law, arguments, sizes
-        self.shape = tuple(sizes.get(axis, 0) if isinstance(axis, str) else axis for axis in law.value.shape)
+        self.shape = tuple(extent(axis, sizes) for axis in law.value.shape)
 
     @property
     def categories(self) -> int:
-        size = self.law.value.domain.size
-        return self.sizes[size] if isinstance(size, str) else size or 0
+        return extent(self.law.value.domain.size or 0, self.sizes)
 
     def stray_arguments(self) -> list[str]:
         formals = self.law.formals

@@ -15,7 +15,7 @@ from symem.model.interpret_densities import lies_in
 from symem.model.interpret_expressions import TooLong
 from symem.model.interpret_program import Program, comparisons, descendants
 from symem.model.interpret_scores import claimed_by_points, score
-from symem.model.interpret_statements import Cell, Drawn, Run, Step, extent
+from symem.model.interpret_statements import Cell, Drawn, Run, Step
 from symem.model.interpret_worlds import (
     LONGEST_REACH,
     least_sizes,
@@ -23,6 +23,7 @@ from symem.model.interpret_worlds import (
     random_values,
     run_with_fixes,
 )
+from symem.runtime.axes import extent
 from symem.runtime.layout import Arrays, Domain, names_own_rows
 
 ATTEMPTS = 3  # at each choice of sizes
@@ -86,7 +87,7 @@ def _start(program: Program, sizes: dict[str, int], rng: np.random.Generator) ->
             values[name] *= rng.random(values[name].shape) < 0.6
     for name, kind in _structured_data(program).items():
         domain, shape = program.variables[name].domain, values[name].shape
-        if kind == "simplex" or shape[-2:] == shape[-1:] * 2:
+        if kind != "covariance" or shape[-2:] == shape[-1:] * 2:
             value = random_array(Domain(kind), shape, 0, rng)
             value = (
                 np.abs(value) / (1 + np.abs(value).max())
@@ -110,7 +111,7 @@ def _structured_data(program: Program) -> dict[str, str]:
     return {
         name: kind
         for node, kind in uses
-        if kind in ("simplex", "covariance")
+        if kind in ("simplex", "ordered", "covariance")
         for name in program.having_role(program.mentions(node).as_numbers, "data")
         if (variable := program.variables[name]).shape and not variable.domain.trailing_axes
     }

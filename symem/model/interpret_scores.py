@@ -7,7 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from symem.model.interpret_statements import Cell, Run, extent
+from symem.model.interpret_statements import Cell, Run
+from symem.runtime.axes import extent
 
 
 def score(run: Run, claimed: Collection[Cell]) -> tuple[float, float]:

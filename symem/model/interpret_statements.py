@@ -14,13 +14,10 @@ from symem.language.limits import MAX_CELLS
 from symem.model.interpret_densities import Density
 from symem.model.interpret_expressions import Bound, Environment, Evaluator, OutsideAxis, Read, TooLong, Value
 from symem.model.interpret_program import Law, Program, root_of
-from symem.runtime.layout import Array, Arrays, Axis
+from symem.runtime.axes import extent, size_and_offset
+from symem.runtime.layout import Array, Arrays
 
 Cell = tuple[str, int]  # a variable and a flat index into it
-
-
-def extent(axis: Axis, sizes: Mapping[str, int]) -> int:
-    return sizes[axis] if isinstance(axis, str) else axis
 
 
 @dataclass
@@ -161,15 +158,17 @@ class Run:
 
 def local_sizes(law: Law, actuals: Mapping[str, Value], outer: Mapping[str, int]) -> dict[str, int]:
     """The sizes in a distribution's signature, from the shapes of its value and its arguments."""
+    lengths = [
+        pair
+        for formal, actual in actuals.items()
+        for pair in zip(law.formals[formal].shape[::-1], actual.shape[::-1], strict=False)
+    ]
+    if categories := law.value.domain.size:
+        lengths.append((categories, extent(law.variable.domain.size or 1, outer)))
+    lengths += [(axis, 1) for formal in law.formals.values() for axis in formal.shape]
     sizes: dict[str, int] = {}
-    for formal, actual in actuals.items():
-        for axis, length in zip(law.formals[formal].shape[::-1], actual.shape[::-1], strict=False):
-            if isinstance(axis, str):
-                sizes.setdefault(axis, length)
-    categories = law.value.domain.size
-    if isinstance(categories, str):
-        sizes.setdefault(categories, extent(law.variable.domain.size or 1, outer))
-    for axis in (axis for formal in law.formals.values() for axis in formal.shape):
+    for axis, length in lengths:
         if isinstance(axis, str):
-            sizes.setdefault(axis, 1)
+            name, offset = size_and_offset(axis)
+            sizes.setdefault(name, length - offset)
     return sizes

@@ -10,9 +10,10 @@ import numpy as np
 
 from symem.model.interpret_examples import landmarks
 from symem.model.interpret_program import Program
-from symem.model.interpret_statements import Cell, Drawn, Run, extent
+from symem.model.interpret_statements import Cell, Drawn, Run
 from symem.model.redrawing import Truncation, truncations
 from symem.model.sites import Site, sites
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Axis
 
 MOST_RUNS = 3000  # of the spec, for all the probabilities of one likelihood

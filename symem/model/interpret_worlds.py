@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -11,7 +12,9 @@ from symem.language import syntax
 from symem.language.limits import MAX_CELLS
 from symem.model.interpret_expressions import TooLong
 from symem.model.interpret_program import Program, descendants, root_of
-from symem.model.interpret_statements import Run, extent
+from symem.model.interpret_statements import Run
+from symem.runtime.axes import extent, size_and_offset
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.layout import Array, Arrays, Axis, Domain, names_own_rows
 
 LONGEST_REACH = 400  # of a lag or a literal index that small sizes are stretched to meet
@@ -33,9 +36,11 @@ def least_sizes(program: Program, with_conditions: bool) -> dict[str, int]:
     }
 
     def stretch(axes: list[Axis | None], place: int, most: int = LONGEST_REACH) -> None:
-        for axis in least:
-            if axis in axes and place <= most:
-                least[axis] = max(least[axis], place + 2)
+        for name, offset in (size_and_offset(axis) for axis in axes if isinstance(axis, str)):
+            if name in least and place <= most:
+                least[name] = max(least[name], place + 2 - offset)
+
+    stretch([axis for variable in program.variables.values() for axis in variable.shape], 0)
 
     def reach(axes: list[Axis | None], node: syntax.Node | None, most: int = LONGEST_REACH) -> None:
         number = lets.get(node.name) if isinstance(node, syntax.Name) else node
@@ -88,6 +93,10 @@ def random_array(
         root = rng.normal(size=shape) / np.sqrt(2 * shape[-1])
         scales = np.sqrt(magnitude[..., :1])
         return (root @ root.mT + np.eye(shape[-1]) / 2) * (scales * scales.mT)
+    if domain.kind == "ordered":
+        return np.sort(rng.normal(size=shape) * magnitude)
+    if domain.trailing_axes:
+        return space_of(domain).arbitrary(magnitude / (1 + magnitude))
     if np.isfinite(domain.high):
         share = magnitude**2 / (1 + magnitude**2)
         return np.array(domain.low * (1 - share) + domain.high * share)
@@ -140,12 +149,12 @@ def run_with_fixes(program: Program, values: Arrays, sizes: Mapping[str, int]) -
 
 
 def _hold(value: Array, held: Array, domain: Domain) -> Array:
-    if domain.kind == "covariance":
+    if domain.symmetric:
         held = np.where(np.isnan(held), held.mT, held)
     is_free = np.isnan(held)
-    if domain.kind == "simplex":
-        left = np.maximum(1 - np.nansum(held, axis=-1, keepdims=True), 0)
-        value = value * left / np.sum(value * is_free, axis=-1, keepdims=True)
+    if domain.trailing_axes and domain.kind != "covariance":
+        with suppress(ValueError):  # the checks will refuse what no value of the domain has
+            return space_of(domain).impose(value, held)
     if domain.kind == "covariance":
         # A dominant diagonal keeps the matrix positive definite.
         size = value.shape[-1]

@@ -16,8 +16,9 @@ from symem.model.declare import Declarations
 from symem.model.interpret_examples import example
 from symem.model.interpret_program import Program
 from symem.model.interpret_scores import claimed_by_points, score, settings
-from symem.model.interpret_statements import Run, extent
+from symem.model.interpret_statements import Run
 from symem.model.interpret_truncation import Rejection, TooCostly
+from symem.runtime.axes import extent
 from symem.runtime.layout import Axis
 
 __all__ = [

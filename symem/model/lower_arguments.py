@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import isfinite
 
@@ -34,12 +34,13 @@ def requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
     An inequality that involves unknowns is the business of their update.
     """
     value = argument.expr
-    if domain.kind == "covariance":
+    if domain.symmetric:
         yield from matrix_requirements(argument, may_be_any_diagonal=False)
         return
-    is_declared = isinstance(value, Element) and value.tensor.domain.kind == domain.kind == "simplex"
-    if "data" not in roles(value) or (is_declared and value.indices[-1:] == argument.axes[-1:]):
+    if "data" not in roles(value) or is_declared_as(argument, domain):
         return
+    if domain.kind == "ordered" and not has_unknowns(value):
+        yield Requirement(over_gaps(argument, lambda gap: apply("lt", gap, 0)), "be increasing")
     if domain.kind == "simplex":
         (axis,) = argument.axes
         miss = apply("abs", total(value, axis) - 1)
@@ -57,6 +58,18 @@ def requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
     if domain.discrete and not is_whole(value):
         tests["be a whole number"] = apply("ne", apply("floor", value), value)
     yield from (Requirement(total(test, *argument.axes), need) for need, test in tests.items() if test != 0)
+
+
+def is_declared_as(vector: Value, domain: Domain) -> bool:
+    value = vector.expr
+    is_alike = isinstance(value, Element) and value.tensor.domain.kind == domain.kind
+    return is_alike and domain.trailing_axes == 1 and value.indices[-1:] == vector.axes[-1:]
+
+
+def over_gaps(vector: Value, function: Callable[[Expr], Expr]) -> Expr:
+    """The sum of a function of each entry less the one before."""
+    (axis,) = vector.axes
+    return total(apply("le", 1, axis) * function(vector.expr - vector.at(axis - 1)), axis)
 
 
 def _sign_requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
@@ -87,7 +100,7 @@ def matrix_requirements(matrix: Value, may_be_any_diagonal: bool) -> Iterator[Re
         room = MATRIX_ROUNDING**2 * apply("abs", at(row, row) * at(column, column))
         yield Requirement(total(apply("lt", room, gap), row, column), "be symmetric")
     is_diagonal = substitute(entry, {apply("eq", row, column): S.Zero}) == 0
-    is_declared = isinstance(entry, Element) and entry.tensor.domain.kind == "covariance"
+    is_declared = isinstance(entry, Element) and entry.tensor.domain.symmetric
     if "data" not in roles(entry) or has_unknowns(entry) or is_declared:
         return
     if not is_diagonal:
@@ -101,9 +114,9 @@ def _with_symmetry(expr: Expr) -> Expr:
     """Each element of a covariance has its two indices in one order."""
 
     def change(node: Expr) -> Expr:
-        if not isinstance(node, Element) or node.tensor.domain.kind != "covariance":
+        if not isinstance(node, Element) or not node.tensor.domain.symmetric:
             return node
         *outer, first, second = node.indices
         return node if least([first, second]) == first else node.tensor[(*outer, second, first)]
 
-    return rewrite(expr, change, lambda node: any(t.domain.kind == "covariance" for t in tensors(node)))
+    return rewrite(expr, change, lambda node: any(t.domain.symmetric for t in tensors(node)))

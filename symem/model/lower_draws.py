@@ -15,10 +15,11 @@ from symem.algebra.nodes import Element, Index, call, has_params, range_of, role
 from symem.errors import Span, SpecError
 from symem.language import syntax
 from symem.model.declare import Declarations, resolve_call, signature
-from symem.model.lower_arguments import requirements
+from symem.model.lower_arguments import is_declared_as, over_gaps, requirements
 from symem.model.lower_expressions import Bindings, ExpressionLowering
 from symem.model.remedies import with_index
 from symem.model.values import Value, described, mismatch
+from symem.runtime.axes import offset_axis, size_and_offset
 from symem.runtime.layout import Axis, Domain, Variable
 
 
@@ -32,6 +33,7 @@ class Density:
     continuous: bool
     log_margins: Expr
     arguments: Expr
+    ordinal: bool  # it draws a category, which only its place among cut points tells from the others
 
 
 def lower_draw(
@@ -68,7 +70,7 @@ def lower_draw(
         actual = _at_plates(lowering.value(node, scope, value.expr), formal, plates)
         stands_for_vector = not actual.axes and len(formal.shape) == 1
         if not stands_for_vector:
-            wanted = described([sizes.get(str(size), size) for size in formal.shape])
+            wanted = described([_actual(size, sizes) for size in formal.shape])
             found = described(actual.shape)
             cause = f"the argument {formal.name} of {name} must be {wanted} here, not {found}"
             if len(actual.axes) > len(formal.shape) and (
@@ -89,9 +91,13 @@ def lower_draw(
         inside[formal.name] = _at_full_shape(lowering, given[formal.name], formal, sizes, span)
         needs = requirements(inside[formal.name], formal.domain)
         lowering.require(needs, f"the argument {formal.name} of {name}", span)
+    ordinal = drawn.domain.finite and any(formal.domain.kind == "ordered" for formal in formals)
+    overruns = len(lowering.overruns)
     for let in form.lets:
         inside[let.name.name] = lowering.value(let.value, inside)
     density = lowering.scalar(form.density, inside, "a density")
+    if range_of(value.expr) and form.span.source is not declarations.spec.source:
+        del lowering.overruns[overruns:]  # a built-in density stays on its axes for every category
     support = _everywhere(Value(_within(value.expr, drawn.domain), value.axes))
     if form.support:
         support *= _everywhere(lowering.value(form.support, inside))
@@ -103,15 +109,25 @@ def lower_draw(
         "list", *(bind("matrix", each.expr, each.axes) if each.axes else each.expr for each in actuals)
     )
     return Density(
-        plates, cell, log_density, support, bool(value.axes), not drawn.domain.discrete, margins, arguments
+        plates,
+        cell,
+        log_density,
+        support,
+        bool(value.axes),
+        not drawn.domain.discrete,
+        margins,
+        arguments,
+        ordinal,
     )
 
 
 def _log_margins(argument: Value, domain: Domain) -> Expr:
     """Only for an argument that holds parameters and data. The static checks see to the others."""
     value = argument.expr
-    if domain.kind == "covariance" or not (has_params(value) and roles(value) & {"data", "constant"}):
+    if domain.symmetric or not (has_params(value) and roles(value) & {"data", "constant"}):
         return S.Zero
+    if domain.kind == "ordered" and not is_declared_as(argument, domain):
+        return over_gaps(argument, lambda gap: call("log", gap) if "data" in roles(gap) else S.Zero)
     ends = [(domain.low, 1)] if domain.kind == "simplex" else [(domain.low, 1), (domain.high, -1)]
     margins = [side * (value - Rational(repr(end))) for end, side in ends if isfinite(end)]
     return Add(
@@ -134,9 +150,16 @@ def _unify(
     if len(formal) != len(actual):
         raise mismatch(cause, span)
     for size, found in zip(formal, actual, strict=True):
-        wanted = sizes.setdefault(size, found) if isinstance(size, str) else size
-        if wanted != found:
+        if isinstance(size, str):
+            name, offset = size_and_offset(size)
+            sizes.setdefault(name, offset_axis(found, -offset))
+        if _actual(size, sizes) != found:
             raise mismatch(cause, span)
+
+
+def _actual(formal: Axis, sizes: dict[str, Axis]) -> Axis:
+    name, offset = size_and_offset(formal) if isinstance(formal, str) else ("", 0)
+    return offset_axis(sizes[name], offset) if name in sizes else formal
 
 
 def _at_full_shape(
@@ -145,9 +168,9 @@ def _at_full_shape(
     if len(actual.axes) == len(formal.shape):
         return actual
     (size,) = formal.shape
-    if isinstance(size, str) and size not in sizes:
+    if isinstance(size, str) and size_and_offset(size)[0] not in sizes:
         raise SpecError(f"nothing says how long {formal.name} is", "give a vector, not a scalar", span)
-    return lowering.build([sizes.get(str(size), size)], actual.at)
+    return lowering.build([_actual(size, sizes)], actual.at)
 
 
 def _everywhere(condition: Value) -> Expr:
@@ -158,7 +181,7 @@ def _everywhere(condition: Value) -> Expr:
 def _within(cell: Element, domain: Domain) -> Expr:
     """What the distribution's domain asks beyond the declared one."""
     conditions = [apply("eq", apply("floor", cell), cell)] if domain.discrete else []
-    if domain.kind in ("category", "covariance"):
+    if domain.kind == "category" or domain.trailing_axes == 2:
         return Mul(*conditions)
     is_open = domain.kind == "positive" and cell.tensor.role != "param"
     if isfinite(domain.low):

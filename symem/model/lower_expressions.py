@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -39,6 +39,7 @@ from symem.model.lower_functions import (
 from symem.model.lower_ranges import Loop, is_a_lag, is_whole, loop_over, written_out
 from symem.model.remedies import index_over
 from symem.model.values import Arithmetic, Value, described, mismatch
+from symem.runtime.axes import size_name
 from symem.runtime.layout import Axis, Domain, Variable
 
 Bindings = Mapping[str, Value]
@@ -62,9 +63,11 @@ OPERATORS: dict[str, Callable[..., Expr]] = {
 
 
 class ExpressionLowering(Arithmetic):
-    def __init__(self, variables: Iterable[Variable]) -> None:
+    def __init__(self, variables: Collection[Variable]) -> None:
         super().__init__()
         self.listed = [variable.domain.labels for variable in variables if variable.domain.labels]
+        self.declared_axes = [axis for variable in variables for axis in variable.shape]
+        self.open_branches = 0  # of conditional expressions, which may keep an index on a shorter axis
         # Each is positive where an index that comes from the data leaves its axis.
         self.overruns: list[Expr] = []
         self.requirements: list[tuple[Requirement, str, Span]] = []  # each with its subject and its place
@@ -108,7 +111,7 @@ class ExpressionLowering(Arithmetic):
     def loop(self, over: syntax.Range, scope: Bindings, new_index: Callable[[Axis], Index]) -> Loop:
         stop = self.scalar(over.stop, scope, "the end of a range")
         start = self.scalar(over.start, scope, "the start of a range") if over.start else S.Zero
-        return loop_over(start, stop, new_index, over.span)
+        return loop_over(start, stop, new_index, over.span, self.declared_axes)
 
     def _number(self, node: syntax.Number, scope: Bindings) -> Value:
         return Value(Rational(node.value.numerator, node.value.denominator))
@@ -166,9 +169,11 @@ class ExpressionLowering(Arithmetic):
     def _conditional(self, node: syntax.Conditional, scope: Bindings) -> Value:
         condition = truth(self.scalar(node.condition, scope, "a condition"))
         branches = []
+        self.open_branches += 1
         for branch, holds in ((node.then, condition), (node.otherwise, apply("not", condition))):
             with self.counting(holds.__mul__):
                 branches.append(self.value(branch, scope))
+        self.open_branches -= 1
         return self.elementwise(lambda a, b: apply("if", condition, a, b), branches, node.span)
 
     def _list(self, node: syntax.List, scope: Bindings) -> Value:
@@ -215,7 +220,9 @@ class ExpressionLowering(Arithmetic):
         is_data = isinstance(place, Element) and place.tensor.role == "data"
         codes_meet_list = is_data and isinstance(runs_over, str) and isinstance(size, int)
         numbered_loop = isinstance(place, Index) and isinstance(runs_over, int)
-        if runs_over not in (None, size) and not numbered_loop and not codes_meet_list:
+        is_related = isinstance(size, str) and size_name(runs_over) == size_name(size)  # as K and K - 1 are
+        is_related |= isinstance(size, int) and runs_over == size + 1 and self.open_branches > 0
+        if runs_over not in (None, size) and not is_related and not numbered_loop and not codes_meet_list:
             cause = f"{node.span.text} runs over {runs_over}, but this axis has size {size}"
             if isinstance(place, Index) and isinstance(size, str):
                 remedy = f"match the sizes, or loop over {size} with `if {node.span.text} < {runs_over}:`"

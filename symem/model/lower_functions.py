@@ -12,6 +12,7 @@ from symem.algebra.functions import function, named
 from symem.algebra.nodes import Index, Size, has_unknowns
 from symem.errors import Span, SpecError
 from symem.model.values import Arithmetic, Value, described
+from symem.runtime.axes import offset_axis
 
 LARGEST_NUMBER, LARGEST_EXPONENT = 1e300, 1000
 ELEMENTWISE = {name: function(name).operands for name in named(lambda entry: entry.operands)}
@@ -59,9 +60,12 @@ def call_function(arithmetic: Arithmetic, name: str, arguments: Sequence[Value],
         wanted = ("a size", "a vector", "a square matrix")[OF_ARRAYS[name][0]]
         raise SpecError(f"{name} takes {wanted}, not {described(value.shape)}", f"give it {wanted}", span)
     if name == "eye":
-        if not (isinstance(value.expr, Size) or (value.expr.is_Integer and value.expr > 0)):
+        offset, named = value.expr.as_coeff_Add()
+        if not (
+            (isinstance(named, Size) and offset.is_Integer) or (value.expr.is_Integer and value.expr > 0)
+        ):
             raise SpecError("eye takes a size", "write eye(d) or eye(2)", span)
-        size = value.expr.name if isinstance(value.expr, Size) else int(value.expr)
+        size = offset_axis(named.name, int(offset)) if isinstance(named, Size) else int(value.expr)
         return arithmetic.build((size, size), lambda a, b: apply("eq", a, b))
     if len(value.axes) == 1:
         return _of_vector(arithmetic, name, value)

@@ -9,7 +9,7 @@ from math import isfinite
 from sympy import Add, Expr, Integer, Mul, S
 
 from symem.algebra.bounds import bounds, is_nonnegative
-from symem.algebra.construct import apply, substitute
+from symem.algebra.construct import apply, size_value, substitute
 from symem.algebra.nodes import (
     CONDITIONS,
     Element,
@@ -35,12 +35,18 @@ class Loop:
     within: Expr
 
 
-def loop_over(start: Expr, stop: Expr, new_index: Callable[[Axis], Index], span: Span) -> Loop:
-    """A range that overshoots a size by no more than its start, such as range(1, K + 1), is shifted back."""
+def loop_over(
+    start: Expr, stop: Expr, new_index: Callable[[Axis], Index], span: Span, declared: Iterable[Axis]
+) -> Loop:
+    """A range that overshoots a size by no more than its start, such as range(1, K + 1), is shifted back.
+
+    That is unless an axis of just that length is `declared`.
+    """
+    own = next((axis for axis in declared if stop.is_Add and size_value(axis) == stop), None)
     overshoot, rest = stop.as_coeff_Add()
-    shift = overshoot if isinstance(rest, Size) and overshoot > 0 else S.Zero
+    shift = overshoot if isinstance(rest, Size) and overshoot > 0 and not own else S.Zero
     start, stop = start - shift, stop - shift
-    size = _axis_of(stop) if is_whole(start) and is_whole(stop) else None
+    size = own or _axis_of(stop) if is_whole(start) and is_whole(stop) else None
     if size is None or (start.is_number and start < 0):
         remedy = "a range runs from 0 or later up to a size or less, as in range(1, T) or range(K - 1)"
         raise SpecError("this range does not lie within an axis", remedy, span)

@@ -183,6 +183,7 @@ class StatementLowering(ExpressionLowering):
             support=density.support,
             log_margins=density.log_margins,
             arguments=density.arguments,
+            ordinal=density.ordinal,
         )
         yield factor
         if density.continuous and _point(density.support, cell) is None:

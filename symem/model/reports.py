@@ -16,6 +16,7 @@ from symem.language.mistakes import suggest
 from symem.model.declare import Declarations
 from symem.model.interpret_expressions import Bound, Environment, Evaluator, OutsideAxis, TooLong
 from symem.model.interpret_program import children, descendants
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays
 
 Labels = Callable[[str, int], Sequence[object]]  # along an axis of a parameter
@@ -72,7 +73,7 @@ class Formula:
         from symem.model.values import Value
 
         variables = {
-            name: replace(each, shape=tuple(sizes.get(axis, axis) for axis in each.shape))
+            name: replace(each, shape=tuple(extent(axis, sizes) for axis in each.shape))
             for name, each in declarations.variables.items()
         }
         lowering = StatementLowering(replace(declarations, variables=variables))

@@ -28,6 +28,7 @@ from symem.model.factors import Factor, Model
 from symem.model.locations import find_locations
 from symem.model.parents import not_on_itself, parent_columns, refuse_lags
 from symem.model.positions import anchored, is_ordered, row_plate, sequence_of, with_positions
+from symem.runtime.axes import size_name
 from symem.runtime.layout import SEQUENCES, Axis, Layout, Variable
 
 
@@ -62,6 +63,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     arguments = [_finished(factor, known, steps, sequential) for factor in arguments]
     levels = (SEQUENCES if own else None, groupings[0].domain.size if groupings else None, rows)
     split = tuple(filter(None, levels))
+    _refuse_offsets(declarations, split)
     whole = (
         len(groupings) > 1
         or not linked.isdisjoint(split)
@@ -113,6 +115,15 @@ def has_params_by_row(model: Model) -> bool:
     )
     draws_rows = all(layout.variables[name].shape[:1] == split for name in layout.observed)
     return is_plain and draws_rows and all(own) and not any(_needs_all_rows(f, split) for f in model.factors)
+
+
+def _refuse_offsets(declarations: Declarations, split: Sequence[Axis]) -> None:
+    for name, variable in declarations.variables.items():
+        for axis in (*variable.shape, variable.domain.size):
+            if (size := size_name(axis)) and size != axis and (size in split or axis in split):
+                cause = f"{name} cannot have the size {axis}, because that counts rows or their groups"
+                remedy = f"declare it with {size}, and leave out an element, as in range(1, {size})"
+                raise SpecError(cause, remedy, declarations.spans[name])
 
 
 def _row_axis(variables: dict[str, Variable], observed: Sequence[str]) -> Axis | None:

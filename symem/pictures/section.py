@@ -42,7 +42,7 @@ class Section:
     def at(self, value: float) -> Arrays:
         domain, held = self.problem.domains[self.name], self._held().copy()
         held[self.index] = value
-        if domain.kind == "covariance":
+        if domain.symmetric:
             held.swapaxes(-1, -2)[self.index] = value
         return self.params | impose_fixed({self.name: domain}, self.params, {self.name: held})
 
@@ -89,7 +89,7 @@ class Section:
         low, high = domain.low, domain.high
         if domain.kind == "simplex":
             low, high = 0.0, 1 - np.nansum(self._held()[self.index[:-1]])
-        elif domain.kind == "covariance":
+        elif domain.symmetric:
             low, high = -math.inf, math.inf  # outside the domain a curve is NaN
         return max(high - self.estimate if side > 0 else self.estimate - low, 0.0)
 

@@ -15,6 +15,7 @@ from symem.language import syntax
 from symem.language.parser import parse_spec
 from symem.model.interpret_program import descendants, root_of
 from symem.prediction.posteriors import Posteriors, all_missing
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout
 
 MOST_STEPS, MOST_COMING_ROWS = 1_000_000, 10_000_000
@@ -87,7 +88,7 @@ def check_continues(past: Posteriors) -> None:
     _refuse_known_end(past.model)
     past.check_possible()
     for name, first in layout.conditioned.items():
-        least = past.dataset.sizes[first] if isinstance(first, str) else first
+        least = extent(first, past.dataset.sizes)
         if lengths.min() < least:
             raise DataError(
                 f"{past.unit_name(int(lengths.argmin()))} is too short to go on from: the spec takes the "

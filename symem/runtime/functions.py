@@ -12,6 +12,7 @@ from scipy import special
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO, Array, Domain
 from symem.runtime.replaceable import replaceable
 
+STEEPEST = 1e100
 LARGEST_REMEMBERED = 1 << 17  # numbers in the matrices
 
 
@@ -26,6 +27,27 @@ def safe_log1p(value: ArrayLike) -> Array:
 
 def safe_log_ndtr(value: ArrayLike) -> Array:
     return np.maximum(special.log_ndtr(value), LOG_ZERO)
+
+
+def log_phi_between(high: Array, low: Array) -> Array:
+    """log(Φ(high) - Φ(low)), from the nearer tail."""
+    more, less = special.log_ndtr(np.minimum(high, -low)), special.log_ndtr(np.minimum(low, -high))
+    return more + safe_log(np.maximum(-np.expm1(less - more), 0))
+
+
+def phi_ratio(x: Array, y: Array) -> Array:
+    """φ(x) / (Φ(x) - Φ(y)). It is finite at a tie, where a row of no weight must count for nothing."""
+    log_mass = log_phi_between(np.maximum(x, y), np.minimum(x, y))
+    return np.copysign(np.minimum(exp(-(x**2) / 2 - log_mass), STEEPEST), x - y) / math.sqrt(2 * math.pi)
+
+
+def log_sigmoid_between(high: Array, low: Array) -> Array:
+    return safe_log(np.maximum(-np.expm1(low - high), 0)) - softplus(-high) - softplus(low)
+
+
+def sigmoid_ratio(x: Array, y: Array) -> Array:
+    """The same as `phi_ratio`, for the logistic function."""
+    return sigmoid(-x) + np.clip(1 / np.expm1(x - y), -STEEPEST, STEEPEST)
 
 
 def floored(logarithm: Array) -> Array:
@@ -154,7 +176,7 @@ def rejection(score: Array) -> tuple[Array, Array]:
 def fixed_values(name: str, sums: Array, counts: Array, domain: Domain) -> Array:
     """What `fix` lines give a parameter, NaN where none does. `counts` lines reach each element."""
     values = np.divide(sums, counts)
-    if domain.kind == "covariance":
+    if domain.symmetric:
         values = np.where(np.isnan(values), values.swapaxes(-1, -2), values)
     outside = (values < domain.low) | (values > domain.high) | ((values == 0) & (domain.kind == "positive"))
     sums_past_one = domain.kind == "simplex" and (np.nansum(values, -1) > 1 + 1e-12).any()

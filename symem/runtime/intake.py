@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symem.runtime.arrays import as_dense, is_sparse
-from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.runtime.axes import extent, size_and_offset, size_name
+from symem.runtime.domains.kinds import space_of
+from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
 
 
 def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[str, int]) -> dict[str, int]:
@@ -21,27 +23,38 @@ def find_sizes(layout: Layout, arrays: Mapping[str, ArrayLike], given: Mapping[s
         declared, shape = layout.variables[name].shape, np.shape(array)
         if name in layout.per_sequence and len(shape) > len(declared):
             shape = shape[1:]
-        found = [
-            sizes.setdefault(a, n) if isinstance(a, str) else a for a, n in zip(declared, shape, strict=False)
-        ]
+        found = [settled(sizes, axis, length) for axis, length in zip(declared, shape, strict=False)]
         if len(shape) != len(declared) or tuple(found) != shape or 0 in shape:
-            wanted = ", ".join(f"{a}={sizes[a]}" if a in sizes else str(a) for a in declared)
+            wanted = ", ".join(
+                f"{a}={extent(a, sizes)}" if size_name(a) in sizes else str(a) for a in declared
+            )
             raise ValueError(f"{name} has the shape {shape}, but it must be ({wanted}) and not empty.")
     sizes = layout.defaults | sizes
     for variable in layout.variables.values():
         if variable.role == "data" and variable.name not in arrays:
             raise ValueError(f"The data has no entry for {variable.name}.")
         size = variable.domain.size
-        if variable.role == "data" and isinstance(size, str) and size not in sizes:
+        if variable.role == "data" and isinstance(size, str) and size_name(size) not in sizes:
             sharing = [
                 v.name for v in layout.of_role("data").values() if v.domain.size == size and v.name in arrays
             ]
-            sizes[size] = int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1
+            settled(sizes, size, int(max(np.nanmax(np.asarray(arrays[name], float)) for name in sharing)) + 1)
     for axis in layout.size_names:
         if axis not in sizes:
             raise ValueError(f"No array shows the size {axis}. Give it, as in sizes={{{axis!r}: 2}}.")
     check_size_limits(layout, sizes)
-    return sizes
+    axes = (
+        axis for variable in layout.variables.values() for axis in (*variable.shape, variable.domain.size)
+    )
+    return sizes | {axis: extent(axis, sizes) for axis in axes if isinstance(axis, str)}  # with K - 1 too
+
+
+def settled(sizes: dict[str, int], axis: Axis, length: int) -> int:
+    """The length of an axis, which is this one unless its size is known."""
+    if isinstance(axis, str):
+        name, offset = size_and_offset(axis)
+        sizes.setdefault(name, length - offset)
+    return extent(axis, sizes)
 
 
 def check_size_limits(layout: Layout, sizes: Mapping[str, int]) -> None:
@@ -119,8 +132,7 @@ def checked_sparse(matrix: Any, variable: Variable) -> Any:
 
 
 def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:
-    size = variable.domain.size
-    count = sizes[size] if isinstance(size, str) else size or 0
+    count = extent(variable.domain.size or 0, sizes)
     is_whole = array.dtype.kind in "iu" or (np.floor(array) == array).all()
     if array.min() < 0 or array.max() >= count or not is_whole:
         raise ValueError(f"{variable.name} must hold the codes 0 to {count - 1}.")
@@ -147,10 +159,8 @@ def check_gaps(layout: Layout, variable: Variable, missing: Array) -> None:
 def filled(array: Array, missing: Array, variable: Variable) -> Array:
     """A real cell gets its column's mean, and any other a value that was seen."""
     domain = variable.domain
-    if domain.kind == "covariance":
-        return np.where(missing, np.eye(array.shape[-1]), array)
-    if domain.kind == "simplex":
-        return np.where(missing, 1 / array.shape[-1], array)
+    if domain.trailing_axes:
+        return np.where(missing, space_of(domain).neutral(array.shape), array)
     if missing.all():  # away from the edges, where a density need not be a number
         inner = (domain.low + domain.high) / 2 if domain.high < np.inf else max(domain.low + 1, 1.0)
         return np.full(array.shape, 0.0 if domain.discrete else inner)

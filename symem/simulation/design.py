@@ -11,7 +11,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
 from symem.fitting.memory import memory_limit
-from symem.model.interpret_statements import extent
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout
 
 BYTES_PER_CELL = 32  # the cell, and the indices of the loops that draw it

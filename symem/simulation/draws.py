@@ -15,6 +15,7 @@ from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Law, descendants
 from symem.model.interpret_statements import local_sizes
 from symem.model.sites import indices_of
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array
 from symem.simulation.context import Context
 from symem.simulation.densities import checked_by_density, from_density
@@ -158,7 +159,7 @@ def run_jobs(jobs: Sequence[Runnable], draws: Sequence[Draw]) -> None:
 
 
 def _shape_of(law: Law, formal: str, sizes: dict[str, int]) -> tuple[int, ...]:
-    return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in law.formals[formal].shape)
+    return tuple(extent(axis, sizes) for axis in law.formals[formal].shape)
 
 
 def _for_each_entry(law: Law, world: World, given: TermsByName, sizes: dict[str, int]) -> Term:

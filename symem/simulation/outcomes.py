@@ -10,8 +10,8 @@ import numpy as np
 from symem.errors import SpecError
 from symem.language import syntax
 from symem.model.interpret_program import Names, Program, comparisons, root_of
-from symem.model.interpret_statements import extent
 from symem.model.sites import Site
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array
 from symem.simulation.context import Context
 from symem.simulation.rejection import Condition

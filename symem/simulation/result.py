@@ -13,7 +13,7 @@ from symem.data.dataset import Dataset
 from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.data.wording import numbered_row
-from symem.model.interpret_statements import extent
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 if TYPE_CHECKING:

@@ -105,7 +105,7 @@ class Simulator:
             notes.append(f"The latents were drawn to agree with the given {' and '.join(sorted(kept))}.")
         for name in self.layout.observed:
             variable = self.layout.variables[name]
-            if variable.domain.kind != "covariance" and not lies_in(world.arrays[name], variable.domain):
+            if not variable.domain.symmetric and not lies_in(world.arrays[name], variable.domain):
                 notes.append(f"{name} is declared {variable.domain.kind}, but some of its draws are not.")
         present = self.drawn | facts.outcomes.keys() | design.arrays.keys()
         return {name: array for name, array in world.arrays.items() if name in present}, notes
@@ -147,7 +147,7 @@ class Simulator:
         for site in self.sites:
             if isinstance(fix := site.statement, syntax.Fix):
                 _apply_fix(Context(site, Translator(changing)), fix)
-        for name in (name for name in parameters if parameters[name].domain.kind == "covariance"):
+        for name in (name for name in parameters if parameters[name].domain.symmetric):
             array = world.arrays[name]
             array[...] = np.where(np.isnan(array), array.mT, array)
         _refuse_unset([each for name, each in parameters.items() if np.isnan(world.arrays[name]).any()])

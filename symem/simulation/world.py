@@ -9,7 +9,8 @@ import numpy as np
 
 from symem.language import syntax
 from symem.model.interpret_program import Law, Names, Program
-from symem.model.interpret_statements import extent
+from symem.runtime.axes import extent
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Layout, Variable
 from symem.simulation.functions import operate
 from symem.simulation.terms import Frame, Term, View, constant, entry, looked_up
@@ -85,6 +86,5 @@ class World:
 def plainest(variable: Variable, array: Array) -> Array:
     domain = variable.domain
     if domain.trailing_axes:
-        size = array.shape[-1]
-        return np.full(size, 1 / size) if domain.kind == "simplex" else np.eye(size)
+        return space_of(domain).neutral(array.shape[-domain.trailing_axes :])
     return np.array(1 if domain.kind == "positive" else np.clip(0, domain.low, domain.high), array.dtype)

@@ -20,6 +20,7 @@ from sklearn.utils.metaestimators import available_if
 
 from symem.api.model import Model
 from symem.errors import SymemError
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Variable
 from symem.sklearn.models import fit_with_priors, value_errors
 from symem.sklearn.reading import SpecReader, check_lengths, checked_weights, count_samples
@@ -186,7 +187,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
     @property
     def _n_features_out(self) -> int:
         shapes = (latent.shape[1:] for latent in self._latents(finite=False))
-        return sum(math.prod(self.fit_.sizes.get(str(axis)) or int(axis) for axis in each) for each in shapes)
+        return sum(math.prod(extent(axis, self.fit_.sizes) for axis in each) for each in shapes)
 
     def _latents(self, finite: bool) -> list[Variable]:
         """Those of which each row has its own."""

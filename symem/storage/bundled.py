@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -37,6 +38,16 @@ class Example:
 
 def bundled_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(FOLDER.glob("*.em"))}
+
+
+def family_of(name: str) -> list[str]:
+    """The bundled specs that a word such as mclust stands for. None, if it names a spec or a file itself."""
+    specs = bundled_specs()
+    return [
+        each
+        for each in specs
+        if each.startswith(f"{name}_") and name not in specs and not os.path.exists(name)
+    ]
 
 
 def similar_specs(name: str) -> list[str]:

@@ -98,3 +98,16 @@ def test_comparability(first, second, difference):
     else:
         with pytest.raises(symem.SymemError, match=difference):
             require_comparable(both)
+
+
+def test_of_many_candidates_only_those_near_the_best_get_a_full_search(monkeypatch):
+    monkeypatch.setattr("symem.inference.selection.MOST_SEARCHED", 2)
+    options = {
+        "specs": "gmm_1d",
+        "sizes": {"K": [1, 2, 3]},
+        "data": {"x": np.random.default_rng(0).normal([0, 9] * 40)},
+    }
+    selection = symem.select(**options)
+    assert [each.short_search for each in selection.candidates] == [True, False, False]
+    assert selection.best().starts > 2 and "1 of the 3 candidates" in selection.summary()
+    assert not any(each.short_search for each in symem.select(**options, restarts=1).candidates)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.runtime.domains.kinds import space_of
 from symem.runtime.em.driver import Problem
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays, Layout
@@ -66,6 +67,14 @@ class Invariance:
         return params
 
     def keeps_objective(self, moved: Arrays, params: Arrays) -> bool:
+        shaped = {
+            name: space_of(domain) for name, domain in self.problem.domains.items() if domain.trailing_axes
+        }
+        if any(
+            space.contains(params[name]).all() > space.contains(moved[name]).all()
+            for name, space in shaped.items()
+        ):
+            return False
         before = next((value for known, value in self.recent if known is params), None)
         before, after = (
             objective_at(self.problem, params) if before is None else before,

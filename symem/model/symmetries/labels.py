@@ -64,7 +64,7 @@ def _labelling(model: Model, factors: Sequence[Factor], links: Links, latents: S
     axes = {}
     for param in model.of_role("param"):
         own = {axis for axis in links.axes(param, first.name) if param.shape[axis] == size}
-        if param.domain.kind == "covariance" and own & (last := {len(param.shape) - 2, len(param.shape) - 1}):
+        if param.domain.symmetric and own & (last := {len(param.shape) - 2, len(param.shape) - 1}):
             own |= last
         if own:
             axes[param] = tuple(sorted(own))

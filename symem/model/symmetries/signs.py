@@ -240,6 +240,6 @@ def _slopes(factors: Sequence[Factor], even: set[str]) -> tuple[tuple[str, ...],
             latents = {t for t in tensors(node) if t.role == "latent" and _is_signed(t)}
             coefficient = Mul(*(part for part in node.args if latents.isdisjoint(tensors(part))))
             for cell in elements(coefficient, _is_signed) if latents else ():
-                if cell.tensor.domain.kind != "covariance" and cell.tensor.name not in even:
+                if not cell.tensor.domain.symmetric and cell.tensor.name not in even:
                     ranks[0 if drawn is None else 1 if latents != {drawn} else 2][cell.tensor.name] = None
     return tuple(tuple(rank) for rank in ranks if rank)

@@ -35,23 +35,32 @@ from symem.runtime.layout import Domain, Variable
 
 REALS, COUNTS = (Symbol(Letter(sign, upright=True)) for sign in "ℝℕ")
 MOST_LISTED = 4  # codes
+WORDS = {
+    "covariance": "(positive definite)",
+    "correlation": "(a correlation matrix)",
+    "orthogonal": "(orthogonal)",
+    "ordered": "(increasing)",
+}
 
 
 def membership(variable: Variable, notation: Notation) -> Formula:
     domain, tensor = variable.domain, Tensor(variable)
     indices = fresh_indices(variable.shape)
     is_vector = domain.kind == "real" and len(indices) > 0 and notation.is_coordinate(indices[-1])
-    kept = indices[: len(indices) - (2 if domain.kind == "covariance" else is_vector)]
+    kept = indices[
+        : len(indices) - (2 if domain.trailing_axes == 2 else is_vector or domain.kind == "ordered")
+    ]
     if is_vector and kept and notation.is_coordinate(kept[-1]):
         kept = kept[:-1]
     writer = Writer(notation).binding(*kept)
     cell = writer.variable(tensor[kept])
     sizes = [writer.formula(size_value(index.size)) for index in indices[len(kept) :]]
-    if domain.kind == "covariance":
-        return op("phrase", cell, "(positive definite)")
-    if domain.kind == "simplex":
-        total = op("=", Big("sum", writer.letters[indices[-1]], cell), number(1))
-        return op("phrase", op("≥", cell, ZERO), "with", total)
+    if domain.kind in WORDS:
+        return op("phrase", cell, WORDS[domain.kind])
+    if domain.trailing_axes:
+        operator, sign = ("sum", "≥") if domain.kind == "simplex" else ("product", ">")
+        total = op("=", Big(operator, writer.letters[indices[-1]], cell), number(1))
+        return op("phrase", op(sign, cell, ZERO), "with", total)
     if domain.kind == "real":
         return op(
             "∈", cell, power(REALS, sizes[0] if len(sizes) == 1 else op("cross", *sizes)) if sizes else REALS

@@ -13,7 +13,15 @@ from symem.algebra.nodes import Element, Tensor, calls, find_calls, fresh_indice
 from symem.algebra.terms import Term
 from symem.maximization.blocks import holding
 from symem.maximization.derivation import Derivation
-from symem.maximization.steps import CovarianceStep, LinearStep, ScalarStep, SimplexStep, Step
+from symem.maximization.steps import (
+    ConstrainedStep,
+    CovarianceStep,
+    LinearStep,
+    ScalarStep,
+    SimplexStep,
+    Step,
+)
+from symem.render.chapters.constrained import sentence as constrained_sentence
 from symem.render.chapters.domains import whole
 from symem.render.chapters.stacks import stack_definitions
 from symem.render.chapters.updates import Update, gradient, multiplier, total_count, updates_of
@@ -92,6 +100,7 @@ class MStep:
         """Formulas run on in one display until one needs a sentence."""
         for number in numbers:
             told: list[Tensor] = []
+            remarks = list(self._remarks(self.derivation.steps[number]))
             for update in (update for update in self.updates[number] if not update.is_fixed):
                 if not update.is_solved and update.params[0] not in told:
                     yield from [show(*run)] * bool(run)
@@ -110,9 +119,8 @@ class MStep:
                 run.append(self.equation(number, update))
                 if where := self.definitions(number, update):
                     yield from (show(*run), say("where"), show(*where))
-                    yield from [say("Then")] * (number != numbers[-1])
+                    yield from [say("Then")] * (number != numbers[-1] and not remarks)
                     run = []
-            remarks = list(self._remarks(self.derivation.steps[number]))
             if remarks or told:
                 yield from [show(*run)] * bool(run) + remarks
                 run = []
@@ -169,6 +177,10 @@ class MStep:
             yield say(f"If this leaves the domain of {{}}, the update is {how}.", self.names(bounded))
         elif isinstance(step, ScalarStep) and may_leave_its_domain(step):
             yield say("If this leaves the domain of {}, the update is at an end of it.", self.names(params))
+        elif isinstance(step, ConstrainedStep):
+            yield from constrained_sentence(step, self.notation, is_after=True)
+        elif ordered := [param for param in params if param.domain.kind == "ordered"]:
+            yield say("Entries of {} that would cross are tied, and move as one.", self.names(ordered))
         fixed = {
             factor.target.tensor
             for factor in self.derivation.model.of_kind("fix")
@@ -206,6 +218,8 @@ class MStep:
         yield show(Writer(notation, expects=True).terms(own))
         if isinstance(step, SimplexStep):
             yield from self._lagrange(step)
+        elif isinstance(step, ConstrainedStep):
+            yield from constrained_sentence(step, notation, is_after=False)
         else:
             yield say("The derivative is" if len(names) == 1 else "The derivatives are")
             yield show(*(self.derivative(element) for element in step.block.elements))

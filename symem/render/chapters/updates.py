@@ -13,7 +13,16 @@ from symem.algebra.nodes import Element, Tensor, call, range_of
 from symem.algebra.terms import Term
 from symem.maximization.blocks import holding, scaled
 from symem.maximization.derivation import Derivation
-from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, SimplexStep, Step
+from symem.maximization.steps import (
+    ConstrainedStep,
+    CovarianceStep,
+    LinearStep,
+    NumericStep,
+    ScalarStep,
+    SimplexStep,
+    Step,
+)
+from symem.render.chapters.constrained import constraint_slope, solution
 from symem.render.writing.linear import Stack, linear_solution
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain, summed, unmarked
@@ -61,6 +70,11 @@ def _solutions(step: Step, derivation: Derivation, notation: Notation) -> list[U
         return [Update((element,), element, quotient(step.counts, total_count(step), notation))]
     if isinstance(step, CovarianceStep):
         return [Update((element,), element, quotient(step.scatter, step.count, notation))]
+    if isinstance(step, ConstrainedStep):
+        if element.tensor.domain.symmetric:
+            return [_stationary(element, derivation, notation)]
+        left, right, where = solution(step, notation)
+        return [Update((element,), left, right, left == element, where)]
     if isinstance(step, ScalarStep):
         return [_scalar(step, notation)]
     if isinstance(step, LinearStep):
@@ -110,9 +124,9 @@ def multiplier(element: Element, notation: Notation) -> Element:
 
 def _stationary(element: Element, derivation: Derivation, notation: Notation) -> Update:
     is_simplex = element.tensor.domain.kind == "simplex"
-    right = multiplier(element, notation) if is_simplex else S.Zero
+    right = multiplier(element, notation) if is_simplex else constraint_slope(element, notation)
     terms = plain(gradient(element, derivation), notation)
-    halves = all(term.body.as_coeff_Mul()[0].q == 2 for term in terms) and not is_simplex
+    halves = all(term.body.as_coeff_Mul()[0].q == 2 for term in terms) and right == 0
     return Update((element,), summed(scaled(terms, 2 if halves else 1), notation), right, is_solved=False)
 
 

@@ -231,6 +231,9 @@ def _complemented(formula: Formula) -> Formula:
 
 
 def _is_binary(formula: Formula) -> bool:
+    """A sum of indicators counts as one."""
+    if is_op(formula, "plus") and all(with_conditions_apart(part)[0] for part in parts(formula, "plus")):
+        return all(with_conditions_apart(part)[1] == ONE for part in parts(formula, "plus"))
     tensor = tensor_of(_complemented(formula))
     return bool(tensor and tensor.domain.kind == "binary" and shape_of(formula) == SCALAR)
 

@@ -13,7 +13,14 @@ from symem.algebra.construct import apply
 from symem.algebra.nodes import Element, Tensor, call, find_calls
 from symem.algebra.terms import Term
 from symem.maximization.blocks import holding
-from symem.maximization.steps import CovarianceStep, LinearStep, NumericStep, ScalarStep, Step
+from symem.maximization.steps import (
+    ConstrainedStep,
+    CovarianceStep,
+    LinearStep,
+    NumericStep,
+    ScalarStep,
+    Step,
+)
 from symem.render.chapters.m_step import may_leave_its_domain
 from symem.render.chapters.sections import Sections
 from symem.render.chapters.updates import Update
@@ -45,7 +52,8 @@ class Coordinates(NamedTuple):
     start: str
     value: str
     slope: str  # {2} is the derivative by the parameter
-    ends: tuple[float, float]  # of the box
+    ends: tuple[float | str, float]  # of the box
+    has_elements: bool = False  # the box has the parameter's own, so it can hold some
 
 
 COORDINATES = {
@@ -56,6 +64,22 @@ COORDINATES = {
         (0, inf),
     ),
     "covariance": Coordinates("np.linalg.cholesky({0})", "{1} @ {1}.mT", "({2} + {2}.mT) @ {1}", (-inf, inf)),
+    "correlation": Coordinates(
+        "{0}", "correlation({1})", "({2} + {2}.mT) / 2 * ({0} < 1)", (-1, 1), has_elements=True
+    ),
+    "orthogonal": Coordinates("{0}", "polar({1})", "polar_slope({1}, {2})", (-inf, inf)),
+    "unit_product": Coordinates(
+        "np.log({0})",
+        "np.exp({1} - {1}.mean(axis=-1, keepdims=True))",
+        "{2} * {0} - ({2} * {0}).mean(axis=-1, keepdims=True)",
+        (-inf, inf),
+    ),
+    "ordered": Coordinates(
+        "np.diff({0}, prepend=0)",
+        "{1}.cumsum(axis=-1)",
+        "{2}[..., ::-1].cumsum(axis=-1)[..., ::-1]",
+        ("np.where(np.arange({0}.shape[-1]), 0, -np.inf)", inf),
+    ),
 }
 
 
@@ -86,6 +110,7 @@ class Updates:
                 if guard != 1:
                     body = [f"if {self.code(from_zero(writer.condition(guard)))}:", INDENT + body[0]]
                 yield from loop([bare(writer.letters[plate]) for plate in factor.plates], body, self.code)
+            yield from [f"{name} = np.fmax({name}, {name}.mT)"] * tensor.domain.symmetric
             yield self._with_fixed(tensor)
 
     def _with_fixed(self, tensor: Tensor) -> str:
@@ -103,6 +128,8 @@ class Updates:
             return not step.reduced.is_scalar and (is_held or step.kind(step.block.params[0]) == "numeric")
         if isinstance(step, ScalarStep):  # the root may be outside, or a minimum
             return may_leave_its_domain(step)
+        if isinstance(step, ConstrainedStep):
+            return is_held or step.kind(step.block.params[0]) == "numeric"
         return isinstance(step, NumericStep) or (isinstance(step, CovarianceStep) and is_held)
 
     def counts(self) -> list[str]:
@@ -112,7 +139,10 @@ class Updates:
         step, updates = self.m_step.derivation.steps[number], self.m_step.updates[number]
         if self.m_step.is_fixed(number):
             return
-        if self.is_numeric(number):
+        param = step.block.params[0]
+        if isinstance(step, ConstrainedStep) and param.domain.kind == "orthogonal" and param not in self.held:
+            yield from self._decomposed(number, step)
+        elif self.is_numeric(number):
             yield from self._maximised(step)
         elif not updates[0].is_solved:
             yield from self._solved(number, updates)
@@ -141,6 +171,17 @@ class Updates:
         left, right = parts(self.m_step.equation(number, update), "=")
         yield from statements([*where, self._definition(left, substituted(right, moments))], self.code)
         yield from [self._unstacked(update.stack)] if update.stack else []
+
+    def _decomposed(self, number: int, step: ConstrainedStep) -> Iterator[str]:
+        sides = (parts(each, "=") for each in self.m_step.definitions(number, self.m_step.updates[number][0]))
+        where, name = [self._definition(*each) for each in sides], self.name(step.block.params[0])
+        yield from statements(where, self.code)
+        sums = ", ".join(self.code.name(each.left) for each in where)
+        yield (
+            f"{name} = polar({sums})"
+            if step.solver == "procrustes"
+            else f"{name} = {step.solver}({sums}, {name})"
+        )
 
     def _unstacked(self, stack: Stack) -> str:
         *batch, _ = stack.coefficients.indices
@@ -205,13 +246,15 @@ class Updates:
         free, starts, lows, highs, entering = (list[str]() for _ in range(5))
         for at, tensor in enumerate(params):
             name, domain, own = self.name(tensor), tensor.domain, COORDINATES.get(tensor.domain.kind)
-            if own and tensor in self.held:
-                raise NotCovered(f"a numeric update of a {domain.kind} with fixed elements")
+            if domain.kind == "ordered" and tensor in self.held:
+                own = Coordinates("{0}", "increasing({1})", "{2}", (-inf, inf), has_elements=True)
+            if own and tensor in self.held and not own.has_elements:
+                raise NotCovered(f"a numeric update of the {domain.kind} with fixed elements")
             free.append(self.name(tensor, "_free") if own else name)
             starts.append(own.start.format(name) if own else name)
             entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
             slopes[at] = own.slope.format(name, free[-1], slopes[at]) if own else slopes[at]
-            low, high = map(_end, own.ends if own else (domain.low, domain.high))
+            low, high = (_end(end).format(name) for end in (own.ends if own else (domain.low, domain.high)))
             fixed = self.name(tensor, "_fixed")
             for ends, end in ((lows, low), (highs, high)):
                 ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
@@ -249,5 +292,7 @@ def _function(name: str, arguments: str, lines: Sequence[str], result: str) -> l
     return [f"def {name}({arguments}):", *(INDENT + line for line in (*lines, f"return {result}"))]
 
 
-def _end(value: float) -> str:
+def _end(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
     return f"{value:.15g}" if isfinite(value) else "np.inf" if value > 0 else "-np.inf"

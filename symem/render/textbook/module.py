@@ -21,6 +21,7 @@ from symem.render.textbook.source import assembled, free_names, helper_sources
 from symem.render.textbook.trees import bare, from_zero, symbols_in
 from symem.render.writing.plain import in_one_sequence, plain
 from symem.render.writing.writer import Writer
+from symem.runtime.axes import size_and_offset, size_name
 
 BUILT_IN = "abs all float int len list max min range sum zip"
 OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history same _"
@@ -163,9 +164,13 @@ class Textbook:
         return [f"{', '.join(map(self.names.of, sizes))} = {', '.join(sizes.values())}"] * bool(sizes)
 
     def _size_of(self, size: str, arrays: Sequence[str]) -> str | None:
-        for name in (name for name in arrays if size in self.shapes.get(name, ())):
-            axis = self.shapes[name].index(size)
-            return f"{name}.shape[{axis}]" if axis else f"len({name})"
+        axes = ((name, *each) for name in arrays for each in enumerate(self.shapes.get(name, ())))
+        for name, place, axis in axes:
+            if size_name(axis) == size:
+                offset = size_and_offset(str(axis))[1]
+                return (
+                    f"{name}.shape[{place}]" if place else f"len({name})"
+                ) + f" {'+-'[offset > 0]} {abs(offset)}" * bool(offset)
         return None
 
     def _unstated_size(self, size: str) -> str:

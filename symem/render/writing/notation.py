@@ -19,6 +19,7 @@ from symem.language import syntax
 from symem.render.formula import Formula, Letter, Symbol, descend
 from symem.render.greek import GREEK
 from symem.render.writing.style import Style, index_letter, stem_of
+from symem.runtime.axes import size_name
 from symem.runtime.layout import Axis, Domain, Variable
 
 # What the general argument needs, each with the letters that it would like.
@@ -98,6 +99,7 @@ class Notation:
         self.diagonals: dict[Tensor, Letter] = {}
         domains = [variable.domain for variable in declarations.variables.values()]
         self.state_axes = {domain.size for domain in domains if domain.kind in ("category", "simplex")}
+        self.state_axes |= {domain.size for domain in domains if size_name(domain.size) in self.state_axes}
         # A latent that meets a symbolic state has a subscript for its state, even where it is binary.
         self.indexed_latents = {
             found.operands[0].tensor.name

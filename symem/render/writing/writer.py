@@ -175,10 +175,7 @@ class Writer(BaseWriter):
         symbol = Symbol(letter, tensor, tuple(subscripts), is_bold, self.iterations.get(tensor.name))
         if arguments := element.indices[len(pairs) :]:
             return op("apply", symbol, *map(self.formula, arguments))
-        if (
-            tuple(place for place in element.indices if place in axes) != axes
-            and tensor.domain.kind != "covariance"
-        ):
+        if tuple(place for place in element.indices if place in axes) != axes and not tensor.domain.symmetric:
             return transposed(symbol)
         return symbol if is_bold else shifted(symbol, -self.notation.origin(range_of(element)))
 

@@ -153,6 +153,9 @@ class Covariance(Space):
 
 
 class Correlation(Covariance):
+    def contains(self, value: Array) -> Array:
+        return super().contains(value) & (np.abs(value - self.nearest(value)) < 1e-9).all(self.axes)
+
     def nearest(self, value: Array) -> Array:
         value = super().nearest(value) / outer_deviations(value.diagonal(0, -2, -1))
         return np.where(np.eye(value.shape[-1]), 1.0, value)

@@ -73,7 +73,7 @@ def nudge(domains: dict[str, Domain], params: Arrays, ulps: int) -> Arrays:
     """Changes the last digits, by unequal amounts so that two parameters cannot make up for one another."""
     return {
         name: value * (1 + ulps * (1 + place % 4 / 2) * ROUNDING)
-        if domains[name].kind in ("real", "positive", "nonnegative")
+        if domains[name].kind in ("real", "positive", "nonnegative", "ordered", "unit_product")
         else value
         for place, (name, value) in enumerate(params.items())
     }
