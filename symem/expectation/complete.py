@@ -31,6 +31,7 @@ from symem.algebra.nodes import (
 from symem.algebra.terms import MOST_TERMS, Term, TooManyTerms, expand
 from symem.errors import SpecError
 from symem.expectation.latents import Plates
+from symem.expectation.sliding import by_offset
 from symem.model.factors import Factor, Model
 from symem.runtime.layout import Domain, Variable
 
@@ -85,7 +86,7 @@ def log_joint_terms(
         except TooManyTerms:
             cause = f"this statement multiplies out to more than the limit of {MOST_TERMS:,} terms"
             raise SpecError(cause, "use arrays and loops in place of repeated terms", factor.span) from None
-    return with_selectors(terms)
+    return with_selectors([by_offset(term, model.split_axes) for term in terms])
 
 
 def with_selectors(terms: Sequence[Term]) -> list[Term]:

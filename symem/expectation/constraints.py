@@ -25,6 +25,7 @@ from symem.algebra.tautology import implies
 from symem.algebra.terms import Term
 from symem.expectation.complete import known, log_joint_terms, marked_guard, row_mark, seen
 from symem.expectation.latents import Plates
+from symem.expectation.sliding import by_offset
 from symem.expectation.truncation import draws_only_its_target, is_twin
 from symem.model.factors import Factor, Model
 
@@ -34,7 +35,7 @@ def requirements(factors: Sequence[Factor], model: Model, masked: Collection[str
     for factor in factors:
         if factor.kind == "constraint":
             for guard, part in _simple_conditions(marked_guard(factor, model, masked), factor.value):
-                yield Term(guard * apply("require", part), factor.plates)
+                yield by_offset(Term(guard * apply("require", part), factor.plates), model.split_axes)
 
 
 def masses(factors: Sequence[Factor], model: Model, plates: Plates) -> list[Term]:

@@ -24,6 +24,7 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         log_chain,
         pairs,
         scaled_chain,
+        sparse_chain,
         squares,
         table,
     )
@@ -45,6 +46,9 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "normalise": table.normalise,
         "scaled_smoother": partial(scaled_chain.scaled_smoother, threads=threads),
         "smooth_forest": forest.smooth_forest,
+        "smooth_walk": sparse_chain.smooth_walk,
+        "walk_cost": sparse_chain.walk_cost,
+        "log_sweep": sparse_chain.log_sweep,
         "log_messages": log_chain.log_messages,
         "most_probable_states": log_chain.most_probable_states,
     }

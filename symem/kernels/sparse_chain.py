@@ -28,6 +28,7 @@ from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.table import NEGLIGIBLE
 
 SPAN_CELLS, SHORTEST_SPAN = 1 << 19, 64
+MOST_COPIED = 1 << 24  # scores; the posterior takes the place of more, where it may
 VANISHING, HUGE = 1e-280, 1e255  # less than the first is set to 0, since denormal numbers are slow
 FEWEST_SPARSE_STATES, MOST_SPARSE_SHARE = 32, 1 / 8
 INDICES = reads(1, types.intp)
@@ -148,7 +149,7 @@ def smooth_runs(
     rows: int,
     width: int,
     by_column: bool,
-    posterior: Array,  # (M, T), the first output
+    posterior: Array,  # (M or 0, T), the first output
     log_total: Array,  # (T,)
     counts: Array,  # zeros, like `chance`
     firsts: Array,  # zeros, like `first`
@@ -204,7 +205,7 @@ def smooth_runs(
                 if t > begin:
                     clear(beta, states, stride)
                     move_backward(runs, chance, alpha, at, beta, own_counts)
-            for i in range(len(scores)):
+            for i in range(len(posterior)):
                 written = posterior[i, start:stop]
                 for t in range(len(written)):
                     written[t] = item(emission, t * emission.shape[1] + i)
@@ -237,21 +238,31 @@ def smooth_walk(walk: Walk, weight: Array, sizes: tuple[int, ...], emitting: tup
     runs, bounds, rows = runs_of(walk.graph, sizes, emitting), sequence_bounds(walk.position), len(weight)
     in_order = bool((np.diff(runs.order) == 1).all())
     scores = np.ascontiguousarray(walk.emission if in_order else walk.emission[runs.order], float)
-    chance, counts, own_counts = (_aligned_zeros(runs.slots) for _ in range(3))
-    (first, firsts), peak = np.zeros((2, runs.stride)), walk.first.max(initial=LOG_ZERO)
+    chance, first, peak = _aligned_zeros(runs.slots), np.zeros(runs.stride), walk.first.max(initial=LOG_ZERO)
     chance[runs.slot], first[runs.place] = np.exp(walk.score), np.exp(walk.first - peak)
-    longest = int(np.diff(bounds).max())
+    longest, line = int(np.diff(bounds).max()), -(-len(scores) // LONG_WIDTH) * LONG_WIDTH
     span = min(max(SPAN_CELLS // runs.stride, SHORTEST_SPAN, math.isqrt(longest)), longest)
-    posterior, log_total, lost = np.empty(scores.shape), np.empty(rows), np.empty(len(bounds) - 1, bool)
-    smooth_runs(
-        *(scores, bounds, weight, runs.table, chance, first, runs.rows, runs.width, runs.by_column),
-        *(posterior, log_total, counts, firsts, lost, _aligned_zeros(span + 2, runs.stride)),
-        *(
-            np.empty((longest // span + 1, runs.stride)),
-            _aligned_zeros(span, -(-len(scores) // LONG_WIDTH) * LONG_WIDTH),
-        ),
-        *(_aligned_zeros(3 * runs.stride), own_counts, np.empty((2, rows + span))),
-    )
+
+    def smooth(posterior: Array) -> tuple[Array, ...]:
+        results = (
+            np.empty(rows),
+            _aligned_zeros(runs.slots),
+            np.zeros(runs.stride),
+            np.empty(len(bounds) - 1, bool),
+        )
+        shapes = (span + 2, runs.stride), (longest // span + 1, runs.stride), (span, line), (3 * runs.stride,)
+        space = (
+            *(_aligned_zeros(*shape) for shape in shapes),
+            _aligned_zeros(runs.slots),
+            np.empty((2, rows + span)),
+        )
+        inputs = scores, bounds, weight, runs.table, chance, first, runs.rows, runs.width, runs.by_column
+        smooth_runs(*inputs, posterior, *results, *space)
+        return results
+
+    # A trial run shows whether the scores are needed again, in log space.
+    in_place = walk.is_spare and scores.size > MOST_COPIED and not smooth(np.empty((0, rows)))[-1].any()
+    log_total, counts, firsts, lost = smooth(posterior := scores if in_place else np.empty(scores.shape))
     log_total[bounds[:-1]] += peak
     posterior = posterior if in_order else posterior[np.argsort(runs.order)]
     counts, firsts = counts[runs.slot], firsts[runs.place]

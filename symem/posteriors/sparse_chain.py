@@ -30,7 +30,7 @@ from symem.posteriors.chain import FiniteChain
 from symem.posteriors.family import Family
 from symem.posteriors.table import score_of
 from symem.program.tree import Posterior, Tree
-from symem.program.values import BLOCK, POSITION, Value, runtime
+from symem.program.values import BLOCK, POSITION, Value, if_asked, runtime
 from symem.runtime.layout import Domain, Variable
 
 FEW_STATES = 16  # whose full matrix of transitions is as fast as any list of moves
@@ -147,8 +147,9 @@ class SparseChain(FiniteChain):
             emitting,
             transient,
         )
+        options = {"only_smooths": if_asked("smoothed", True, False)} if tree.describes else {}
         posterior.solver = solver = compiler.held(
-            f"chain_{posterior.name}", runtime("SparseChain", emission, first, *arguments)
+            f"chain_{posterior.name}", runtime("SparseChain", emission, first, *arguments, **options)
         )
         posterior.conditional = compiler.named(solver.attribute("posterior").on(emission.axes))
         posterior.message = compiler.named(solver.attribute("log_total").on(posterior.batch))

@@ -36,11 +36,11 @@ def find_relation(factors: Sequence[Expr], among: Collection[Index], rows: Axis 
         is_long = roles(factor) or all(index.size == rows for index in indices)
         if len(indices) == 2 and is_of_data and is_long and not set(indices).isdisjoint(among):
             between.setdefault(indices, []).append(factor)
-    found = (_window(own, *order) for indices, own in between.items() for order in permutations(indices))
+    found = (window_of(own, *order) for indices, own in between.items() for order in permutations(indices))
     return next(filter(None, found), None)
 
 
-def _window(conditions: Sequence[Expr], owner: Index, member: Index) -> Relation | None:
+def window_of(conditions: Sequence[Expr], owner: Index, member: Index) -> Relation | None:
     lows: dict[Expr, Expr] = {}
     highs: dict[Expr, Expr] = {}
     for condition in (condition for condition in conditions if is_call(condition, "eq", "lt", "le")):

@@ -23,6 +23,7 @@ WEIGHT = np.repeat([2.0, 0.5, 3.0], (23, 1, 8))
 def test_a_countdown_is_its_full_matrix(monkeypatch, is_compiled, emitting, spread):
     monkeypatch.setattr(sparse_chain, "LARGEST_SQUARE", 0)
     monkeypatch.setattr(kernels, "SPAN_CELLS", 1)
+    monkeypatch.setattr(kernels, "MOST_COPIED", 0)
     monkeypatch.setattr(kernels, "SHORTEST_SPAN", 5)
     rng, sizes, start = np.random.default_rng(0), (4, 19), every_state((4, 19))
     state = start.then((0, 1), 4, np.where(start.values[1] > 0, start.values[0], np.nan))
@@ -36,6 +37,12 @@ def test_a_countdown_is_its_full_matrix(monkeypatch, is_compiled, emitting, spre
             emission.squeeze(idle), first, left, scores, POSITION, sizes, emitting
         )
         return chain, chain.counts(WEIGHT), chain.evidence(), chain.best_values()
+
+    def smooth_only():
+        scratch = emission.squeeze(idle).copy()
+        return sparse_chain.SparseChain(
+            scratch, first, left, scores, POSITION, sizes, emitting, (), True
+        ).posterior
 
     chain, counts, evidence, path = with_kernels(replacements() if is_compiled else None, solve)
     a, b = np.nonzero((state.values[1:, :, None] == left.values[:2, None]).all(0))
@@ -53,6 +60,7 @@ def test_a_countdown_is_its_full_matrix(monkeypatch, is_compiled, emitting, spre
     gamma, pairs = gamma.reshape(*sizes, 32), count(WEIGHT[None])[0, ..., 0][cells]
     assert_allclose([chain.log_total, evidence], [log_total] * 2, atol=1e-9)
     assert_allclose(chain.posterior, gamma.sum(idle), atol=1e-10)
+    assert_allclose(with_kernels(replacements() if is_compiled else None, smooth_only), chain.posterior)
     wanted = gamma @ (WEIGHT * (POSITION == 0)), np.bincount(a, pairs), np.bincount(b, pairs)
     for found, exact in zip(counts, wanted, strict=True):
         assert_allclose(found, exact, atol=1e-9)

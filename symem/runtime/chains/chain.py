@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from symem.runtime.arrays import spread
 from symem.runtime.chains.log_chain import log_forward, most_probable_states, normalise_states, smooth_in_logs
 from symem.runtime.chains.scaled_chain import smooth_chain
 from symem.runtime.layout import Array
@@ -33,7 +34,7 @@ class Chain:
     def flattened(self, scores: Array, *axes: tuple[int, ...]) -> Array:
         """To (C, ..., steps), with one axis for each run of `axes`. Axes of length 1 are spread."""
         steps = np.shape(scores)[-1]
-        full = np.broadcast_to(np.asarray(scores, float), (*sum(axes, ()), *self.context, steps))
+        full = spread(np.asarray(scores, float), (*sum(axes, ()), *self.context, steps))
         return np.moveaxis(full.reshape(*map(math.prod, axes), -1, steps), -2, 0)
 
     def in_declared_axes(self, values: Array, leading: tuple[int, ...] = ()) -> Array:

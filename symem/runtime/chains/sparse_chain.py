@@ -57,7 +57,7 @@ class SparseChain(Chain):
 
     `first` scores the first step, (*values, *context). `scores` has (*context, moves) for each layer up to
     `last`. All of these broadcast. The state leaves out the `transient` latents, which neither the data nor
-    the next step reads.
+    the next step reads. If it `only_smooths`, and counts nothing, `emission` may be overwritten.
     """
 
     def __init__(
@@ -70,8 +70,10 @@ class SparseChain(Chain):
         sizes: tuple[int, ...],
         emitting: tuple[int, ...],
         transient: tuple[int, ...] = (),
+        only_smooths: bool = False,
     ) -> None:
         super().__init__(emission, position, len(emitting))
+        self.only_smooths = only_smooths
         carried = [axis for axis in range(len(sizes)) if axis not in transient]
         self.state_sizes, self.emitting = (
             tuple(sizes[axis] for axis in carried),
@@ -106,7 +108,7 @@ class SparseChain(Chain):
     def walks(self, has_hubs: bool = True) -> list[Walk]:
         graph, parts = graph_of(self.layers[-1], self.columns, self.state_sizes, self.impossible, has_hubs)
         problems = zip(self.scores[:, parts].sum(1), self.first.T, self.emission, strict=True)
-        return [Walk(graph, *own, self.classes, self.position) for own in problems]
+        return [Walk(graph, *own, self.classes, self.position, self.only_smooths) for own in problems]
 
     def with_peak(self, log_total: Array) -> Array:
         return log_total + np.where(self.position > 0, self.peak, 0.0)

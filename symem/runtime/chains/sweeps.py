@@ -24,6 +24,7 @@ class Walk(NamedTuple):
     emission: Array  # (M, T)
     classes: Array  # (S,)
     position: Array  # (T,)
+    is_spare: bool = False  # smoothing may overwrite the emission
 
     def at_rows(self, rows: Array) -> Walk:
         return self._replace(emission=self.emission[:, rows], position=self.position[rows])
