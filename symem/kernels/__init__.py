@@ -37,7 +37,7 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "quadratic_form": squares.quadratic_form,
         "weighted_products": squares.weighted_products,
         "pattern_gaussian": gaussian.PatternGaussian,
-        "stack_features": partial(features.Features, threads=threads),
+        "stack_features": partial(features.stack_features, threads=threads),
         "scores_of": features.scores_of,
         "totals_of": features.totals_of,
         "softmax_totals": features.softmax_totals,

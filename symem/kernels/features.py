@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from symem.kernels.bits import Bits, as_bits
+from symem.kernels.table import normalise
 from symem.kernels.bundles import BUNDLE, VECTORS
 from symem.kernels.sweep import sweep
 from symem.runtime.blocks import add_up
@@ -57,6 +59,10 @@ class Features:
         self.nbytes = sum(array.nbytes for array in self.arrays.values())
 
 
+def stack_features(rows: int, *features: Array | tuple[Array] | float, threads: int | None) -> Features | Bits:
+    return as_bits(rows, features) or Features(rows, *features, threads=threads)
+
+
 def _rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
@@ -86,17 +92,26 @@ def _swept(
         return add_up(pool.map(work, range(0, features.rows, SHARE_ROWS)))
 
 
-def scores_of(coefficients: Array, features: Features) -> Array:
+def scores_of(coefficients: Array, features: Features | Bits) -> Array:
+    if isinstance(features, Bits):
+        return features.scores(coefficients.reshape(-1, features.count)).reshape(*coefficients.shape[:-1], -1)
     score = np.empty((*coefficients.shape[:-1], features.rows))
     _swept(features, coefficients, score.reshape(-1, features.rows), NO_WEIGHTS, False)
     return score
 
 
-def totals_of(posterior: Array, features: Features) -> Array:
+def totals_of(posterior: Array, features: Features | Bits) -> Array:
+    if isinstance(features, Bits):
+        return features.totals(posterior.reshape(-1, features.rows)).reshape(*posterior.shape[:-1], -1)
     table = np.require(posterior.reshape(-1, features.rows), float, ["C", "W"])
     return _swept(features, None, table, NO_WEIGHTS, True)[1].reshape(*posterior.shape[:-1], -1)
 
 
-def softmax_totals(coefficients: Array, features: Features, weights: Array | None) -> tuple[float, Array]:
+def softmax_totals(coefficients: Array, features: Features | Bits, weights: Array | None) -> tuple[float, Array]:
+    if isinstance(features, Bits):
+        posterior, log_totals = normalise(features.scores(coefficients))
+        if weights is None:
+            return log_totals.sum(), features.totals(posterior)
+        return weights @ log_totals, features.totals(posterior * weights)
     weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights, float)
     return _swept(features, coefficients, np.empty((len(coefficients), 0)), weights, True)

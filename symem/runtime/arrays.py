@@ -50,6 +50,12 @@ def contraction_steps(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[
         return products + PRODUCTS_A_WRITE * math.prod(map(size.__getitem__, result_of(pair)))
 
     steps: list[tuple[Shape, Callable[..., Array]]] = []
+    for _ in range(len(terms)):  # an index that one array alone has is summed first
+        term = terms.pop(0)
+        shared = "".join(letter for letter in dict.fromkeys(term) if letter in output + "".join(terms))
+        steps.append(((0,), partial(np.einsum, f"{term}->{shared}") if shared != term else np.asarray))
+        terms.append(shared)
+    steps = steps if terms != inputs.split(",") else []
     while len(terms) > 1:
         pair = min(combinations(range(len(terms)), 2), key=cost)
         result = result_of(pair)

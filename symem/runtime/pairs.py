@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from symem.runtime.arrays import row_slabs
+from symem.runtime.features import upper_triangle
 from symem.runtime.layout import LOG_ZERO, Array, PastLimit
 from symem.runtime.replaceable import replaceable
 from symem.runtime.table import NEGLIGIBLE
@@ -28,6 +29,15 @@ class Lines:
         if copy not in self.copies:
             self.copies[copy] = copy(self.view)
         return self.copies[copy]
+
+    @cached_property
+    def triangle(self) -> Lines | None:
+        """Half the numbers, if each line is a symmetric matrix."""
+        if len(self.lead) != 2 or self.lead[0] != self.lead[1]:
+            return None
+        entries, _, places = upper_triangle(self.lead[0])
+        half = self.view.T[entries]
+        return Lines(half) if np.array_equal(half[places.ravel()], self.view.T) else None
 
 
 class Pairs:
@@ -62,6 +72,8 @@ class Pairs:
     def sum_over(self, side: int, values: Any, table: Lines | None) -> Array:
         """The sum of values × table (..., side) over the left index (0) or the right (1): (..., other)."""
         table = table or Lines(np.ones(self.shape[side]))
+        if table.triangle:
+            return self.sum_over(side, values, table.triangle)[upper_triangle(table.lead[0])[2]]
         return pair_sums(self, side, values, table).T.reshape(*table.lead, -1)
 
     def dots(self, first: Lines, second: Lines) -> Array:
