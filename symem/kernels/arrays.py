@@ -53,7 +53,7 @@ def rows_last(array: Array) -> Array:
 
 
 def take(array: Array, index: ArrayLike, axis: int) -> Array:
-    if array.dtype != float or not 0 < axis == array.ndim - 1 or not array.size:
+    if array.dtype != float or not 0 < axis == array.ndim - 1 or not array.size or array.shape[axis] == 1:
         return unwrap(arrays.take)(array, index, axis)
     lines = np.ascontiguousarray(array).reshape(-1, array.shape[-1])
     places = _unsigned(arrays.flat_places([index], array.shape[-1:]))

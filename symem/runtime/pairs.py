@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from symem.runtime.arrays import row_slabs
-from symem.runtime.features import upper_triangle
+from symem.runtime.features import unfolded, upper_triangle
 from symem.runtime.layout import LOG_ZERO, Array, PastLimit
 from symem.runtime.replaceable import replaceable
 from symem.runtime.table import NEGLIGIBLE
@@ -33,11 +33,10 @@ class Lines:
     @cached_property
     def triangle(self) -> Lines | None:
         """Half the numbers, if each line is a symmetric matrix."""
-        if len(self.lead) != 2 or self.lead[0] != self.lead[1]:
+        table = self.view.T.reshape(*self.lead, -1)
+        if len(self.lead) != 2 or not np.array_equal(table, table.swapaxes(0, 1)):
             return None
-        entries, _, places = upper_triangle(self.lead[0])
-        half = self.view.T[entries]
-        return Lines(half) if np.array_equal(half[places.ravel()], self.view.T) else None
+        return Lines(self.view[:, upper_triangle(len(table))[0]].T)
 
 
 class Pairs:
@@ -73,7 +72,7 @@ class Pairs:
         """The sum of values × table (..., side) over the left index (0) or the right (1): (..., other)."""
         table = table or Lines(np.ones(self.shape[side]))
         if table.triangle:
-            return self.sum_over(side, values, table.triangle)[upper_triangle(table.lead[0])[2]]
+            return np.moveaxis(unfolded(pair_sums(self, side, values, table.triangle), table.lead[0]), 0, -1)
         return pair_sums(self, side, values, table).T.reshape(*table.lead, -1)
 
     def dots(self, first: Lines, second: Lines) -> Array:

@@ -18,6 +18,7 @@ from symem.runtime.gaussian.small_matrices import (
     batch_diagonal,
     batch_product,
     invert_lower,
+    lower_square,
 )
 from symem.runtime.layout import Array
 from symem.runtime.replaceable import replaceable
@@ -69,7 +70,7 @@ class DenseGaussian(Gaussian):
             mean = np.where(free, mean, values)
             root = root * free
         self.parts = parts
-        self.joint = batch_product(root.swapaxes(0, 1), root)
+        self.joint = lower_square(root)
         self.mean = [mean[part] for part in parts]
         self.correction = count * LOG_ROOT_TWO_PI + log_scale
 
@@ -177,7 +178,8 @@ def stack_precision(
     ]
     stacked = np.zeros(shape + np.broadcast_shapes((1,) * axes, *(block.shape[2:] for *_, block in given)))
     for row, column, block in given:
-        stacked[np.ix_(np.r_[row], np.r_[column])] = block
+        is_a_slab = isinstance(row, slice) and isinstance(column, slice)
+        stacked[(row, column) if is_a_slab else np.ix_(np.r_[row], np.r_[column])] = block
     return stacked
 
 

@@ -14,8 +14,7 @@ def batch_product(left: Array, right: Array) -> Array:
     """(a, b, *batch) times (b, c, *batch) is (a, c, *batch)."""
     if left.shape[0] * left.shape[1] * right.shape[1] <= 216:
         return np.einsum("ab...,bc...->ac...", left, right)
-    stacks = [np.moveaxis(x, (0, 1), (-2, -1)) for x in (left, right)]
-    stacks = [x if x.mT.flags.c_contiguous else np.ascontiguousarray(x) for x in stacks]
+    stacks = [np.ascontiguousarray(np.moveaxis(x, (0, 1), (-2, -1))) for x in (left, right)]
     return np.moveaxis(stacks[0] @ stacks[1], (-2, -1), (0, 1))
 
 
@@ -53,15 +52,30 @@ def invert_lower(factor: Array) -> Array:
     if len(factor) <= 1:
         return 1 / factor
     if len(factor) >= FEWEST_FOR_LAPACK:
-        from scipy.linalg.lapack import dtrtri
-
-        inverse = np.empty((*factor.shape[2:], *factor.shape[:2]))
-        for place in np.ndindex(factor.shape[2:]):
-            inverse[place] = dtrtri(factor[:, :, *place].T)[0].T
-        return np.moveaxis(inverse, (-2, -1), (0, 1))
+        return each_lower("dtrtri", factor)
     half = len(factor) // 2
     inverse = np.zeros_like(factor)
     inverse[:half, :half] = first = invert_lower(factor[:half, :half])
     inverse[half:, half:] = second = invert_lower(factor[half:, half:])
     inverse[half:, :half] = -batch_product(second, batch_product(factor[half:, :half], first))
     return inverse
+
+
+def lower_square(factor: Array) -> Array:
+    """L'L, for lower-triangular matrices (n, n, *batch)."""
+    if len(factor) < FEWEST_FOR_LAPACK:
+        return batch_product(factor.swapaxes(0, 1), factor)
+    lower = each_lower("dlauum", factor)
+    square = lower + lower.swapaxes(0, 1)
+    batch_diagonal(square)[...] = batch_diagonal(lower)
+    return square
+
+
+def each_lower(routine: str, factor: Array) -> Array:
+    """A routine of LAPACK, which sees each matrix as an upper-triangular one in its own order."""
+    from scipy.linalg import lapack
+
+    results = np.array(np.moveaxis(factor, (0, 1), (-2, -1)), order="C")
+    for matrix in results.reshape(-1, *factor.shape[:2]):
+        matrix.T[...] = getattr(lapack, routine)(matrix.T, overwrite_c=True)[0]
+    return np.moveaxis(results, (-2, -1), (0, 1))
