@@ -14,6 +14,7 @@ from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Layout
 
 WIDEST = 96  # columns of a view; more are projected at random
+MOST_CELLS = 4_000_000  # in the view of a category, beyond 8 columns
 
 
 def numeric_cells(dataset: Dataset, name: str) -> Array:
@@ -85,7 +86,7 @@ class Features:
                 continue
             count = size_of(self.layout.variables[name].domain.size, self.dataset)
             codes = as_columns(self.dataset.arrays[name], self.dataset.row_axes[name]).astype(np.intp)
-            width = max(2, 4 * WIDEST // max(codes.shape[1], 4))
+            width = max(2, min(4 * WIDEST // max(codes.shape[1], 4), max(MOST_CELLS // codes.size, 8)))
             table = np.eye(count) if count <= width else self.rng.normal(size=(count, width)) / np.sqrt(width)
             parts.append(centred(as_columns(np.vstack([table, np.full(table.shape[1], np.nan)])[codes])))
         columns = np.hstack(parts)
