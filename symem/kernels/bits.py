@@ -41,7 +41,7 @@ def tally(codes: Array, posterior: Array, table: Array) -> None:
 
 
 class Bits:
-    """`features` (codes, 2 * BITS) says which feature each bit and its complement is, with `count` for none."""
+    """`features` (codes, 2 * BITS) numbers each bit and its complement, with `count` for none."""
 
     nbytes = 0  # it is always kept, being a small part of the data
 
@@ -57,7 +57,11 @@ class Bits:
                 distinct.append(part)
                 numbers.append(np.stack([own, np.full(len(part), -1)]))
         spare = -sum(map(len, distinct)) % BITS
-        bits = np.vstack([*distinct, np.zeros((spare, self.rows), bool)]).view(np.uint8).reshape(-1, BITS, self.rows)
+        bits = (
+            np.vstack([*distinct, np.zeros((spare, self.rows), bool)])
+            .view(np.uint8)
+            .reshape(-1, BITS, self.rows)
+        )
         self.codes = np.ascontiguousarray(sum(bits[:, bit] << bit for bit in range(BITS)).T)
         features = np.hstack([*numbers, np.full((2, spare), -1)]) % (self.count + 1)
         self.features = np.hstack(features.reshape(2, -1, BITS))

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 
 from symem.kernels.bits import Bits, as_bits
-from symem.kernels.table import normalise
 from symem.kernels.bundles import BUNDLE, VECTORS
 from symem.kernels.sweep import sweep
+from symem.kernels.table import normalise
 from symem.runtime.blocks import add_up
 from symem.runtime.layout import Array
 
@@ -59,7 +59,9 @@ class Features:
         self.nbytes = sum(array.nbytes for array in self.arrays.values())
 
 
-def stack_features(rows: int, *features: Array | tuple[Array] | float, threads: int | None) -> Features | Bits:
+def stack_features(
+    rows: int, *features: Array | tuple[Array] | float, threads: int | None
+) -> Features | Bits:
     return as_bits(rows, features) or Features(rows, *features, threads=threads)
 
 
@@ -107,7 +109,9 @@ def totals_of(posterior: Array, features: Features | Bits) -> Array:
     return _swept(features, None, table, NO_WEIGHTS, True)[1].reshape(*posterior.shape[:-1], -1)
 
 
-def softmax_totals(coefficients: Array, features: Features | Bits, weights: Array | None) -> tuple[float, Array]:
+def softmax_totals(
+    coefficients: Array, features: Features | Bits, weights: Array | None
+) -> tuple[float, Array]:
     if isinstance(features, Bits):
         posterior, log_totals = normalise(features.scores(coefficients))
         if weights is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from symem.kernels.compiling import Kernel, kernel, reads, writes
+from symem.kernels.compiling import Kernel, reads, writes
 from symem.kernels.scalars import TILE, clipped, on_stack
 from symem.kernels.vectors import LINE_WIDTH, add_up, item, load_line, prefetch, spread_line, store
 from symem.runtime import pairs as plain
