@@ -8,15 +8,18 @@ from dataclasses import replace
 
 from symem.algebra.terms import MOST_TERMS, TooManyTerms
 from symem.checking.printed import check_print
+from symem.checking.printed_bound import check_printed_bound
 from symem.checking.trial import own_fault
 from symem.checking.verification import verify
 from symem.codegen import module
 from symem.errors import SpecError
-from symem.expectation.expectation import expect
+from symem.expectation.expectation import Expectation, expect
+from symem.expectation.mean_field import mean_field, with_factors_to_add
 from symem.language.parser import parse_spec
 from symem.maximization.derivation import Derivation, maximize
 from symem.model.checks import check_spec
 from symem.model.declare import declare
+from symem.model.factors import Model
 from symem.model.lowering import lower
 from symem.model.reports import check_reports
 from symem.posteriors import TIERS
@@ -24,6 +27,8 @@ from symem.render.chapters.sections import Sections
 from symem.render.document import update_texts
 from symem.render.textbook.module import Textbook
 from symem.render.textbook.trees import NotCovered
+from symem.render.textbook.variational import VariationalTextbook
+from symem.runtime.layout import VARIATIONAL
 
 
 @contextmanager
@@ -47,21 +52,31 @@ def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
     model = lower(declarations)
     check_reports(declarations)
     findings = check_spec(declarations)
-    if asked := model.approximation:
-        raise SpecError(f"the {asked.method} approximation is not available", "remove the line", asked.span)
-    derivation = maximize(expect(model.with_sizes_at_most(findings.pinned), TIERS))
+    derivation = maximize(_expectation(model.with_sizes_at_most(findings.pinned)))
     return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
+
+
+def _expectation(model: Model) -> Expectation:
+    if model.layout.approximation == VARIATIONAL:
+        return mean_field(model, TIERS)
+    try:
+        return expect(model, TIERS)
+    except SpecError as refusal:
+        raise with_factors_to_add(refusal, model, TIERS) from None
 
 
 @_refusing_the_unmanageable()
 def with_print_checked(derivation: Derivation) -> Derivation:
     """A fit prints nothing, so this is left until the derivation is shown."""
-    return replace(derivation, checks=derivation.checks + check_print(derivation))
+    check = check_printed_bound if derivation.model.layout.approximation == VARIATIONAL else check_print
+    return replace(derivation, checks=derivation.checks + check(derivation))
 
 
 @_refusing_the_unmanageable()
 def generate_textbook(derivation: Derivation) -> str:
     try:
+        if derivation.model.layout.approximation == VARIATIONAL:
+            return VariationalTextbook(derivation).source()
         return Textbook(Sections(derivation)).source()
     except NotCovered as step:
         cause = f"this derivation has {step}, which has no short formula to write as a textbook module"

@@ -9,6 +9,7 @@ from itertools import groupby, permutations, product
 from sympy import Basic, Expr, Integer, Mul
 
 from symem.algebra.nodes import (
+    SYMMETRIC,
     Binder,
     Call,
     Element,
@@ -70,6 +71,8 @@ def _renamed(expr: Expr, pairs: tuple[tuple[Index, Index], ...]) -> Expr:
     if isinstance(expr, Index):
         return pairs[0][1]
     arguments = [_renamed(argument, pairs) for argument in expr.args]
+    if isinstance(expr, Element) and expr.tensor.domain.kind == SYMMETRIC:
+        return element(expr, arguments[1:])
     return apply(expr.name, *arguments[1:]) if is_call(expr, "eq", "inv") else expr.func(*arguments)
 
 
@@ -179,6 +182,8 @@ def rebuilt(expr: Expr, change: Callable[[Expr], Expr], avoid: Iterable[Index] =
 def element(like: Element, indices: Sequence[Expr]) -> Expr:
     """Another element of the same tensor; a table read at numbers is a number."""
     entry = like.tensor.values
+    if like.tensor.domain.kind == SYMMETRIC and indices[-2].compare(indices[-1]) > 0:
+        indices = (*indices[:-2], indices[-1], indices[-2])
     if entry is not None and all(index.is_Integer for index in indices):
         for index in indices:
             entry = entry[min(max(int(index), 0), len(entry) - 1)]  # a guard excludes what is out of range

@@ -19,6 +19,7 @@ from symem.runtime.layout import Axis, Domain, Variable
 remembered = lru_cache(maxsize=1 << 16)
 
 SERIALS = 10**6  # of each use: more than the limits on a spec can take
+SYMMETRIC = "symmetric"  # the kind of domain of an array whose last two indices are kept in order
 CONDITIONS = frozenset({"eq", "ne", "lt", "le", "not", "or"})
 
 

@@ -20,6 +20,7 @@ from symem.fitting.capacity import way_to_save_memory
 from symem.fitting.checkpoints import Checkpoint
 from symem.fitting.collapsing import collapsed
 from symem.fitting.execution import Execution, check_backend
+from symem.fitting.factor_search import FactorSearcher
 from symem.fitting.failures import running_module
 from symem.fitting.options import Options
 from symem.fitting.search import search
@@ -31,7 +32,8 @@ from symem.inference.derived import check_report_lines
 from symem.inference.sandwich import Sandwich
 from symem.inference.uncertainty import assessed, with_uninformed
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Arrays, Layout
+from symem.runtime.layout import VARIATIONAL, Arrays, Layout
+from symem.runtime.mean_field import moments_in
 from symem.scaling.placement import InMemory, Placement
 from symem.storage.files import PathLike
 
@@ -98,6 +100,7 @@ def estimate(
     if cluster is not None:
         placement = _for_clusters(placement)
     layout, notes = model.layout, list(model.fitter.notes)
+    searcher = FactorSearcher if layout.approximation == VARIATIONAL else None
     if inputs.empty:
         inputs = inputs.with_example(example := model.example)
         notes += [f"Example data: {example.credit}"] if example else []
@@ -123,7 +126,13 @@ def estimate(
         with running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)):
             try:
                 found = search(
-                    execution.fitter, dataset, options, execution.prepare, execution.each_part, journal
+                    execution.fitter,
+                    dataset,
+                    options,
+                    execution.prepare,
+                    execution.each_part,
+                    journal,
+                    searcher,
                 )
             except StrayArgument as error:
                 raise with_argument_named(error, model.text, model.name) from None
@@ -132,6 +141,7 @@ def estimate(
             model=model,
             arrays={name: result.params[name] for name in layout.of_role("param")},
             iterates=[{name: each[name] for name in layout.of_role("param")} for each in result.trace],
+            factors=moments_in(result.params),
             loglik=float(result.loglik),
             history=list(result.history),
             n_passes=result.n_passes,

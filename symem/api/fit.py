@@ -152,6 +152,7 @@ class Fit(FitRecord):
         """
         from symem.prediction.residuals import quantile_residuals
 
+        self.require_likelihood("a quantile residual", "compare the data with draws of fit.simulate()")
         if name is not None:
             _check_name(name, 'fit.residuals("y")')
         return quantile_residuals(self._posteriors(data, reading), name, generator(seed))
@@ -160,6 +161,7 @@ class Fit(FitRecord):
         """Copies of the data whose gaps are drawn from their posterior, each under its own parameters."""
         from symem.prediction.imputation import impute
 
+        self.require_likelihood("imputation", "take the means of the latents from fit.posterior")
         return impute(self, self._posteriors(data, reading), self._covariance(), m, generator(seed))
 
     def forecast(
@@ -178,6 +180,7 @@ class Fit(FitRecord):
         """
         from symem.prediction.forecasting import Outlook, forecast
 
+        self.require_likelihood("a forecast", "take the last state from fit.posterior")
         outlook = Outlook(steps, future, draws, seed, wants_samples=draws is not None)
         return forecast(self, self._posteriors(data, reading), Inputs(data, **reading), outlook)
 
@@ -188,6 +191,7 @@ class Fit(FitRecord):
         """
         from symem.prediction.extension import score_next
 
+        self.require_likelihood("a predictive density", "score the longer sequence, which gives a bound")
         rows = posteriors_of(self, Inputs(candidates), optional=False).dataset
         return score_next(self._posteriors(data, reading), rows, ahead)
 
@@ -263,7 +267,9 @@ class Fit(FitRecord):
         return state | errors | {"dataset": dataset, "sample": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"uninformed": {}, "saved_sums": {}} | state)  # an older pickle has none
+        vars(self).update(
+            {"uninformed": {}, "factors": {}, "saved_sums": {}} | state
+        )  # an older pickle has none
 
     def _posteriors(self, data: Any, reading: dict[str, Any], optional: bool = True) -> Posteriors:
         posteriors = posteriors_of(self, Inputs(data, **reading), optional)

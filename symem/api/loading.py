@@ -17,6 +17,7 @@ from symem.fitting.covariance import Covariance
 from symem.inference.derived import report_functions
 from symem.keywords import checked_call
 from symem.runtime.layout import Arrays
+from symem.runtime.mean_field import LEARNT
 from symem.storage.bundled import bundled_specs
 from symem.storage.files import PathLike, as_path, parse_json, read_text
 
@@ -79,6 +80,13 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
     if "known_directions" in document:
         parts = (_directions(arrays, document, f"{key}_directions") for key in ("known", "undetermined"))
         fields["covariance"] = Covariance(*parts)
+    if "factors" in document:
+        fields["factors"] = _arrays(document, "factors")
+        _require(
+            fields["factors"].get(LEARNT, np.zeros(2)).shape == () and fields["factors"][LEARNT] > 0,
+            "factors",
+        )
+        _require(all(name.startswith("#") for name in fields["factors"]), "factors")
     if "column_sums" in document:
         fields["saved_sums"] = _arrays(document, "column_sums")
         _require(all(each.shape == (3,) for each in fields["saved_sums"].values()), "column_sums")

@@ -51,6 +51,7 @@ def to_json(fit: FitRecord) -> str:
     }
     optional["unseen"] = fit.unseen
     optional["uninformed"] = fit.uninformed or None
+    optional["factors"] = fit.model.fitter.shared(fit.factors) if fit.factors else None  # type: ignore[attr-defined]
     designs = {name: vars(design) for name, design in (fit.schema.designs or {}).items()}
     document = {
         "format": FORMAT,

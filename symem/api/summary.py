@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tabulate import tabulate
 
+from symem.api.factor_grids import factor_grids
 from symem.api.grids import MOST_COLUMNS, Grid, estimate_grids, trace_grids
 from symem.api.saving import STOP_REASONS
 from symem.api.typesetting import grid_html, grid_latex, grid_markdown, grid_text, latex, markdown
@@ -18,7 +19,7 @@ from symem.fitting.record import FitRecord
 
 WIDTH = 100
 # Each gives none or more tables, which every format shows in this order.
-SECTIONS: list[Callable[[FitRecord], list[Grid]]] = [estimate_grids, trace_grids]
+SECTIONS: list[Callable[[FitRecord], list[Grid]]] = [estimate_grids, factor_grids, trace_grids]
 NOT_FOR_A_PAPER = ("Model", "Columns", "Labels", "Sizes", "Starts")  # of the facts
 
 
@@ -92,7 +93,7 @@ def _facts(fit: FitRecord) -> dict[str, str]:
         "Stop": f"{STOP_REASONS[fit.stop_reason]} ({_counted(fit.n_iter, 'iteration')}{passes})",
         "Starts": f"{fit.starts_at_best} of {fit.starts} reached the best value" if fit.starts > 1 else "1",
         "Approximation": fit.approximation_note,
-        "Log-likelihood": f"{fit.loglik:.4f}",
+        "Lower bound" if fit.is_variational else "Log-likelihood": f"{fit.loglik:.4f}",
         "With log prior": f"{fit.history[-1]:.4f}" if fit.history[-1] != fit.loglik else "",
         "Criteria": f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}, with {_counted(fit.n_params, 'free parameter')}",
         "Held fixed": ", ".join(

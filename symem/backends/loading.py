@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from types import ModuleType
 from typing import Any
@@ -34,7 +34,7 @@ def load_module(source: str, with_loops: bool = False) -> ModuleType:
 
 def load_fitter(code: str) -> Fitter:
     fitter = load_module(code).FITTER
-    return FitterWithLoops(**vars(fitter), code=code) if LOOPS_HEADING in code else fitter
+    return _kind_with_loops(fitter.__class__)(**vars(fitter), code=code) if LOOPS_HEADING in code else fitter
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,12 @@ class FitterWithLoops(Fitter):
             for axes, most in module.LOOP_LIMITS.items()
         )
         return module.FITTER if all(count <= most for count, most in counts) else self
+
+
+@cache
+def _kind_with_loops(kind: Any) -> type[FitterWithLoops]:
+    """A module's own kind of fitter keeps its methods."""
+    return dataclass(frozen=True)(type(kind.__name__, (FitterWithLoops, kind), {}))
 
 
 @lru_cache(maxsize=32)

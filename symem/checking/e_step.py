@@ -15,7 +15,7 @@ MOST_ENUMERATED = 128  # joint values of the latents; the interpreter takes a mi
 
 
 def check_e_step(trial: Trial) -> Iterator[str]:
-    yield from _with_latents_given(trial)
+    yield from with_latents_given(trial)
     stats, loglik = trial.e_step
     if not math.isfinite(loglik):
         return
@@ -25,7 +25,7 @@ def check_e_step(trial: Trial) -> Iterator[str]:
     _require_one_result(trial)
 
 
-def _with_latents_given(trial: Trial) -> Iterator[str]:
+def with_latents_given(trial: Trial) -> Iterator[str]:
     fitter = trial.fitter
     given = {name: value for name, value in trial.values.items() if name not in trial.here}
     stats = fitter.complete_statistics(trial.prepared(given), trial.here)

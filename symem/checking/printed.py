@@ -35,7 +35,7 @@ def check_print(derivation: Derivation) -> tuple[str, ...]:
         if not textbook.nests_integrals and (
             trial := trial_with_a_maximum(derivation, fitter_of(derivation))
         ):
-            return tuple(_compared(trial, source, bool(textbook.posteriors.points.symbols)))
+            return tuple(compare_with_fitter(trial, source, bool(textbook.posteriors.points.symbols)))
     return ()
 
 
@@ -122,7 +122,9 @@ def _log_normal(x: Array, mean: Array, covariance: Array) -> float:
     return -float((x - mean) @ np.linalg.solve(covariance, x - mean) + np.linalg.slogdet(covariance)[1]) / 2
 
 
-def _compared(trial: Trial, source: str, has_points: bool) -> Iterator[str]:
+def compare_with_fitter(
+    trial: Trial, source: str, has_points: bool, moments: Arrays | None = None
+) -> Iterator[str]:
     fitter, (stats, loglik) = trial.fitter, trial.e_step
     if not math.isfinite(loglik):
         return
@@ -131,7 +133,7 @@ def _compared(trial: Trial, source: str, has_points: bool) -> Iterator[str]:
     solved = _packed(trial, new or trial.here)
     objective, updates, slopes = run.module["fit"](
         trial.recorded | trial.sizes,
-        trial.here | {"#solved": solved, "#values": trial.values, "#gaps": gaps.check},
+        trial.here | {"#solved": solved, "#values": trial.values, "#gaps": gaps.check} | (moments or {}),
     )
     yield from [
         "The printed formulas for missing cells split the density of a row exactly."

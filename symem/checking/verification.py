@@ -7,16 +7,17 @@ from contextlib import suppress
 import numpy as np
 
 from symem.backends.loading import load_fitter
+from symem.checking.bound import check_bound
 from symem.checking.e_step import check_e_step
 from symem.checking.gaps import check_gaps
 from symem.checking.m_step import check_m_step
 from symem.checking.statements import require_every_condition, require_every_statement
 from symem.checking.trial import Trial
-from symem.codegen.routines import Routines
+from symem.codegen.mean_field import routines_of
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import example
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import PastLimit
+from symem.runtime.layout import VARIATIONAL, PastLimit
 
 ROWS = 13  # enough for a maximum
 ATTEMPTS = 20  # at random data for which some parameters keep every argument in its domain
@@ -29,10 +30,13 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
     rng, fitter = np.random.default_rng(0), fitter_of(derivation)
     sentences: list[str] = []
     with suppress(PastLimit):  # the sizes of a fit may be within the limit
-        if trial := _trial(derivation, fitter, {}, rng):  # few enough rows to enumerate their latents
+        if trial := trial_on_few_rows(derivation, fitter, rng):
             require_every_statement(trial)
-            sentences += check_e_step(trial)
-            sentences += check_gaps(trial)
+            if trial.layout.approximation == VARIATIONAL:
+                sentences += check_bound(trial)
+            else:
+                sentences += check_e_step(trial)
+                sentences += check_gaps(trial)
     with suppress(PastLimit):
         if trial := trial_with_a_maximum(derivation, fitter, rng):
             sentences += check_m_step(trial)
@@ -40,7 +44,14 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
 
 
 def fitter_of(derivation: Derivation) -> Fitter:
-    return load_fitter(Routines(derivation, for_check=True).write_fitter({}).bare)
+    return load_fitter(routines_of(derivation, for_check=True).write_fitter({}).bare)
+
+
+def trial_on_few_rows(
+    derivation: Derivation, fitter: Fitter, rng: np.random.Generator | None = None
+) -> Trial | None:
+    """Few enough to enumerate their latents."""
+    return _trial(derivation, fitter, {}, rng or np.random.default_rng(0))
 
 
 def trial_with_a_maximum(

@@ -8,14 +8,14 @@ from string import Template
 from textwrap import indent
 
 from symem.backends.bundling import runtime_imports
-from symem.codegen.routines import Routines
+from symem.codegen.mean_field import routines_of
 from symem.maximization.derivation import Derivation
 from symem.runtime.layout import Variable
 
 
 def generate(derivation: Derivation, formulas: Mapping[str, str]) -> str:
     """`formulas` has each parameter's update as plain text, to stand above its code."""
-    code = Routines(derivation).write_fitter({name: _as_text(text) for name, text in formulas.items()})
+    code = routines_of(derivation).write_fitter({name: _as_text(text) for name, text in formulas.items()})
     template = Template(files("symem.codegen").joinpath("module.template").read_text(encoding="utf-8"))
     return (
         template.substitute(
@@ -31,7 +31,7 @@ def generate(derivation: Derivation, formulas: Mapping[str, str]) -> str:
 
 def generate_predictor(derivation: Derivation) -> str:
     """A fitter with just `prepare` and `posteriors`, which also describes the cells that a fit leaves out."""
-    return Routines(derivation).write_predictor().bare
+    return routines_of(derivation).write_predictor().bare
 
 
 def _as_text(text: str) -> str:

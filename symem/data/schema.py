@@ -19,7 +19,7 @@ from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
-from symem.runtime.layout import Arrays, Axis, Layout
+from symem.runtime.layout import VARIATIONAL, Arrays, Axis, Layout
 
 
 @dataclass(frozen=True)
@@ -156,4 +156,7 @@ def _varying_sizes(layout: Layout) -> set[Axis | None]:
     for name, variable in layout.of_role("data").items():
         axes |= {*variable.shape, None if name in layout.numbered else variable.domain.size}
     latent_states = {variable.domain.size for variable in layout.of_role("latent").values()}
+    if layout.approximation == VARIATIONAL:  # a fit keeps the factors that all rows share
+        own = {layout.rows, *(layout.variables[name].domain.size for name in layout.nested_groups)}
+        latent_states |= {axis for v in layout.of_role("latent").values() for axis in v.shape} - own
     return {axis for axis in axes - _parameter_axes(layout) - latent_states if isinstance(axis, str)}

@@ -18,8 +18,9 @@ from symem.fitting.journal import Stage
 from symem.fitting.options import Options
 from symem.fitting.seeds import checked_seed
 from symem.runtime.arrays import is_sparse
-from symem.runtime.fitter import Fitter
+from symem.runtime.fitter import Fitter, as_arrays
 from symem.runtime.layout import Arrays
+from symem.runtime.mean_field import moments_in
 from symem.storage.files import PathLike, as_path, check_writable, parse_json, read_text, write_text
 
 FORMAT = "symem checkpoint 1"
@@ -64,7 +65,7 @@ class Checkpoint:
 
         def checked(saved: dict[str, Any]) -> Arrays:
             params = {name: saved[name] for name in model.layout.of_role("param")}
-            return check_parameters(
+            return as_arrays(moments_in(saved)) | check_parameters(
                 model.layout, params, execution.sizes, str(self.path), partial_elements=False
             )
 

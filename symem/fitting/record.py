@@ -14,9 +14,9 @@ from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.schema import Schema
 from symem.data.wording import printable
-from symem.errors import DataError
+from symem.errors import DataError, SymemError
 from symem.fitting.covariance import Covariance
-from symem.runtime.layout import Arrays
+from symem.runtime.layout import VARIATIONAL, Arrays
 
 LOGLIK_NAMES = {
     None: "log-likelihood",
@@ -55,6 +55,7 @@ class FitRecord:
     covariance: Covariance | None = None  # comes with `errors`, but a large or older saved fit has none
     derived_errors: Arrays | None = None  # of the `report` lines; they come with `errors` too
     saved_sums: Arrays = field(default_factory=dict)  # of each column, where the fit does not hold its data
+    factors: Arrays = field(default_factory=dict)  # what a variational fit has learnt of them
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -87,6 +88,16 @@ class FitRecord:
     def approximation(self) -> str | None:
         """None, "laplace" or "variational". `loglik` is then the approximation or the bound."""
         return self.model.layout.approximation
+
+    @property
+    def is_variational(self) -> bool:
+        return self.approximation == VARIATIONAL
+
+    def require_likelihood(self, what: str, remedy: str) -> None:
+        if self.is_variational:
+            raise SymemError(
+                f"{what} needs the likelihood, and a variational fit has only a bound on it", remedy
+            )
 
     @property
     def loglik_name(self) -> str:

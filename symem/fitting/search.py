@@ -56,6 +56,7 @@ def search(
     prepare: Callable[[Dataset], Any],
     each_part: EachPart | None = None,
     journal: Journal | None = None,
+    searcher: type[Searcher] | None = None,
 ) -> Search:
     """The best fit that the starts reach. `prepare` turns the data, or a sample of it, into blocks.
 
@@ -64,7 +65,7 @@ def search(
     each_part = each_part or (lambda task: [task(fitter, dataset)])
     check_capacity(fitter.layout, dataset)
     with Progress(options.progress) as progress, np.errstate(all="ignore"):
-        found = Searcher(fitter, dataset, options, prepare, progress, each_part, journal).run()
+        found = (searcher or Searcher)(fitter, dataset, options, prepare, progress, each_part, journal).run()
     if options.callback:
         with suppress(KeyboardInterrupt):  # the fit is over, and worth keeping
             options.callback.catch_up(found.result.trace, found.result.history)

@@ -74,6 +74,9 @@ def check_replicates(replicates: int) -> None:
 
 def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
     check_replicates(replicates)
+    fit.require_likelihood(
+        "the bootstrap", "fit the model to draws of fit.simulate(), and compare the estimates"
+    )
     seeds = np.random.SeedSequence(checked_seed(seed)).spawn(replicates)
     with running_module():
         draw = _way_to_draw(fit)

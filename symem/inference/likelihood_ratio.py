@@ -79,6 +79,10 @@ def likelihood_ratio(
     small, large = fits = (first, second) if first.n_params <= second.n_params else (second, first)
     if replicates is not None:
         check_replicates(replicates)
+    for fit in fits:
+        fit.require_likelihood(
+            "a likelihood-ratio test", "compare the bounds on data that was held out, with score"
+        )
     sides = paired(small, large)
     statistic, df = 2 * (large.loglik - small.loglik), large.n_params - small.n_params
     if -2 * SLACK < statistic < 0:

@@ -172,4 +172,6 @@ def _candidate(
         raise KeyboardInterrupt
     assert fit.dataset is not None
     with running_module():
-        return Candidate(name, sizes, fit, posterior_entropy(fit.model.fitter, fit.dataset, fit.arrays))
+        return Candidate(
+            name, sizes, fit, posterior_entropy(fit.model.fitter, fit.dataset, fit.arrays | fit.factors)
+        )

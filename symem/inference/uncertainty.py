@@ -30,7 +30,7 @@ from symem.runtime.layout import Arrays
 
 def with_uninformed(fit: SomeFit, execution: Execution, vacant: Sequence[Arrays]) -> SomeFit:
     """With the elements that no row informs. Those in `vacant` have a warning already."""
-    if fit.stop_reason == "interrupted":
+    if fit.stop_reason == "interrupted" or fit.is_variational:
         return fit
     with running_module():
         found = _assessor(fit, execution).uninformed()
@@ -50,7 +50,7 @@ def assessed(
         return fit
     if se or sandwich:
         return _with_errors(fit, execution, fit.converged and options.tol is None, sandwich)
-    if not fit.converged or options.tol == 0:
+    if not fit.converged or options.tol == 0 or fit.is_variational:
         return fit
     with running_module():
         findings = _assessor(fit, execution).if_cheap(fit.n_params, fit.starts, fit.n_passes)
@@ -84,6 +84,12 @@ def _with_errors(
 ) -> SomeFit:
     """Where there are none the fit is still worth having, so that is a warning."""
     layout, remedy = fit.model.layout, partial(_bootstrap_remedy, fit)
+    if fit.is_variational:
+        return _without_errors(
+            fit,
+            "There are no standard errors: a variational fit maximises a lower bound, whose curvature is not "
+            "the information.",
+        )
     if fit.n_params > MOST_PARAMETERS:
         return _without_errors(
             fit,

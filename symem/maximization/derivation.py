@@ -22,6 +22,7 @@ from symem.maximization.scalar import scalar_step
 from symem.maximization.shapes import covariance_step, is_quadratic, linear_step, simplex_step
 from symem.maximization.steps import LinearStep, NumericStep, Step
 from symem.model.factors import Model
+from symem.runtime.layout import VARIATIONAL
 
 SHAPES: dict[str, Callable[[Block], Step | None]] = {
     "simplex": simplex_step,
@@ -56,7 +57,7 @@ class Derivation:
 def maximize(expectation: Expectation) -> Derivation:
     terms, model = expectation.terms, expectation.model
     params = model.of_role("param")
-    if not params:
+    if not params and model.layout.approximation != VARIATIONAL:
         raise SpecError("the spec has no parameter to estimate", "declare one, as in `param mu: real`", None)
     for param in params:
         if not holding(terms, [param]):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sympy import Expr
+from sympy import Expr, S
 
 from symem.algebra.calculus import degree, differentiate
 from symem.algebra.construct import apply, opened, rewrite
 from symem.algebra.nodes import Element, Tensor, free_indices, has_params, is_call, tensors
 from symem.algebra.terms import Term, expand, never
+from symem.expectation.moments import is_moment
 from symem.maximization.blocks import Block, block_of, holding, scaled, without_common_factors
 from symem.maximization.steps import CovarianceStep, LinearStep, SimplexStep
 from symem.runtime.layout import Domain, Variable
@@ -96,5 +97,9 @@ def covariance_step(block: Block) -> CovarianceStep | None:
     if not _is_linear_in(terms, [inverse, logdet], element.tensor):
         return None
     scatter = differentiate(terms, inverse[element.indices])
+    if any(is_moment(tensor) for term in scatter for tensor in tensors(term.body)):
+        # A term and its transpose have the same trace, and were merged when the residuals were opened.
+        mirrored = differentiate(terms, inverse[(*element.indices[:-2], *element.indices[:-3:-1])])
+        scatter = expand(scaled([*scatter, *mirrored], S.Half), inside=never, avoid=element.indices)
     count = differentiate(terms, logdet[element.indices[:-2]])
     return CovarianceStep(block, scaled(scatter, -2), scaled(count, -2)) if scatter and count else None

@@ -29,7 +29,7 @@ from symem.model.locations import find_locations
 from symem.model.parents import not_on_itself, parent_columns, refuse_lags
 from symem.model.positions import anchored, is_ordered, row_plate, sequence_of, with_positions
 from symem.runtime.axes import size_name
-from symem.runtime.layout import SEQUENCES, Axis, Layout, Variable
+from symem.runtime.layout import SEQUENCES, VARIATIONAL, Axis, Layout, Variable
 
 
 def arrange(declarations: Declarations, factors: Sequence[Factor], absent: frozenset[str]) -> Model:
@@ -53,6 +53,9 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     shared = [v.name for v in random if v.shape[:1] not in plated]
     in_rows = {found.tensor.name for factor in by_row for found in factor.elements}
     own = shared if in_rows.intersection(shared) and not groupings and steps == rows else []
+    asked = approximation_of(declarations)
+    if asked and asked.method == VARIATIONAL and not sequential:
+        own = []  # all the rows share them, so that their statistics add over blocks
     if own or sequential:
         own += [v.name for v in variables.values() if v.role == "data" and not v.shape and v.name not in own]
 
@@ -73,7 +76,6 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         or any(_has_inner_axis(variable, split) for variable in variables.values())
     )
     first_rows = {name: data_needs.first_drawn_row(known[name], factors) for name in observed}
-    asked = approximation_of(declarations)
     layout = Layout(
         variables,
         {name: default for name, default in declarations.sizes.items() if default is not None},

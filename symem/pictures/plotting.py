@@ -85,6 +85,10 @@ def _draw(
         draw_history(figure, fit.history, fit.objective_name)
     elif dataset is None:
         raise NotDrawable("this fit does not hold its data", "pass the data, as in data=frame")
+    elif fit.is_variational and kind not in ("states", "latents"):
+        raise NotDrawable(
+            "this picture needs the likelihood, and a variational fit has a bound", "draw latents or history"
+        )
     elif kind == "residuals":
         from symem.pictures.residuals import draw_qq
 
@@ -93,7 +97,7 @@ def _draw(
         subject = Subject(
             model.fitter,
             lambda: model.predictor,
-            fit.arrays,
+            fit.arrays | fit.factors,
             fit.fixed,
             dataset,
             lambda: model._derivation,

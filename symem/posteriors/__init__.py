@@ -3,6 +3,7 @@
 from symem.expectation.planner import Tiers
 from symem.posteriors.bounded import BoundedLinear, BoundedQuadratic
 from symem.posteriors.chain import FiniteChain
+from symem.posteriors.conjugate.arrays import ConjugateArray
 from symem.posteriors.conjugate.node import Conjugate
 from symem.posteriors.forest import FiniteTree
 from symem.posteriors.gaussian import Gaussian
@@ -14,7 +15,7 @@ from symem.posteriors.table import Table
 # Exact before numerical, and continuous before finite.
 TIERS: Tiers = (
     (Gaussian,),
-    (BoundedQuadratic, BoundedLinear, Conjugate, OuterGaussian, OuterGamma),
+    (BoundedQuadratic, BoundedLinear, Conjugate, ConjugateArray, OuterGaussian, OuterGamma),
     (Quadrature, Counts),
     (SparseChain,),  # ahead of the tables, since it takes in those between two of its steps
     (JoinedTable, Table),

@@ -255,7 +255,7 @@ def _normal(stage: Stage) -> Definitions:
     ]
     means = {first: at(mean, *rows), first * second: entry + at(mean, *rows) * at(mean, *columns)}
     if rows:
-        shapes = zip(means.items(), (first, entry), strict=True)
+        shapes = zip(means.items(), (u.tensor[rows], entry), strict=True)
         downward = show(
             *(stage.equation(generic, call("expect", g), value, shape=s) for (g, value), s in shapes)
         )

@@ -217,7 +217,7 @@ def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Post
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
         check_arguments(fit.model.fitter, dataset)
-    return Posteriors(fit.model, fit.arrays, dataset)
+    return Posteriors(fit.model, fit.arrays | fit.factors, dataset)
 
 
 def all_missing(like: Array, shape: tuple[int, ...] | None = None) -> Array:

@@ -14,6 +14,7 @@ from symem.render.chapters.argument import ROUTES
 from symem.render.chapters.domains import vectors
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.sections import Sections
+from symem.render.chapters.variational import m_step_for, sections_for
 from symem.render.formats.html import html_body, html_document
 from symem.render.formats.latex import latex_document, latex_formula
 from symem.render.formats.markdown import aligned, markdown_document
@@ -36,7 +37,7 @@ class DerivationDocument:
             Notation(derivation.expectation, style=style)  # a fault in it shows now
 
     def _sections(self) -> Sections:
-        return Sections(self.derivation, style=self._style)
+        return sections_for(self.derivation, style=self._style)
 
     def render(
         self, format: str, steps: bool = False, route: str = "difference", standalone: bool = False
@@ -153,11 +154,11 @@ def _summary(sections: Sections) -> dict[str, Any]:
 
 def update_texts(derivation: Derivation) -> dict[str, str]:
     """Each parameter's update on one line, to stand above its code."""
-    m_step = MStep(derivation, Notation(derivation.expectation))
+    m_step = m_step_for(derivation)
     return {name: update["text"] for name, update in _printed_updates(m_step).items()}
 
 
 def updates_markdown(derivation: Derivation) -> str:
-    m_step = MStep(derivation, Notation(derivation.expectation))
+    m_step = m_step_for(derivation)
     results = list(m_step.results())
     return markdown_document([*vectors(m_step.notation), *results])

@@ -8,8 +8,8 @@ from sympy import Add, Basic, Expr, S
 from symem.algebra.construct import rewrite, size_value, substitute, total
 from symem.algebra.nodes import Element, call, free_indices, fresh_indices, tensors
 from symem.maximization.derivation import Derivation
-from symem.render.chapters.sections import Sections
 from symem.render.chapters.updates import Update
+from symem.render.chapters.variational import sections_for
 from symem.render.formats.symbolic import Symbolic
 from symem.render.outline import formulas_in
 from symem.render.writing.linear import Stack
@@ -18,7 +18,7 @@ from symem.render.writing.writer import Writer
 
 class Objects:
     def __init__(self, derivation: Derivation) -> None:
-        self.sections = Sections(derivation, textbook=False)
+        self.sections = sections_for(derivation, textbook=False)
         self.symbolic = Symbolic(self.sections.notation)
 
     def objective(self) -> Expr:

@@ -16,7 +16,7 @@ from symem.data.sources import is_path
 from symem.data.table import Table
 from symem.data.wording import quoted
 from symem.errors import DataError
-from symem.runtime.layout import Array, Layout
+from symem.runtime.layout import VARIATIONAL, Array, Layout
 from symem.scaling.pieces import join_tables
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -28,6 +28,8 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
     """Why the data cannot be cut into parts, if it cannot."""
     if layout.whole or not isinstance(layout.rows, str):
         return "the model ties all its rows together"
+    if layout.approximation == VARIATIONAL:
+        return "variational EM keeps its factors from one pass to the next"
     if lengths is not None or any(
         not isinstance(option, str | None) for option in (request.weights, request.sequence)
     ):

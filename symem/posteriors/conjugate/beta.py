@@ -15,4 +15,5 @@ BETA = ExponentialFamily(
     log_normaliser=lambda a, b: lgamma(a) + lgamma(b) - lgamma(a + b),
     means=lambda a, b: (digamma(a) - digamma(a + b), digamma(b) - digamma(a + b)),
     mean_and_variance=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
+    in_scipy=lambda stats, m, v: stats.beta(*(share * (m * (1 - m) / v - 1) for share in (m, 1 - m))),
 )

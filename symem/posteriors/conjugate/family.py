@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sympy import Expr, Mul, S
 
@@ -13,6 +14,8 @@ from symem.algebra.nodes import Element, call, free_indices, is_call, tensors
 from symem.algebra.terms import Term, expand, sum_of
 
 Formulas = Callable[..., tuple[Expr, ...]]
+# From `scipy.stats`, a mean and a variance to that distribution, from which the machine check draws.
+InSciPy = Callable[[Any, Any, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class ExponentialFamily:
     log_normaliser: Callable[..., Expr]  # log ∫ exp(Σ coefficient × feature) du
     means: Formulas  # of the features
     mean_and_variance: Formulas  # of u
+    in_scipy: InSciPy | None = None
     is_well_known: bool = True  # or else the derivation states its density
 
     def matches(self, u: Element, terms: Iterable[Term]) -> bool:
@@ -60,6 +64,29 @@ class ExponentialFamily:
             ]
             for each in self.arguments
         ]
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    letters: str
+    keyword: str
+    has_event: bool  # whether it has the latent's own axes
+
+
+@dataclass(frozen=True)
+class ArrayFamily:
+    """The same for a simplex or a matrix. Its formulas take the latent's own indices, and hold at them."""
+
+    name: str
+    domain: str
+    features: dict[str, bool]  # functions of the latent, and whether each has its axes
+    written: Formulas  # the features of a cell
+    arguments: tuple[ArrayArgument, ...]  # one for each feature
+    from_coefficients: Formulas  # of the features, to the arguments
+    log_normaliser: Callable[..., Expr]
+    means: Formulas
+    mean_and_variance: Formulas
+    in_scipy: InSciPy
 
 
 def feature_of(term: Term, u: Element) -> tuple[Expr, Expr]:

@@ -17,4 +17,5 @@ GAMMA = ExponentialFamily(
     log_normaliser=lambda a, b: lgamma(a) - a * log(b),
     means=lambda a, b: (a / b, digamma(a) - log(b)),
     mean_and_variance=lambda a, b: (a / b, a / b**2),
+    in_scipy=lambda stats, m, v: stats.gamma(m * m / v, scale=v / m),
 )

@@ -27,4 +27,5 @@ INVERSE_GAMMA = ExponentialFamily(
     log_normaliser=lambda a, b: lgamma(a) - a * log(b),
     means=lambda a, b: (a / b, log(b) - digamma(a)),
     mean_and_variance=mean_and_variance,
+    in_scipy=lambda stats, m, v: stats.invgamma(m * m / v + 2, scale=m * (m * m / v + 1)),
 )

@@ -29,7 +29,7 @@ def algorithm(
         return Algorithm((maximise,))
     theta, iteration = argument.theta, notation.named("iteration")
     start = say("Choose a start {}, and set {}.", replace(theta, iteration=ZERO), op("=", iteration, ZERO))
-    formulas = list(_to_compute(e_step))
+    formulas = list(to_compute(e_step))
     what = "" if formulas else " the expectation of each sum in the updates."
     expect: tuple[Paragraph | Display, ...] = (
         say(f"E-step. With the parameters at {{}}, compute{what}", argument.old),
@@ -57,7 +57,7 @@ def algorithm(
     return Algorithm(((start,), *[expect] * bool(e_step), maximise, (stop,)))
 
 
-def _to_compute(blocks: Sequence[Block]) -> Iterator[Display]:
+def to_compute(blocks: Sequence[Block]) -> Iterator[Display]:
     """The equations, each with just its first and its last side."""
     for display in (block for block in blocks if isinstance(block, Display)):
         formulas = []

@@ -98,7 +98,7 @@ class Sections:
             body += [heading(2, "Appendix: missing cells"), *self._missing_cells()]
         title = heading(1, "EM for {}" if self.m_step.iterates else "Estimates for {}", self.title)
         # The model comes last, to define the vectors that any other part has.
-        return list(_with_symbols_explained([title, *self._model(), *body], self.notation))
+        return list(with_symbols_explained([title, *self._model(), *body], self.notation))
 
     def _model(self) -> Iterator[Block]:
         if description := " ".join(self.model.declarations.spec.description.split()):
@@ -213,7 +213,7 @@ class Sections:
         return say(f"{opening} the exact maximum of {{}}.", name)
 
 
-def _with_symbols_explained(blocks: Iterable[Block], notation: Notation) -> Iterator[Block]:
+def with_symbols_explained(blocks: Iterable[Block], notation: Notation) -> Iterator[Block]:
     """After its first display, a special symbol is said to be what it is."""
     told: set[str] = set()
     defined: set[Formula] = set()

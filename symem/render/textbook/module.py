@@ -53,6 +53,11 @@ class Textbook:
         self.shapes = {self.updates.name(tensor): tensor.shape for tensor in arrays}
 
     @property
+    def carried(self) -> list[str]:
+        """The quantities that one E-step hands to the next."""
+        return []
+
+    @property
     def nests_integrals(self) -> bool:
         """Whether each point of one integral takes another, which is slow even on a few rows."""
         return any(each.arguments and each.tensor.role == "points" for each in self.posteriors.definitions)
@@ -89,7 +94,7 @@ class Textbook:
                 f"history.append({self.objective})",
                 f"if len(history) > max_iter or (tol > 0 and len(history) > 1 and {gain}):",
                 f"{INDENT}return {_dictionary(results)}, np.array(history)",
-                f"{params} = {m_step}",
+                f"{params} = {m_step}" if params else m_step,
             ]
             return [*self._refusing_gaps(), "history = []", "while True:", *(INDENT + line for line in body)]
 
@@ -128,8 +133,9 @@ class Textbook:
         constants, start = self._start()
         given = [name for name in (*self.shapes, *constants, "init") if name not in self.quantities]
         m_step = self._function("m_step", m_lines, [*given, *self.quantities])
-        results = ", ".join([*(name for name in self.quantities if name in m_step.arguments), self.objective])
-        e_step = self._function("e_step", [*e_lines, f"return {results}"], given)
+        kept = (name for name in self.quantities if name in (*m_step.arguments, *self.carried))
+        results = ", ".join([*kept, self.objective])
+        e_step = self._function("e_step", [*e_lines, f"return {results}"], [*given, *self.carried])
         body = [*start, *iterate(f"{results} = {e_step.call}", m_step.call)]
         sizes = {size: self._size_of(size, given) or unstated(size) for size in self._sizes(body)}
         lines = [*self._reads(), *self._naming(sizes), *body]

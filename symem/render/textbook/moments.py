@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from symem.algebra.nodes import Tensor
 from symem.render.formula import (
     ONE,
     OPEN,
@@ -28,7 +29,16 @@ from symem.render.textbook.expressions import helper
 from symem.render.textbook.monomials import CONSTANT, Monomial, degree, expanded
 from symem.render.textbook.places import Place, Places, Stated, stated_in
 from symem.render.textbook.points import as_function
-from symem.render.textbook.trees import SCALAR, NotCovered, axis_of, shape_of, subscripted, substituted
+from symem.render.textbook.trees import (
+    SCALAR,
+    NotCovered,
+    axis_of,
+    mapped,
+    shape_of,
+    subscripted,
+    substituted,
+    tensor_of,
+)
 
 
 class Moments:
@@ -40,6 +50,8 @@ class Moments:
         """What stands in code for the left side of a printed moment."""
         value, *given = parts(left, "expect")
         (at,), cells = set(self.places.latents(value).values()), list(self.places.latents(value))
+        if _has_own_axes(cells[0]):
+            return self._of_feature(value, at, stated_in(given), is_new=True)
         as_columns: dict[Formula, Formula] = {transposed(cell): cell for cell in cells}
         (monomial,) = expanded(substituted(value, as_columns), cells.__contains__)
         place, key = self._anchored(monomial, at)
@@ -52,6 +64,8 @@ class Moments:
 
     def mean(self, value: Formula, at: int, stated: Stated) -> Formula:
         cells, count = self.places.cells(value, at), len(self.places.stages[at].plates)
+        if _has_own_axes(cells[0]):
+            return self._of_feature(value, at, stated)
         order = degree(value, cells.__contains__)
         if order == 1:
             means = (self._moment(frozenset([(c, 1)]), at, stated, *c.subscripts[count:]) for c in cells)
@@ -64,6 +78,28 @@ class Moments:
         if order != 2:
             raise NotCovered("the expectation of a function of a vector")
         return self._of_vectors(value, at, stated)
+
+    def _of_feature(self, value: Formula, at: int, stated: Stated, is_new: bool = False) -> Formula:
+        """A function of a simplex or a matrix is linear in its logarithm, log determinant or inverse."""
+        functions, cell = list[str](), value
+        while is_op(cell, "log", "det", "inverse"):
+            functions, cell = [*functions, cell.name], cell.operands[0]  # type: ignore[union-attr]
+        if cell not in self.places.cells(value, at):
+            return mapped(
+                value,
+                lambda part: self._of_feature(part, at, stated) if self.places.cells(part, at) else part,
+            )
+        assert isinstance(cell, Symbol) and isinstance(cell.meaning, Tensor)
+        key, count = (at, *functions), len(self.places.plates(at))
+        if is_new and key not in self._symbols:
+            axes = () if "det" in functions else cell.meaning.shape[count:]
+            name = "_".join(["mean", *functions, spelled(cell.letter)])
+            self._symbols[key] = self.places.new_quantity(name, at, axes, "moment")
+        if key not in self._symbols:
+            raise NotCovered("an expectation that is none of the printed moments")
+        return self.places.quantity(
+            self._symbols[key], at, cell.subscripts[:count], stated, *cell.subscripts[count:]
+        )
 
     def _of_vectors(self, value: Formula, at: int, stated: Stated) -> Formula:
         place, lags = self.places.lags(self.places.cells(value, at), at)
@@ -100,6 +136,10 @@ class Moments:
         if key not in self._symbols:
             raise NotCovered("an expectation that is none of the printed moments")
         return self.places.quantity(self._symbols[key], at, place, stated, *own)
+
+
+def _has_own_axes(cell: Symbol) -> bool:
+    return bool((tensor := tensor_of(cell)) and tensor.domain.trailing_axes)
 
 
 def _scaled(coefficient: Formula, moment: Formula) -> Formula:

@@ -21,10 +21,12 @@ from symem.render.formula import (
     label,
     minus,
     number,
+    op,
     parts,
     plus,
     relation,
     shifted,
+    times,
 )
 from symem.runtime.layout import Axis, Domain, Variable
 
@@ -204,6 +206,11 @@ def _place(subscript: Formula, axis: Axis | None) -> Formula:
 
 def with_conditions_apart(formula: Formula) -> tuple[list[Formula], Formula]:
     """The conditions of a product's indicators, and the product without them."""
+    if isinstance(formula, Big) and formula.name == "sum":  # a condition may guard a factor outside the sum
+        conditions, body = with_conditions_apart(formula.body)
+        if outside := [each for each in conditions if formula.index not in symbols_in(each)]:
+            inside = (op("indicator", each) for each in conditions if each not in outside)
+            return outside, replace(formula, body=times(*inside, body))
     if not isinstance(formula, Op) or not is_op(formula, "indicator", "times", "over", "minus"):
         return [], formula
     if formula.name == "indicator":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -65,6 +65,7 @@ class Notation:
         self.densities: set[Tensor] = set()  # products of many factors, which code keeps as logarithms
         self.named_densities: dict[Hashable, tuple[Tensor, Formula] | None] = {}  # each with its definition
         self.sizes: dict[Axis, Expr] = {}  # of axes that the spec does not have
+        self.stands_for: dict[str, Callable[[Symbol], Formula]] = {}  # by name, what is shown in its place
         self._taken: set[Letter] = set()
         self._letters: dict[str, Letter] = {}
         self._invented: dict[Hashable, Tensor] = {}

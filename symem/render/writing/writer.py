@@ -16,6 +16,7 @@ from sympy import Expr, pi
 from symem.algebra.construct import opened
 from symem.algebra.functions import GLYPHS, function
 from symem.algebra.nodes import (
+    SYMMETRIC,
     Binder,
     Call,
     Element,
@@ -173,9 +174,12 @@ class Writer(BaseWriter):
         is_bold = bool(axes) or len(pairs) < len(tensor.shape)
         letter = self.notation.letter(tensor.name)
         symbol = Symbol(letter, tensor, tuple(subscripts), is_bold, self.iterations.get(tensor.name))
+        if tensor.name in self.notation.stands_for:
+            return self.notation.stands_for[tensor.name](symbol)
         if arguments := element.indices[len(pairs) :]:
             return op("apply", symbol, *map(self.formula, arguments))
-        if tuple(place for place in element.indices if place in axes) != axes and not tensor.domain.symmetric:
+        is_symmetric = tensor.domain.symmetric or tensor.domain.kind == SYMMETRIC
+        if tuple(place for place in element.indices if place in axes) != axes and not is_symmetric:
             return transposed(symbol)
         return symbol if is_bold else shifted(symbol, -self.notation.origin(range_of(element)))
 

@@ -44,6 +44,7 @@ class Problem:
     q_gradient: Callable[[Any, Arrays], Arrays] | None = None
     margins: Sequence[Any] = ()  # `Margins`: where one is negative, the likelihood has no meaning
     projected_step: Callable[..., Arrays | None] | None = None  # where there are margins
+    mixer: Callable[[dict[str, Domain], Arrays], Any] = AndersonMixer  # what accelerates
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -110,7 +111,7 @@ class Climb:
         if stop not in STOPPING_RULES:
             raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
         self.problem, self.tol, self.stop = problem, tol, stop
-        self.mixer = AndersonMixer(problem.domains, problem.fixed) if accelerate else None
+        self.mixer = problem.mixer(problem.domains, problem.fixed) if accelerate else None
         self.n_passes, self.calm_steps, self.reason = 0, 0, ""
         self.refused: Arrays | None = None
         self.finishing_budget = np.inf  # passes in all; without any left, the climb cannot converge
@@ -161,7 +162,7 @@ class Climb:
             self.outcome, self.calm_steps = "cap", 0
             self.refused, self.reason = None, ""
             self.step_to(point)
-            self.mixer = self.mixer and AndersonMixer(self.problem.domains, self.problem.fixed)
+            self.mixer = self.mixer and self.problem.mixer(self.problem.domains, self.problem.fixed)
 
     def evaluate(self, params: Arrays) -> Iterate:
         if not self.problem.is_feasible(params):
