@@ -98,6 +98,13 @@ def _through_call(expr: Call, by: Element) -> list[Expr]:
             conditions = [selector, apply("not", selector)]
         branches = zip(conditions, options, strict=True)
         return [holds * product for holds, option in branches for product in _products(option, by)]
+    if (by_first := function(expr.name).first_slope) and by.tensor in tensors(first := expr.operands[0]):
+        others = _through_last(expr, by)
+        return [by_first(*expr.operands) * product for product in _gathered(_products(first, by))] + others
+    return _through_last(expr, by)
+
+
+def _through_last(expr: Call, by: Element) -> list[Expr]:
     derivative = function(expr.name).slope
     assert derivative is not None, f"{expr.name} has no derivative"
     slope = derivative(*expr.operands)

@@ -39,6 +39,7 @@ class Function:
     antilog: Rule | None = None  # it is printed as the logarithm of this
     spelled_out: Rule | None = None  # or as this
     glyph: Glyph | None = None
+    first_slope: Rule | None = None  # by the first of two operands, unless that is a constant
 
 
 def _group(value: Expr) -> Expr:
@@ -117,6 +118,18 @@ FUNCTIONS = {
         "mills_ratio({})",
         lambda x: -call("mills", x) * _group(x + call("mills", x)),
         spelled_out=lambda x: call("phi", x) / call("Phi", x),
+    ),
+    "log_Phi_between": Function(
+        "log_phi_between({}, {})",
+        lambda high, low: call("Phi_ratio", low, high),
+        antilog=lambda high, low: _group(call("Phi", high) - call("Phi", low)),
+        first_slope=lambda high, low: call("Phi_ratio", high, low),
+    ),
+    "Phi_ratio": Function(
+        "phi_ratio({}, {})",
+        lambda x, y: -call("Phi_ratio", x, y) * call("Phi_ratio", y, x),
+        spelled_out=lambda x, y: call("phi", x) / _group(call("Phi", x) - call("Phi", y)),
+        first_slope=lambda x, y: -call("Phi_ratio", x, y) * _group(x + call("Phi_ratio", x, y)),
     ),
     # Modified Bessel functions. A ratio is that of the next order to this one.
     "besseli": Function(

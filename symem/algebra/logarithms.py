@@ -8,6 +8,7 @@ from symem.algebra.bounds import is_nonnegative, is_singular
 from symem.algebra.construct import apply, bind, least, opened, rule, size_value, substitute, total
 from symem.algebra.functions import FUNCTIONS
 from symem.algebra.nodes import Binder, Call, Element, Index, call, free_indices, is_call, roles, walk
+from symem.algebra.orthogonal import congruence
 
 
 @rule("log")
@@ -53,6 +54,9 @@ def _log_of_sum(value: Add) -> Expr | None:
         return -apply("softplus", *(-rest).operands)
     if is_call(-rest, "Phi"):
         return apply("log_Phi", -(-rest).operands[0])
+    for high, low in (value.args, value.args[::-1]) if len(value.args) == 2 else ():
+        if is_call(high, "Phi") and is_call(-low, "Phi"):
+            return apply("log_Phi_between", *high.operands, *(-low).operands)
     if (complement := _complement(-rest)) is not None:
         return apply("log", complement)
     first, *others = (Mul.make_args(part) for part in value.args)
@@ -133,5 +137,19 @@ def _log_determinant(matrix: Binder) -> Expr:
     scale, diagonal, rest, axes = _factored(matrix)
     scaled = size_value(axes[0].size) * apply("log", scale)
     if diagonal is not None:
-        return scaled + total(apply("log", diagonal), axes[0])
-    return scaled + call("logdet", bind("matrix", rest, axes))
+        return scaled + _sum_of_logs(diagonal, axes[0])
+    if turned := congruence(whole := bind("matrix", rest, axes)):
+        return scaled + apply("logdet", turned.inner)
+    return scaled + call("logdet", whole)
+
+
+def _sum_of_logs(product: Expr, index: Index) -> Expr:
+    """A vector whose product is 1 adds nothing."""
+
+    def cancels(factor: Expr) -> bool:
+        base, exponent = factor.as_base_exp()
+        if not (isinstance(base, Element) and base.tensor.domain.kind == "unit_product"):
+            return False
+        return base.indices[-1] == index and index not in free_indices(Add(exponent, *base.indices[:-1]))
+
+    return total(apply("log", Mul(*(each for each in Mul.make_args(product) if not cancels(each)))), index)

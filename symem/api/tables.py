@@ -13,6 +13,7 @@ from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord
 from symem.inference.intervals import wald_interval
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Axis, Domain, Variable
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def report_axes(fit: FitRecord, params: Iterable[str], shape: tuple[int, ...]) -
 def _labels(fit: FitRecord, axis: Axis) -> tuple[str, ...] | None:
     """Those of a category of this size, or the columns along this axis, where there is only one choice."""
     variables, rows = fit.model.layout.variables, fit.model.layout.rows
-    length = fit.sizes[axis] if isinstance(axis, str) else axis
+    length = extent(axis, fit.sizes)
     choices = {labels for name, labels in fit.labels.items() if variables[name].domain.size == axis}
     if not (choices and isinstance(axis, str)):
         choices |= {

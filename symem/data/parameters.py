@@ -12,6 +12,7 @@ from symem.data.numerals import CellFault
 from symem.data.sizes import parameter
 from symem.data.wording import declared, element, quoted, shape_words
 from symem.errors import SymemError
+from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 
@@ -62,7 +63,7 @@ def _as_arrays(values: Any, option: str) -> Arrays:
 
 def _spread(variable: Variable, array: Array, sizes: Mapping[str, int], option: str) -> Array:
     """One number, simplex or covariance stands for all. Anything in between could lie along either axis."""
-    shape = tuple(sizes[axis] if isinstance(axis, str) else axis for axis in variable.shape)
+    shape = tuple(extent(axis, sizes) for axis in variable.shape)
     one = shape[len(shape) - variable.domain.trailing_axes :]
     if [length for length in array.shape if length != 1] == [length for length in shape if length != 1]:
         return array.reshape(shape)

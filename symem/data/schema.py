@@ -19,6 +19,7 @@ from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
+from symem.runtime.axes import size_name
 from symem.runtime.layout import VARIATIONAL, Arrays, Axis, Layout
 
 
@@ -58,7 +59,7 @@ class Schema:
         needed = [name for name in layout.of_role("data") if name not in self.constants]
         if optional:
             inputs = inputs.with_array_as([name for name in needed if name not in layout.observed])
-        unsettled = _varying_sizes(layout) | _parameter_axes(layout)
+        unsettled = _varying_sizes(layout) | _parameter_sizes(layout)
         dataset = inputs.bind(
             layout,
             sizes={name: size for name, size in self.sizes.items() if name not in unsettled},
@@ -137,8 +138,8 @@ def _are_named(variable: str, before: Sequence[str], now: Sequence[str]) -> bool
     return all(len(names) > 1 and list(names) != numbered_names(len(names)) for names in (before, now))
 
 
-def _parameter_axes(layout: Layout) -> set[Axis]:
-    return {axis for variable in layout.of_role("param").values() for axis in variable.shape}
+def _parameter_sizes(layout: Layout) -> set[str | None]:
+    return {size_name(axis) for variable in layout.of_role("param").values() for axis in variable.shape}
 
 
 def _unit_axes(layout: Layout) -> set[Axis | None]:
@@ -159,4 +160,5 @@ def _varying_sizes(layout: Layout) -> set[Axis | None]:
     if layout.approximation == VARIATIONAL:  # a fit keeps the factors that all rows share
         own = {layout.rows, *(layout.variables[name].domain.size for name in layout.nested_groups)}
         latent_states |= {axis for v in layout.of_role("latent").values() for axis in v.shape} - own
-    return {axis for axis in axes - _parameter_axes(layout) - latent_states if isinstance(axis, str)}
+    settled = _parameter_sizes(layout) | {*map(size_name, latent_states), None}
+    return {name for axis in axes if (name := size_name(axis)) not in settled}

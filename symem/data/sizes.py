@@ -9,6 +9,7 @@ from typing import Any
 
 from symem.data.wording import choices, declared, shape_words
 from symem.errors import DataError, SymemError
+from symem.runtime.axes import extent, size_and_offset, size_name
 from symem.runtime.layout import Axis, Layout, Variable
 
 LARGEST_SIZE = 10**12
@@ -33,9 +34,11 @@ class Sizes:
             self.settle(name, int(value), BY_OPTION)
 
     def get(self, axis: Axis) -> int | None:
-        return axis if isinstance(axis, int) else self.values.get(axis)
+        return extent(axis, self.values) if isinstance(axis, int) or size_name(axis) in self.values else None
 
-    def settle(self, name: str, value: int, origin: str) -> None:
+    def settle(self, axis: str, length: int, origin: str) -> None:
+        name, offset = size_and_offset(axis)
+        value = length - offset
         known = self.values.setdefault(name, value)
         first = self.origins.setdefault(name, origin)
         if known != value:

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
-from sympy import Expr, Mul, S
+from sympy import Add, Expr, Mul, S
 
-from symem.algebra.construct import apply, rewrite, substitute
+from symem.algebra.construct import apply, rewrite, size_value, substitute
 from symem.algebra.gamma_ratios import with_gamma_ratios
 from symem.algebra.nodes import (
     Element,
@@ -20,12 +20,14 @@ from symem.algebra.nodes import (
     Tensor,
     call,
     elements,
+    find_calls,
     free_indices,
     fresh_indices,
     has_params,
     has_unknowns,
     is_call,
     is_local,
+    range_of,
     tensors,
 )
 from symem.algebra.terms import MOST_TERMS, Term, TooManyTerms, expand
@@ -33,7 +35,7 @@ from symem.errors import SpecError
 from symem.expectation.latents import Plates
 from symem.expectation.sliding import by_offset
 from symem.model.factors import Factor, Model
-from symem.runtime.layout import Domain, Variable
+from symem.runtime.layout import Axis, Domain, Variable
 
 SEEN, KNOWN = "#seen ", "#known "
 MOST_UNROLLED = 3  # binary latents in one factor
@@ -81,8 +83,10 @@ def log_joint_terms(
             guard *= factor.support
         try:
             for case in _by_latent_state(replace(factor, guard=guard), plates):
-                selector, value, indices = _selected(case.value, case.plates)
-                terms += with_gamma_ratios(expand([Term(case.guard * selector * transform(value), indices)]))
+                for holds, branch in _by_branch(case.value):
+                    selector, value, indices = _selected(branch, case.plates)
+                    body = case.guard * _unless_implied(holds, branch) * selector * transform(value)
+                    terms += with_gamma_ratios(expand([Term(body, indices)]))
         except TooManyTerms:
             cause = f"this statement multiplies out to more than the limit of {MOST_TERMS:,} terms"
             raise SpecError(cause, "use arrays and loops in place of repeated terms", factor.span) from None
@@ -122,29 +126,78 @@ def _is_state(expr: Expr, plates: Plates) -> bool:
     return expr.tensor.domain.finite and plates.get(expr.tensor) == len(expr.indices)
 
 
+def _by_branch(value: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Conditions and parts that add up to the value, if a conditional keeps an index on its axis.
+
+    Σₖ [e = k] is 0 where e is off the axis, so it may multiply only the branch that reads e.
+    """
+
+    def guards(part: Expr) -> list[Expr]:
+        return [
+            found.operands[0]
+            for found in find_calls(part, "if")
+            if free_indices(found.operands[0]) <= free_indices(part) and not has_params(found.operands[0])
+            if any(range_of(place) != size for place, size in _selecting(found))
+        ]
+
+    if not guards(value):
+        yield S.One, value
+        return
+    for part in Add.make_args(value):
+        if not (conditions := guards(part)):
+            yield S.One, part
+            continue
+        for holds, truth in ((conditions[0], S.One), (apply("not", conditions[0]), S.Zero)):
+            chosen = {
+                found: found.operands[2 - truth]
+                for found in find_calls(part, "if")
+                if found.operands[0] == conditions[0]
+            }
+            for inner, branch in _by_branch(substitute(part, chosen)):
+                yield holds * inner, branch
+
+
+def _unless_implied(holds: Expr, branch: Expr) -> Expr:
+    """[x - 1 = k] says already that x > 0."""
+    implied = set()
+    for place, size in _selecting(branch):
+        offset, code = place.as_coeff_Add()
+        for low, high in ((-1 - offset, code), (code, size_value(size) - offset)):
+            implied |= {apply("lt", low, high), apply("ne", low, high)}
+    return Mul(*(each for each in Mul.make_args(holds) if each not in implied))
+
+
+def _selecting(value: Expr) -> list[tuple[Expr, Axis]]:
+    """Each computed index of a parameter, with the size of its axis."""
+    return [
+        (place, size)
+        for found in elements(value, lambda tensor: tensor.role == "param")
+        for place, size in zip(found.indices, found.tensor.shape, strict=True)
+        if tensors(place) or is_local(place)
+    ]
+
+
 def _selected(value: Expr, indices: tuple[Index, ...]) -> tuple[Expr, Expr, tuple[Index, ...]]:
     """Indicators [e = k], and the value with k for each e that selects an element of a parameter."""
     selector = S.One
-    while True:
-        computed = (
-            (place, size)
-            for found in elements(value, lambda tensor: tensor.role == "param")
-            for place, size in zip(found.indices, found.tensor.shape, strict=True)
-            if (tensors(place) or is_local(place)) and free_indices(place) <= set(indices)
-        )
-        place, size = next(computed, (None, 0))
-        if place is None:
-            return selector, value, indices
-        (index,) = fresh_indices([size], indices)
-        selector *= apply("eq", place, index)
-        value, indices = _in_params(value, place, index), (*indices, index)
+    while places := [pair for pair in _selecting(value) if free_indices(pair[0]) <= set(indices)]:
+        size = places[0][1]
+        shifts = {shift for p, own in places if own == size and (shift := p - places[0][0]).is_Integer}
+        place, (index,) = places[0][0] + max(shifts), fresh_indices([size], indices)
+        selector *= apply("eq", place, index) * apply("le", max(shifts) - min(shifts), index)
+        for back in (
+            max(shifts) - shift for shift in shifts
+        ):  # e - 1 is k - 1, with no index of its own
+            value = _in_params(value, place - back, index, back)
+        indices = (*indices, index)
+    return selector, value, indices
 
 
-def _in_params(value: Expr, place: Expr, index: Index) -> Expr:
+def _in_params(value: Expr, place: Expr, index: Index, back: Expr) -> Expr:
     def change(node: Expr) -> Expr:
         if not isinstance(node, Element) or node.tensor.role != "param":
             return node
         pairs = zip(node.indices, node.tensor.shape, strict=True)
-        return node.tensor[tuple(index if (own, size) == (place, index.size) else own for own, size in pairs)]
+        return node.tensor[tuple(index - back if pair == (place, index.size) else pair[0] for pair in pairs)]
 
     return rewrite(value, change, has_params, [index])

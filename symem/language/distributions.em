@@ -16,6 +16,18 @@ distribution Categorical(x: category(K) | p: simplex(K)):
     logdensity log(p[x])
     draw choice(p)
 
+# P(x <= k) is sigmoid(cuts[k] - eta). The difference of two sigmoids is a product of these three factors.
+distribution OrderedLogit(x: category(K) | eta: real, cuts: ordered(K - 1)):
+    logdensity ((log(1 - sigmoid(eta - cuts[x])) if x < K - 1 else 0)
+                + (log(1 - sigmoid(cuts[x - 1] - eta)) if x > 0 else 0)
+                + (log(1 - exp(cuts[x - 1] - cuts[x])) if 0 < x < K - 1 else 0))
+    draw sum(cuts < eta + log(exponential()/exponential()))
+
+distribution OrderedProbit(x: category(K) | eta: real, cuts: ordered(K - 1)):
+    logdensity (log(Phi(cuts[0] - eta)) if x == 0 else log(Phi(eta - cuts[x - 1])) if x == K - 1
+                else log(Phi(cuts[x] - eta) - Phi(cuts[x - 1] - eta)))
+    draw sum(cuts < eta + normal())
+
 # Given the total of the counts.
 distribution Multinomial(x[K]: count | p: simplex(K)):
     logdensity lgamma(sum(x) + 1) + sum(x[k]*log(p[k]) - lgamma(x[k] + 1) for k in range(K))

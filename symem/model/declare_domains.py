@@ -6,12 +6,14 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import TypeGuard
 
 from symem.errors import SpecError
 from symem.language import syntax
 from symem.language.limits import MAX_AXES, MAX_SIZE
 from symem.language.mistakes import suggest
-from symem.runtime.layout import Axis, Domain, Variable
+from symem.runtime.axes import offset_axis
+from symem.runtime.layout import TRAILING_AXES, Axis, Domain, Variable
 
 PLAIN_DOMAINS = {
     "real": Domain("real"),
@@ -21,12 +23,21 @@ PLAIN_DOMAINS = {
     "binary": Domain("binary", 0.0, 1.0, 2),
     "count": Domain("count", 0.0),
 }
-SIZED_DOMAINS = {"category": (0.0, math.inf), "simplex": (0.0, 1.0), "covariance": (-math.inf, math.inf)}
+SIZED_DOMAINS = {  # with the least and the greatest element
+    "category": (0.0, math.inf),
+    "simplex": (0.0, 1.0),
+    "ordered": (-math.inf, math.inf),
+    "unit_product": (0.0, math.inf),
+    "covariance": (-math.inf, math.inf),
+    "correlation": (-1.0, 1.0),
+    "orthogonal": (-1.0, 1.0),
+}
 USAGE = {
     "interval": "interval(low, high)",
     "category": 'category(K) or category("A", "B")',
     "simplex": "simplex(K)",
-    "covariance": "covariance(d)",
+    "ordered": "ordered(K)",
+    **{kind: f"{kind}(d)" for kind in ("unit_product", "covariance", "correlation", "orthogonal")},
 }
 CONSTANT_OPERATORS: dict[str, Callable[[float, float], float]] = {
     "+": operator.add,
@@ -47,7 +58,17 @@ CONSTANT_FUNCTIONS: dict[str, Callable[[float], float]] = {
 def named_sizes(declarations: Iterable[syntax.Declaration]) -> Iterator[syntax.Name]:
     for item in declarations:
         trailing = item.domain.arguments if item.domain.name in SIZED_DOMAINS else ()
-        yield from (axis for axis in (*item.shape, *trailing) if isinstance(axis, syntax.Name))
+        for axis in (*item.shape, *trailing):
+            if isinstance(name := axis.left if _has_offset(axis) else axis, syntax.Name):
+                yield name
+
+
+def _has_offset(axis: syntax.Expression) -> TypeGuard[syntax.Binary]:
+    """As `K - 1` has."""
+    match axis:
+        case syntax.Binary(operator="+" | "-", left=syntax.Name(), right=syntax.Number()):
+            return True
+    return False
 
 
 class DomainReader:
@@ -63,10 +84,10 @@ class DomainReader:
 
     def variable(self, item: syntax.Declaration) -> Variable:
         kind, axes = item.domain.name, [axis.span.text for axis in item.shape]
-        if kind in ("simplex", "covariance") and axes and not item.domain.arguments:
-            outer = axes[: -1 if kind == "simplex" else -2]
+        if kind in TRAILING_AXES and axes and not item.domain.arguments:
+            outer = axes[: -TRAILING_AXES[kind]]
             name = item.name.name + f"[{', '.join(outer)}]" * bool(outer)
-            cause = f"a {kind} takes its size in round brackets, and not among the axes of {item.name.name}"
+            cause = f"{kind} takes its size in round brackets, and not among the axes of {item.name.name}"
             raise SpecError(cause, f"declare it as {name}: {kind}({axes[-1]})", item.domain.span)
         domain = self._domain(item.domain)
         shape = [self._axis(axis) for axis in item.shape]
@@ -86,6 +107,8 @@ class DomainReader:
     def _axis(self, node: syntax.Expression) -> Axis:
         if isinstance(node, syntax.Name) and node.name not in self._numeric_axes:
             return node.name
+        if _has_offset(node) and isinstance(size := self._axis(node.left), str):
+            return offset_axis(size, self.whole(node.right) * (1 if node.operator == "+" else -1))
         return self.whole(node)
 
     def _domain(self, node: syntax.DomainName) -> Domain:
@@ -135,6 +158,6 @@ class DomainReader:
                 return CONSTANT_FUNCTIONS[function.name](self._fold(argument.value))
         raise SpecError(
             f"a declaration needs a constant here, and {node.span.text} is not one",
-            "use numbers, PI or a let of them; an axis may also be the bare name of a size",
+            "use numbers, PI or a let of them; an axis may also be a size, as in K or K - 1",
             node.span,
         )

@@ -16,8 +16,8 @@ from symem.language.mistakes import suggest
 from symem.model.declare import Declarations
 from symem.model.interpret_expressions import Bound, Environment, Evaluator, OutsideAxis, TooLong
 from symem.model.interpret_program import children, descendants
-from symem.runtime.axes import extent
-from symem.runtime.layout import Array, Arrays
+from symem.runtime.axes import extent, size_name
+from symem.runtime.layout import Array, Arrays, Axis
 
 Labels = Callable[[str, int], Sequence[object]]  # along an axis of a parameter
 
@@ -72,8 +72,11 @@ class Formula:
         from symem.model.lowering import StatementLowering
         from symem.model.values import Value
 
+        def known(axis: Axis) -> Axis:
+            return extent(axis, sizes) if size_name(axis) in sizes else axis
+
         variables = {
-            name: replace(each, shape=tuple(extent(axis, sizes) for axis in each.shape))
+            name: replace(each, shape=tuple(map(known, each.shape)))
             for name, each in declarations.variables.items()
         }
         lowering = StatementLowering(replace(declarations, variables=variables))

@@ -41,15 +41,6 @@ def phi_ratio(x: Array, y: Array) -> Array:
     return np.copysign(np.minimum(exp(-(x**2) / 2 - log_mass), STEEPEST), x - y) / math.sqrt(2 * math.pi)
 
 
-def log_sigmoid_between(high: Array, low: Array) -> Array:
-    return safe_log(np.maximum(-np.expm1(low - high), 0)) - softplus(-high) - softplus(low)
-
-
-def sigmoid_ratio(x: Array, y: Array) -> Array:
-    """The same as `phi_ratio`, for the logistic function."""
-    return sigmoid(-x) + np.clip(1 / np.expm1(x - y), -STEEPEST, STEEPEST)
-
-
 def floored(logarithm: Array) -> Array:
     """For Q, where an update has rounded to the edge of its domain against a count that is all but 0."""
     return np.maximum(logarithm, -745.0)

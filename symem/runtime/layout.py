@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from symem.runtime.axes import size_name
 from symem.runtime.symmetries import Symmetries
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-Axis = str | int  # a named size, or a number
+Axis = str | int  # a named size, which may have an offset as in "K - 1", or a number
 
 # The logarithm of zero is finite here, so that 0 * log 0 is 0 inside a matrix product.
 LOG_ZERO = -1e200
@@ -148,7 +149,7 @@ class Layout:
     @property
     def size_names(self) -> list[str]:
         axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
-        return list(dict.fromkeys([*(axis for axis in axes if isinstance(axis, str)), *self.bare_sizes]))
+        return list(dict.fromkeys([*filter(None, map(size_name, axes)), *self.bare_sizes]))
 
     @property
     def nested_groups(self) -> tuple[str, ...]:

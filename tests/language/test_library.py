@@ -15,12 +15,22 @@ from symem.model.interpreter import log_joint
 P = [0.2, 0.5, 0.3]
 S = [[2.0, 0.3, 0.1], [0.3, 1.0, -0.2], [0.1, -0.2, 1.5]]
 REALS, COUNTS = [-1.5, 0.2, 0.9, 3.1], [-1, 0, 1, 4, 9]
+
+
+def between(levels):
+    return stats.rv_discrete(values=(range(len(levels) + 1), np.diff([0, *levels, 1])))
+
+
 CASES = [
     ("x: real", "Bernoulli(0.3)", stats.bernoulli(0.3), COUNTS),
     ("x: real", "Bernoulli(0)", stats.bernoulli(0), COUNTS),
     ("x: real", "Binomial(7, 0.3)", stats.binom(7, 0.3), COUNTS),
     ("x: real", "Binomial(4, 1)", stats.binom(4, 1), COUNTS),
     ("x: category(3)", f"Categorical({P})", stats.rv_discrete(values=([0, 1, 2], P)), [0, 1, 2]),
+    *(
+        ("x: category(4)", f"{name}(0.4, [-1, 0.5, 2])", between(law.cdf([-1.4, 0.1, 1.6])), range(4))
+        for name, law in (("OrderedLogit", stats.logistic), ("OrderedProbit", stats.norm))
+    ),
     ("x[3]: count", f"Multinomial({P})", stats.multinomial(6, P), [[1, 5, 0], [2, 2, 2]]),
     ("x: real", "Poisson(2.5)", stats.poisson(2.5), [*COUNTS, 0.5]),
     ("x: real", "Poisson(0)", stats.poisson(0), COUNTS),

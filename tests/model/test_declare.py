@@ -48,7 +48,7 @@ def test_shapes_domains_and_sizes():
         ("size K = 0", "whole number"),
         ("size K = 1e12", "limit"),
         ("data x[2.5]: real", "whole number"),
-        ("size K\nparam b[K + 1]: real", "bare name"),
+        ("size K\nparam b[2 * K]: real", "K - 1"),
         ("distribution D(x: real | x: real):\n density 1", "already declared"),
         ("distribution D(x: real):\n density 1\ndistribution D(x: real):\n density 1", "defined twice"),
     ],

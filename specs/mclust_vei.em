@@ -1,0 +1,13 @@
+# The Gaussian mixture VEI: varying volume and equal shape, along the coordinate axes.
+size   K = 2
+data   x[n, d]: real
+latent z[n]: category(K)
+param  w: simplex(K)
+param  mu[K, d]: real
+param  vol[K]: positive
+param  shape: unit_product(d)
+
+for j in range(n):
+    z[j] ~ Categorical(w)
+    let k = z[j]
+    x[j] ~ MvNormal(mu[k], vol[k] * diag(shape))

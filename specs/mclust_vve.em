@@ -1,0 +1,14 @@
+# The Gaussian mixture VVE: varying volume, varying shape and equal orientation.
+size   K = 2
+data   x[n, d]: real
+latent z[n]: category(K)
+param  w: simplex(K)
+param  mu[K, d]: real
+param  vol[K]: positive
+param  shape[K]: unit_product(d)
+param  D: orthogonal(d)
+
+for j in range(n):
+    z[j] ~ Categorical(w)
+    let k = z[j]
+    x[j] ~ MvNormal(mu[k], vol[k] * D @ diag(shape[k]) @ D.T)
