@@ -29,6 +29,7 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term, expand, is_mixed, sum_of
+from symem.expectation.sliding import sliding_cells
 from symem.runtime.layout import Axis, Domain, Variable
 
 
@@ -76,6 +77,8 @@ class Centring(Glossary):
         rows = [index for index in in_order(free_indices(feature)) if index.size in self.split_axes]
         if len(rows) != 1 or "latent" in roles(feature) or not is_local(feature) or is_condition(feature):
             return S.Zero
+        if cells := sliding_cells(feature):  # one centre for all windows, which then share their features
+            feature = substitute(feature, {cell: cell.tensor[cell.indices[0], S.Zero] for cell in cells})
         return self.define("centre", bind("mean", feature, rows))
 
     def centred(self, expr: Expr) -> Expr:

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Collection
 from itertools import permutations
 
-from sympy import Mul
+from sympy import Expr, Mul
 
 from symem.algebra.construct import apply, size_value, substitute
-from symem.algebra.nodes import Index, Size, elements, free_indices, fresh_indices, is_call
+from symem.algebra.nodes import Element, Index, Size, elements, free_indices, fresh_indices, is_call
 from symem.algebra.terms import Term
 from symem.runtime.layout import Axis
 
 
 def by_offset(term: Term, split_axes: Collection[Axis]) -> Term:
     """Σᵢ [s ≤ i < s + W] f(i) becomes Σₚ [s = p] Σₖ f(p + k), for k below W."""
-    latents = elements(term.body, lambda tensor: tensor.role == "latent")
-    limits = [factor for factor in term.factors if is_call(factor, "le", "lt")]
-    if len(limits) < 2 or len(latents) != 1 or latents[0].tensor.domain.kind != "category":
-        return term
-    (latent,), taken = latents, [*term.indices, *free_indices(term.body)]
+    if sum(is_call(factor, "le", "lt") for factor in term.factors) >= 2:
+        for latent in elements(term.body, lambda t: t.role == "latent" and t.domain.kind == "category"):
+            term = _placed_by(latent, term, split_axes)
+    return term
+
+
+def _placed_by(latent: Element, term: Term, split_axes: Collection[Axis]) -> Term:
+    taken = [*term.indices, *free_indices(term.body)]
     stated = (f.operands[1] for f in term.factors if is_call(f, "eq") and f.operands[0] == latent)
     start = next(stated, *fresh_indices([latent.tensor.domain.size or 0], taken))
     if not isinstance(start, Index) or not free_indices(latent) <= set(term.indices):
@@ -42,3 +45,14 @@ def by_offset(term: Term, split_axes: Collection[Axis]) -> Term:
         body = apply("eq", latent, start) * substitute(on_axis, {start: latent}) * rest
         return Term(body, tuple(dict.fromkeys([*(i for i in term.indices if i != place), start, offset])))
     return term
+
+
+def sliding_cells(expr: Expr) -> list[Element]:
+    """The cells of a matrix of data that it reads at a start plus an offset."""
+
+    def slides(row: Expr, place: Expr) -> bool:
+        indices = free_indices(place) - {row}
+        return isinstance(row, Index) and len(indices) == 2 and (place - sum(indices)).is_Integer
+
+    cells = elements(expr, lambda tensor: tensor.role == "data" and len(tensor.shape) == 2)
+    return [cell for cell in cells if slides(*cell.indices)]

@@ -98,7 +98,7 @@ class LookupCompiler(Compiler):
                 )
                 table = substitute(factor, {place: index})
             # A cell that no row reaches must not spoil the sum.
-            is_safe = self._is_a_number(table) or not (looked_up or free_indices(table) & {*indices.values()})
+            is_safe = self.is_a_number(table) or not (looked_up or free_indices(table) & {*indices.values()})
             if row in free_indices(table) or not is_safe or (is_local(table) and not _is_stored(table)):
                 of_row.append(factor)
             else:
@@ -178,7 +178,7 @@ class LookupCompiler(Compiler):
         places = (self.array(found.places[index]) for index in order)
         return self.once("cells", runtime("Cells", *places, self.shape(order)), ()), order
 
-    def _is_a_number(self, table: Expr) -> bool:
+    def is_a_number(self, table: Expr) -> bool:
         is_a_logarithm = is_call(table, "log") and is_nonnegative(table.operands[0])
         return self._partial.isdisjoint(tensors(table)) and not may_fail(
             table.operands[0] if is_a_logarithm else table
@@ -204,7 +204,7 @@ class LookupCompiler(Compiler):
         product = Mul(*(factor for factor in factors if factor not in tables))
         for table in tables:
             cell = table if isinstance(table, Element) else self.named(self.array(table))
-            self._partial |= set() if self._is_a_number(table) else {cell.tensor}
+            self._partial |= set() if self.is_a_number(table) else {cell.tensor}
             product *= cell
         if range_of(place) != index.size:
             inside = apply("le", 0, place) * apply("lt", place, size_value(index.size))

@@ -12,9 +12,9 @@ from symem.algebra.nodes import Element, Index, Tensor, elements, free_indices, 
 from symem.algebra.terms import Term
 from symem.model.factors import Model
 from symem.program.lookups import LookupCompiler
-from symem.program.outside import with_sum_outside
 from symem.program.relations import Relation, find_relation
 from symem.program.routine import PAIRS
+from symem.program.sliding import with_sum_inside, with_sum_outside
 from symem.program.values import BLOCK, DATA, NONE, Value, runtime
 from symem.runtime.layout import Domain
 
@@ -49,8 +49,9 @@ class PairCompiler(LookupCompiler):
 
     def _total(self, body: Expr, indices: tuple[Index, ...]) -> Value:
         factors = Mul.make_args(Term(body).without("row"))
-        if (rest := with_sum_outside(self, Mul.make_args(body), indices)) is not None:
-            return self.array(rest)
+        for with_a_sum in (with_sum_outside, with_sum_inside):
+            if (rest := with_a_sum(self, Mul.make_args(body), indices)) is not None:
+                return self.array(rest)
         support = self._filled_cells(body, indices)
         if not support and (relation := find_relation(factors, indices, self.model.layout.rows)):
             support = self.related(relation)

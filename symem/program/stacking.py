@@ -21,8 +21,10 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.algebra.terms import Term
+from symem.expectation.sliding import sliding_cells
 from symem.program.pairs import PairCompiler
 from symem.program.scalars import MARKS
+from symem.program.sliding import is_outside_a_window
 from symem.program.values import (
     BLOCK,
     DATA,
@@ -58,6 +60,9 @@ class Stack:
         others = free_indices(feature) - {self.row}
         if (
             has_params(feature)
+            or sliding_cells(feature)
+            or any(map(is_outside_a_window, Mul.make_args(coefficient)))
+            and others
             or any(map(self.compiler.is_sparse, tensors(feature)))
             or roles(feature) & {"saved", "work", "anchor", "anchor value"}
             or "weight" in calls(feature)

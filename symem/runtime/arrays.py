@@ -154,7 +154,7 @@ def flat_places(indices: Sequence[ArrayLike], shape: Shape) -> Array:
 
 def scatter_add(values: ArrayLike, indices: Sequence[Array], shape: Shape) -> Array:
     """Sum `values` (*lead, *cells) into (*lead, *shape), each cell at the place that `indices` give it."""
-    places = flat_places(indices, shape)
+    places = np.asarray(indices[0]) if len(indices) == 1 else flat_places(indices, shape)
     lead = np.shape(values)[: max(np.ndim(values) - places.ndim, 0)]
     lines = spread(values, lead + places.shape).reshape(math.prod(lead), places.size)
     return sums_by_place(lines, places.ravel(), math.prod(shape)).reshape(lead + shape)
@@ -177,7 +177,8 @@ def scatter_products(left: Array, right: Array, indices: Sequence[Array], shape:
 
 @replaceable
 def sums_by_place(values: Array, places: Array, size: int) -> Array:
-    """(lines, size), from `values` (lines, n) and `places` (n,)."""
+    """(lines, size), from `values` (lines, n) and `places` (n,), which are clipped."""
+    places = flat_places([places], (size,))
     if len(values) == 1:
         return np.bincount(places, values[0], size)[None]
     cells = np.add.outer(size * np.arange(len(values)), places)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
+from scipy import stats as distributions
 
 from tests.engine.harness import module_of
 
@@ -38,3 +39,37 @@ def test_a_motif_search_is_the_sum_over_its_windows(length, starts):
     inside = np.einsum("jp,jpwc->wc", special.softmax(odds, 1), windows)
     for name, counts in (("motif", inside), ("background", letters.sum((0, 1)) - inside.sum(0))):
         assert_allclose(module.m_step(stats, params)[name], counts / counts.sum(-1, keepdims=True))
+
+
+SHAPES = """
+size   W = 3
+size   P
+data   x[n, L]: real
+latent s[n]: category(P)
+latent m[n]: category(2)
+param  mu[2, W], b: real
+for j in range(n):
+    s[j] ~ Categorical(1 / P)
+    m[j] ~ Categorical(1 / 2)
+    for i in range(L):
+        if s[j] - 1 <= i < s[j] - 1 + W:
+            x[j, i] ~ Normal(mu[m[j], i - s[j] + 1], sd=2)
+        else:
+            x[j, i] ~ Normal(b, sd=2)
+"""
+
+
+@pytest.mark.parametrize(("length", "offset"), [(6, 0), (6, 1e7), (20_000, 0)])
+def test_a_mixture_of_shapes_that_run_off_both_ends(length, offset):
+    rng, module = np.random.default_rng(1), module_of(SHAPES)
+    x, mu = rng.normal(size=(2, length)), rng.normal(size=(2, 3))
+    params = {"mu": mu + offset, "b": 0.5 + offset}
+    stats, loglik = module.e_step({"x": x + offset}, params, sizes={"P": length})
+    padded = np.pad(x, [(0, 0), (1, 1)], constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 3, 1)[:, None]
+    density = distributions.norm(0, 2).logpdf
+    odds = np.nansum(density(windows - mu[:, None]) - density(windows - 0.5), -1)
+    assert_allclose(loglik, density(x - 0.5).sum() + special.logsumexp(odds, (1, 2), 0.5 / length).sum())
+    weights = special.softmax(odds, (1, 2))[..., None] * ~np.isnan(windows)
+    means = np.nansum(weights * windows, (0, 2)) / weights.sum((0, 2))
+    assert_allclose(module.m_step(stats, params)["mu"] - offset, means, atol=1e-7)
