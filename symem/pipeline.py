@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -22,10 +22,10 @@ from symem.model.declare import declare
 from symem.model.factors import Model
 from symem.model.lowering import lower
 from symem.model.reports import check_reports
+from symem.model.restriction import fixed_effects, restricted_text
 from symem.posteriors import TIERS
-from symem.render.chapters.sections import Sections
 from symem.render.document import update_texts
-from symem.render.textbook.module import Textbook
+from symem.render.textbook.laplace import textbook_of
 from symem.render.textbook.trees import NotCovered
 from symem.render.textbook.variational import VariationalTextbook
 from symem.runtime.layout import VARIATIONAL
@@ -47,8 +47,10 @@ def _refusing_the_unmanageable() -> Iterator[None]:
 
 
 @_refusing_the_unmanageable()
-def derive(text: str, name: str = "<spec>", check: bool = True) -> Derivation:
-    declarations = declare(parse_spec(text, name))
+def derive(
+    text: str, name: str = "<spec>", check: bool = True, restricted: tuple[str, ...] = ()
+) -> Derivation:
+    declarations = replace(declare(parse_spec(text, name)), restricted=restricted)
     model = lower(declarations)
     check_reports(declarations)
     findings = check_spec(declarations)
@@ -66,6 +68,14 @@ def _expectation(model: Model) -> Expectation:
 
 
 @_refusing_the_unmanageable()
+def restrict(text: str, name: str, held: Collection[str]) -> str:
+    """The spec for REML. Its last line is a comment that names the fixed effects."""
+    declarations = declare(parse_spec(text, name))
+    effects = [effect for effect in fixed_effects(lower(declarations)) if effect not in held]
+    return f"{restricted_text(declarations.spec, effects)}# {' '.join(effects)}\n"
+
+
+@_refusing_the_unmanageable()
 def with_print_checked(derivation: Derivation) -> Derivation:
     """A fit prints nothing, so this is left until the derivation is shown."""
     check = check_printed_bound if derivation.model.layout.approximation == VARIATIONAL else check_print
@@ -77,7 +87,7 @@ def generate_textbook(derivation: Derivation) -> str:
     try:
         if derivation.model.layout.approximation == VARIATIONAL:
             return VariationalTextbook(derivation).source()
-        return Textbook(Sections(derivation)).source()
+        return textbook_of(derivation).source()
     except NotCovered as step:
         cause = f"this derivation has {step}, which has no short formula to write as a textbook module"
         raise SpecError(cause, "generate the fast module, which serves every spec", None) from None

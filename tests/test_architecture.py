@@ -12,8 +12,8 @@ PACKAGE = Path(symem.__file__).parent
 STAGES = [
     "errors", "storage", "runtime", "language", "algebra", "model", "expectation", "maximization", "render",
     "program", "backends", "posteriors", "codegen", "checking", "pipeline", "compiled",
-    "data", "keywords", "kernels", "fitting", "simulation", "inference", "scaling", "prediction", "pictures",
-    "api", "sklearn", "__init__", "cli", "__main__",
+    "restricted", "data", "keywords", "kernels", "fitting", "simulation", "inference", "scaling",
+    "prediction", "pictures", "api", "sklearn", "__init__", "cli", "__main__",
 ]  # fmt: skip
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 

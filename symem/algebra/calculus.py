@@ -37,7 +37,7 @@ def differentiate(terms: Iterable[Term], by: Element) -> list[Term]:
     for term in terms:
         if by.tensor in tensors(term.body):
             term = apart_from(term, own)
-            parts += [Term(product, term.indices) for product in _products(term.body, by)]
+            parts += [Term(product, term.indices) for product in chain_rule(term.body, by)]
     return expand(parts, avoid=own, unroll=False)
 
 
@@ -51,7 +51,7 @@ def apart_from(term: Term, indices: Collection[Index]) -> Term:
     return Term(substitute(term.body, names), tuple(names.get(index, index) for index in term.indices))
 
 
-def _products(expr: Expr, by: Element) -> list[Expr]:
+def chain_rule(expr: Expr, by: Element) -> list[Expr]:
     """Products that sum to the derivative. They stay apart, so that each shows its Kronecker deltas."""
     if by.tensor not in tensors(expr):
         return []
@@ -61,23 +61,23 @@ def _products(expr: Expr, by: Element) -> list[Expr]:
         pairs = zip(expr.indices, by.indices, strict=True)
         return [Mul(*(apply("eq", mine, other) for mine, other in pairs))]
     if expr.is_Add:
-        return [product for part in expr.args for product in _products(part, by)]
+        return [product for part in expr.args for product in chain_rule(part, by)]
     if expr.is_Mul:
         return [
             Mul(product, *expr.args[:place], *expr.args[place + 1 :])
             for place, factor in enumerate(expr.args)
-            for product in _products(factor, by)
+            for product in chain_rule(factor, by)
         ]
     if expr.is_Pow:
         base, exponent = expr.args
         lower = base ** (exponent - 1) if exponent.is_number else expr / apply("group", base)
-        by_base = [exponent * lower * product for product in _products(base, by)]
-        logarithms = (apply("group", apply("log", base)) * product for product in _products(exponent, by))
+        by_base = [exponent * lower * product for product in chain_rule(base, by)]
+        logarithms = (apply("group", apply("log", base)) * product for product in chain_rule(exponent, by))
         return by_base + [expr * logarithm for logarithm in logarithms]
     if isinstance(expr, Binder):
         body, indices = opened(expr, free_indices(by))
         share = call("exp", body - expr) if expr.name == "logsumexp" else S.One
-        return [total(share * product, *indices) for product in _products(body, by)]
+        return [total(share * product, *indices) for product in chain_rule(body, by)]
     return _through_call(expr, by)
 
 
@@ -90,17 +90,17 @@ def _through_call(expr: Call, by: Element) -> list[Expr]:
         else:
             first, second = expr.operands[1:]
             outer = -apply("inv", matrix, first, row) * apply("inv", matrix, column, second)
-        return [total(outer * product, row, column) for product in _products(body, by)]
+        return [total(outer * product, row, column) for product in chain_rule(body, by)]
     if expr.name in ("if", "pick"):
         selector, *options = expr.operands
         conditions = [apply("eq", selector, place) for place in range(len(options))]
         if expr.name == "if":
             conditions = [selector, apply("not", selector)]
         branches = zip(conditions, options, strict=True)
-        return [holds * product for holds, option in branches for product in _products(option, by)]
+        return [holds * product for holds, option in branches for product in chain_rule(option, by)]
     if (by_first := function(expr.name).first_slope) and by.tensor in tensors(first := expr.operands[0]):
         others = _through_last(expr, by)
-        return [by_first(*expr.operands) * product for product in _gathered(_products(first, by))] + others
+        return [by_first(*expr.operands) * product for product in _gathered(chain_rule(first, by))] + others
     return _through_last(expr, by)
 
 
@@ -108,7 +108,7 @@ def _through_last(expr: Call, by: Element) -> list[Expr]:
     derivative = function(expr.name).slope
     assert derivative is not None, f"{expr.name} has no derivative"
     slope = derivative(*expr.operands)
-    return [slope * product for product in _gathered(_products(expr.operands[-1], by))]
+    return [slope * product for product in _gathered(chain_rule(expr.operands[-1], by))]
 
 
 def _gathered(products: list[Expr]) -> list[Expr]:

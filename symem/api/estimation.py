@@ -29,6 +29,13 @@ from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
 from symem.inference.columns import sums_of_part, sums_of_parts
 from symem.inference.derived import check_report_lines
+from symem.inference.restriction import (
+    blaming_effects,
+    check_effects,
+    model_to_fit,
+    with_effects,
+    without_effects,
+)
 from symem.inference.sandwich import Sandwich
 from symem.inference.uncertainty import assessed, with_uninformed
 from symem.runtime.fitter import Fitter
@@ -91,12 +98,15 @@ def estimate(
     placement: Placement,
     *,
     backend: str,
+    reml: bool,
     se: bool,
     robust: bool,
     cluster: Any,
     checkpoint: PathLike | None,
 ) -> Fit:
     check_backend(backend)
+    if reml:
+        placement = _for_reml(placement)
     if cluster is not None:
         placement = _for_clusters(placement)
     layout, notes = model.layout, list(model.fitter.notes)
@@ -121,9 +131,18 @@ def estimate(
         if layout.requirements:
             list(execution.each_part(check_arguments))
         check_report_lines(model, execution.sizes)
+        written, held = model, options.fixed
+        if reml and (model := model_to_fit(written, held)) is not written:
+            if not isinstance(placed, InMemory):
+                raise SymemError("REML needs the data in memory", "compute the Dask data first")
+            execution, options = Execution(model.fitter, dataset, backend), without_effects(options, model)
+            check_effects(execution)
         sandwich = Sandwich.of(execution) if robust or cluster is not None else None
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
-        with running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)):
+        with (
+            blaming_effects(execution),
+            running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)),
+        ):
             try:
                 found = search(
                     execution.fitter,
@@ -137,10 +156,11 @@ def estimate(
             except StrayArgument as error:
                 raise with_argument_named(error, model.text, model.name) from None
         result = found.result
+        params = model.layout.of_role("param")
         fit = Fit(
             model=model,
-            arrays={name: result.params[name] for name in layout.of_role("param")},
-            iterates=[{name: each[name] for name in layout.of_role("param")} for each in result.trace],
+            arrays={name: result.params[name] for name in params},
+            iterates=[{name: each[name] for name in params} for each in result.trace],
             factors=moments_in(result.params),
             loglik=float(result.loglik),
             history=list(result.history),
@@ -160,7 +180,14 @@ def estimate(
             sample=None if isinstance(placed, InMemory) else dataset,
             saved_sums=sums_of_parts(execution.each_part(sums_of_part)) if execution.is_in_parts else {},
         )
-        return assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
+        fit = assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
+        return replace(with_effects(fit, written, execution), fixed=held)
+
+
+def _for_reml(placement: Placement) -> Placement:
+    if placement.stream or placement.scheduler is not None:
+        raise SymemError("REML needs the data in memory", "leave out --reml, or --stream and --scheduler")
+    return Placement(stream=False)
 
 
 def _for_clusters(placement: Placement) -> Placement:

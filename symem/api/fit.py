@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from symem.api.outputs import check_output
 from symem.api.saving import to_json
-from symem.api.tables import covariance_frame, element_frame, labels_along, parameter_frame
+from symem.api.tables import covariance_frame, effect_frame, element_frame, labels_along, parameter_frame
 from symem.data.dataset import Dataset
 from symem.data.inputs import READING, Inputs
 from symem.data.wording import numbered_row
@@ -211,7 +211,13 @@ class Fit(FitRecord):
         return simulate_with_warnings(self, Draws(None, n, sizes, lengths, seed), data, reading)
 
     def table(self, name: str | None = None) -> pd.DataFrame:
-        """One parameter with labelled axes, or else every element of every parameter, one to a row."""
+        """One parameter with labelled axes, or else every element of every parameter, one to a row.
+
+        A continuous latent, such as a random effect, has its posterior `mean` and `variance` by its labels.
+        """
+        latent = self.model.layout.of_role("latent").get(name) if isinstance(name, str) else None
+        if latent and not latent.domain.finite:
+            return effect_frame(self, latent, *self.posterior(latent.name))
         return element_frame(self) if name is None else parameter_frame(self, name)
 
     def summary(self, format: str = "text") -> str:

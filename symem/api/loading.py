@@ -68,6 +68,9 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
         Sizes(layout, sizes).match(layout.variables[name], values.shape, f"the saved {name}")
     check_parameters(layout, arrays, sizes, "it", partial_elements=False)  # for its refusals: no bit changes
     fields |= {"model": model, "arrays": arrays, "schema": schema, "fixed": _like(arrays, document, "fixed")}
+    if "restricted" in document:
+        fields["restricted"] = tuple(_entry(document, "restricted", [str]))
+        _require(arrays.keys() >= set(fields["restricted"]), "restricted")
     if "unseen" in document:
         fields["unseen"] = _entry(document, "unseen", float)
     if "stderr" in document:

@@ -89,6 +89,7 @@ class Model(CompiledModel):
         restarts: int | None = None,
         seed: int | None = None,
         backend: str = "auto",
+        reml: bool = False,
         se: bool = False,
         robust: bool = False,
         cluster: Any = None,
@@ -118,6 +119,7 @@ class Model(CompiledModel):
         stream: whether to read a file part by part. By default, a folder or a file too large for memory is.
         scheduler: a Dask client or a scheduler's address. Dask's own data goes to the current client anyway.
         checkpoint: a file that records the fit as it runs, and from which the same call goes on.
+        reml: maximise the restricted likelihood, in which the fixed effects are integrated out.
         se: compute `stderr` now, so that the summary and the warnings cover it.
         robust: sandwich errors over the model's independent rows, groups or sequences. Implies `se`.
         cluster: the same over clusters of those: a column's name, or an array with an entry for each row.
@@ -144,6 +146,7 @@ class Model(CompiledModel):
             options,
             placement,
             backend=backend,
+            reml=reml,
             se=se,
             robust=robust,
             cluster=cluster,

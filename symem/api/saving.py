@@ -49,6 +49,7 @@ def to_json(fit: FitRecord) -> str:
         "derived": derived,
         "derived_stderr": assessed.derived_errors,
     }
+    optional["restricted"] = fit.restricted or None
     optional["unseen"] = fit.unseen
     optional["uninformed"] = fit.uninformed or None
     optional["factors"] = fit.model.fitter.shared(fit.factors) if fit.factors else None  # type: ignore[attr-defined]

@@ -93,6 +93,7 @@ def _facts(fit: FitRecord) -> dict[str, str]:
         "Stop": f"{STOP_REASONS[fit.stop_reason]} ({_counted(fit.n_iter, 'iteration')}{passes})",
         "Starts": f"{fit.starts_at_best} of {fit.starts} reached the best value" if fit.starts > 1 else "1",
         "Approximation": fit.approximation_note,
+        "Restricted": f"REML, with {', '.join(fit.restricted)} integrated out" * bool(fit.restricted),
         "Lower bound" if fit.is_variational else "Log-likelihood": f"{fit.loglik:.4f}",
         "With log prior": f"{fit.history[-1]:.4f}" if fit.history[-1] != fit.loglik else "",
         "Criteria": f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}, with {_counted(fit.n_params, 'free parameter')}",

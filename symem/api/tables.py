@@ -103,6 +103,18 @@ def parameter_frame(fit: FitRecord, name: str) -> pd.DataFrame:
     return pd.DataFrame(values.reshape(len(rows), -1), rows, indexes[-1], copy=True)
 
 
+def effect_frame(fit: FitRecord, latent: Variable, means: Array, variances: Array) -> pd.DataFrame:
+    import pandas as pd
+
+    axes = [None] * (means.ndim - len(latent.shape)) + list(latent.shape)  # sequences may lead
+    indexes = [
+        pd.Index(axis and _labels(fit, axis) or range(length), name=axis if isinstance(axis, str) else None)
+        for axis, length in zip(axes, means.shape, strict=True)
+    ]
+    rows = pd.MultiIndex.from_product(indexes) if indexes[1:] else next(iter(indexes), None)
+    return pd.DataFrame({"mean": means.ravel(), "variance": variances.ravel()}, rows)
+
+
 def element_frame(fit: FitRecord) -> pd.DataFrame:
     """A row for each element, named as in "mu[0, waiting]"."""
     import pandas as pd

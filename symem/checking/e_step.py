@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.checking.trial import QUADRATURE_TOLERANCE, TOLERANCE, Trial, agree
 from symem.model.interpreter import TooCostly, log_joint, log_likelihood, rows_thrown_away
+from symem.runtime.layout import LAPLACE
 
 MOST_ENUMERATED = 128  # joint values of the latents; the interpreter takes a millisecond for each
 
@@ -21,7 +22,11 @@ def check_e_step(trial: Trial) -> Iterator[str]:
         return
     yield from list(_likelihood(trial)) or _thrown_away(trial)
     if trial.has_the_score(trial.data, stats, "Q and the likelihood have different slopes"):
-        yield "At the old parameters, Q has the gradient of the log-likelihood (Fisher's identity)."
+        yield (
+            "The gradient agrees with differences of the approximation."
+            if trial.layout.approximation == LAPLACE
+            else "At the old parameters, Q has the gradient of the log-likelihood (Fisher's identity)."
+        )
     _require_one_result(trial)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from symem.checking.trial import NUDGE, TOLERANCE, Trial, agree, between
-from symem.runtime.layout import Arrays, Variable
+from symem.runtime.layout import LAPLACE, Arrays, Variable
 from symem.runtime.optimize.chart import into_domains
 
 LARGEST_SOUND_GAIN = 1e4  # on a handful of rows, more means that a variance has collapsed
@@ -30,6 +30,8 @@ def check_m_step(trial: Trial) -> Iterator[str]:
         return
     before, best = (fitter.q_value(stats, point) for point in (trial.here, new))
     agree("the update lowers Q", min(best, before), before)
+    if trial.layout.approximation == LAPLACE:
+        return
     yield "The update raises Q."
     params = derivation.model.of_role("param")
     if derivation.cycles or any(derivation.step_of(param).kind(param) != "closed" for param in params):

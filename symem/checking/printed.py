@@ -14,10 +14,9 @@ from symem.checking.trial import TOLERANCE, Trial, agree
 from symem.checking.verification import fitter_of, trial_with_a_maximum
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import TooCostly, log_joint
-from symem.render.chapters.sections import Sections
-from symem.render.textbook.module import Textbook
+from symem.render.textbook.laplace import textbook_of
 from symem.render.textbook.trees import NotCovered
-from symem.runtime.layout import Array, Arrays, PastLimit
+from symem.runtime.layout import LAPLACE, Array, Arrays, PastLimit
 from symem.runtime.optimize.unknowns import as_vector, by_member
 
 POINTS_TOLERANCE = 5e-3  # the points of a posterior do not follow a kink of what is averaged
@@ -30,7 +29,7 @@ WORST_CONDITION = 1e9  # beyond it, a printed inverse does not exist for these f
 def check_print(derivation: Derivation) -> tuple[str, ...]:
     """A sentence for each part that ran and agreed. One that differs is an error, and is not shown."""
     with suppress(NotCovered, PastLimit, TooCostly):
-        textbook = Textbook(Sections(derivation))
+        textbook = textbook_of(derivation)
         source = textbook.trial_source()
         if not textbook.nests_integrals and (
             trial := trial_with_a_maximum(derivation, fitter_of(derivation))
@@ -127,6 +126,13 @@ def compare_with_fitter(
 ) -> Iterator[str]:
     fitter, (stats, loglik) = trial.fitter, trial.e_step
     if not math.isfinite(loglik):
+        return
+    if trial.layout.approximation == LAPLACE:
+        value = _Run(source).module["fit"](trial.recorded | trial.sizes, trial.here)
+        expected = loglik + fitter.log_prior(trial.data, trial.here)
+        if fitter.methods.concave or abs(value - expected) < 1e-3:  # else it may have found another mode
+            agree("the printed approximation has another value", value, expected)
+            yield "The printed approximation, run as code, has the same value as the fitter's."
         return
     free = {name: np.isnan(values) for name, values in fitter.held(trial.data).items()}
     new, run, gaps = sound_update(trial, free), _Run(source), _Gaps(trial)

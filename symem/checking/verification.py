@@ -10,6 +10,7 @@ from symem.backends.loading import load_fitter
 from symem.checking.bound import check_bound
 from symem.checking.e_step import check_e_step
 from symem.checking.gaps import check_gaps
+from symem.checking.joint import check_joint
 from symem.checking.m_step import check_m_step
 from symem.checking.statements import require_every_condition, require_every_statement
 from symem.checking.trial import Trial
@@ -36,6 +37,7 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
                 sentences += check_bound(trial)
             else:
                 sentences += check_e_step(trial)
+                sentences += check_joint(trial)
                 sentences += check_gaps(trial)
     with suppress(PastLimit):
         if trial := trial_with_a_maximum(derivation, fitter, rng):

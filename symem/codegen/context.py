@@ -20,14 +20,18 @@ from symem.program.values import (
     Value,
 )
 from symem.program.wording import statistic_name
+from symem.runtime.layout import LAPLACE
 
 
 class Context:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.model, self.expectation = derivation, derivation.model, derivation.expectation
         self.plates = self.expectation.plan.plates
+        # Laplace's method takes statistics only of complete data, which gives the values of its latents.
+        given = self.model.layout.joint if self.model.layout.approximation == LAPLACE else ()
+        hidden = {tensor: count for tensor, count in self.plates.items() if tensor.name not in given}
         self.statistics = Statistics(
-            self.model, self.plates, self.expectation.promoted, self.expectation.saves_by_window
+            self.model, hidden, self.expectation.promoted, self.expectation.saves_by_window
         )
         self.labels: dict[Tensor, str] = {}  # of each statistic, anchor and centre that some function reads
         self.keeps_rows = False  # whether some function passes over the rows after the E-step

@@ -47,6 +47,11 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
             _report(tree, posterior, topics)
         if any(posterior.in_windows for posterior in tree.posteriors.values()):
             _report_by_window(tree, topics)
+        if effects := [compiler.model.tensors[name] for name in compiler.model.layout.restricted]:
+            joint = tree.home(effects[0])
+            topics["units"]["covariance"] = joint.solver.method(
+                "among", [*map(joint.node.latents.index, effects)]
+            )
         entries = {topic: as_value(found) for topic, found in topics.items() if found}
         if "path" in entries:
             entries["path"] = if_asked("path", entries["path"], {})
@@ -62,7 +67,11 @@ def _by_unit(tree: Tree) -> Value:
     names = {model.layout.rows: "rows", SEQUENCES: "sequences"}
     outer = [model.layout.variables[name].domain.size for name in model.layout.outer_groups]
     names |= {size: f"outer_{level}" for level, size in enumerate(outer)}
-    for term in tree.plan.rest:
+    terms = list(tree.plan.rest)
+    if tree.plan.nodes and tree.plan.nodes[-1].is_joint:
+        posterior = tree.home(tree.plan.nodes[-1].latents[0])
+        terms[-1:] = posterior.node.shares(tree, posterior)
+    for term in terms:
         body = tree.concrete(term.without("weight"))
         own = [
             index

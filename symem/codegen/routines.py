@@ -18,14 +18,16 @@ from symem.codegen.arguments import arguments_function
 from symem.codegen.context import Context, spec_names
 from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
+from symem.codegen.score import prior_gradient_function, score_function
 from symem.codegen.updates import update_functions
 from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
 from symem.model.rows import has_params_by_row
+from symem.posteriors.sparse import SparseGaussian
 from symem.runtime.fitter import Methods
-from symem.runtime.layout import Axis
+from symem.runtime.layout import LAPLACE, Axis
 
 SUMMARIES = {
     "expect_centred": "The E-step as two matrix products a block: scores from features, then their totals.",
@@ -58,6 +60,8 @@ class Routines:
         self.add("value", partial(m_step.value_function, terms=terms), "q_terms")
         self.add("gradient", partial(m_step.gradient_function, terms=terms), "q_slopes")
         self.add("prior", m_step.prior_function, "prior_terms")
+        if self._is_laplace:
+            self.add("prior_gradient", prior_gradient_function)
         self.add("margins", m_step.margins_function, "all_margins")
         if context.margins:
             self.names["projected_step"] = "projected_score_step"
@@ -78,7 +82,7 @@ class Routines:
             self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))
             if expectation.promoted:  # which can make the posterior far dearer
                 self.add("describe", partial(describe_function, plan=complete))
-        elif None in context.model.truncations:
+        elif None in context.model.truncations or context.model.layout.joint:
             self.add("describe", partial(describe_function, plan=complete))
         self.add("find_centres", rounding.centres_function)
         return self
@@ -112,8 +116,15 @@ class Routines:
             hint = "constant_terms_with_gaps" if options.get("with_gaps") else "constant_terms"
             self.constants[terms] = name = self.context.function_names.new(hint)
             self.helpers.append(constant_function(self.context, terms, name))
+        if self._is_laplace and plan is not NO_PLAN:
+            self.add(role, partial(score_function, plan=plan, constant=self.constants.get(terms)))
+            return
         write = StatisticsPass(self.context, plan, **options).function
         self.add(role, lambda context, name: write(name, SUMMARIES[role], self.constants.get(terms)))
+
+    @property
+    def _is_laplace(self) -> bool:
+        return self.context.model.layout.approximation == LAPLACE
 
     @property
     def steps(self) -> str:
@@ -156,6 +167,7 @@ class Routines:
             pairs=any(compiler.has_pairs for compiler in self.context.compilers),
             cuts_rows=self.context.cuts_rows,
             newton=any(isinstance(step, NumericStep) for step in self.context.derivation.steps),
+            concave=any(isinstance(node, SparseGaussian) and node.is_concave for node in nodes[:1]),
             kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
         )
 
@@ -168,10 +180,11 @@ class Routines:
             if self.for_check
             else full_layout(derivation.expectation.written, derivation.model.layout)
         )
+        fitter = "LaplaceFitter" if self._is_laplace else "Fitter"
         values = {
             "LAYOUT": _code_of(layout),
             "DOMAINS": "{name: variable.domain for name, variable in LAYOUT.variables.items()}",
-            "FITTER": f"Fitter(LAYOUT, {_code_of(self._methods)}, {derivation.notes!r}, {roles})",
+            "FITTER": f"{fitter}(LAYOUT, {_code_of(self._methods)}, {derivation.notes!r}, {roles})",
         }
         return "\n".join(f"{name} = {laid_out(code)}" for name, code in values.items())
 

@@ -22,6 +22,8 @@ from symem.errors import DataError
 from symem.runtime.axes import size_name
 from symem.runtime.layout import VARIATIONAL, Arrays, Axis, Layout
 
+NO_OUTCOME = "so the posteriors use none."
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -74,7 +76,7 @@ class Schema:
         if optional and len(needed) > 1 and absent == needed:
             return self.bind(layout, params, inputs, optional=False)  # which says what it could not find
         if absent and layout.of_role("latent"):
-            notes.append(f"The data has no values of {' or '.join(absent)}, so the posteriors use none.")
+            notes.append(f"The data has no values of {' or '.join(absent)}, {NO_OUTCOME}")
         return replace(dataset, notes=(*dataset.notes, *notes))
 
     def hints(self, inputs: Inputs) -> Hints:

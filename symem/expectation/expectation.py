@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from symem.algebra.calculus import degree
 from symem.algebra.nodes import Tensor, is_call, tensors
@@ -12,6 +13,7 @@ from symem.algebra.terms import Term, is_mixed
 from symem.errors import SpecError
 from symem.expectation.complete import log_joint_terms
 from symem.expectation.constraints import has_no_children, masses, pins, requirements
+from symem.expectation.joint import nested_or_joint
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.minorants import Bound, Minoriser
 from symem.expectation.plan import Plan
@@ -91,6 +93,10 @@ class Expectation:
 
 def expect(written: Model, tiers: Tiers) -> Expectation:
     model = with_packed_coefficients(where_possible(written))
+    return nested_or_joint(model, partial(_with_truncation, tiers, written))
+
+
+def _with_truncation(tiers: Tiers, written: Model, model: Model) -> Expectation:
     masked = [name for name in _truncated(model) if has_no_children(model.tensors[name], model)]
     factors = (*model.factors, *unseen_factors(model, masked))
     found = _with_row_chains(tiers, written, model, factors)

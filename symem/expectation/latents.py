@@ -107,7 +107,15 @@ def count_plates(hidden: Iterable[Tensor], factors: Sequence[Factor], layout: La
     return {tensor: _plates_of(tensor, factors, layout) for tensor in hidden}
 
 
+def is_joint(tensor: Tensor, layout: Layout) -> bool:
+    """Whether it is in the sparse posterior. So are the missing cells of real data, where there is one."""
+    is_real_data = tensor.role == "data" and tensor.domain.kind == "real"
+    return tensor.name in layout.joint or (bool(layout.joint) and is_real_data)
+
+
 def _plates_of(tensor: Tensor, factors: Sequence[Factor], layout: Layout) -> int:
+    if is_joint(tensor, layout):
+        return 0
     uses = [[found for found in factor.elements if found.tensor == tensor] for factor in factors]
     if tensor.shape[:1] == (layout.rows,):
         copies = [occurrence(found, {tensor: 1}) for use in uses for found in use]

@@ -45,6 +45,7 @@ class Node:
     enumerates: ClassVar[bool] = False  # its latents take each of a list of values, with a weight
     is_numerical: ClassVar[bool] = False  # and that list only approximates an integral or an endless sum
     is_normal: ClassVar[bool] = False
+    is_joint: ClassVar[bool] = False  # it holds every copy of its latents, and is the last node
     is_sparse: ClassVar[bool] = False  # each copy can take only a few of very many values
 
     latents: tuple[Tensor, ...]

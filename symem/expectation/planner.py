@@ -15,6 +15,7 @@ from symem.algebra.nodes import (
     Index,
     Tensor,
     call,
+    calls,
     find_calls,
     free_indices,
     is_call,
@@ -31,13 +32,13 @@ from symem.expectation.forms import (
     jacobians,
     limits_of,
 )
-from symem.expectation.latents import Occurrence, Plates, longest, occurrences, open_lag, step_axis
+from symem.expectation.latents import Occurrence, Plates, is_joint, longest, occurrences, open_lag, step_axis
 from symem.expectation.plan import Node, Plan
 from symem.expectation.truncation import is_part_of, is_trial, is_twin, recorded_name
 from symem.model.factors import Factor, Model
-from symem.runtime.layout import SEQUENCES, WINDOW, Axis
+from symem.runtime.layout import LAPLACE, SEQUENCES, WINDOW, Axis
 
-MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 2, 16
+MOST_QUADRATURE_AXES, MOST_JOINT_LATENTS = 3, 16
 NO_BOUND = "a condition on it is not a simple bound", "compare the latent itself with data or a number"
 
 
@@ -59,7 +60,7 @@ Tiers = Sequence[Sequence[type[Recognisable]]]  # the families, best first
 
 def plan(planner: Planner, tiers: Tiers) -> Plan:
     model, plates = planner.model, planner.plates
-    while planner.remaining:
+    while planner.remaining or planner.joint:
         found = ([node for family in tier for node in family.match(planner)] for tier in tiers)
         if not (nodes := next(filter(None, found), None)):
             raise planner.refusal()
@@ -111,12 +112,23 @@ class Planner:
         self.model, self.plates, self.by_any_means = model, plates, by_any_means
         self.factors = factors
         self.pending = list(terms)
-        self.remaining = list(plates)
+        # These come last, and the nodes before them take their values as given.
+        self.joint = [tensor for tensor in plates if is_joint(tensor, model.layout)]
+        self.remaining = [tensor for tensor in plates if tensor not in self.joint]
         self.nodes: list[Node] = []
         self._unlisted: list[Node] | None = None
 
     def touching(self, group: Sequence[Tensor]) -> list[Term]:
         return [term for term in self.pending if not tensors(term.body).isdisjoint(group)]
+
+    def tied_to_joint(self) -> list[Term]:
+        def is_tied(term: Term) -> bool:
+            inner = (each for child in self.children(Node((), (), (term,), (), ())) for each in child.terms)
+            is_named = not tensors(term.body).isdisjoint(self.joint)
+            return is_named or ("message" in calls(term.body) and (takes_all or any(map(is_tied, inner))))
+
+        takes_all = self.model.layout.approximation == LAPLACE  # since its score comes from one formula
+        return list(filter(is_tied, self.pending))
 
     def lag(self, tensor: Tensor) -> int | Expr:
         """The largest."""
@@ -146,6 +158,8 @@ class Planner:
             if term is None:
                 return
             for other in occurrences(term.body, self.plates):
+                if other.tensor in self.joint:
+                    continue
                 outside = any(not free_indices(place) <= set(plates) for place in other.places)
                 if outside or context.setdefault((other.tensor, other.lag), other) != other:
                     return
@@ -221,6 +235,9 @@ class Planner:
         return below + (sizes[0] if sizes and isinstance(sizes[0], int) else 1)
 
     def eliminate(self, node: Node) -> None:
+        if node.is_joint:
+            tied, self.joint = self.tied_to_joint(), []
+            self.pending = [term for term in self.pending if term not in tied]
         self._unlisted = None
         self.remaining = [tensor for tensor in self.remaining if tensor not in node.latents]
         couples_rows = any(
@@ -287,7 +304,10 @@ class Planner:
                 return why, "declare it on one period, as in interval(-PI, PI)"
             if stray:
                 return NO_BOUND
-            why = f"it has no conjugate form, and quadrature is limited to {MOST_QUADRATURE_AXES} dimensions"
+            why = (
+                "it has no conjugate form, and quadrature is limited to 2 dimensions, "
+                f"or {MOST_QUADRATURE_AXES} in one vector"
+            )
             return why, "use fewer latent dimensions, or Gaussian observations"
         why = "they are crossed or coupled, so every copy depends on all the others"
         return why, (

@@ -194,6 +194,8 @@ def _impossible_units(params: Arrays, fitter: Fitter, dataset: Dataset) -> Impos
 
 
 def _place_of(fitter: Fitter, dataset: Dataset, params: Arrays, units: str, unit: int) -> str:
+    if units == "data":
+        return "the data as a whole"
     if units == "groups":
         *_, owners = groups_of_rows(fitter.layout, dataset.arrays).values()
         return f"the group of {dataset.place(int(np.argmax(owners == unit)))}"

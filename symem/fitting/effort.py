@@ -54,7 +54,7 @@ def quadrature_work(fitter: Fitter, dataset: Dataset) -> float:
             states *= size_of(latent.domain.size, dataset)
         elif latent.domain.kind == "real":
             cells = math.prod(shape_of(latent, dataset)) // max(units_of(latent, layout, dataset).count, 1)
-            dimensions = max(dimensions, 2 if cells == 2 else 1)
+            dimensions = max(dimensions, cells if cells in (2, 3) else 1)
     outcomes = sum(dataset.arrays[name].size for name in layout.observed if name in dataset.arrays)
     return float(NODE_COST * NODES**dimensions * states * (1 + outcomes / max(count_rows(dataset), 1)))
 
@@ -67,6 +67,8 @@ def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, restarts: in
     layout, rows = fitter.layout, count_rows(raced)
     products = rows * count_elements(layout, raced)
     work = products + rows * quadrature_work(fitter, raced)
+    if quadrature_work(fitter, raced) >= NODE_COST * NODES**3:  # in three dimensions
+        return Effort(1, 1, 1, 0)
     if work > HEAVY_PASS:
         return Effort(2, 2, 2, 0)
     large = raced is not dataset or products > HEAVY_PASS / 40 or work > HEAVY_PASS / 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
@@ -83,6 +83,16 @@ class Execution:
 
     def prepare(self, dataset: Dataset) -> Any:
         """Blocks for sums over the rows, which may no longer be the dataset's own rows."""
+        return (
+            self._shared if dataset is self.dataset and self.fitter.layout.joint else self._prepare(dataset)
+        )
+
+    @cached_property
+    def _shared(self) -> Any:
+        """Blocks that hold the ordering of a sparse posterior, and its last mode."""
+        return self._prepare(self.dataset)
+
+    def _prepare(self, dataset: Dataset) -> Any:
         rows = self.rows if dataset is self.dataset else collapsed(self.fitter.layout, dataset)
         blocks = self.fitter.prepare(
             rows.arrays, sizes=rows.sizes, weights=rows.weights, lengths=rows.lengths, check_arguments=False

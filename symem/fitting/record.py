@@ -54,6 +54,7 @@ class FitRecord:
     iterates: list[Arrays] = field(default_factory=list)  # at each entry of `history`, if asked for
     covariance: Covariance | None = None  # comes with `errors`, but a large or older saved fit has none
     derived_errors: Arrays | None = None  # of the `report` lines; they come with `errors` too
+    restricted: tuple[str, ...] = ()  # the fixed effects that REML integrated out
     saved_sums: Arrays = field(default_factory=dict)  # of each column, where the fit does not hold its data
     factors: Arrays = field(default_factory=dict)  # what a variational fit has learnt of them
 
@@ -101,7 +102,7 @@ class FitRecord:
 
     @property
     def loglik_name(self) -> str:
-        return LOGLIK_NAMES[self.approximation]
+        return "restricted " * bool(self.restricted) + LOGLIK_NAMES[self.approximation]
 
     @property
     def approximation_note(self) -> str:

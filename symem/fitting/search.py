@@ -98,7 +98,7 @@ class Searcher:
                 self.resume(self.journal.saved)
             elif (start := self.given_start()) is not None:
                 self.final.enter(start)
-            else:
+            elif not self.converges_from_one_start():
                 self.explore()
             self.final.observer = self.observe
             winner = self.final.finish() or self.fall_back() or self.final.best_fallen
@@ -193,6 +193,18 @@ class Searcher:
         complete = all(name in given and not np.isnan(given[name]).any() for name in self.problem.domains)
         return given if complete else None
 
+    def converges_from_one_start(self) -> bool:
+        """A mixed model with a linear predictor seldom has two maxima, and each of its passes is dear."""
+        layout, options = self.fitter.layout, self.options
+        has_rivals = layout.locations or layout.sequential or layout.symmetries.signs
+        if has_rivals or not self.fitter.methods.concave or options.restarts is not None:
+            return False
+        if (start := self.new_starts().without_e_step()) is None:
+            return False
+        self.final.observer = self.observe
+        self.final.enter(start)
+        return self.final.finish() is not None
+
     def resume(self, stage: Stage) -> None:
         if self.given_start() is None:
             self.starts = self.new_starts()  # which put the components in order at the end
@@ -238,7 +250,8 @@ class Searcher:
             self.run_heats(self.starts, choose_effort(fitter, dataset, dataset, options.restarts))
             return
         # With no gradient a climb goes without its finishing steps, which a sample does not repay.
-        problem = replace(self.fitter.em_problem(self.prepare(sample), options.fixed), q_gradient=None)
+        problem = self.fitter.em_problem(self.prepare(sample), options.fixed)
+        problem = problem if self.fitter.layout.joint else replace(problem, q_gradient=None)
         quick = replace(options, tol=None, accelerate=True, max_iter=None, trace=False)
         self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
         self.run_heats(self.starts, choose_effort(fitter, dataset, sample, options.restarts))
@@ -256,7 +269,7 @@ class Searcher:
                 break  # so few iterations cannot agree
         if not heats.runners:
             heats.enter(starts.pooled)
-        if not self.options.init:
+        if not self.options.init and (effort.most > 1 or self.options.restarts is not None):
             self.improve_leader(starts)
 
     def improve_leader(self, starts: Starts) -> None:

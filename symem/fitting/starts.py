@@ -120,6 +120,17 @@ class Starts:
             return impose_fixed(self.domains, softened(self.domains, settled, start, 0.02), self.held.fixed)
         return start
 
+    @np.errstate(all="ignore")
+    def without_e_step(self) -> Arrays | None:
+        """The fit to one guess at random effects: the means of their groups, if the outcome has a unit."""
+        manners = self.guesser.manners
+        manner = next((each for each in manners if each.kind == "deviations"), Manner("noise"))
+        neutral = self._neutral(0.0, 1.0)
+        try:
+            return self.held.feasible(self._fit_to(self.guesser.shapeless(manner), neutral, rounds=2))
+        except ArithmeticError:
+            return None
+
     @property
     def pooled(self) -> Arrays:
         """Parameters in the data's units, inside their domains, with all components much alike."""

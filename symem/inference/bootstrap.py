@@ -23,6 +23,7 @@ from symem.fitting.symmetries.invariance import Invariance
 from symem.inference.alignment import aligned
 from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
+from symem.inference.restriction import as_fitted, least_squares
 from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
@@ -80,7 +81,7 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
     seeds = np.random.SeedSequence(checked_seed(seed)).spawn(replicates)
     with running_module():
         draw = _way_to_draw(fit)
-        found = refit(fit.model.fitter, fit.arrays, fit.fixed, draw(fit, seeds))
+        found = refit((own := as_fitted(fit)).model.fitter, own.arrays, own.fixed, draw(fit, seeds))
     draws = found.draws | {
         name: np.where(marks, np.nan, found.draws[name]) for name, marks in fit.uninformed.items()
     }
@@ -193,6 +194,9 @@ def refit(fitter: Fitter, params: Arrays, fixed: Arrays, samples: Iterable[Datas
         result = run_em(problem, params).unless_interrupted()
         if result.converged:
             found.append(aligned(Invariance(fitter, execution.rows, problem), result, params))
+            found[-1] = found[-1] | (
+                least_squares(execution, found[-1])[0] if fitter.layout.restricted else {}
+            )
         else:
             failed += 1
     if len(found) < 2:
@@ -200,4 +204,4 @@ def refit(fitter: Fitter, params: Arrays, fixed: Arrays, samples: Iterable[Datas
             f"{failed} of the {failed + len(found)} bootstrap replicates collapsed or did not converge",
             "use fewer components, or " * has_spare_components(fitter.layout, sample) + "add a prior",
         )
-    return Bootstrap({name: np.stack([each[name] for each in found]) for name in params}, failed)
+    return Bootstrap({name: np.stack([each[name] for each in found]) for name in found[0]}, failed)

@@ -28,6 +28,7 @@ class Coverage:
     masses: set[str] = field(default_factory=set)  # where a column with a density has a probability instead
     truncations: set[str] = field(default_factory=set)
     conditioned: set[str] = field(default_factory=set)
+    effects: set[str] = field(default_factory=set)  # the columns of the design that REML integrated out
 
 
 # Each aspect of a Coverage, how a message words it, and the remedy.
@@ -37,6 +38,7 @@ ASPECTS = (
     ("masses", "they differ in their point masses or censoring", "give both the same"),
     ("truncations", "they truncate the data differently", "give both the same `given`"),
     ("conditioned", "they condition on different cells", "start their loops at the same index"),
+    ("effects", "REML integrates out different fixed effects", "fit both without --reml"),
 )
 
 
@@ -54,12 +56,14 @@ def require_comparable(coverages: Mapping[str, Coverage]) -> None:
                 )
 
 
-def coverage_of(text: str, layout: Layout, notes: Sequence[str], titles: Titles) -> Coverage:
+def coverage_of(
+    text: str, layout: Layout, notes: Sequence[str], titles: Titles, restricted: Sequence[str] = ()
+) -> Coverage:
     """`notes` are the module's sentences on the cells that it conditions on.
 
     `titles` are the columns of the data, and of any latent whose values are given.
     """
-    return _Reader(Program(declare(parse_spec(text))), layout, titles).read(notes)
+    return _Reader(Program(declare(parse_spec(text))), layout, titles).read(notes, restricted)
 
 
 class _Reader:
@@ -69,8 +73,14 @@ class _Reader:
         self.branches = truncated_branches(program)  # a part of the model, as any distribution is
         self.points: dict[str, set[str]] = {}  # by column, the values that have a probability
 
-    def read(self, notes: Sequence[str]) -> Coverage:
+    def read(self, notes: Sequence[str], restricted: Sequence[str]) -> Coverage:
         found = self.found
+        if restricted:
+            from symem.model.lowering import lower
+            from symem.model.restriction import design_columns
+
+            for column in design_columns(lower(self.program.declarations), restricted):
+                found.effects |= set(self.titles.get(column, [self._renamed(column)]))
         for name in self.layout.of_role("latent").keys() & self.titles.keys():
             found.columns |= self._columns([name])
         for statement in self.program.statements:

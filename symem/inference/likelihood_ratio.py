@@ -24,6 +24,7 @@ from symem.inference.bootstrap import check_replicates, simulations, why_not_sim
 from symem.inference.columns import columns_of, with_columns
 from symem.inference.nesting import Undecided, why_not_chi_squared
 from symem.inference.pairing import SAME_DATA, Side, paired
+from symem.inference.restriction import as_fitted
 from symem.keywords import checked_calls
 from symem.runtime.em.driver import run_em
 from symem.runtime.layout import Array
@@ -161,6 +162,7 @@ def _bootstrapped(found: Comparison, sides: tuple[Side, Side], replicates: int, 
 
 def _maximum(fit: FitRecord, dataset: Dataset, seed: int) -> float:
     """The log-likelihood, or NaN. Where nothing suggests several maxima, one climb serves."""
+    fit = as_fitted(fit)
     execution, layout = Execution(fit.model.fitter, dataset), fit.model.layout
     has_states = any(
         each.domain.finite and fit.sizes.get(str(each.domain.size)) != 1

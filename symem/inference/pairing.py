@@ -14,6 +14,7 @@ from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.inference.columns import Titles, are_alike, column_sums, number_for, titles_of, with_columns
 from symem.inference.comparability import Coverage, coverage_of, require_comparable
+from symem.inference.restriction import as_fitted
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Domain
 
@@ -34,7 +35,7 @@ class Side:
     @property
     def coverage(self) -> Coverage:
         model = self.fit.model
-        return coverage_of(model.text, model.layout, model.fitter.notes, self.titles)
+        return coverage_of(model.text, model.layout, model.fitter.notes, self.titles, self.fit.restricted)
 
     def renamed(self, names: dict[str, str]) -> Side:
         titles = {name: tuple(names.get(title, title) for title in own) for name, own in self.titles.items()}
@@ -47,8 +48,8 @@ def with_its_data(fit: FitRecord, inputs: Inputs, name: str) -> FitRecord:
     inputs = replace(inputs, columns=labelled | dict(inputs.columns or {}))
     dataset = fit.schema.bind(fit.model.layout, fit.arrays, inputs, optional=False)
     with running_module():
-        fitter, blocks = for_one_pass(fit.model.fitter, dataset)
-        loglik = fitter.e_step(blocks, fit.arrays)[1]
+        fitter, blocks = for_one_pass((own := as_fitted(fit)).model.fitter, dataset)
+        loglik = fitter.e_step(blocks, own.arrays)[1]
     before, now = column_sums(fit), column_sums(fit := replace(fit, dataset=dataset))
     faults = [f"{title} differs" for title in now if not are_alike(before.get(title, now[title]), now[title])]
     if not np.isclose(loglik, fit.loglik, 1e-7, 1e-4):

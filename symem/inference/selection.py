@@ -91,6 +91,11 @@ def compare(
     if not any(each.fit for each in candidates):
         first = candidates[0]
         raise NoFitError(f"no candidate has a valid fit; for {first.title}, {first.failure}", first.remedy)
+    if any(each.fit and each.fit.restricted for each in candidates):
+        from symem.inference.comparability import require_comparable
+        from symem.inference.pairing import Side
+
+        require_comparable({each.title: Side.of(each.fit).coverage for each in candidates if each.fit})
     return candidates
 
 

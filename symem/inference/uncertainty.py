@@ -17,6 +17,7 @@ from symem.fitting.record import FitRecord, SomeFit
 from symem.inference.assessment import MOST_PARAMETERS, Assessor
 from symem.inference.derived import derived_errors
 from symem.inference.information import TooNoisy
+from symem.inference.restriction import as_fitted, with_effects
 from symem.inference.sandwich import Sandwich
 from symem.inference.wording import (
     NOTABLE_RISE,
@@ -62,8 +63,10 @@ def assessed(
 
 def with_errors(fit: SomeFit) -> SomeFit:
     """For a fit that was made without them."""
-    execution = Execution(fit.model.fitter, fit.own_data("fit with se=True"))
-    found = _with_errors(fit, execution, is_at_maximum=False)
+    fitted = as_fitted(fit)
+    execution = Execution(fitted.model.fitter, fit.own_data("fit with se=True"))
+    found = with_effects(_with_errors(fitted, execution, is_at_maximum=False), fit.model, execution)
+    found = replace(found, iterates=fit.iterates, fixed=fit.fixed)
     for sentence in found.warnings:
         if sentence not in fit.warnings:
             warnings.warn(sentence, stacklevel=5)

@@ -54,12 +54,31 @@ def identification_warnings(found: Findings, layout: Layout) -> list[str]:
             f"combination{'s' * (rank != 1)} of the {found.n_examined} free values, so other values fit as "
             f"well. Hold {found.n_flat} of these elements fixed (--fix, or a fix line), or add a prior."
         )
+    warnings += [] if _count(found.running_off) else _singular_fit(found, layout)
     if found.is_saddle:
         warnings.append(
             "The estimate is not a maximum: it lies at a saddle point or on a plateau, and has no standard "
             f"errors. Start elsewhere{', with components that differ' * bool(layout.symmetries.labellings)}."
         )
     return warnings
+
+
+def _singular_fit(found: Findings, layout: Layout) -> list[str]:
+    """Of a mixed model."""
+    if not (layout.joint or layout.group) or any(v.domain.finite for v in layout.of_role("latent").values()):
+        return []
+    kinds = {name: layout.variables[name].domain.kind for name in found.point}
+    zeros = {
+        name: marks for name, marks in found.on_boundary.items() if kinds[name] in ("positive", "nonnegative")
+    }
+    singular = {n: marks.any((-2, -1)) for n, marks in found.on_boundary.items() if kinds[n] == "covariance"}
+    faults = [
+        f"{_named(marks)} {_is(marks)} {what}"
+        for marks, what in ((zeros, "0"), (singular, "singular"))
+        if _count(marks)
+    ]
+    advice = "The data supports fewer random effects than the model has."
+    return [f"The maximum is on a boundary, where {' and '.join(faults)}. {advice}"] * bool(faults)
 
 
 def _may_be_separated(layout: Layout) -> bool:

@@ -131,3 +131,7 @@ distribution InverseWishart(x: covariance(d) | df: positive, scale: covariance(d
     logdensity (df*logdet(scale)/2 - (df + d + 1)*logdet(x)/2 - trace(scale @ inv(x))/2
                 - df*d*log(2)/2 - d*(d - 1)*log(PI)/4 - sum(lgamma((df - i)/2) for i in range(d)))
     draw cholesky(scale) @ inv(wishart(df, d)) @ cholesky(scale).T
+
+# No distribution, but a density of 1: for a latent that `factor` lines define, or that has no prior.
+distribution Flat(x: real):
+    logdensity 0

@@ -26,6 +26,7 @@ class Declarations:
     sizes: dict[str, int | None]  # every named size, with its default
     spans: dict[str, Span]  # where each variable and size is declared
     distributions: dict[str, Forms]
+    restricted: tuple[str, ...] = ()  # latents that stand for fixed effects, which all sequences share
 
 
 def declare(spec: syntax.Spec) -> Declarations:

@@ -52,7 +52,8 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     by_row = [factor for factor in factors if row_plate(factor, rows) is not None]
     shared = [v.name for v in random if v.shape[:1] not in plated]
     in_rows = {found.tensor.name for factor in by_row for found in factor.elements}
-    own = shared if in_rows.intersection(shared) and not groupings and steps == rows else []
+    own = [name for name in shared if name not in declarations.restricted]
+    own = own if in_rows.intersection(own) and not groupings and steps == rows else []
     asked = approximation_of(declarations)
     if asked and asked.method == VARIATIONAL and not sequential:
         own = []  # all the rows share them, so that their statistics add over blocks
@@ -87,6 +88,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         parents=parents,
         per_sequence=tuple(own),
         whole=whole,
+        restricted=declarations.restricted,
         approximation=asked.method if asked else None,
         conditioned={name: first for name, first in first_rows.items() if first},
         drawn_from_later=data_needs.drawn_from_later(factors, rows),

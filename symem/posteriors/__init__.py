@@ -9,6 +9,7 @@ from symem.posteriors.forest import FiniteTree
 from symem.posteriors.gaussian import Gaussian
 from symem.posteriors.joined import JoinedTable
 from symem.posteriors.quadrature import Counts, OuterGamma, OuterGaussian, Quadrature
+from symem.posteriors.sparse import SparseGaussian
 from symem.posteriors.sparse_chain import SparseChain
 from symem.posteriors.table import Table
 
@@ -21,4 +22,5 @@ TIERS: Tiers = (
     (JoinedTable, Table),
     (FiniteTree,),
     (FiniteChain,),
+    (SparseGaussian,),
 )

@@ -59,7 +59,14 @@ class Quadrature(Family):
     @classmethod
     def match(cls, planner: Planner) -> Iterator[Family]:
         found = (node.as_a(cls) for node in planner.unlisted() if cls.has_the_form(node, planner))
-        return (node for node in found if planner.numerical_axes(node) <= MOST_QUADRATURE_AXES)
+        return (node for node in found if planner.numerical_axes(node) <= node.most_axes)
+
+    @property
+    def most_axes(self) -> int:
+        """Only one smooth vector has all of them. Integrals inside one another cost far more."""
+        (latent,) = self.latents
+        is_vector = [axis.size for axis in self.limits[latent].event] == [MOST_QUADRATURE_AXES]
+        return MOST_QUADRATURE_AXES - (not (is_vector and is_smooth(self.terms, latent)))
 
     @classmethod
     def has_the_form(cls, node: Node, planner: Planner) -> bool:

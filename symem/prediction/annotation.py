@@ -180,8 +180,8 @@ class Rows:
 
     def _unit_logliks(self) -> Array:
         loglik, units = self.posteriors.smoothed["loglik"], self.posteriors.smoothed["units"]
-        if units == "rows":
-            return loglik
+        if units in ("rows", "data"):
+            return np.broadcast_to(loglik, len(self.sequences))
         return loglik[self.keys[self.layout.nested_groups[-1]] if units == "groups" else self.sequences]
 
     def _labels(self, name: str, codes: Array) -> Any:

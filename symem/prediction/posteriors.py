@@ -11,12 +11,14 @@ import numpy as np
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.inputs import Inputs
+from symem.data.schema import NO_OUTCOME
 from symem.data.wording import choices, quoted
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import for_one_pass
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import check_arguments, plain_blocks
+from symem.prediction.seen_groups import Appended, appended
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
@@ -33,6 +35,7 @@ class Posteriors:
     model: CompiledModel
     params: Arrays
     dataset: Dataset
+    fitted: Dataset | None = None  # the fit's own, which informs the groups of rows that have no outcome
 
     def of(self, name: str, filtered: bool = False, checked: bool = True) -> Array | Moments:
         """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
@@ -113,6 +116,8 @@ class Posteriors:
         dataset, units = self.dataset, self.smoothed["units"]
         if units == "rows":
             return dataset.place_in_input(unit)
+        if units == "data":
+            return "the data"
         by_groups = units == "groups"
         labels = (
             dataset.labels.get(self.model.layout.nested_groups[-1]) if by_groups else dataset.sequence_labels
@@ -123,6 +128,10 @@ class Posteriors:
     def _prepared(self) -> tuple[Fitter, Any]:
         with running_module():
             return for_one_pass(self.model.fitter, self.dataset)
+
+    @cached_property
+    def _after_fitted(self) -> Appended | None:
+        return appended(self.model.layout, self.fitted, self.dataset) if self.fitted else None
 
     def _with_gaps(self, found: dict[str, Any], kind: str) -> dict[str, Any]:
         """The predictor integrates over dropped cells, and is believed if that keeps the likelihood."""
@@ -147,6 +156,11 @@ class Posteriors:
             joined = {name: SparseMatrix(vstack(parts)) for name, parts in found["joined"].items()}
             found["probabilities"] = found["probabilities"] | joined
         layout = self.model.layout
+        if both := self._after_fitted:
+            with running_module():
+                more = fitter.posteriors(plain_blocks(fitter, both.dataset), self.params, kind)
+            for key in ("probabilities", "means", "variances"):
+                found[key] = {n: both.of_new(layout.variables[n].shape, a) for n, a in more[key].items()}
         for key in ("probabilities", "means", "variances", "path"):
             found[key] = dict(found.get(key, {}))
             for name, values in found[key].items():
@@ -217,7 +231,11 @@ def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Post
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
         check_arguments(fit.model.fitter, dataset)
-    return Posteriors(fit.model, fit.arrays | fit.factors, dataset)
+    posteriors = Posteriors(fit.model, fit.arrays | fit.factors, dataset, None if fit.is_variational else fit.dataset)
+    if posteriors._after_fitted:
+        notes = tuple(note for note in dataset.notes if not note.endswith(NO_OUTCOME))
+        return replace(posteriors, dataset=replace(dataset, notes=notes))
+    return posteriors
 
 
 def all_missing(like: Array, shape: tuple[int, ...] | None = None) -> Array:

@@ -74,6 +74,10 @@ class Integrable(Node):
         """The probabilities of its states given no later data, where those differ."""
         return None
 
+    def shares(self, tree: Tree, posterior: Posterior) -> list[Term]:
+        """Of a node with no plates: terms that sum to its message, each in one row, group or sequence."""
+        raise NotImplementedError
+
     def evidence(self, tree: Tree, posterior: Posterior) -> Expr:
         """The log probability of each step given the past. A chain's message is right only in its sum."""
         return posterior.message
@@ -95,6 +99,7 @@ class Posterior:
     solver: Value = NONE  # the runtime's object
     asked: dict[Value, Expr] = field(default_factory=dict)  # what the solver has given
     is_factored: bool = False  # `conditional` is a product of tables, which is never multiplied out
+    triplets: Any = None  # of a sparse precision
     varying: bool = False  # a chain whose transitions differ from step to step
     in_windows: bool = False  # a node that hangs on two steps of such a chain
     parts: list[Key] = field(default_factory=list)

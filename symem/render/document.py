@@ -12,6 +12,7 @@ from symem.errors import SymemError
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.argument import ROUTES
 from symem.render.chapters.domains import vectors
+from symem.render.chapters.laplace import LaplaceSections
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.sections import Sections
 from symem.render.chapters.variational import m_step_for, sections_for
@@ -24,6 +25,7 @@ from symem.render.objects import Objects
 from symem.render.outline import Block, formulas_in, numbered, show
 from symem.render.writing.notation import Notation
 from symem.render.writing.style import Style
+from symem.runtime.layout import LAPLACE
 
 FORMATS = ("text", "latex", "markdown", "html", "json")
 
@@ -73,6 +75,10 @@ class DerivationDocument:
 
     @cached_property
     def _objects(self) -> Objects:
+        if self.derivation.model.layout.approximation == LAPLACE:
+            raise SymemError(
+                "Laplace's method has no Q and no updates", "print the derivation to see its score"
+            )
         return Objects(self.derivation)
 
     @property
@@ -136,8 +142,16 @@ def _printed_updates(m_step: MStep) -> dict[str, dict[str, str]]:
 
 def _summary(sections: Sections) -> dict[str, Any]:
     derivation, posterior = sections.derivation, formulas_in(sections.posterior)
+    if isinstance(sections, LaplaceSections):
+        update = {"kind": "numeric", **_printed(sections.stationary)}
+        names = list(derivation.model.layout.of_role("param"))
+        own: dict[str, Any] = {"Q": _printed(sections.approximation), "updates": dict.fromkeys(names, update)}
+        own |= {"order": [names], "conditional": False}
+    else:
+        own = {}
     return {
         "model": sections.title,
+        "approximation": derivation.model.layout.approximation,
         "posterior": list(map(_printed, [*sections.notation.densities_in(posterior), *posterior])),
         "vectors": [_printed(formula) for formula in formulas_in(vectors(sections.notation))],
         "Q": _printed(sections.objective),
@@ -149,7 +163,7 @@ def _summary(sections: Sections) -> dict[str, Any]:
         "conditional": bool(derivation.cycles),
         "notes": derivation.notes,
         "checks": derivation.checks,
-    }
+    } | own
 
 
 def update_texts(derivation: Derivation) -> dict[str, str]:

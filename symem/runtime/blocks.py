@@ -61,7 +61,7 @@ class Blocks:
         self.room, self.keeps_all, self.is_whole = KEPT_BYTES, layout.sequential, layout.whole
         self.value_counts: dict[str, int] = {}
         self.cuts: dict[int, list[Block]] = {}
-        self.results: dict[Callable[[Blocks], Any], Any] = {}
+        self.results: dict[Any, Any] = {}
 
     def size_of(self, axis: Axis | None) -> int:
         return self.sizes[axis] if isinstance(axis, str) else axis or 1

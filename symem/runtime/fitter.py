@@ -22,6 +22,7 @@ from symem.runtime.reports import joined_posteriors, refuse_filtering
 
 Given = Mapping[str, ArrayLike]
 MOST_RETAKES = 2
+EM_STEPS = 15  # of a sparse posterior, whose variance components can then go on to crawl towards 0
 # Sums of squares about one centre lose about this factor of the machine's precision, and no more.
 LARGEST_CANCELLATION = 1e5
 
@@ -75,6 +76,7 @@ class Methods:
     newton: bool = False
     pairs: bool = False  # lists of them, which are made once
     cuts_rows: bool = False  # blocks may divide the rows, though the layout is whole
+    concave: bool = False  # in the latents of a sparse posterior, as a generalised linear mixed model is
     kinks: bool = False  # the score has jumps
 
 
@@ -187,9 +189,12 @@ class Fitter:
     @np.errstate(all="ignore")
     def q_gradient(self, stats: Statistics, params: Given) -> Arrays:
         """By each element, as if all were free. At the E-step's parameters it is the score."""
-        slopes = self.gradient(stats, as_arrays(params))
+        slopes = self.slopes(stats, as_arrays(params))
         matrices = (name for name in slopes if self.layout.variables[name].domain.kind == "covariance")
         return slopes | {name: (slopes[name] + slopes[name].swapaxes(-1, -2)) / 2 for name in matrices}
+
+    def slopes(self, stats: Statistics, params: Arrays) -> Arrays:
+        return self.gradient(stats, params)
 
     @np.errstate(all="ignore")
     def log_prior(self, data: Blocks, params: Given) -> float:
@@ -232,6 +237,7 @@ class Fitter:
             self.q_gradient,
             self.margins(data) if self.margins else (),
             self.projected_step,
+            em_steps=EM_STEPS if self.layout.joint and not self.margins else np.inf,
         )
 
     def fit(

@@ -126,6 +126,7 @@ class Layout:
     sparse: tuple[str, ...] = ()  # data whose sums run over its filled cells
     joined: tuple[str, ...] = ()  # finite latents that a join confines to a few of very many values
     has_bounds: bool = False  # Q bounds a sum inside a logarithm, so one update is not the maximum
+    restricted: tuple[str, ...] = ()  # parameters of the spec that are latents here, for REML
     truncated: bool = False  # some rows were never recorded
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent

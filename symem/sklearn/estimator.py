@@ -26,7 +26,7 @@ from symem.sklearn.models import fit_with_priors, value_errors
 from symem.sklearn.reading import SpecReader, check_lengths, checked_weights, count_samples
 from symem.storage.files import PathLike
 
-PASSED_ON = ("sizes", "init", "fixed", "max_iter", "tol", "accelerate", "restarts", "backend")
+PASSED_ON = ("sizes", "init", "fixed", "max_iter", "tol", "accelerate", "restarts", "backend", "reml")
 # Requested by default, as a group splitter requests its groups: without them, the model is another.
 SEQUENCE_OPTIONS = {"lengths": True, "sequence": True}
 
@@ -47,7 +47,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
     """Fits a spec by EM.
 
     spec: a bundled model's name, a path, the text of a spec, or a `symem.Model`.
-    sizes, init, fixed, max_iter, tol, accelerate, restarts, backend: as in `symem.Model.fit`. A search may
+    sizes, init, fixed, max_iter, tol, accelerate, restarts, backend, reml: as in `Model.fit`. A search may
         set one size, as in `sizes__K`.
     columns: by variable, the names or positions of its columns in X.
     extra: by variable, an array that has no rows, such as a known matrix.
@@ -82,12 +82,13 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         accelerate: bool = True,
         restarts: int | None = None,
         backend: str = "auto",
+        reml: bool = False,
         on_collapse: str = "prior",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.spec, self.sizes, self.columns, self.extra, self.response = spec, sizes, columns, extra, response
         self.init, self.fixed, self.max_iter, self.tol = init, fixed, max_iter, tol
-        self.accelerate, self.restarts, self.backend = accelerate, restarts, backend
+        self.accelerate, self.restarts, self.backend, self.reml = accelerate, restarts, backend, reml
         self.on_collapse, self.random_state = on_collapse, random_state
 
     def set_params(self, **params: Any) -> Self:

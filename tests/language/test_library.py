@@ -74,7 +74,8 @@ def test_against_scipy(variable, call, oracle, points):
 def test_every_form_is_compared():
     specs = [declared(variable, call) for variable, call, *_ in CASES]
     forms = [resolve_call(item.spec.statements[0].distribution, item.distributions)[0] for item in specs]
-    assert set(map(id, forms)) == set(map(id, library.builtin_distributions()))
+    proper = [form for form in library.builtin_distributions() if form.name.name != "Flat"]
+    assert set(map(id, forms)) == set(map(id, proper))
 
 
 @pytest.mark.parametrize(("variable", "call"), [case[:2] for case in CASES])

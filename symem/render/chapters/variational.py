@@ -14,6 +14,7 @@ from symem.expectation.mean_field import MeanField
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.algorithm import to_compute
 from symem.render.chapters.argument import Argument
+from symem.render.chapters.laplace import LaplaceSections
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.sections import Sections, with_symbols_explained
 from symem.render.formula import ZERO, Big, Formula, op, over, plus, times
@@ -23,9 +24,12 @@ from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
 from symem.render.writing.style import Style
 from symem.render.writing.writer import Writer
+from symem.runtime.layout import LAPLACE
 
 
 def sections_for(derivation: Derivation, textbook: bool = True, style: Style | None = None) -> Sections:
+    if derivation.model.layout.approximation == LAPLACE:
+        return LaplaceSections(derivation, textbook, style)
     is_product = isinstance(derivation.expectation, MeanField)
     return (VariationalSections if is_product else Sections)(derivation, textbook, style)
 

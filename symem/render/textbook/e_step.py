@@ -12,6 +12,7 @@ from symem.render.outline import formulas_in
 from symem.render.textbook.definitions import Definition, aside_of
 from symem.render.textbook.expectations import Expectations
 from symem.render.textbook.expressions import helper
+from symem.render.textbook.joint import solved
 from symem.render.textbook.logarithms import Logarithms
 from symem.render.textbook.places import Places, Template
 from symem.render.textbook.points import as_function
@@ -27,6 +28,8 @@ class Posteriors:
         formulas = formulas_in(sections.posterior, with_methods=False)
         named = self.notation.densities_in([*formulas, sections.e_step.log_likelihood])
         self.definitions = self.defined([*named, *formulas])
+        if sections.model.layout.joint and not sections.model.approximation:
+            self.definitions += solved(self.points, len(self.places.stages) - 1)
 
     def defined(self, formulas: Iterable[Formula]) -> list[Definition]:
         printed = [self._read(each) for each in formulas if not is_op(each, "∼")]

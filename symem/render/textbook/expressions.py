@@ -296,6 +296,9 @@ class Expressions:
         ]
         return Code(f"np.vstack([{', '.join(lines)}])" if rows[1:] else lines[0])
 
+    def _items(self, *items: Formula) -> Code:
+        return Code(f"[{', '.join(map(self, items))}]")
+
     def _shape(self, _: Formula, *sizes: Formula) -> Code:
         return Code(self(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(self, sizes))})")
 

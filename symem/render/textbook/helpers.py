@@ -345,3 +345,50 @@ def maximise(q: Function, derivatives: Function, start: Any, low: Any, high: Any
         sizes, turn = np.linalg.eigh(np.where(np.eye(len(x)), 1, coupling))
         axes = axes * units @ (turn / np.sqrt(abs(sizes) + 1e-8)) @ turn.T
     return in_pieces(x, start)
+
+
+def stacked(blocks: Any, slopes: Any) -> Any:
+    """The precision, from its blocks on and above the diagonal, and the slope."""
+    sizes, upper = [np.size(slope) for slope in slopes], iter(blocks)
+    ends, precision = np.cumsum([0, *sizes]), np.zeros((sum(sizes), sum(sizes)))
+    for a, b in zip(*np.triu_indices(len(sizes)), strict=True):
+        rows, columns = slice(ends[a], ends[a + 1]), slice(ends[b], ends[b + 1])
+        precision[rows, columns] = np.reshape(next(upper), (sizes[a], sizes[b]))
+        precision[columns, rows] = precision[rows, columns].T
+    return precision, np.hstack([np.ravel(slope) for slope in slopes])
+
+
+def henderson(blocks: Any, slopes: Any) -> Any:
+    """Points with the mean and covariance of a normal, and the logarithm of its normaliser."""
+    precision, slope = stacked(blocks, slopes)
+    root = np.linalg.cholesky(np.linalg.inv(precision))
+    mean, spread = root @ (root.T @ slope), np.sqrt(len(root)) * root.T
+    total = slope @ mean / 2 + np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
+    return np.vstack([mean + spread, mean - spread]), np.full(2 * len(root), 0.5 / len(root)), total
+
+
+def laplace(log_f: Function, derivatives: Function, start: Any) -> Any:
+    """The approximate log integral, after Newton's method has found the mode."""
+    point = in_a_row(start, start)
+    for _ in range(200):
+        precision, slope = stacked(*derivatives(*in_pieces(point, start)))
+        curvatures, axes = np.linalg.eigh(precision)
+        step, height = axes @ (slope @ axes / np.abs(curvatures)), log_f(*in_pieces(point, start))
+        if not slope @ step > 1e-20:
+            break
+        while slope @ step > 1e-6 and not log_f(*in_pieces(point + step, start)) > height:
+            step /= 2
+        point = point + step
+    return height + np.log(2 * np.pi / curvatures).sum() / 2
+
+
+def numerical_derivatives(f: Function) -> Function:
+    """The derivatives of f by each of its arguments, numerically."""
+
+    def derivatives(*arrays: Any) -> Any:
+        point = in_a_row(arrays, arrays)
+        steps = 1e-5 * np.diag(np.abs(point) + 1e-3)
+        rises = [f(*in_pieces(point + step, arrays)) - f(*in_pieces(point - step, arrays)) for step in steps]
+        return in_pieces(rises / (2 * steps.diagonal()), arrays)
+
+    return derivatives

@@ -151,7 +151,7 @@ class Updates:
             for tensor in step.block.params:
                 name, domain = self.name(tensor), tensor.domain
                 if isinstance(step, LinearStep) and domain.kind != "real":
-                    yield f"{name} = np.clip({name}, {_end(domain.low)}, {_end(domain.high)})"
+                    yield f"{name} = np.clip({name}, {as_bound(domain.low)}, {as_bound(domain.high)})"
                 yield from [self._with_fixed(tensor)] * (tensor in self.held)
 
     def _definition(self, left: Formula, right: Formula) -> Definition:
@@ -229,7 +229,7 @@ class Updates:
         lines, results = self._arrays("residual_", lefts, rights)
         names = ", ".join(self.name(update.params[0]) for update in updates)
         function = self.code.names.of(("residuals", number), "residuals")
-        yield from _function(function, names, lines, f"[{', '.join(results)}]")
+        yield from function_lines(function, names, lines, f"[{', '.join(results)}]")
         yield f"[{names}] = solve({function}, [{names}])"
 
     def _maximised(self, step: Step) -> Iterator[str]:
@@ -254,7 +254,7 @@ class Updates:
             starts.append(own.start.format(name) if own else name)
             entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
             slopes[at] = own.slope.format(name, free[-1], slopes[at]) if own else slopes[at]
-            low, high = (_end(end).format(name) for end in (own.ends if own else (domain.low, domain.high)))
+            low, high = (as_bound(end).format(name) for end in (own.ends if own else (domain.low, domain.high)))
             fixed = self.name(tensor, "_fixed")
             for ends, end in ((lows, low), (highs, high)):
                 ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
@@ -266,13 +266,13 @@ class Updates:
             each = within.terms(plain(step.block.terms, self.notation))
             lines, (result,) = self._arrays("Q_", [within.formula(step.block.elements[0])], [each])
             direct = [] if lines[1:] else [lines.pop().removeprefix(f"{result} = ")]
-            yield from _function(q, arguments, lines, *direct or [result])
+            yield from function_lines(q, arguments, lines, *direct or [result])
             q, slope = f"lambda *at: np.sum({q}(*at))", f"lambda *at: differences({q}, *at)"
         else:
-            yield from _function(
+            yield from function_lines(
                 q, arguments, entering, self.code(self.posteriors.value(writer.terms(terms)))
             )
-            yield from _function(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
+            yield from function_lines(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
         lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
         if barrier:
             yield f"for {self.name(strength)} in {BARRIERS}:  # it keeps each argument in its domain"
@@ -288,11 +288,11 @@ def _logarithmic(term: Term) -> Term:
     return Term(term.body / penalty * apply("ne", margin, 0) * value, term.indices)
 
 
-def _function(name: str, arguments: str, lines: Sequence[str], result: str) -> list[str]:
+def function_lines(name: str, arguments: str, lines: Sequence[str], result: str) -> list[str]:
     return [f"def {name}({arguments}):", *(INDENT + line for line in (*lines, f"return {result}"))]
 
 
-def _end(value: float | str) -> str:
+def as_bound(value: float | str) -> str:
     if isinstance(value, str):
         return value
     return f"{value:.15g}" if isfinite(value) else "np.inf" if value > 0 else "-np.inf"

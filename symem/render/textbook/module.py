@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symem.algebra.nodes import Tensor, calls, tensors
 from symem.render.chapters.domains import vectors
 from symem.render.chapters.sections import Sections
-from symem.render.formula import INFINITY, parts, plus
+from symem.render.formula import INFINITY, Formula, parts, plus
 from symem.render.names import Names
 from symem.render.outline import formulas_in
 from symem.render.textbook.asides import missing_cells, scaled_recursions
@@ -72,13 +72,20 @@ class Textbook:
         """The log-likelihood, plus any log prior."""
         terms = self.sections.derivation.expectation.terms
         prior = plain([term for term in terms if "row" not in calls(term.body)], self.notation)
-        formula = plus(self.sections.e_step.log_likelihood, Writer(self.notation).terms(prior))
+        formula = plus(self.log_likelihood, Writer(self.notation).terms(prior))
         return self.code(self.posteriors.value(formula))
 
-    def source(self) -> str:
+    @property
+    def log_likelihood(self) -> Formula:
+        return self.sections.e_step.log_likelihood
+
+    def m_lines(self) -> list[str]:
         steps = range(len(self.sections.derivation.steps))
         lines = [line for number in steps for line in self.updates.step(number)]
-        lines = self.updates.counts() + lines
+        return self.updates.counts() + lines
+
+    def source(self) -> str:
+        lines = self.m_lines()
         params = ", ".join(map(self.updates.name, self.model.of_role("param")))
         results = {
             member: self.updates.name(tensor) + f"[..., {at}]" * (tensor.name in self.layout.packed)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symem.runtime.em.acceleration import LONGEST_LOG_LEAP, AndersonMixer
+from symem.runtime.em.ascent import Ascent
 from symem.runtime.em.finishing import Foothold, promised_gains
 from symem.runtime.em.stopping import (
     NEAR_ENOUGH,
@@ -45,6 +46,7 @@ class Problem:
     margins: Sequence[Any] = ()  # `Margins`: where one is negative, the likelihood has no meaning
     projected_step: Callable[..., Arrays | None] | None = None  # where there are margins
     mixer: Callable[[dict[str, Domain], Arrays], Any] = AndersonMixer  # what accelerates
+    em_steps: float = np.inf  # after which an accelerated climb takes Newton's. With 0, every climb does
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -112,6 +114,7 @@ class Climb:
             raise ValueError(f"stop must be one of {', '.join(STOPPING_RULES)}, not {stop!r}")
         self.problem, self.tol, self.stop = problem, tol, stop
         self.mixer = problem.mixer(problem.domains, problem.fixed) if accelerate else None
+        self.ascent = Ascent(problem.domains, problem.fixed)
         self.n_passes, self.calm_steps, self.reason = 0, 0, ""
         self.refused: Arrays | None = None
         self.finishing_budget = np.inf  # passes in all; without any left, the climb cannot converge
@@ -177,6 +180,8 @@ class Climb:
     def iterate(self) -> str:
         """One iteration, and the outcome so far."""
         old, weight = self.point, self.problem.weight
+        if not self.problem.em_steps or (self.mixer and self.prefers_newton):
+            return self.ascend(self.ascent)
         try:
             updated = self.problem.m_step(old.stats, old.params)
         except ArithmeticError as error:
@@ -207,6 +212,22 @@ class Climb:
                 return "cap"
         # After a real gain EM has the last word: the way may have led to a collapse.
         return "converged" if self.point.objective - new.objective <= NEAR_ENOUGH else "cap"
+
+    @property
+    def prefers_newton(self) -> bool:
+        """Newton's method starts with a pass for each parameter."""
+        done = len(self.history)
+        return done > self.problem.em_steps and done > sum(map(np.size, self.point.params.values())) / 2
+
+    def ascend(self, ascent: Ascent) -> str:
+        problem, q_gradient = self.problem, self.problem.q_gradient
+        assert q_gradient
+        noise = rounding_noise(self.point.objective, problem.weight)
+        enough = max(PETTY_GAIN if self.tol is None else self.tol * problem.weight, noise)
+        ascent.evaluate, ascent.score = self.evaluate, lambda at: q_gradient(at.stats, at.params)
+        new, is_over = ascent.step(self.point, enough, noise)
+        self.step_to(new)
+        return "converged" if is_over and self.tol != 0 else "cap"
 
     def leap(self, updated: Arrays) -> Iterate | None:
         """An extrapolation past the EM step that raises the objective, if the mixer finds one."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cache
+from itertools import combinations
+
 import numpy as np
 
 from symem.runtime.gaussian.small_matrices import (
@@ -16,7 +19,6 @@ from symem.runtime.quadrature.integrand import Integrand, LogDensity
 
 SEARCH_RUNGS = (2, 6, 20, 60, 200, 700, 1e4, 1e6, 1e9, 1e13, 1e18, 1e25, 1e35, 1e50, 1e70, 1e100, 1e140)
 BOTH_SIDES = np.array([[-1.0], [1.0]])
-STENCIL = np.array([[0, 1, -1, 0, 0, 1, -1], [0, 0, 0, 1, -1, 1, -1]])
 NEWTON_TRIES = 8
 
 
@@ -51,15 +53,22 @@ def centre_on_peak(integrand: Integrand) -> tuple[Array, Array]:
     return np.where(settled, axes, other_axes), np.where(settled, top, other_top)
 
 
+@cache
+def unit_stencil(dim: int) -> tuple[Array, Array, Array]:
+    """(dim, S, 1): no step, a step each way along each axis, and then along each pair. And those pairs."""
+    unit, (first, second) = np.eye(dim), np.triu_indices(dim, 1)
+    steps = [side * step for step in (*unit, *(unit[first] + unit[second])) for side in (1, -1)]
+    return np.array([0 * unit[0], *steps]).T[:, :, None], first, second
+
+
 def local_quadratic(integrand: Integrand, axes: Array) -> tuple[Array, Array, Array]:
     """The value (N,), the gradient (dim, 1, N) and minus the Hessian (dim, dim, 1, N), by unit steps."""
     dim = len(axes)
-    f = integrand((axes * STENCIL[:dim, : 4 * dim - 1, None]).sum(axis=1))[:, None]
+    stencil, first, second = unit_stencil(dim)
+    f = integrand((axes * stencil).sum(axis=1))[:, None]
     bends = 2 * f[0] - f[1::2] - f[2::2]
-    bend = bends[None]
-    if dim == 2:
-        cross = (bends[2] - bends[0] - bends[1]) / 2
-        bend = np.array([[bends[0], cross], [cross, bends[1]]])
+    bend = np.repeat(bends[None, :dim], dim, axis=0)
+    bend[first, second] = bend[second, first] = (bends[dim:] - bends[first] - bends[second]) / 2
     return f[0, 0], (f[1::2] - f[2::2])[:dim] / 2, bend
 
 
@@ -74,12 +83,14 @@ def search_along_axes(integrand: Integrand, axes: Array) -> tuple[Array, Array]:
             settled &= bool((np.abs(peak) <= width).all())
         if len(axes) == 1:
             break
-        # Shear the second axis so that the two are uncorrelated.
-        bend = local_quadratic(integrand, axes)[2]
-        shear = -bend[0, 1] / bend[0, 0]
-        shear = np.where(np.isfinite(shear), np.clip(shear, -2, 2), 0.0)
-        axes[:, 1] += shear * axes[:, 0]
-        if settled and (np.abs(shear) < 0.5).all():
+        # Shear the later axis of each pair so that the two are uncorrelated.
+        for first, second in combinations(range(len(axes)), 2):
+            bend = local_quadratic(integrand, axes)[2]
+            shear = -bend[first, second] / bend[first, first]
+            shear = np.where(np.isfinite(shear), np.clip(shear, -2, 2), 0.0)
+            axes[:, second] += shear * axes[:, first]
+            settled &= bool((np.abs(shear) < 0.5).all())
+        if settled:
             break
     return axes, top
 

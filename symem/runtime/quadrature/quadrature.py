@@ -15,6 +15,7 @@ import numpy as np
 from symem.runtime.layout import LOG_ZERO, Array, PastLimit
 from symem.runtime.quadrature.conjugate import point_of_bounds
 from symem.runtime.quadrature.grids import SURVEY_POINTS, PeakedIntegrand, WeightedNodes, refine_grid
+from symem.runtime.quadrature.hermite import nodes_in_space
 from symem.runtime.quadrature.integrand import Integrand, LogDensity, flat_log_joint
 from symem.runtime.quadrature.panels import integral_rule, refine_panels
 
@@ -24,15 +25,18 @@ NodePlacer = Callable[..., WeightedNodes]
 def place_nodes(
     log_joint: LogDensity, lower: Array, upper: Array, smooth: bool = False, concave: bool = False
 ) -> tuple[Array, Array]:
-    """For a continuous latent of one or two dimensions. The nodes lie strictly inside the bounds.
+    """For a continuous latent of up to three dimensions. The nodes lie strictly inside the bounds.
 
     `smooth` promises that the log joint has no kink or jump. `concave` promises concavity as well,
     which spares the search for other peaks.
     """
-    if len(lower) > 2:
+    if len(lower) > (3 if smooth or concave else 2):
         raise PastLimit(
-            f"Quadrature covers a latent of one or two dimensions, and this one has {len(lower)}."
+            "Quadrature covers a latent of two dimensions, or three if the model is smooth in it, and this "
+            f"one has {len(lower)}. For Laplace's method, name it in a line `approximate laplace(...)`."
         )
+    if len(lower) == 3:
+        return place_with(nodes_in_space, log_joint, lower, upper)
     placer = nodes_on_line if len(lower) == 1 else partial(nodes_on_plane, smooth=smooth or concave)
     return place_with(partial(placer, concave=concave), log_joint, lower, upper)
 

@@ -1,0 +1,166 @@
+"""The derivation of a model that is fitted by Laplace's method, which has no Q and no M-step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from sympy import Expr
+
+from symem.algebra.construct import opened, rewrite, total
+from symem.algebra.nodes import Element, call, calls, is_call, node_count, tensors
+from symem.algebra.terms import Term, sum_of
+from symem.maximization.derivation import Derivation
+from symem.render.chapters.sections import Sections, with_symbols_explained
+from symem.render.formula import ONE, ZERO, Formula, minus, number, op, over, plus, times, transposed
+from symem.render.outline import Block, Display, heading, run_on, say, show
+from symem.render.posterior.mixed import System, has_exact_observations
+from symem.render.writing.plain import in_one_sequence, plain
+from symem.render.writing.style import Style
+from symem.render.writing.writer import Writer
+
+LONGEST_DIFFERENTIATED = 200  # nodes of a log joint whose derivatives are written out
+
+
+class LaplaceSections(Sections):
+    def __init__(self, derivation: Derivation, textbook: bool = True, style: Style | None = None) -> None:
+        super().__init__(derivation, textbook, style)
+        self.stage, notation = self.e_step.stages[-1], self.notation
+        node = self.stage.node
+        self.bounded = [tensor for tensor in node.latents if tensor.domain.kind != "real"]
+        shown = {}
+        for tensor, unknown in zip(node.latents, node.unknowns, strict=False):  # type: ignore[attr-defined]
+            letter = replace(notation.letter(tensor.name), tilde=tensor in self.bounded)
+            shown[unknown] = notation.invent(unknown, in_one_sequence(tensor).shape, letter)
+
+        def change(found: Expr) -> Expr:
+            if is_call(found, "logsumexp"):
+                body, states = opened(found)
+                return call("log", total(call("exp", body), *states))
+            if isinstance(found, Element) and found.tensor in shown:
+                return shown[found.tensor][
+                    found.indices[len(found.indices) - len(shown[found.tensor].shape) :]
+                ]
+            return found
+
+        multipliers = set(node.unknowns) - shown.keys()  # type: ignore[attr-defined]
+        own = [t for t in node.log_joint if multipliers.isdisjoint(tensors(t.body))]  # type: ignore[attr-defined]
+        terms = (Term(rewrite(term.without("weight"), change, lambda _: True), term.indices) for term in own)
+        self.system = System(notation, tuple(shown.values()), tuple(plain(terms, notation)))
+        self.log_joint = Writer(notation).terms(self.system.terms)
+        self.others = Writer(notation).terms(
+            plain(
+                [
+                    t
+                    for t in derivation.expectation.plan.rest
+                    if calls(t.body).isdisjoint(["message", "require"])
+                ],
+                notation,
+            )
+        )
+        self.posterior = list(self._mode())
+        self.results = [Display((self.stationary,), is_method=True)]
+
+    @cached_property
+    def derivatives(self) -> list[Formula]:
+        return [*self.system.slopes(at_origin=False), *self.system.precisions()]
+
+    @property
+    def _f(self) -> Formula:
+        return self.notation.named("log joint", "f F G")
+
+    @property
+    def _stacked(self) -> Formula:
+        return replace(self.notation.named("stacked", "w z x ξ"), bold=True)
+
+    @property
+    def _approximation(self) -> Formula:
+        likelihood = self.notation.named("likelihood")
+        return op(
+            "apply", replace(likelihood, letter=replace(likelihood.letter, tilde=True)), self.argument.theta
+        )
+
+    @cached_property
+    def approximation(self) -> Formula:
+        at_mode = op("apply", self._f, self.system.whole("mean"))
+        return op("=", self._approximation, plus(at_mode, self.system.log_volume, self.others))
+
+    @property
+    def stationary(self) -> Formula:
+        return op("=", op("derivative", self._approximation, self.argument.theta), ZERO)
+
+    def _mode(self) -> Iterator[Block]:
+        system, f, stacked = self.system, op("apply", self._f, self._stacked), self._stacked
+        precision, slope, mean, covariance = map(system.whole, ("precision", "slope", "mean", "covariance"))
+        yield say(
+            "Stack every element of {} in one vector {}. The terms of the log joint that contain it are",
+            list(map(system.symbol, system.unknowns)),
+            stacked,
+        )
+        yield Display((op("=", f, self.log_joint),), is_method=True)
+        if self.bounded:
+            yield say(
+                "A tilde marks the logarithm of a positive latent, or the logit of one between two bounds. "
+                "The sum has their Jacobians."
+            )
+        if len(self.e_step.stages) > 1:
+            yield say("The other latents are summed or integrated out in it, exactly.")
+        if has_exact_observations(self.stage):
+            yield say("All that follows is within the set of {} that the exact observations allow.", stacked)
+        yield say("Let {} be its gradient, and {} minus its Hessian.", slope, precision)
+        if node_count(sum_of(system.terms)) <= LONGEST_DIFFERENTIATED:
+            yield from (say("Their blocks are"), Display(tuple(self.derivatives), is_method=True))
+        step = op("=", stacked, plus(stacked, times(op("inverse", precision), slope)))
+        yield say(
+            "Newton's method repeats {} until it reaches the mode {}. A normal with the covariance {} there "
+            "stands in for the posterior.",
+            replace(step, name="phrase", operands=(stacked, op("phrase", "←"), step.operands[1])),
+            mean,
+            op("=", covariance, op("inverse", precision)),
+        )
+
+    def _score(self) -> Iterator[Block]:
+        system, theta, stacked = self.system, self.argument.theta, self._stacked
+        precision, slope, mean, covariance = map(system.whole, ("precision", "slope", "mean", "covariance"))
+
+        def half_trace(by: Formula) -> Formula:
+            return times(over(ONE, number(2)), op("tr", times(covariance, op("derivative", precision, by))))
+
+        shift = replace(self.notation.named("shift", "s δ"), bold=True)
+        joint = plus(op("apply", self._f, stacked), self.others)
+        direct = op("derivative", joint, theta)
+        yield say(
+            "The mode moves with the parameters, by {}, and the determinant with it. So at {} the exact "
+            "gradient is",
+            times(covariance, op("derivative", slope, theta)),
+            op("=", stacked, mean),
+        )
+        yield show(
+            op(
+                "=",
+                op("derivative", self._approximation, theta),
+                plus(
+                    direct, minus(half_trace(theta)), times(transposed(shift), op("derivative", slope, theta))
+                ),
+            ),
+            op("=", shift, minus(times(covariance, half_trace(stacked)))),
+        )
+        prior = ", plus the log prior" * self.has_prior
+        yield say(f"Quasi-Newton steps raise {{}}{prior}, until {{}}.", self._approximation, self.stationary)
+
+    def document(self, steps: bool, route: str) -> list[Block]:
+        body: list[Block] = [heading(2, "The mode"), *self.posterior, heading(2, "The approximation")]
+        body += [
+            say("Integrating that normal gives an approximation to the log-likelihood, which is not exact:"),
+            show(self.approximation),
+            heading(2, "Maximising it"),
+            *self._score(),
+        ]
+        if steps and (checks := self.derivation.checks):
+            body += [
+                heading(2, "What the machine check confirmed"),
+                run_on(say("{}", each) for each in checks),
+            ]
+        title = heading(1, "Laplace's approximation for {}", self.title)
+        return list(with_symbols_explained([title, *self._model(), *body], self.notation))
