@@ -8,7 +8,17 @@ python benchmarks/run.py iterations HMM       the rows whose names hold a word
 import importlib
 import sys
 
-PARTS = ("iterations", "defaults", "regressions", "gaussian", "variational", "startup", "bundled", "reading")
+PARTS = (
+    "iterations",
+    "defaults",
+    "regressions",
+    "gaussian",
+    "mixed",
+    "variational",
+    "startup",
+    "bundled",
+    "reading",
+)
 
 
 def main(arguments):

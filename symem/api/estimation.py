@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,7 @@ from symem.fitting.callbacks import errors_of_callback
 from symem.fitting.capacity import way_to_save_memory
 from symem.fitting.checkpoints import Checkpoint
 from symem.fitting.collapsing import collapsed
+from symem.fitting.effort import faster_way
 from symem.fitting.execution import Execution, check_backend
 from symem.fitting.factor_search import FactorSearcher
 from symem.fitting.failures import running_module
@@ -137,6 +139,8 @@ def estimate(
                 raise SymemError("REML needs the data in memory", "compute the Dask data first")
             execution, options = Execution(model.fitter, dataset, backend), without_effects(options, model)
             check_effects(execution)
+        if advice := faster_way(execution.fitter, dataset):
+            warnings.warn(advice, stacklevel=4)  # before the wait
         sandwich = Sandwich.of(execution) if robust or cluster is not None else None
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         with (

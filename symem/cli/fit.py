@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -81,13 +82,15 @@ def fit(
         require_matplotlib()
     if bootstrap is not None:
         keywords |= _for_bootstrap(bootstrap, keywords)
-    result = load(spec).fit(
-        data,
-        init=parameter_values(init, "--init"),
-        fixed=parameter_values(fix, "--fix"),
-        progress=sys.stderr.isatty(),
-        **keywords,
-    )
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell("note", str(message))
+        result = load(spec).fit(
+            data,
+            init=parameter_values(init, "--init"),
+            fixed=parameter_values(fix, "--fix"),
+            progress=sys.stderr.isatty(),
+            **keywords,
+        )
     interrupted = result.stop_reason == "interrupted"
     if bootstrap is not None and not interrupted:
         from symem.inference.bootstrap import bootstrapped

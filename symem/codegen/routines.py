@@ -20,6 +20,7 @@ from symem.codegen.describe import describe_function
 from symem.codegen.e_step import NO_PLAN, StatisticsPass, constant_function, is_constant
 from symem.codegen.score import prior_gradient_function, score_function
 from symem.codegen.updates import update_functions
+from symem.expectation.joint import nested_integrals
 from symem.expectation.plan import Plan
 from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
@@ -167,6 +168,7 @@ class Routines:
             pairs=any(compiler.has_pairs for compiler in self.context.compilers),
             cuts_rows=self.context.cuts_rows,
             newton=any(isinstance(step, NumericStep) for step in self.context.derivation.steps),
+            nested_integrals=nested_integrals(self.context.expectation.plan),
             concave=any(isinstance(node, SparseGaussian) and node.is_concave for node in nodes[:1]),
             kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
         )

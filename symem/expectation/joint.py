@@ -13,6 +13,8 @@ from symem.algebra.partials import partials
 from symem.algebra.terms import Term
 from symem.errors import SpecError
 from symem.expectation.latents import count_plates
+from symem.expectation.plan import Plan
+from symem.expectation.truncation import is_twin
 from symem.model.factors import Model
 from symem.runtime.layout import LAPLACE, SEQUENCES
 
@@ -49,6 +51,14 @@ def _with_line_to_add(refusal: SpecError, model: Model, planned: Callable[[Model
         return refusal
     remedy = f"for Laplace's method, add the line `approximate laplace({', '.join(names)})`; or "
     return SpecError(refusal.cause, remedy + refusal.remedy, refusal.span)
+
+
+def nested_integrals(plan: Plan) -> tuple[str, ...]:
+    """The latents that Laplace's method could take, where each point of a quadrature needs another."""
+    nodes = [node for node in plan.nodes if node.is_numerical and not node.latents[0].domain.discrete]
+    latents = [node.latents[0] for node in nodes if not is_twin(node.latents[0].name)]
+    is_nested = any(other.tensor in latents for node in nodes for other in node.context)
+    return tuple(tensor.name for tensor in latents) if is_nested and len(latents) > 1 else ()
 
 
 def _continuous(model: Model) -> list[Tensor]:

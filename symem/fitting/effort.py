@@ -17,6 +17,7 @@ SAMPLE_ROWS, FEWEST_ROWS = 4000, 300
 HEAVY_PASS = 2e8  # in products of a row and an element of the parameters
 COSTLY_ROWS = 1500  # for a chain, or for a numeric M-step
 NODES = 50  # of a quadrature, along each dimension
+SLOW_NESTED_ROWS = 300
 NODE_COST = 60  # of a density at one node, in such products
 
 
@@ -79,6 +80,16 @@ def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, restarts: in
         return Effort(4, 4, 16, 2)
     is_costly = rows > COSTLY_ROWS and (layout.sequential or fitter.methods.newton)
     return Effort(8, 16, 40 if is_costly or work > HEAVY_PASS / 64 else 96, 5, wary=32)
+
+
+def faster_way(fitter: Fitter, dataset: Dataset) -> str | None:
+    names = ", ".join(fitter.methods.nested_integrals)
+    if not names or count_rows(dataset) < SLOW_NESTED_ROWS:
+        return None
+    return (
+        f"The quadratures over {names} lie inside one another, so this exact fit can take minutes. "
+        f"For Laplace's method, which takes far less, add the line `approximate laplace({names})`."
+    )
 
 
 def _count_cells(dataset: Dataset) -> int:

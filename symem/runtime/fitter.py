@@ -76,6 +76,7 @@ class Methods:
     newton: bool = False
     pairs: bool = False  # lists of them, which are made once
     cuts_rows: bool = False  # blocks may divide the rows, though the layout is whole
+    nested_integrals: tuple[str, ...] = ()  # latents whose quadratures lie inside one another
     concave: bool = False  # in the latents of a sparse posterior, as a generalised linear mixed model is
     kinks: bool = False  # the score has jumps
 
