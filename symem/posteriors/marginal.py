@@ -9,6 +9,7 @@ from symem.algebra.nodes import Element, Index, Serial, call, calls, is_call
 from symem.algebra.terms import sum_of
 from symem.errors import SpecError
 from symem.expectation.complete import known, seen
+from symem.expectation.constraints import harmless_value
 from symem.expectation.plan import Node
 from symem.expectation.planner import Planner
 from symem.expectation.truncation import recorded_name
@@ -40,7 +41,8 @@ def _log_normaliser(node: Node, planner: Planner) -> Expr:
         state = Index(tensor.domain.size or 0, Serial.SUMMED_STATE + planner.nodes.index(node))
         return bind("logsumexp", substitute(log_joint, {cell: state}), [state])
     if is_scalar and tensor.role == "data" and not tensor.name.startswith("#") and planner.by_any_means:
-        return call("if", seen(cell), substitute(log_joint, {cell: known(cell)}), S.Zero)
+        value = call("if", seen(cell), known(cell), harmless_value(tensor))
+        return seen(cell) * call("group", substitute(log_joint, {cell: value}))
     if isinstance(node, Conjugate) and not node.limits[tensor].known:
         return _of_a_conjugate(node, cell, planner)
     raise _no_closed_form(node, planner)

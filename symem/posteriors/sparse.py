@@ -34,7 +34,7 @@ class SparseGaussian(Family):
     exact observation. `squares` are half the squared gaps of those observations.
     """
 
-    is_joint = True
+    is_joint = is_normal = True
 
     unknowns: tuple[Tensor, ...] = ()
     log_joint: tuple[Term, ...] = ()
@@ -120,6 +120,8 @@ class SparseGaussian(Family):
 
 class Laplace(SparseGaussian):
     """The normal posterior stands at the mode. It has no expectations: the fit climbs its normaliser."""
+
+    is_normal = False
 
     @property
     def is_concave(self) -> bool:

@@ -38,6 +38,13 @@ class Conditional:
     logliks: Logliks
     seen: Array  # values that the variable takes in the data, which suggest its scale and its point masses
 
+    def __post_init__(self) -> None:
+        if self.layout.approximation:
+            raise SymemError(
+                f"the distribution of a cell of {self.name} cannot be found from an approximate likelihood",
+                "compare the data with fit.simulate()",
+            )
+
     def log_density(self, values: Array) -> Array:
         """(S, batch) to (S, batch), up to a constant for each cell. NaN stands for a missing cell."""
         found = np.array([self.logliks(self.having(each)) for each in values.clip(-1e150, 1e150)])

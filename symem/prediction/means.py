@@ -32,7 +32,7 @@ def mean_intervals(
     if name is None:
         raise SymemError("this spec has no outcome to predict", "name a latent, or use fit.estimate")
     with running_module():
-        means = _means(posteriors, name)
+        means = _means(replace(posteriors, fitted=None), name)  # the errors leave out those of the effects
         mean, errors = means(posteriors.params), covariance.stderr(means, posteriors.params)
     variable = layout.variables[name]
     domain = Domain("probability", 0, 1) if variable.domain.finite else variable.domain
