@@ -143,7 +143,7 @@ class Routines:
             each for each in self.context.compilers if each.program.regions[0].name.detail not in seldom
         ]
         routines = [routine for each in compilers if (routine := in_loops(each, limits))]
-        if not routines:
+        if not routines or self._is_laplace:
             return ""
         names = {routine.name.detail for routine in routines}
         roles = "".join(f", {role}={name}" for role, name in sorted(self.names.items()) if name in names)

@@ -86,8 +86,15 @@ def _at_the_mode(model: Model, names: Sequence[str]) -> Model:
     """Latents that are normal with a fixed precision, given the named ones, join them: that is exact."""
     others = [t for t in _continuous(model) if t.name not in names and t.domain.kind == "real"]
     terms = [Term(factor.guard * factor.value, factor.plates) for factor in model.factors]
-    is_normal = all(degree(term.body, others) <= 2 for term in terms) and not any(
-        tensor.role == "latent" for each in partials(terms, others, 2) for tensor in tensors(each.term.body)
+    is_bounded = any(factor.reads(tensor) for factor in model.of_kind("constraint") for tensor in others)
+    is_normal = (
+        not is_bounded
+        and all(degree(term.body, others) <= 2 for term in terms)
+        and not any(
+            tensor.role == "latent"
+            for each in partials(terms, others, 2)
+            for tensor in tensors(each.term.body)
+        )
     )
     return _with_joint(
         model, [t for t in _continuous(model) if t.name in names or (is_normal and t in others)]

@@ -26,6 +26,7 @@ WORTH_COMPILING, WORTH_COMPILING_A_CHAIN = 200_000, 10_000
 WORTH_COMPILING_GAPS = 1_000_000  # cells times states
 WORTH_LOOPS = 500_000  # cells of the largest array of data, or pairs
 USUAL_PAIRS = 10  # of a row
+WORTH_COMPILING_SPARSE = 50_000  # rows under a sparse posterior
 ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as much as one state's exp
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
@@ -66,6 +67,7 @@ class Execution:
             and (
                 is_long
                 or repays_compiling(fitter, dataset.sizes, count_rows(self.rows))
+                or (bool(fitter.layout.joint) and count_rows(self.rows) >= WORTH_COMPILING_SPARSE)
                 or _has_costly_gaps(fitter, self.rows)
             )
         )

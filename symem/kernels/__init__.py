@@ -26,6 +26,7 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         scaled_chain,
         sliding,
         sparse_chain,
+        sparse_factor,
         squares,
         table,
     )
@@ -47,6 +48,8 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "sliding_sums": sliding.sliding_sums,
         "sliding_totals": sliding.sliding_totals,
         "before_and_after": sliding.before_and_after,
+        "scattered_products": sparse_factor.scattered_products,
+        "gathered_products": sparse_factor.gathered_products,
         "normalise": table.normalise,
         "scaled_smoother": partial(scaled_chain.scaled_smoother, threads=threads),
         "smooth_forest": forest.smooth_forest,

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, S, pi, sqrt
 
-from symem.algebra.construct import bind, rewrite, substitute
+from symem.algebra.calculus import degree, differentiate
+from symem.algebra.construct import apply, bind, rewrite, substitute
 from symem.algebra.nodes import Element, Index, Serial, call, calls, is_call
-from symem.algebra.terms import sum_of
+from symem.algebra.terms import expand, sum_of
 from symem.errors import SpecError
 from symem.expectation.complete import known, seen
 from symem.expectation.constraints import harmless_value
-from symem.expectation.plan import Node
+from symem.expectation.plan import Limits, Node
 from symem.expectation.planner import Planner
 from symem.expectation.truncation import recorded_name
 from symem.posteriors.conjugate.family import coefficient
 from symem.posteriors.conjugate.node import Conjugate
+
+FAR = S(10**30)
 
 
 def in_closed_form(expr: Expr, planner: Planner) -> Expr:
@@ -45,7 +48,33 @@ def _log_normaliser(node: Node, planner: Planner) -> Expr:
         return seen(cell) * call("group", substitute(log_joint, {cell: value}))
     if isinstance(node, Conjugate) and not node.limits[tensor].known:
         return _of_a_conjugate(node, cell, planner)
+    if is_scalar and tensor.domain.kind == "real" and degree(log_joint, [tensor]) == 2:
+        limits = node.limits[tensor]
+        if max(map(len, (limits.lower, limits.upper, limits.known))) <= 1:
+            return _of_a_normal(log_joint, cell, limits)
     raise _no_closed_form(node, planner)
+
+
+def _of_a_normal(log_joint: Expr, cell: Element, limits: Limits) -> Expr:
+    """Each limit is a condition and a value. A large value stands in for an infinite one."""
+    slope = differentiate(expand(log_joint), cell)
+    precision = call("group", -sum_of(differentiate(slope, cell)))
+    mean = call("group", substitute(sum_of(slope), {cell: S.Zero})) / precision
+    (has_low, low), (has_high, high), (is_known, value) = (
+        own[0].operands if own else (S.Zero, S.Zero) for own in (limits.lower, limits.upper, limits.known)
+    )
+    low, high = (
+        call("group", call("fmin", call("fmax", end, -FAR), FAR) - mean) * sqrt(precision)
+        for end in (low, high)
+    )
+    masses = [
+        (has_low * has_high, call("log", call("group", call("Phi", high) - call("Phi", low)))),
+        (has_low * apply("eq", has_high, 0), call("log_Phi", -low)),
+        (has_high * apply("eq", has_low, 0), call("log_Phi", high)),
+    ]
+    whole = substitute(log_joint, {cell: mean}) + call("log", 2 * pi / precision) / 2
+    whole += Add(*(condition * mass for condition, mass in masses))
+    return apply("if", is_known, substitute(log_joint, {cell: value}), whole)
 
 
 def _of_a_conjugate(node: Conjugate, cell: Element, planner: Planner) -> Expr:

@@ -203,6 +203,12 @@ INNER = {
         ["    r[j] ~ Gamma(2, rate=2)", "    y[j] ~ Poisson(r[j] * exp(eta))", "latent r[n]: positive"],
         lambda eta: stats.nbinom.logpmf(COUNTS, 2, 2 / (2 + np.exp(eta))),
     ),
+    "censoring": (
+        ["    z[j] ~ Normal(eta, var=2)", "    y[j] ~ Point(z[j] if z[j] > 0 else 0)", "latent z[n]: real"],
+        lambda eta: np.where(
+            COUNTS, stats.norm.logpdf(COUNTS, eta, 2**0.5), stats.norm.logcdf(0, eta, 2**0.5)
+        ),
+    ),
     "a hurdle": (
         ["    z[j] ~ Bernoulli(0.3)", "    if z[j]:", "        y[j] ~ Point(0)", "    else:"]
         + ["        y[j] ~ Poisson(exp(eta)) given y[j] > 0", "latent z[n]: binary"],
@@ -218,7 +224,7 @@ INNER = {
 )
 def test_other_latents_are_integrated_first(name):
     lines, log_density = INNER[name]
-    text = crossed("count", *lines, "approximate laplace(u, w)")
+    text = crossed("real" if name == "censoring" else "count", *lines, "approximate laplace(u, w)")
     assert loglik(text, DESIGN | {"y": COUNTS}, AT) == pytest.approx(of_effects(log_density), abs=1e-5)
 
 

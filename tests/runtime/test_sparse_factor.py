@@ -6,6 +6,7 @@ import pytest
 from symem.runtime.gaussian import ordering
 from symem.runtime.gaussian.sparse_normal import SparseSystem
 from symem.runtime.layout import PastLimit
+from symem.runtime.replaceable import with_kernels
 
 RNG = np.random.default_rng(0)
 GRID = np.arange(400).reshape(20, 20)
@@ -58,3 +59,16 @@ def test_too_much_fill_is_refused(monkeypatch):
     monkeypatch.setattr(ordering, "MOST_DENSE_VARIABLES", 10)
     with pytest.raises(PastLimit, match="linked so densely"):
         system_of(*GRAPHS["fully crossed"])
+
+
+def test_the_kernels_give_the_same_inverse():
+    from symem.kernels import replacements
+
+    system = system_of(*GRAPHS["sparsely crossed"])
+    values = system.precision([(system.diagonal, -50.0), (np.arange(len(system.keys)), 1.0)], [])
+    plain, compiled = (
+        with_kernels(kernels, lambda: system._factorised(values)[0].inverse)
+        for kernels in (None, replacements())
+    )
+    assert system.ordering.levels[0].products
+    np.testing.assert_allclose(compiled, plain, rtol=1e-12)
