@@ -254,7 +254,9 @@ class Updates:
             starts.append(own.start.format(name) if own else name)
             entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
             slopes[at] = own.slope.format(name, free[-1], slopes[at]) if own else slopes[at]
-            low, high = (as_bound(end).format(name) for end in (own.ends if own else (domain.low, domain.high)))
+            low, high = (
+                as_bound(end).format(name) for end in (own.ends if own else (domain.low, domain.high))
+            )
             fixed = self.name(tensor, "_fixed")
             for ends, end in ((lows, low), (highs, high)):
                 ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
