@@ -231,7 +231,9 @@ def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Post
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
         check_arguments(fit.model.fitter, dataset)
-    posteriors = Posteriors(fit.model, fit.arrays | fit.factors, dataset, None if fit.is_variational else fit.dataset)
+    posteriors = Posteriors(
+        fit.model, fit.arrays | fit.factors, dataset, None if fit.is_variational else fit.dataset
+    )
     if posteriors._after_fitted:
         notes = tuple(note for note in dataset.notes if not note.endswith(NO_OUTCOME))
         return replace(posteriors, dataset=replace(dataset, notes=notes))
