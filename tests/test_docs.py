@@ -1,20 +1,13 @@
-"""Runs the examples of the README and the manual: each page's blocks in order, in a folder of its own."""
+"""Runs the examples of the README and the manual, and compares what they print with what the pages show."""
 
 import re
-import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 
-from symem.cli import run
+from docs.examples import PAGES, ROOT, blocks_of, run_examples
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks_of(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+NUMBER = re.compile(r"-?\d+\.\d*")
 
 
 def anchors_of(page):
@@ -22,24 +15,21 @@ def anchors_of(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def symem_commands(block):
-    """Other commands install, test or time the project."""
-    for command in re.split(r"\n|&&", block.replace("\\\n", " ")):
-        words = shlex.split(command, comments=True)
-        if words[:1] == ["symem"]:
-            yield words[1:]
+def reading(line):
+    """Without its spacing, and with its decimals apart, since their last digit depends on the machine."""
+    words = re.sub("--+", "-", NUMBER.sub("#", line)).split()
+    return words, [float(number) for number in NUMBER.findall(line)]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "specs", tmp_path / "specs")
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for language, block in blocks_of(page):
-        if language == "python":
-            exec(compile(block, str(page), "exec"), names)
-        for arguments in symem_commands(block) if language == "sh" else ():
-            assert run(arguments) == 0, f"symem {shlex.join(arguments)}"
+    for shown, printed in run_examples(page):
+        lines = map(reading, printed.splitlines())  # an iterator, so that they must come in order
+        for line in shown.splitlines():
+            words, numbers = reading(line)
+            assert line == "..." or (words, pytest.approx(numbers, rel=2e-3)) in lines, f"{line}\n{printed}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

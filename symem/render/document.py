@@ -170,9 +170,3 @@ def update_texts(derivation: Derivation) -> dict[str, str]:
     """Each parameter's update on one line, to stand above its code."""
     m_step = m_step_for(derivation)
     return {name: update["text"] for name, update in _printed_updates(m_step).items()}
-
-
-def updates_markdown(derivation: Derivation) -> str:
-    m_step = m_step_for(derivation)
-    results = list(m_step.results())
-    return markdown_document([*vectors(m_step.notation), *results])

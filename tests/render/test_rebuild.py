@@ -3,12 +3,11 @@
 import pytest
 
 from docs import rebuild
-from tests.render.reader import derived
 
 
 def test_the_gallery_is_current():
     kept = (rebuild.ROOT / "docs" / "gallery.md").read_text(encoding="utf-8")
-    assert kept == rebuild.gallery({name: derived(name) for name in rebuild.bundled()})
+    assert kept == rebuild.gallery()
 
 
 @pytest.mark.parametrize("name", rebuild.HEADLINE)
