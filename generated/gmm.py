@@ -9,10 +9,14 @@ logsumexp = np.logaddexp.reduce
 @np.errstate(all="ignore")  # log 0 is -inf, and a case of probability 0 may have no value
 def e_step(x, w, mu, Sigma):
     n, d, K = len(x), x.shape[1], len(w)
+
+    def log_normal(x, mu, Sigma):
+        return (-0.5 * ((x - mu) @ np.linalg.inv(Sigma) @ (x - mu)) - special.xlogy(d / 2, 2 * np.pi)
+            - 0.5 * np.linalg.slogdet(Sigma)[1])
+
     log_f = np.full((n, K), -np.inf)
     for j, k in np.ndindex(n, K):
-        log_f[j, k] = (np.log(w[k]) - 0.5 * ((x[j] - mu[k]) @ np.linalg.inv(Sigma[k]) @ (x[j] - mu[k]))
-            - special.xlogy(d / 2, 2 * np.pi) - 0.5 * np.linalg.slogdet(Sigma[k])[1])
+        log_f[j, k] = np.log(w[k]) + log_normal(x[j], mu[k], Sigma[k])
     gamma = np.zeros((n, K))
     for j, k in np.ndindex(n, K):
         gamma[j, k] = np.exp(log_f[j, k] - logsumexp([log_f[j, l] for l in range(K)]))
@@ -22,11 +26,11 @@ def e_step(x, w, mu, Sigma):
 
 def m_step(x, gamma):
     n, K = len(x), gamma.shape[1]
-    w = np.array([1 / n * sum(gamma[j, k] for j in range(n)) for k in range(K)])
-    mu = np.array([sum(gamma[j, k] * x[j] for j in range(n)) / sum(gamma[j, k] for j in range(n))
+    N = np.array([sum(gamma[j, k] for j in range(n)) for k in range(K)])
+    w = np.array([N[k] / n for k in range(K)])
+    mu = np.array([1 / N[k] * sum(gamma[j, k] * x[j] for j in range(n)) for k in range(K)])
+    Sigma = np.array([1 / N[k] * sum(gamma[j, k] * np.outer(x[j] - mu[k], x[j] - mu[k]) for j in range(n))
         for k in range(K)])
-    Sigma = np.array([sum(gamma[j, k] * np.outer(x[j] - mu[k], x[j] - mu[k]) for j in range(n))
-        / sum(gamma[j, k] for j in range(n)) for k in range(K)])
     return w, mu, Sigma
 
 

@@ -1,7 +1,6 @@
 """EM as symem prints it, for one sequence and complete data. Indices count from 0."""
 
 import numpy as np
-from scipy import special
 
 logsumexp = np.logaddexp.reduce
 
@@ -9,10 +8,13 @@ logsumexp = np.logaddexp.reduce
 @np.errstate(all="ignore")  # log 0 is -inf, and a case of probability 0 may have no value
 def e_step(x, w, mu, sigma2):
     n, d, K = len(x), x.shape[1], len(w)
+
+    def log_normal(x, mu, sigma2):
+        return -(x - mu) ** 2 / (2 * sigma2) - 0.5 * np.log(2 * np.pi * sigma2)
+
     log_f = np.full((n, K), -np.inf)
     for j, k in np.ndindex(n, K):
-        log_f[j, k] = (np.log(w[k]) - 0.5 * sum((x[j, r] - mu[k, r]) ** 2 / sigma2[k, r] for r in range(d))
-            + sum(-0.5 * np.log(sigma2[k, r]) for r in range(d)) - special.xlogy(d / 2, 2 * np.pi))
+        log_f[j, k] = np.log(w[k]) + sum(log_normal(x[j, i], mu[k, i], sigma2[k, i]) for i in range(d))
     gamma = np.zeros((n, K))
     for j, k in np.ndindex(n, K):
         gamma[j, k] = np.exp(log_f[j, k] - logsumexp([log_f[j, l] for l in range(K)]))
@@ -22,13 +24,12 @@ def e_step(x, w, mu, sigma2):
 
 def m_step(x, gamma):
     n, d, K = len(x), x.shape[1], gamma.shape[1]
-    w = np.array([1 / n * sum(gamma[j, k] for j in range(n)) for k in range(K)])
-    mu = np.array([sum(gamma[j, k] * x[j] for j in range(n)) / sum(gamma[j, k] for j in range(n))
-        for k in range(K)])
+    N = np.array([sum(gamma[j, k] for j in range(n)) for k in range(K)])
+    w = np.array([N[k] / n for k in range(K)])
+    mu = np.array([1 / N[k] * sum(gamma[j, k] * x[j] for j in range(n)) for k in range(K)])
     sigma2 = np.zeros((K, d))
-    for k, r in np.ndindex(K, d):
-        sigma2[k, r] = (sum(gamma[j, k] * (x[j, r] - mu[k, r]) ** 2 for j in range(n))
-            / sum(gamma[j, k] for j in range(n)))
+    for k, i in np.ndindex(K, d):
+        sigma2[k, i] = 1 / N[k] * sum(gamma[j, k] * (x[j, i] - mu[k, i]) ** 2 for j in range(n))
     return w, mu, sigma2
 
 

@@ -27,9 +27,10 @@ def e_step(x, start, A, B):
         gamma[t, k] = np.exp(log_alpha[t, k] + log_beta[t, k]
             - logsumexp([log_alpha[T - 1, l] for l in range(K)]))
     xi = np.zeros((T, K, K))
-    for t, k, l in np.ndindex(T, K, K):
-        xi[t, k, l] = np.exp(log_alpha[t - 1, k] + np.log(A[k, l]) + np.log(B[l, x[t]]) + log_beta[t, l]
-            - logsumexp([log_alpha[T - 1, m] for m in range(K)]))
+    for t in range(1, T):
+        for k, l in np.ndindex(K, K):
+            xi[t, k, l] = np.exp(log_alpha[t - 1, k] + np.log(A[k, l]) + np.log(B[l, x[t]]) + log_beta[t, l]
+                - logsumexp([log_alpha[T - 1, m] for m in range(K)]))
     L = logsumexp([log_alpha[T - 1, k] for k in range(K)])
     return gamma, xi, L
 
