@@ -54,7 +54,11 @@ class CompiledModel:
         if not textbook:
             from symem.backends.bundling import standalone
 
-            return standalone(self.code)
+            if not self.layout.tables:
+                return standalone(self.code)
+            return standalone(
+                cached_source(self.text, f"{self.name}\0whole", partial(self._generate, (), True))
+            )
         from symem import pipeline
 
         return pipeline.generate_textbook(self._printed)
@@ -103,10 +107,10 @@ class CompiledModel:
 
         return pipeline.with_print_checked(self._derivation)
 
-    def _generate(self, sparse: tuple[str, ...] = ()) -> str:
+    def _generate(self, sparse: tuple[str, ...] = (), whole_tables: bool = False) -> str:
         from symem import pipeline
 
-        return pipeline.generate(self._derivation, sparse)
+        return pipeline.generate(self._derivation, sparse, whole_tables)
 
     def _generate_predictor(self) -> str:
         from symem import pipeline

@@ -17,12 +17,14 @@ from symem.expectation.expectation import Expectation, expect
 from symem.expectation.mean_field import mean_field, with_factors_to_add
 from symem.language.parser import parse_spec
 from symem.maximization.derivation import Derivation, maximize
+from symem.maximization.steps import SimplexStep
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.factors import Model
 from symem.model.lowering import lower
 from symem.model.reports import check_reports
 from symem.model.restriction import fixed_effects, restricted_text
+from symem.model.sparse_tables import check_sparse_tables, on_reached_cells, sparse_tables
 from symem.posteriors import TIERS
 from symem.render.document import update_texts
 from symem.render.textbook.laplace import textbook_of
@@ -53,6 +55,7 @@ def derive(
     declarations = replace(declare(parse_spec(text, name)), restricted=restricted)
     model = lower(declarations)
     check_reports(declarations)
+    check_sparse_tables(model)
     findings = check_spec(declarations)
     derivation = maximize(_expectation(model.with_sizes_at_most(findings.pinned)))
     return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
@@ -94,14 +97,27 @@ def generate_textbook(derivation: Derivation) -> str:
 
 
 @_refusing_the_unmanageable()
-def generate(derivation: Derivation, sparse: tuple[str, ...] = ()) -> str:
+def generate(derivation: Derivation, sparse: tuple[str, ...] = (), whole_tables: bool = False) -> str:
     """`sparse` names the data whose sums are to run over its filled cells."""
+    formulas, derivation = update_texts(derivation), derivation if whole_tables else _on_cells(derivation)
     if sparse:
         model = replace(derivation.model, layout=replace(derivation.model.layout, sparse=sparse))
         derivation = replace(derivation, expectation=replace(derivation.expectation, model=model))
-    return module.generate(derivation, update_texts(derivation))
+    return module.generate(derivation, formulas)
 
 
 @_refusing_the_unmanageable()
 def generate_predictor(derivation: Derivation) -> str:
-    return module.generate_predictor(derivation)
+    return module.generate_predictor(_on_cells(derivation))
+
+
+def _on_cells(derivation: Derivation) -> Derivation:
+    """The same derivation, with each sparse parameter as the vector of its reached cells."""
+    if not (tables := sparse_tables(derivation.model)):
+        return derivation
+    found = maximize(expect(on_reached_cells(derivation.expectation.written), TIERS))
+    for name in (table.name for table in tables):
+        if not isinstance(found.step_of(found.model.tensors[name]), SimplexStep):
+            cause = f"{name} is sparse, but its update is not a ratio of expected counts"
+            raise SpecError(cause, "leave out `sparse`", found.model.declarations.spans[name])
+    return replace(found, notes=derivation.notes)

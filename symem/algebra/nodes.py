@@ -311,4 +311,6 @@ def range_of(expr: Expr) -> Axis | None:
     """The size of the axis whose every position, and no other, `expr` can name."""
     if isinstance(expr, Index):
         return expr.size
+    if is_call(expr, "cell_of"):  # its last operand holds the keys of the cells
+        return range_of(expr.operands[-1])
     return expr.tensor.domain.size if isinstance(expr, Element) and expr.tensor.domain.finite else None

@@ -27,6 +27,7 @@ from symem.fitting.failures import running_module
 from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.seeds import checked_seed
+from symem.fitting.sparse_tables import on_cells
 from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
 from symem.inference.columns import sums_of_part, sums_of_parts
@@ -64,9 +65,9 @@ class Given:
     def is_silent(self) -> bool:
         return not (self.sizes or self.init or self.fixed)
 
-    def for_binding(self) -> dict[str, Any]:
+    def for_binding(self, layout: Layout) -> dict[str, Any]:
         """The keywords of `bind` that do not come with the data."""
-        init, fixed = (shapes_of(_by_name(each)) for each in (self.init, self.fixed))
+        init, fixed = (shapes_of(_by_name(each), layout.tables) for each in (self.init, self.fixed))
         # An earlier fit's parameters mean something only under its coding of the categories.
         labels = [each.labels for each in (self.fixed, self.init) if isinstance(each, Fit) and each.labels]
         shapes = init | {name: shape for name, shape in fixed.items() if shape}
@@ -80,16 +81,18 @@ class Given:
             "designs": designs,
         }
 
-    def checked_into(self, options: Options, layout: Layout, sizes: dict[str, int]) -> Options:
+    def checked_into(self, options: Options, layout: Layout, dataset: Dataset) -> Options:
+        init = on_cells(layout, _by_name(self.init), dataset, "--init")
+        fixed, sizes = on_cells(layout, _by_name(self.fixed), dataset, "--fix"), dataset.sizes
         return replace(
             options,
-            init=check_parameters(layout, _by_name(self.init), sizes, "--init", partial_elements=False),
-            fixed=check_parameters(layout, _by_name(self.fixed), sizes, "--fix", partial_elements=True),
+            init=check_parameters(layout, init, sizes, "--init", partial_elements=False),
+            fixed=check_parameters(layout, fixed, sizes, "--fix", partial_elements=True),
         )
 
 
 def _by_name(values: Values) -> Mapping[str, Any] | None:
-    return values.params if isinstance(values, Fit) else values
+    return values.given_values if isinstance(values, Fit) else values
 
 
 def estimate(
@@ -126,10 +129,10 @@ def estimate(
     ):
         if cluster is not None and not isinstance(placed, InMemory):
             raise SymemError("clusters need the data in memory", "compute the Dask data first, or use robust")
-        known = given.for_binding() | ({} if cluster is None else {"cluster": cluster})
+        known = given.for_binding(layout) | ({} if cluster is None else {"cluster": cluster})
         execution = placed.execution(model, known, backend, checked_seed(options.seed))
         dataset = execution.dataset
-        options = given.checked_into(options, layout, dataset.sizes)
+        options = given.checked_into(options, layout, dataset)
         if layout.requirements:
             list(execution.each_part(check_arguments))
         check_report_lines(model, execution.sizes)

@@ -45,7 +45,7 @@ class Fit(FitRecord):
     @cached_property
     def stderr(self) -> dict[str, Any]:
         """Standard errors, shaped like `params`, with NaN where there is none. Computed on first use."""
-        return with_floats(self._assessed.errors or {})
+        return self.as_declared(self._assessed.errors or {})
 
     @cached_property
     def derived(self) -> dict[str, Any]:
@@ -82,12 +82,13 @@ class Fit(FitRecord):
 
     def confint(self, level: float = 0.95) -> dict[str, Interval]:
         """By parameter, `.low` and `.high` of Wald intervals that stay inside the domain."""
-        from symem.inference.intervals import wald_interval
+        from symem.inference.intervals import Interval, wald_interval
 
-        variables = self.model.layout.variables
-        return {
-            name: wald_interval(variables[name].domain, values, self.stderr[name], level)
-            for name, values in self.arrays.items()
+        variables, errors = self.model.layout.variables, self._assessed.errors or {}
+        found = {n: wald_interval(variables[n].domain, v, errors[n], level) for n, v in self.arrays.items()}
+        return found | {
+            name: Interval(*(self.as_declared({name: end})[name] for end in found[name]))
+            for name in self.model.layout.tables
         }
 
     def bootstrap(self, replicates: int = 200, seed: int | None = None) -> Bootstrap:

@@ -9,14 +9,16 @@ from symem.api.fit import Fit
 from symem.api.model import Model, parse
 from symem.api.saving import FORMAT, PLAIN_FIELDS, STOP_REASONS, VERSION
 from symem.data.design.saved import design_from_json
-from symem.data.parameters import check_parameters
+from symem.data.parameters import check_parameters, off_zero
 from symem.data.schema import Schema
 from symem.data.sizes import Sizes
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
+from symem.fitting.sparse_tables import from_json
 from symem.inference.derived import report_functions
 from symem.keywords import checked_call
-from symem.runtime.layout import Arrays
+from symem.runtime.axes import extent
+from symem.runtime.layout import CELLS, Array, Arrays, Variable
 from symem.runtime.mean_field import LEARNT
 from symem.storage.bundled import bundled_specs
 from symem.storage.files import PathLike, as_path, parse_json, read_text
@@ -66,7 +68,7 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
     _require(arrays.keys() == layout.of_role("param").keys(), "params")
     for name, values in arrays.items():
         Sizes(layout, sizes).match(layout.variables[name], values.shape, f"the saved {name}")
-    check_parameters(layout, arrays, sizes, "it", partial_elements=False)  # for its refusals: no bit changes
+    check_parameters(layout, off_zero(layout, arrays), sizes, "it", partial_elements=False)  # only to refuse
     fields |= {"model": model, "arrays": arrays, "schema": schema, "fixed": _like(arrays, document, "fixed")}
     if "restricted" in document:
         fields["restricted"] = tuple(_entry(document, "restricted", [str]))
@@ -115,6 +117,7 @@ def _read_schema(document: dict[str, Any], model: Model) -> Schema:
     )
     constants = _arrays(document, "constants")
     _require(columns.keys() | constants.keys() <= variables.keys(), "columns")
+    constants |= {CELLS + name: _keys(document, table, sizes) for name, table in model.layout.tables.items()}
     for name, names in labels.items():
         size = variables[name].domain.size if name in variables else None
         _require(len(set(names)) == len(names) == sizes.get(size, size), "labels")
@@ -129,10 +132,23 @@ def _read_schema(document: dict[str, Any], model: Model) -> Schema:
     return Schema(sizes, labels, columns, constants, weights, sequence, missing, counts, designs or None)
 
 
+def _keys(document: dict[str, Any], table: Variable, sizes: dict[str, int]) -> Array:
+    """Of the cells of a sparse parameter."""
+    try:
+        cells = from_json(document["params"][table.name])
+    except (KeyError, TypeError, ValueError):
+        raise _fault("params") from None
+    keys = cells.row * float(cells.shape[1]) + cells.col
+    has_shape = cells.shape == tuple(extent(axis, sizes) for axis in table.shape)
+    _require(has_shape and bool((np.diff(keys) > 0).all()), "params")
+    return keys
+
+
 def _arrays(document: dict[str, Any], key: str) -> Arrays:
     try:
-        return {name: np.array(value, np.float64) for name, value in _entry(document, key, dict).items()}
-    except (TypeError, ValueError, OverflowError):
+        entries = _entry(document, key, dict).items()
+        return {name: np.array(v["values"] if isinstance(v, dict) else v, np.float64) for name, v in entries}
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise _fault(key) from None
 
 

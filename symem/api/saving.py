@@ -12,7 +12,8 @@ from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord
 from symem.inference.columns import column_sums
 from symem.inference.derived import derived_values
-from symem.runtime.layout import Arrays
+from symem.runtime.arrays import is_sparse
+from symem.runtime.layout import CELLS, Arrays
 
 FORMAT = "symem fit"
 VERSION = 2  # a fit says 1 unless it holds what a reader of that version would misread
@@ -45,7 +46,7 @@ def to_json(fit: FitRecord) -> str:
     """One key a line. Python writes the shortest digits that read back as the same bits."""
     assessed, derived = fit.as_assessed, derived_values(fit)
     optional: dict[str, Any] = {
-        "stderr": fit.known_stderr,
+        "stderr": assessed.errors and fit.as_declared(assessed.errors),
         "derived": derived,
         "derived_stderr": assessed.derived_errors,
     }
@@ -56,15 +57,20 @@ def to_json(fit: FitRecord) -> str:
     designs = {name: vars(design) for name, design in (fit.schema.designs or {}).items()}
     document = {
         "format": FORMAT,
-        "version": VERSION if designs else 1,
+        "version": VERSION if designs or fit.model.layout.tables else 1,
         "params": fit.params,
         **{key: value for key, value in optional.items() if value is not None},
         **{key: getattr(fit, key) for key in (*DERIVED_FIELDS, *PLAIN_FIELDS)},
-        **({"trace": list(map(_plain, fit.iterates))} if fit.iterates else {}),
+        **({"trace": list(map(_plain, fit.trace or ()))} if fit.iterates else {}),
         "fixed": fit.fixed,
         **_directions(assessed.covariance),
         "column_sums": column_sums(fit),
         **{key: value for key, value in vars(fit.schema).items() if key != "designs"},
+        "constants": {
+            name: np.asarray(value)
+            for name, value in fit.schema.constants.items()
+            if not name.startswith(CELLS)
+        },
         **({"designs": designs} if designs else {}),
         "name": fit.model.name,
         "spec": fit.model.text,
@@ -83,6 +89,9 @@ def _plain(value: Any) -> Any:
     """With lists for arrays, and null for what JSON has no number for."""
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
+    if is_sparse(value):
+        cells = value.tocoo()
+        return _plain({"shape": list(cells.shape), "indices": np.array(cells.coords), "values": cells.data})
     if isinstance(value, np.ndarray | np.generic):
         finite = np.isfinite(value)
         return (value if finite.all() else np.where(finite, value, np.array(None))).tolist()

@@ -14,7 +14,7 @@ from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord
 from symem.inference.intervals import wald_interval
 from symem.runtime.axes import extent
-from symem.runtime.layout import Array, Arrays, Axis, Domain, Variable
+from symem.runtime.layout import CELLS, Array, Arrays, Axis, Domain, Variable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,26 @@ class LabelledAxis(NamedTuple):
     labels: Sequence[str] | range
 
 
+class CellLabels(Sequence[str]):
+    """Those of the row and the column of each cell of a sparse parameter, made when they are asked for."""
+
+    def __init__(self, fit: FitRecord, table: Variable) -> None:
+        self.keys = fit.schema.constants[CELLS + table.name]
+        self.axes = [_labels(fit, axis) or range(extent(axis, fit.sizes)) for axis in table.shape]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, cell: Any) -> Any:
+        if isinstance(cell, slice):
+            return [self[place] for place in range(len(self))[cell]]
+        row, column = divmod(int(self.keys[cell]), len(self.axes[1]))
+        return f"{self.axes[0][row]}, {self.axes[1][column]}"
+
+
 def labelled_axes(fit: FitRecord, variable: Variable) -> list[LabelledAxis]:
+    if table := fit.model.layout.tables.get(variable.name):
+        return [LabelledAxis(", ".join(map(str, table.shape)), CellLabels(fit, table))]
     return [
         LabelledAxis(axis if isinstance(axis, str) else "", _labels(fit, axis) or range(length))
         for axis, length in zip(variable.shape, np.shape(fit.arrays[variable.name]), strict=True)

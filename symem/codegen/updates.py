@@ -98,7 +98,10 @@ def _formula(context: Context, compiler: Compiler, step: SimplexStep | Covarianc
         )
 
     if isinstance(step, SimplexStep):
-        return runtime("on_simplex", *sums(counts=(step.counts, axes)), old, mask)
+        arguments = *sums(counts=(step.counts, axes)), old, mask
+        if param.name in context.model.layout.tables:
+            return runtime("on_sparse_simplex", *arguments, runtime("domain_in", compiler.data, param.name))
+        return runtime("on_simplex", *arguments)
     if isinstance(step, CovarianceStep):
         return runtime(
             "as_covariance", *sums(scatter=(step.scatter, axes), count=(step.count, axes[:-2])), old, mask

@@ -42,6 +42,11 @@ class Dataset:
         """Where a row of the arrays stands in the input, as in "line 19 of data.csv"."""
         return self.place_in_input(int(row if self.order is None else self.order[row]))
 
+    def having(self, cells: Arrays) -> Dataset:
+        """With the keys of the cells of sparse parameters. Each list is also an axis."""
+        sizes = self.sizes | {name: len(keys) for name, keys in cells.items()}
+        return replace(self, arrays=self.arrays | cells, sizes=sizes)
+
     def take(self, rows: Array) -> Dataset:
         """A subsample of the rows (indices), which hold whole groups or sequences. Codes stay as they are."""
         rows = np.asarray(rows)

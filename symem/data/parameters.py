@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
 
-def shapes_of(values: Mapping[str, Any] | None) -> dict[str, tuple[int, ...]]:
+def shapes_of(values: Mapping[str, Any] | None, but: Container[str] = ()) -> dict[str, tuple[int, ...]]:
+    if isinstance(values, Mapping):
+        values = {name: value for name, value in values.items() if name not in but}
     return {name: array.shape for name, array in _as_arrays(values, "the values of parameters").items()}
 
 
@@ -42,6 +44,13 @@ def check_parameters(
             raise SymemError(f"{option} has {place} = {value}, {fault.reason}", fault.remedy) from None
         checked[name] = array
     return checked
+
+
+def off_zero(layout: Layout, estimates: Mapping[str, Any]) -> dict[str, Any]:
+    """The estimate of a positive parameter can be 0, which is no value for a user to give."""
+    positive = (name for name in estimates if layout.variables[name].domain.kind == "positive")
+    tiny = np.finfo(float).tiny
+    return {**estimates} | {name: np.where(estimates[name] == 0, tiny, estimates[name]) for name in positive}
 
 
 def _as_arrays(values: Any, option: str) -> Arrays:

@@ -19,7 +19,7 @@ from symem.data.sources import MEMORY, is_path, load
 from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
-from symem.runtime.axes import size_name
+from symem.runtime.axes import extent, size_name
 from symem.runtime.layout import VARIATIONAL, Arrays, Axis, Layout
 
 NO_OUTCOME = "so the posteriors use none."
@@ -49,6 +49,7 @@ class Schema:
             and (variable.domain.kind != "category" or variable.domain.size in layout.numbered_axes)
             and units.isdisjoint(variable.shape)
         }
+        constants |= {name: dataset.arrays[name] for name in layout.of_role("cells")}
         weights, sequence = map(inputs.column_options().get, ("--weights", "--sequence"))
         read = weights, sequence, inputs.missing_codes, dataset.missing_cells
         columns |= dataset.columns | {name: design.names for name, design in (dataset.designs or {}).items()}
@@ -56,16 +57,26 @@ class Schema:
 
     def bind(self, layout: Layout, params: Arrays, inputs: Inputs, optional: bool) -> Dataset:
         """New data. With `optional`, a variable that may have gaps may be left out altogether."""
+        shapes = shapes_of(params) | {
+            name: tuple(extent(axis, self.sizes) for axis in table.shape)
+            for name, table in layout.tables.items()
+        }
+        cells = {name: self.constants[name] for name in layout.of_role("cells")}
+        return self._bind(layout.as_declared, shapes, inputs, optional).having(cells)
+
+    def _bind(
+        self, layout: Layout, shapes: dict[str, tuple[int, ...]], inputs: Inputs, optional: bool
+    ) -> Dataset:
         inputs, table = self._open(inputs)
         inputs, notes = self.recall(layout, inputs, table)
         needed = [name for name in layout.of_role("data") if name not in self.constants]
         if optional:
             inputs = inputs.with_array_as([name for name in needed if name not in layout.observed])
-        unsettled = _varying_sizes(layout) | _parameter_sizes(layout)
+        unsettled = _varying_sizes(layout) | _parameter_sizes(layout) | self.constants.keys()
         dataset = inputs.bind(
             layout,
             sizes={name: size for name, size in self.sizes.items() if name not in unsettled},
-            shapes=shapes_of(params),
+            shapes=shapes,
             labels=self.labels,
             designs=self.designs,
             is_new=True,
@@ -74,7 +85,7 @@ class Schema:
         self._check_order(dataset)
         absent = [name for name in needed if name in layout.gaps and is_missing(dataset.arrays[name]).all()]
         if optional and len(needed) > 1 and absent == needed:
-            return self.bind(layout, params, inputs, optional=False)  # which says what it could not find
+            return self._bind(layout, shapes, inputs, optional=False)  # which says what it could not find
         if absent and layout.of_role("latent"):
             notes.append(f"The data has no values of {' or '.join(absent)}, {NO_OUTCOME}")
         return replace(dataset, notes=(*dataset.notes, *notes))
@@ -111,7 +122,7 @@ class Schema:
             elif found or (len(layout.of_role("data")) == 1 and _are_named(name, before, table.names)):
                 columns[name] = before
         for name, value in self.constants.items():
-            if name not in columns and table.find(name) is None:
+            if name in layout.variables and name not in columns and table.find(name) is None:
                 extra.setdefault(name, value)
         weights, sequence = inputs.weights, inputs.sequence
         if weights is None and self.weights and table.find(self.weights) is not None:
@@ -158,7 +169,7 @@ def _varying_sizes(layout: Layout) -> set[Axis | None]:
     axes: set[Axis | None] = set()
     for name, variable in layout.of_role("data").items():
         axes |= {*variable.shape, None if name in layout.numbered else variable.domain.size}
-    latent_states = {variable.domain.size for variable in layout.of_role("latent").values()}
+    latent_states = {v.domain.size for v in layout.of_role("latent").values() if v.name not in layout.joined}
     if layout.approximation == VARIATIONAL:  # a fit keeps the factors that all rows share
         own = {layout.rows, *(layout.variables[name].domain.size for name in layout.nested_groups)}
         latent_states |= {axis for v in layout.of_role("latent").values() for axis in v.shape} - own

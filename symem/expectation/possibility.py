@@ -22,6 +22,7 @@ from symem.algebra.nodes import (
     fresh_indices,
     has_unknowns,
     is_call,
+    is_condition,
     roles,
     tensors,
 )
@@ -52,8 +53,12 @@ def _covariates(expr: Expr, model: Model) -> list[Element]:
 
 def _may_be_undefined(factor: Factor, model: Model) -> bool:
     def is_of_a_parameter(node: Expr) -> bool:  # whichever element the data picks, it lies in its domain
-        own = node.operands[0] if is_call(node, "log") else None
-        return isinstance(own, Element) and own.tensor.role == "param" and is_nonnegative(own)
+        parts = Mul.make_args(node.operands[0]) if is_call(node, "log") else [node]
+        return all(
+            is_condition(own)
+            or (isinstance(own, Element) and own.tensor.role == "param" and is_nonnegative(own))
+            for own in parts
+        )
 
     doubtful = (node for node in find(factor.value, is_singular) if not is_of_a_parameter(node))
     return factor.kind in ("draw", "term") and any(_covariates(node, model) for node in doubtful)

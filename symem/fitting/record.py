@@ -12,11 +12,14 @@ import numpy as np
 
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
+from symem.data.parameters import off_zero
 from symem.data.schema import Schema
 from symem.data.wording import printable
 from symem.errors import DataError, SymemError
 from symem.fitting.covariance import Covariance
-from symem.runtime.layout import VARIATIONAL, Arrays
+from symem.fitting.sparse_tables import as_matrix
+from symem.runtime.axes import extent
+from symem.runtime.layout import CELLS, VARIATIONAL, Arrays
 
 LOGLIK_NAMES = {
     None: "log-likelihood",
@@ -61,12 +64,26 @@ class FitRecord:
     @cached_property
     def params(self) -> dict[str, Any]:
         """By name, an array in the declared shape, or a float."""
-        return with_floats(self.arrays)
+        return self.as_declared(self.arrays)
+
+    @property
+    def given_values(self) -> dict[str, Any]:
+        """The estimates, as they can be given to another fit or to a simulation."""
+        return off_zero(self.model.layout, self.params)
+
+    def as_declared(self, arrays: Arrays) -> dict[str, Any]:
+        """With floats for scalars, and SciPy's sparse arrays for sparse parameters."""
+        tables, keys = self.model.layout.tables, self.schema.constants
+        return with_floats(arrays) | {
+            name: as_matrix(arrays[name], keys[CELLS + name], [extent(a, self.sizes) for a in table.shape])
+            for name, table in tables.items()
+            if name in arrays
+        }
 
     @cached_property
     def trace(self) -> list[dict[str, Any]] | None:
         """With `trace=True`, the parameters at each entry of `history`, shaped like `params`."""
-        return list(map(with_floats, self.iterates)) or None
+        return list(map(self.as_declared, self.iterates)) or None
 
     @property
     def known_stderr(self) -> dict[str, Any] | None:

@@ -24,7 +24,7 @@ from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, Arrays, Domain, PastLimit
 from symem.runtime.optimize.chart import Chart, impose_fixed
 
-SHARES = ("simplex", "probability")
+SHARES = ("simplex", "sparse_simplex", "probability")
 RANDOM_LOCATIONS = 3  # starts, in a model with no latent and several peaks
 FAR_BEHIND = 3  # in the objective, for each row
 FEW_ELEMENTS = 200  # of the parameters: further starts cost little, even where they should all agree

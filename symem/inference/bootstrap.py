@@ -164,7 +164,7 @@ def simulations(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
         drawn = simulate(source, Draws(seed=seed), Inputs()).codes
         arrays = {}
         for name, values in design.arrays.items():
-            fresh = np.reshape(drawn[name], values.shape)
+            fresh = np.reshape(drawn.get(name, values), values.shape)
             arrays[name] = np.where(hidden[name], values, fresh) if hidden[name].any() else fresh
         yield replace(design, arrays=arrays)
 

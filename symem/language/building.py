@@ -179,7 +179,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "variables": _variables,
     "group": _group,
     "shaped": lambda span, name, *shape: (span, name, shape),
-    "domain": lambda span, name, *arguments: syntax.DomainName(span, str(name), arguments),
+    "domain": lambda span, first, name, *arguments: syntax.DomainName(
+        span, f"{first or ''} {name}".strip(), arguments
+    ),
     "sizes": lambda span, *sizes: list(sizes),
     "size": syntax.SizeDeclaration,
     "distribution": _distribution,

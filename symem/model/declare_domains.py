@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeGuard
 
 from symem.errors import SpecError
@@ -57,7 +58,7 @@ CONSTANT_FUNCTIONS: dict[str, Callable[[float], float]] = {
 
 def named_sizes(declarations: Iterable[syntax.Declaration]) -> Iterator[syntax.Name]:
     for item in declarations:
-        trailing = item.domain.arguments if item.domain.name in SIZED_DOMAINS else ()
+        trailing = item.domain.arguments if item.domain.name.removeprefix("sparse ") in SIZED_DOMAINS else ()
         for axis in (*item.shape, *trailing):
             if isinstance(name := axis.left if _has_offset(axis) else axis, syntax.Name):
                 yield name
@@ -113,6 +114,8 @@ class DomainReader:
 
     def _domain(self, node: syntax.DomainName) -> Domain:
         kind, arguments = node.name, node.arguments
+        if kind == "sparse simplex":
+            return replace(self._domain(replace(node, name="simplex")), sparse=True)
         if kind not in PLAIN_DOMAINS and kind not in USAGE:
             raise SpecError(f"there is no domain {kind}", suggest(kind, [*PLAIN_DOMAINS, *USAGE]), node.span)
         if kind in PLAIN_DOMAINS and not arguments:

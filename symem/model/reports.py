@@ -44,6 +44,11 @@ class Formula:
                 kind = "data" if variable.role == "data" else "a latent"
                 cause = f"only a function of the parameters can be estimated, and {name} is {kind}"
                 raise SpecError(cause, "write a number in its place", needed[name].span)
+            if name in needed and variable.domain.sparse:
+                cause = f"{name} is sparse, and which of its cells exist depends on the data"
+                raise SpecError(
+                    cause, "leave out `sparse`, or read its cells from the fit", needed[name].span
+                )
         self.params = [name for name in declarations.variables if name in needed]
         self.codes = dict(_label_codes(declarations, [node, *self.lines], labels))
 

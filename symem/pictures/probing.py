@@ -42,8 +42,7 @@ class Probe:
     def component(self) -> Variable | None:
         """The first finite latent of which a row has one."""
         shapes = ((self.layout.rows,), (self.group_axis,))
-        latents = self.layout.of_role("latent").values()
-        return next((latent for latent in latents if latent.domain.finite and latent.shape in shapes), None)
+        return next((latent for latent in self.layout.state_latents if latent.shape in shapes), None)
 
     def can_hide(self, column: Column) -> bool:
         return self.layout.gaps.get(column.variable.name) == "cell"
@@ -82,7 +81,8 @@ class Probe:
         """Every case at each point of the grid in turn. With an empty grid, the cases themselves."""
         count, points = count_rows(cases), max(map(len, grid.values()), default=1)
         rows = replace(cases, lengths=None).take(np.tile(np.arange(count), points))
-        arrays = {name: rows.arrays[name].astype(float) for name in self.layout.of_role("data")}
+        given = self.layout.of_role("data") | self.layout.of_role("cells")
+        arrays = {name: rows.arrays[name].astype(float) for name in given}
         for name in arrays.keys() & rows.row_axes.keys():
             is_gap = self.layout.variables[name].domain.finite & (arrays[name] < 0)
             arrays[name] = np.where(is_gap | (hide and name in self.layout.gaps), np.nan, arrays[name])

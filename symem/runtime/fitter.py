@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 from symem.runtime.arguments import NO_ROW, arbitrary_params
 from symem.runtime.arrays import is_sparse
 from symem.runtime.blocks import MOST_BLOCK_ROWS, Block, Blocks
+from symem.runtime.domains.sparse_simplex import BoundRows
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
 from symem.runtime.em.escape import escape, may_escape
-from symem.runtime.layout import IMPOSSIBLE, Array, Arrays, Layout
+from symem.runtime.layout import CELLS, IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.optimize.chart import impose_fixed
 from symem.runtime.replaceable import Kernels
 from symem.runtime.reports import joined_posteriors, refuse_filtering
+from symem.runtime.sparse_tables import row_starts
 
 Given = Mapping[str, ArrayLike]
 MOST_RETAKES = 2
@@ -44,6 +46,15 @@ class Statistics:
 
     def over_rows(self, visit: Callable[[Block, Arrays], tuple[Any, ...]]) -> tuple[Any, ...]:
         return self.data.revisit(visit, self.rows)
+
+
+def domain_in(data: Blocks, param: str) -> Any:
+    """The rows of a sparse parameter are those that the data reaches."""
+    domain, table = data.layout.variables[param].domain, data.layout.tables.get(param)
+    if table and (key := CELLS + param) not in data.results:
+        starts = row_starts(data.arrays[key], data.size_of(table.shape[1]))
+        data.results[key] = BoundRows(domain.kind, domain.low, domain.high, starts=starts)
+    return data.results[key] if table else domain
 
 
 def as_arrays(params: Given) -> Arrays:
@@ -232,7 +243,7 @@ class Fitter:
             partial(self.updated, free={name: np.isnan(values) for name, values in held.items()}),
             self.q_value,
             partial(self.log_prior, data) if self.prior else lambda params: 0.0,
-            {name: variable.domain for name, variable in self.layout.of_role("param").items()},
+            {name: domain_in(data, name) for name in self.layout.of_role("param")},
             held,
             data.weight,
             self.q_gradient,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ Axis = str | int  # a named size, which may have an offset as in "K - 1", or a n
 LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
+CELLS = "cells:"  # before a sparse parameter's name: the axis of its cells, and the array of their keys
 WINDOW = "#window"  # the axis of a run of rows within a block
 LAPLACE, VARIATIONAL = "laplace", "variational"  # the approximations
 TRAILING_AXES = {
@@ -44,6 +45,7 @@ class Domain:
     high: float = np.inf
     size: Axis | None = None  # 2 for binary
     labels: tuple[str, ...] = ()
+    sparse: bool = False  # a simplex of which a fit stores only the cells that the data reaches
 
     @property
     def finite(self) -> bool:
@@ -124,6 +126,7 @@ class Layout:
     approximation: str | None = None  # laplace or variational, if the spec asks for one
     joint: tuple[str, ...] = ()  # latents whose every copy is in one sparse normal posterior
     sparse: tuple[str, ...] = ()  # data whose sums run over its filled cells
+    tables: dict[str, Variable] = field(default_factory=dict)  # sparse parameters, as the spec declares them
     joined: tuple[str, ...] = ()  # finite latents that a join confines to a few of very many values
     has_bounds: bool = False  # Q bounds a sum inside a logarithm, so one update is not the maximum
     restricted: tuple[str, ...] = ()  # parameters of the spec that are latents here, for REML
@@ -149,7 +152,11 @@ class Layout:
 
     @property
     def size_names(self) -> list[str]:
-        axes = [axis for v in self.variables.values() for axis in (*v.shape, v.domain.size)]
+        axes = [
+            axis
+            for v in (*self.variables.values(), *self.tables.values())
+            for axis in (*v.shape, v.domain.size)
+        ]
         return list(dict.fromkeys([*filter(None, map(size_name, axes)), *self.bare_sizes]))
 
     @property
@@ -174,6 +181,12 @@ class Layout:
     @property
     def has_sequences(self) -> bool:
         return self.sequential or bool(self.per_sequence)
+
+    @property
+    def as_declared(self) -> Layout:
+        """With sparse parameters as whole tables."""
+        own = {name: variable for name, variable in self.variables.items() if variable.role != "cells"}
+        return replace(self, variables=own | self.tables, tables={}) if self.tables else self
 
     @property
     def state_latents(self) -> list[Variable]:

@@ -27,7 +27,9 @@ def joined_posteriors(data: Blocks, reports: list[Report]) -> dict[str, Any]:
         topic: {name: joined(topic, name, data.leading_axis(name)) for name in reports[0].get(topic, {})}
         for topic in ("probabilities", "means", "variances", "path")
     }
-    found["joined"] = {name: [each["joined"][name] for each in reports] for name in data.layout.joined}
+    found["joined"] = {
+        name: [each["joined"][name] for each in reports] for name in reports[0].get("joined", ())
+    }
     found["loglik"] = joined("units", "loglik", axis or 1)
     found["units"] = "rows" if axis == data.layout.rows else "sequences" if axis == SEQUENCES else "groups"
     if data.layout.joint and data.layout.whole:  # no part of it is independent of the rest

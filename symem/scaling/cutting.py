@@ -30,6 +30,8 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
         return "the model ties all its rows together"
     if layout.approximation == VARIATIONAL:
         return "variational EM keeps its factors from one pass to the next"
+    if layout.tables:
+        return "all the rows settle the cells of a sparse parameter"
     if lengths is not None or any(
         not isinstance(option, str | None) for option in (request.weights, request.sequence)
     ):

@@ -17,6 +17,7 @@ from symem.data.selection import Request
 from symem.data.sources import is_path
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
+from symem.fitting.sparse_tables import with_reached_cells
 from symem.runtime.layout import Layout
 from symem.scaling.choice import is_too_large
 from symem.scaling.cluster import connected, current_cluster
@@ -36,7 +37,8 @@ class InMemory:
 
     def execution(self, model: CompiledModel, known: dict[str, Any], backend: str, seed: int) -> Execution:
         """`known` has the keywords of `bind` that do not come with the data."""
-        return Execution(model.fitter, self.inputs.bind(model.layout, **known), backend)
+        dataset = with_reached_cells(model.fitter, self.inputs.bind(model.layout.as_declared, **known))
+        return Execution(model.fitter, dataset, backend)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from symem.errors import DataError, SymemError
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.seeds import generator
+from symem.runtime.arrays import is_sparse
 from symem.runtime.intake import check_size_limits
 from symem.runtime.layout import Array, Layout
 from symem.simulation.design import resampled, row_count, without_weights
@@ -43,13 +44,14 @@ class Draws:
 def simulate(source: CompiledModel | FitRecord, draws: Draws, inputs: Inputs) -> Simulation:
     """From a fit, `draws.params` replace some of the estimates."""
     model, fit = (source.model, source) if isinstance(source, FitRecord) else (source, None)
-    layout, simulator, rng = model.layout, simulator_of(model), generator(draws.seed)
+    layout, simulator, rng = model.layout.as_declared, simulator_of(model), generator(draws.seed)
     given, labels = draws.params, fit.labels if fit else None
     designs = given.schema.designs if isinstance(given, FitRecord) else None
     if isinstance(given, FitRecord):
-        labels, given = labels or given.labels or None, given.params
+        labels, given = labels or given.labels or None, given.given_values
     check_mapping("params", given, '{"mu": [0, 1]}')
-    values = {**(fit.params if fit else {}), **(given or {})}
+    values = {**(fit.given_values if fit else {}), **(given or {})}
+    values |= {name: _whole_table(value) for name, value in values.items() if is_sparse(value)}
     simulator.require(values)
     with running_module():
         sizes, lengths = _asked_sizes(layout, draws)
@@ -188,3 +190,10 @@ def _check_sizes(layout: Layout, sizes: dict[str, int], design: Dataset) -> None
         cause = f"{name} cannot be {sizes[name]}: it is {design.sizes[name]} in the fit or in its covariates"
         raise DataError(cause, "leave it out, or give data of that size")
     check_size_limits(layout, design.sizes)
+
+
+def _whole_table(sparse: Any) -> Array:
+    """A row that the data never reached is uniform."""
+    with running_module():
+        table = np.asarray(sparse if hasattr(sparse, "__array__") else sparse.toarray())
+    return np.where(table.any(-1, keepdims=True), table, 1 / table.shape[-1])

@@ -161,3 +161,14 @@ def test_newton_stays_where_a_bound_is_no_gain_or_does_not_hold(declared, rate):
     spec = f"data y[n]: count\ndata x[n, d]: nonnegative\nparam {declared}\n"
     spec += f"for j in range(n): y[j] ~ Poisson({rate})"
     assert not parse(spec).layout.has_bounds
+
+
+def test_an_estimate_of_zero_is_saved_and_used_again(tmp_path):
+    x = np.random.default_rng(0).poisson(3, (8, 6)) * (np.arange(8) > 0)[:, None]
+    fit = bundled_model("nmf").fit({"x": x}, sizes={"K": 2}, restarts=1, max_iter=20)
+    assert not fit.params["W"][0].any()
+    fit.save(tmp_path / "fit.json")
+    loaded = symem.load_fit(tmp_path / "fit.json")
+    assert not loaded.params["W"][0].any()
+    assert not fit.simulate(seed=0)["x"][0].any()
+    assert fit.model.fit({"x": x}, init=loaded, max_iter=1).loglik >= fit.loglik

@@ -76,7 +76,7 @@ def test_alignment_is_em_over_the_words_of_each_sentence():
     counts = np.eye(5)[data["e"]].T @ gamma.T @ np.eye(6)[data["f"]]
     fit = bundled_model("ibm_model_1").fit(data, init={"t": t}, max_iter=1, tol=0)
     assert_allclose(fit.history[0], np.log(joint.sum(1)).sum())
-    assert_allclose(fit.params["t"], counts / counts.sum(1, keepdims=True))
+    assert_allclose(fit.params["t"].toarray(), counts / counts.sum(1, keepdims=True))
     held = bundled_model("ibm_model_1").fit(data, fixed={"t": t})
     assert_allclose(held.posterior("a").toarray(), gamma)
     assert_allclose(held.annotate()["a_prob"], gamma.max(1))

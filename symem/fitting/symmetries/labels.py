@@ -30,7 +30,8 @@ def labelling_of(layout: Layout, latent: str) -> Labelling:
 
 
 def parents_first(layout: Layout) -> list[Labelling]:
-    return sorted(layout.symmetries.labellings, key=lambda labelling: len(labelling.parents))
+    own = (each for each in layout.symmetries.labellings if set(each.latents).isdisjoint(layout.joined))
+    return sorted(own, key=lambda labelling: len(labelling.parents))
 
 
 def has_known_labels(labelling: Labelling, dataset: Dataset) -> bool:

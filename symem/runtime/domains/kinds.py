@@ -5,6 +5,7 @@ from __future__ import annotations
 from symem.runtime.domains.covariance import Correlation, Covariance
 from symem.runtime.domains.orthogonal import Orthogonal
 from symem.runtime.domains.space import Space
+from symem.runtime.domains.sparse_simplex import BoundRows, SparseSimplex
 from symem.runtime.domains.vectors import Ordered, Simplex, UnitProduct
 from symem.runtime.layout import Domain
 
@@ -19,4 +20,6 @@ SPACES: dict[str, type[Space]] = {
 
 
 def space_of(domain: Domain) -> Space:
+    if isinstance(domain, BoundRows):
+        return SparseSimplex(domain)
     return SPACES.get(domain.kind, Space)(domain)

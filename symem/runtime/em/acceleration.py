@@ -98,7 +98,7 @@ class AndersonMixer:
         params, updated = self.steps[-1]
         chart = self.chart = Chart(self.domains, updated, self.fixed)
         self.points = np.array([[chart.flatten(end) for end in step] for step in self.steps])
-        self.real, self.odds = chart.real, chart.of_kind("simplex", "probability")
+        self.real, self.odds = chart.real, chart.of_kind("simplex", "sparse_simplex", "probability")
         target = self.points[-1, 1]
         moves = np.nan_to_num(self.points[:, 1] - self.points[:, 0], posinf=0, neginf=0)
         longest = np.abs(moves).max(axis=0) + 1e-13 * np.abs(target) + 1e-150
