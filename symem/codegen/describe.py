@@ -115,7 +115,9 @@ def _report(tree: Tree, posterior: Posterior, topics: Topics) -> None:
         if tensor.name.startswith("#"):
             continue
         element, event = tree.cell(posterior, (tensor, 0))
-        mean_of = partial(_expected, posterior, _exists(tree, element))
+        exists = _exists(tree, element)
+        inner = tree.first(exists * element)  # which has the states of both
+        mean_of = partial(_expected, inner or posterior, tree.concrete(exists))
         if node.is_sparse:
             listed, values = compiler.sparse[posterior.conditional.tensor]
             topics["joined"][tensor.name] = listed.pairs.method("matrix", compiler.array(values))
@@ -142,7 +144,7 @@ def _exists(tree: Tree, element: Element) -> Expr:
         return S.One
     element = substitute(element, {STEP: tree.row})
     exists = apply("not", is_absent(element, model.draws_of(tensor)))
-    return tree.concrete(tree.moved(apply("or", exists, seen(element)) if is_leaf else exists))
+    return tree.moved(apply("or", exists, seen(element)) if is_leaf else exists)
 
 
 def _expected(posterior: Posterior, given: Expr, value: Expr) -> Expr:

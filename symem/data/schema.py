@@ -174,4 +174,4 @@ def _varying_sizes(layout: Layout) -> set[Axis | None]:
         own = {layout.rows, *(layout.variables[name].domain.size for name in layout.nested_groups)}
         latent_states |= {axis for v in layout.of_role("latent").values() for axis in v.shape} - own
     settled = _parameter_sizes(layout) | {*map(size_name, latent_states), None}
-    return {name for axis in axes if (name := size_name(axis)) not in settled}
+    return {size for axis in axes if (size := size_name(axis)) not in settled}

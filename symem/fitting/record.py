@@ -71,7 +71,7 @@ class FitRecord:
         """The estimates, as they can be given to another fit or to a simulation."""
         return off_zero(self.model.layout, self.params)
 
-    def as_declared(self, arrays: Arrays) -> dict[str, Any]:
+    def as_declared(self, arrays: dict[str, Any]) -> dict[str, Any]:
         """With floats for scalars, and SciPy's sparse arrays for sparse parameters."""
         tables, keys = self.model.layout.tables, self.schema.constants
         return with_floats(arrays) | {

@@ -88,7 +88,7 @@ def checked_weights(weights: ArrayLike | None, rows: int, lengths: Array | None)
 
 
 def with_sequence_axes(layout: Layout, data: Mapping[str, ArrayLike], sequences: int) -> Arrays:
-    arrays = {name: value if is_sparse(value) else np.asarray(value) for name, value in data.items()}
+    arrays: dict[str, Any] = {name: own if is_sparse(own) else np.asarray(own) for name, own in data.items()}
     for name in arrays.keys() & layout.per_sequence:
         own = arrays[name].shape[arrays[name].ndim - len(layout.variables[name].shape) :]
         arrays[name] = np.broadcast_to(arrays[name], (sequences, *own))

@@ -122,3 +122,31 @@ for i in range(n):
     fit = model.fit(np.arange(12.0).reshape(4, 3), init={"p": 0.5, "mu": 1}, max_iter=0)
     with pytest.raises(symem.DataError, match="at least 2"):
         getattr(fit, method)(np.ones((4, 1)))
+
+
+def test_a_latent_of_one_branch_is_described_given_that_branch():
+    data = {"t": [1.0, 2.0, 3.0], "died": [1, 0, 0]}
+    fit = symem.load("cure_model").fit(data, fixed={"p": 0.4, "rate": 0.5})
+    np.testing.assert_allclose(fit.posterior("life").means, [1, 2 + 2, 3 + 2])
+
+
+def test_the_same_where_the_branch_is_summed_out_first():
+    model = symem.parse("""
+data w[n]: real
+latent z[n]: binary
+latent kind[n]: category(3)
+param p: probability
+param s: simplex(3)
+param mu[3]: real
+for j in range(n):
+    z[j] ~ Bernoulli(p)
+    if z[j]:
+        kind[j] ~ Categorical(s)
+        w[j] ~ Normal(mu[kind[j]], var=1)
+    else:
+        w[j] ~ Normal(0, var=4)
+""")
+    w, s, mu = np.array([-1.0, 0.5, 3.0]), [0.2, 0.3, 0.5], [-1, 0, 2]
+    joint = s * stats.norm.pdf(w[:, None], mu)
+    fit = model.fit({"w": w}, fixed={"p": 0.6, "s": s, "mu": mu})
+    np.testing.assert_allclose(fit.posterior("kind"), joint / joint.sum(1, keepdims=True))

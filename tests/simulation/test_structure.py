@@ -173,7 +173,7 @@ def test_chains_along_columns_and_down_a_tree(spec):
     parent = np.minimum(np.arange(3000) // 2 + 1500, 2999)
     x = tree.simulate(data={"parent": parent})["x"]
     assert_standard((x - x[parent] - 5)[parent != np.arange(3000)])
-    with pytest.raises(SymemError, match="depends on itself"):
+    with pytest.raises(SymemError, match="rows numbered 0, 1 descend from one another"):
         tree.simulate(data={"parent": [1, 0, 2]})
 
 
