@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from symem.api.outputs import check_output
 from symem.api.saving import to_json
-from symem.api.tables import covariance_frame, effect_frame, element_frame, labels_along, parameter_frame
+from symem.api.tables import covariance_frame, effect_frame, element_frame, parameter_frame
 from symem.data.dataset import Dataset
 from symem.data.inputs import READING, Inputs
 from symem.data.wording import numbered_row
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
-from symem.fitting.record import FitRecord, with_floats
+from symem.fitting.record import FitRecord, labels_along, with_floats
 from symem.fitting.seeds import generator
 from symem.inference.derived import Estimate, derived_values, estimate_of, function_of
 from symem.keywords import checked_calls

@@ -77,6 +77,7 @@ class Model(CompiledModel):
         lengths: Any = None,
         decimal: str | None = None,
         missing: Any = None,
+        drop_incomplete: bool | None = None,
         separator: str | None = None,
         header: int | None = None,
         sheet: str | None = None,
@@ -110,6 +111,7 @@ class Model(CompiledModel):
         lengths: of the sequences, if they lie end to end.
         decimal: "." or ",", for a file whose numbers could be read either way.
         missing: a further code for a missing cell, or a list of them, as in [-99, "refused"].
+        drop_incomplete: leave out the rows with a missing cell that the model cannot have, as in a covariate.
         separator: of a text file, where it is in doubt: a character, "tab", "space" or "none".
         header: the row of a text file or a sheet that has the names, counting from 1, or 0 if none has.
         sheet: the name of the sheet to read from a workbook.
@@ -135,6 +137,7 @@ class Model(CompiledModel):
         inputs = Inputs(
             data, columns, extra, weights, sequence, lengths, decimal, missing, separator, header, sheet
         )
+        inputs = replace(inputs, drop_incomplete=drop_incomplete)
         options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
         if trace or callback is not None:
             options = replace(options, trace=True, callback=None if callback is None else Callback(callback))

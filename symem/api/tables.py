@@ -11,10 +11,10 @@ import numpy as np
 from symem.data.wording import choices, element
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
-from symem.fitting.record import FitRecord
+from symem.fitting.record import FitRecord, axis_labels
 from symem.inference.intervals import wald_interval
 from symem.runtime.axes import extent
-from symem.runtime.layout import CELLS, Array, Arrays, Axis, Domain, Variable
+from symem.runtime.layout import CELLS, Array, Arrays, Domain, Variable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ class CellLabels(Sequence[str]):
 
     def __init__(self, fit: FitRecord, table: Variable) -> None:
         self.keys = fit.schema.constants[CELLS + table.name]
-        self.axes = [_labels(fit, axis) or range(extent(axis, fit.sizes)) for axis in table.shape]
+        self.axes = [axis_labels(fit, axis) or range(extent(axis, fit.sizes)) for axis in table.shape]
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -46,14 +46,9 @@ def labelled_axes(fit: FitRecord, variable: Variable) -> list[LabelledAxis]:
     if table := fit.model.layout.tables.get(variable.name):
         return [LabelledAxis(", ".join(map(str, table.shape)), CellLabels(fit, table))]
     return [
-        LabelledAxis(axis if isinstance(axis, str) else "", _labels(fit, axis) or range(length))
+        LabelledAxis(axis if isinstance(axis, str) else "", axis_labels(fit, axis) or range(length))
         for axis, length in zip(variable.shape, np.shape(fit.arrays[variable.name]), strict=True)
     ]
-
-
-def labels_along(fit: FitRecord, name: str, axis: int) -> Sequence[str]:
-    shape = fit.model.layout.variables[name].shape
-    return axis < len(shape) and _labels(fit, shape[axis]) or ()
 
 
 def report_axes(fit: FitRecord, params: Iterable[str], shape: tuple[int, ...]) -> list[Sequence[str] | range]:
@@ -63,23 +58,6 @@ def report_axes(fit: FitRecord, params: Iterable[str], shape: tuple[int, ...]) -
     return [
         each.pop() if len(each) == 1 else range(length) for each, length in zip(choices, shape, strict=True)
     ]
-
-
-def _labels(fit: FitRecord, axis: Axis) -> tuple[str, ...] | None:
-    """Those of a category of this size, or the columns along this axis, where there is only one choice."""
-    variables, rows = fit.model.layout.variables, fit.model.layout.rows
-    length = extent(axis, fit.sizes)
-    choices = {labels for name, labels in fit.labels.items() if variables[name].domain.size == axis}
-    if not (choices and isinstance(axis, str)):
-        choices |= {
-            columns
-            for name, columns in fit.columns.items()
-            if len(columns) == length
-            if variables[name].shape in ((rows, axis), (axis, rows))
-            or name in fit.model.layout.intercepts
-            and variables[name].shape[1] == axis
-        }
-    return choices.pop() if len(choices) == 1 else None
 
 
 def uninformed_cells(fit: FitRecord, name: str) -> Array:
@@ -127,7 +105,9 @@ def effect_frame(fit: FitRecord, latent: Variable, means: Array, variances: Arra
 
     axes = [None] * (means.ndim - len(latent.shape)) + list(latent.shape)  # sequences may lead
     indexes = [
-        pd.Index(axis and _labels(fit, axis) or range(length), name=axis if isinstance(axis, str) else None)
+        pd.Index(
+            axis and axis_labels(fit, axis) or range(length), name=axis if isinstance(axis, str) else None
+        )
         for axis, length in zip(axes, means.shape, strict=True)
     ]
     rows = pd.MultiIndex.from_product(indexes) if indexes[1:] else next(iter(indexes), None)

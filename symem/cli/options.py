@@ -69,6 +69,12 @@ _READING = [
         help="A further code for a missing cell, such as -99. Repeatable.",
     ),
     click.option(
+        "--drop-incomplete",
+        is_flag=True,
+        default=None,
+        help="Leave out the rows with a missing cell that the model cannot have, as in a covariate.",
+    ),
+    click.option(
         "--separator", metavar="SEP", help="Of DATA, where it is in doubt: , ; | tab, space or none."
     ),
     click.option(

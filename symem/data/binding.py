@@ -11,6 +11,7 @@ import numpy as np
 from symem.data.categories import Categories
 from symem.data.dataset import Dataset
 from symem.data.design.binding import Designs, code_fields, with_dots
+from symem.data.field import Field
 from symem.data.selection import Request, as_table, choose_columns, gather_fields, option_field
 from symem.data.sequences import (
     join_frames,
@@ -24,6 +25,7 @@ from symem.data.sizes import Sizes
 from symem.data.sources import MEMORY, load
 from symem.data.table import Table
 from symem.data.variables import Variables
+from symem.data.wording import listing
 from symem.errors import DataError
 from symem.runtime.axes import extent
 from symem.runtime.layout import Arrays, Layout
@@ -62,7 +64,7 @@ def bind(
     lengths = own_lengths or lengths
 
     fields = gather_fields(layout, table, chosen, request)
-    designs, redundant = code_fields(layout, table, request, fields, designs or {}, is_new)
+    designs, redundant = code_fields(layout, table, request, fields, designs or {}, is_new, known)
     variables = Variables(layout, fields, known)
     by_row = (weights, sequence, lengths, clusters)
     rows = _count_rows(layout, table, known, needed=any(each is not None for each in by_row))
@@ -120,6 +122,8 @@ def _open(layout: Layout, request: Request) -> tuple[Request, Table, dict[str, l
     chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)
     if table.is_piece:
         return request, table, chosen, None
+    if request.drop_incomplete:
+        table = _complete_rows(layout, table, chosen, request)
     if table.keyed:
         if layout.has_sequences:
             table, lengths = join_pieces(layout, table, chosen)
@@ -130,6 +134,33 @@ def _open(layout: Layout, request: Request) -> tuple[Request, Table, dict[str, l
     if table.columns and not table.length:
         raise DataError(f"{table.source} has no rows of data", "give at least one below the header")
     return request, table, chosen, lengths
+
+
+def _complete_rows(layout: Layout, table: Table, chosen: Mapping[str, list[int]], request: Request) -> Table:
+    """Those with no missing cell where the model cannot have one."""
+    if layout.sequential or layout.numbered_axes:
+        cause = "this model ties each row to others by its place, so no row can be left out"
+        raise DataError(cause, "fill in the cells, or end a sequence where one is missing")
+    if table.keyed:
+        raise DataError("rows can be left out only of a table", "give a file of rows, or a data frame")
+    needed = {
+        at
+        for name, variable in layout.of_role("data").items()
+        if name not in layout.gaps and variable.shape[:1] == (layout.rows,)
+        for at in chosen.get(name, ())
+    }
+    table = table.without_empty_rows()
+    gaps = {
+        table.names[at]: replace(Field.of_columns(table, [at]), missing=request.missing_codes).gaps()
+        for at in sorted(needed)
+    }
+    if not (gaps := {name: rows for name, rows in gaps.items() if rows.any()}):
+        return table
+    kept, where = np.flatnonzero(~np.any([*gaps.values()], axis=0)), listing(gaps)
+    if not len(kept):
+        raise DataError(f"every row has a missing cell in {where}", "leave out the emptiest column")
+    note = f"Left out {table.length - len(kept):,} of {table.length:,} rows, for missing cells in {where}."
+    return replace(table.subset(kept), notes=(*table.notes, note))
 
 
 def _count_rows(layout: Layout, table: Table, sizes: Sizes, needed: bool) -> int:

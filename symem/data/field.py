@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, SupportsInt
@@ -98,11 +99,16 @@ class Field:
 
         return found, self.read(indices)
 
+    def gaps(self) -> Array:
+        """Whether each cell is missing."""
+        with suppress(DataError):  # numbers are quicker to read than labels
+            return np.isnan(self.read(numbers))
+        found, indices = self.levels()
+        return np.array([label in MISSING_LABELS for label in found])[indices]
+
     def filled_rows(self) -> int:
         """The number of rows, down to the last that has a value."""
-        found, indices = self.levels()
-        filled = np.array([label not in MISSING_LABELS for label in found])[indices]
-        return int(np.flatnonzero(filled).max(initial=-1)) // self.width + 1
+        return int(np.flatnonzero(~self.gaps()).max(initial=-1)) // self.width + 1
 
     def cut(self, rows: int) -> None:
         self.parts, self.shape = [part[:rows] for part in self.parts], (rows, *self.shape[1:])

@@ -38,6 +38,7 @@ class Request:
     header: int | None = None
     sheet: str | None = None
     cluster: Any = None
+    drop_incomplete: bool | None = None
     optional: bool = False  # observed data that may have gaps may be left out altogether
 
     def __post_init__(self) -> None:

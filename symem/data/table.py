@@ -136,6 +136,7 @@ class Table:
             columns=[_cells_among(column, rows) for column in self.columns],
             place=partial(_place_among, self.place, rows),
             frame=self.frame and partial(_frame_among, self.frame, rows),
+            index=None if self.index is None else np.asarray(self.index)[rows],
         )
 
 
@@ -155,6 +156,10 @@ def keyed_table(source: str, entries: Mapping[Any, Any] | Sequence[Mapping[Any, 
 def _cells_among(column: Any, rows: Array) -> Any:
     if isinstance(column, TextColumn) or type(column) is np.ndarray:
         return column[rows]
+    if hasattr(column, "iloc"):  # which keeps a categorical type
+        return column.iloc[rows]
+    if hasattr(column, "type"):
+        return arrow.take(column, rows)
     return Deferred(len(rows), lambda: np.asarray(as_cells(column, "a column"))[rows])
 
 
@@ -163,4 +168,5 @@ def _place_among(place: Callable[[int], str], rows: Array, row: int) -> str:
 
 
 def _frame_among(frame: Callable[[], Any], rows: Array) -> Any:
-    return arrow.take(frame(), rows)
+    whole = frame()
+    return whole.iloc[rows] if hasattr(whole, "iloc") else arrow.take(whole, rows)

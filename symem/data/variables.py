@@ -10,7 +10,7 @@ from symem.data.groups import is_missing
 from symem.data.selection import group_keys
 from symem.data.sequences import Sequences
 from symem.data.sizes import Sizes
-from symem.data.wording import declared, quoted
+from symem.data.wording import FILL_OR_DROP, declared, quoted
 from symem.errors import DataError
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Arrays, Layout, Variable
@@ -133,9 +133,8 @@ class Variables:
         if owners:
             whose = owners.name(int(missing.argmax()) // field.width)
             raise DataError(f"{declared(variable)} is missing for {whose}, but {why}", "give it a value")
-        restart = "end the sequence before this row, and start another after it"
-        removal = restart if self.layout.sequential else "remove the row"
-        raise field.error(missing.argmax(), f"but {why}", f"fill in the cell, or {removal}")
+        restart = "fill in the cell, or end the sequence before this row, and start another after it"
+        raise field.error(missing.argmax(), f"but {why}", restart if self.layout.sequential else FILL_OR_DROP)
 
     def _finish(
         self, variable: Variable, field: Field, values: Array, coded: Categories, count: int

@@ -10,6 +10,7 @@ from symem.runtime.layout import Variable
 MOST_LISTED = 30
 LONGEST_QUOTE = 60
 LONGEST_LABEL = 30
+FILL_OR_DROP = "fill in the cell, or leave out such rows with --drop-incomplete"
 
 
 def quoted(text: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from symem.errors import DataError, SymemError
 from symem.fitting.covariance import Covariance
 from symem.fitting.sparse_tables import as_matrix
 from symem.runtime.axes import extent
-from symem.runtime.layout import CELLS, VARIATIONAL, Arrays
+from symem.runtime.layout import CELLS, VARIATIONAL, Arrays, Axis
 
 LOGLIK_NAMES = {
     None: "log-likelihood",
@@ -167,6 +167,28 @@ def approximation_notes(fits: Iterable[tuple[str, FitRecord]]) -> list[str]:
     """For a table of several fits, each under its name."""
     notes = (f"{printable(name)}: {fit.approximation_note}" for name, fit in fits if fit.approximation)
     return list(dict.fromkeys(notes))
+
+
+def axis_labels(fit: FitRecord, axis: Axis) -> tuple[str, ...] | None:
+    """Those of a category of this size, or the columns along this axis, where there is only one choice."""
+    variables, rows = fit.model.layout.variables, fit.model.layout.rows
+    length = extent(axis, fit.sizes)
+    choices = {labels for name, labels in fit.labels.items() if variables[name].domain.size == axis}
+    if not (choices and isinstance(axis, str)):
+        choices |= {
+            columns
+            for name, columns in fit.columns.items()
+            if len(columns) == length
+            if variables[name].shape in ((rows, axis), (axis, rows))
+            or name in fit.model.layout.intercepts
+            and variables[name].shape[1] == axis
+        }
+    return choices.pop() if len(choices) == 1 else None
+
+
+def labels_along(fit: FitRecord, name: str, axis: int) -> Sequence[str]:
+    shape = fit.model.layout.variables[name].shape
+    return axis < len(shape) and axis_labels(fit, shape[axis]) or ()
 
 
 def with_floats(arrays: Arrays) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def with_uninformed(fit: SomeFit, execution: Execution, vacant: Sequence[Arrays]
         name: reduce(np.logical_and, (~each[name] for each in vacant if name in each), marks)
         for name, marks in found.items()
     }
-    said = [uninformed_warning(rest, fit.model.layout)] if any(map(np.any, rest.values())) else []
+    said = [uninformed_warning(rest, fit)] if any(map(np.any, rest.values())) else []
     return replace(fit, uninformed=found, warnings=[*fit.warnings, *said])
 
 
@@ -58,7 +58,7 @@ def assessed(
     # A loose tolerance may stop where the curvature says nothing of the maximum.
     if findings is None or (options.tol and (findings.is_saddle or findings.rise > NOTABLE_RISE)):
         return fit
-    return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings, fit.model.layout)])
+    return replace(fit, warnings=[*fit.warnings, *identification_warnings(findings, fit)])
 
 
 def with_errors(fit: SomeFit) -> SomeFit:
@@ -86,7 +86,7 @@ def _with_errors(
     fit: SomeFit, execution: Execution, is_at_maximum: bool, sandwich: Sandwich | None = None
 ) -> SomeFit:
     """Where there are none the fit is still worth having, so that is a warning."""
-    layout, remedy = fit.model.layout, partial(_bootstrap_remedy, fit)
+    remedy = partial(_bootstrap_remedy, fit)
     if fit.is_variational:
         return _without_errors(
             fit,
@@ -103,9 +103,9 @@ def _with_errors(
         with running_module():
             findings = _assessor(fit, execution).in_full(is_at_maximum)
     except TooNoisy:
-        return _without_errors(fit, f"{noise_warning(fit.arrays, layout)} {remedy()}")
+        return _without_errors(fit, f"{noise_warning(fit)} {remedy()}")
     errors, covariance, notes = findings.stderr, findings.covariance, []
-    said = identification_warnings(findings, layout) + error_warnings(findings, remedy)
+    said = identification_warnings(findings, fit) + error_warnings(findings, fit, remedy)
     if sandwich and len(covariance.root):
         with running_module():
             covariance = sandwich.around(covariance, findings.point)

@@ -36,6 +36,8 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
         not isinstance(option, str | None) for option in (request.weights, request.sequence)
     ):
         return "its weights or its sequences are not given by a column"
+    if request.drop_incomplete:
+        return "incomplete rows are to be left out"
     if layout.has_sequences and request.sequence is None:
         return "it is one sequence"
     groups = layout.group_axis

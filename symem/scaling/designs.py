@@ -5,14 +5,25 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from symem.data.design.binding import Designs, raw_columns, with_dots
-from symem.data.design.coding import MOST_COLUMNS, Columns, with_levels
+import numpy as np
+
+from symem.data.design.aliasing import root_beside_ones
+from symem.data.design.binding import (
+    Designs,
+    may_have_aliases,
+    raw_columns,
+    with_aliases,
+    with_dots,
+    with_ones,
+)
+from symem.data.design.coding import MOST_COLUMNS, Columns, design_matrix, with_levels
 from symem.data.design.formula import Covariate
 from symem.data.design.record import Design
 from symem.data.selection import Request, choose_columns, gather_fields
+from symem.data.sizes import Sizes
 from symem.data.table import Table
 from symem.errors import DataError
-from symem.runtime.layout import Layout
+from symem.runtime.layout import Array, Layout
 from symem.scaling.program import Program
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -20,7 +31,7 @@ Factors = dict[str, tuple[Design, list[Covariate]]]  # by matrix
 
 
 def survey_designs(
-    workers: Workers, program: Program, request: Request, pieces: list[Handle], known: Designs
+    workers: Workers, program: Program, request: Request, pieces: list[Handle], known: Designs, sizes: Sizes
 ) -> tuple[Request, Designs]:
     """The first rows say which columns are text. Only then are all the pieces read for their labels."""
     looks = (
@@ -43,7 +54,28 @@ def survey_designs(
             if len(labels[name][factor]) > MOST_COLUMNS:
                 cause = f"{factor.title} has more than the limit of {MOST_COLUMNS:,} levels"
                 raise DataError(cause, "leave it out, or make it a category of the spec")
-    return request, {**known, **{name: with_levels(factors[name][0], labels[name], rows) for name in factors}}
+    layout, designs = program.layout, dict(known)
+    for name in factors:
+        designs[name] = with_ones(layout, name, with_levels(factors[name][0], labels[name], rows), designs)
+        if may_have_aliases(layout, name, designs[name]):
+            whole, root = designs[name], np.zeros((0, 1 + len(designs[name].names)))
+            for piece in pieces:
+                (root,) = workers.run(partial(_root, program, request, name, whole, root), [piece])
+                if len(root):
+                    designs[name], warnings = with_aliases(layout, name, designs, root, sizes)
+                    if not (designs[name].aliases or warnings):
+                        break  # as most often after the first piece
+    return request, designs
+
+
+def _root(
+    program: Program, request: Request, name: str, design: Design, earlier: Array, piece: Handle
+) -> Array:
+    table = opened(piece)
+    if not table.length:
+        return earlier
+    columns = next(each for _, each in _raw(program.layout, request, table) if each.name == name)
+    return root_beside_ones(design_matrix(design, columns), earlier)
 
 
 def _raw(layout: Layout, request: Request, table: Table) -> list[tuple[Design, Columns]]:

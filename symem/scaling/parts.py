@@ -12,6 +12,7 @@ from symem.data.binding import bind
 from symem.data.dataset import Dataset
 from symem.data.selection import Request
 from symem.data.sequences import no_rows, no_weight
+from symem.data.sizes import Sizes
 from symem.data.table import Table
 from symem.data.wording import listing
 from symem.errors import DataError
@@ -96,7 +97,9 @@ def bind_parts(
     workers: Workers, program: Program, request: Request, pieces: list[Handle], known: dict[str, Any]
 ) -> Parts:
     """`known` has the keywords of `bind` that do not come with the data."""
-    request, designs = survey_designs(workers, program, request, pieces, known.get("designs") or {})
+    sizes = Sizes(program.layout, known.get("sizes") or {})
+    sizes.match_parameters(known.get("shapes") or {})
+    request, designs = survey_designs(workers, program, request, pieces, known.get("designs") or {}, sizes)
     plan = survey(workers, program, request, pieces, to_fit=True)
     keywords = vars(request) | known | {"all_labels": plan.labels, "designs": designs}
     handles, total = [], None

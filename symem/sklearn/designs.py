@@ -14,6 +14,7 @@ from symem.data.design.record import Design, as_design
 from symem.data.field import Field
 from symem.data.header import Hints
 from symem.data.selection import Request
+from symem.data.sizes import Sizes
 from symem.data.sources import load
 from symem.data.table import Table
 from symem.data.wording import numbered_row
@@ -51,6 +52,8 @@ def coded(
     request = Request(
         columns={name: each for name, each in columns.items() if isinstance(each, Design)} | dict(known or {})
     )
-    designs, warnings = code_fields(layout, table, request, fields, known or {}, is_new=known is not None)
+    designs, warnings = code_fields(
+        layout, table, request, fields, known or {}, known is not None, Sizes(layout, {})
+    )
     frames = {name: pd.DataFrame(fields[name].parts[0], columns=designs[name].names) for name in designs}
     return frames, designs, warnings

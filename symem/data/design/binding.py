@@ -7,18 +7,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from symem.data.design.coding import Columns, design_matrix, redundant_columns, with_levels
+from symem.data.design.aliasing import (
+    MOST_CHECKED,
+    broken_aliases,
+    find_aliases,
+    has_free_coefficients,
+    has_full_rank,
+    root_beside_ones,
+)
+from symem.data.design.coding import Columns, design_matrix, with_levels
 from symem.data.design.formula import LIST, scan
-from symem.data.design.record import Design
+from symem.data.design.record import Aliases, Design
 from symem.data.field import Field
 from symem.data.selection import Request, choose_columns
+from symem.data.sizes import Sizes
 from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Layout
-
-MOST_CHECKED = 2000  # columns, for those that are redundant
 
 Designs = Mapping[str, Design]
 
@@ -123,7 +130,13 @@ def _absorbing(layout: Layout, name: str, designs: Designs) -> list[str]:
 
 
 def code_fields(
-    layout: Layout, table: Table, request: Request, fields: dict[str, Field], known: Designs, is_new: bool
+    layout: Layout,
+    table: Table,
+    request: Request,
+    fields: dict[str, Field],
+    known: Designs,
+    is_new: bool,
+    sizes: Sizes,
 ) -> tuple[dict[str, Design], list[str]]:
     """Puts each design's matrix in `fields`, and gives the designs and the warnings about them.
 
@@ -150,12 +163,23 @@ def code_fields(
         designs[name] = design = (
             design if is_new and name in known else with_ones(layout, name, design, designs)
         )
-        matrix = design_matrix(design, columns)
+        matrix, names = design_matrix(design, columns), design.all_names
+        if is_new:
+            warnings += [
+                f"The fit left out the column {quoted(column)} of {name}, and had no rows like "
+                f"{columns.first.place(row)}. Results for such rows take its coefficient to be 0."
+                for column, row in broken_aliases(matrix, names, design.aliases)
+            ]
+        elif not table.is_piece:
+            designs[name] = design = replace(design, aliases={})
+            if may_have_aliases(layout, name, design) and not has_full_rank(matrix[:, design.ones :]):
+                design, said = with_aliases(layout, name, designs, root_beside_ones(matrix), sizes)
+                designs[name], warnings = design, warnings + said
+        if design.aliases:
+            matrix = matrix[:, [each not in design.aliases for each in names]]
         fields[name] = replace(
             columns.first, parts=[matrix], shape=matrix.shape, columns=design.names, missing=()
         )
-        if not (is_new or table.is_piece):
-            warnings += _redundancy(name, design, matrix, bool(_absorbing(layout, name, designs)))
     return designs, warnings
 
 
@@ -164,21 +188,37 @@ def learnt(design: Design, columns: Columns) -> Design:
     return with_levels(design, {factor: columns.labels(factor)[0] for factor in factors}, columns.rows)
 
 
-def _redundancy(name: str, design: Design, matrix: Array, has_intercept: bool) -> Iterator[str]:
-    if matrix.shape[1] > MOST_CHECKED:
-        return
-    names, reasons = (
-        design.names,
-        ["0 in every row", "fixed by earlier columns" + " and the intercept" * has_intercept],
+def with_aliases(
+    layout: Layout, name: str, designs: Designs, root: Array, sizes: Sizes
+) -> tuple[Design, list[str]]:
+    """And a warning, where the size of the matrix is given and they must stay."""
+    design = replace(designs[name], aliases={})
+    # After `0 +`, the spec's intercept may be one that the user holds.
+    aliases = find_aliases(
+        root, design.names, design.terms.intercept and bool(_absorbing(layout, name, designs))
     )
-    for places, reason in zip(redundant_columns(matrix, has_intercept), reasons, strict=True):
-        if len(places):
-            subject = f"column {{}} of {name} is" if len(places) == 1 else f"columns {{}} of {name} are"
-            yield (
-                f"The {subject.format(listing(names[at] for at in places))} {reason}, so the data cannot "
-                "determine every coefficient. Leave out a term or merge levels, or hold such coefficients "
-                "at 0 with --fix, as R does. AIC and BIC count those that are not held."
-            )
+    width = len(design.names)
+    if len(aliases) < width and sizes.get(layout.variables[name].shape[-1]) != width:
+        return replace(design, aliases=aliases), []
+    return design, [
+        f"The data cannot determine every coefficient of {name}, in which {_aliased(aliases)}. Leave out a "
+        "term, or hold such coefficients at 0 with --fix. AIC and BIC count those that are not held."
+    ] * bool(aliases)
+
+
+def may_have_aliases(layout: Layout, name: str, design: Design) -> bool:
+    return has_free_coefficients(layout, name) and len(design.all_names) <= MOST_CHECKED
+
+
+def _aliased(aliases: Aliases) -> str:
+    kinds = {"0 in every row": list[str](), "fixed by earlier columns or the intercept": []}
+    for name, shares in aliases.items():
+        [*kinds.values()][bool(shares)].append(name)
+    return ", and ".join(
+        f"{listing(names)} {'is' if len(names) == 1 else 'are'} {why}"
+        for why, names in kinds.items()
+        if names
+    )
 
 
 def design_notes(layout: Layout, designs: Designs) -> list[str]:
@@ -186,4 +226,9 @@ def design_notes(layout: Layout, designs: Designs) -> list[str]:
         f"The column of ones is left out of {name}, since {' and '.join(absorbing)} would absorb it."
         for name, design in designs.items()
         if design.terms.intercept and not design.is_list and (absorbing := _absorbing(layout, name, designs))
+    ] + [
+        f"{len(design.aliases)} of the {len(design.all_names)} columns of {name} "
+        f"{'is' if len(design.aliases) == 1 else 'are'} left out, since {_aliased(design.aliases)}."
+        for name, design in designs.items()
+        if design.aliases
     ]

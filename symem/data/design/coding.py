@@ -17,7 +17,7 @@ from symem.data.design.formula import Covariate
 from symem.data.design.record import Design
 from symem.data.field import Field
 from symem.data.numerals import MISSING_LABELS, is_numeral, is_value
-from symem.data.wording import listing, quoted
+from symem.data.wording import FILL_OR_DROP, listing, quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array
 
@@ -101,7 +101,7 @@ class Columns:
     def _check_filled(self, column: str, missing: Array) -> None:
         if missing.any():
             reason = f"but {self.name} has no distribution in the spec, so it cannot be missing"
-            raise self.fields[column].error(missing.argmax(), reason, "fill in the cell, or remove the row")
+            raise self.fields[column].error(missing.argmax(), reason, FILL_OR_DROP)
 
     def _error(self, covariate: Covariate, row: np.intp, reason: str, remedy: str) -> DataError:
         return self.fields[next(columns_in(covariate.tree))].error(row, reason, remedy)
@@ -154,13 +154,13 @@ def _levels(factor: Covariate, found: Iterable[str], rows: int) -> tuple[str, ..
 
 
 def design_matrix(design: Design, columns: Columns) -> Array:
-    """(rows, names). Each term writes one cell of each row, however many columns it has."""
+    """(rows, all_names). Each term writes one cell of each row, however many columns it has."""
     levels, rows = design.levels or {}, np.arange(columns.rows)
     read = {
         each: columns.codes(each, levels[each.title]) if each.title in levels else columns.values(each)
         for each in design.covariates
     }
-    matrix, start = np.zeros((columns.rows, len(design.names))), int(design.ones)
+    matrix, start = np.zeros((columns.rows, len(design.all_names))), int(design.ones)
     matrix[:, :start] = 1
     for coding in design.codings:
         values: Array | float = 1.0
@@ -178,24 +178,3 @@ def design_matrix(design: Design, columns: Columns) -> Array:
         matrix[rows if width > 1 else slice(None), places if width > 1 else start] = values
         start += width
     return matrix
-
-
-def redundant_columns(matrix: Array, with_ones: bool) -> tuple[Array, Array]:
-    """The places of the columns of zeros, and of the others that earlier ones and the ones add up to."""
-    products = matrix.T @ matrix
-    if with_ones:
-        sums = matrix.sum(axis=0)[None]
-        products = np.block([[np.full((1, 1), len(matrix)), sums], [sums.T, products]])
-    norms = np.sqrt(products.diagonal())
-    (filled,), (empty,) = norms.nonzero(), (norms == 0).nonzero()
-    cosines = (products / np.outer(*[np.where(norms, norms, 1)] * 2))[np.ix_(filled, filled)]
-    if (
-        len(filled) > len(matrix)
-        or not np.isfinite(cosines).all()
-        or np.all(np.linalg.eigvalsh(cosines) > 1e-10)
-    ):
-        return empty - with_ones, filled[:0]
-    # The products have lost half the digits, so they only raise the doubt. The tolerance is that of R's lm.
-    whole = np.column_stack([np.ones(len(matrix)), matrix]) if with_ones else matrix
-    left = abs(np.diagonal(np.linalg.qr(whole[:, filled], mode="r")))
-    return empty - with_ones, filled[left < 1e-7 * norms[filled]] - with_ones

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,8 @@ from symem.data.design.calls import columns_in
 from symem.data.design.formula import LIST, Covariate, Terms, parse_formula, scan
 
 ONES = "(Intercept)"
+
+Aliases = dict[str, dict[str, float]]  # for each column that is left out, the multiples of others that it is
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Design:
     rest: tuple[str, ...] = ()  # the columns that a dot stands for
     levels: dict[str, tuple[str, ...]] | None = None  # by the title of each factor, once the data is seen
     ones: bool = False  # whether the matrix has a column of them
+    aliases: Aliases = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[str]:
         named = (columns_in(piece.tree) for piece in scan(self.formula) if not isinstance(piece, str))
@@ -64,7 +67,12 @@ class Design:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the columns of the matrix. The first factor of a term varies fastest."""
+        """Of the columns of the matrix."""
+        return tuple(name for name in self.all_names if name not in self.aliases)
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """With the aliased ones. The first factor of a term varies fastest."""
         names = [ONES] * self.ones
         for coding in self.codings:
             parts = [

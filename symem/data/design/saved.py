@@ -8,7 +8,7 @@ import numpy as np
 
 from symem.data.design.calls import is_logical
 from symem.data.design.coding import with_checked_size
-from symem.data.design.record import Design
+from symem.data.design.record import ONES, Design
 from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
@@ -23,15 +23,24 @@ def design_from_json(entry: Any, names: tuple[str, ...] | None) -> Design | None
                 type(each) is list and {*map(type, each)} <= {str} and len({*each}) == len(each)
                 for each in lists
             ):
-                design = Design(
-                    formula, tuple(rest), {key: tuple(each) for key, each in levels.items()}, ones
+                levels = {key: tuple(each) for key, each in levels.items()}
+                design = with_checked_size(
+                    Design(formula, tuple(rest), levels, ones, entry.get("aliases", {}))
                 )
                 factors = (
                     each for each in design.covariates if each.tree[0] == "factor" or is_logical(each.tree)
                 )
                 is_whole = all(each.title in levels for each in factors) and all(levels.values())
-                return design if is_whole and with_checked_size(design).names == names else None
+                return design if is_whole and _has_sound_aliases(design) and design.names == names else None
     return None
+
+
+def _has_sound_aliases(design: Design) -> bool:
+    known = {ONES, *design.all_names}
+    return type(design.aliases) is dict and all(
+        type(shares) is dict and {name, *shares} <= known and {*map(type, shares.values())} <= {float}
+        for name, shares in design.aliases.items()
+    )
 
 
 def recall_design(name: str, design: Design, asked: Any, table: Table) -> Any:

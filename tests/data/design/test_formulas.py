@@ -119,11 +119,60 @@ def test_a_truth_value_and_a_categorical_type_are_factors():
     assert bound("~ k + old", data).columns["x"] == ("k10", "oldTRUE")
 
 
-def test_redundant_columns_are_named():
-    data = FRAME[(FRAME.f != "a") | (FRAME.g != "w")]
-    empty, fixed = bound("~ f*g + t + I(2 * t + 1)", data).notes
-    assert "'fa:gw' of x is 0 in every row" in empty and "'I(2 * t + 1)' of x is fixed by earlier" in fixed
-    assert not bound("~ year + I(year^2)", FRAME.assign(year=2000 + 5 * FRAME.t)).notes
+NO_AW = FRAME[(FRAME.f != "a") | (FRAME.g != "w")]
+NO_CU = FRAME[(FRAME.f != "C") | (FRAME.g != "u")]  # the cell of both first levels
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "aliased"),
+    [
+        ("~ f*g + t + I(2 * t + 1)", NO_AW, ["I(2 * t + 1)", "fa:gw"]),
+        ("~ f*g", NO_CU, ["fb:gw"]),
+        ("~ f*g", NO_CU.drop_duplicates(["f", "g"]), ["fb:gw"]),  # more columns than rows
+        ("~ year + I(year^2) + I(year^3)", FRAME.assign(year=2000 + 5 * FRAME.t), []),
+        ("~ time + k", FRAME.assign(time=1e9 + FRAME.t), []),
+    ],
+)
+def test_aliased_columns_are_left_out(formula, data, aliased):
+    assert list(bound(formula, data).designs["x"].aliases) == aliased
+
+
+def test_a_fit_with_an_empty_cell_is_that_of_the_cell_means(tmp_path):
+    model().fit(NO_CU, columns={"x": "~ f*g"}, restarts=1).save(path := tmp_path / "fit.json")
+    fit = symem.load_fit(path)
+    assert fit.n_params == 8 + 1 and not fit.warnings and "'fb:gw' is fixed by earlier" in fit.notes[-1]
+    assert_allclose(fit.predict(NO_CU), NO_CU.groupby(["f", "g"]).y.transform("mean"))
+    with pytest.warns(UserWarning, match="left out the column 'fb:gw'.*no rows like row 1"):
+        fit.predict({"f": ["a", "C"], "g": ["u", "u"]})
+
+
+def test_aliased_columns_stay_where_they_are_part_of_the_model():
+    columns = {"x": "~ t + I(2 * t)"}
+    ridge = symem.parse(WITHOUT_INTERCEPT + "\nb ~ Normal(0, var=1)").fit(FRAME, columns=columns, restarts=1)
+    x = np.column_stack([np.ones(90), FRAME.t, 2 * FRAME.t])
+    assert_allclose(ridge.params["b"], np.linalg.solve(x.T @ x + np.eye(3), x.T @ FRAME.y))
+    sized = model().fit(FRAME, columns=columns, sizes={"d": 2}, restarts=1, se=True)
+    assert "'I(2 * t)' is fixed by earlier" in sized.warnings[0]
+
+
+def test_warnings_call_a_coefficient_by_its_column():
+    data = FRAME.assign(y=np.where(FRAME.f == "b", 1, FRAME.y > 0))
+    fit = symem.load("logistic_regression").fit(data, columns={"x": "~ f + t"}, restarts=1, se=True)
+    assert "so b[fb] is not identifiable" in fit.warnings[-1]
+
+
+def test_the_remedy_for_a_missing_covariate_works(tmp_path):
+    data = FRAME.assign(t=FRAME.t.where(FRAME.index != 3), f=FRAME.f.where(FRAME.index != 7))
+    data.to_csv(path := tmp_path / "gaps.csv", index=False)
+    options = {"columns": {"x": "~ f + log(t)"}, "restarts": 1}
+    complete = model().fit(data.dropna(), **options)
+    for source in (data.astype({"f": "category"}), path):
+        with pytest.raises(symem.DataError, match="--drop-incomplete"):
+            model().fit(source, **options)
+        fit = model().fit(source, drop_incomplete=True, **options)
+        assert fit.loglik == pytest.approx(complete.loglik)
+        assert fit.warnings == ["Left out 2 of 90 rows, for missing cells in 'f', 't'."]
+        assert_allclose(fit.annotate()["in kg"].astype(float), data.dropna()["in kg"])
 
 
 def test_a_matrix_of_groups_is_coded_and_named():
@@ -172,14 +221,14 @@ def test_a_changed_design_is_refused(fit, tmp_path, old, new):
         symem.load_fit(path)
 
 
-@pytest.mark.parametrize("columns", ["~ f * log(t) + factor(k)", "f,t"])
+@pytest.mark.parametrize("columns", ["~ f * log(t) + factor(k)", "f,t", "~ f + I(f == 'a') + t"])
 def test_pieces_share_their_levels(columns, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "PIECE_BYTES", 1000)
     FRAME.sort_values("f").to_csv(path := tmp_path / "sorted.csv", index=False)
     whole, streamed = (
         model().fit(path, columns={"x": columns}, restarts=1, stream=each) for each in (False, True)
     )
-    assert streamed.dataset is None and streamed.schema.designs == whole.schema.designs
+    assert streamed.dataset is None and streamed.columns == whole.columns and streamed.notes == whole.notes
     assert_allclose(streamed.table(), whole.table(), rtol=1e-6)
 
 
