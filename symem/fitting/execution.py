@@ -19,6 +19,7 @@ from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
 from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
 from symem.runtime.axes import extent
+from symem.runtime.blocks import BLOCK_ELEMENTS
 from symem.runtime.fitter import Fitter
 
 # Rows times states, from which a fit repays the loading of Numba. A recursion gains more than a table.
@@ -73,7 +74,8 @@ class Execution:
         )
         self.is_compiled = is_wanted and not _fault_of_numba()  # a worker may lack what the client has
         self.fitter = fitter = compiled(fitter) if self.is_compiled else fitter
-        if is_long and fitter.kernels and isinstance(fitter, FitterWithLoops):
+        self.has_loops = bool(is_long and fitter.kernels)
+        if self.has_loops and isinstance(fitter, FitterWithLoops):
             self.fitter = compiled(fitter.in_loops(dataset.sizes))
         self.sizes = dataset.sizes
         self.n_rows = max(count_rows(dataset), 1)  # data with no axis of rows is one row
@@ -103,6 +105,8 @@ class Execution:
             blocks.forget_weightless_rows()
         if (patterns := gap_patterns(blocks)) is not None:
             blocks.sort_by(patterns)
+        if self.has_loops:  # which work in tiles of their own
+            blocks.most_rows = BLOCK_ELEMENTS
         return _threaded(blocks, self.is_compiled)
 
 

@@ -13,10 +13,10 @@ from symem.kernels.vectors import LINE_WIDTH, intrinsic, prefetch
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 from symem.runtime.table import NEGLIGIBLE
 
-__all__ = ["LINE_WIDTH", "NEGLIGIBLE", "larger", "prefetch"]  # only generated loops use them
+__all__ = ["NEGLIGIBLE", "larger", "prefetch"]  # only generated loops use them
 
 TILE = 256
-LONG_RUN = 8  # of equal places, on average
+PROBES, SHORTEST_RUN = 8, 3  # of a tile, for runs of equal places
 
 
 @intrinsic
@@ -71,6 +71,23 @@ def one_by_one(_: Any, table: Any, place: Any) -> Any:
 @subroutine
 def clipped(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
+
+
+@subroutine
+def on_axis(code: int, size: int) -> int:
+    """For a code of the data, which is on its axis anyway: one comparison keeps the memory safe."""
+    return np.int64(min(np.uint64(code), np.uint64(size - 1)))  # type: ignore[return-value]
+
+
+@intrinsic
+def in_a_line(_: Any, pointer: Any) -> Any:
+    """How many of its items fill a line of the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        size = context.get_abi_sizeof(context.get_data_type(pointer.dtype))
+        return context.get_constant(types.intp, 8 * LINE_WIDTH // size)
+
+    return types.intp(pointer), generate
 
 
 @subroutine

@@ -23,6 +23,7 @@ from symem.kernels.notation import (
     written_out,
 )
 
+TILES_AHEAD = 2
 STARTS = {"+=": "0.0", "|=": "LOG_ZERO"}
 LONG_FUNCTIONS = {"log", "safe_log", "safe_log1p", "exp", "any_exp", "sigmoid", "softplus"}
 
@@ -155,7 +156,7 @@ class Tiling:
 
     def _place(self, index: ast.expr, size: str, stage: Stage) -> str:
         if isinstance(index, ast.Subscript) and self.kinds.get(name_of(index)) in ("i", "u"):
-            return f"clipped(np.int64({name_of(index)}[{self._offset(index)}]), {size})"
+            return f"on_axis(np.int64({name_of(index)}[{self._offset(index)}]), {size})"
         return f"clipped_number({self._code(index, stage)}, {size})"
 
     def _code(self, value: ast.expr, stage: Stage) -> str:
@@ -179,32 +180,23 @@ class Tiling:
         return lines
 
     def _stage_lines(self, stage: Stage) -> list[str]:
-        before, lines, after = [*stage.before], [*stage.lines], [*stage.after]
-        # An addition to a place waits for the one before. So where runs are long, each is added up first.
-        for place, sums in stage.sums.items():
-            at, changes, is_short = (f"{word}_{sums[0][0]}" for word in ("at", "changes", "is_short"))
-            empty = [f"run_{name} = 0.0" for name, _ in sums]
-            store = [f"{name}[{at}] += run_{name}" for name, _ in sums]
-            self.start.append(f"{changes} = TILE")
-            before += [f"{is_short} = {changes} * LONG_RUN > TILE", f"{changes} = {at} = 0", *empty]
-            lines += [f"place = {place}", f"{changes} += place != {at}"]
-            lines += _inside(f"if {is_short} or place != {at}:", [*store, *empty, f"{at} = place"])
-            lines += [f"run_{name} += {value}" for name, value in sums]
-            after += store
-        loop = _each_cell(lines)
+        loop = _with_segment_sums(stage) if stage.sums else _each_cell(stage.lines)
         if stage.quick:
             loop = ["odd = False", *_each_cell(stage.quick), *_inside("if odd:", loop)]
-        return self._loops(stage.letters or (), [*dict.fromkeys(before), *loop, *after])
+        return self._loops(stage.letters or (), [*dict.fromkeys(stage.before), *loop, *stage.after])
 
     def _fetches(self) -> list[str]:
-        """A tile of a matrix lies far from the one before, where the processor does not look for it."""
-        matrices = [
-            f"prefetch({name}, ({outer} + 1) * size_{self.inner} + start + t)"
-            for name in self.notation.arguments
-            for outer in self.outer
-            if self.kinds[name] and sorted(self.notation.extents[name]) == ["i", "j"]
-        ]
-        return _inside("for t in range(0, TILE, LINE_WIDTH):", matrices) if matrices else []
+        """Tiles to come. The processor does not foresee reads in bursts, or rows far apart."""
+        if self.outer:
+            extents, later = ["i", "j"], f"({self.outer[0]} + 1) * size_{self.inner} + start"
+        else:
+            extents, later = ["i"], f"start + {TILES_AHEAD} * TILE"
+        lines = []
+        for name in self.notation.arguments + self.notation.results:
+            if self.kinds.get(name, True) and sorted(self.notation.extents[name]) == extents:
+                fetch = [f"prefetch({name}, {later} + t)"]
+                lines += _inside(f"for t in range(0, TILE, in_a_line({name})):", fetch)
+        return lines
 
     def source(self, name: str) -> str:
         notation = self.notation
@@ -224,6 +216,28 @@ class Tiling:
         lines += _inside(f"for start in range(0, size_{self.inner}, TILE):", body)
         arguments = [*(f"array_{own}" for own in arrays), *(f"size_{own}" for own in notation.sizes)]
         return "\n".join(_inside(f"def {name}({', '.join(arguments)}):", lines))
+
+
+def _with_segment_sums(stage: Stage) -> list[str]:
+    """An addition to a place waits for the one before. So runs, where probes find them, are added up first."""
+    probes, tests, plain, before, by_runs, after = [], [], [*stage.lines], [], [*stage.lines], []
+    for place, sums in stage.sums.items():
+        at, same = (f"{word}_{sums[0][0]}" for word in ("at", "same"))
+        empty = [f"run_{name} = 0.0" for name, _ in sums]
+        store = [f"{name}[{at}] += run_{name}" for name, _ in sums]
+        probe = [f"{at} = {place}", "t += SHORTEST_RUN", f"{same} += {at} == {place}"]
+        probes += [f"{same} = 0", *_inside("for t in range(0, count - SHORTEST_RUN, TILE // PROBES):", probe)]
+        tests.append(f"2 * {same} > PROBES")
+        plain += [f"place = {place}", *(f"{name}[place] += {value}" for name, value in sums)]
+        before += [f"{at} = 0", *empty]
+        by_runs += [f"place = {place}"]
+        by_runs += _inside(f"if not {tests[-1]} or place != {at}:", [*store, *empty, f"{at} = place"])
+        by_runs += [f"run_{name} += {value}" for name, value in sums]
+        after += store
+    if any(f"{line.partition('[')[0]}[" in place for line in stage.lines for place in stage.sums):
+        return _each_cell(plain)  # the places are yet to be looked up
+    runs = _inside(f"if {' or '.join(tests)}:", [*before, *_each_cell(by_runs), *after])
+    return [*probes, *runs, *_inside("else:", _each_cell(plain))]
 
 
 def _inside(head: str, lines: Sequence[str]) -> list[str]:

@@ -56,6 +56,7 @@ class Blocks:
         self.kernels: Kernels | None = None
         self.map: Callable[..., Iterable[Any]] = map
         self.fewest_rows = 1 << 17 if layout.sequential else FEWEST_BLOCK_ROWS  # a recursion pays by the call
+        self.most_rows = MOST_BLOCK_ROWS
         self.stretch = 1  # times the usual rows of a block
         self.centres: Arrays = {}
         self.room, self.keeps_all, self.is_whole = KEPT_BYTES, layout.sequential, layout.whole
@@ -132,7 +133,7 @@ class Blocks:
 
         Each block adds to a table of `cells` numbers, and must be long enough to repay making one.
         """
-        rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, MOST_BLOCK_ROWS)
+        rows = self.stretch * min(1 << max(BLOCK_ELEMENTS // width, 1).bit_length() - 1, self.most_rows)
         rows = max(rows, min(self.fewest_rows, 64 * BLOCK_ELEMENTS // width), 1)
         rows = max(rows, min(WORK_A_CELL * cells // width, -(-self.rows // 2)))
         if rows not in self.cuts:
