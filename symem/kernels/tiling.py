@@ -219,7 +219,7 @@ class Tiling:
 
 
 def _with_segment_sums(stage: Stage) -> list[str]:
-    """An addition to a place waits for the one before. So runs, where probes find them, are added up first."""
+    """An addition to a place waits for the one before. So runs that probes find are added up first."""
     probes, tests, plain, before, by_runs, after = [], [], [*stage.lines], [], [*stage.lines], []
     for place, sums in stage.sums.items():
         at, same = (f"{word}_{sums[0][0]}" for word in ("at", "same"))
