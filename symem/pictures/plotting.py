@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.data.wording import choices, listing
@@ -14,9 +18,12 @@ from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.pictures.subject import NotDrawable, Subject
 from symem.prediction.posteriors import Posteriors
+from symem.runtime.arrays import is_sparse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MOST_CELLS = 4_000_000  # of a sparse matrix that a picture makes dense
 
 
 def require_matplotlib() -> None:
@@ -74,6 +81,13 @@ def pictures_that_apply(fit: FitRecord, dataset: Dataset | None) -> Iterator[tup
             yield kind, _draw(fit, kind, dataset, None, {})
 
 
+def _dense(dataset: Dataset) -> Dataset:
+    matrices = {name: values for name, values in dataset.arrays.items() if is_sparse(values)}
+    for name in (name for name, values in matrices.items() if math.prod(values.shape) > MOST_CELLS):
+        raise NotDrawable(f"{name} is a sparse matrix of over {MOST_CELLS:,} cells", "draw the history")
+    return replace(dataset, arrays=dataset.arrays | {name: np.asarray(own) for name, own in matrices.items()})
+
+
 def _draw(
     fit: FitRecord, kind: str, dataset: Dataset | None, figure: Figure | None, options: dict[str, Any]
 ) -> Figure:
@@ -99,7 +113,7 @@ def _draw(
             lambda: model.predictor,
             fit.arrays | fit.factors,
             fit.fixed,
-            dataset,
+            _dense(dataset),
             lambda: model._derivation,
             fit.iterates,
             fit.history,

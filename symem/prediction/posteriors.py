@@ -194,6 +194,11 @@ class Posteriors:
         layout = self.model.layout
         latents = layout.of_role("latent")
         finite = [name for name, latent in latents.items() if latent.domain.finite]
+        if not latents and not layout.observed:
+            raise SymemError(
+                "there is nothing to predict, since the spec has only factors: no latent, and no drawn data",
+                "use fit.score for new data, or write the latent into the spec",
+            )
         return [*(name for name in finite if name in self.paths), *finite, *latents, *layout.observed][0]
 
     def hiding(self, name: str) -> Posteriors:

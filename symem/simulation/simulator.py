@@ -49,7 +49,8 @@ class Simulator:
             if not facts.is_discrete(site):
                 raise facts.refusal(names, site)
         for site in self.sites:
-            if isinstance(site.statement, syntax.Factor) and site.reads(program) & self.drawn:
+            is_drawn = site.reads(program) & self.drawn or not self.drawn
+            if isinstance(site.statement, syntax.Factor) and is_drawn:
                 raise SpecError(
                     "this cannot be simulated: a factor changes the distribution of what it mentions",
                     "write it as a distribution, or simulate a copy of the spec without it",

@@ -128,3 +128,18 @@ def test_a_faulty_cell_of_a_sparse_matrix_is_placed():
     x = sparse.csr_array(([1.0, -2.0], ([0, 2], [1, 3])), (4, 5))
     with pytest.raises(symem.DataError, match="(?s)row 2.*column 3.*-2.*count"):
         bundled_model("nmf").fit({"x": x})
+
+
+def test_a_spec_of_factors_has_nothing_to_predict_or_draw(example_fit):
+    with pytest.raises(symem.SymemError, match="nothing to predict"):
+        example_fit("rna_seq").predict()
+    with pytest.raises(symem.SpecError, match="cannot be simulated"):
+        example_fit("rna_seq").simulate()
+
+
+def test_a_sparse_matrix_is_drawn_as_the_dense_one():
+    A = np.random.default_rng(0).random((12, 2)) * np.eye(2)[np.arange(12) % 2]
+    model, held = bundled_model("deblurring"), {"light": [3, 5]}
+    fits = (model.fit({"y": np.arange(12), "A": own}, fixed=held) for own in (A, sparse.csr_array(A)))
+    first, second = (fit.plot("regression").axes[0].lines[0].get_ydata() for fit in fits)
+    assert_allclose(first, second)

@@ -64,7 +64,7 @@ def test_a_built_in_agrees_with_scipy_by_its_draw_line_and_by_its_density(spec, 
 
 
 def test_every_random_built_in_has_a_draw_line():
-    assert [form.name.name for form in builtin_distributions() if not form.draw] == ["Point"]
+    assert [form.name.name for form in builtin_distributions() if not form.draw] == ["Point", "Flat"]
 
 
 def test_vectors_and_matrices_have_their_moments(spec):
