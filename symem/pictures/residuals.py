@@ -10,7 +10,7 @@ from symem.pictures import canvas
 from symem.pictures.subject import MOST_POINTS, NotDrawable
 from symem.prediction.annotation import titled_cells
 from symem.prediction.posteriors import Posteriors
-from symem.prediction.residuals import outcomes_of, quantile_residuals
+from symem.prediction.residuals import quantile_residuals, with_residuals
 from symem.runtime.layout import Array
 
 MOST_PANELS = 6
@@ -19,7 +19,7 @@ MOST_PANELS = 6
 def draw_qq(figure: Figure, posteriors: Posteriors) -> None:
     """A panel for each column. Under the model, each point lies in the band with a chance of 95%."""
     columns, rng = {}, np.random.default_rng(0)
-    for name in outcomes_of(posteriors):
+    for name in with_residuals(posteriors)[0]:
         residuals = quantile_residuals(posteriors, name, rng)
         for title, cells in titled_cells(name, posteriors.dataset.columns.get(name, ()), residuals):
             columns[title] = np.sort(cells[np.isfinite(cells)])

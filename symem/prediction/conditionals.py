@@ -17,6 +17,7 @@ from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.errors import SymemError
 from symem.fitting.structure import as_columns, count_rows, size_of
+from symem.prediction.tails import smooth_tails
 from symem.runtime.layout import IMPOSSIBLE, Array, Domain, Layout
 from symem.runtime.quadrature.counts import place_counts, place_every_count
 from symem.runtime.quadrature.quadrature import place_nodes
@@ -57,15 +58,28 @@ class Conditional:
         )
         return replace(self.dataset, arrays=self.dataset.arrays | {self.name: array})
 
-    def residuals(self, rng: np.random.Generator) -> Array:
-        """The normal quantiles of the cells' own values. Those on a point mass lie at random within it."""
+    def residuals(self, rng: np.random.Generator, is_quick: bool) -> Array:
+        """The normal quantiles of the cells' own values. Those on a point mass lie at random within it.
+
+        `is_quick` leaves NaN where a density needs nodes of its own.
+        """
         values = as_columns(self.dataset.arrays[self.name])[self.rows, self.cells].astype(float)
         if (normals := self._as_normals(values)) is not None:
             weights, means, deviations = normals
-            return _quantiles(
+            return normal_quantiles(
                 *(logsumexp(weights + log_ndtr(sign * (values - means) / deviations), 0) for sign in (1, -1))
             )
         nodes, masses = self._points()
+        if is_quick and not self.domain.discrete:
+            if (whole := self._total) is None:
+                return np.nan * values
+            rest = 1 - np.exp(masses - whole).sum(0)
+            tails = smooth_tails(
+                lambda at: np.exp(self.log_density(at) - whole), values, self._ends, np.std(self.seen), rest
+            )
+            nodes = np.vstack([nodes, np.outer([-np.inf, np.inf], np.ones(len(values)))])
+            masses = np.vstack([masses - whole, np.log(tails)])
+            return _placed(values, nodes, masses, rng)
         if not self.domain.finite:
             gap, low, high = 1.0 * self.domain.discrete, *self._ends
             place = place_counts if gap else place_nodes
@@ -76,12 +90,7 @@ class Conditional:
                 [nodes, np.full(sides[0][0].shape, -np.inf), np.full(sides[1][0].shape, np.inf)]
             )
             masses = np.vstack([masses, sides[0][1], sides[1][1]])
-        total, share = self._checked_total(masses), rng.random(len(values))
-        below, above = (
-            logsumexp(masses + np.log(beyond + part * (nodes == values)), 0) - total
-            for beyond, part in ((nodes < values, share), (nodes > values, 1 - share))
-        )
-        return _quantiles(below, above)
+        return _placed(values, nodes, masses - self._checked_total(masses), rng)
 
     def draws(self, rng: np.random.Generator) -> Array:
         if (normals := self._as_normals(np.full(len(self.rows), np.median(self.seen)))) is not None:
@@ -257,7 +266,17 @@ def pick(chances: Array, rng: np.random.Generator) -> Array:
     return (sums[:-1] < sums[-1] * rng.random(sums.shape[1])).sum(0)
 
 
-def _quantiles(below: Array, above: Array) -> Array:
+def _placed(values: Array, nodes: Array, masses: Array, rng: np.random.Generator) -> Array:
+    """The normal quantiles of the values, among nodes (S, batch) with these log probabilities."""
+    share = rng.random(len(values))
+    below, above = (
+        logsumexp(masses + np.log(beyond + part * (nodes == values)), 0)
+        for beyond, part in ((nodes < values, share), (nodes > values, 1 - share))
+    )
+    return normal_quantiles(below, above)
+
+
+def normal_quantiles(below: Array, above: Array) -> Array:
     """From the logarithms of both tails, of which the smaller has the digits."""
     return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
 

@@ -30,7 +30,10 @@ def mean_intervals(
     layout, dataset = posteriors.model.layout, posteriors.dataset
     name = name or next(iter(layout.observed or outcomes_of(posteriors)), None)
     if name is None:
-        raise SymemError("this spec has no outcome to predict", "name a latent, or use fit.estimate")
+        raise SymemError(
+            "this spec has no outcome to predict",
+            "name a latent, or ask fit.estimate for a function of the parameters",
+        )
     with running_module():
         means = _means(replace(posteriors, fitted=None), name)  # the errors leave out those of the effects
         mean, errors = means(posteriors.params), covariance.stderr(means, posteriors.params)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from symem.fitting.execution import for_one_pass
 from symem.fitting.failures import running_module
 from symem.fitting.structure import as_columns, count_rows
 from symem.inference.units import as_units, owners_of, require_units, runs
+from symem.prediction.censoring import Censoring, censoring_of
 from symem.prediction.conditionals import Conditional, Logliks, seen_values
 from symem.prediction.dependence import Steps, in_own_order, is_gaussian, positions
 from symem.prediction.extension import batches
@@ -38,20 +40,30 @@ def outcomes_of(past: Posteriors) -> list[str]:
     if not names:
         try:
             names = [name for name in layout.of_role("data") if name not in simulator_of(past.model).needed]
-        except SpecError:
-            raise SymemError(
-                "censored data has no residuals or means here, since its times have no distribution",
-                "compare fit.score_samples() across rows",
-            ) from None
+        except SpecError:  # censoring, which the spec gives no distribution
+            return []
     return [name for name in names if past.dataset.row_axes.get(name) == 0]
+
+
+def with_residuals(past: Posteriors) -> tuple[list[str], Censoring | None]:
+    """The outcomes, and then the first bound of a censored latent, which stands for them all."""
+    names = outcomes_of(past)
+    is_bounded = past.model.layout.observed or not names
+    censoring = censoring_of(past.model) if is_bounded and "observe" in past.model.text else None
+    return [*names, *(censoring.names[:1] if censoring else [])], censoring
 
 
 def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Generator) -> Array:
     """Shaped like the variable, in the order of the input, with NaN where a cell is missing or not drawn."""
     layout, (rng,) = past.model.layout, rng.spawn(1)  # since the data may have been simulated from that seed
     require_units(past.model.fitter, past.dataset, "residuals", "compare the data with fit.simulate()")
-    known = outcomes_of(past)
-    if (name := next(iter(known), "the data") if name is None else name) not in known:
+    known, censoring = with_residuals(past)
+    if not known:
+        cause = "the data has no distribution in each row, and so no residuals"
+        raise SymemError(cause, "compare fit.score_samples() across rows")
+    name = known[0] if name is None else name
+    censoring = censoring if censoring and name in censoring.names else None
+    if name not in known and not censoring:
         raise SymemError(
             f"{name} has no distribution in each row, and so no residuals", choices(name, known, "outcomes")
         )
@@ -63,10 +75,13 @@ def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Genera
     first = layout.conditioned.get(name, 0)
     is_wanted[positions(own.dataset) < own.dataset.sizes.get(str(first), first)] = False
     with running_module():
-        steps = Steps.of(own)
+        steps = None if censoring else Steps.of(own)
         layout = steps.model.layout if steps else layout
         require_cells(layout, name, values, "residuals")
-        if (
+        if censoring:
+            for dataset, places, real, logliks in _with_earlier_rows(own, np.arange(len(values)), None):
+                found[real, 0] = censoring.residuals(layout, dataset, places, logliks, rng)
+        elif (
             layout.sequential
             and not steps
             and (positions(own.dataset) + 1).sum() > USUAL_ROWS
@@ -74,14 +89,17 @@ def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Genera
         ):
             found = _innovations(own, name, is_wanted)
         else:
-            for cell in np.flatnonzero(is_wanted.any(0)).tolist():
-                rows, seen = np.flatnonzero(is_wanted[:, cell]), seen_values(layout, name, values[:, cell])
-                for dataset, places, real, logliks in _with_earlier_rows(own, rows, steps):
+            for cell, is_quick in product(range(values.shape[1]), (True, False)):
+                rows = np.flatnonzero(is_wanted[:, cell] & np.isnan(found[:, cell]))
+                seen = seen_values(layout, name, values[:, cell])
+                for dataset, places, real, logliks in (
+                    _with_earlier_rows(own, rows, steps) if len(rows) else ()
+                ):
                     dataset = _without_later_cells(dataset, name, places, cell + 1)
                     cells = np.full(len(places), cell)
                     found[real, cell] = Conditional(
                         layout, name, dataset, places, cells, logliks, seen
-                    ).residuals(rng)
+                    ).residuals(rng, is_quick)
     return past.in_input_order(found.reshape(own.dataset.arrays[name].shape))
 
 

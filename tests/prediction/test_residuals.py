@@ -54,6 +54,16 @@ def test_a_density_of_no_known_form_is_integrated():
     assert_allclose(fit.residuals(), stats.norm.isf(above), atol=1e-4)
 
 
+def test_narrow_peaks_and_kinks_are_not_missed():
+    rng, means = np.random.default_rng(0), np.array([1.0, 30, 200])
+    x = rng.gamma(1e4, rng.choice(means, 200) / 1e4)
+    params = {"w": np.full(3, 1 / 3), "alpha": np.full(3, 1e4), "beta": 1e4 / means}
+    below = stats.gamma.cdf(x[:, None], 1e4, scale=means / 1e4).mean(1)
+    assert_allclose(held("gamma_mixture", x, params).residuals(), stats.norm.ppf(below), atol=1e-5)
+    fit = bundled_model("laplace").fit(x := rng.laplace(size=200), restarts=1)
+    assert_allclose(fit.residuals(), stats.norm.ppf(stats.laplace.cdf(x, *fit.params.values())), atol=1e-5)
+
+
 def test_a_chain_is_judged_one_step_ahead_in_the_order_of_the_input():
     x, sequence = np.random.default_rng(0).normal(1.5, 1.5, 40), np.arange(40) % 2
     x[6], expected = np.nan, np.empty(40)
@@ -123,9 +133,26 @@ def test_a_chain_of_second_order_leaves_no_dependence():
     assert abs(np.corrcoef(right[2:], right[:-2])[0, 1]) < 0.1 < -np.corrcoef(wrong[2:], wrong[:-2])[0, 1]
 
 
+def test_a_censored_time_lies_beyond_its_censoring():
+    rng = np.random.default_rng(0)
+    life, ends = np.where(rng.random(600) < 0.7, rng.exponential(2, 600), np.inf), rng.uniform(0, 9, 600)
+    t, died = np.minimum(life, ends), life < ends
+    data = {"t": t, "died": died}
+    found = held("cure_model", data, {"p": 0.7, "rate": 0.5}).residuals()
+    least = stats.norm.ppf(0.7 * stats.expon.cdf(t, scale=2))
+    assert_allclose(found[died], least[died], atol=1e-6)
+    assert (found[~died] > least[~died]).all() and stats.kstest(found, "norm").pvalue > 0.05
+    assert stats.kstest(bundled_model("censored_exponential").fit(data).residuals(), "norm").pvalue < 0.01
+
+
+def test_a_value_in_an_interval_is_spread_over_it():
+    low = np.floor(np.random.default_rng(0).normal(3, 2, 500))
+    low, high = np.where(low < 0, -np.inf, low), np.maximum(low + 1, 0)
+    found = 3 + 2 * held("grouped_normal", {"lo": low, "hi": high}, {"mu": 3, "sigma2": 4}).residuals("hi")
+    assert ((low < found) & (found < high)).all() and stats.kstest(found, "norm", (3, 2)).pvalue > 0.05
+
+
 def test_refusals_and_the_picture(example_fit):
-    with pytest.raises(symem.SymemError, match="censored data has no resid"):
-        example_fit("censored_exponential").residuals()
     with pytest.raises(symem.SymemError, match="z has no distribution in each row"):
         example_fit("gmm_1d").residuals("z")
     fit = example_fit("random_intercept")
