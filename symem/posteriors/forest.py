@@ -208,7 +208,7 @@ class Messages(Recursions):
                 self._line(self.received, self._before(self.outside * self.emit) * siblings, FROM_ROOTS),
                 self._line(self.outside, arrival, FROM_ROOTS),
             ),
-            *[say("A probability that holds a parent's state is needed only below the roots.")]
+            *[say("A probability that involves a parent's state is needed only below the roots.")]
             * (not self.has_pairs_at_roots),
         ]
 

@@ -3,23 +3,30 @@
 Each test first quotes the lines of the printout that its code follows.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.linalg import det, inv
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, special, stats
 
+import symem
 from symem.render.document import DerivationDocument
 from tests.bundled import bundled_model
-from tests.render.reader import derived
 
 
-def printed(name, *lines):
-    text = " ".join(DerivationDocument(derived(name)).text().split())
+@cache
+def model(spec):
+    return symem.parse(spec) if "\n" in spec else bundled_model(spec)
+
+
+def printed(spec, *lines):
+    text = " ".join(DerivationDocument(model(spec)._derivation).text().split())
     assert not [line for line in lines if line not in text]
 
 
-def assert_one_iteration(name, data, old, loglik, **new):
-    fit = bundled_model(name).module.fit(data, old, max_iter=1, tol=0, accelerate=False)
+def assert_one_iteration(spec, data, old, loglik, **new):
+    fit = model(spec).module.fit(data, old, max_iter=1, tol=0, accelerate=False)
     assert_allclose(loglik, fit.history[0], rtol=1e-9)
     assert new.keys() == old.keys()
     for key, value in new.items():
@@ -197,3 +204,155 @@ def test_a_normal_vector_with_missing_cells():
     mu = E_x.mean(0)
     Sigma = (20 * np.outer(mu, mu) + E_xx - np.outer(E_x.sum(0), mu) - np.outer(mu, E_x.sum(0))) / 20
     assert_one_iteration("mvn_missing", {"x": x}, old, L, mu=mu, Sigma=Sigma)
+
+
+def test_student_t():
+    printed(
+        "student_t",
+        "aⱼ = (ν + 1)/2 bⱼ = ν/2 + (xⱼ − μ)²/(2σ²)",
+        "hⱼ = Γ(aⱼ) ν^(ν/2) / (√(2π σ²) Γ(ν/2) · 2^(ν/2) bⱼ^aⱼ)",
+        "𝔼[uⱼ] = aⱼ/bⱼ 𝔼[log uⱼ] = ψ(aⱼ) − log bⱼ",
+        "μ⁽ⁱ⁺¹⁾ = ∑ⱼ 𝔼[uⱼ] xⱼ / ∑ⱼ 𝔼[uⱼ] (σ²)⁽ⁱ⁺¹⁾ = (1/n) ∑ⱼ 𝔼[uⱼ](xⱼ − μ⁽ⁱ⁺¹⁾)²",
+        "n log(ν/2) − n ψ(ν/2) + ∑ⱼ [𝔼[log uⱼ] − 𝔼[uⱼ]] + n = 0",
+    )
+    x, old = np.random.default_rng(0).standard_t(3, 40), {"mu": 0.5, "sigma2": 2, "nu": 6}
+    a, b = 7 / 2, 3 + (x - 0.5) ** 2 / 4
+    L = np.log(special.gamma(a) * 6**3 / (np.sqrt(4 * np.pi) * special.gamma(3) * 2**3 * b**a)).sum()
+    E_u, E_log_u = a / b, special.digamma(a) - np.log(b)
+    mu = E_u @ x / E_u.sum()
+    nu = optimize.brentq(lambda v: np.log(v / 2) - special.digamma(v / 2) + np.mean(E_log_u - E_u) + 1, 1, 99)
+    assert_one_iteration("student_t", {"x": x}, old, L, mu=mu, sigma2=np.mean(E_u * (x - mu) ** 2), nu=nu)
+
+
+def test_item_response():
+    printed(
+        "irt_2pl",
+        "𝒩(abilityⱼ | 0, 1) × ∏ᵢ Bernoulli(xⱼᵢ | sigmoid(bᵢ + aᵢ abilityⱼ))",
+        "∑ⱼ [𝔼[abilityⱼ] xⱼᵢ − 𝔼[abilityⱼ sigmoid(bᵢ + aᵢ abilityⱼ)]] = 0",
+        "∑ⱼ [xⱼᵢ − 𝔼[sigmoid(bᵢ + aᵢ abilityⱼ)]] = 0",
+    )
+    x, old = np.random.default_rng(0).integers(0, 2, (30, 3)), {"a": [1, 0.5, 0.8], "b": [0, 0.3, -0.4]}
+    u, du = np.linspace(-9, 9, 181, retstep=True)
+    p = special.expit(old["b"] + np.outer(u, old["a"]))
+    f = stats.norm.pdf(u) * stats.bernoulli.pmf(x[:, None], p).prod(axis=2)
+    posterior = f / f.sum(axis=1, keepdims=True)
+
+    def equations(ab, i):
+        return (posterior * (x[:, [i]] - special.expit(ab[1] + ab[0] * u))).sum(axis=0) @ np.c_[u, u**0]
+
+    a, b = np.transpose([optimize.fsolve(equations, [1, 0], i, xtol=1e-11) for i in range(3)])
+    assert_one_iteration("irt_2pl", {"x": x}, old, np.log(f.sum(axis=1) * du).sum(), a=a, b=b)
+
+
+def test_a_truncated_normal():
+    spec = """
+data  y[n], low[n]: real
+param mu: real
+param sigma: positive
+for j in range(n):
+    y[j] ~ Normal(mu, sd=sigma) given y[j] > low[j]
+"""
+    printed(
+        spec,
+        "mⱼ = (1−κⱼ)/κⱼ",
+        "ωⱼₖ = 𝕀(κⱼ < 1)(𝕀(k = 0) − 𝕀(k = 1) κⱼ) / (1−κⱼ)",
+        "𝔼[ỹⱼ | oⱼ = k] = Mⱼₖ + √(vⱼₖ) φ(αⱼₖ)/wⱼₖ",
+        "𝔼[ỹⱼ² | oⱼ = k] = vⱼₖ + Mⱼₖ² + √(vⱼₖ)(lⱼₖ + Mⱼₖ) φ(αⱼₖ)/wⱼₖ",
+        "μ⁽ⁱ⁺¹⁾ = ∑ⱼ [yⱼ + mⱼ 𝔼[ỹⱼ]] / (n + ∑ⱼ mⱼ)",
+    )
+    rng = np.random.default_rng(0)
+    low = rng.normal(size=20)
+    y, M, sd = low + rng.exponential(size=20), 0.4, 1.5
+    kappa, phi = stats.norm.sf((low - M) / sd), stats.norm.pdf((low - M) / sd)
+    m, omega_0, omega_1 = (1 - kappa) / kappa, 1 / (1 - kappa), -kappa / (1 - kappa)
+    E_y = omega_0 * M + omega_1 * (M + sd * phi / kappa)
+    E_y2 = omega_0 * (sd**2 + M**2) + omega_1 * (sd**2 + M**2 + sd * (low + M) * phi / kappa)
+    mu = np.sum(y + m * E_y) / np.sum(1 + m)
+    sigma = np.sqrt(np.sum((y - mu) ** 2 + m * (mu**2 - 2 * mu * E_y + E_y2)) / np.sum(1 + m))
+    L = np.sum(stats.norm.logpdf(y, M, sd) - np.log(kappa))
+    assert_one_iteration(spec, {"y": y, "low": low}, {"mu": M, "sigma": sd}, L, mu=mu, sigma=sigma)
+
+
+def test_a_tree():
+    spec = """
+size   K = 2
+data   parent[N]: category(N)
+data   x[N]: real
+latent z[N]: category(K)
+param  start, A[K]: simplex(K)
+param  mu[K]: real
+for v in range(N):
+    if parent[v] == v:
+        z[v] ~ Categorical(start)
+    else:
+        z[v] ~ Categorical(A[z[parent[v]]])
+    x[v] ~ Normal(mu[z[v]], var=1)
+"""
+    printed(
+        spec,
+        "βᵥₖ = bᵥₖ ∏[n: parentₙ = v, n ≠ v] mₙₖ",
+        "mᵥₗ = ∑ₕ Aₗₕ βᵥₕ",
+        "b[parentᵥ,l] α[parentᵥ,l] × ∏[n: parentₙ = parentᵥ, parentᵥ ≠ n, n ≠ v] mₙₗ",
+        "αᵥₖ = startₖ if parentᵥ = v else ∑ₕ Aₕₖ oᵥₕ",
+        "Aₖₗ βᵥₗ oᵥₖ / ∑ₕ βᵥₕ αᵥₕ",
+        "Aₖₗ⁽ⁱ⁺¹⁾ = ∑[v: parentᵥ ≠ v] ξᵥₖₗ / ∑[v: parentᵥ ≠ v] γ[parentᵥ,k]",
+    )
+    parent, n, x = np.array([0, 0, 0, 1, 1, 2, 5]), np.arange(7), np.random.default_rng(0).normal(size=7)
+    start, A, mu = np.array([0.3, 0.7]), np.array([[0.8, 0.2], [0.4, 0.6]]), np.array([-1, 0.5])
+    b = stats.norm.pdf(x[:, None], mu)
+    beta, m, o, alpha = np.ones((4, 7, 2))
+    for v in n[::-1]:
+        beta[v] = b[v] * m[(parent == v) & (n != v)].prod(axis=0)
+        m[v] = A @ beta[v]
+    for v, up in enumerate(parent):
+        o[v] = b[up] * alpha[up] * m[(parent == up) & (up != n) & (n != v)].prod(axis=0)
+        alpha[v] = start if up == v else o[v] @ A
+    whole = beta[0] @ alpha[0]
+    gamma, xi = beta * alpha / whole, A * beta[:, None] * o[:, :, None] / whole
+    new = {
+        "start": gamma[0],
+        "A": xi[1:].sum(axis=0) / gamma[parent[1:]].sum(axis=0)[:, None],
+        "mu": x @ gamma / gamma.sum(axis=0),
+    }
+    assert_one_iteration(
+        spec, {"parent": parent, "x": x}, {"start": start, "A": A, "mu": mu}, np.log(whole), **new
+    )
+
+
+def test_a_normal_chain_of_the_second_order():
+    spec = """
+data   y[T]: real
+latent x[T]: real
+param  a, b: real
+for t in range(T):
+    if t < 2:
+        x[t] ~ Normal(0, var=1)
+    else:
+        x[t] ~ Normal(a * x[t-1] + b * x[t-2], var=1)
+    y[t] ~ Normal(x[t], var=1)
+"""
+    printed(
+        spec,
+        "∂/∂u [log ∏ₜ fₜ(x)] = η − Λ u V = Λ⁻¹ m = V η",
+        "∂/∂xⱼ [log ∏ₜ fₜ(x)] = yⱼ − xⱼ + ∑ₛ₌₃ᵀ (𝕀(s = j + 1) a (xₛ − a xₛ₋₁ − b xₛ₋₂)"
+        " + 𝕀(s = j + 2) b (xₛ − a xₛ₋₁ − b xₛ₋₂)) − 𝕀(j ≤ 2) xⱼ − 𝕀(j ≥ 3)(xⱼ − a xⱼ₋₁ − b xⱼ₋₂)",
+        "b̃⁽ⁱ⁺¹⁾ = (∑ₜ₌₃ᵀ 𝔼[x̃ₜ x̃ₜᵀ])⁻¹ ∑ₜ₌₃ᵀ 𝔼[xₜ x̃ₜ]",
+    )
+    y, a, b = np.random.default_rng(0).normal(size=8), 0.6, -0.3
+
+    def gradient(x):
+        e = np.r_[0, 0, x[2:] - a * x[1:-1] - b * x[:-2], 0, 0]
+        return y - x + a * e[1:-1] + b * e[2:] - (np.arange(8) < 2) * x - e[:-2]
+
+    eta = gradient(np.zeros(8))
+    V = inv([eta - gradient(unit) for unit in np.eye(8)])
+    m = V @ eta
+    log_f = stats.norm.logpdf(np.r_[y - m, m[:2], m[2:] - a * m[1:-1] - b * m[:-2]]).sum()
+    S = sum((V + np.outer(m, m))[np.ix_(*[[t, t - 1, t - 2]] * 2)] for t in range(2, 8))
+    new = inv(S[1:, 1:]) @ S[0, 1:]
+    L = log_f + np.log(det(2 * np.pi * V)) / 2
+    assert_one_iteration(spec, {"y": y}, {"a": a, "b": b}, L, a=new[0], b=new[1])
+
+
+def test_an_ordinal_outcome_beside_a_latent_is_printed():
+    printed("graded_response", "Entries of cuts that would cross are tied")

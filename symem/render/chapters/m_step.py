@@ -98,6 +98,7 @@ class MStep:
 
     def _results(self, numbers: Sequence[int], run: list[Formula]) -> Iterator[Block]:
         """Formulas run on in one display until one needs a sentence."""
+        is_interrupted = False
         for number in numbers:
             told: list[Tensor] = []
             remarks = list(self._remarks(self.derivation.steps[number]))
@@ -116,14 +117,15 @@ class MStep:
                     yield from (show(*run), say("At the solution,"))
                     told += [param for other in self.updates[number] for param in other.params]
                     run = []
+                yield from [say("Then")] * (is_interrupted and update.is_solved)
+                is_interrupted = False
                 run.append(self.equation(number, update))
                 if where := self.definitions(number, update):
                     yield from (show(*run), say("where"), show(*where))
-                    yield from [say("Then")] * (number != numbers[-1] and not remarks)
-                    run = []
+                    run, is_interrupted = [], True
             if remarks or told:
                 yield from [show(*run)] * bool(run) + remarks
-                run = []
+                run, is_interrupted = [], True
         yield from [show(*run)] * bool(run)
 
     def with_shares_written_out(self) -> Iterator[Block]:

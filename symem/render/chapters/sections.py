@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import PurePath
 
@@ -216,21 +216,33 @@ class Sections:
 def with_symbols_explained(blocks: Iterable[Block], notation: Notation) -> Iterator[Block]:
     """After its first display, a special symbol is said to be what it is."""
     told: set[str] = set()
-    defined: set[Formula] = set()
+    defined: dict[Hashable, Formula] = {}
     for block in blocks:
         yield block
         formulas = block.formulas if isinstance(block, Display) else ()
-        if densities := [each for each in notation.densities_in(formulas) if each not in defined]:
-            defined.update(densities)
+        used = notation.densities_in(formulas)
+        densities = [each for each in used if _kind_of(each) not in defined]
+        densities = [each for each in densities if defined.setdefault(_kind_of(each), each) is each]
+        if densities:
             yield from (
                 say("with the density" if len(densities) == 1 else "with the densities"),
                 show(*densities),
             )
             formulas += tuple(densities)
+        if set(used) - set(defined.values()) and "dimensions" not in told:
+            told.add("dimensions")
+            yield say("A vector of another length has the same density, with its own dimension.")
         found = (_explained(part) for formula in formulas for part in descend(formula))
         if new := {meaning: symbol for meaning, symbol in filter(None, found) if meaning not in told}:
             told.update(new)
             yield say(f"Here {' and '.join(f'{{}} is {meaning}' for meaning in new)}.", *new.values())
+
+
+def _kind_of(definition: Formula) -> Hashable:
+    """Of a density: its name, and which arguments are arrays."""
+    applied = parts(parts(definition, "=")[0], "apply")
+    head, *arguments = (part for part in applied if isinstance(part, Symbol))
+    return head.letter, *(argument.bold for argument in arguments)
 
 
 def _explained(part: Formula) -> tuple[str, Symbol] | None:

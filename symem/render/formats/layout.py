@@ -45,6 +45,7 @@ from symem.render.formula import (
     Op,
     Symbol,
     Words,
+    descend,
     has_big,
     is_negative,
     is_op,
@@ -65,6 +66,7 @@ LOOSE = ("plus", "minus", *LOOSEST)
 WITHOUT_BRACKETS = ("log", "sin", "cos")
 WIDEST_PART = 0.8  # of a line, for what cannot be broken
 SHORT_PART = 0.45  # of a line: brackets round less than this are kept whole
+MOST_FILTERS = 3  # under one sum or product, where a line cannot break
 COMMA, COLON, SEMICOLON, TRANSPOSE = (Glyph(sign, "sign") for sign in ",:;⊤")
 
 
@@ -226,7 +228,8 @@ class Layout:
     def _big(self, big: Big) -> Row:
         below = self._script(big.index)
         above: Row = ()
-        if big.low and big.high and not (big.whole and (self.medium.flat or self.small)):
+        is_implied = big.whole and isinstance(big.high, Symbol | Number)  # unlike a limit of K − 1
+        if big.low and big.high and not (is_implied and (self.medium.flat or self.small)):
             below, above = self._script(op("=", big.index, big.low)), self._script(big.high)
         conditions, body = _filtered(big)
         if conditions:
@@ -335,18 +338,18 @@ def _filtered(big: Big) -> tuple[list[Formula], Formula]:
     """The conditions that pick some rows, as in groupⱼ = g, and the body without their indicators."""
 
     def picks(factor: Formula) -> bool:
-        cell = parts(parts(factor, "indicator")[0], "=")[0]
-        is_own = (
-            isinstance(cell, Symbol)
-            and role_of(cell) in ("data", "constant")
-            and big.index in cell.subscripts
-        )
-        return is_own and is_op(factor, "indicator") and big.whole
+        symbols = [part for part in descend(factor) if isinstance(part, Symbol)]
+        roles = {role_of(symbol) for symbol in symbols} - {""}
+        is_own = any(big.index in (symbol, *symbol.subscripts) for symbol in symbols)
+        is_known = roles <= {"data", "constant"} and (bool(roles) or big.name == "product")
+        is_relation = is_op(factor, "indicator") and is_op(parts(factor, "indicator")[0], *RELATIONS)
+        return is_relation and is_own and is_known and big.whole
 
     base, *exponent = parts(big.body, "power") if big.name == "product" else (big.body, big.body)
     factors = parts(exponent[0], "times") if exponent else ()
-    rest = [factor for factor in factors if not picks(factor)]
-    if len(rest) == len(factors) or (not rest and big.name == "sum"):
+    picked = [factor for factor in factors if picks(factor)][:MOST_FILTERS]
+    rest = [factor for factor in factors if factor not in picked]
+    if not picked or (not rest and big.name == "sum"):
         return [], big.body
-    conditions = [parts(factor, "indicator")[0] for factor in filter(picks, factors)]
+    conditions = [parts(factor, "indicator")[0] for factor in picked]
     return conditions, times(*rest) if big.name == "sum" else power(base, times(*rest))

@@ -11,8 +11,9 @@ from math import isfinite
 from sympy import Expr, Rational, S
 
 from symem.algebra.bounds import is_nonnegative
-from symem.algebra.construct import apply, size_value, substitute
-from symem.algebra.nodes import Element, Index, call, range_of, roles
+from symem.algebra.calculus import differentiate
+from symem.algebra.construct import apply, rename, size_value, substitute
+from symem.algebra.nodes import Element, Index, Serial, call, fresh_indices, range_of, roles
 from symem.algebra.terms import Term
 from symem.expectation.constraints import harmless_value, is_absent
 from symem.expectation.truncation import is_twin
@@ -359,7 +360,32 @@ def _moments_of(
         "the log joint is linear in it, which defines the slope {} and the precision {}. Each moment is a "
         "block of these:"
     )
-    return [say(sentence, latents, u, slope, precision), Display(formulas, is_method=True)]
+    blocks: list[Block] = [say(sentence, latents, u, slope, precision), Display(formulas, is_method=True)]
+    if entries := _gradient_entries(stage, gradient.operands[0]):
+        blocks += [say("Read {} and {} off the entries of the gradient:", slope, precision)]
+        blocks += [Display(entries, is_method=True)]
+    return blocks
+
+
+def _gradient_entries(stage: Stage, log_joint: Formula) -> tuple[Formula, ...]:
+    """None where an earlier stage's normaliser, which has no derivative in print, contains the latents."""
+    states, latents = live_states(stage), [cell.tensor for cell in stage.cells]
+    if holding(stage.messages, latents) or len(list(live_cases(stage))) != 1:
+        return ()
+    terms, cells = stage.at(states, stage.own_terms), stage.cells
+    if any(stage.node.lags):
+        step = stage.plates[-1]
+        other = Index(step.size, Serial.SUMMED_STATE)
+        terms = [Term(term.body, (*term.indices, step)) for term in terms]
+        cells = [rename(cell, {step: other}) for cell in cells]
+    formulas = []
+    for cell in cells:
+        axes = fresh_indices(cell.tensor.shape[len(cell.indices) :], stage.plates)
+        element = cell.tensor[(*cell.indices, *axes)]
+        slope = outside_expectation(differentiate(terms, element), stage)
+        by, value = stage.writer(states).equation(element, slope).operands
+        formulas.append(op("=", op("derivative", log_joint, by), value))
+    return tuple(formulas)
 
 
 def _sweeps(stage: Stage, product: Big, total: Formula) -> list[Block]:

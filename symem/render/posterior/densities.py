@@ -14,9 +14,11 @@ from symem.algebra.nodes import (
     Element,
     Tensor,
     call,
+    calls,
     free_indices,
     fresh_indices,
     is_call,
+    roles,
 )
 from symem.algebra.terms import Term, expand, sum_of
 from symem.expectation.truncation import recorded_name
@@ -32,6 +34,7 @@ from symem.render.writing.matrices import is_array
 from symem.render.writing.notation import Notation, statements_in
 from symem.render.writing.plain import plain, unmarked
 from symem.render.writing.writer import Writer
+from symem.runtime.axes import size_and_offset
 from symem.runtime.layout import Domain, Variable
 
 FEWEST_NAMED = 3  # terms of a log density. With fewer, as in pʸ (1−p)¹⁻ʸ, the formula is as short as a name
@@ -47,6 +50,10 @@ def named_density(draw: Factor, notation: Notation) -> Expr | None:
         return None
     form, _ = resolve_call(statement.distribution, notation.model.declarations.distributions)
     formals, arguments = list(signature(form, spec).values()), draw.arguments.operands
+    # A chance that is a link function of the parameters reads badly once it is multiplied out.
+    is_linked = "latent" not in roles(draw.arguments.operands[0]) and "sigmoid" in calls(draw.arguments)
+    if any(formal.domain.finite and not (is_linked and formal.domain.kind == "binary") for formal in formals):
+        return None
     lowered = partial(_lowered, form, formals, notation)
     actuals = (
         Value(*opened(each, free_indices(draw.arguments))) if is_call(each, "matrix") else Value(each)
@@ -56,7 +63,7 @@ def named_density(draw: Factor, notation: Notation) -> Expr | None:
         return None  # a later stage has changed the density
     if form.span.source is not spec.source and (normal := as_drawn(draw)):
         return normal_density(normal, notation) if has_short_arguments(normal, notation) else None
-    if any(formal.domain.finite for formal in formals) or not _are_short(arguments, notation):
+    if not _are_short(arguments, notation):
         return None
     return _applied(form.span, Letter(form.name.name, upright=True), formals, arguments, lowered, notation)
 
@@ -130,7 +137,7 @@ def _applied(
         ]
         terms = expand(log_density(*(Value(cell := generic(each), cell.indices) for each in own)))
         notation.named_densities[key, shapes] = None
-        if len(terms) >= FEWEST_NAMED:
+        if len(terms) >= FEWEST_NAMED or formals[0].domain.finite:
             letter = label if label == NORMAL else notation.claim_like(label)
             head = notation.invent((key, shapes), (), letter, "density")
             notation.densities.add(head)
@@ -173,9 +180,9 @@ def _lowered(form: syntax.Distribution, formals: Sequence[Variable], notation: N
     lowering, scope = StatementLowering(notation.model.declarations), {}
     for formal, value in zip(formals, own, strict=True):
         scope[formal.name] = lowering.build(value.shape, value.at)
-        scope |= {
-            str(size): Value(size_value(axis)) for size, axis in zip(formal.shape, value.shape, strict=True)
-        }
+        for size, axis in zip(formal.shape, value.shape, strict=True):
+            name, offset = size_and_offset(str(size))
+            scope[name] = Value(size_value(axis) - offset)
     for let in form.lets:
         scope[let.name.name] = lowering.value(let.value, scope)
     density = lowering.scalar(form.density, scope, "a density")

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
 
+from sympy import pi
+
 from symem.algebra.nodes import Tensor
 from symem.render.formula import (
     INFINITY,
@@ -142,6 +144,8 @@ class Logarithms:
             return times(self.stable(exponent), self.log(base))
         if isinstance(exponent, Number) and exponent.value.denominator == 1 and not self._is_positive(base):
             return None
+        if all(_is_a_positive_constant(part) for part in parts(base, "times")):
+            return times(self.stable(exponent), op("log", base))
         declared = [tensor for tensor in map(tensor_of, descend(base)) if tensor and tensor.role == "param"]
         is_signed = not self._is_positive(base) and any(tensor.domain.low < 0 for tensor in declared)
         return op("xlogy", self.stable(exponent), self.stable(op("abs", base) if is_signed else base))
@@ -258,3 +262,7 @@ def _ends_of_mass(formula: Formula) -> tuple[Formula, Formula] | None:
     low = argument(minus(others[0])) if len(others) == 1 and is_negative(others[0]) else None
     high = INFINITY if first == ONE else argument(first)
     return (low, high) if low and high else None
+
+
+def _is_a_positive_constant(formula: Formula) -> bool:
+    return formula.value > 0 if isinstance(formula, Number) else getattr(formula, "meaning", None) == pi

@@ -19,7 +19,7 @@ from symem.algebra.nodes import (
     node_count,
 )
 from symem.algebra.terms import Term
-from symem.render.formula import ONE, ZERO, Formula, op, over, power, times
+from symem.render.formula import ONE, ZERO, Formula, descend, is_op, op, over, power, times
 from symem.render.writing.base import BaseWriter
 from symem.render.writing.functions import LOGARITHMS, antilog
 from symem.render.writing.plain import Range, range_within
@@ -46,6 +46,8 @@ def write_exponential(writer: BaseWriter, terms: Iterable[Term]) -> Formula:
     repeated = [
         _repeated(writer, spans, powers) for spans, powers in sorted(products.items(), key=_outermost)
     ]
+    if any(is_op(part, "exp") for part in descend(bottom)) and rest:  # a softmax stays one fraction
+        return times(over(exponential, bottom), top, *repeated)
     return times(over(top, bottom), exponential, *repeated)
 
 
