@@ -1,7 +1,6 @@
 """EM as symem prints it, for one sequence and complete data. Indices count from 0."""
 
 import numpy as np
-from scipy import special
 
 logsumexp = np.logaddexp.reduce
 
@@ -11,7 +10,7 @@ def e_step(x, w, mu, Sigma):
     n, d, K = len(x), x.shape[1], len(w)
 
     def log_normal(x, mu, Sigma):
-        return (-0.5 * ((x - mu) @ np.linalg.inv(Sigma) @ (x - mu)) - special.xlogy(d / 2, 2 * np.pi)
+        return (-0.5 * ((x - mu) @ np.linalg.inv(Sigma) @ (x - mu)) - d / 2 * np.log(2 * np.pi)
             - 0.5 * np.linalg.slogdet(Sigma)[1])
 
     log_f = np.full((n, K), -np.inf)
