@@ -25,10 +25,11 @@ INTRODUCTION = """\
 
 
 def gallery() -> str:
-    """Specs whose descriptions begin alike, up to a colon, share a line."""
+    """Each spec with the first clause of its description. Those that have the same one share a line."""
     links: dict[str, list[str]] = {}
     for name, path in bundled_specs().items():
         title = re.split(r"[:.] |\.$|, (?:wh|as |each|by |for |in |some|from )", description(path))[0]
+        title = re.sub(r" [EV][EVI]{2}$", ", in each of mclust's covariance types", title)
         links.setdefault(title, []).append(f"[{name}](../specs/{name}.em)")
     return INTRODUCTION + "".join(f"- {', '.join(each)}: {title}\n" for title, each in links.items())
 
