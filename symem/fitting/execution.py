@@ -38,13 +38,13 @@ BACKENDS = ("auto", "numpy", "numba")
 def check_backend(backend: str) -> None:
     if backend not in BACKENDS:
         raise SymemError(f"there is no back end {backend!r}", f"use {', '.join(BACKENDS)}")
-    if backend == "numba" and (fault := _fault_of_numba()):
+    if backend == "numba" and (fault := fault_of_numba()):
         remedy = "install a Numba that suits your Python and NumPy, or use --backend numpy"
         raise SymemError(f"--backend numba needs Numba, which cannot be imported: {fault}", remedy)
 
 
 @cache
-def _fault_of_numba() -> str:
+def fault_of_numba() -> str:
     """Empty if it can be imported. Its releases trail those of Python and NumPy."""
     try:
         import_module("numba")
@@ -72,7 +72,7 @@ class Execution:
                 or _has_costly_gaps(fitter, self.rows)
             )
         )
-        self.is_compiled = is_wanted and not _fault_of_numba()  # a worker may lack what the client has
+        self.is_compiled = is_wanted and not fault_of_numba()  # a worker may lack what the client has
         self.fitter = fitter = compiled(fitter) if self.is_compiled else fitter
         self.has_loops = bool(is_long and fitter.kernels)
         if self.has_loops and isinstance(fitter, FitterWithLoops):
@@ -114,7 +114,7 @@ def for_one_pass(fitter: Fitter, dataset: Dataset) -> tuple[Fitter, Any]:
     """The fitter that serves a single pass best, and its blocks, with every row in its place."""
     fitter = fitter.suited_to(dataset.arrays)
     is_compiled = repays_compiling(fitter, dataset.sizes, count_rows(dataset) // USUAL_PASSES)
-    is_compiled = is_compiled and not _fault_of_numba()
+    is_compiled = is_compiled and not fault_of_numba()
     fitter = compiled(fitter) if is_compiled else fitter
     return fitter, _threaded(plain_blocks(fitter, dataset), is_compiled)
 

@@ -44,7 +44,7 @@ def writes(axes: int, dtype: types.Type = types.float64) -> types.Array:
 
 
 class Kernel:
-    """A function of one signature that allocates nothing and releases the interpreter's lock."""
+    """A function of one signature that returns nothing and releases the interpreter's lock."""
 
     def __init__(self, function: Callable[..., None], arguments: tuple[types.Type, ...]) -> None:
         self.function, self.arguments = function, arguments
@@ -52,10 +52,10 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> None:
         if self.dispatcher is None:
-            self._prepare()
+            self.prepare()
         self.dispatcher(*arguments)
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         with COMPILING:
             if self.dispatcher is None and (folder := cache_folder()):
                 with contextlib.suppress(Exception):  # whatever goes wrong there costs only a compilation

@@ -13,6 +13,7 @@ from symem.runtime.layout import Array
 from symem.simulation.terms import Term, Value, apply, as_real, constant, either, elementwise, with_rank
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+CODES = {"sigmoid": "(1 / (1 + np.exp(-{})))", "softmax": "softmax({})", "normalize": "normalize({})"}
 
 
 def operate(sign: str, left: Term, right: Term) -> Term:
@@ -25,7 +26,9 @@ def operate(sign: str, left: Term, right: Term) -> Term:
         second = operate("!=", right, constant(0))
         return either(left, second, constant(0)) if sign == "and" else either(left, constant(1), second)
     if sign in COMPARISONS:
-        return elementwise(lambda one, other: np.intp(function(one, other)), left, right)
+        return elementwise(
+            lambda one, other: np.intp(function(one, other)), left, right, code=f"(1 * ({{}} {sign} {{}}))"
+        )
     if sign in ("+", "-"):  # these keep an index whole, and cannot overflow
         return elementwise(function, left, right)
     return elementwise(function, as_real(left), as_real(right))
@@ -35,10 +38,13 @@ def _product(left: Term, right: Term) -> Term:
     match len(left.shape), len(right.shape):
         case 1, 1:
             return apply(
-                lambda one, other: one @ other if other.ndim == 1 else np.vecdot(one, other), left, right
+                lambda one, other: one @ other if other.ndim == 1 else np.vecdot(one, other),
+                left,
+                right,
+                code="dot({}, {})",
             )
         case 2, 1:
-            return apply(_matrix_times_vector, left, right)
+            return apply(_matrix_times_vector, left, right, code="times({}, {})")
         case 1, _:
             return _product(transposed(right), left)
         case rank, 1:
@@ -69,13 +75,17 @@ def _over_all_axes(reduction: Callable[..., Value], term: Term) -> Term:
     return apply(partial(reduction, axis=tuple(range(-len(term.shape), 0))), as_real(term))
 
 
-def _of_reals(function: Callable[..., Value]) -> Callable[..., Term]:
-    return lambda *operands: elementwise(function, *map(as_real, operands))
+def _of_reals(function: Callable[..., Value], name: str = "") -> Callable[..., Term]:
+    def term(*operands: Term) -> Term:
+        code = CODES.get(name) if all(len(operand.shape) < 2 for operand in operands) else None
+        return elementwise(function, *map(as_real, operands), code=code)
+
+    return term
 
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {
     **{
-        name: _of_reals(plain.FUNCTIONS[name])
+        name: _of_reals(plain.FUNCTIONS[name], name)
         for name in (*plain.ELEMENTWISE, "softmax", "normalize", "inv", "logdet")
     },
     "cholesky": _of_reals(np.linalg.cholesky),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from graphlib import TopologicalSorter
-from typing import Protocol
+from inspect import getsource
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csgraph
@@ -12,6 +13,7 @@ from scipy.sparse import csgraph
 from symem.errors import DataError
 from symem.runtime.layout import Array
 from symem.simulation.draws import Draw
+from symem.simulation.stepping import MANY, compiled, compiled_steps
 from symem.simulation.tracing import cell_numbers, trace
 
 FEW = 32  # tasks that are quicker one by one than as a batch
@@ -89,13 +91,18 @@ class Chain:
         self._one_by_one(jobs[done:], tasks[done:])
 
     def _one_by_one(self, jobs: Array, tasks: Array) -> None:
-        steppers, done = self.steppers, 0
+        steppers, begun = self.steppers, np.zeros(1, np.intp)
+        steps = len(tasks) >= MANY and compiled_steps(self.jobs, jobs, tasks, begun)
+        done = 0
         try:
-            for job, task in zip(jobs.data, tasks.data, strict=True):
+            if steps:
+                steps(jobs, tasks, begun)
+            for job, task in () if steps else zip(jobs.data, tasks.data, strict=True):
                 done += 1
                 steppers[job](task)
         finally:  # the checks also name the cause of a failed step
-            for job in np.unique(jobs[:done]) if done else ():
+            done += begun[0]
+            for job in np.flatnonzero(np.bincount(jobs[:done])) if done else ():
                 self.jobs[job].check(tasks[:done][jobs[:done] == job])
 
     def _links(self) -> tuple[Array, Array]:
@@ -142,23 +149,33 @@ class Members:
 def depths(count: int, sources: Array, readers: Array) -> Array:
     """The length of the longest path of links to each task, or -1 behind a cycle."""
     links, waiting = Members(sources, count), np.bincount(readers, minlength=count)
-    found, depth = np.full(count, -1), 0
-    # Plain numbers are many times quicker than arrays along a single chain.
-    starts, following, left, known = links.starts.data, readers[links.items].data, waiting.data, found.data
-    ready: list[int] | Array = np.flatnonzero(waiting == 0)
-    while len(ready):
-        if len(ready) > FEW:
-            found[ready] = depth
-            reached, times = np.unique(readers[links.of(np.asarray(ready))], return_counts=True)
-            waiting[reached] -= times
-            ready = reached[waiting[reached] == 0]
-        else:
-            tasks, ready = ready, []
-            for task in tasks:
-                known[task] = depth
-                for reader in following[starts[task] : starts[task + 1]]:
-                    left[reader] -= 1
-                    if not left[reader]:
-                        ready.append(reader)
-        depth += 1
-    return found
+    following, found, queue = readers[links.items], np.zeros(count, np.intp), np.empty(count, np.intp)
+    ready, ends = np.flatnonzero(waiting == 0), np.zeros(2, np.intp)
+    queue[: len(ready)], ends[1] = ready, len(ready)
+    arrays = queue, ends, links.starts, following, waiting, found
+    while ends[0] < ends[1]:
+        is_long = ends[1] - ends[0] <= FEW and count - ends[1] >= MANY
+        if is_long and (follow := compiled(getsource(_follow), *arrays, count)):
+            follow(*arrays, count)
+        _follow(*(array.data for array in arrays), FEW)  # plain numbers are quicker than arrays along a chain
+        own = links.of(queue[ends[0] : ends[1]])
+        np.maximum.at(found, readers[own], found[sources[own]] + 1)
+        reached, times = np.unique(readers[own], return_counts=True)
+        waiting[reached] -= times
+        ready = reached[waiting[reached] == 0]
+        ends[:] = ends[1], ends[1] + len(ready)
+        queue[ends[0] : ends[1]] = ready
+    return np.where(waiting, -1, found)
+
+
+def _follow(queue: Any, ends: Any, starts: Any, following: Any, waiting: Any, found: Any, most: int) -> None:
+    """Takes tasks off the queue one by one, while it holds at most `most`."""
+    head, tail = ends[0], ends[1]
+    while head < tail <= head + most:
+        task, head = queue[head], head + 1
+        for reader in following[starts[task] : starts[task + 1]]:
+            found[reader] = max(found[reader], found[task] + 1)
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                queue[tail], tail = reader, tail + 1
+    ends[0], ends[1] = head, tail

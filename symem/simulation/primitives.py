@@ -14,15 +14,19 @@ from symem.simulation.terms import Frame, Term, Value, apply, as_whole, constant
 
 
 def random_functions(rng: np.random.Generator) -> dict[str, Callable[..., Term]]:
+    def coded(method: str, *arguments: Term, whole: bool = False) -> Term:
+        code = f"{{}}.{method}({', '.join(['argument({})'] * len(arguments))})"
+        return _elementwise(getattr(rng, method), *arguments, whole=whole).coded(code, rng, *arguments)
+
     return {
-        "uniform": partial(_standard, rng.random),
-        "normal": partial(_standard, rng.standard_normal),
-        "exponential": partial(_standard, rng.standard_exponential),
-        "gamma": lambda shape: _elementwise(rng.standard_gamma, shape),
-        "beta": lambda a, b: _elementwise(rng.beta, a, b),
-        "wald": lambda shape: _elementwise(rng.wald, constant(1.0), shape),
+        "uniform": partial(_standard, rng, "random"),
+        "normal": partial(_standard, rng, "standard_normal"),
+        "exponential": partial(_standard, rng, "standard_exponential"),
+        "gamma": lambda shape: coded("standard_gamma", shape),
+        "beta": lambda a, b: coded("beta", a, b),
+        "wald": lambda shape: coded("wald", constant(1.0), shape),
         "von_mises": lambda kappa: _elementwise(rng.vonmises, constant(0.0), kappa),
-        "poisson": lambda rate: _elementwise(rng.poisson, rate, whole=True),
+        "poisson": lambda rate: coded("poisson", rate, whole=True),
         "binomial": lambda trials, p: _elementwise(rng.binomial, as_whole(trials), p, whole=True),
         "choice": partial(_choice, rng),
         "multinomial": partial(_multinomial, rng),
@@ -31,9 +35,10 @@ def random_functions(rng: np.random.Generator) -> dict[str, Callable[..., Term]]
     }
 
 
-def _standard(draw: Callable[..., Value], *sizes: Term) -> Term:
-    shape = tuple(int(size.value) for size in sizes)
-    return Term(lambda frame: draw(frame.shape + shape or None), shape, False, prod(shape))
+def _standard(rng: np.random.Generator, method: str, *sizes: Term) -> Term:
+    draw, shape = getattr(rng, method), tuple(int(size.value) for size in sizes)
+    term = Term(lambda frame: draw(frame.shape + shape or None), shape, False, prod(shape))
+    return term.coded(f"{{}}.{method}({shape or ''})", rng)
 
 
 def _elementwise(draw: Callable[..., Value], *arguments: Term, whole: bool = False) -> Term:
@@ -56,7 +61,7 @@ def first_above(table: Array, rows: tuple[Array, ...], levels: Array) -> Array:
 
 
 def _choice(rng: np.random.Generator, shares: Term) -> Term:
-    cumulative = apply(lambda p: (sums := p.cumsum(-1)) / sums[..., -1:], shares)
+    cumulative = apply(lambda p: (sums := p.cumsum(-1)) / sums[..., -1:], shares, code="normalize({}, True)")
     table, indices = cumulative.table, cumulative.view.indices if cumulative.view else []
     row = cumulative.run
 
@@ -67,7 +72,7 @@ def _choice(rng: np.random.Generator, shares: Term) -> Term:
             return first_above(cumulative.each(frame), (np.arange(frame.turns),), rng.random(frame.turns))
         return first_above(table, tuple(index.run(frame) for index in indices), rng.random(frame.turns))
 
-    return Term(run, (), True, shares.width)
+    return Term(run, (), True, shares.width).coded("first_above({}, {}.random())", cumulative, rng)
 
 
 def _multinomial(rng: np.random.Generator, total: Term, shares: Term) -> Term:
@@ -91,6 +96,6 @@ def _dirichlet(rng: np.random.Generator, alpha: Term) -> Term:
 def _wishart(rng: np.random.Generator, df: Term, size: Term) -> Term:
     """With the identity as its scale, by Bartlett's decomposition."""
     squares = _elementwise(rng.chisquare, operate("-", df, constant(np.arange(int(size.value)))))
-    below = apply(partial(np.tril, k=-1), _standard(rng.standard_normal, size, size))
+    below = apply(partial(np.tril, k=-1), _standard(rng, "standard_normal", size, size))
     root = operate("+", below, FUNCTIONS["diag"](FUNCTIONS["sqrt"](squares)))
     return apply(lambda lower: lower @ lower.mT, root)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,20 @@ from symem.runtime.layout import Array
 Value = Any  # in a term's shape, after an axis over the frame's turns if it varies with them
 Shape = tuple[int, ...]
 CELLS_AT_ONCE = 2**18
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+CODES: dict[Any, str] = {
+    **{getattr(operator, name): f"({{}} {sign} {{}})" for name, sign in SIGNS.items()},
+    **{getattr(np, name): f"np.{name}({{}})" for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "intp")},
+    operator.neg: "(-{})",
+    np.float64: "(1.0 * {})",
+    np.maximum: "np.maximum({}, {})",
+}
+
+
+class Entry(NamedTuple):
+    """In code, the value that a frame has under a key."""
+
+    key: Hashable
 
 
 class Frame(dict[Hashable, Value]):
@@ -94,6 +109,12 @@ class Term:
     whole: bool = False  # its values have an integer type
     width: int = 1  # the most cells that one turn needs at any stage
     view: View | None = None
+    # One turn for `stepping`: a template, and its terms and values. `replace` leaves it behind.
+    code: tuple[Any, ...] | None = field(default=None, init=False)
+
+    def coded(self, template: str | None, *parts: Any) -> Term:
+        object.__setattr__(self, "code", (template, *parts) if template else None)
+        return self
 
     @property
     def table(self) -> Array | None:
@@ -118,7 +139,7 @@ def constant(value: Value) -> Term:
 
 
 def entry(key: Hashable, shape: Shape = (), whole: bool = False) -> Term:
-    return Term(lambda frame: frame[key], shape, whole, prod(shape))
+    return Term(lambda frame: frame[key], shape, whole, prod(shape)).coded("{}", Entry(key))
 
 
 def looked_up(view: View) -> Term:
@@ -126,12 +147,15 @@ def looked_up(view: View) -> Term:
     shape, whole = table.shape[len(view.indices) :], table.dtype.kind == "i"
     if not view.indices and not view.drawn:
         value = table.item() if whole and not shape else table[()]  # a plain number is the quicker index
-        return Term(lambda frame: value, shape, whole, 1, view)
+        return Term(lambda frame: value, shape, whole, 1, view).coded("{}", value)
     width = max([prod(shape), *(index.width for index in view.indices)])
-    return Term(lambda frame: table[locate(frame)], shape, whole, width, view)
+    code = f"{{}}[{', '.join(['{}'] * len(view.indices)) or '()'}]"
+    return Term(lambda frame: table[locate(frame)], shape, whole, width, view).coded(
+        code, table, *view.indices
+    )
 
 
-def apply(function: Callable[..., Value], *operands: Term) -> Term:
+def apply(function: Callable[..., Value], *operands: Term, code: str | None = None) -> Term:
     """The function must allow leading axes. Of a looked-up value it is taken once, over the table."""
     values = [operand.value for operand in operands]
     varying = [operand for operand, value in zip(operands, values, strict=True) if value is None]
@@ -146,7 +170,8 @@ def apply(function: Callable[..., Value], *operands: Term) -> Term:
         results = function(*(table if value is None else value for value in values))
         return looked_up(View(results, (*view.indices, *[None] * len(shape))))
     width = max(prod(shape), *(operand.width for operand in varying))
-    return Term(_composed(function, operands), shape, trial.dtype.kind == "i", width)
+    term = Term(_composed(function, operands), shape, trial.dtype.kind == "i", width)
+    return term.coded(code or CODES.get(function), *operands)
 
 
 def _composed(function: Callable[..., Value], operands: tuple[Term, ...]) -> Callable[[Frame], Value]:
@@ -160,9 +185,9 @@ def _composed(function: Callable[..., Value], operands: tuple[Term, ...]) -> Cal
             return lambda frame: function(*[run(frame) for run in runs])
 
 
-def elementwise(function: Callable[..., Value], *operands: Term) -> Term:
+def elementwise(function: Callable[..., Value], *operands: Term, code: str | None = None) -> Term:
     rank = max(len(operand.shape) for operand in operands)
-    return apply(function, *(with_rank(operand, rank) for operand in operands))
+    return apply(function, *(with_rank(operand, rank) for operand in operands), code=code)
 
 
 def with_rank(term: Term, rank: int) -> Term:
@@ -170,14 +195,16 @@ def with_rank(term: Term, rank: int) -> Term:
     if len(term.shape) == rank:
         return term
     index = (..., *[None] * (rank - len(term.shape)), *[slice(None)] * len(term.shape))
-    return apply(lambda value: np.asarray(value)[index], term)
+    return apply(lambda value: np.asarray(value)[index], term, code="{}")
 
 
 def spread(term: Term, shape: Shape) -> Term:
     if term.shape == shape:
         return term
     return apply(
-        lambda value: np.broadcast_to(value, value.shape[: -len(shape)] + shape), with_rank(term, len(shape))
+        lambda value: np.broadcast_to(value, value.shape[: -len(shape)] + shape),
+        with_rank(term, len(shape)),
+        code=f"np.broadcast_to({{}}, {shape})",
     )
 
 
@@ -196,7 +223,8 @@ def either(condition: Term, then: Term, otherwise: Term) -> Term:
     if condition.value is not None:
         return then if condition.value else otherwise
     shape, whole = np.broadcast_shapes(then.shape, otherwise.shape), then.whole and otherwise.whole
-    first, second = (spread(branch if whole else as_real(branch), shape).run for branch in (then, otherwise))
+    branches = [spread(branch if whole else as_real(branch), shape) for branch in (then, otherwise)]
+    first, second = (branch.run for branch in branches)
 
     def run(frame: Frame) -> Value:
         holds = condition.run(frame)
@@ -208,4 +236,5 @@ def either(condition: Term, then: Term, otherwise: Term) -> Term:
                 result[turns] = branch(frame.take(turns))
         return result
 
-    return Term(run, shape, whole, max(condition.width, then.width, otherwise.width))
+    width = max(condition.width, then.width, otherwise.width)
+    return Term(run, shape, whole, width).coded("({1} if {0} else {2})", condition, *branches)

@@ -112,7 +112,7 @@ class Translator:
                 raise DataError(f"the index {node.span.text} leaves its axis", remedy, node.span)
             return place
 
-        return Term(run, (), True, index.width)
+        return Term(run, (), True, index.width).coded("place({}, {})", index, length)
 
     def row(self, view: View, step: syntax.Expression, scope: TermsByName) -> Term:
         return self.world.row(view, self.place(step, scope, self.world.of_sequence(self.world.lengths)))

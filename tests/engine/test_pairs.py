@@ -93,7 +93,9 @@ def sparse_cases():
 
 
 @pytest.mark.parametrize(
-    ("name", "matrix", "data", "init"), sparse_cases(), ids=lambda v: v if isinstance(v, str) else ""
+    ("name", "matrix", "data", "init"),
+    list(sparse_cases()),
+    ids=lambda v: v if isinstance(v, str) else "",
 )
 def test_a_sparse_matrix_gives_the_dense_fit(name, matrix, data, init):
     model, thin = bundled_model(name), data | {matrix: sparse.coo_matrix(data[matrix])}

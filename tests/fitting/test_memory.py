@@ -88,7 +88,7 @@ def test_failed_allocation_blames_what_is_large(monkeypatch, shape, components, 
 
 def test_without_numba(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
-    monkeypatch.setattr(execution, "_fault_of_numba", execution._fault_of_numba.__wrapped__)
+    monkeypatch.setattr(execution, "fault_of_numba", execution.fault_of_numba.__wrapped__)
     monkeypatch.setattr(execution, "WORTH_COMPILING", 0)
     monkeypatch.setattr(execution, "compiled", None)
     model, data = symem.load("gmm"), {"x": np.random.default_rng(0).normal(size=(50, 1))}
