@@ -15,7 +15,6 @@ from symem.errors import DataError
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 HEAD_LETTERS = 1 << 16  # of wide rows, fewer are looked at
-MAY_BE_TITLE = "The first column of {source} was taken for row names. If it is data, give --header 0."
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,7 @@ class Head:
     rows: list[Row]  # the first rows of data
     could_be_one_column: bool  # each of those is also one number, as 1,5 and 58 115 are
     decimal: str | None
+    may_be_title: bool  # what was taken for a header over row names
 
     @property
     def width(self) -> int:
@@ -109,7 +109,7 @@ def read_head(source: str, text: str, hints: Hints) -> Head:
     if not text[:HEAD_LETTERS].strip(' \n\t,;|"'):
         raise DataError(f"{source} is empty", "give a file with rows of data")
     head = _find_head(source, text, hints)
-    if MAY_BE_TITLE in head.header.note and head.width == 2:
+    if head.may_be_title:
         raise DataError(
             f"{source} is ambiguous: line {head.header.start} could be a title, or a header over row names",
             f"give --header 0 for a title, or else --header {head.header.start}",
@@ -165,7 +165,7 @@ def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> 
     rows = [[cell.strip() for cell in row] for row in map(dialect.split, records)]
     if dialect.separator == " ":  # the # of a comment is no cell
         rows = [[" ".join(row[:2]), *row[2:]] if row[0] == "#" else row for row in rows]
-    header = find_header(rows, hints)
+    header, may_be_title = find_header(rows, hints), False
     below = [row for row in rows[header.start :] if extent(row)]
     lines = [record.strip() for record in records[header.start :] if record.strip()]
     if names := header.names:
@@ -174,14 +174,13 @@ def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> 
             is_sure = hints.header or lines[0][0] == '"' or row_with_names([names], hints) is not None
             firsts = [row[0] for row in below]
             is_count = _count_rows(firsts) or _count_rows(firsts, 0)
-            if all(map(str.isdigit, firsts)) and not (is_sure or is_count):
-                header = replace(header, note=f"{header.note} {MAY_BE_TITLE}".strip())
+            may_be_title = all(map(str.isdigit, firsts)) and not (is_sure or is_count)
             names = ["", *names]
         header = replace(header, names=names[: max(extent(names), len(below[0]) if below else 0)])
     elif lines and re.match(rf'"\d+"{re.escape(separator)}[^" ]', lines[0]):  # R quotes no other number
         header = replace(header, has_row_names=len({row[0] for row in below}) == len(below))
     above = "".join(records[: header.start])
-    return Head(source, dialect, header, above, below, all(map(is_value, lines)), hints.decimal)
+    return Head(source, dialect, header, above, below, all(map(is_value, lines)), hints.decimal, may_be_title)
 
 
 def _has_row_names(rows: list[Row], width: int, dialect: Dialect, first_line: str) -> bool:
