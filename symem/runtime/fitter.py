@@ -48,13 +48,16 @@ class Statistics:
         return self.data.revisit(visit, self.rows)
 
 
-def domain_in(data: Blocks, param: str) -> Any:
-    """The rows of a sparse parameter are those that the data reaches."""
-    domain, table = data.layout.variables[param].domain, data.layout.tables.get(param)
-    if table and (key := CELLS + param) not in data.results:
-        starts = row_starts(data.arrays[key], data.size_of(table.shape[1]))
+def domain_in(data: Blocks, param: str) -> BoundRows:
+    """Of a sparse parameter, whose rows are those that the data reaches."""
+    if (key := CELLS + param) not in data.results:
+        domain, columns = (
+            data.layout.variables[param].domain,
+            data.size_of(data.layout.tables[param].shape[1]),
+        )
+        starts = row_starts(data.arrays[key], columns)
         data.results[key] = BoundRows(domain.kind, domain.low, domain.high, starts=starts)
-    return data.results[key] if table else domain
+    return data.results[key]
 
 
 def as_arrays(params: Given) -> Arrays:
@@ -243,7 +246,8 @@ class Fitter:
             partial(self.updated, free={name: np.isnan(values) for name, values in held.items()}),
             self.q_value,
             partial(self.log_prior, data) if self.prior else lambda params: 0.0,
-            {name: domain_in(data, name) for name in self.layout.of_role("param")},
+            {name: param.domain for name, param in self.layout.of_role("param").items()}
+            | {name: domain_in(data, name) for name in self.layout.tables},
             held,
             data.weight,
             self.q_gradient,

@@ -158,7 +158,9 @@ def test_a_word_above_two_columns_could_be_a_title_or_stand_beside_row_names(fil
     assert bind(MATRIX, path, header=0).arrays["m"].tolist() == [[79, 3.6], [54, 1.8], [74, 3.3]]
     for options in ({"header": 1}, {"columns": {"m": "Faithful"}}):
         assert bind(MATRIX, path, **options).arrays["m"].tolist() == [[3.6], [1.8], [3.3]]
-    assert "row names" in bind(MATRIX, file(SPELLINGS["write.table, reordered"])).notes[0]
+    with pytest.raises(DataError, match="line 1 could be a title"):
+        bind(MATRIX, path := file(SPELLINGS["write.table, reordered"]))
+    assert_array_equal(bind(MATRIX, path, header=1).arrays["m"], np.column_stack([X, Y]))
 
 
 @pytest.mark.parametrize(
@@ -211,7 +213,8 @@ def test_codes_for_missing_cells(file):
 
 
 @pytest.mark.parametrize(
-    "spelling", sorted(SPELLINGS.keys() - {"cp1252", "commas in a text", "quoted line break"})
+    "spelling",
+    sorted(SPELLINGS.keys() - {"cp1252", "commas in a text", "quoted line break", "write.table, reordered"}),
 )
 def test_a_matrix_finds_the_header_without_names_to_go_by(file, spelling):
     data = bind(MATRIX, file(SPELLINGS[spelling]))
