@@ -19,12 +19,15 @@ def check_gaps(trial: Trial) -> Iterator[str]:
     if not math.isfinite(trial.e_step[1]):
         return
     layout, missing, labels = trial.layout, {}, {}
+    is_exact = not layout.approximation  # approximations at different modes need not add up
     for name in layout.gaps:
         missing[name] = _with_last(trial, name, np.nan)
-        _check_missing(trial, layout.variables[name], missing[name])
+        if is_exact:
+            _check_missing(trial, layout.variables[name], missing[name])
     for latent in layout.of_role("latent").values():
         if latent.domain.finite and latent.name not in trial.derivation.model.sometimes_absent:
-            _check_label(trial, latent)
+            if is_exact:
+                _check_label(trial, latent)
             labels[latent.name] = _with_only_last(trial, latent.name, trial.values[latent.name].flat[-1])
     if not (missing or labels):
         return
@@ -34,7 +37,11 @@ def check_gaps(trial: Trial) -> Iterator[str]:
         data, stats, "with gaps, Q and the likelihood have different slopes"
     ):
         what = " and ".join(["missing cells"] * bool(missing) + ["known labels"] * bool(labels))
-        yield f"With {what}, the E-step agrees with that of complete data, and Fisher's identity holds."
+        yield (
+            f"With {what}, the E-step agrees with that of complete data, and Fisher's identity holds."
+            if is_exact
+            else f"So it does with {what}."
+        )
 
 
 def _with_last(trial: Trial, name: str, value: float) -> Array:

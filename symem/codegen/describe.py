@@ -45,6 +45,8 @@ def describe_function(context: Context, plan: Plan, name: str) -> str:
         tree.down(weighted=False, adjust=Filtering(tree).adjust)
         for posterior in tree.computed:
             _report(tree, posterior, topics)
+        for outcome in plan.outcomes:
+            _report(tree, tree.predicted(outcome), topics)
         if any(posterior.in_windows for posterior in tree.posteriors.values()):
             _report_by_window(tree, topics)
         if effects := [compiler.model.tensors[name] for name in compiler.model.layout.restricted]:

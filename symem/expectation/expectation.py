@@ -16,6 +16,7 @@ from symem.expectation.constraints import has_no_children, masses, pins, require
 from symem.expectation.joint import nested_or_joint
 from symem.expectation.latents import Plates, count_plates
 from symem.expectation.minorants import Bound, Minoriser
+from symem.expectation.outcomes import can_follow, outcome_node, predicts_apart
 from symem.expectation.plan import Plan
 from symem.expectation.planner import Planner, Tiers, plan
 from symem.expectation.possibility import where_possible
@@ -72,7 +73,7 @@ class Expectation:
 
     def predictive_plan(self) -> Plan:
         """One that has a posterior for masked cells too, for as many variables as that is possible."""
-        best, hidden = self.plan_with_gaps, self.promoted
+        best, hidden, outcomes = self.plan_with_gaps, self.promoted, []
         for tensor in (
             self.model.tensors[name] for name in self.masked if name not in _truncated(self.model)
         ):
@@ -81,6 +82,16 @@ class Expectation:
                 continue  # a point mass has no density to integrate
             masked = [name for name in self.masked if self.model.tensors[name] not in (*hidden, tensor)]
             terms = log_joint_terms(self.factors, self.model, self.plan.plates, masked)
+            if predicts_apart(self.model.layout):
+                plates = best.plates | count_plates(
+                    [tensor], self.factors, replace(self.model.layout, joint=())
+                )
+                node = outcome_node(
+                    _planner(terms, self.factors, self.model, masked, plates, True, True), self.tiers
+                )
+                if node and can_follow(node, best):
+                    outcomes.append(node)
+                    continue
             try:
                 best = _planned(
                     self.tiers, terms, self.factors, self.model, masked, (*hidden, tensor), by_any_means=True
@@ -88,7 +99,7 @@ class Expectation:
                 hidden += (tensor,)
             except SpecError:
                 continue  # its missing cells stay empty
-        return best
+        return replace(best, outcomes=tuple(node for node in outcomes if can_follow(node, best)))
 
 
 def expect(written: Model, tiers: Tiers) -> Expectation:
@@ -209,14 +220,24 @@ def _planned(
 ) -> Plan:
     """With `promoted` None, the data is complete."""
     plates = _plates(factors, model, promoted or ())
+    return plan(_planner(terms, factors, model, masked, plates, promoted is not None, by_any_means), tiers)
+
+
+def _planner(
+    terms: Sequence[Term],
+    factors: Sequence[Factor],
+    model: Model,
+    masked: Collection[str],
+    plates: Plates,
+    with_gaps: bool,
+    by_any_means: bool,
+) -> Planner:
     terms = [term for term in terms if any(is_call(factor, "row") for factor in term.factors)]
     terms += [*requirements(factors, model, masked), *masses(factors, model, plates)]
-    terms += [term for tensor in plates for term in pins(tensor, factors, model, promoted is not None)]
-    if promoted is None:
+    terms += [term for tensor in plates for term in pins(tensor, factors, model, with_gaps)]
+    if not with_gaps:
         terms = [without_gaps(term) for term in terms]
-    return plan(
-        Planner([term for term in terms if term.body != 0], factors, model, plates, by_any_means), tiers
-    )
+    return Planner([term for term in terms if term.body != 0], factors, model, plates, by_any_means)
 
 
 def without_gaps(term: Term) -> Term:

@@ -79,3 +79,4 @@ class Plan:
     nodes: tuple[Node, ...]  # leaves first; a message's number is a place in here
     rest: tuple[Term, ...]  # these sum to the log-likelihood
     plates: Plates
+    outcomes: tuple[Node, ...] = ()  # missing cells that are predicted from the nodes, and send no message

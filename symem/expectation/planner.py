@@ -61,12 +61,16 @@ Tiers = Sequence[Sequence[type[Recognisable]]]  # the families, best first
 def plan(planner: Planner, tiers: Tiers) -> Plan:
     model, plates = planner.model, planner.plates
     while planner.remaining or planner.joint:
-        found = ([node for family in tier for node in family.match(planner)] for tier in tiers)
-        if not (nodes := next(filter(None, found), None)):
+        if not (node := best_node(planner, tiers)):
             raise planner.refusal()
-        planner.eliminate(min(nodes, key=lambda node: node.rank(planner)))
+        planner.eliminate(node)
     rest = [Term(term.body * row_weights(term.body, (), model), term.indices) for term in planner.pending]
     return Plan(tuple(planner.nodes), tuple(rest), plates)
+
+
+def best_node(planner: Planner, tiers: Tiers) -> Node | None:
+    found = ([node for family in tier for node in family.match(planner)] for tier in tiers)
+    return min(next(filter(None, found), []), key=lambda node: node.rank(planner), default=None)
 
 
 def row_weights(body: Expr, within: Sequence[Expr], model: Model) -> Expr:
@@ -111,9 +115,10 @@ class Planner:
     ) -> None:
         self.model, self.plates, self.by_any_means = model, plates, by_any_means
         self.factors = factors
+        self.predicts_outcome = False
         self.pending = list(terms)
         # These come last, and the nodes before them take their values as given.
-        self.joint = [tensor for tensor in plates if is_joint(tensor, model.layout)]
+        self.joint = [tensor for tensor in plates if is_joint(tensor, model.layout) and not plates[tensor]]
         self.remaining = [tensor for tensor in plates if tensor not in self.joint]
         self.nodes: list[Node] = []
         self._unlisted: list[Node] | None = None

@@ -132,7 +132,8 @@ class Locator:
         if not self.sites:
             return self.problem
         held = self.holding(params, sites)
-        return replace(self.fitter.em_problem(self.blocks, held), q_gradient=None)
+        problem = self.fitter.em_problem(self.blocks, held)
+        return problem if self.fitter.layout.joint else replace(problem, q_gradient=None)
 
     def _scanned(self, sites: list[Site], best: Trial, problem: Problem) -> Trial:
         """Moves one site, or the sites of all groups at once."""

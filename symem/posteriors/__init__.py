@@ -8,6 +8,7 @@ from symem.posteriors.conjugate.node import Conjugate
 from symem.posteriors.forest import FiniteTree
 from symem.posteriors.gaussian import Gaussian
 from symem.posteriors.joined import JoinedTable
+from symem.posteriors.power_series import PowerSeries
 from symem.posteriors.quadrature import Counts, OuterGamma, OuterGaussian, Quadrature
 from symem.posteriors.sparse import SparseGaussian
 from symem.posteriors.sparse_chain import SparseChain
@@ -16,7 +17,7 @@ from symem.posteriors.table import Table
 # Exact before numerical, and continuous before finite.
 TIERS: Tiers = (
     (Gaussian,),
-    (BoundedQuadratic, BoundedLinear, Conjugate, ConjugateArray, OuterGaussian, OuterGamma),
+    (BoundedQuadratic, BoundedLinear, Conjugate, ConjugateArray, PowerSeries, OuterGaussian, OuterGamma),
     (Quadrature, Counts),
     (SparseChain,),  # ahead of the tables, since it takes in those between two of its steps
     (JoinedTable, Table),

@@ -9,8 +9,6 @@ from symem.algebra.construct import apply, bind, rewrite, substitute
 from symem.algebra.nodes import Element, Index, Serial, call, calls, is_call
 from symem.algebra.terms import expand, sum_of
 from symem.errors import SpecError
-from symem.expectation.complete import known, seen
-from symem.expectation.constraints import harmless_value
 from symem.expectation.plan import Limits, Node
 from symem.expectation.planner import Planner
 from symem.expectation.truncation import recorded_name
@@ -43,9 +41,6 @@ def _log_normaliser(node: Node, planner: Planner) -> Expr:
     if is_scalar and tensor.domain.finite:
         state = Index(tensor.domain.size or 0, Serial.SUMMED_STATE + planner.nodes.index(node))
         return bind("logsumexp", substitute(log_joint, {cell: state}), [state])
-    if is_scalar and tensor.role == "data" and not tensor.name.startswith("#") and planner.by_any_means:
-        value = call("if", seen(cell), known(cell), harmless_value(tensor))
-        return seen(cell) * call("group", substitute(log_joint, {cell: value}))
     if isinstance(node, Conjugate) and not node.limits[tensor].known:
         return _of_a_conjugate(node, cell, planner)
     if is_scalar and tensor.domain.kind == "real" and degree(log_joint, [tensor]) == 2:

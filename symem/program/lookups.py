@@ -202,7 +202,7 @@ class LookupCompiler(Compiler):
 
         tables = [factor for factor in factors if is_table(factor)]
         product = Mul(*(factor for factor in factors if factor not in tables))
-        for table in tables:
+        for table in guarded(tables):
             cell = table if isinstance(table, Element) else self.named(self.array(table))
             self._partial |= set() if self.is_a_number(table) else {cell.tensor}
             product *= cell

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -128,13 +128,23 @@ class Tree:
         self.posteriors: dict[int, Posterior] = {}
         in_windows = under_two_steps(plan)
         for number, node in reversed(list(enumerate(plan.nodes))):
-            assert isinstance(node, Integrable)
-            own = tuple(self.state(tensor, 0) for tensor in node.latents if node.enumerates)
-            lagged = self._lagged_states(node) if node.is_finite_chain else ()
-            context = [axis for other in node.context for axis in self.axes_of(other.tensor, other.lag)]
-            self.posteriors[number] = Posterior(
-                node, own, compiler.ordered(context), lagged, in_windows=node.latents[0] in in_windows
-            )
+            self.posteriors[number] = self._posterior(node, node.latents[0] in in_windows)
+
+    def _posterior(self, node: Node, in_windows: bool = False) -> Posterior:
+        assert isinstance(node, Integrable)
+        own = tuple(self.state(tensor, 0) for tensor in node.latents if node.enumerates)
+        lagged = self._lagged_states(node) if node.is_finite_chain else ()
+        context = [axis for other in node.context for axis in self.axes_of(other.tensor, other.lag)]
+        return Posterior(node, own, self.compiler.ordered(context), lagged, in_windows=in_windows)
+
+    def predicted(self, outcome: Node) -> Posterior:
+        """After both passes. From here on, the outcome is hidden."""
+        self.plan = replace(self.plan, plates=self.plan.plates | {outcome.latents[0]: len(outcome.plates)})
+        self.posteriors[len(self.posteriors)] = posterior = self._posterior(outcome)
+        posterior.node.integrate(self, posterior)
+        posterior.weight = self._weight_of_context(posterior)[0]
+        posterior.joint = self.weighted(posterior)
+        return posterior
 
     @property
     def computed(self) -> list[Posterior]:
