@@ -13,10 +13,10 @@ from symem.fitting.features import standardised
 from symem.fitting.formulas import evaluate
 from symem.fitting.positions import positions_to_try
 from symem.fitting.sites import Position, Site, find_sites, is_free
-from symem.fitting.structure import count_rows, size_of
+from symem.fitting.structure import count_rows, plain_blocks, size_of
 from symem.runtime.em.driver import Problem, objective_at, run_em
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Array, Arrays
+from symem.runtime.layout import LAPLACE, Array, Arrays
 
 CLIMBS = 3  # from the best points of a profile
 MOST_SWEEPS, MOST_SCANS = 4, 40
@@ -173,7 +173,7 @@ class Locator:
 
     def _profile(self, base: Arrays, moved: list[Arrays]) -> list[Trial]:
         """The other parameters fitted to each move, under the posterior at `base`. The best come first."""
-        stats, free = self.problem.e_step(base)[0], self.free_elsewhere(base)
+        stats, free = self._statistics(base), self.free_elsewhere(base)
         return sorted(
             (self._refitted(stats, each, free) for each in moved), key=lambda trial: -trial.objective
         )
@@ -185,7 +185,7 @@ class Locator:
         variables = self.fitter.layout.variables
         own = {name: variables[name].shape.index(axis) for name in base if axis in variables[name].shape}
         free = {name: mask & (name in own) for name, mask in self.free_elsewhere(base).items()}
-        stats, count = self.problem.e_step(base)[0], size_of(axis, self.sample)
+        stats, count = self._statistics(base), size_of(axis, self.sample)
         placed = (self._placed(base, sites, positions) for positions in moves)
         trials = [base, *_distinct([base | {name: each[name] for name in own} for each in placed])]
         if any(mask.any() for mask in free.values()):
@@ -221,11 +221,22 @@ class Locator:
             params = site.placed(params, position, self.problem.fixed)
         return params
 
+    def _statistics(self, params: Arrays) -> Any:
+        """Laplace's method has no M-step of its own, so the latents' mode serves as complete data."""
+        fitter = self.fitter
+        if fitter.layout.approximation == LAPLACE:
+            found = fitter.posteriors(self.blocks, params)
+            values = found["means"] | {name: each.argmax(-1) for name, each in found["probabilities"].items()}
+            latents = {name: values[name] for name in fitter.layout.of_role("latent") if name in values}
+            if all(np.isfinite(each).all() for each in (found["loglik"], *latents.values())):
+                return fitter.complete_statistics(plain_blocks(fitter, self.sample, latents), params)
+        return self.problem.e_step(params)[0]
+
     def _refitted(self, stats: Any, params: Arrays, free: Arrays) -> Trial:
         try:
             # A latent that shifts a site has to move with it.
             if any(site.location.latents for site in self.sites):
-                stats = self.problem.e_step(params)[0]
+                stats = self._statistics(params)
             params = self.fitter.m_step(stats, params, free)
         except ArithmeticError:
             return Trial(-np.inf, params)

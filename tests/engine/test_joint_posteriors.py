@@ -251,3 +251,51 @@ def test_the_print_runs_as_the_textbook_module(text, y, words):
     fit = model(text).fit(data, init=AT, max_iter=steps, tol=0, accelerate=False)
     assert history == pytest.approx(fit.history) and params == pytest.approx(fit.params)
     assert words in " ".join(model(text).derive().text().split())
+
+
+OUTCOMES = {
+    "Poisson(exp(eta))": lambda eta: stats.poisson(np.exp(eta)),
+    "NegativeBinomial(mean=exp(eta), shape=2)": lambda eta: stats.nbinom(2, 2 / (2 + np.exp(eta))),
+    "Binomial(9, sigmoid(eta))": lambda eta: stats.binom(9, special.expit(eta)),
+    "Normal(eta, var=exp(eta))": lambda eta: stats.norm(eta, np.exp(eta / 2)),
+}
+
+
+@pytest.mark.parametrize(
+    "draw", [each if each.startswith("Poisson") else pytest.param(each, marks=thorough) for each in OUTCOMES]
+)
+def test_a_missing_outcome_is_predicted_at_the_mode(draw):
+    text = crossed("real" if "var=" in draw else "count", f"    y[j] ~ {draw}", "approximate laplace(u, w)")
+    fit = model(text).fit(DESIGN | {"y": np.where(np.arange(N) < 3, np.nan, COUNTS)}, fixed=AT)
+    expected = OUTCOMES[draw](AT["b"] + Z[:3] @ np.r_[fit.posterior("u").means, fit.posterior("w").means])
+    means, variances = fit.posterior("y")
+    np.testing.assert_allclose(means, np.r_[expected.mean(), COUNTS[3:]])
+    np.testing.assert_allclose(variances, np.r_[expected.var(), np.zeros(N - 3)], atol=1e-12)
+
+
+def test_a_count_is_predicted_over_the_points_of_a_quadrature():
+    text = """
+data y[n]: count
+data g[n]: category(G)
+latent u[G]: real
+param b: real
+u ~ Normal(0, var=0.8)
+for j in range(n):
+    y[j] ~ Poisson(exp(b + u[g[j]]))
+"""
+    fit = model(text).fit({"y": COUNTS, "g": GROUP}, fixed={"b": 0.3})
+    rates = np.exp(0.3 + (grid := np.linspace(-9, 9, 2001)))
+    own = stats.poisson.pmf(COUNTS[GROUP == 2, None], rates).prod(0) * np.exp(-(grid**2) / 1.6)
+    found = fit.predict({"g": [2, G]}, "y")
+    assert found == pytest.approx([own @ rates / own.sum(), np.exp(0.3 + 0.4)], rel=1e-6)
+
+
+@thorough
+def test_the_score_of_cut_points_beside_their_guards():
+    text = crossed("category(4)", "    y[j] ~ OrderedLogit(eta, cuts)", "param cuts: ordered(3)")
+    text += "\napproximate laplace(u, w)"
+    data, at = DESIGN | {"y": COUNTS % 4}, AT | {"cuts": np.array([-1, 0.2, 1])}
+    slopes = model(text).fitter.q_gradient(model(text).fitter.e_step(data, at)[0], at)["cuts"]
+    for slope, step in zip(slopes, 1e-5 * np.eye(3), strict=True):
+        up, down = (loglik(text, data, at | {"cuts": at["cuts"] + each}) for each in (step, -step))
+        assert slope == pytest.approx((up - down) / 2e-5, rel=1e-6)

@@ -19,7 +19,7 @@ Entries = Sequence[tuple[Array, ArrayLike]]  # places or slots, each with the va
 Pair = tuple[str, Array, Array]  # a name under which to remember its slots, and the places of two cells
 Parts = list[Array]
 SINGULAR_PIVOT, ROUGH_PIVOT = 1e-13, 1e-5  # as shares of the diagonal
-MOST_NEWTON_STEPS = 200
+MOST_NEWTON_STEPS, MOST_SHORT_STEPS, SHORT_STEP = 200, 10, 1e-3  # the last is a share of Newton's
 # Squared lengths of Newton's step, in posterior standard deviations. The first lets the score be differenced.
 AT_THE_MODE, NEAR_THE_MODE, SAFE_STEP = 1e-18, 1e-9, 1e-4
 
@@ -190,13 +190,14 @@ class ModeSearch:
         return point
 
     def climb(self, point: Array, factor: SparseFactor | None) -> SparseNormal:
-        previous, height, is_concave = np.inf, None, False
+        previous, is_concave, crawls = np.inf, False, 0
+        height: float | None = None
         for _ in range(MOST_NEWTON_STEPS):
             slope = self.slope(point)
-            length = slope @ (step := factor.solve(slope)) if factor else np.inf
+            length = float(slope @ (step := factor.solve(slope))) if factor else np.inf
             if is_fresh := not AT_THE_MODE < length < min(previous / 300, self.system.size):
                 factor, is_concave = self.factorised(point)
-                length = slope @ (step := factor.solve(slope))
+                length = float(slope @ (step := factor.solve(slope)))
                 if not length > AT_THE_MODE or previous / 4 < length < NEAR_THE_MODE:
                     break
             previous = length
@@ -204,13 +205,17 @@ class ModeSearch:
                 point, height = point + step, None
                 continue
             height = self.height(point) if height is None else height
+            noise = 1e-13 * abs(height) if math.isfinite(height) else 0.0
             for share in 0.3 ** np.arange(30 if is_fresh else 1):
-                if (trial := self.height(point + share * step)) >= height - 1e-13 * abs(height):
+                # A short step that gains only rounding errors would be taken again and again.
+                if (trial := self.height(point + share * step)) >= height + (noise if share < 1 else -noise):
                     point, height = point + share * step, trial
                     break
             else:
                 if is_fresh:
                     break
+            if (crawls := crawls + (share < SHORT_STEP)) > MOST_SHORT_STEPS:
+                break
         assert factor
         if is_valid := is_concave and length < NEAR_THE_MODE:
             self.system.last_mode = point, factor
