@@ -269,3 +269,10 @@ def test_latex_compiles_with_no_line_past_the_margin(tmp_path):
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "all.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert run.returncode == 0 and "Overfull" not in run.stdout, run.stdout[-2000:]
+
+
+def test_a_let_that_names_a_category_counts_from_1():
+    spec = SPECS["poisson_mixture"].read_text(encoding="utf-8").replace("rate[z[j]]", "rate[c]")
+    spec = spec.replace("    x[j] ~", "    let c = z[j]\n    x[j] ~")
+    text = " ".join(DerivationDocument(derive(spec, "named", check=False)).text().split())
+    assert "c = zⱼ j = 1, …, n xⱼ ∼ Poisson(rate_c)" in text

@@ -133,7 +133,13 @@ class StatementContext:
         symbol = Symbol(notation.letter(name.name), name.name, tuple(subscripts), is_bold)
         variable = notation.model.declarations.variables.get(name.name)
         is_code = variable is not None and variable.domain.finite and not is_bold
-        return shifted(symbol, -notation.origin(variable.domain.size)) if variable and is_code else symbol
+        origin = notation.origin(variable.domain.size) if variable and is_code else self._origin(value)
+        return shifted(symbol, -origin)
+
+    def _origin(self, value: Value) -> int:
+        """A `let` that names a category counts as that category does."""
+        is_cell = isinstance(value.expr, Element) and not value.axes
+        return self.writer.notation.origin(range_of(value.expr)) if is_cell else 0
 
     def _subscript(self, node: syntax.Subscript) -> Formula:
         origins = map(self.writer.notation.origin, self.value(node.base).shape)
@@ -243,7 +249,8 @@ class StatementContext:
             name = Symbol(
                 self.writer.notation.letter(statement.name.name), bold=self.rank(statement.value) > 0
             )
-            return op("=", name, self.formula(statement.value))
+            origin = self._origin(self.value(statement.value))
+            return op("=", name, shifted(self.formula(statement.value), origin))
         if isinstance(statement, syntax.Fix):
             return op(
                 "=",

@@ -80,9 +80,12 @@ def missing_cells(gaps: Gaps) -> Iterator[Block]:
     yield run_on([sets, say(what + " has this density in place of that of {}:", x)])
     yield show(op("∼", marginal, op("apply", "Normal", *gaps.of_the_seen)))
     yield say("The missing cells are normal too, with")
+    mean, covariance = op("expect", cells, known), op("apply", "Cov", op("given", cells, known))
+    second = op("expect", times(cells, transposed(cells)), known)
     yield show(
-        op("=", op("expect", cells, known), gaps.of_the_gaps[0]),
-        op("=", op("apply", "Cov", op("given", cells, known)), gaps.of_the_gaps[1]),
+        op("=", mean, gaps.of_the_gaps[0]),
+        op("=", covariance, gaps.of_the_gaps[1]),
+        op("=", second, plus(covariance, times(mean, transposed(mean)))),
     )
     outer = times(x, transposed(x))
     yield say(
