@@ -34,6 +34,7 @@ TEMPLATES = {name: function.code for name, function in FUNCTIONS.items() if func
     "not": "np.logical_not({})",
     "and": "{} & {}",
     "or": "{} | {}",
+    "whole_axis": "{}",  # an index that runs along all of its axis
     "either": "{} or {}",
     "contains": "{1} in {0}",
     "choice": "{1} if {0} else {2}",

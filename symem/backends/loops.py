@@ -18,7 +18,7 @@ from symem.program.fusion import Fusion, Runs, Shape, Step
 from symem.program.passes import keep_what_data_settles
 from symem.program.regions import Assignment, Program, Region, Statement, names_in, reads
 from symem.program.routine import PAIRS, Routine
-from symem.program.values import NONE, Op, Value, mapped, name
+from symem.program.values import BLOCK, NONE, Op, Value, mapped, name
 
 # With the functions of `kernels.scalars`. A condition is 0.0 or 1.0.
 SCALARS = {
@@ -51,7 +51,7 @@ SCALARS = {
     "and": "({} * {})",
     "or": "np.float64({} + {} != 0)",
 }
-MOST_INNER, MOST_MULTIPLIED = 128, 12  # elements for each cell; from the second on, BLAS multiplies faster
+MOST_INNER = 128  # elements for each cell
 LONGER_BLOCKS = 32  # at most, where a loop spares a block its widest arrays
 Letters = Sequence[str]
 
@@ -163,10 +163,16 @@ class Loop:
     def _gather(self, value: Value, letters: Letters) -> str:
         table, *indices = value.inputs
         if value.detail is None:
-            return self._argument(table, [self._at(self._scalar(index, letters)) for index in indices])
+            return self._argument(table, [self._place(index, letters) for index in indices])
         start, stop = value.detail, value.detail + len(indices[0].shape)
         place = self._at(self._scalar(indices[0], letters[start:stop]))
         return self._argument(table, [*letters[:start], place, *letters[stop:]])
+
+    def _place(self, index: Value, letters: Letters) -> str:
+        if (index.op, index.detail) != (Op.MAP, "whole_axis"):
+            return self._at(self._scalar(index, letters))
+        (aligned,) = index.inputs
+        return letters[aligned.detail[0].index(0) if aligned.op == Op.ALIGN else 0]
 
     def _segment_sum(self, value: Value, target: Value, letters: Letters) -> None:
         values, indices, shape = value.inputs
@@ -219,13 +225,29 @@ def _with_loops(visit: Region, fusion: Fusion, program: Program) -> Region:
             if not statement.targets or any(target.detail in needed for target in statement.targets):
                 statements.insert(0, statement)
                 needed |= reads(statement)
-    return replace(visit, statements=statements)
+    return replace(visit, statements=[_where_it_lies(each, statements, visit.result) for each in statements])
+
+
+def _where_it_lies(statement: Statement, statements: Sequence[Statement], result: Value) -> Statement:
+    """Data that only matrix products read need not be transposed."""
+    if (
+        not isinstance(statement, Assignment)
+        or statement.value.op != Op.ITEM
+        or statement.value.inputs[0] != BLOCK
+    ):
+        return statement
+    (target,), (_, own) = statement.targets, statement.value.inputs
+    readers = [each for each in statements if target.detail in reads(each)]
+    if target.detail in names_in(result) or not all(
+        isinstance(each, Assignment) and each.value.op == Op.CONTRACT for each in readers
+    ):
+        return statement
+    return replace(statement, value=BLOCK.method("for_products", own))
 
 
 def _lower(limits: dict[Shape, int], runs: Runs) -> None:
     for step in (step for run in runs if isinstance(run, list) for step in run if step.others):
-        most = MOST_MULTIPLIED if step.value.op == Op.CONTRACT and len(step.cells) > 1 else MOST_INNER
-        limits[step.others] = min(most, limits.get(step.others, most))
+        limits[step.others] = MOST_INNER
 
 
 def _widths(visit: Region, split_axes: Shape) -> set[Shape]:

@@ -97,7 +97,7 @@ class StatisticsPass:
         hints = [self.hint(key) for key in sums]
         results = compiler.program.parts(hints, compiler.over_blocks(visit))
         totals = dict(zip(sums, results, strict=True))
-        totals |= {tensor: runtime("np.concatenate", totals[tensor], -1) for tensor in cut}
+        totals |= {tensor: runtime("joined_rows", totals[tensor]) for tensor in cut}
         for tensor, (stack, term) in stacked.items():
             if not stack.totals:
                 stack.unstack(totals[stack])

@@ -10,7 +10,7 @@ from sympy import Add, Expr
 
 from symem.algebra.calculus import differentiate, generic
 from symem.algebra.construct import total
-from symem.algebra.nodes import Index, has_params, is_local
+from symem.algebra.nodes import Index, Tensor, has_params, is_local
 from symem.algebra.terms import Term, sum_of
 from symem.codegen.context import Context, function_of
 from symem.expectation.minorants import with_shares_written_out
@@ -35,7 +35,14 @@ Wanted = tuple[Sequence[Term], Sequence[Index]]  # a sum, and the axes that its 
 def reader(context: Context) -> Compiler:
     """A compiler for a function of `stats` and `params`."""
     compiler, stats = context.compiler(STATS.attribute("data")), replace(STATS, varies=True)
-    compiler.loaders["statistic"] = partial(context.entry, compiler, stats.attribute("sums"))
+
+    def statistic(tensor: Tensor) -> Value:
+        value = context.entry(compiler, stats.attribute("sums"), tensor)
+        if len(tensor.shape) == 2 and context.model.layout.rows in tensor.shape:
+            compiler.may_repeat.add(value)  # as the mask of a matrix with no missing cell does
+        return value
+
+    compiler.loaders["statistic"] = statistic
     compiler.loaders["anchor"] = partial(context.entry, compiler, stats.attribute("anchors"))
     compiler.loaders["saved"] = partial(context.entry, compiler, SAVED)
     compiler.loaders["old"] = lambda old: compiler.held(

@@ -87,13 +87,12 @@ class Execution:
 
     def prepare(self, dataset: Dataset) -> Any:
         """Blocks for sums over the rows, which may no longer be the dataset's own rows."""
-        return (
-            self._shared if dataset is self.dataset and self.fitter.layout.joint else self._prepare(dataset)
-        )
+        is_dear = self.fitter.layout.joint or self.fitter.methods.pairs
+        return self._shared if dataset is self.dataset and is_dear else self._prepare(dataset)
 
     @cached_property
     def _shared(self) -> Any:
-        """Blocks that hold the ordering of a sparse posterior, and its last mode."""
+        """Blocks that hold lists of pairs, or the ordering of a sparse posterior and its last mode."""
         return self._prepare(self.dataset)
 
     def _prepare(self, dataset: Dataset) -> Any:
@@ -145,7 +144,7 @@ def repays_compiling(fitter: Fitter, sizes: dict[str, int], rows: int) -> bool:
 
 
 def repays_loops(fitter: Fitter, dataset: Dataset, rows: int = 0) -> bool:
-    cells = max((array.size for array in dataset.arrays.values()), default=0)
+    cells = max((float(array.size) for array in dataset.arrays.values()), default=0.0)
     cells *= max(rows / max(count_rows(dataset), 1), 1) * (USUAL_PAIRS if fitter.methods.pairs else 1)
     return (isinstance(fitter, FitterWithLoops) or fitter.methods.pairs) and cells >= WORTH_LOOPS
 

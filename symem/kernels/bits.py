@@ -62,7 +62,9 @@ class Bits:
             .view(np.uint8)
             .reshape(-1, BITS, self.rows)
         )
-        self.codes = np.ascontiguousarray(sum(bits[:, bit] << bit for bit in range(BITS)).T)
+        self.codes = np.ascontiguousarray(
+            (bits << np.arange(BITS, dtype=np.uint8)[:, None]).sum(1, np.uint8).T
+        )
         features = np.hstack([*numbers, np.full((2, spare), -1)]) % (self.count + 1)
         self.features = np.hstack(features.reshape(2, -1, BITS))
 

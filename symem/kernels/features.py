@@ -116,6 +116,6 @@ def softmax_totals(
         posterior, log_totals = normalise(features.scores(coefficients))
         if weights is None:
             return log_totals.sum(), features.totals(posterior)
-        return weights @ log_totals, features.totals(posterior * weights)
+        return float(weights @ log_totals), features.totals(posterior * weights)
     weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights, float)
     return _swept(features, coefficients, np.empty((len(coefficients), 0)), weights, True)

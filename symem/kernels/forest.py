@@ -200,7 +200,7 @@ def smooth_trees_in_logs(
                 log_total[b, v] = peak + math.log(total) if r < roots else peak
                 for j in range(states):
                     below[r, j] = beta[j] / total if r < roots else 0.0
-            table, step = which[b], min(v, logs.shape[1] - 1)
+            table, step = which[b], min(int(v), logs.shape[1] - 1)
             for i in range(states if r >= roots else 0):
                 message = log_message(
                     logs[table, step, i], transition[table, step, i], log_beta, beta, shares

@@ -13,23 +13,50 @@ from numpy.typing import ArrayLike
 from symem.kernels import scalars
 from symem.kernels.compiling import Kernel, reads, writes
 from symem.kernels.notation import Notation
+from symem.kernels.products import Lines, Product, Split, without_products
 from symem.kernels.tiling import Tiling
-from symem.runtime.arrays import Shape, narrowed
+from symem.runtime.arrays import Shape, contract, narrowed
 from symem.runtime.layout import Array
 
 FEWEST_COLUMNS = 64  # to vectorise along them, and so read a matrix of data as it lies
 MOST_WRITTEN_OUT = 12  # terms of a product of thin matrices, which then stays in registers
 FLOAT = np.dtype(float)
 CODES = {np.dtype(each) for each in (bool, np.uint8, np.uint16, np.int32, np.int64)}
-Lines = tuple[str, ...]
 
 notation_of = cache(Notation)
 
 
 def in_one_loop(lines: Lines, *arguments: ArrayLike, **sizes: int) -> list[Array]:
     given = [*map(np.asarray, arguments)]
+    if (split := without_products(lines)) and _count_terms(lines, given) > MOST_WRITTEN_OUT:
+        return _between_products(notation_of(lines), split, given, sizes)
     forms = tuple([(array.shape, array.dtype, any(array.strides)) for array in given])
     return _call(lines, forms, tuple(sizes.items()))(given)
+
+
+def _count_terms(lines: Lines, given: list[Array]) -> int:
+    notation = notation_of(lines)
+    axes = (
+        zip(notation.extents[name], own.shape, strict=False)
+        for name, own in zip(notation.arguments, given, strict=True)
+    )
+    return max(size for each in axes for extent, size in each if extent[0] == "k")
+
+
+def _between_products(
+    whole: Notation, split: Split, given: list[Array], sizes: dict[str, int]
+) -> list[Array]:
+    arrays, rest = dict(zip(whole.arguments, given, strict=True)), notation_of(split.lines)
+
+    def multiply(products: list[Product]) -> None:
+        for result, subscripts, operands in products:
+            arrays[result] = contract(subscripts, *map(arrays.__getitem__, operands))
+
+    multiply(split.before)
+    results = in_one_loop(split.lines, *map(arrays.__getitem__, rest.arguments), **sizes)
+    arrays.update(zip(rest.results, results, strict=True))
+    multiply(split.after)
+    return [arrays[name] for name in whole.results]
 
 
 def compact(array: Array) -> Array:
@@ -74,8 +101,11 @@ class Call:
         )
         self.rooms = [math.prod(own) * scalars.TILE for own in inner_sizes]
         places = [extent for extent in notation.sizes if extent[0] == "e"]
-        equal = tuple((own, next(each for each in places if sizes[each] == sizes[own])) for own in places)
+        equal: tuple[tuple[str, str | int], ...] = tuple(
+            (own, next(each for each in places if sizes[each] == sizes[own])) for own in places
+        )
         counts = tuple((own, size) for own, size in sizes.items() if own[0] == "k")
+        equal += tuple((own, size) for own, size in counts if places and size <= MOST_WRITTEN_OUT)
         is_thin = "j" in sizes and not places and math.prod(size for _, size in counts) <= MOST_WRITTEN_OUT
         kinds = tuple((dtype, order is not None) for _, order, dtype in self.arguments)
         self.kernel = _kernel(lines, inner, kinds, equal, counts if is_thin else ())

@@ -14,13 +14,20 @@ from symem.runtime import pairs as plain
 from symem.runtime.layout import Array
 from symem.runtime.pairs import Cells, Lines, Pairs
 
+FAR_AHEAD, FAR = np.uintp(64), 100_000  # pairs, and the length of a vector
 AHEAD = 8  # pairs, whose lines are on their way from memory
+VECTORS = reads(1), reads(1), writes(1)
+SUMS, DOTS = (reads(1), reads(2), writes(2)), (reads(2), reads(2), writes(1))
 
 
 @cache
-def _kernel(function: Any, codes: np.dtype, *others: types.Type) -> Kernel:
-    """`codes` is the type of its first two arguments."""
-    return Kernel(function, (*[reads(1, from_dtype(codes))] * 2, *others))
+def _kernel(function: Any, first: np.dtype, second: np.dtype, *others: types.Type) -> Kernel:
+    return Kernel(function, (reads(1, from_dtype(first)), reads(1, from_dtype(second)), *others))
+
+
+def _run(function: Any, others: tuple[types.Type, ...], *arrays: Array) -> None:
+    """The first two arrays are of whole numbers."""
+    _kernel(function, arrays[0].dtype, arrays[1].dtype, *others)(*arrays)
 
 
 @cache
@@ -59,24 +66,35 @@ def _for_width(width: int) -> tuple[Any, Any]:
     return add_lines, multiply_lines
 
 
-def times_vector(starts: Array, right: Array, values: Array, vector: Array, sums: Array) -> None:
-    """Two sums take turns, since each addition waits for the one before."""
-    for row in range(len(sums)):
-        start, stop = np.uintp(starts[row]), np.uintp(starts[row + 1])
-        even = odd = 0.0
-        for pair in range(start + np.uintp(1), stop, np.uintp(2)):
-            even += values[pair - np.uintp(1)] * item(vector, right[pair - np.uintp(1)])
-            odd += values[pair] * item(vector, right[pair])
-        if (stop - start) & np.uintp(1):
-            even += values[stop - np.uintp(1)] * item(vector, right[stop - np.uintp(1)])
-        sums[row] = even + odd
+@cache
+def _for_a_vector(has_values: bool, is_far: bool) -> tuple[Any, Any]:
+    """Without values each pair counts as 1. A vector that is far from the cache is fetched ahead."""
 
+    def vector_times(starts: Array, right: Array, values: Array, vector: Array, sums: Array) -> None:
+        last = np.uintp(len(right) - 1)
+        for row in range(len(vector)):
+            factor = vector[row]
+            for pair in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                if is_far:
+                    prefetch(sums, right[min(pair + FAR_AHEAD, last)])
+                store(
+                    sums,
+                    right[pair],
+                    item(sums, right[pair]) + (factor * values[pair] if has_values else factor),
+                )
 
-def vector_times(starts: Array, right: Array, values: Array, vector: Array, sums: Array) -> None:
-    for row in range(len(vector)):
-        factor = vector[row]
-        for pair in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            store(sums, right[pair], item(sums, right[pair]) + factor * values[pair])
+    def times_vector(starts: Array, right: Array, values: Array, vector: Array, sums: Array) -> None:
+        last = np.uintp(len(right) - 1)
+        for row in range(len(sums)):
+            one = other = 0.0  # they take turns, since each addition waits for the one before
+            for pair in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                if is_far:
+                    prefetch(vector, right[min(pair + FAR_AHEAD, last)])
+                term = item(vector, right[pair])
+                one, other = other, one + (values[pair] * term if has_values else term)
+            sums[row] = one + other
+
+    return vector_times, times_vector
 
 
 def zero_lines(count: int, width: int) -> Array:
@@ -93,25 +111,25 @@ def padded(lines: Array) -> Array:
 
 
 def pair_sums(pairs: Pairs, side: int, values: Any, table: Lines) -> Array:
-    (count, width), codes = table.view.shape, pairs.right.dtype
+    count, width = table.view.shape
     if width > TILE:
         return unwrap(plain.pair_sums)(pairs, side, values, table)
-    values = np.ascontiguousarray(np.broadcast_to(values, len(pairs)), float)
     assert count == pairs.shape[side]
-    if width == 1 and not isinstance(pairs, Cells):
+    is_a_vector = width == 1 and not isinstance(pairs, Cells)
+    has_values = not (is_a_vector and np.isscalar(values) and values == 1)
+    values = np.ascontiguousarray(np.broadcast_to(values, len(pairs) * has_values), float)
+    if is_a_vector:
         vector, sums = np.ascontiguousarray(table.view[:, 0], float), np.zeros(pairs.shape[1 - side])
-        product = _kernel(times_vector if side else vector_times, codes, reads(1), reads(1), writes(1))
-        product(pairs.starts, pairs.right, values, vector, sums)
+        function = _for_a_vector(has_values, pairs.shape[1] > FAR)[side > 0]
+        _run(function, VECTORS, pairs.starts, pairs.narrow_right, values, vector, sums)
         return sums[:, None]
     ends, sums = (pairs.left, pairs.right), zero_lines(pairs.shape[1 - side], width)
-    product = _kernel(_for_width(sums.shape[1])[0], codes, reads(1), reads(2), writes(2))
-    product(ends[side], ends[1 - side], values, table.copied(padded), sums)
+    _run(_for_width(sums.shape[1])[0], SUMS, ends[side], ends[1 - side], values, table.copied(padded), sums)
     return sums[:, :width]
 
 
 def pair_dots(pairs: Pairs, left: Lines, right: Lines) -> Array:
     dots, first, second = np.empty(len(pairs)), left.copied(padded), right.copied(padded)
     assert first.shape[1] == second.shape[1]
-    product = _kernel(_for_width(first.shape[1])[1], pairs.right.dtype, reads(2), reads(2), writes(1))
-    product(pairs.left, pairs.right, first, second, dots)
+    _run(_for_width(first.shape[1])[1], DOTS, pairs.left, pairs.right, first, second, dots)
     return dots

@@ -73,12 +73,6 @@ def clipped(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
 
 
-@subroutine
-def on_axis(code: int, size: int) -> int:
-    """For a code of the data, which is on its axis anyway: one comparison keeps the memory safe."""
-    return np.int64(min(np.uint64(code), np.uint64(size - 1)))  # type: ignore[return-value]
-
-
 @intrinsic
 def in_a_line(_: Any, pointer: Any) -> Any:
     """How many of its items fill a line of the cache."""

@@ -44,7 +44,8 @@ class Stage:
 class Tiling:
     """`inner` is the index that is vectorised. `kinds` has NumPy's kind of each argument that is an array.
 
-    `equal` replaces sizes by others. `counts` has none of the sizes k, or all: their loops are written out.
+    `equal` replaces sizes by others, or by numbers. `counts` has none of the sizes k, or all: their loops are
+    written out.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Tiling:
         notation: Notation,
         inner: str,
         kinds: Mapping[str, str],
-        equal: Mapping[str, str],
+        equal: Mapping[str, str | int],
         counts: Mapping[str, int],
     ) -> None:
         self.notation, self.kinds, self.equal = notation, kinds, equal
@@ -138,7 +139,8 @@ class Tiling:
         return f"{tile}[t]"
 
     def _size(self, extent: str) -> str:
-        return f"size_{self.equal.get(extent, extent)}"
+        size = self.equal.get(extent, extent)
+        return f"size_{size}" if isinstance(size, str) else str(size)
 
     def _offset(self, access: ast.Subscript, stage: Stage | None = None) -> str:
         name, items, offset = name_of(access), items_of(access), ""
@@ -156,7 +158,7 @@ class Tiling:
 
     def _place(self, index: ast.expr, size: str, stage: Stage) -> str:
         if isinstance(index, ast.Subscript) and self.kinds.get(name_of(index)) in ("i", "u"):
-            return f"on_axis(np.int64({name_of(index)}[{self._offset(index)}]), {size})"
+            return f"clipped(np.int64({name_of(index)}[{self._offset(index)}]), {size})"
         return f"clipped_number({self._code(index, stage)}, {size})"
 
     def _code(self, value: ast.expr, stage: Stage) -> str:

@@ -39,6 +39,9 @@ class JoinedTable(Table):
         support = compiler.related(relation)
         terms = (total(tree.concrete(term.without(*MARKS)), *term.indices) for term in self.terms)
         score = Add(*(compiler.on_pairs(support, term) for term in terms))
+        if not tree.describes and (found := compiler.shares_of_a_table(support, score)):
+            posterior.conditional, posterior.message = found
+            return
         both = support.listed.pairs.method(
             "normalise", compiler.full(compiler.array(score), [support.listed.index])
         )

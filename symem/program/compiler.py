@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
@@ -189,7 +188,13 @@ class Compiler(Products):
             index = self.array(places[axis])
             axes = (*places[:axis], *index.axes, *places[axis + 1 :])
             return self.emit(hint, operation(Op.GATHER, axis, array, index), axes)
-        return self.broadcast(hint, partial(operation, Op.GATHER, None, array), [*map(self.array, places)])
+        is_whole = [isinstance(p, Index) and p.size == size for p, size in zip(places, sizes, strict=True)]
+
+        def gathered(*indices: Value) -> Value:
+            marked = (mapped("whole_axis", i) if own else i for i, own in zip(indices, is_whole, strict=True))
+            return operation(Op.GATHER, None, array, *marked)
+
+        return self.broadcast(hint, gathered, [*map(self.array, places)])
 
     def _sum(self, expr: Add) -> Value:
         if len(expr.args) > LONGEST_SUM:

@@ -5,10 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sympy import Expr, Mul, S
+from sympy import Add, Expr, Mul, S
 
+from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import apply, canonical, opened, rebuilt, substitute, total
-from symem.algebra.nodes import Element, Index, Tensor, elements, free_indices, has_params, is_call, roles
+from symem.algebra.nodes import (
+    Element,
+    Index,
+    Tensor,
+    call,
+    elements,
+    free_indices,
+    fresh_indices,
+    has_params,
+    is_call,
+    range_of,
+    roles,
+)
 from symem.algebra.terms import Term
 from symem.model.factors import Model
 from symem.program.lookups import LookupCompiler
@@ -40,11 +53,21 @@ class Support:
     known: dict[Expr, Expr]
 
 
+@dataclass(frozen=True)
+class Shares:
+    """A matrix that is `cell` × `scale` on its pairs. `links` pairs each left index with those cells."""
+
+    cell: Element
+    scale: Tensor
+    links: Value
+
+
 class PairCompiler(LookupCompiler):
     def __init__(self, model: Model, data: Value = DATA) -> None:
         super().__init__(model, data)
         self.sparse: dict[Tensor, tuple[PairList, Element]] = {}  # matrices, each with its filled cells
         self._lists: dict[Expr, tuple[PairList, tuple[int, ...]]] = {}  # by condition
+        self._shares: dict[Tensor, Shares] = {}
         self.has_pairs = False
 
     def _total(self, body: Expr, indices: tuple[Index, ...]) -> Value:
@@ -62,6 +85,51 @@ class PairCompiler(LookupCompiler):
         whole = self.named(listed.pairs.method("dense", values).on(indices))
         self.sparse[whole.tensor] = listed, self.named(values.on([listed.index]))
         return whole
+
+    def shares_of_a_table(self, support: Support, score: Expr) -> tuple[Element, Expr] | None:
+        """The softmax over each row's pairs, and its log total, if the score is that of a table's cell."""
+        (row, _), listed = support.indices, support.listed
+        parts = {part: substitute(part, {listed.ends[0]: row}) for part in Add.make_args(score)}
+        of_pairs = [part for part, own in parts.items() if listed.index in free_indices(own)]
+        logarithm = _looked_up(of_pairs[0]) if len(of_pairs) == 1 else S.Zero
+        cell = logarithm.operands[0] if is_call(logarithm, "log") else None
+        if not (isinstance(cell, Element) and cell.tensor.role == "param" and is_nonnegative(cell)):
+            return None
+        if self.model.layout.rows in cell.tensor.shape or any(
+            has_params(place) or free_indices(place) != {listed.index} for place in cell.indices
+        ):
+            return None
+        axes = fresh_indices(cell.tensor.shape)
+        links = self.held(
+            "links", listed.pairs.method("to_cells", [*map(self.array, cell.indices)], self.shape(axes))
+        )
+        lines = runtime("Lines", self.source(cell.tensor).method("ravel"))
+        evidence = self.named(self.emit("evidence", links.method("sum_over", 1, 1, lines), [row]))
+        scale = self.named(self.array(1 / call("divisor", evidence))).tensor
+        matrix = self.sparse_matrix(listed, self.array(cell * scale[listed.ends[0]]), support.indices)
+        self._shares[matrix.tensor] = Shares(cell, scale, links)
+        return matrix, call("log", evidence) + Add(*(parts[part] for part in parts if part not in of_pairs))
+
+    def _shares_by_cell(
+        self, support: Support, factors: Sequence[Expr], summed: Sequence[Index]
+    ) -> Value | None:
+        """Their totals are the table times one product over the links."""
+        matrix = next((f for f in factors if isinstance(f, Element) and f.tensor in self._shares), None)
+        if matrix is None or matrix not in support.known or not set(support.indices) <= set(summed):
+            return None
+        shares, (row, member) = self._shares[matrix.tensor], support.indices
+        selectors, rest = Term(Mul(*factors) / matrix).split(_is_selector)
+        chosen = {
+            self.on_pairs(support, f.operands[0]): f.operands[1] for f in Mul.make_args(selectors) if f != 1
+        }
+        axes = [chosen[place] for place in shares.cell.indices if place in chosen]
+        if not len({*axes}) == len(shares.cell.indices) == len(Mul.make_args(selectors)) or free_indices(
+            rest
+        ) - {row}:
+            return None
+        weights, table = self.array(rest * shares.scale[row]), self.source(shares.cell.tensor)
+        totals = self.named(self.emit("totals", shares.links.method("totals_in", table, weights), axes))
+        return self.array(total(totals, *(index for index in summed if index not in (row, member))))
 
     def is_sparse(self, tensor: Tensor) -> bool:
         return tensor in self.sparse or tensor.name in self.model.layout.sparse
@@ -150,6 +218,8 @@ class PairCompiler(LookupCompiler):
         return self.named(self.once("dots", dots, [support.listed.index]))
 
     def _over_pairs(self, support: Support, factors: Sequence[Expr], summed: Sequence[Index]) -> Value:
+        if (totals := self._shares_by_cell(support, factors, summed)) is not None:
+            return totals
         both = [factor for factor in factors if free_indices(factor) >= set(support.indices)]
         apart = Term(Mul(*(factor for factor in factors if factor not in both)))
         plain, others = Term(Mul(*both)).split(lambda factor: len(free_indices(factor)) == 2)
@@ -170,6 +240,16 @@ class PairCompiler(LookupCompiler):
         rest = Mul(*(self.on_pairs(support, factor) for factor in Mul.make_args(apart.body * others)))
         inner = (index for index in summed if index not in support.indices)
         return self.array(total(values * rest * kept, support.listed.index, *inner))
+
+
+def _looked_up(expr: Expr) -> Expr:
+    """Σₖ [place = k] f(k) as f(place)."""
+    body, indices = opened(expr) if is_call(expr, "total") else (expr, ())
+    selectors = [factor for factor in Mul.make_args(body) if _is_selector(factor)]
+    places = {index: place for place, index in (factor.operands for factor in selectors)}
+    is_plain = all(range_of(place) == index.size for index, place in places.items())
+    has_each = len(selectors) == len(indices) and set(places) == set(indices)
+    return substitute(body / Mul(*selectors), places) if is_plain and has_each else expr
 
 
 def _is_selector(expr: Expr) -> bool:

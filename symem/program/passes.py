@@ -36,11 +36,10 @@ def keep_what_data_settles(routine: Region, program: Program, hint: str = "from_
             others = [target for target, _ in used if target not in sums]
             for word, targets in ((hint, others), (f"sums_{hint}", sums)):
                 if targets:
-                    statements.append(
-                        Region(program.local(word), (BLOCK,), [*settled], as_value(tuple(targets)))
-                    )
-                    remove_dead_code(statements[-1])
-                    kept = BLOCK.method("keep", statements[-1].name)
+                    own = Region(program.local(word), (BLOCK,), [*settled], as_value(tuple(targets)))
+                    remove_dead_code(own)
+                    statements.append(own)
+                    kept = BLOCK.method("keep", own.name)
                     visit.statements.insert(
                         0, Assignment(tuple(targets), kept[0] if len(targets) == 1 else kept)
                     )

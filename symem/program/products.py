@@ -28,6 +28,7 @@ class Products(Routine):
         super().__init__(model, data)
         self.written: dict[Value, Value] = {}
         self.remembered.append(self.written)
+        self.may_repeat: set[Value] = set()  # arrays that can be views of one line
 
     def broadcast(self, hint: str, function: str | Callable[..., Value], operands: Sequence[Value]) -> Value:
         """`function` is the name of one function of scalars, or composes several."""
@@ -72,7 +73,12 @@ class Products(Routine):
         outer += [(self.size(i.size), False) for i in summed if not any(i in item[0].axes for item in inner)]
         groups: list[list[Factor]] = []
         for item in sorted(inner, key=lambda item: -len(item[0].axes)):
-            if home := next((group for group in groups if _joins(item[0], group[0][0])), None):
+            # What varies along the same axes takes it in, so that no copy of a larger array is made.
+            has_partner = any(
+                other.varies and other.axes == item[0].axes for other, _ in inner if other.depth
+            )
+            homes = (group for group in groups if not has_partner or group[0][0].axes == item[0].axes)
+            if home := next((group for group in homes if _joins(item[0], group[0][0])), None):
                 home.append(item)
             else:
                 groups.append([item])
@@ -144,7 +150,10 @@ class Products(Routine):
         *spelt, result = (
             "".join(map(letters.__getitem__, own)) for own in (*(o.axes for o in operands), axes)
         )
-        return self.emit(hint, operation(Op.CONTRACT, f"{','.join(spelt)}->{result}", *operands), axes)
+        subscripts = f"{','.join(spelt)}->{result}"
+        if any(operand.on(()) in self.may_repeat for operand in operands):
+            return self.call(hint, "contract_repeated", [subscripts, *operands], axes)
+        return self.emit(hint, operation(Op.CONTRACT, subscripts, *operands), axes)
 
     def letters(self, axes: Sequence[Index]) -> dict[Index, str]:
         letters: dict[Index, str] = {}

@@ -29,6 +29,24 @@ def contract(subscripts: str, *arrays: Array) -> Array:
     return operands[0]
 
 
+def contract_repeated(subscripts: str, *arrays: Array) -> Array:
+    """`contract`, where a view that repeats one line counts as that line times a vector of ones."""
+    inputs, output = subscripts.split("->")
+    terms: list[tuple[str, Array]] = []
+    for term, array in zip(inputs.split(","), arrays, strict=True):
+        repeats = array.ndim > 1 and array.size > SMALL_CONTRACTION and not array.strides[0]
+        terms += [(term[0], np.ones(len(array))), (term[1:], array[0])] if repeats else [(term, array)]
+    return contract(f"{','.join(term for term, _ in terms)}->{output}", *(array for _, array in terms))
+
+
+def joined_rows(parts: Sequence[Array]) -> Array:
+    """Along the last axis. Views that repeat one line stay such."""
+    if parts[0].ndim < 2 or any(part.strides[0] or not part.size for part in parts):
+        return np.concatenate(parts, -1)
+    line = joined_rows([part[0] for part in parts])
+    return np.broadcast_to(line, (len(parts[0]), *line.shape))
+
+
 @lru_cache(maxsize=1024)
 def contraction_steps(subscripts: str, shapes: tuple[Shape, ...]) -> list[tuple[Shape, Callable[..., Array]]]:
     inputs, output = subscripts.split("->")

@@ -19,6 +19,7 @@ from symem.runtime.replaceable import Kernels, with_kernels
 BLOCK_ELEMENTS = 1 << 17  # in the widest array of a block
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 64, 1 << 15
 WORK_A_CELL = 8
+WIDE = 32  # columns
 HEAD_ROWS = 4096
 BUFFER_ELEMENTS = 1024  # to broadcast, NumPy copies lines that are under half its buffer, at twice the cost
 KEPT_BYTES = 16 << 20  # of what does not change between iterations; more is computed again
@@ -235,6 +236,12 @@ class Block:
                 array = narrowed(array, count)
             self.views[name] = array.T if array.ndim < 3 else np.moveaxis(array, 0, -1)
         return self.views[name]
+
+    def for_products(self, name: str) -> Array:
+        """The same for BLAS, which reads a wide matrix as it lies."""
+        array = self.data.arrays[name]
+        is_wide = array.ndim == 2 and array.shape[1] >= WIDE and array.dtype == float and not is_sparse(array)
+        return self.matrix(name).T if is_wide else self[name]
 
     def size_of(self, axis: Axis | None) -> int:
         return self.sizes.get(axis) or self.data.size_of(axis)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from symem.runtime.arrays import row_slabs
+from symem.runtime.arrays import Shape, flat_places, narrowed, row_slabs
 from symem.runtime.features import unfolded, upper_triangle
 from symem.runtime.layout import LOG_ZERO, Array, PastLimit
 from symem.runtime.replaceable import replaceable
@@ -53,9 +54,22 @@ class Pairs:
     def left(self) -> Array:
         return np.repeat(np.arange(self.shape[0], dtype=self.right.dtype), np.diff(self.starts))
 
+    @cached_property
+    def narrow_right(self) -> Array:
+        return narrowed(self.right, max(self.shape[1], 1 << 16))
+
     def where(self, holds: Array) -> Pairs:
         before = np.concatenate([[0], np.cumsum(holds)])
         return self if before[-1] == len(self) else Pairs(before[self.starts], self.right[holds], self.shape)
+
+    def to_cells(self, indices: Sequence[Array], shape: Shape) -> Pairs:
+        """With the cell of a flattened table in place of each right index."""
+        return Pairs(self.starts, flat_places(indices, shape), (self.shape[0], math.prod(shape)))
+
+    def totals_in(self, table: Array, weights: Array) -> Array:
+        """For pairs with its cells: the table, times the weights of the left indices that reach each cell."""
+        totals = self.sum_over(0, 1, Lines(weights)).reshape(table.shape)
+        return np.multiply(totals, table, out=totals)
 
     def matrix(self, values: Any) -> Any:
         values = np.ascontiguousarray(np.broadcast_to(values, len(self)), float)

@@ -27,6 +27,8 @@ STAND_INS = {
     "add_in_any_order": lambda total, term: total + term,
     "select": lambda holds, first, second: np.float64(first if holds else second),
     "clipped": scalars.clipped.py_func,
+    "in_a_line": lambda array: 8,
+    "PROBES": 2,
     "clipped_number": lambda index, size: int(min(index, size - 1)) if index > 0 else 0,
 }
 

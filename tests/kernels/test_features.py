@@ -59,3 +59,18 @@ def test_zeros_are_exact_and_faults_show(backend, rows):
     assert totals.tolist() == [[rows - y.sum(), 0], [0, y.sum()], [0, 0]]
     assert result([0, 3 * LOG_ZERO], [0, 2 * LOG_ZERO])[0] < IMPOSSIBLE
     assert np.isnan(result([0, 0], [0, np.nan])[0])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_binary_features_are_looked_up_with_exact_zeros(weighted):
+    rng = np.random.default_rng(0)
+    x, weights = 1.0 * (rng.random((17, 50)) < 0.4), rng.random(50) if weighted else None
+    x[3] = 0
+    bits, written = compiled.stack_features(50, 1, 1 - x, x, threads=1), np.vstack([np.ones(50), 1 - x, x])
+    assert isinstance(bits, compiled.Bits)
+    coefficients = rng.normal(size=(9, 35))
+    coefficients[0, 18 + 3] = coefficients[1, 18 + 4] = LOG_ZERO
+    score, weight = coefficients @ written, weights if weighted else np.ones(50)
+    loglik, totals = compiled.softmax_totals(coefficients, bits, weights)
+    assert loglik == pytest.approx(logsumexp(score, 0) @ weight, rel=1e-13)
+    np.testing.assert_allclose(totals, softmax(score, 0) * weight @ written.T, rtol=1e-11)

@@ -71,5 +71,7 @@ def on_sparse_simplex(counts: Array, old: Array, free: Array | None, rows: Bound
     """The table is held as a whole or not at all."""
     if free is not None and not free.any():
         return old
-    totals = over_rows(np.add, counts, rows.starts)
-    return np.divide(counts, totals, out=old.copy(), where=totals > 0)
+    totals, lengths = np.add.reduceat(counts, rows.starts[:-1]), np.diff(rows.starts)
+    shares = np.repeat(totals, lengths)
+    np.divide(counts, shares, out=shares)
+    return shares if (totals > 0).all() else np.where(np.repeat(totals > 0, lengths), shares, old)

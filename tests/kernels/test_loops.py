@@ -1,0 +1,70 @@
+"""Routines with loops give the numbers of those in NumPy, which the engine's tests hold to oracles."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from symem.backends.loading import LOOPS_HEADING, load_module
+from symem.kernels.loops import in_one_loop
+from symem.storage.bundled import bundled_specs
+from tests.engine.harness import module_of, source_of
+from tests.engine.properties import random_sample, with_gaps
+from tests.engine.spec_table import THOROUGH, read_specs
+from tests.kernels.plain_loops import interpret_loops
+
+BUNDLED = ["admixture", "hawkes", "rna_seq", "student_t"]
+SPECS = read_specs("loops") | {name: bundled_specs()[name].read_text() for name in BUNDLED}
+OTHERS = read_specs("finite") | read_specs("continuous") | read_specs("gaussian") if THOROUGH else {}
+
+
+def assert_same_step(text, sizes):
+    module, rng = module_of(text), np.random.default_rng(0)
+    looped, layout = load_module(source_of(text), with_loops=True).FITTER, module.LAYOUT
+    plain = random_sample(module, dict.fromkeys(layout.size_names, 3) | sizes, rng, [sizes.get("n", 3)])
+    weighted = replace(plain, weights=None if layout.whole or layout.group or layout.sequential else rng.random(plain.rows))
+    for sample in (plain, with_gaps(weighted, rng)):
+        stats, loglik = looped.e_step(sample.blocks(), sample.params)
+        expected_stats, expected = module.e_step(sample.blocks(), sample.params)
+        assert_allclose(loglik, expected, 1e-11)
+        for label, value in expected_stats.sums.items():
+            assert_allclose(stats.sums[label], value, 1e-9, 1e-11, err_msg=label)
+        gradient = looped.q_gradient(stats, sample.params)
+        for name, value in module.q_gradient(expected_stats, sample.params).items():
+            assert_allclose(gradient[name], value, 1e-9, 1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("title", SPECS | OTHERS)
+def test_a_step_in_loops(title, monkeypatch):
+    text = (SPECS | OTHERS)[title]
+    if title in OTHERS and LOOPS_HEADING not in source_of(text):
+        pytest.skip("it has no loop")
+    assert LOOPS_HEADING in source_of(text)
+    interpret_loops(monkeypatch)
+    assert_same_step(text, {module_of(text).LAYOUT.rows: 37})
+
+
+@pytest.mark.parametrize("rank", [2, 13])
+def test_a_wide_matrix_with_its_products_written_out_or_left_to_blas(rank, monkeypatch):
+    interpret_loops(monkeypatch)
+    assert_same_step(SPECS["a product of two matrices"], {"n": 70, "m": 65, "K": rank})
+    assert_same_step(SPECS["a wide matrix of data"], {"n": 9, "m": 40})
+
+
+@pytest.mark.parametrize("run", [1, 3, 40, 700])
+def test_a_compiled_loop_on_places_that_come_in_runs(run):
+    rng = np.random.default_rng(run)
+    group = np.repeat(rng.integers(9, size=1500), run)[:1500].astype(np.uint8)
+    table, x = rng.random(9), rng.random(1500)
+    x[[3, 700]] = 1e-320, 1e300
+    lines = (
+        "v0[i] = x1[at(x0[i], e0)]",
+        "v1[i] = (v0[i] * x2[i])",
+        "v2[i] = safe_log(v1[i])",
+        "r0[at(x0[i], e1)] += v2[i]",
+        "r1[i] = any_exp(v2[i])",
+    )
+    sums, products = in_one_loop(lines, group, table, x, e1=9)
+    assert_allclose(sums, np.bincount(group, np.log(table[group] * x), 9), 1e-13)
+    assert_allclose(products, table[group] * x, 1e-12, 1e-300)

@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from symem.kernels import pairs as compiled
+from symem.runtime.pairs import Lines, filled_cells
+
+
+@pytest.mark.parametrize(("columns", "width"), [(7, 1), (compiled.FAR + 1, 1), (7, 11)])
+@pytest.mark.parametrize("has_values", [True, False])
+def test_products_over_pairs_are_those_of_the_matrix(columns, width, has_values):
+    rng = np.random.default_rng(0)
+    matrix = sparse.random_array((30, columns), density=2 / columns, rng=rng, format="csr")
+    pairs, values = filled_cells(matrix)
+    dense, values = (matrix.toarray(), values) if has_values else (matrix.toarray() > 0, 1)
+    left, right = rng.random((width, 30)), rng.random((width, columns))
+    assert_allclose(compiled.pair_sums(pairs, 0, values, Lines(left)), dense.T @ left.T)
+    assert_allclose(compiled.pair_sums(pairs, 1, values, Lines(right)), dense @ right.T)
+    assert_allclose(compiled.pair_dots(pairs, Lines(left), Lines(right)), (left.T @ right)[matrix.nonzero()])
