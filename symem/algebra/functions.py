@@ -57,6 +57,19 @@ FUNCTIONS = {
         (-inf, 0.0),
         antilog=lambda x: _group(1 - call("exp", x)),
     ),
+    # log(1 - exp(-x)), for a gap x between two parameters. Its derivatives stay finite where they are tied.
+    "log_gap": Function(
+        "safe_log(-np.expm1(-({})))",
+        lambda x: call("gap_ratio", x),
+        (-inf, 0.0),
+        is_partial=True,
+        antilog=lambda x: _group(1 - call("exp", -x)),
+    ),
+    "gap_ratio": Function(
+        "gap_ratio({})",
+        lambda x: -call("gap_ratio", x) * _group(1 + call("gap_ratio", x)),
+        spelled_out=lambda x: 1 / _group(call("exp", x) - 1),
+    ),
     "abs": Function("np.abs({})", lambda x: call("sign", x), NOT_NEGATIVE, 1),
     "sign": Function("np.sign({})", lambda x: S.Zero, SIGNED),
     "sin": Function("np.sin({})", lambda x: call("cos", x), SIGNED, 1),

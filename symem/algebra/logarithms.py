@@ -7,7 +7,19 @@ from sympy import Add, Expr, Mul, S
 from symem.algebra.bounds import is_nonnegative, is_singular
 from symem.algebra.construct import apply, bind, least, opened, rule, size_value, substitute, total
 from symem.algebra.functions import FUNCTIONS
-from symem.algebra.nodes import Binder, Call, Element, Index, call, free_indices, is_call, roles, walk
+from symem.algebra.nodes import (
+    Binder,
+    Call,
+    Element,
+    Index,
+    call,
+    free_indices,
+    has_params,
+    is_call,
+    roles,
+    tensors,
+    walk,
+)
 from symem.algebra.orthogonal import congruence
 
 
@@ -50,6 +62,8 @@ def _log_of_sum(value: Add) -> Expr | None:
     rest = value - 1
     if is_call(rest, "exp"):
         return apply("softplus", *rest.operands)
+    if is_call(-rest, "exp") and _is_gap(gap := -(-rest).operands[0]):
+        return apply("log_gap", gap)
     if is_call(-rest, "sigmoid"):
         return -apply("softplus", *(-rest).operands)
     if is_call(-rest, "Phi"):
@@ -66,6 +80,12 @@ def _log_of_sum(value: Add) -> Expr | None:
     if common == 1:
         return None
     return apply("log", common) + apply("log", Add(*(part / common for part in value.args)))
+
+
+def _is_gap(value: Expr) -> bool:
+    """A difference of parameters, which data may select but takes no other part in."""
+    others = (tensor for tensor in tensors(value) if tensor.role not in ("param", "table"))
+    return value.is_Add and all(map(has_params, value.args)) and all(each.domain.finite for each in others)
 
 
 def _complement(chance: Expr) -> Expr | None:

@@ -12,6 +12,7 @@ from hashlib import sha256
 from types import ModuleType
 from typing import Any
 
+from symem.runtime.axes import extent
 from symem.runtime.fitter import Fitter
 
 LOOPS_HEADING = (
@@ -47,7 +48,7 @@ class FitterWithLoops(Fitter):
         """The second version, unless these sizes favour matrix products. This imports Numba."""
         module = _with_loops(self.code)
         counts = (
-            (math.prod(sizes.get(axis, axis) for axis in axes), most)
+            (math.prod(extent(axis, sizes) for axis in axes), most)
             for axes, most in module.LOOP_LIMITS.items()
         )
         return module.FITTER if all(count <= most for count, most in counts) else self

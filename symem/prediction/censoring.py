@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import product
 
 import numpy as np
 from sympy import Integer
@@ -93,7 +92,7 @@ def censoring_of(model: CompiledModel) -> Censoring | None:
     if any(each.shape != (layout.rows,) or each.name in layout.observed for each in tensors):
         return None
     bounds = {}
-    for codes in product(*map(range, counts)):
+    for codes in np.ndindex(*(int(count or 0) for count in counts)):
         sides: list[list[str]] = [[], [], []]  # below, above and equal
         for each in constraints:
             if substitute(each.guard, dict(zip(flags, map(Integer, codes), strict=True))) != 0:

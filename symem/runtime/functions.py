@@ -41,6 +41,10 @@ def phi_ratio(x: Array, y: Array) -> Array:
     return np.copysign(np.minimum(exp(-(x**2) / 2 - log_mass), STEEPEST), x - y) / math.sqrt(2 * math.pi)
 
 
+def gap_ratio(gap: Array) -> Array:
+    return 1 / np.maximum(np.expm1(gap), 1 / STEEPEST)
+
+
 def floored(logarithm: Array) -> Array:
     """For Q, where an update has rounded to the edge of its domain against a count that is all but 0."""
     return np.maximum(logarithm, -745.0)

@@ -49,7 +49,7 @@ class PartedBlocks(Blocks):
         self.parts, self.kernels, self.backend = parts, fitter.kernels, backend
         self.arrays, self.centres, self.results = local.arrays, local.centres, {}
         self.sizes, self.weight = local.sizes | parts.summary.sizes, parts.summary.weight
-        self.has_gaps = parts.summary.has_gaps
+        self.layout, self.has_gaps = local.layout, parts.summary.has_gaps
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int, cells: int = 0) -> tuple[Any, ...]:
         this = Pass(uuid4().hex, Visit(visit), width, cells)

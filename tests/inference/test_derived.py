@@ -204,9 +204,13 @@ def test_means_that_have_no_posterior(model):
 
 def test_intervals_of_a_function_cover(model, rng, repeats):
     group, covered = np.arange(300) // 5, 0
+    estimates = []
     for _ in range(repeats):
         data = {"y": rng.normal(size=60)[group] + rng.normal(0, np.sqrt(3), 300), "group": group}
         fit = model("random_intercept").fit(data, init={"mu": 0, "between": 1, "within": 3}, se=True)
-        low, high = fit.estimate("between / (between + within)").confint(0.8)
+        estimates.append(found := fit.estimate("between / (between + within)"))
+        low, high = found.confint(0.8)
         covered += low < 0.25 < high
     assert abs(covered / repeats - 0.8) < 3 * np.sqrt(0.16 / repeats)
+    spread = np.std([each.value for each in estimates]) / np.mean([each.stderr for each in estimates])
+    assert abs(np.log(spread)) < 3 / np.sqrt(2 * repeats)  # which also tells intervals that are too wide

@@ -15,6 +15,7 @@ QDerivatives = tuple[Array, Sequence[Array], HessianBlocks]
 
 Q_ROUNDING = 1e-14  # relative to Q
 MOST_NEWTON_STEPS = 200
+LEAST_GAIN = 1e-60  # where the outcomes are separated, Q would creep towards 0 until it underflows
 
 
 def maximize(
@@ -56,6 +57,7 @@ class NewtonAscent:
         self.softness: tuple[float, ...] = ()  # the second argument of a kinked Q
         self.notable = 1e-5  # of Q: the least gain that is worth a longer step
         self.stops_at_edges = False  # whether to give up where a full step leaves Q undefined
+        self.overshot = np.zeros(joint.count, bool)  # whether the last step was too long by far
         # Of the last climb: which problems it gave up or left running, and the gain that was in sight.
         self.unfinished, self.promise = np.zeros(joint.count, bool), np.zeros(joint.count)
 
@@ -97,6 +99,7 @@ class NewtonAscent:
             diagonal = np.abs(curvature.diagonal(0, 1, 2)) * movable
             # Q may be near 0 by cancellation. The curvature in a logarithm shows the size of its terms.
             noise = Q_ROUNDING * (np.where(running, np.abs(q), 0.0) + diagonal @ logarithmic / 8)
+            noise = np.maximum(noise, LEAST_GAIN)
             place = self.local.position(point)
             movable = movable & running[:, None] & ~self.at_limit(place, gradient, curvature, q, noise)
             step = self.direction(place, gradient, curvature, movable, noise)
@@ -108,6 +111,7 @@ class NewtonAscent:
             near &= (diagonal * step**2).sum(1) < 1e-2 * (diagonal * size**2).sum(1)
 
             moved, gain = self.search(point, step, q, slope, noise, running)
+            self.overshot = (gain > noise) & (gain < 1e-20 * slope)
             # How far the gain is from a parabola's is about how far the step is from the maximum.
             accurate = np.abs(2 * gain - slope) + np.abs(bend - slope) < 1e-3 * slope
             running &= (moved != point).any(1) & ((slope > noise + enough) | (bend < 0)) & ~(near & accurate)
@@ -147,7 +151,7 @@ class NewtonAscent:
         # Where Q is almost straight, assume a curvature that gives the line search a length to try.
         reach = np.where(logarithmic, LONGEST_LOG_STEP, np.where(point == 0, 1.0, np.abs(point)))
         least = np.abs(gradient) / reach
-        straight = np.abs(diagonal) < np.where(logarithmic, least, 1e-100 * least)
+        straight = np.abs(diagonal) < np.where(logarithmic | self.overshot[:, None], least, 1e-100 * least)
         diagonal[straight] = least[straight]
         step = newton_step(gradient, curvature, movable, noise)
         step[~np.isfinite(step).all(1)] = 0.0
