@@ -86,6 +86,13 @@ class CompiledModel:
         """A second fitter, whose posteriors also describe missing cells."""
         return load_fitter(cached_source(self.text, f"{self.name}\0predictor", self._generate_predictor))
 
+    @cached_property
+    def summing_code(self) -> str | None:
+        """Where rows or groups have variational factors of their own, a module that reads those as data."""
+        if not getattr(self.fitter, "own_factors", None):
+            return None
+        return cached_source(self.text, f"{self.name}\0summing", self._generate_summing)
+
     @property
     def layout(self) -> Layout:
         return self.fitter.layout
@@ -116,3 +123,8 @@ class CompiledModel:
         from symem import pipeline
 
         return pipeline.generate_predictor(self._derivation)
+
+    def _generate_summing(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate_summing(self._derivation)

@@ -14,7 +14,7 @@ from symem.checking.verification import verify
 from symem.codegen import module
 from symem.errors import SpecError
 from symem.expectation.expectation import Expectation, expect
-from symem.expectation.mean_field import mean_field, with_factors_to_add
+from symem.expectation.mean_field import MeanField, mean_field, with_factors_to_add
 from symem.language.parser import parse_spec
 from symem.maximization.derivation import Derivation, maximize
 from symem.maximization.steps import SimplexStep
@@ -109,6 +109,12 @@ def generate(derivation: Derivation, sparse: tuple[str, ...] = (), whole_tables:
 @_refusing_the_unmanageable()
 def generate_predictor(derivation: Derivation) -> str:
     return module.generate_predictor(_on_cells(derivation))
+
+
+@_refusing_the_unmanageable()
+def generate_summing(derivation: Derivation) -> str:
+    assert isinstance(derivation.expectation, MeanField)
+    return module.generate_bare(maximize(derivation.expectation.summing()))
 
 
 def _on_cells(derivation: Derivation) -> Derivation:

@@ -97,6 +97,14 @@ class Fit(FitRecord):
 
         return bootstrap(self, replicates, seed)
 
+    def update(self, data: Any, **reading: Any) -> Fit:
+        """A new fit to the earlier rows and these, by online EM. Its groups and sequences are new ones."""
+        from symem.api.estimation import update
+
+        if data is None:
+            raise SymemError("update needs new rows", "pass them, as in fit = fit.update(frame)")
+        return update(self, posteriors_of(self, Inputs(data, **reading), optional=False).dataset)
+
     def posterior(
         self, name: str, data: Any = None, *, filtered: bool = False, **reading: Any
     ) -> Array | Moments:

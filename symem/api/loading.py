@@ -13,6 +13,7 @@ from symem.data.parameters import check_parameters, off_zero
 from symem.data.schema import Schema
 from symem.data.sizes import Sizes
 from symem.errors import SymemError
+from symem.fitting.blending import Memory
 from symem.fitting.covariance import Covariance
 from symem.fitting.sparse_tables import from_json
 from symem.inference.derived import report_functions
@@ -92,6 +93,16 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
             "factors",
         )
         _require(all(name.startswith("#") for name in fields["factors"]), "factors")
+    if "statistics" in document:
+        saved = _entry(document, "statistics", dict)
+        sums, anchors, centres, origin = (
+            _arrays(saved, key) for key in ("sums", "anchors", "centres", "origin")
+        )
+        _require(all(np.shape(origin.get(name)) == each.shape for name, each in arrays.items()), "origin")
+        fields |= {
+            "memory": Memory(sums, anchors, centres, origin, _entry(saved, "offset", float)),
+            "is_online": True,
+        }
     if "column_sums" in document:
         fields["saved_sums"] = _arrays(document, "column_sums")
         _require(all(each.shape == (3,) for each in fields["saved_sums"].values()), "column_sums")

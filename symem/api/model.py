@@ -90,6 +90,7 @@ class Model(CompiledModel):
         restarts: int | None = None,
         seed: int | None = None,
         backend: str = "auto",
+        batch_size: int | None = None,
         reml: bool = False,
         se: bool = False,
         robust: bool = False,
@@ -118,6 +119,7 @@ class Model(CompiledModel):
         init, fixed: values of all or some parameters, or an earlier fit. In `fixed`, NaN is a free element.
         stop: what `tol` bounds: "loglik", "params" or "q". With tol=0, exactly `max_iter` iterations run.
         accelerate: False gives textbook EM.
+        batch_size: for online EM, about how many rows each M-step follows.
         stream: whether to read a file part by part. By default, a folder or a file too large for memory is.
         scheduler: a Dask client or a scheduler's address. Dask's own data goes to the current client anyway.
         checkpoint: a file that records the fit as it runs, and from which the same call goes on.
@@ -138,7 +140,9 @@ class Model(CompiledModel):
             data, columns, extra, weights, sequence, lengths, decimal, missing, separator, header, sheet
         )
         inputs = replace(inputs, drop_incomplete=drop_incomplete)
-        options = Options({}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress)
+        options = Options(
+            {}, {}, max_iter, tol, stop, accelerate, restarts, seed, progress, batch_size=batch_size
+        )
         if trace or callback is not None:
             options = replace(options, trace=True, callback=None if callback is None else Callback(callback))
         given, placement = Given(sizes, init, fixed), Placement(stream, scheduler)

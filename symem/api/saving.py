@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.fitting.covariance import Covariance
 from symem.fitting.record import FitRecord
+from symem.fitting.updating import memory_of
 from symem.inference.columns import column_sums
 from symem.inference.derived import derived_values
 from symem.runtime.arrays import is_sparse
@@ -54,6 +55,7 @@ def to_json(fit: FitRecord) -> str:
     optional["unseen"] = fit.unseen
     optional["uninformed"] = fit.uninformed or None
     optional["factors"] = fit.model.fitter.shared(fit.factors) if fit.factors else None  # type: ignore[attr-defined]
+    optional["statistics"] = vars(memory) if fit.is_online and (memory := memory_of(fit)) else None
     designs = {name: vars(design) for name, design in (fit.schema.designs or {}).items()}
     document = {
         "format": FORMAT,

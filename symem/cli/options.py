@@ -100,6 +100,7 @@ _SEARCH = [
         callback=lambda context, option, plain: not plain,
         help="Textbook EM, with no acceleration.",
     ),
+    click.option("--batch-size", type=int, metavar="B", help="Online EM: an M-step after every B rows."),
     click.option("--reml", is_flag=True, help="Maximise the restricted likelihood of a mixed model."),
     click.option("--restarts", type=int, metavar="R", help="How many starts to try."),
     click.option("--seed", type=int, metavar="S", help="The seed of the starts. The default is fixed."),

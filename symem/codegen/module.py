@@ -34,6 +34,10 @@ def generate_predictor(derivation: Derivation) -> str:
     return routines_of(derivation).write_predictor().bare
 
 
+def generate_bare(derivation: Derivation) -> str:
+    return routines_of(derivation).write_fitter({}).bare
+
+
 def _as_text(text: str) -> str:
     """Safe inside a docstring."""
     escaped = text.replace("\\", "\\\\").replace('"""', '\\"\\"\\"').expandtabs(4)

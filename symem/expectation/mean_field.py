@@ -39,7 +39,7 @@ from symem.expectation.possibility import where_possible
 from symem.expectation.statistics import Statistics
 from symem.model.factors import Factor, Model
 from symem.model.packing import with_packed_coefficients
-from symem.runtime.layout import SEQUENCES
+from symem.runtime.layout import SEQUENCES, Domain, Variable
 
 MOST_SUGGESTIONS = 12  # factorisations that a refusal tries
 Groups = Sequence[tuple[Tensor, ...]]
@@ -64,6 +64,10 @@ class Part:
     def is_coupled(self) -> bool:
         """Whether it is a finite latent whose copies meet, and are taken to be independent."""
         return self.moments.is_coupled
+
+    def is_shared(self, model: Model) -> bool:
+        """Whether all the rows have the same copies of it."""
+        return not any(count and t.shape[0] in model.split_axes for t, count in self.plates.items())
 
     def is_in(self, term: Term) -> bool:
         return not tensors(term.body).isdisjoint(self.plates)
@@ -98,6 +102,24 @@ class MeanField(Expectation):
     def predictive_plan(self) -> Plan:
         return self.plan_with_gaps
 
+    def summing(self) -> MeanField:
+        """With the moments of the rows' and groups' own factors as data, so that statistics add."""
+        model, layout = self.model, self.model.layout
+        given = _as_data([part for part in self.outer if not part.is_shared(model)])
+        by_sequence = tuple(each.name for each in given.values() if each.shape[0] == SEQUENCES)
+        variables = {
+            t.name: Variable(t.name, "data", t.shape[t.name in by_sequence :], Domain("real"))
+            for t in given.values()
+        }
+        layout = replace(
+            layout, variables=layout.variables | variables, per_sequence=layout.per_sequence + by_sequence
+        )
+        model = replace(model, layout=layout, tensors=model.tensors | {t.name: t for t in given.values()})
+        shared = (part for part in self.outer if part.is_shared(model))
+        outer = tuple(replace(part, terms=tuple(swapped(part.terms, given))) for part in shared)
+        terms = tuple(swapped(self.terms, given))
+        return replace(self, model=model, terms=terms, joint=terms, outer=outer)
+
 
 class MomentStatistics(Statistics):
     """A term keeps its rows if summing them out would leave a larger array than they make."""
@@ -109,10 +131,13 @@ class MomentStatistics(Statistics):
         """Without its mark, if it is a sum of moments and parameters that no block of rows has a share in."""
         marked = {range_of(index) for mark in find_calls(term.body, "row") for index in mark.operands}
         bare = Term(term.without("row"), term.indices)
-        return term if is_local(bare.body) or marked & {self.model.layout.rows, SEQUENCES} else bare
+        layout = self.model.layout
+        is_summing = any(map(is_moment, self.model.tensors.values()))
+        counted = {layout.rows, SEQUENCES, *[layout.group_axis] * is_summing}
+        return term if is_local(bare.body) or marked & counted else bare
 
     def separated(self, term: Term) -> list[Term] | None:
-        cells = elements(term.body, is_moment)
+        cells = elements(term.body, lambda tensor: is_moment(tensor) and tensor.role == "param")
         places = {place for cell in cells for place in cell.indices}
         chosen = [
             factor
@@ -296,8 +321,7 @@ def _with_inner(
         model.layout,
         gaps={name: "vector" if is_joint[name] else "cell" for name in masked},
         by_quadrature=any(n.is_numerical for each in (*plans, *(p.plan for p in outer)) for n in each.nodes),
-        # Moments by row are kept with the fit, so the rows must stay as they are.
-        whole=model.layout.whole or any(model.layout.rows in latent.shape for latent in latents),
+        whole=model.layout.whole or not _adds_over_batches(model, inner, outer, terms),
     )
     return MeanField(
         *(written, replace(model, layout=layout), model.factors, tuple(terms), masked, ()),
@@ -306,6 +330,23 @@ def _with_inner(
         outer=tuple(outer),
         complete=tuple(complete),
     )
+
+
+def _adds_over_batches(model: Model, inner: Part, outer: Sequence[Part], terms: Sequence[Term]) -> bool:
+    """Whether the rows meet only in parameters and shared factors, and those read sums over them."""
+    shared, own = ([part for part in outer if part.is_shared(model) == kind] for kind in (True, False))
+    is_chain = any(part.is_coupled or any(any(node.lags) for node in part.plan.nodes) for part in own)
+    if is_chain or (inner.plates and inner.is_shared(model)):
+        return False
+    others = _as_data(own) | {latent: stand_in(latent) for part in shared for latent in part.plates}
+    read = swapped([*terms, *(term for part in shared for term in part.terms)], others)
+    statistics = MomentStatistics(model, {})
+    return all(statistics.separated(term) is not None for term in read if is_local(term.body))
+
+
+def _as_data(parts: Sequence[Part]) -> dict[Tensor, Tensor]:
+    moments = (moment.tensor for part in parts for moment in part.moments.found.values())
+    return {each: Tensor(Variable(each.name, "data", each.shape, each.domain)) for each in moments}
 
 
 def _with_plain_places(terms: Sequence[Term], latents: Collection[Tensor]) -> list[Term]:

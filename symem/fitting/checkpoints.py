@@ -35,7 +35,7 @@ class Checkpoint:
     def __init__(self, path: PathLike, model: CompiledModel, execution: Execution, options: Options) -> None:
         check_writable(path)
         self.path, self.due = path, 0.0
-        ignored = ["max_iter", "progress", "callback", *["trace"] * (not options.trace)]
+        ignored = ["max_iter", "batch_size", "progress", "callback", *["trace"] * (not options.trace)]
         settings = {key: value for key, value in vars(options).items() if key not in ignored}
         settings |= {
             "seed": checked_seed(options.seed),

@@ -12,7 +12,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.structure import as_columns, count_rows
 from symem.runtime.arrays import SLAB_CELLS, is_sparse
-from symem.runtime.layout import Array, Layout
+from symem.runtime.layout import VARIATIONAL, Array, Layout
 
 FEWEST_ROWS = 2000
 MOST_SORTED_CELLS = 100_000
@@ -36,6 +36,9 @@ def collapsed(layout: Layout, dataset: Dataset) -> Dataset:
     """The same likelihood from fewer rows, where that pays; otherwise the dataset itself."""
     rows = count_rows(dataset)
     if not rows or layout.sequential or layout.whole or dataset.lengths is not None:
+        return dataset
+    by_row = [latent for latent in layout.of_role("latent").values() if layout.rows in latent.shape]
+    if layout.approximation == VARIATIONAL and len(by_row) > 1:  # the fit keeps moments in the rows' order
         return dataset
     if any(map(is_sparse, dataset.arrays.values())):
         return dataset

@@ -27,10 +27,12 @@ class Options:
     progress: bool = False
     trace: bool = False
     callback: Callback | None = None  # needs `trace`
+    batch_size: int | None = None  # rows, for online EM
 
     def __post_init__(self) -> None:
         _check_whole("max_iter", self.max_iter, 0)
         _check_whole("restarts", self.restarts, 0)
+        _check_whole("batch_size", self.batch_size, 1)
         _check_whole("seed", self.seed, 0)
         if self.restarts is not None and self.restarts > MOST_RESTARTS:
             raise SymemError(f"{self.restarts} restarts are too many", f"ask for at most {MOST_RESTARTS}")

@@ -16,6 +16,7 @@ from symem.data.parameters import off_zero
 from symem.data.schema import Schema
 from symem.data.wording import printable
 from symem.errors import DataError, SymemError
+from symem.fitting.blending import Memory
 from symem.fitting.covariance import Covariance
 from symem.fitting.sparse_tables import as_matrix
 from symem.runtime.axes import extent
@@ -60,6 +61,8 @@ class FitRecord:
     restricted: tuple[str, ...] = ()  # the fixed effects that REML integrated out
     saved_sums: Arrays = field(default_factory=dict)  # of each column, where the fit does not hold its data
     factors: Arrays = field(default_factory=dict)  # what a variational fit has learnt of them
+    is_online: bool = False  # whether it is saved with its statistics
+    memory: Memory | None = None  # those, where it does not hold its data
 
     @cached_property
     def params(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from symem.fitting.structure import (
     as_columns,
     count_rows,
     groupings,
+    row_weights,
     sequence_lengths,
     sequence_units,
 )
@@ -165,3 +166,45 @@ def _whole_units(units: Units, keys: Array, size: int, order: Array) -> Array:
     place[ranking[((np.arange(wanted) + 0.5) * len(ranking) / wanted).astype(int)]] = np.arange(wanted)
     rows = order[place[owners[order]] >= 0]
     return np.asarray(rows[np.argsort(place[owners[rows]], kind="stable")])
+
+
+def stacked(layout: Layout, samples: list[Dataset]) -> Dataset:
+    """End to end. No two of them share a group or a sequence."""
+    first, groups = samples[0], layout.group_axis
+    arrays = dict(first.arrays)
+    for name in arrays:
+        if name in first.per_sequence or {layout.rows, groups} & set(layout.variables[name].shape[:1]):
+            arrays[name] = _end_to_end(name, samples)
+    sizes = {
+        name: sum(sample.sizes[name] for sample in samples) if name in (layout.rows, groups) else size
+        for name, size in first.sizes.items()
+    }
+    if layout.group:
+        offsets = np.cumsum([0, *(sample.sizes[str(groups)] for sample in samples[:-1])])
+        arrays[layout.group] += np.repeat(offsets, list(map(count_rows, samples)))
+    weights = np.concatenate(list(map(row_weights, samples)))
+    has_lengths = layout.has_sequences or any(sample.lengths is not None for sample in samples)
+    return Dataset(
+        arrays,
+        sizes,
+        None if (weights == 1).all() else weights,
+        np.concatenate(list(map(sequence_lengths, samples))) if has_lengths else None,
+        first.labels,
+        first.columns,
+        row_size=first.row_size,
+        row_axes=first.row_axes,
+        per_sequence=first.per_sequence,
+        designs=first.designs,
+    )
+
+
+def _end_to_end(name: str, samples: list[Dataset]) -> Array:
+    """A sample that lacks the known labels of a latent gets missing cells."""
+    like = samples[0].arrays[name]
+    gap = np.full(like.shape[1:], np.nan if like.dtype.kind == "f" else -1)
+    parts = [s.arrays.get(name, np.broadcast_to(gap, (count_rows(s), *gap.shape))) for s in samples]
+    if not is_sparse(like):
+        return np.concatenate(parts)
+    from scipy import sparse
+
+    return type(like)(sparse.vstack(list(map(sparse.csr_array, parts))))

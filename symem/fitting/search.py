@@ -56,7 +56,7 @@ def search(
     prepare: Callable[[Dataset], Any],
     each_part: EachPart | None = None,
     journal: Journal | None = None,
-    searcher: type[Searcher] | None = None,
+    searcher: Callable[..., Searcher] | None = None,
 ) -> Search:
     """The best fit that the starts reach. `prepare` turns the data, or a sample of it, into blocks.
 
@@ -101,7 +101,7 @@ class Searcher:
             elif not self.converges_from_one_start():
                 self.explore()
             self.final.observer = self.observe
-            winner = self.final.finish() or self.fall_back() or self.final.best_fallen
+            winner = self.finish()
             if self.options.init and self.may_move:
                 self.leave_false_maximum(runner := winner or self.final.runners[0])
                 winner = runner if runner.alive else self.final.finish() or self.final.best_fallen
@@ -118,6 +118,9 @@ class Searcher:
             )
         self.record(winner, is_last=True)
         return self.report(self.canonical(winner.result))
+
+    def finish(self) -> Runner | None:
+        return self.final.finish() or self.fall_back() or self.final.best_fallen
 
     def canonical(self, result: Result) -> Result:
         """A full start keeps its labels and signs, and textbook steps from given values are left alone."""

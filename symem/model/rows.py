@@ -55,7 +55,8 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
     own = [name for name in shared if name not in declarations.restricted]
     own = own if in_rows.intersection(own) and not groupings and steps == rows else []
     asked = approximation_of(declarations)
-    if asked and asked.method == VARIATIONAL and not sequential:
+    is_product = bool(asked and asked.method == VARIATIONAL)
+    if is_product and not sequential:
         own = []  # all the rows share them, so that their statistics add over blocks
     if own or sequential:
         own += [v.name for v in variables.values() if v.role == "data" and not v.shape and v.name not in own]
@@ -72,8 +73,8 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         len(groupings) > 1
         or not linked.isdisjoint(split)
         or bool(groupings and (sequential or own))
-        or any(name not in own for name in shared)
-        or any(_needs_all_rows(factor, split) for factor in factors)
+        or any(name not in own and not (is_product and variables[name].role == "latent") for name in shared)
+        or any(_needs_all_rows(f, split) for f in factors if not (is_product and _is_shared(f, split)))
         or any(_has_inner_axis(variable, split) for variable in variables.values())
     )
     first_rows = {name: data_needs.first_drawn_row(known[name], factors) for name in observed}
@@ -187,6 +188,17 @@ def _finished(factor: Factor, known: dict[str, Tensor], rows: Axis | None, seque
 
 def _has_inner_axis(variable: Variable, split: Sequence[Axis | None]) -> bool:
     return any(size in split for size in variable.shape[0 if variable.role == "param" else 1 :])
+
+
+def _is_shared(factor: Factor, split: Sequence[Axis | None]) -> bool:
+    """Whether it says nothing of any row, group or sequence, or of their number."""
+    nodes = (node for part in (*factor.plates, *factor.parts) for node in walk(part))
+    return not any(
+        (isinstance(node, Size) and node.name in split)
+        or (isinstance(node, Index) and node.size in split)
+        or (isinstance(node, Element) and not set(node.tensor.shape).isdisjoint(split))
+        for node in nodes
+    )
 
 
 def _needs_all_rows(factor: Factor, split: Sequence[Axis | None]) -> bool:

@@ -175,7 +175,7 @@ class Routine:
         for prefix, method in ((SEEN, "seen"), (KNOWN, "known")):
             if own.startswith(prefix):
                 return self.held(own, BLOCK.method(method, own.removeprefix(prefix)))
-        if own.startswith("#"):
+        if own.startswith("#") and own[1:].isidentifier():
             return self.emit(own, BLOCK.attribute("sequence" if own == SEQUENCES else own[1:]))
         if own in self.model.layout.sparse:  # it is made dense block by block
             self.widths.add(tensor.shape[1:])

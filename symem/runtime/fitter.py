@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -43,6 +44,12 @@ class Statistics:
     rows: list[tuple[Block, Arrays]] = field(default_factory=list)
     params: Arrays = field(default_factory=dict)  # of the E-step, where a bound needs them again
     retake: Callable[[Arrays], Statistics] | None = None  # the same posterior, about other parameters
+    origin: Arrays | None = None  # the parameters of the anchors, where further batches may be blended in
+
+    @property
+    def adds(self) -> bool:
+        """Whether the sums are all that the M-step reads."""
+        return not self.rows and all(name.startswith("#") for name in self.params)
 
     def over_rows(self, visit: Callable[[Block, Arrays], tuple[Any, ...]]) -> tuple[Any, ...]:
         return self.data.revisit(visit, self.rows)
@@ -171,6 +178,39 @@ class Fitter:
         )
         stats.retake = lambda anchor: careful(data, params, anchor)[0]
         return stats, -np.inf if loglik < IMPOSSIBLE else float(loglik)
+
+    def about(self, data: Blocks, params: Arrays, origin: Arrays) -> tuple[Statistics, float]:
+        """With residuals about `origin`, whatever the parameters."""
+        return (self.expect_with_gaps if data.has_gaps else self.expect)(data, params, origin)
+
+    @np.errstate(all="ignore")
+    def blend(
+        self,
+        stats: Statistics | None,
+        data: Given | Blocks,
+        params: Given,
+        keep: float = 1.0,
+        scale: float = 1.0,
+        **options: Any,
+    ) -> tuple[Statistics, float]:
+        """`keep` times `stats` plus `scale` times the statistics of `data`, and its log-likelihood."""
+        blocks, values = self.prepare(data, params, **options), self.complete(params)
+        if stats and not stats.adds:
+            raise ValueError(
+                "The M-step of this model reads the rows themselves, so its statistics do not add."
+            )
+        if stats and blocks.centres is not stats.data.centres:
+            blocks = copy(blocks)  # what its blocks have kept is about its own centres
+            blocks.centres, blocks.cuts, blocks.results = stats.data.centres, {}, {}
+        origin = (stats and stats.origin) or values
+        old = stats.retake(origin) if stats and stats.retake else stats
+        new, loglik = self.about(blocks, values, origin)
+        if new.adds:
+            new.sums = {
+                n: scale * np.asarray(v) + (keep * old.sums[n] if old else 0) for n, v in new.sums.items()
+            }
+        new.origin = origin
+        return new, -np.inf if loglik < IMPOSSIBLE else float(loglik)
 
     @np.errstate(all="ignore")
     def complete_statistics(self, data: Blocks, params: Given) -> Statistics:

@@ -62,7 +62,7 @@ class OuterFactor:
         return ENTROPY + self.latents[0]
 
     def owns(self, key: str) -> bool:
-        return key.split(" ")[1] in self.latents
+        return key.startswith("#") and key != LEARNT and key.split(" ")[1] in self.latents
 
     def updated(self, stats: Statistics, params: Arrays) -> Arrays:
         moments, entropy = self.update(stats, params)
@@ -137,6 +137,23 @@ class MeanFieldFitter(Fitter):
             blocks.weights = np.maximum(blocks.weights, LIGHTEST)
         return blocks
 
+    @property
+    def own_factors(self) -> list[OuterFactor]:
+        """Those of which each row, group or sequence has its own."""
+        return [factor for factor in self.factors if factor.axis]
+
+    def own(self, params: Arrays) -> Arrays:
+        return {key: value for key, value in params.items() if any(f.owns(key) for f in self.own_factors)}
+
+    def shared(self, params: Arrays) -> Arrays:
+        """The part that says nothing of any one row or group."""
+        own = self.own(params)
+        return {key: value for key, value in params.items() if key not in own}
+
+    def carried(self, learnt: Arrays) -> Arrays:
+        """The shared moments, from which a fit can go on."""
+        return {key: v for key, v in self.shared(learnt).items() if key.startswith((MEAN, MOMENT, ENTROPY))}
+
     def estimates(self, params: Given) -> Arrays:
         return {name: np.asarray(value) for name, value in params.items() if not name.startswith("#")}
 
@@ -154,8 +171,31 @@ class MeanFieldFitter(Fitter):
         shared = [factor for factor in self.factors if not factor.axis]
         if not shared or any(factor in moving for factor in shared):
             return 0.0
-        entropy = sum(stats.params[factor.entropy] for factor in shared)
-        return -float(entropy + self.prior_of_shared(stats, params | stats.params))
+        return -self.shared_terms(stats, params | stats.params)
+
+    def shared_terms(self, stats: Statistics, params: Arrays) -> float:
+        entropy = sum(params[factor.entropy] for factor in self.factors if not factor.axis)
+        return float(entropy + self.prior_of_shared(stats, params))
+
+    @np.errstate(all="ignore")
+    def blend(
+        self,
+        stats: Statistics | None,
+        data: Given | Blocks,
+        params: Given,
+        keep: float = 1.0,
+        scale: float = 1.0,
+        **options: Any,
+    ) -> tuple[Statistics, float]:
+        """The shared factors follow the blend. The second result is not the whole of the batch's bound."""
+        if self.own_factors or self.layout.whole:
+            raise ValueError(
+                "This model has factors by row or group, so its statistics do not add. Use fit.update."
+            )
+        blocks = self.prepare(data, params, **options)
+        values = {**(moments_in(params) or self.neutral_moments(blocks, np.random.default_rng(0))), **params}
+        new, loglik = super().blend(stats, blocks, values, keep, scale)
+        return self.with_factors(new, self.complete(values), self.factors), loglik
 
     def sweep(self, data: Blocks, params: Arrays, moving: Iterable[OuterFactor]) -> tuple[Statistics, float]:
         """Updates the inner factor, and then those outer ones. Gives the bound after that."""
@@ -217,7 +257,7 @@ class MeanFieldFitter(Fitter):
                 moments[factor.name] = 0.01 * moments[factor.name] + 0.99 / moments[factor.name].shape[-1]
         return moments
 
-    def settled(self, data: Blocks, params: Arrays) -> tuple[Arrays, list[OuterFactor]]:
+    def settled(self, data: Blocks, params: Arrays, tol: float = SETTLED) -> tuple[Arrays, list[OuterFactor]]:
         """With the moments at which the factors settle, and the factors that moved.
 
         A factor that all rows share stays as a fit left it. The others start afresh, and also from the
@@ -260,33 +300,23 @@ class MeanFieldFitter(Fitter):
             starts += [
                 start(held) | {k: guess[k] for f in moving for k in guess if f.owns(k)} for guess in guesses
             ]
-        ends = [run_em(problem, each, tol=SETTLED).unless_interrupted() for each in starts]
+        ends = [run_em(problem, each, tol=tol).unless_interrupted() for each in starts]
         best = max(ends, key=lambda end: np.nan_to_num(end.objective, nan=-np.inf))
         return params | best.params, moving
 
     @np.errstate(all="ignore")
-    def learnt(self, data: Blocks, params: Arrays) -> Arrays:
+    def learnt(self, stats: Statistics, params: Arrays, weight: float) -> Arrays:
         """What the parameters of a fit do not settle: the moments, and the report of each shared factor."""
-        stats = self.sweep(data, params, self.factors)[0]
-        found = stats.params | {LEARNT: np.asarray(data.weight)}
+        found = stats.params | {LEARNT: np.asarray(weight)}
         for factor in (factor for factor in self.factors if not factor.axis):
             for topic, arrays in factor.described(stats, params | stats.params, "smoothed").items():
                 found |= {f"#{topic} {name}": array for name, array in arrays.items()}
         return as_arrays(found)
 
-    def shared(self, learnt: Arrays) -> Arrays:
-        """The part that says nothing of any one row or group."""
-        own = [factor for factor in self.factors if factor.axis]
-        return {
-            key: value for key, value in learnt.items() if key == LEARNT or not any(f.owns(key) for f in own)
-        }
-
     def joint_problem(self, data: Blocks, start: Arrays, fixed: Given | None = None) -> Problem:
         """In the parameters and the moments together."""
-        problem = self.em_problem(data, fixed)
-        domains = dict.fromkeys(start, Domain("real")) | problem.domains
         sweep = partial(self.sweep, data, moving=self.factors)
-        return replace(problem, e_step=sweep, domains=domains, q_gradient=None, mixer=Momentum)
+        return with_moments_as_unknowns(replace(self.em_problem(data, fixed), e_step=sweep), start)
 
     def fit(
         self,
@@ -341,6 +371,11 @@ class MeanFieldFitter(Fitter):
         shares = by_unit(block, rows=-divergence / learnt.get(LEARNT, 1.0), rest=divergence)
         report["units"]["loglik"] = report["units"]["loglik"] + shares
         return joined_posteriors(data, [report])
+
+
+def with_moments_as_unknowns(problem: Problem, start: Arrays) -> Problem:
+    domains = dict.fromkeys(start, Domain("real")) | problem.domains
+    return replace(problem, domains=domains, q_gradient=None, mixer=Momentum)
 
 
 def entropy_by_unit(data: Blocks, factor: OuterFactor, params: Arrays) -> Any:

@@ -16,7 +16,7 @@ from symem.data.sources import is_path
 from symem.data.table import Table
 from symem.data.wording import quoted
 from symem.errors import DataError
-from symem.runtime.layout import VARIATIONAL, Array, Layout
+from symem.runtime.layout import Array, Layout
 from symem.scaling.pieces import join_tables
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -28,8 +28,6 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
     """Why the data cannot be cut into parts, if it cannot."""
     if layout.whole or not isinstance(layout.rows, str):
         return "the model ties all its rows together"
-    if layout.approximation == VARIATIONAL:
-        return "variational EM keeps its factors from one pass to the next"
     if layout.tables:
         return "all the rows settle the cells of a sparse parameter"
     if lengths is not None or any(

@@ -9,8 +9,8 @@ from typing import Any
 from symem.data.dataset import Dataset
 from symem.fitting.execution import Execution, repays_compiling, repays_loops
 from symem.runtime.fitter import Fitter
-from symem.scaling.parts import Part, Parts
-from symem.scaling.passes import PartedBlocks
+from symem.scaling.parts import Parts
+from symem.scaling.passes import PartedBlocks, on_dataset
 from symem.scaling.sampling import pooled_sample
 
 
@@ -34,8 +34,4 @@ class PartedExecution(Execution):
         return super().prepare(dataset)
 
     def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
-        return self.parts.each(partial(_on_dataset, task))
-
-
-def _on_dataset(task: Callable[[Fitter, Dataset], Any], part: Part) -> Any:
-    return task(part.program.fitter, part.dataset)
+        return self.parts.each(partial(on_dataset, task))

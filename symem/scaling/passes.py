@@ -49,7 +49,7 @@ class PartedBlocks(Blocks):
         self.parts, self.kernels, self.backend = parts, fitter.kernels, backend
         self.arrays, self.centres, self.results = local.arrays, local.centres, {}
         self.sizes, self.weight = local.sizes | parts.summary.sizes, parts.summary.weight
-        self.layout, self.has_gaps = local.layout, parts.summary.has_gaps
+        self.has_gaps, self.layout = parts.summary.has_gaps, local.layout
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int, cells: int = 0) -> tuple[Any, ...]:
         this = Pass(uuid4().hex, Visit(visit), width, cells)
@@ -61,8 +61,16 @@ class PartedBlocks(Blocks):
     def revisit(self, visit: Callable[..., tuple[Any, ...]], rows: Any) -> tuple[Any, ...]:
         return self._add(partial(_revisit, self.backend, rows, Visit(visit)))
 
+    def each_dataset(self, task: Callable[..., Any], *arguments: list[Any]) -> Any:
+        """The results of `task(fitter, dataset, ...)`, with each part's own entry of the lists."""
+        return self.parts.each(partial(on_dataset, task), *arguments)
+
     def _add(self, task: Callable[[Part], tuple[Any, ...]]) -> tuple[Any, ...]:
         return self.parts.workers.add(partial(on_part, task), self.parts.handles)
+
+
+def on_dataset(task: Callable[..., Any], part: Part, *arguments: Any) -> Any:
+    return task(part.program.fitter, part.dataset, *arguments)
 
 
 @np.errstate(all="ignore")

@@ -9,9 +9,9 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.effort import sample_size
-from symem.fitting.sample import WINDOWS, cut_sequences, without_empty_groups
-from symem.fitting.structure import count_rows, row_weights, sequence_units
-from symem.runtime.layout import Array, Layout
+from symem.fitting.sample import WINDOWS, cut_sequences, stacked, without_empty_groups
+from symem.fitting.structure import row_weights, sequence_units
+from symem.runtime.layout import Array
 from symem.scaling.parts import Part, Parts, on_part
 
 SURPLUS = 8  # over the sample of the race, which is drawn from this one
@@ -35,7 +35,7 @@ def pooled_sample(parts: Parts, seed: int) -> Dataset:
     stops = np.floor(np.cumsum(expected) + np.random.default_rng(seed).random())
     counts = np.diff(stops, prepend=0).astype(int).tolist()
     seeds = np.random.SeedSequence(seed).spawn(len(counts))
-    sample = _stacked(layout, list(filter(None, parts.each(partial(_draw, quota), counts, seeds))))
+    sample = stacked(layout, list(filter(None, parts.each(partial(_draw, quota), counts, seeds))))
     return replace(sample, columns=total.columns, notes=parts.notes, missing_cells=dict(total.missing_cells))
 
 
@@ -89,31 +89,3 @@ def _place_in_unit(owners: Array) -> Array:
     places = np.empty(len(owners), np.intp)
     places[order] = np.arange(len(owners)) - np.searchsorted(owners[order], owners[order])
     return places
-
-
-def _stacked(layout: Layout, samples: list[Dataset]) -> Dataset:
-    first, groups = samples[0], layout.group_axis
-    arrays = dict(first.arrays)
-    for name in arrays:
-        if name in first.per_sequence or {layout.rows, groups} & set(layout.variables[name].shape[:1]):
-            arrays[name] = np.concatenate([sample.arrays[name] for sample in samples])
-    sizes = {
-        name: sum(sample.sizes[name] for sample in samples) if name in (layout.rows, groups) else size
-        for name, size in first.sizes.items()
-    }
-    if layout.group:
-        offsets = np.cumsum([0, *(sample.sizes[str(groups)] for sample in samples[:-1])])
-        arrays[layout.group] += np.repeat(offsets, list(map(count_rows, samples)))
-    weights = np.concatenate(list(map(row_weights, samples)))
-    lengths = [sample.lengths for sample in samples if sample.lengths is not None]
-    return Dataset(
-        arrays,
-        sizes,
-        None if (weights == 1).all() else weights,
-        np.concatenate(lengths) if lengths else None,
-        first.labels,
-        row_size=first.row_size,
-        row_axes=first.row_axes,
-        per_sequence=first.per_sequence,
-        designs=first.designs,
-    )

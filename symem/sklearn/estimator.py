@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
+from symem.api.fit import Fit
 from symem.api.model import Model
 from symem.errors import SymemError
 from symem.runtime.axes import extent
@@ -26,7 +27,7 @@ from symem.sklearn.models import fit_with_priors, value_errors
 from symem.sklearn.reading import SpecReader, check_lengths, checked_weights, count_samples
 from symem.storage.files import PathLike
 
-PASSED_ON = ("sizes", "init", "fixed", "max_iter", "tol", "accelerate", "restarts", "backend", "reml")
+PASSED_ON = "sizes init fixed max_iter tol accelerate restarts backend reml batch_size".split()  # noqa: SIM905
 # Requested by default, as a group splitter requests its groups: without them, the model is another.
 SEQUENCE_OPTIONS = {"lengths": True, "sequence": True}
 
@@ -47,8 +48,8 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
     """Fits a spec by EM.
 
     spec: a bundled model's name, a path, the text of a spec, or a `symem.Model`.
-    sizes, init, fixed, max_iter, tol, accelerate, restarts, backend, reml: as in `Model.fit`. A search may
-        set one size, as in `sizes__K`.
+    sizes, init, fixed, max_iter, tol, accelerate, restarts, backend, reml, batch_size: as in `Model.fit`.
+        A search may set one size, as in `sizes__K`.
     columns: by variable, the names or positions of its columns in X.
     extra: by variable, an array that has no rows, such as a known matrix.
     response: the data variable that y holds, or None. "auto" takes one named y, if the spec has other data.
@@ -66,6 +67,7 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
     # For metadata routing, which finds `sample_weight` in the signatures by itself.
     __metadata_request__fit = __metadata_request__score = __metadata_request__transform = SEQUENCE_OPTIONS
     __metadata_request__predict = __metadata_request__predict_proba = SEQUENCE_OPTIONS
+    __metadata_request__partial_fit = SEQUENCE_OPTIONS
 
     def __init__(
         self,
@@ -83,13 +85,14 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         restarts: int | None = None,
         backend: str = "auto",
         reml: bool = False,
+        batch_size: int | None = None,
         on_collapse: str = "prior",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.spec, self.sizes, self.columns, self.extra, self.response = spec, sizes, columns, extra, response
         self.init, self.fixed, self.max_iter, self.tol = init, fixed, max_iter, tol
         self.accelerate, self.restarts, self.backend, self.reml = accelerate, restarts, backend, reml
-        self.on_collapse, self.random_state = on_collapse, random_state
+        self.batch_size, self.on_collapse, self.random_state = batch_size, on_collapse, random_state
 
     def set_params(self, **params: Any) -> Self:
         keys = [key for key in params if key.startswith("sizes__")]
@@ -112,13 +115,34 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         options.update(seed=seed, weights=weights)
         fit = model.fit if self.on_collapse == "raise" else partial(fit_with_priors, model)
         found = fit(data, extra=self.extra or {}, **options, **sequences)
-        self.fit_ = replace(found, schema=replace(found.schema, designs=self._designs))
+        self.prior_ = found.model.text.removeprefix(model.text).strip()
+        return self._with_fit(replace(found, schema=replace(found.schema, designs=self._designs)))
+
+    @value_errors()
+    def partial_fit(
+        self, X: ArrayLike, y: Any = None, sample_weight: Any = None, classes: Any = None, **sequences: Any
+    ) -> Self:
+        """Online EM: `fit` on the first call, and `symem.Fit.update` on each later one.
+
+        The first batch settles the classes, so it must have all those of `classes`.
+        """
+        if classes is not None and len(absent := np.setdiff1d(classes, getattr(self, "classes_", y))):
+            raise SymemError(f"the first batch has no row of the class {absent[0]}", "start with one of each")
+        if not hasattr(self, "fit_"):
+            return self.fit(X, y, sample_weight, **sequences)
+        data = self._read(X, y, with_response=True)
+        check_lengths(sequences.get("lengths"), data)
+        return self._with_fit(
+            self.fit_.update(data, weights=checked_weights(sample_weight, data), **sequences)
+        )
+
+    def _with_fit(self, fit: Fit) -> Self:
+        self.fit_ = fit
         self.params_, self.n_iter_, self.converged_ = self.fit_.params, self.fit_.n_iter, self.fit_.converged
         self.approximation_ = self.fit_.approximation
-        self.prior_ = self.fit_.model.text.removeprefix(model.text).strip()
         for warning in self.fit_.warnings:
             if "collapsed" not in warning:  # that some starts were dropped says nothing against the result
-                warnings.warn(warning, UserWarning if self.converged_ else ConvergenceWarning, stacklevel=3)
+                warnings.warn(warning, UserWarning if self.converged_ else ConvergenceWarning, stacklevel=4)
         return self
 
     @value_errors()
