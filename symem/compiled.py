@@ -17,6 +17,7 @@ from symem.storage.cache import cached_source, stored_source
 if TYPE_CHECKING:
     from symem.maximization.derivation import Derivation
     from symem.render.document import DerivationDocument
+    from symem.runtime.quadrature.shared_grid import SharedGrids
 
 
 class CompiledModel:
@@ -75,7 +76,12 @@ class CompiledModel:
 
     @cached_property
     def fitter(self) -> Fitter:
-        return replace(load_fitter(self.code), for_sparse=cache(self._sparse_fitter))
+        fitter = replace(load_fitter(self.code), for_sparse=cache(self._sparse_fitter))
+        return replace(fitter, grids=cache(self._grids)) if fitter.layout.by_quadrature else fitter
+
+    def _grids(self) -> SharedGrids | None:
+        code = cached_source(self.text, f"{self.name}\0grids", self._generate_on_grids)
+        return load_module(code).GRIDS if code else None
 
     def _sparse_fitter(self, names: tuple[str, ...]) -> Fitter:
         key = "\0".join([self.name, "sparse", *names])
@@ -118,6 +124,11 @@ class CompiledModel:
         from symem import pipeline
 
         return pipeline.generate(self._derivation, sparse, whole_tables)
+
+    def _generate_on_grids(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate_grids(self._derivation)
 
     def _generate_predictor(self) -> str:
         from symem import pipeline

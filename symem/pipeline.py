@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from symem.algebra.terms import MOST_TERMS, TooManyTerms
@@ -12,11 +12,12 @@ from symem.checking.printed_bound import check_printed_bound
 from symem.checking.trial import own_fault
 from symem.checking.verification import verify
 from symem.codegen import module
+from symem.codegen.grids import generate_on_grids
 from symem.errors import SpecError
 from symem.expectation.expectation import Expectation, expect
 from symem.expectation.mean_field import MeanField, mean_field, with_factors_to_add
 from symem.language.parser import parse_spec
-from symem.maximization.derivation import Derivation, maximize
+from symem.maximization.derivation import Derivation, maximize, maximize_without_margins
 from symem.maximization.steps import SimplexStep
 from symem.model.checks import check_spec
 from symem.model.declare import declare
@@ -26,6 +27,7 @@ from symem.model.reports import check_reports
 from symem.model.restriction import fixed_effects, restricted_text
 from symem.model.sparse_tables import check_sparse_tables, on_reached_cells, sparse_tables
 from symem.posteriors import TIERS
+from symem.posteriors.grids import on_grids
 from symem.render.document import update_texts
 from symem.render.textbook.laplace import textbook_of
 from symem.render.textbook.trees import NotCovered
@@ -104,6 +106,14 @@ def generate(derivation: Derivation, sparse: tuple[str, ...] = (), whole_tables:
         model = replace(derivation.model, layout=replace(derivation.model.layout, sparse=sparse))
         derivation = replace(derivation, expectation=replace(derivation.expectation, model=model))
     return module.generate(derivation, formulas)
+
+
+def generate_grids(derivation: Derivation) -> str:
+    """Empty if no integral of the model suits a shared grid."""
+    with suppress(SpecError), _refusing_the_unmanageable():
+        if model := on_grids(derivation.expectation):
+            return generate_on_grids(maximize_without_margins(expect(model, TIERS)))
+    return ""
 
 
 @_refusing_the_unmanageable()

@@ -26,6 +26,7 @@ from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
 from symem.model.rows import has_params_by_row
+from symem.posteriors.regressions import is_a_regression
 from symem.posteriors.sparse import SparseGaussian
 from symem.runtime.fitter import Methods
 from symem.runtime.layout import LAPLACE, Axis
@@ -39,10 +40,10 @@ SUMMARIES = {
 
 
 class Routines:
-    """With `for_check`, it leaves out what the machine check does not run."""
+    """With `for_check` or `only_climbs`, it leaves out what the machine check, or a climb, does not run."""
 
-    def __init__(self, derivation: Derivation, for_check: bool = False) -> None:
-        self.context, self.for_check = Context(derivation), for_check
+    def __init__(self, derivation: Derivation, for_check: bool = False, only_climbs: bool = False) -> None:
+        self.context, self.for_check, self.is_bare = Context(derivation), for_check, for_check or only_climbs
         self.functions: dict[str, str] = {}  # by role
         self.names: dict[str, str] = {}
         self.constants: dict[tuple[Term, ...], str | None] = {}
@@ -78,7 +79,7 @@ class Routines:
         self._statistics("count", NO_PLAN, with_gaps=True)
         with_gaps = expectation.planned(context.joint, with_gaps=True)
         self._statistics("expect_with_gaps", with_gaps, with_gaps=True)
-        if not self.for_check:
+        if not self.is_bare:
             self.add("arguments", arguments_function, "faulty_arguments")
             self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))
             if expectation.promoted:  # which can make the posterior far dearer
@@ -170,6 +171,7 @@ class Routines:
             newton=any(isinstance(step, NumericStep) for step in self.context.derivation.steps),
             nested_integrals=nested_integrals(self.context.expectation.plan),
             concave=any(isinstance(node, SparseGaussian) and node.is_concave for node in nodes[:1]),
+            regression=not self.is_bare and is_a_regression(self.context.expectation.written),
             kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
         )
 
@@ -179,7 +181,7 @@ class Routines:
         roles = ", ".join(f"{role}={name}" for role, name in sorted(self.names.items()))
         layout = (
             derivation.model.layout
-            if self.for_check
+            if self.is_bare
             else full_layout(derivation.expectation.written, derivation.model.layout)
         )
         fitter = "LaplaceFitter" if self._is_laplace else "Fitter"

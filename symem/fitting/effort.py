@@ -9,6 +9,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.capacity import count_elements
+from symem.fitting.options import Options
 from symem.fitting.structure import count_rows, shape_of, size_of, units_of
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
@@ -60,11 +61,22 @@ def quadrature_work(fitter: Fitter, dataset: Dataset) -> float:
     return float(NODE_COST * NODES**dimensions * states * (1 + outcomes / max(count_rows(dataset), 1)))
 
 
-def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, restarts: int | None) -> Effort:
+def needs_one_start(fitter: Fitter, dataset: Dataset, options: Options) -> bool:
+    """A regression has one maximum. With few rows, normal random effects can add one at a variance of 0."""
+    layout = fitter.layout
+    if options.restarts is not None or options.init or options.fixed or layout.locations:
+        return False
+    is_cheap = layout.of_role("latent") and not layout.by_quadrature and count_rows(dataset) < COSTLY_ROWS
+    return fitter.methods.regression and not is_cheap
+
+
+def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, options: Options) -> Effort:
     """For a race on `raced`, which is `dataset` or a sample of it."""
-    if restarts is not None:
-        count = max(1, int(restarts))
+    if options.restarts is not None:
+        count = max(1, int(options.restarts))
         return Effort(min(count, 10), count, count, 0)
+    if needs_one_start(fitter, raced, options):
+        return Effort(1, 1, 6, 1)
     layout, rows = fitter.layout, count_rows(raced)
     products = rows * count_elements(layout, raced)
     work = products + rows * quadrature_work(fitter, raced)

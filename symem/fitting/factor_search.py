@@ -84,7 +84,7 @@ class FactorSearcher(OnlineSearcher):
                 problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8
             )
         starts: Any = FactorStarts(fitter, sample, options, self.rng)
-        self.run_heats(starts, choose_effort(fitter, dataset, sample, options.restarts))
+        self.run_heats(starts, choose_effort(fitter, dataset, sample, options))
         if self.heats is not self.final:
             self.promote(self.heats.leader)
 

@@ -20,6 +20,10 @@ FINISHING_IN_A_RACE = 100  # quasi-Newton passes, of which only the winner may t
 Observer = Callable[[int, Arrays, float], None]
 
 
+def _is_same(first: float, second: float) -> bool:
+    return abs(first - second) < 1e-13 * abs(first)
+
+
 @dataclass(eq=False)
 class Runner:
     start: Arrays
@@ -47,10 +51,11 @@ class Race:
     optimism: float = 30  # the laps for which a straggler is believed to keep its pace
     runners: list[Runner] = field(default_factory=list)
     handicaps: dict[float, float] = field(default_factory=dict)  # by objective
+    maxima: list[float] = field(default_factory=list)  # the objectives at which runners have come to rest
 
     def enter(self, start: Arrays, in_place_of: Runner | None = None) -> Runner:
         if in_place_of:
-            self.runners.remove(in_place_of)
+            self.runners[:] = [runner for runner in self.runners if runner is not in_place_of]
         options = self.options
         climb = Climb(
             self.problem,
@@ -61,20 +66,30 @@ class Race:
             trace=options.trace,
         )
         climb.finishing_budget = FINISHING_IN_A_RACE
-        self.runners.append(Runner(start, climb, climb.advance(0)))
+        # Guesses often agree up to the order of their labels, and then one climb serves them all.
+        twins = (each for each in self.runners if _is_same(each.result.history[0], climb.point.objective))
+        self.runners.append(next(twins, None) or Runner(start, climb, climb.advance(0)))
         return self.runners[-1]
 
-    def advance(self, runner: Runner, n_iter: int) -> None:
-        runner.result = runner.climb.advance(min(n_iter, self.options.cap), self.observer)
+    def advance(
+        self, runner: Runner, n_iter: int, until: Callable[[list[float]], bool] | None = None
+    ) -> None:
+        runner.result = runner.climb.advance(min(n_iter, self.options.cap), self.observer, until)
         runner.result.unless_interrupted()
 
     def run(self, running: list[Runner]) -> None:
         """Runs these until each has arrived, collapsed or fallen hopelessly behind."""
         limit, laps = min(self.longest, self.options.cap), 0
+        until = self._has_arrived if self.options.tol is None else None
+        running = [runner for runner in dict.fromkeys(running) if not runner.result.n_iter]
         while running and laps < limit:
             laps = min(laps + max(LAP, laps // 3), limit)
-            for runner in running:
-                self.advance(runner, laps)
+            for place, runner in enumerate(sorted(running, key=lambda runner: -runner.result.objective)):
+                # The best goes on ahead, so that the others can stop when they reach its maximum.
+                is_ahead = until and laps > LAP and not place and not self.maxima
+                self.advance(runner, min(4 * laps, limit) if is_ahead else laps, until)
+                if runner.alive and (runner.result.converged or self._is_at_rest(runner.result.history)):
+                    self.maxima.append(runner.result.objective)
             for runner in sorted(running, key=lambda runner: -runner.result.objective):
                 if runner.alive and (
                     runner.handicap or runner.result.objective >= self.best_score - self.margin
@@ -126,12 +141,23 @@ class Race:
             self.handicaps[known] = self.handicap(runner.result.params)
         runner.handicap = self.handicaps[known]
 
+    def _is_at_rest(self, history: list[float]) -> bool:
+        return len(history) > LAP and gain_to_come(history, 0, horizon=100) < self.margin / 10
+
+    def _has_arrived(self, history: list[float]) -> bool:
+        """Whether a climb is at rest, or is slowing down just short of where another came to rest."""
+        if len(history) < 3:
+            return False
+        near, (earlier, last) = min(self.margin, 0.1), np.diff(history[-3:])
+        is_slowing = last < min(earlier, 10 * near)
+        is_known = is_slowing and any(0 <= top - history[-1] < 0.9 * near for top in self.maxima)
+        return is_known or self._is_at_rest(history)
+
     def _has_hope(self, runner: Runner, best: float) -> bool:
         history = runner.result.history
-        to_come = gain_to_come(history, 0, horizon=100)
-        if runner.result.outcome != "cap" or to_come < self.margin / 10:
+        if runner.result.outcome != "cap" or self._has_arrived(history):
             return False
-        if to_come == np.inf and len(history) < 4 * LAP:
+        if gain_to_come(history, 0, horizon=100) == np.inf and len(history) < 4 * LAP:
             return True  # it is gathering speed
         recent = history[-1] - history[-min(LAP - 1, len(history))]
         return runner.score + self.optimism * recent >= best - self.margin / 2 and recent > self.margin / 1000

@@ -250,14 +250,14 @@ class Searcher:
             self.starts = self.new_starts(size)
         sample = self.starts.sample
         if 3 * count_rows(sample) >= count_rows(dataset):
-            self.run_heats(self.starts, choose_effort(fitter, dataset, dataset, options.restarts))
+            self.run_heats(self.starts, choose_effort(fitter, dataset, dataset, options))
             return
         # With no gradient a climb goes without its finishing steps, which a sample does not repay.
         problem = self.fitter.em_problem(self.prepare(sample), options.fixed)
         problem = problem if self.fitter.layout.joint else replace(problem, q_gradient=None)
         quick = replace(options, tol=None, accelerate=True, max_iter=None, trace=False)
         self.heats = Race(problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8)
-        self.run_heats(self.starts, choose_effort(fitter, dataset, sample, options.restarts))
+        self.run_heats(self.starts, choose_effort(fitter, dataset, sample, options))
         self.choose_finalists()
 
     def run_heats(self, starts: Starts, effort: Effort) -> None:
@@ -326,9 +326,9 @@ class Searcher:
         """The starts, those that reached the best value, and those that collapsed."""
         if self.journal and (saved := self.journal.saved):
             return saved.starts, saved.reached, saved.dropped
-        runners = self.heats.runners
+        runners, finalists = self.heats.runners, [] if self.final is self.heats else self.final.runners
         dropped = min(
-            sum(runner.result.outcome == "collapsed" for runner in {*runners, *self.final.runners}),
+            sum(runner.result.outcome == "collapsed" for runner in [*runners, *finalists]),
             len(runners) - 1,
         )
         return len(runners), max(1, self.heats.reached), dropped

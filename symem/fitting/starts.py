@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.continuous import Manner
+from symem.fitting.effort import needs_one_start
 from symem.fitting.features import centred, numeric_cells
 from symem.fitting.guesses import Guesser
 from symem.fitting.locating import Locator
@@ -68,6 +69,7 @@ class Starts:
         self.locator_for = partial(Locator, fitter, sample, self.blocks, response, rows)
         self.locator = self.locator_for(self.held)
         self.must_differ = options.restarts is not None
+        self.is_single = needs_one_start(fitter, sample, options)
         self.objectives: list[float] = []  # of the starts so far, if they must differ
 
     def make(self, number: int, leader: Arrays | None = None) -> Arrays | None:
@@ -98,6 +100,8 @@ class Starts:
         return chart.restore(chart.flatten(params) + size * units * self.rng.normal(size=chart.size))
 
     def _make(self, number: int, leader: Arrays | None) -> Arrays | None:
+        if self.is_single and self.guesser.latents and number == 0:
+            return self.without_e_step()
         if not self.guesser.latents:
             return self._without_latents(number)
         if self.given and number == 0:
@@ -112,7 +116,7 @@ class Starts:
             if self.locator.sites:
                 is_random = self.locator.has_rivals and number % 4 == 2
                 pooled = self._located(pooled, leader if labels else None if is_random else self.scanned)
-            fitted = self._fit_to(self.guesser.guess(number, manner, soft, labels), pooled, rounds=2)
+            fitted = self._fit_to(self.guesser.guess(number, manner, soft, labels), pooled, 2, roughly=True)
             start = softened(self.domains, fitted, pooled, 0.1)
         start = self.held.feasible(impose_fixed(self.domains, start, self.held.fixed))
         if self.given:
@@ -273,13 +277,14 @@ class Starts:
         spread = self.locator.spread(neutral)
         return spread if objective_at(self.held, self.held.feasible(spread)) > IMPOSSIBLE else neutral
 
-    def _fit_to(self, latents: Arrays, params: Arrays, rounds: int) -> Arrays:
+    def _fit_to(self, latents: Arrays, params: Arrays, rounds: int, roughly: bool = False) -> Arrays:
         """The complete-data fit, with peaks and bends held: they would run off before the rest fits.
 
         Conditional steps need several rounds to find one another.
         """
         blocks = plain_blocks(self.fitter, self.sample, latents | self.locator.shifts(params, latents))
-        m_step = self.locator.problem_holding(params).m_step
+        problem = self.locator.problem_holding(params)
+        m_step = (roughly and problem.partial_m_step) or problem.m_step
         for _ in range(rounds):
             if self.fitter.layout.joined:  # whose posterior serves better than a guess
                 fitted = m_step(self.fitter.statistics(blocks, params)[0], params)

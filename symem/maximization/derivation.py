@@ -64,19 +64,24 @@ def maximize(expectation: Expectation) -> Derivation:
             cause = f"the likelihood does not depend on the parameter {model.members(param)[0]}"
             span = model.declarations.spans[model.members(param)[0]]
             raise SpecError(cause, "use it in a distribution, or remove it", span)
-    derivation = _solved(expectation)
+    derivation = _solved(expectation, margin_terms(expectation))
     for step in derivation.steps if not model.layout.truncated else ():
         if isinstance(step, NumericStep) and (coupled := _coupled(step)):
             bounded = derivation.expectation.with_bounds(coupled)
             if bounded.bounds != derivation.expectation.bounds:
-                other = _solved(bounded)
+                other = _solved(bounded, margin_terms(bounded))
                 if any(other.step_of(param).kind(param) == "closed" for param in coupled):
                     derivation = other
     return derivation
 
 
-def _solved(expectation: Expectation) -> Derivation:
-    steps, cycles, terms, margins = [], [], expectation.terms, margin_terms(expectation)
+def maximize_without_margins(expectation: Expectation) -> Derivation:
+    """For another form of a model that has none."""
+    return _solved(expectation, [])
+
+
+def _solved(expectation: Expectation, margins: list[Term]) -> Derivation:
+    steps, cycles, terms = [], [], expectation.terms
     for cycle in _in_order(list(_separate_steps(terms, expectation.model.of_role("param"), margins))):
         # One Newton step for all would couple again what the bounds have taken apart.
         turns = cycle if expectation.bounds else _with_numeric_merged(cycle, terms, margins)

@@ -19,6 +19,7 @@ from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
 from symem.runtime.em.escape import escape, may_escape
 from symem.runtime.layout import CELLS, IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.optimize.chart import impose_fixed
+from symem.runtime.optimize.newton import OneStep
 from symem.runtime.replaceable import Kernels
 from symem.runtime.reports import joined_posteriors, refuse_filtering
 from symem.runtime.sparse_tables import row_starts
@@ -44,6 +45,7 @@ class Statistics:
     rows: list[tuple[Block, Arrays]] = field(default_factory=list)
     params: Arrays = field(default_factory=dict)  # of the E-step, where a bound needs them again
     retake: Callable[[Arrays], Statistics] | None = None  # the same posterior, about other parameters
+    reader: Fitter | None = None  # whose routines read them, if they come from a shared grid
     origin: Arrays | None = None  # the parameters of the anchors, where further batches may be blended in
 
     @property
@@ -99,6 +101,7 @@ class Methods:
     cuts_rows: bool = False  # blocks may divide the rows, though the layout is whole
     nested_integrals: tuple[str, ...] = ()  # latents whose quadratures lie inside one another
     concave: bool = False  # in the latents of a sparse posterior, as a generalised linear mixed model is
+    regression: bool = False  # concave in linear predictors, with nothing else but dispersions
     kinks: bool = False  # the score has jumps
 
 
@@ -126,6 +129,7 @@ class Fitter:
     arguments: Callable[[Blocks, Arrays], tuple[list[int], ...]] | None = None
     kernels: Kernels | None = None
     for_sparse: Callable[[tuple[str, ...]], Fitter] | None = None  # gives one for the data of those names
+    grids: Callable[[], Any] | None = None  # gives the `SharedGrids` of a quadrature, or None
 
     def suited_to(self, data: Mapping[str, Any]) -> Fitter:
         """Any fitter takes a sparse matrix, but only one that was written for it never makes it dense."""
@@ -169,6 +173,9 @@ class Fitter:
         return as_arrays(params)
 
     def statistics(self, data: Blocks, params: Arrays) -> tuple[Statistics, float]:
+        grids = self.grids() if self.grids and type(data) is Blocks else None
+        if grids and (found := grids(data, params)):
+            return found
         careful = self.expect_with_gaps if data.has_gaps else self.expect
         is_safe = (
             self.cancellation and not data.has_gaps and self.cancellation(data, params) < LARGEST_CANCELLATION
@@ -228,18 +235,19 @@ class Fitter:
         return self.updated(stats, values, masks)
 
     def updated(self, stats: Statistics, params: Arrays, free: Arrays) -> Arrays:
-        new, retake = self.maximise(stats, params, free), stats.retake
+        reader, retake = stats.reader or self, stats.retake
+        new = reader.maximise(stats, params, free)
         for _ in range(MOST_RETAKES):
-            if not (retake and self.moved_far and self.moved_far(stats, new)):
+            if not (retake and reader.moved_far and reader.moved_far(stats, new)):
                 break
             stats = retake(new)
-            new = self.maximise(stats, params, free)
+            new = reader.maximise(stats, params, free)
         return new
 
     @np.errstate(all="ignore")
     def q_value(self, stats: Statistics, params: Given) -> float:
         """Q and the log prior, less a constant that depends on `stats` alone."""
-        return float(self.value(stats, as_arrays(params)))
+        return float((stats.reader or self).value(stats, as_arrays(params)))
 
     @np.errstate(all="ignore")
     def q_gradient(self, stats: Statistics, params: Given) -> Arrays:
@@ -249,7 +257,7 @@ class Fitter:
         return slopes | {name: (slopes[name] + slopes[name].swapaxes(-1, -2)) / 2 for name in matrices}
 
     def slopes(self, stats: Statistics, params: Arrays) -> Arrays:
-        return self.gradient(stats, params)
+        return (stats.reader or self).gradient(stats, params)
 
     @np.errstate(all="ignore")
     def log_prior(self, data: Blocks, params: Given) -> float:
@@ -281,9 +289,10 @@ class Fitter:
                 )
             held[name] = np.where(np.isnan(values), held.get(name, np.nan), values)
         held = {name: values for name, values in held.items() if not np.isnan(values).all()}
+        free = {name: np.isnan(values) for name, values in held.items()}
         return Problem(
             partial(self.statistics, data),
-            partial(self.updated, free={name: np.isnan(values) for name, values in held.items()}),
+            partial(self.updated, free=free),
             self.q_value,
             partial(self.log_prior, data) if self.prior else lambda params: 0.0,
             {name: param.domain for name, param in self.layout.of_role("param").items()}
@@ -294,6 +303,7 @@ class Fitter:
             self.margins(data) if self.margins else (),
             self.projected_step,
             em_steps=EM_STEPS if self.layout.joint and not self.margins else np.inf,
+            partial_m_step=partial(self.updated, free=OneStep(free)),
         )
 
     def fit(

@@ -13,6 +13,7 @@ from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO, Array, Domain
 from symem.runtime.replaceable import replaceable
 
 STEEPEST = 1e100
+FEWEST_TABULATED = 256
 LARGEST_REMEMBERED = 1 << 17  # numbers in the matrices
 
 
@@ -88,6 +89,8 @@ def log_sum_exp(values: Array) -> Array:
 
 def log_rising(step: Array, start: Array) -> Array:
     """lgamma(start + step) - lgamma(start). For a large start, Stirling's series keeps the digits."""
+    if not np.ndim(start) and (counts := few_counts(step)) is not None:
+        return log_rising(np.arange(counts.max() + 1.0), start)[counts]
     end = start + step
     plain = special.gammaln(end) - special.gammaln(start)
     if np.max(start) < 1e4:
@@ -98,7 +101,30 @@ def log_rising(step: Array, start: Array) -> Array:
 
 def polygamma(order: int, value: Array) -> Array:
     """SciPy's takes time in proportion to a negative value, which a branch that is not taken can have."""
+    if order == 1 and np.size(value) > FEWEST_TABULATED and np.min(value) > 0:
+        return trigamma(value)
     return special.polygamma(order, np.where(value < -1e3, np.nan, value))
+
+
+def trigamma(value: Array) -> Array:
+    """Of positive values, by the recurrence and then the asymptotic series. SciPy's is far slower."""
+    total, shifted = np.zeros(value.shape), np.array(value, float)
+    for _ in range(max(math.ceil(12 - min(shifted.min(), 12)), 0)):
+        total += 1 / (shifted * shifted)
+        shifted += 1
+    inverse, series = 1 / shifted, 0.0
+    square = inverse * inverse
+    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        series = (series + bernoulli) * square
+    return total + inverse * (1 + inverse / 2 + series)
+
+
+def few_counts(values: Array) -> Array | None:
+    """As integers, if they are counts that repeat enough for a table of a function to pay."""
+    if np.size(values) < FEWEST_TABULATED or not 0 <= values.min() <= values.max() < values.size / 4:
+        return None
+    counts = values.astype(np.intp)
+    return counts if (counts == values).all() else None
 
 
 def mills_ratio(value: Array) -> Array:

@@ -39,14 +39,14 @@ class Simplex(Space):
 
     def centre(self, base: Array, free: Array) -> Self:
         self.base, self.sharing = base, free & (base > 0)
-        self.reference = np.argmax(base * self.sharing, -1, keepdims=True)
+        self.reference = np.arange(base.shape[-1]) == np.argmax(base * self.sharing, -1, keepdims=True)
         self.mass = np.sum(base * self.sharing, -1, keepdims=True)
         self.moving = self.sharing & ~largest_among(base, self.sharing)
         self.origin = np.where(self.moving, self.coordinates(base), 0.0)
         return self
 
     def coordinates(self, value: Array) -> Array:
-        return np.log(value) - np.log(np.take_along_axis(value, self.reference, -1))
+        return (logs := np.log(value)) - np.where(self.reference, logs, 0).sum(-1, keepdims=True)
 
     def point(self, coordinates: Array) -> Array:
         odds = np.exp(coordinates - coordinates.real.max(-1, keepdims=True)) * self.sharing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping
 
@@ -21,13 +22,13 @@ def mixing_weights(starts: Array, moves: Array) -> Array:
     Within the span of the starts, the move shrinks at some rate along each eigenvector. Where it grows
     instead, plain mixing would lead back to a saddle, so that direction is turned round.
     """
-    spans = np.diff(starts, axis=0)
-    lengths = np.linalg.norm(spans, axis=1, keepdims=True) + 1e-300
+    spans = starts[1:] - starts[:-1]
+    lengths = np.sqrt((spans * spans).sum(axis=1, keepdims=True)) + 1e-300
     try:
         basis, extents, turns = np.linalg.svd((spans / lengths).T, full_matrices=False)
         kept = extents > 1e-6 * extents.max(initial=0)
         basis, to_mix = basis[:, kept], turns[kept].T / extents[kept] / lengths
-        rates, modes = np.linalg.eig(-basis.T @ np.diff(moves, axis=0).T @ to_mix)
+        rates, modes = np.linalg.eig(((moves[:-1] - moves[1:]) @ basis).T @ to_mix)
         rates = np.where(rates.real < 0, -rates, rates) + 1e-12
         return to_mix @ (modes @ (np.linalg.solve(modes, moves[-1] @ basis) / rates)).real
     except np.linalg.LinAlgError:
@@ -46,6 +47,7 @@ class AndersonMixer:
         self.longest_moves: Arrays = {}  # of each element of the real parameters
         self.n_steps, self.next_survey = 0, 3
         self.reach, self.length = 4.0, 0.0  # the longest trusted leap and the last one, in EM steps
+        self.proposal: tuple[Arrays, Array] | None = None  # the last one, and its place in the chart
         self.longest = 0.0  # of the leaps that paid
         self.escaping = False  # from a saddle or a boundary, which the objective does not show yet
 
@@ -60,28 +62,43 @@ class AndersonMixer:
             self.next_survey += min(self.n_steps, 20)
             self.survey(q_value)
         else:
-            latest = [self.chart.flatten(params), self.chart.flatten(updated)]
+            latest = [self.flattened(params), self.chart.flatten(updated)]
             self.points = np.concatenate([self.points[-MIXING_DEPTH:], [latest]])
-        starts, ends = np.where(np.isfinite(self.points).all(axis=(0, 1)), self.points, 0).swapaxes(0, 1)
+        points = self.points
+        if not math.isfinite(points.sum()):
+            points = np.where(np.isfinite(points).all(axis=(0, 1)), points, 0)
+        starts, ends = points[:, 0], points[:, 1]
         moves, relevance = ends - starts, self.relevance(ends[-1])
         scale = relevance * self.scale
-        leap = mixing_weights(starts * scale, moves * scale) @ np.diff(ends, axis=0)
-        length = np.nan_to_num(np.linalg.norm(leap * scale) / np.linalg.norm(moves[-1] * scale), posinf=0)
-        inward, depth = -np.sign(ends[-1]), np.abs(ends[-1]) - BOUNDARY_LOG_ODDS
-        leaving = self.odds & (depth > 0) & np.all(moves[-3:] * inward > 1e-3, axis=0)
+        leap = mixing_weights(starts * scale, moves * scale) @ (ends[1:] - ends[:-1])
+        length = np.linalg.norm(leap * scale) / np.linalg.norm(moves[-1] * scale)
+        length = length if length < np.inf else np.float64(0)
+        depth = np.abs(ends[-1]) - BOUNDARY_LOG_ODDS
+        if (leaving := self.odds & (depth > 0)).any():
+            leaving &= (moves[-3:] * np.sign(ends[-1]) < -1e-3).all(axis=0)
         self.escaping = bool(leaving.any() or length > self.reach)
         if length < 1e-3 and not self.escaping:
             return None
         farthest = np.abs(leap * relevance)[~self.real].max(initial=1e-300)
         share = min(1, self.reach / length, LONGEST_LOG_LEAP / farthest)
         self.length = float(share * length)
-        leap = np.where(self.real, share * leap, np.clip(share * leap, -LONGEST_LOG_LEAP, LONGEST_LOG_LEAP))
+        leap = np.maximum(np.minimum(share * leap, self.limits), -self.limits)
         # EM needs ages to bring a probability back from 1e-100, so lift it to where the objective feels it.
-        lift = np.maximum(
-            np.minimum(depth / 2, 3 * self.reach * np.abs(moves[-1])), depth - BOUNDARY_LOG_ODDS
+        if leaving.any():
+            lift = np.minimum(depth / 2, 3 * self.reach * np.abs(moves[-1]))
+            lift = np.maximum(np.maximum(lift, depth - BOUNDARY_LOG_ODDS), np.abs(leap))
+            leap = np.where(leaving, -np.sign(ends[-1]) * lift, leap)
+        point = self.points[-1, 1] + leap
+        self.proposal = self.chart.restore(point), point
+        return self.proposal[0]
+
+    def flattened(self, params: Arrays) -> Array:
+        """Most often a step begins where the last one ended, or at the point that was proposed."""
+        if params is self.steps[-2][1]:
+            return self.points[-1, 1]
+        return (
+            self.proposal[1] if self.proposal and params is self.proposal[0] else self.chart.flatten(params)
         )
-        leap = np.where(leaving, inward * np.maximum(np.abs(leap), lift), leap)
-        return self.chart.restore(self.points[-1, 1] + leap)
 
     def learn(self, accepted: bool) -> None:
         """Takes note of whether the last proposal raised the objective."""
@@ -97,7 +114,9 @@ class AndersonMixer:
         """Lays a chart about the latest update, in which each parameter's move counts as it does in Q."""
         params, updated = self.steps[-1]
         chart = self.chart = Chart(self.domains, updated, self.fixed)
-        self.points = np.array([[chart.flatten(end) for end in step] for step in self.steps])
+        flat = {key: chart.flatten(end) for key, end in {id(e): e for s in self.steps for e in s}.items()}
+        self.points, self.proposal = np.array([[flat[id(end)] for end in step] for step in self.steps]), None
+        self.limits = np.where(chart.real, np.inf, LONGEST_LOG_LEAP)
         self.real, self.odds = chart.real, chart.of_kind("simplex", "sparse_simplex", "probability")
         target = self.points[-1, 1]
         moves = np.nan_to_num(self.points[:, 1] - self.points[:, 0], posinf=0, neginf=0)

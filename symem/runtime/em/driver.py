@@ -47,6 +47,7 @@ class Problem:
     projected_step: Callable[..., Arrays | None] | None = None  # where there are margins
     mixer: Callable[[dict[str, Domain], Arrays], Any] = AndersonMixer  # what accelerates
     em_steps: float = np.inf  # after which an accelerated climb takes Newton's. With 0, every climb does
+    partial_m_step: Callable[[Any, Arrays], Arrays] | None = None  # a numeric update may stop after one step
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -128,12 +129,19 @@ class Climb:
         if not np.isfinite(self.point.objective):
             self.outcome = "collapsed" if self.point.objective > 0 else "invalid"
 
-    def advance(self, max_iter: int, observer: Callable[[int, Arrays, float], None] | None = None) -> Result:
-        """Goes on until the climb ends, or has made `max_iter` iterations in all."""
+    def advance(
+        self,
+        max_iter: int,
+        observer: Callable[[int, Arrays, float], None] | None = None,
+        until: Callable[[list[float]], bool] | None = None,
+    ) -> Result:
+        """Goes on until the climb ends, has made `max_iter` iterations, or its history meets `until`."""
         before = len(self.history)
         try:
             with np.errstate(all="ignore"):
                 while self.outcome == "cap" and len(self.history) <= max_iter:
+                    if until and until(self.history):
+                        break
                     done = len(self.history)
                     self.outcome = self.iterate()
                     if observer and len(self.history) > done:
@@ -183,7 +191,7 @@ class Climb:
         if not self.problem.em_steps or (self.mixer and self.prefers_newton):
             return self.ascend(self.ascent)
         try:
-            updated = self.problem.m_step(old.stats, old.params)
+            updated = self.m_step(old)
         except ArithmeticError as error:
             self.reason = str(error)
             return "collapsed"
@@ -212,6 +220,11 @@ class Climb:
                 return "cap"
         # After a real gain EM has the last word: the way may have led to a collapse.
         return "converged" if self.point.objective - new.objective <= NEAR_ENOUGH else "cap"
+
+    def m_step(self, at: Iterate) -> Arrays:
+        """Near the maximum, one step of Newton's method serves an accelerated climb as well as many."""
+        is_partial = self.mixer and len(self.history) > 1
+        return ((is_partial and self.problem.partial_m_step) or self.problem.m_step)(at.stats, at.params)
 
     @property
     def prefers_newton(self) -> bool:
@@ -296,7 +309,7 @@ class Climb:
             if not np.isfinite(at.objective):
                 return None
             try:
-                move = chart.flatten(problem.m_step(at.stats, at.params)) - point
+                move = chart.flatten(self.m_step(at)) - point
             except ArithmeticError:
                 return None
             if at.objective > self.point.objective + least:

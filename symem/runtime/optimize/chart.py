@@ -83,6 +83,9 @@ class Chart:
 
     def flatten(self, params: Arrays) -> Array:
         vector = self.bounded(params)
+        if not len(self.capped):
+            vector[self.floored] = np.log(vector[self.floored] - self.low[self.floored])
+            return vector
         below = np.log(self.high[self.capped] - vector[self.capped])
         above = np.log(vector[self.floored] - self.low[self.floored])
         vector[self.capped] = 0.0

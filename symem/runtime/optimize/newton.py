@@ -8,7 +8,14 @@ import numpy as np
 
 from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 from symem.runtime.optimize.coordinates import LONGEST_LOG_STEP, LocalCoordinates
-from symem.runtime.optimize.quadratic import bounded_step, diagonal_of, made_concave, newton_step
+from symem.runtime.optimize.quadratic import (
+    bounded_step,
+    definite_step,
+    diagonal_of,
+    in_units,
+    made_concave,
+    newton_step,
+)
 from symem.runtime.optimize.unknowns import HessianBlocks, JointUnknowns, Shear, Unknown
 
 QDerivatives = tuple[Array, Sequence[Array], HessianBlocks]
@@ -16,6 +23,11 @@ QDerivatives = tuple[Array, Sequence[Array], HessianBlocks]
 Q_ROUNDING = 1e-14  # relative to Q
 MOST_NEWTON_STEPS = 200
 LEAST_GAIN = 1e-60  # where the outcomes are separated, Q would creep towards 0 until it underflows
+MOST_PARTIAL_STEPS = 4
+
+
+class OneStep(dict[str, Array]):
+    """The masks of free elements, for an M-step that need only raise Q (Lange's EM gradient algorithm)."""
 
 
 def maximize(
@@ -34,10 +46,49 @@ def maximize(
     kinked, both take a second argument, the softness, and use hypot(r, softness) for abs(r).
     """
     joint = packing(unknowns, params, free, shear)
+    point, running = joint.start, np.ones(joint.count, bool)
+    is_partial = isinstance(free, OneStep)
+    if is_partial and not kinked and joint.is_plain:
+        point, running = single_step(joint, params, value, derivatives)
+        if not running.any():
+            return joint.unpack(point)
     ascent = NewtonAscent(joint, params, value, derivatives)
-    return joint.unpack(
-        climb_kinked(ascent) if kinked else ascent.climb(joint.start, np.ones(joint.count, bool))
+    most = MOST_PARTIAL_STEPS if is_partial else MOST_NEWTON_STEPS
+    return joint.unpack(climb_kinked(ascent) if kinked else ascent.climb(point, running, most=most))
+
+
+def single_step(
+    joint: JointUnknowns,
+    params: Arrays,
+    value: Callable[..., Array],
+    derivatives: Callable[..., QDerivatives],
+) -> tuple[Array, Array]:
+    """The point after one full step, and the problems in which Q did not rise as a parabola would."""
+    q, *system = derivatives(params)
+    gradient, curvature, movable = joint.system(*system)  # type: ignore[arg-type]
+    start, positive = joint.start, (joint.low == 0) & (joint.high == np.inf)
+    if has_logs := positive.any():
+        units = np.where(positive, start, 1.0)
+        gradient, curvature = gradient * units, in_units(curvature, units)
+        diagonal_of(curvature)[...] -= gradient * positive
+    step = definite_step(gradient, curvature, movable)
+    # An unknown with a slope but no curvature needs a line search.
+    if (
+        step is None
+        or (movable & (step == 0) & (gradient != 0)).any()
+        or (has_logs and not (np.abs(step[:, positive]) < 1).all())
+    ):
+        return start, np.ones(joint.count, bool)
+    moved = start + joint.uncentre(step)
+    moved = np.where(
+        joint.free, np.where(positive, start * np.exp(step), moved) if has_logs else moved, start
     )
+    slope, q = (gradient * step).sum(1), np.full(joint.batch, q).ravel()
+    gain = np.full(joint.batch, value(joint.placed(params, moved))).ravel() - q
+    is_parabolic = np.abs(gain - slope / 2) <= slope / 10 + Q_ROUNDING * np.abs(q)
+    if is_parabolic.all():
+        return moved, ~is_parabolic
+    return np.where((is_parabolic | ((gain > 0) & (gain < np.inf)))[:, None], moved, start), ~is_parabolic
 
 
 class NewtonAscent:
@@ -62,10 +113,7 @@ class NewtonAscent:
         self.unfinished, self.promise = np.zeros(joint.count, bool), np.zeros(joint.count)
 
     def params_at(self, point: Array) -> Arrays:
-        params = dict(self.params)
-        for unknown, value in zip(self.joint.unknowns, self.joint.unpack(point), strict=True):
-            params |= unknown.by_name(value)
-        return params
+        return self.joint.placed(self.params, point)
 
     def height(self, point: Array) -> Array:
         return self.flatten(self.value(self.params_at(point), *self.softness))

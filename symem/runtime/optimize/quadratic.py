@@ -65,6 +65,17 @@ def is_definite(matrices: Array) -> Array:
     return scale.all(1) & (np.linalg.eigvalsh(scaled)[:, 0] > 1e-15 * matrices.shape[1])
 
 
+def definite_step(gradient: Array, curvature: Array, movable: Array) -> Array | None:
+    """The step to the maximum, if every system is clearly positive definite."""
+    scaled, scale = equilibrate(curvature, movable)
+    try:
+        if np.linalg.cholesky(scaled).diagonal(0, 1, 2).min() > 1e-4:
+            return scale * np.linalg.solve(scaled, (gradient * scale)[:, :, None])[:, :, 0]
+    except np.linalg.LinAlgError:
+        pass
+    return None
+
+
 def newton_step(gradient: Array, curvature: Any, movable: Array, noise: Array | None = None) -> Array:
     """The step to the maximum: uphill even where the curvature is wrong, and never along flat directions.
 
@@ -73,15 +84,13 @@ def newton_step(gradient: Array, curvature: Any, movable: Array, noise: Array | 
     """
     if not isinstance(curvature, np.ndarray):
         return curvature.step(gradient, movable, noise)
+    is_ratio = gradient.shape[1] == 1 and noise is None
+    if not is_ratio and (step := definite_step(gradient, curvature, movable)) is not None:
+        return step
     scaled, scale = equilibrate(curvature, movable)
     slope = gradient * scale
-    if slope.shape[1] == 1 and noise is None:
+    if is_ratio:
         return slope * scale
-    try:
-        if np.linalg.cholesky(scaled).diagonal(0, 1, 2).min() > 1e-4:
-            return scale * np.linalg.solve(scaled, slope[:, :, None])[:, :, 0]
-    except np.linalg.LinAlgError:
-        pass  # not definite, which the eigenvalues can deal with
     values, vectors = np.linalg.eigh(scaled)
     slope = (slope[:, None, :] @ vectors)[:, 0]
     least = FLAT_CURVATURE * np.abs(values).max(1, keepdims=True)

@@ -169,6 +169,7 @@ class SparseUnknowns(JointUnknowns):
         super().__init__(unknowns, params, free, None)
         are_scalars = not any(unknown.domain.trailing_axes for unknown in unknowns)
         self.is_sparse = are_scalars and self.size >= FEWEST_SPARSE_UNKNOWNS
+        self.is_plain &= not self.is_sparse
         self.shear = self.matrix(shear) if shear and not self.is_sparse else None
         self.shears = [*map(self.assembled, self.entries(shear))] if shear and self.is_sparse else []
 

@@ -81,6 +81,8 @@ class JointUnknowns:
             if (mask := unknown.mask(params, free)) is not None:
                 self.free[:, part] = np.transpose(mask, order).reshape(self.count, -1)
         self.shear = self.matrix(shear) if shear else None
+        # Whether the system is dense, and a step cannot leave a domain.
+        self.is_plain = all(unknown.domain.kind in ("real", "positive") for unknown in unknowns)
 
     def vector(self, arrays: Sequence[Array]) -> Array:
         packed = np.empty((*self.batch, self.size))
@@ -109,6 +111,12 @@ class JointUnknowns:
             .copy()
             for part, rest, order in zip(self.parts, self.rests, self.orders, strict=True)
         )
+
+    def placed(self, params: Arrays, point: Array) -> Arrays:
+        params = dict(params)
+        for unknown, value in zip(self.unknowns, self.unpack(point), strict=True):
+            params |= unknown.by_name(value)
+        return params
 
     def lower_blocks(self, hessian: HessianBlocks) -> dict[tuple[int, int], Array]:
         rows = enumerate(hessian)
