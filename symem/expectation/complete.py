@@ -185,9 +185,7 @@ def _selected(value: Expr, indices: tuple[Index, ...]) -> tuple[Expr, Expr, tupl
         shifts = {shift for p, own in places if own == size and (shift := p - places[0][0]).is_Integer}
         place, (index,) = places[0][0] + max(shifts), fresh_indices([size], indices)
         selector *= apply("eq", place, index) * apply("le", max(shifts) - min(shifts), index)
-        for back in (
-            max(shifts) - shift for shift in shifts
-        ):  # e - 1 is k - 1, with no index of its own
+        for back in (max(shifts) - shift for shift in shifts):  # e - 1 is k - 1, with no index of its own
             value = _in_params(value, place - back, index, back)
         indices = (*indices, index)
     return selector, value, indices

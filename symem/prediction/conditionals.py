@@ -75,7 +75,11 @@ class Conditional:
                 return np.nan * values
             rest = 1 - np.exp(masses - whole).sum(0)
             tails = smooth_tails(
-                lambda at: np.exp(self.log_density(at) - whole), values, self._ends, float(np.std(self.seen)), rest
+                lambda at: np.exp(self.log_density(at) - whole),
+                values,
+                self._ends,
+                float(np.std(self.seen)),
+                rest,
             )
             nodes = np.vstack([nodes, np.outer([-np.inf, np.inf], np.ones(len(values)))])
             masses = np.vstack([masses - whole, np.log(tails)])

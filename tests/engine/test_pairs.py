@@ -132,7 +132,6 @@ def test_a_faulty_cell_of_a_sparse_matrix_is_placed():
         bundled_model("nmf").fit({"x": x})
 
 
-<<<<<<< HEAD
 def test_a_spec_of_factors_has_nothing_to_predict_or_draw(example_fit):
     with pytest.raises(symem.SymemError, match="nothing to predict"):
         example_fit("rna_seq").predict()
@@ -146,7 +145,8 @@ def test_a_sparse_matrix_is_drawn_as_the_dense_one():
     fits = (model.fit({"y": np.arange(12), "A": own}, fixed=held) for own in (A, sparse.csr_array(A)))
     first, second = (fit.plot("regression").axes[0].lines[0].get_ydata() for fit in fits)
     assert_allclose(first, second)
-=======
+
+
 def test_a_matrix_with_no_gaps_needs_no_mask_of_its_size():
     module, x = bundled_model("nmf").module, RNG.poisson(2, (1500, 2000)).astype(float)
     params = {"W": RNG.random((1500, 2)), "H": RNG.random((2, 2000))}
@@ -155,4 +155,3 @@ def test_a_matrix_with_no_gaps_needs_no_mask_of_its_size():
     assert peak < x.nbytes / 2
     W, H = params.values()
     assert_allclose(new["W"], W * (x / (W @ H) @ H.T) / H.sum(1))
->>>>>>> 0878a7c (Keep word alignment as products of its table, and leave wide products of a loop to BLAS)

@@ -23,7 +23,9 @@ def assert_same_step(text, sizes):
     module, rng = module_of(text), np.random.default_rng(0)
     looped, layout = load_module(source_of(text), with_loops=True).FITTER, module.LAYOUT
     plain = random_sample(module, dict.fromkeys(layout.size_names, 3) | sizes, rng, [sizes.get("n", 3)])
-    weighted = replace(plain, weights=None if layout.whole or layout.group or layout.sequential else rng.random(plain.rows))
+    weighted = replace(
+        plain, weights=None if layout.whole or layout.group or layout.sequential else rng.random(plain.rows)
+    )
     for sample in (plain, with_gaps(weighted, rng)):
         stats, loglik = looped.e_step(sample.blocks(), sample.params)
         expected_stats, expected = module.e_step(sample.blocks(), sample.params)

@@ -19,7 +19,7 @@ Entries = Sequence[tuple[Array, ArrayLike]]  # places or slots, each with the va
 Pair = tuple[str, Array, Array]  # a name under which to remember its slots, and the places of two cells
 Parts = list[Array]
 SINGULAR_PIVOT, ROUGH_PIVOT = 1e-13, 1e-5  # as shares of the diagonal
-MOST_NEWTON_STEPS, MOST_SHORT_STEPS, SHORT_STEP = 200, 10, 1e-3  # the last is a share of Newton's
+MOST_MODE_STEPS, MOST_SHORT_STEPS, SHORT_STEP = 200, 10, 1e-3  # the last is a share of Newton's
 # Squared lengths of Newton's step, in posterior standard deviations. The first lets the score be differenced.
 AT_THE_MODE, NEAR_THE_MODE, SAFE_STEP = 1e-18, 1e-9, 1e-4
 
@@ -192,7 +192,7 @@ class ModeSearch:
     def climb(self, point: Array, factor: SparseFactor | None) -> SparseNormal:
         previous, is_concave, crawls = np.inf, False, 0
         height: float | None = None
-        for _ in range(MOST_NEWTON_STEPS):
+        for _ in range(MOST_MODE_STEPS):
             slope = self.slope(point)
             length = float(slope @ (step := factor.solve(slope))) if factor else np.inf
             if is_fresh := not AT_THE_MODE < length < min(previous / 300, self.system.size):
