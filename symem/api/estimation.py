@@ -22,16 +22,15 @@ from symem.fitting.checkpoints import Checkpoint
 from symem.fitting.collapsing import collapsed
 from symem.fitting.effort import faster_way
 from symem.fitting.execution import Execution, check_backend
-from symem.fitting.factor_search import FactorSearcher
+from symem.fitting.factor_search import searcher_for
 from symem.fitting.failures import running_module
-from symem.fitting.online import OnlineSearcher
 from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.seeds import checked_seed
 from symem.fitting.sparse_tables import on_cells
 from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
-from symem.fitting.updating import memory_of_parts, updated
+from symem.fitting.updating import memory_of_parts
 from symem.inference.columns import sums_of_part, sums_of_parts
 from symem.inference.derived import check_report_lines
 from symem.inference.restriction import (
@@ -43,9 +42,8 @@ from symem.inference.restriction import (
 )
 from symem.inference.sandwich import Sandwich
 from symem.inference.uncertainty import assessed, with_uninformed
-from symem.runtime.em.driver import Result
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import VARIATIONAL, Arrays, Layout
+from symem.runtime.layout import Arrays, Layout
 from symem.runtime.mean_field import moments_in
 from symem.scaling.placement import InMemory, Placement
 from symem.storage.files import PathLike
@@ -118,7 +116,6 @@ def estimate(
     if cluster is not None:
         placement = _for_clusters(placement)
     layout, notes = model.layout, list(model.fitter.notes)
-    searcher = FactorSearcher if layout.approximation == VARIATIONAL else OnlineSearcher
     if inputs.empty:
         inputs = inputs.with_example(example := model.example)
         notes += [f"Example data: {example.credit}"] if example else []
@@ -161,7 +158,7 @@ def estimate(
                     execution.prepare,
                     execution.each_part,
                     journal,
-                    partial(searcher, model=model),
+                    searcher_for(model),
                 )
             except StrayArgument as error:
                 raise with_argument_named(error, model.text, model.name) from None
@@ -195,21 +192,6 @@ def estimate(
             fit = replace(fit, memory=memory_of_parts(fit, execution))
         fit = assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
         return replace(with_effects(fit, written, execution), fixed=held)
-
-
-def update(fit: Fit, dataset: Dataset) -> Fit:
-    if fit.restricted:
-        raise SymemError("a REML fit cannot be updated", "fit all the data, with this fit as init")
-    with running_module():
-        return updated(fit, dataset, partial(_searched, fit.model))
-
-
-def _searched(model: CompiledModel, dataset: Dataset, options: Options) -> Result:
-    execution = Execution(model.fitter, dataset)
-    searcher = partial(
-        FactorSearcher if model.layout.approximation == VARIATIONAL else OnlineSearcher, model=model
-    )
-    return search(execution.fitter, dataset, options, execution.prepare, searcher=searcher).result
 
 
 def _for_reml(placement: Placement) -> Placement:

@@ -16,6 +16,7 @@ from symem.data.inputs import READING, Inputs
 from symem.data.wording import numbered_row
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
+from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord, labels_along, with_floats
 from symem.fitting.seeds import generator
 from symem.inference.derived import Estimate, derived_values, estimate_of, function_of
@@ -99,11 +100,13 @@ class Fit(FitRecord):
 
     def update(self, data: Any, **reading: Any) -> Fit:
         """A new fit to the earlier rows and these, by online EM. Its groups and sequences are new ones."""
-        from symem.api.estimation import update
+        from symem.fitting.updating import updated
 
         if data is None:
             raise SymemError("update needs new rows", "pass them, as in fit = fit.update(frame)")
-        return update(self, posteriors_of(self, Inputs(data, **reading), optional=False).dataset)
+        rows = posteriors_of(self, Inputs(data, **reading), optional=False).dataset
+        with running_module():
+            return updated(self, rows)
 
     def posterior(
         self, name: str, data: Any = None, *, filtered: bool = False, **reading: Any

@@ -98,7 +98,10 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
         sums, anchors, centres, origin = (
             _arrays(saved, key) for key in ("sums", "anchors", "centres", "origin")
         )
-        _require(all(np.shape(origin.get(name)) == each.shape for name, each in arrays.items()), "origin")
+        _require(
+            all(name in origin and origin[name].shape == each.shape for name, each in arrays.items()),
+            "origin",
+        )
         fields |= {
             "memory": Memory(sums, anchors, centres, origin, _entry(saved, "offset", float)),
             "is_online": True,

@@ -17,6 +17,7 @@ from symem.expectation.minorants import with_shares_written_out
 from symem.maximization.blocks import holding
 from symem.program import values as ir
 from symem.program.compiler import Compiler
+from symem.program.pairs import PairCompiler
 from symem.program.regions import Assignment
 from symem.program.scalars import with_finite_factors
 from symem.program.values import (
@@ -32,7 +33,7 @@ SAVED, RECALL = (ir.name(word, depth=1, varies=True) for word in ("saved", "reca
 Wanted = tuple[Sequence[Term], Sequence[Index]]  # a sum, and the axes that its array is to have
 
 
-def reader(context: Context) -> Compiler:
+def reader(context: Context) -> PairCompiler:
     """A compiler for a function of `stats` and `params`."""
     compiler, stats = context.compiler(STATS.attribute("data")), replace(STATS, varies=True)
 

@@ -83,7 +83,7 @@ class Expectation:
             masked = [name for name in self.masked if self.model.tensors[name] not in (*hidden, tensor)]
             terms = log_joint_terms(self.factors, self.model, self.plan.plates, masked)
             if predicts_apart(self.model.layout):
-                plates = best.plates | count_plates(
+                plates = dict(best.plates) | count_plates(
                     [tensor], self.factors, replace(self.model.layout, joint=())
                 )
                 node = outcome_node(

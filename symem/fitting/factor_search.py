@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from symem.fitting.structure import count_rows
 from symem.runtime.em.driver import Problem, Result
 from symem.runtime.em.escape import may_escape
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Arrays
+from symem.runtime.layout import VARIATIONAL, Arrays
 from symem.runtime.mean_field import MeanFieldFitter
 
 AFRESH = 1e-5  # the gain of the bound, for each row, at which factors that start anew are left to the climb
@@ -179,3 +180,8 @@ def _batch(
     own: Arrays | None = None,
 ) -> Batch:
     return Blender(fitter, code, origin, centres).batch(dataset, params, own)
+
+
+def searcher_for(model: CompiledModel) -> Callable[..., OnlineSearcher]:
+    is_variational = model.layout.approximation == VARIATIONAL
+    return partial(FactorSearcher if is_variational else OnlineSearcher, model=model)

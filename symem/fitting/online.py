@@ -57,7 +57,7 @@ class OnlineSearcher(Searcher):
 
     def __init__(self, *arguments: Any, model: CompiledModel) -> None:
         super().__init__(*arguments)
-        self.model, self.n_batches = model, 0
+        self.model, self.n_batches = model, 0.0
         self.stays_whole = why_not_in_batches(self.fitter.layout)
 
     def finish(self) -> Runner | None:

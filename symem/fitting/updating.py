@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,10 +11,12 @@ from symem.data.dataset import Dataset
 from symem.errors import DataError, SymemError
 from symem.fitting.blending import Blender, Memory, added, numbered, why_not_in_batches, without_batches
 from symem.fitting.execution import Execution
+from symem.fitting.factor_search import searcher_for
 from symem.fitting.online import ENOUGH, SOFTENING
 from symem.fitting.options import Options
 from symem.fitting.record import FitRecord, SomeFit
 from symem.fitting.sample import glance, stacked
+from symem.fitting.search import search
 from symem.fitting.starts import SHARES
 from symem.fitting.structure import count_rows, plain_blocks, row_weights, size_of
 from symem.runtime.domains.kinds import space_of
@@ -30,8 +31,9 @@ SURPRISE = 1.0  # by which a new row's log-likelihood falls short of an earlier 
 BY_STATISTICS = "Earlier rows entered an update by their statistics, so the {} is a little too low for them."
 
 
-def updated(fit: SomeFit, new: Dataset, search: Callable[[Dataset, Options], Result]) -> SomeFit:
-    """`search` fits some rows from the usual starts."""
+def updated(fit: SomeFit, new: Dataset) -> SomeFit:
+    if fit.restricted:
+        raise SymemError("a REML fit cannot be updated", "fit all the data, with this fit as init")
     if reason := why_not_in_batches(fit.model.layout):
         raise SymemError(
             f"this fit cannot be updated, because {reason}", "fit all the data, with this fit as init"
@@ -54,7 +56,7 @@ def updated(fit: SomeFit, new: Dataset, search: Callable[[Dataset, Options], Res
     if not memory and (
         result.outcome == "collapsed" or (fit.n_rows < MOST_KEPT_ROWS and (has_doubled or is_surprised))
     ):
-        other = search(rows, Options(fixed=fit.fixed))  # the first rows may have misled the fit
+        other = _afresh(fit, rows)  # the first rows may have misled the fit
         result = other if result.outcome == "collapsed" or other.objective > result.objective + 1 else result
     if result.outcome == "collapsed":
         raise DataError("with the new rows, a component collapses", "fit all the data afresh")
@@ -126,6 +128,11 @@ def _joined(layout: Layout, old: Dataset, new: Dataset) -> Dataset:
         return rows
     numbers = tuple(map(str, range(size_of(layout.group_axis, rows))))
     return replace(rows, labels=rows.labels | {str(layout.group): numbers})
+
+
+def _afresh(fit: FitRecord, rows: Dataset) -> Result:
+    execution, options = Execution(fit.model.fitter, rows), Options(fixed=fit.fixed)
+    return search(execution.fitter, rows, options, execution.prepare, searcher=searcher_for(fit.model)).result
 
 
 def _is_small(dataset: Dataset) -> bool:

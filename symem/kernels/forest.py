@@ -189,7 +189,7 @@ def smooth_trees_in_logs(
                 below[rank[v], j] = scores[j, b, v]
         for turn in range(2 * nodes):
             is_upward, r = turn < nodes, nodes - 1 - turn if turn < nodes else turn - nodes
-            peak, total, v, parent = LOG_ZERO, NEGLIGIBLE, np.intp(node[r]), above[r]
+            peak, total, v, parent = LOG_ZERO, NEGLIGIBLE, int(node[r]), above[r]
             for j in range(states):
                 peak = larger(peak, below[r, j])
             for j in range(states):

@@ -124,7 +124,7 @@ def pair_sums(pairs: Pairs, side: int, values: Any, table: Lines) -> Array:
         _run(function, VECTORS, pairs.starts, pairs.narrow_right, values, vector, sums)
         return sums[:, None]
     ends, sums = (pairs.left, pairs.right), zero_lines(pairs.shape[1 - side], width)
-    _run(_for_width(sums.shape[1])[0], SUMS, ends[side], ends[1 - side], values, table.copied(padded), sums)
+    _run(_for_width(sums.shape[-1])[0], SUMS, ends[side], ends[1 - side], values, table.copied(padded), sums)
     return sums[:, :width]
 
 

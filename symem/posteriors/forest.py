@@ -186,6 +186,7 @@ class Messages(Recursions):
             self.stage.written(substitute(symbol, states))
             for symbol in (self.inside, self.sent, self.outside, self.received)
         )
+        only_below = say("A probability that involves a parent's state is needed only below the roots.")
         return [
             *([say("The tree is made of these factors:"), show(*self.defined)] if self.defined else []),
             say(
@@ -208,8 +209,7 @@ class Messages(Recursions):
                 self._line(self.received, self._before(self.outside * self.emit) * siblings, FROM_ROOTS),
                 self._line(self.outside, arrival, FROM_ROOTS),
             ),
-            *[say("A probability that involves a parent's state is needed only below the roots.")]
-            * (not self.has_pairs_at_roots),
+            *([] if self.has_pairs_at_roots else [only_below]),
         ]
 
     def chance(self, states: dict[Element, Expr]) -> Expr | None:

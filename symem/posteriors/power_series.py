@@ -71,6 +71,7 @@ class PowerSeries(Family):
         compiler, known = tree.compiler, tree.known(posterior, (self.latents[0], 0))
         assert known
         log_theta, b = compiler.named(tree.array(self.terms)), tree.concrete(self.b)
+        dispersion: Expr
         if self.a < 0:
             mean, dispersion = b * call("sigmoid", log_theta), call("sigmoid", -log_theta)
         else:

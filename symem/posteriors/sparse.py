@@ -51,7 +51,9 @@ class SparseGaussian(Family):
         )
         if is_exact and any("message" in calls(term.body) for term in terms):
             raise _refusal(planner, "other latents depend on them")
-        unknowns, log_joint, squares = [coordinates(t.name, t.shape) for t in latents], [], []
+        unknowns = [coordinates(t.name, t.shape) for t in latents]
+        log_joint: list[Term] = []
+        squares: list[Term] = []
         for term in terms:
             term = Term(_on_the_line(in_closed_form(term.body, planner), latents), term.indices)
             if is_constraint(term):

@@ -139,7 +139,7 @@ class Tree:
 
     def predicted(self, outcome: Node) -> Posterior:
         """After both passes. From here on, the outcome is hidden."""
-        self.plan = replace(self.plan, plates=self.plan.plates | {outcome.latents[0]: len(outcome.plates)})
+        self.plan = replace(self.plan, plates={**self.plan.plates, outcome.latents[0]: len(outcome.plates)})
         self.posteriors[len(self.posteriors)] = posterior = self._posterior(outcome)
         posterior.node.integrate(self, posterior)
         posterior.weight = self._weight_of_context(posterior)[0]

@@ -45,7 +45,9 @@ class Pairs:
 
     def __init__(self, starts: Array, right: Array, shape: tuple[int, int]) -> None:
         whole = np.int32 if max(*shape, len(right)) < 2**31 else np.int64  # as SciPy has them
-        self.starts, self.right, self.shape = np.asarray(starts, whole), np.asarray(right, whole), shape
+        self.starts: Array = np.asarray(starts, whole)
+        self.right: Array = np.asarray(right, whole)
+        self.shape = shape
 
     def __len__(self) -> int:
         return len(self.right)

@@ -20,7 +20,7 @@ from symem.runtime.replaceable import replaceable
 def sums_outside(values: Array, low: Array, high: Array) -> Array:
     """For each window from `low` to `high`, both included: the sum along the first axis of all the rest."""
     places = np.arange(len(values))
-    first, end = (np.searchsorted(places, limit, side) for limit, side in ((low, "left"), (high, "right")))
+    first, end = np.searchsorted(places, low, "left"), np.searchsorted(places, high, "right")
     lines = values.reshape(len(values), math.prod(values.shape[1:]))
     return before_and_after(lines, first, np.maximum(first, end)).reshape(len(first), *values.shape[1:])
 

@@ -101,7 +101,7 @@ class Chain:
                 done += 1
                 steppers[job](task)
         finally:  # the checks also name the cause of a failed step
-            done += begun[0]
+            done += int(begun[0])
             for job in np.flatnonzero(np.bincount(jobs[:done])) if done else ():
                 self.jobs[job].check(tasks[:done][jobs[:done] == job])
 
@@ -153,11 +153,12 @@ def depths(count: int, sources: Array, readers: Array) -> Array:
     ready, ends = np.flatnonzero(waiting == 0), np.zeros(2, np.intp)
     queue[: len(ready)], ends[1] = ready, len(ready)
     arrays = queue, ends, links.starts, following, waiting, found
+    views: list[Any] = [*(array.data for array in arrays), FEW]  # plain numbers are quicker along a chain
     while ends[0] < ends[1]:
         is_long = ends[1] - ends[0] <= FEW and count - ends[1] >= MANY
         if is_long and (follow := compiled(getsource(_follow), *arrays, count)):
             follow(*arrays, count)
-        _follow(*(array.data for array in arrays), FEW)  # plain numbers are quicker than arrays along a chain
+        _follow(*views)
         own = links.of(queue[ends[0] : ends[1]])
         np.maximum.at(found, readers[own], found[sources[own]] + 1)
         reached, times = np.unique(readers[own], return_counts=True)

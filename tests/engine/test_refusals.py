@@ -13,6 +13,6 @@ SPECS = read_specs("refused")
 def test_refusal(title):
     with pytest.raises(SpecError) as caught:
         pipeline.generate(pipeline.derive(SPECS[title]))
-    assert title.partition(": ")[2] in caught.value.cause
+    assert title.partition(": ")[2] in f"{caught.value.cause} {caught.value.remedy}"
     assert caught.value.span
     assert caught.value.remedy

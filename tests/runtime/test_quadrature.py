@@ -235,8 +235,8 @@ def test_two_dimensions(f, lower, upper, expected):
     assert_allclose(integrate(f, lower, upper)[0], expected, atol=1e-7)
 
 
-def test_three_dimensions_are_refused():
-    with pytest.raises(ValueError, match="one or two dimensions"):
+def test_three_dimensions_are_refused_unless_the_model_is_smooth():
+    with pytest.raises(ValueError, match="two dimensions, or three if the model is smooth"):
         place_nodes(lambda u: u[0], np.zeros(3), np.ones(3))
 
 

@@ -98,7 +98,7 @@ class SparseChain(Chain):
             np.arange(math.prod(lengths)).reshape(lengths), self.state_sizes
         ).ravel()
         impossible = (self.scores[:, :-1] < IMPOSSIBLE).all(0)
-        self.impossible = impossible.tobytes() if 2 * impossible.sum() > len(impossible) else b""
+        self.impossible = impossible.tobytes() if 2 * impossible.sum() > impossible.size else b""
         states, cost = len(self.classes), walk_cost(self.walks()[0], self.state_sizes, self.emitting)
         self.is_square = states <= LARGEST_SQUARE and states**2 <= cost
         log_total, posterior, *self.unweighted = self.smoothed(None)

@@ -31,13 +31,13 @@ class Diagonal:
     first: int
     second: int
 
-    def entries(self, places: Sequence[Array]) -> list[Array]:
+    def entries(self, places: Sequence[Any]) -> list[Any]:
         """The indices along the block's axes, from those along the axes of `values`."""
         cut = len(places) + 1 + self.second
         return [*places[:cut], places[self.first + 1], *places[cut:]]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        dense = np.zeros(self.entries(self.values.shape))  # type: ignore[arg-type]
+        dense = np.zeros(self.entries(self.values.shape))
         dense[tuple(self.entries(np.indices(self.values.shape, sparse=True)))] = self.values
         return dense
 
@@ -62,7 +62,7 @@ def block_entries(
         return [(*own.coords, own.data[None]), *block_entries(block.rest, count, rows, columns, batch)]
     if isinstance(block, Diagonal):
         values = block.values
-        places = block.entries(np.indices(values.shape[len(batch) :]))
+        places = block.entries(list(np.indices(values.shape[len(batch) :])))
     elif np.size(block) == 1 and not np.any(block):
         return []
     else:
