@@ -10,11 +10,8 @@ def e_step(x, w, mu, Sigma):
     n, d, K = len(x), x.shape[1], len(w)
 
     def log_normal(x, mu, Sigma):
-        return (
-            -0.5 * ((x - mu) @ np.linalg.inv(Sigma) @ (x - mu))
-            - d / 2 * np.log(2 * np.pi)
-            - 0.5 * np.linalg.slogdet(Sigma)[1]
-        )
+        return (-0.5 * ((x - mu) @ np.linalg.inv(Sigma) @ (x - mu)) - d / 2 * np.log(2 * np.pi)
+            - 0.5 * np.linalg.slogdet(Sigma)[1])
 
     log_f = np.full((n, K), -np.inf)
     for j, k in np.ndindex(n, K):
@@ -31,12 +28,8 @@ def m_step(x, gamma):
     N = np.array([sum(gamma[j, k] for j in range(n)) for k in range(K)])
     w = np.array([N[k] / n for k in range(K)])
     mu = np.array([1 / N[k] * sum(gamma[j, k] * x[j] for j in range(n)) for k in range(K)])
-    Sigma = np.array(
-        [
-            1 / N[k] * sum(gamma[j, k] * np.outer(x[j] - mu[k], x[j] - mu[k]) for j in range(n))
-            for k in range(K)
-        ]
-    )
+    Sigma = np.array([1 / N[k] * sum(gamma[j, k] * np.outer(x[j] - mu[k], x[j] - mu[k]) for j in range(n))
+        for k in range(K)])
     return w, mu, Sigma
 
 

@@ -10,7 +10,7 @@ def e_step(x, w, mu, sigma2):
     n, K = len(x), len(w)
 
     def log_normal(x, mu, sigma2):
-        return -((x - mu) ** 2) / (2 * sigma2) - 0.5 * np.log(2 * np.pi * sigma2)
+        return -(x - mu) ** 2 / (2 * sigma2) - 0.5 * np.log(2 * np.pi * sigma2)
 
     log_f = np.full((n, K), -np.inf)
     for j, k in np.ndindex(n, K):

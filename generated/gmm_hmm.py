@@ -10,13 +10,12 @@ def e_step(x, start, A, w, mu, sigma2):
     T, d, K, M = len(x), x.shape[1], len(start), w.shape[1]
 
     def log_normal(x, mu, sigma2):
-        return -((x - mu) ** 2) / (2 * sigma2) - 0.5 * np.log(2 * np.pi * sigma2)
+        return -(x - mu) ** 2 / (2 * sigma2) - 0.5 * np.log(2 * np.pi * sigma2)
 
     log_f = np.full((T, K, M), -np.inf)
     for t, k, m in np.ndindex(T, K, M):
-        log_f[t, k, m] = np.log(w[k, m]) + sum(
-            log_normal(x[t, i], mu[k, m, i], sigma2[k, m, i]) for i in range(d)
-        )
+        log_f[t, k, m] = (np.log(w[k, m])
+            + sum(log_normal(x[t, i], mu[k, m, i], sigma2[k, m, i]) for i in range(d)))
     log_b = np.full((T, K), -np.inf)
     for t, k in np.ndindex(T, K):
         log_b[t, k] = logsumexp([log_f[t, k, m] for m in range(M)])
@@ -25,9 +24,8 @@ def e_step(x, start, A, w, mu, sigma2):
         log_alpha[0, k] = np.log(start[k]) + log_b[0, k]
     for t in range(1, T):
         for k in range(K):
-            log_alpha[t, k] = log_b[t, k] + logsumexp(
-                [log_alpha[t - 1, l] + np.log(A[l, k]) for l in range(K)]
-            )
+            log_alpha[t, k] = (log_b[t, k]
+                + logsumexp([log_alpha[t - 1, l] + np.log(A[l, k]) for l in range(K)]))
     log_beta = np.full((T, K), -np.inf)
     for k in range(K):
         log_beta[T - 1, k] = 0
@@ -36,26 +34,18 @@ def e_step(x, start, A, w, mu, sigma2):
             log_beta[t - 1, k] = logsumexp([np.log(A[k, l]) + log_b[t, l] + log_beta[t, l] for l in range(K)])
     gamma = np.zeros((T, K))
     for t, k in np.ndindex(T, K):
-        gamma[t, k] = np.exp(
-            log_alpha[t, k] + log_beta[t, k] - logsumexp([log_alpha[T - 1, l] for l in range(K)])
-        )
+        gamma[t, k] = np.exp(log_alpha[t, k] + log_beta[t, k]
+            - logsumexp([log_alpha[T - 1, l] for l in range(K)]))
     xi = np.zeros((T, K, K))
     for t in range(1, T):
         for k, l in np.ndindex(K, K):
-            xi[t, k, l] = np.exp(
-                log_alpha[t - 1, k]
-                + np.log(A[k, l])
-                + log_b[t, l]
-                + log_beta[t, l]
-                - logsumexp([log_alpha[T - 1, v] for v in range(K)])
-            )
+            xi[t, k, l] = np.exp(log_alpha[t - 1, k] + np.log(A[k, l]) + log_b[t, l] + log_beta[t, l]
+                - logsumexp([log_alpha[T - 1, v] for v in range(K)]))
     gamma_ = np.zeros((T, K, M))
     for t, k, m in np.ndindex(T, K, M):
-        gamma_[t, k, m] = (
-            gamma[t, k] * np.exp(log_f[t, k, m] - logsumexp([log_f[t, k, h] for h in range(M)]))
-            if gamma[t, k] != 0
-            else 0
-        )
+        gamma_[t, k, m] = (gamma[t, k]
+            * np.exp(log_f[t, k, m] - logsumexp([log_f[t, k, h] for h in range(M)])) if gamma[t, k] != 0
+            else 0)
     L = logsumexp([log_alpha[T - 1, k] for k in range(K)])
     return gamma, xi, gamma_, L
 

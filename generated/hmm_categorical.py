@@ -13,32 +13,24 @@ def e_step(x, start, A, B):
         log_alpha[0, k] = np.log(start[k]) + np.log(B[k, x[0]])
     for t in range(1, T):
         for k in range(K):
-            log_alpha[t, k] = np.log(B[k, x[t]]) + logsumexp(
-                [log_alpha[t - 1, l] + np.log(A[l, k]) for l in range(K)]
-            )
+            log_alpha[t, k] = (np.log(B[k, x[t]])
+                + logsumexp([log_alpha[t - 1, l] + np.log(A[l, k]) for l in range(K)]))
     log_beta = np.full((T, K), -np.inf)
     for k in range(K):
         log_beta[T - 1, k] = 0
     for t in range(T - 1, 0, -1):
         for k in range(K):
-            log_beta[t - 1, k] = logsumexp(
-                [np.log(A[k, l]) + np.log(B[l, x[t]]) + log_beta[t, l] for l in range(K)]
-            )
+            log_beta[t - 1, k] = logsumexp([np.log(A[k, l]) + np.log(B[l, x[t]]) + log_beta[t, l]
+                for l in range(K)])
     gamma = np.zeros((T, K))
     for t, k in np.ndindex(T, K):
-        gamma[t, k] = np.exp(
-            log_alpha[t, k] + log_beta[t, k] - logsumexp([log_alpha[T - 1, l] for l in range(K)])
-        )
+        gamma[t, k] = np.exp(log_alpha[t, k] + log_beta[t, k]
+            - logsumexp([log_alpha[T - 1, l] for l in range(K)]))
     xi = np.zeros((T, K, K))
     for t in range(1, T):
         for k, l in np.ndindex(K, K):
-            xi[t, k, l] = np.exp(
-                log_alpha[t - 1, k]
-                + np.log(A[k, l])
-                + np.log(B[l, x[t]])
-                + log_beta[t, l]
-                - logsumexp([log_alpha[T - 1, m] for m in range(K)])
-            )
+            xi[t, k, l] = np.exp(log_alpha[t - 1, k] + np.log(A[k, l]) + np.log(B[l, x[t]]) + log_beta[t, l]
+                - logsumexp([log_alpha[T - 1, m] for m in range(K)]))
     L = logsumexp([log_alpha[T - 1, k] for k in range(K)])
     return gamma, xi, L
 

@@ -6,19 +6,11 @@ import numpy as np
 @np.errstate(all="ignore")  # log 0 is -inf, and a case of probability 0 may have no value
 def e_step(y, pi, p, q):
     n = len(y)
-    gamma = np.array(
-        [
-            pi
-            * p ** y[j]
-            * (1 - p) ** (1 - y[j])
-            / (pi * p ** y[j] * (1 - p) ** (1 - y[j]) + (1 - pi) * q ** y[j] * (1 - q) ** (1 - y[j]))
-            for j in range(n)
-        ]
-    )
-    L = sum(
-        np.log(pi * p ** y[j] * (1 - p) ** (1 - y[j]) + (1 - pi) * q ** y[j] * (1 - q) ** (1 - y[j]))
-        for j in range(n)
-    )
+    gamma = np.array([pi * p ** y[j] * (1 - p) ** (1 - y[j])
+        / (pi * p ** y[j] * (1 - p) ** (1 - y[j]) + (1 - pi) * q ** y[j] * (1 - q) ** (1 - y[j]))
+        for j in range(n)])
+    L = sum(np.log(pi * p ** y[j] * (1 - p) ** (1 - y[j]) + (1 - pi) * q ** y[j] * (1 - q) ** (1 - y[j]))
+        for j in range(n))
     return gamma, L
 
 

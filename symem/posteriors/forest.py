@@ -188,7 +188,7 @@ class Messages(Recursions):
         )
         only_below = say("A probability that involves a parent's state is needed only below the roots.")
         return [
-            *([say("The tree is made of these factors:"), show(*self.defined)] if self.defined else []),
+            *((say("The tree is made of these factors:"), show(*self.defined)) if self.defined else ()),
             say(
                 "The upward variable {} is the probability of the data in a node's subtree, given its state. "
                 "The message {} is the same, given the state of its parent:",

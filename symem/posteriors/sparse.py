@@ -70,7 +70,7 @@ class SparseGaussian(Family):
                 raise _refusal(planner, "Laplace's method needs a density with no kink or bound")
         family = SparseGaussian if is_exact else Laplace
         yield family(
-            latents, (), terms, (), (0,) * len(latents), {}, *map(tuple, (unknowns, log_joint, squares))
+            latents, (), terms, (), (0,) * len(latents), {}, tuple(unknowns), tuple(log_joint), tuple(squares)
         )
 
     @property

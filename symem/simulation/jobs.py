@@ -102,7 +102,7 @@ class Chain:
                 steppers[job](task)
         finally:  # the checks also name the cause of a failed step
             done += int(begun[0])
-            for job in np.flatnonzero(np.bincount(jobs[:done])) if done else ():
+            for job in np.flatnonzero(np.bincount(jobs[:done])).tolist() if done else ():
                 self.jobs[job].check(tasks[:done][jobs[:done] == job])
 
     def _links(self) -> tuple[Array, Array]:

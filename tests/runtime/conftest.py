@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from numba.core.registry import cpu_target
+
+cpu_target.target_context.refresh()  # or Numba could later take the stand-in below for np.empty
 
 
 @pytest.fixture(autouse=True)

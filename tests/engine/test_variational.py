@@ -1,0 +1,146 @@
+"""Variational EM against bounds written by hand, and against exact likelihoods of tiny data."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+from scipy.special import digamma, entr, gammaln, logsumexp, softmax
+
+import symem
+from tests.bundled import bundled_model
+
+TOKENS = {"doc": np.array([0, 0, 0, 0, 1, 1, 1, 2, 2]), "word": np.array([0, 1, 0, 2, 3, 3, 2, 1, 3])}
+TOPICS = {"alpha": np.array([1.5, 2.0]), "phi": np.array([[0.5, 0.3, 0.1, 0.1], [0.1, 0.1, 0.3, 0.5]])}
+
+
+def log_beta(alpha):
+    return gammaln(alpha).sum(-1) - gammaln(alpha.sum(-1))
+
+
+def blei(doc, word, alpha, phi):
+    """The bound, the Dirichlet factors and the responsibilities, by Blei, Ng and Jordan's updates."""
+    owner = np.eye(doc.max() + 1)[doc]
+    gamma = np.ones((owner.shape[1], len(alpha)))
+    for _ in range(500):
+        shares = softmax(digamma(gamma)[doc] + np.log(phi[:, word].T), axis=1)
+        gamma = alpha + owner.T @ shares
+    words = (shares * np.log(phi[:, word].T)).sum() + entr(shares).sum()
+    return words + (log_beta(gamma) - log_beta(alpha)).sum(), gamma, shares
+
+
+@pytest.fixture(scope="module")
+def held_topics():
+    return bundled_model("lda").fit(TOKENS, fixed=TOPICS, tol=1e-13)
+
+
+def test_the_bound_and_the_factors_of_lda_are_those_of_its_paper(held_topics):
+    bound, gamma, shares = blei(**TOKENS, **TOPICS)
+    assert held_topics.loglik == pytest.approx(bound, abs=1e-7)
+    assert_allclose(held_topics.posterior("topic"), shares, atol=1e-3)
+    assert_allclose(held_topics.posterior("theta").means, gamma / gamma.sum(1, keepdims=True), atol=1e-3)
+
+
+def test_the_bound_of_lda_lies_below_the_likelihood(held_topics):
+    (doc, word), (alpha, phi) = TOKENS.values(), TOPICS.values()
+    joints = [
+        np.log(phi[topics, word]).sum()
+        + (log_beta(alpha + np.eye(3)[doc].T @ np.eye(2)[topics]) - log_beta(alpha)).sum()
+        for topics in map(np.array, product(range(2), repeat=len(doc)))
+    ]
+    assert logsumexp(joints) - 1 < held_topics.loglik < logsumexp(joints)
+
+
+def test_a_new_document_is_scored_by_its_own_bound(held_topics):
+    new = {"doc": np.array([0, 0, 0]), "word": np.array([3, 0, 2])}
+    assert held_topics.score(new) == pytest.approx(blei(**new, **TOPICS)[0], abs=1e-5)
+
+
+def test_topics_leave_their_symmetric_point_and_are_a_fixed_point():
+    rng = np.random.default_rng(0)
+    phi, doc = np.kron(np.eye(3), np.full(4, 0.24)) + 0.04 / 12, np.repeat(np.arange(60), 40)
+    chances = rng.dirichlet(np.full(3, 0.4), 60) @ phi
+    word = np.concatenate([rng.choice(12, 40, p=each) for each in chances])
+    fit = bundled_model("lda").fit({"doc": doc, "word": word}, sizes={"K": 3}, restarts=2)
+    found = fit.params["phi"]
+    assert np.abs(found[:, None] - phi).sum(-1).min(0).max() < 0.2
+    counts = fit.posterior("topic").T @ np.eye(12)[word]
+    assert_allclose(found, counts / counts.sum(1, keepdims=True), atol=2e-3)
+
+
+def test_the_bound_of_a_block_model_is_the_expected_log_joint_plus_the_entropy():
+    y = (np.random.default_rng(1).random((6, 6)) < 0.5).astype(int)
+    w, edge = np.array([0.4, 0.6]), np.array([[0.8, 0.3], [0.2, 0.6]])
+    fit = bundled_model("block_model").fit({"y": y}, fixed={"w": w, "B": edge}, tol=1e-13)
+    q, labels = fit.posterior("z"), np.array(list(product(range(2), repeat=6)))
+    edges = stats.bernoulli.logpmf(y, edge[labels[:, :, None], labels[:, None]]) * (1 - np.eye(6))
+    joints = np.log(w)[labels].sum(1) + edges.sum((1, 2))
+    assert fit.loglik == pytest.approx(q[np.arange(6), labels].prod(1) @ joints + entr(q).sum(), abs=1e-6)
+    assert fit.loglik < logsumexp(joints)
+
+
+MEAN_AND_PRECISION = """
+data x[n]: real
+latent mu: real
+latent tau: positive
+param centre: real
+mu ~ Normal(centre, var=4)
+tau ~ Gamma(2, rate=3)
+for j in range(n):
+    x[j] ~ Normal(mu, var=1 / tau)
+approximate q(mu) q(tau)
+"""
+
+
+def test_a_mean_and_a_precision_have_a_normal_and_a_gamma_factor():
+    x, precision = np.array([0.3, 1.9, 2.4, -0.6, 1.2]), 1.0
+    for _ in range(200):
+        variance = 1 / (0.25 + 5 * precision)
+        mean = variance * (0.5 / 4 + precision * x.sum())
+        squares = ((x - mean) ** 2).sum() + 5 * variance
+        precision = 4.5 / (3 + squares / 2)
+    mu, tau = stats.norm(mean, variance**0.5), stats.gamma(4.5, scale=precision / 4.5)
+    bound = (
+        2.5 * (tau.expect(np.log) - np.log(2 * np.pi))
+        - precision * squares / 2
+        + (mu.expect(stats.norm(0.5, 2).logpdf) + mu.entropy())
+        + (tau.expect(stats.gamma(2, scale=1 / 3).logpdf) + tau.entropy())
+    )
+    evidence = integrate.quad(
+        lambda t: (
+            stats.gamma.pdf(t, 2, scale=1 / 3)
+            * stats.multivariate_normal.pdf(x, np.full(5, 0.5), 4 + np.eye(5) / t)
+        ),
+        1e-6,
+        30,
+    )[0]
+    fit = symem.parse(MEAN_AND_PRECISION).fit({"x": x}, fixed={"centre": 0.5}, tol=1e-13)
+    assert fit.loglik == pytest.approx(bound, abs=1e-6)
+    assert fit.loglik < np.log(evidence)
+    assert_allclose([fit.posterior("mu").means, fit.posterior("tau").means], [mean, precision], rtol=1e-4)
+
+
+def test_a_bound_is_never_called_a_likelihood(held_topics):
+    assert "Lower bound" in held_topics.summary()
+    assert "Log-likelihood:" not in held_topics.summary()
+    assert json.loads(held_topics.to_json())["approximation"] == "variational"
+    with pytest.raises(symem.SymemError, match="only a bound"):
+        held_topics.residuals()
+
+
+@pytest.mark.parametrize(
+    "name", ["lda", "block_model", "switching_lds", "gmm_bayesian", "matrix_factorisation"]
+)
+def test_the_bound_never_falls(name):
+    fit = bundled_model(name).fit(restarts=1, max_iter=25)
+    assert len(fit.history) > 2
+    assert np.diff(fit.history).min() > -1e-8 * abs(fit.loglik)
+
+
+def test_a_factor_with_no_known_form_is_refused_with_one_that_works():
+    text = bundled_model("matrix_factorisation").text
+    with pytest.raises(symem.SpecError, match=r"q\(u, v\)") as caught:
+        symem.parse(text.replace("q(u) q(v)", "q(u, v)")).derive()
+    assert "q(u) q(v)" in caught.value.remedy
