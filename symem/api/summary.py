@@ -96,7 +96,8 @@ def _facts(fit: FitRecord) -> dict[str, str]:
         "Restricted": f"REML, with {', '.join(fit.restricted)} integrated out" * bool(fit.restricted),
         "Lower bound" if fit.is_variational else "Log-likelihood": f"{fit.loglik:.4f}",
         "With log prior": f"{fit.history[-1]:.4f}" if fit.history[-1] != fit.loglik else "",
-        "Criteria": f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}, with {_counted(fit.n_params, 'free parameter')}",
+        "Criteria": f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}, {'from the bound, ' * fit.is_variational}"
+        f"with {_counted(fit.n_params, 'free parameter')}",
         "Held fixed": ", ".join(
             f"part of {name}" if np.isnan(values).any() else name
             for name, values in fit.fixed.items()

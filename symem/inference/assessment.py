@@ -11,7 +11,7 @@ from symem.fitting.effort import quadrature_work, sample_size
 from symem.fitting.execution import Execution
 from symem.fitting.sample import glance
 from symem.fitting.structure import count_rows
-from symem.inference.information import Findings, TooNoisy, examine
+from symem.inference.information import Findings, examine
 from symem.inference.surface import Objective, OutOfPasses
 from symem.inference.uninformed import Uninformed
 from symem.runtime.em.driver import run_em
@@ -40,21 +40,18 @@ class Assessor:
         return replace(found, rise=found.rise + rise)
 
     def if_cheap(self, n_params: int, starts: int, passes: int) -> Findings | None:
-        """None if a sample clears the fit, or if the check costs too much beside starts of so many passes."""
+        """None if a sample clears the fit. `OutOfPasses` if it costs much beside starts of so many passes."""
         latents = self.execution.fitter.layout.of_role("latent").values()
         always = ALWAYS_CHECKED if any(each.domain.finite for each in latents) else CHECKED_WITHOUT_STATES
         allowance = PASSES_FOR_A_PARAMETER * n_params + 100
         if n_params > always:
             allowance = min(allowance, int(SHARE_OF_PASSES * starts * passes))
             if n_params > min(MOST_CHECKED, allowance / 1.5):
-                return None
-        try:
-            if self._is_cleared_by_sample(allowance):
-                return None
-            objective = replace(self._objective(self.execution.dataset), passes_left=allowance)
-            return examine(objective, self.params, screening=True)
-        except (OutOfPasses, TooNoisy):
+                raise OutOfPasses
+        if self._is_cleared_by_sample(allowance):
             return None
+        objective = replace(self._objective(self.execution.dataset), passes_left=allowance)
+        return examine(objective, self.params, screening=True)
 
     @np.errstate(all="ignore")
     def uninformed(self) -> Arrays:

@@ -19,6 +19,7 @@ from symem.inference.derived import derived_errors
 from symem.inference.information import TooNoisy
 from symem.inference.restriction import as_fitted, with_effects
 from symem.inference.sandwich import Sandwich
+from symem.inference.surface import OutOfPasses
 from symem.inference.wording import (
     NOTABLE_RISE,
     error_warnings,
@@ -27,6 +28,8 @@ from symem.inference.wording import (
     uninformed_warning,
 )
 from symem.runtime.layout import Arrays
+
+NOT_CHECKED = "Whether the data can tell the parameters apart was not checked, to save time."
 
 
 def with_uninformed(fit: SomeFit, execution: Execution, vacant: Sequence[Arrays]) -> SomeFit:
@@ -54,7 +57,11 @@ def assessed(
     if not fit.converged or options.tol == 0 or fit.is_variational:
         return fit
     with running_module():
-        findings = _assessor(fit, execution).if_cheap(fit.n_params, fit.starts, fit.n_passes)
+        try:
+            findings = _assessor(fit, execution).if_cheap(fit.n_params, fit.starts, fit.n_passes)
+        except (OutOfPasses, TooNoisy):
+            remedy = " --se includes that check." * (fit.n_params <= MOST_PARAMETERS)
+            return replace(fit, notes=[*fit.notes, NOT_CHECKED + remedy])
     # A loose tolerance may stop where the curvature says nothing of the maximum.
     if findings is None or (options.tol and (findings.is_saddle or findings.rise > NOTABLE_RISE)):
         return fit
