@@ -98,3 +98,9 @@ def test_a_plain_fit_takes_few_passes_for_each_parameter(model, monkeypatch, rng
     x = rng.normal(size=(2000, 8))
     fit = model("mvn_missing").fit(x, restarts=1, se=True)
     assert fit.n_params < len(calls) < 2.5 * fit.n_params
+
+
+@pytest.mark.parametrize(("columns", "is_checked"), [(5, True), (250, False)])
+def test_a_note_says_that_the_check_was_left_out(model, rng, columns, is_checked):
+    fit = model("regression").fit({"x": rng.normal(size=(600, columns)), "y": rng.normal(size=600)})
+    assert any("was not checked" in note for note in fit.notes) != is_checked
