@@ -18,6 +18,7 @@ from symem.render.formats.text import text_document, text_formula
 from symem.render.formula import Big, Letter, Symbol, over, times
 from symem.render.outline import show
 from symem.render.writing.style import Style
+from tests.bundled import bundled_model
 from tests.render.reader import SPECS, derived
 
 
@@ -276,3 +277,17 @@ def test_a_let_that_names_a_category_counts_from_1():
     spec = spec.replace("    x[j] ~", "    let c = z[j]\n    x[j] ~")
     text = " ".join(DerivationDocument(derive(spec, "named", check=False)).text().split())
     assert "c = zⱼ j = 1, …, n xⱼ ∼ Poisson(rate_c)" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("logistic_mixed", r"\leftarrow"),
+        ("lda", r"\mathcal{L}"),
+        ("crossed_effects", r"\mathbb{E}[u_{\mathit{subject}_{j}} v_{\mathit{item}_{j}}] &="),
+    ],
+)
+def test_latex_has_every_sign_and_moment(name, wanted):
+    latex = bundled_model(name).derive().latex(steps=True)
+    assert wanted in latex
+    assert r"\langle" not in latex

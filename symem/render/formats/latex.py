@@ -26,14 +26,15 @@ PREAMBLE = r"""\documentclass{article}
 RULE = r"\noindent\rule{\linewidth}{0.8pt}"  # a box could not break across pages
 _SIGNS = (
     "≠ne ≤le ≥ge ∈in ∼sim ∝propto ×times ·cdot …dots ∞infty ∂partial ⊤top ′prime ∑sum ∏prod ∫int ⌊lfloor "
-    r"⌋rfloor ≻succ ⊙odot ~sim \backslash {{ }} $$ && ## %% __ ‖| ^wedge"
+    r"⌋rfloor ≻succ ⊙odot ~sim \backslash {{ }} $$ && ## %% __ ‖| ←leftarrow"
 )
 MACROS = (
     {sign[0]: "\\" + sign[1:] for sign in _SIGNS.split()}
     | {letter: "\\" + name for letter, name in GREEK_NAMES.items()}
     | {letter: rf"\mathbb{{{plain}}}" for letter, plain in zip("𝔼𝕀ℝℕ", "EIRN", strict=True)}
-    | {"−": "-", " ": r"\ ", "`": r"\grave{}", "ε": r"\varepsilon", "𝒬": r"\mathcal{Q}", "'": "{'}"}
-    | {"𝒩": r"\mathcal{N}", "ϖ": r"\varpi"}
+    | {"−": "-", " ": r"\ ", "`": r"\grave{}", "ε": r"\varepsilon", "'": "{'}"}
+    | {letter: rf"\mathcal{{{plain}}}" for letter, plain in zip("𝒬𝒩ℒℋ", "QNLH", strict=True)}
+    | {"ϖ": r"\varpi", "^": r"\hat{\ }"}
 )
 ACCENTS = {
     "\u0300": "grave",

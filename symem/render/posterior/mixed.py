@@ -93,21 +93,28 @@ class System:
     def at_origin(self) -> Element:
         return self.notation.invent("joint at 0", (), "c k")[()]
 
-    def expected_products(self) -> Iterator[Formula]:
-        """For each product of residuals in the log joint: its value at the means, plus its trace term."""
+    def expectations(self) -> Iterator[Formula]:
+        """The means, and for each product of residuals its value at the means plus its trace term."""
+        for cell in map(generic, self.unknowns):
+            yield self._expectation(cell)
         products = (term.split(lambda f: not tensors(f).isdisjoint(self.unknowns))[0] for term in self.terms)
-        for product in dict.fromkeys(each for each in products if degree(each, self.unknowns) == 2):
-            free = free_indices(product)
-            traces = []
-            for cells, term in partials([Term(product)], self.unknowns, 2):
-                first, second = sorted(cells, key=lambda cell: (self.unknowns.index(cell.tensor), str(cell)))
-                covariance = self.block("covariance", first.tensor, second.tensor)
-                traces.append(
-                    total(term.body * covariance[(*first.indices, *second.indices)] / 2, *term.indices)
-                )
-            writer = Writer(self.notation).binding(*sorted(free, key=lambda index: index.key))
-            value = plus(writer.formula(self._at_means(product)), writer.formula(Add(*traces)))
-            yield op("=", op("expect", writer.formula(product)), value)
+        squares = [each for each in products if degree(each, self.unknowns) == 2]
+        # An update multiplies the residuals out, since they change with the parameters.
+        crossed = [a * b for each in squares for (a, b), _ in self._pairs_in(each) if a != b]
+        yield from map(self._expectation, dict.fromkeys(squares + crossed))
+
+    def _pairs_in(self, product: Expr) -> Iterator[tuple[list[Element], Term]]:
+        for cells, term in partials([Term(product)], self.unknowns, 2):
+            yield sorted(cells, key=lambda cell: (self.unknowns.index(cell.tensor), str(cell))), term
+
+    def _expectation(self, product: Expr) -> Formula:
+        traces = []
+        for (first, second), term in self._pairs_in(product):
+            covariance = self.block("covariance", first.tensor, second.tensor)
+            traces.append(total(term.body * covariance[(*first.indices, *second.indices)] / 2, *term.indices))
+        writer = Writer(self.notation).binding(*sorted(free_indices(product), key=lambda index: index.key))
+        parts = [self._at_means(product), *[Add(*traces)] * bool(traces)]
+        return op("=", op("expect", writer.formula(product)), plus(*map(writer.formula, parts)))
 
     def _at_means(self, expr: Expr) -> Expr:
         def change(node: Expr) -> Expr:
@@ -180,7 +187,7 @@ def henderson(stage: Stage) -> Definitions:
             covariance,
             precision,
         ),
-        Display(tuple(system.expected_products()), is_method=True),
+        Display(tuple(system.expectations()), is_method=True),
     ]
     return Definitions(upward, downward, normaliser)
 
