@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symem.runtime.arrays import as_dense, is_sparse
+from symem.runtime.arrays import as_dense, has_fractions, is_sparse
 from symem.runtime.axes import extent, size_and_offset, size_name
 from symem.runtime.domains.kinds import space_of
 from symem.runtime.layout import Array, Arrays, Axis, Layout, Variable
@@ -133,7 +133,7 @@ def checked_sparse(matrix: Any, variable: Variable) -> Any:
 
 def checked_codes(array: Array, variable: Variable, sizes: dict[str, int]) -> Array:
     count = extent(variable.domain.size or 0, sizes)
-    is_whole = array.dtype.kind in "iu" or (np.floor(array) == array).all()
+    is_whole = array.dtype.kind in "iu" or not has_fractions(array)
     if array.min() < 0 or array.max() >= count or not is_whole:
         raise ValueError(f"{variable.name} must hold the codes 0 to {count - 1}.")
     return array.astype(float if variable.domain.kind == "binary" else np.intp, copy=False)
