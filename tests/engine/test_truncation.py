@@ -22,6 +22,7 @@ from tests.engine.harness import (
     derivation_of,
     spec,
 )
+from tests.engine.spec_table import THOROUGH
 
 COUNTS = np.array([0, 0, 3, 1, 0, 2, 5, 0, 1, 1, 4, 0, 2, 7, 1, 0, 3, 2.0])
 POSITIVE = COUNTS[COUNTS > 0]
@@ -350,7 +351,7 @@ def test_likelihood_and_score(name):
     assert_likelihood_and_score(*CASES[name])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", list(CASES)[:: 1 if THOROUGH else 2])
 def test_machine_check_passes_and_the_derivation_prints(name):
     derivation = derivation_of(CASES[name][0])
     assert verify(derivation)
