@@ -60,13 +60,28 @@ def parse_call(tokens: list[re.Match[str]], text: str) -> Tree:
             leaves[word := f"_{len(leaves)}"] = _leaf(token)
         words.append(IN_PYTHON.get(word, word))
     try:
-        tree = _tree(ast.parse(" ".join(words), mode="eval").body, leaves)
+        tree = _tree(_AsInR().visit(ast.parse(" ".join(words), mode="eval").body), leaves)
     except (SyntaxError, ValueError):
         tree = None
     if tree is None or not any(columns_in(tree)):
         remedy = 'write calls of columns as in log(age), I(age^2), I(sex == "F") or relevel(town, "Rome")'
         raise DataError(f"{quoted(text)} in the formula cannot be read", remedy)
     return tree
+
+
+class _AsInR(ast.NodeTransformer):
+    """R's %% and %/% bind tighter than * and /, where Python's go from left to right."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(
+                ast.BinOp(first, ast.Mult() | ast.Div() as outer, second) as left,
+                ast.Mod() | ast.FloorDiv() as inner,
+                third,
+            ) if left.col_offset == node.col_offset:  # no bracket closes the product off
+                return ast.copy_location(ast.BinOp(first, outer, ast.BinOp(second, inner, third)), node)
+        return node
 
 
 def _leaf(token: re.Match[str]) -> Tree:

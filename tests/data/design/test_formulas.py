@@ -68,6 +68,24 @@ def test_columns_are_those_of_r(columns, names):
     assert_allclose(dataset.arrays["x"], by_hand(names.split(";")))
 
 
+@pytest.mark.parametrize(
+    ("text", "in_r"),
+    [
+        ("10 * a %/% 10", [10, 20, 30]),
+        ("(10 * a) %/% 10", [17, 25, 38]),
+        ("(2) * a %% 10", [14, 10, 16]),
+        ("6 / a %/% 10 %% 4 * 2", [12, 6, 4]),
+        ("2 * -a %% 3^2", [2, 4, 14]),
+        ("a %% 10 * a %% 3", [14, 5, 16]),
+        ("1 * (!a - 17 > 0 | a > 20 & a < 30)", [1, 1, 0]),
+        ("-2^-1^2 * a", [-8.5, -12.5, -19]),
+    ],
+)
+def test_operators_bind_as_in_r(text, in_r):
+    data = pd.DataFrame({"a": [17, 25, 38], "y": 0.0})
+    assert_allclose(bound(f"~ I({text})", data).arrays["x"][:, 0], in_r)
+
+
 def test_the_ones_stay_unless_the_spec_absorbs_them(fit):
     kept = symem.parse(WITHOUT_INTERCEPT).fit(FRAME, columns={"x": "~ f * log(t) + factor(k)"}, restarts=1)
     assert kept.columns["x"] == ("(Intercept)", *fit.columns["x"])
