@@ -25,12 +25,18 @@ from symem.inference.columns import columns_of, with_columns
 from symem.inference.nesting import Undecided, why_not_chi_squared
 from symem.inference.pairing import SAME_DATA, Side, paired
 from symem.inference.restriction import as_fitted
+from symem.inference.sandwich import is_robust
 from symem.keywords import checked_calls
 from symem.runtime.em.driver import run_em
 from symem.runtime.layout import Array
 from symem.simulation.design import without_weights
 
 SLACK = 0.02  # by which each of two converged fits may fall short of its maximum
+NOT_ROBUST = (
+    "The fits cannot be tested with robust or clustered errors: χ² and the bootstrap both take the model to "
+    "be right, and its units to be independent. Use the larger fit's z and p, or fit.vcov() for a Wald test "
+    "of several parameters. If you trust the model, fit both without --robust and --cluster."
+)
 
 
 @checked_calls
@@ -39,7 +45,7 @@ class Comparison:
     fits: tuple[FitRecord, FitRecord]  # the smaller first
     statistic: float
     df: int
-    p_value: float | None  # None where χ² does not hold, and there was no bootstrap
+    p_value: float | None  # None where χ² does not hold, and no bootstrap took its place
     replicates: Array | None = None  # the bootstrap's statistics
     warnings: list[str] = field(default_factory=list)
 
@@ -89,6 +95,8 @@ def likelihood_ratio(
     if -2 * SLACK < statistic < 0:
         statistic = 0.0
     found = Comparison(fits, statistic, df, None, warnings=list(_cautions(sides, statistic)))
+    if any(map(is_robust, fits)):
+        return replace(found, warnings=[NOT_ROBUST, *found.warnings])
     if replicates is not None:
         return _bootstrapped(found, sides, replicates, checked_seed(seed))
     reason: str | None = "the models have equally many parameters, so they are not nested"

@@ -17,6 +17,7 @@ from symem.errors import DataError
 from symem.fitting.collapsing import collapsed
 from symem.fitting.covariance import Covariance, directions, slope
 from symem.fitting.execution import Execution, for_one_pass
+from symem.fitting.record import FitRecord
 from symem.fitting.structure import count_rows
 from symem.inference.units import owners_of, require_units, unit_noun, unit_weights
 from symem.runtime.fitter import Fitter
@@ -24,6 +25,7 @@ from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
 SCORES_AT_ONCE = 1 << 23
 FEW_UNITS = 30
+ROBUST = "The standard errors are robust"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Sandwich:
         if dataset.clusters is None:
             found = cls(execution, None, sum(execution.each_part(_count_units)))
         else:
-            clusters = _clusters_of_units(execution.fitter, dataset)
+            clusters = clusters_of_units(execution.fitter, dataset)
             found = cls(execution, clusters, len(np.unique(clusters[unit_weights(layout, dataset) > 0])))
         if found.count < 2:
             raise DataError(
@@ -56,7 +58,7 @@ class Sandwich:
 
     @property
     def note(self) -> str:
-        return f"The standard errors are robust: a sandwich over {self.count:,.10g} {self.noun}s."
+        return f"{ROBUST}: a sandwich over {self.count:,.10g} {self.noun}s."
 
     @property
     def warnings(self) -> list[str]:
@@ -75,13 +77,19 @@ class Sandwich:
         return bread.mixed((axes * np.sqrt(sizes.clip(0))).T)
 
 
+def is_robust(fit: FitRecord) -> bool:
+    """Whether it was made with `robust` or `cluster`. A saved fit keeps only the note of that."""
+    has_clusters = fit.dataset is not None and fit.dataset.clusters is not None
+    return has_clusters or any(note.startswith(ROBUST) for note in fit.notes)
+
+
 def _count_units(fitter: Fitter, dataset: Dataset) -> float:
     """Weights that add to fewer than the rows still leave that many rows to compare."""
     weights = unit_weights(fitter.layout, dataset)
     return max(float(weights.sum()), float(np.count_nonzero(weights)))
 
 
-def _clusters_of_units(fitter: Fitter, dataset: Dataset) -> Array:
+def clusters_of_units(fitter: Fitter, dataset: Dataset) -> Array:
     assert dataset.clusters is not None
     layout, owners = fitter.layout, owners_of(fitter.layout, dataset)
     of_rows = dataset.clusters if dataset.order is None else dataset.clusters[dataset.order]

@@ -100,3 +100,14 @@ def test_the_command_on_a_number_of_components(model, two_clusters, tmp_path, ca
     assert run(["compare", *paths, str(data), "--bootstrap", "4", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["p_value"] == 0.2 and 0 < max(found["replicates"]) < 20 < found["statistic"]
+
+
+@pytest.mark.parametrize("errors", [{"robust": True}, {"cluster": np.arange(80) // 2}])
+def test_robust_fits_get_no_p_value(regress, table, errors):
+    small, large = regress("a"), regress("a,b", **errors)
+    squares = [
+        np.linalg.lstsq(np.c_[np.ones(80), table[names]], table.y)[1][0] for names in (["a"], ["a", "b"])
+    ]
+    for test in (symem.compare(saved(large), small), symem.compare(small, large, bootstrap=19)):
+        assert_allclose(test.statistic, 80 * np.log(squares[0] / squares[1]), rtol=1e-5)
+        assert test.p_value is None and "Wald test" in test.warnings[0]
