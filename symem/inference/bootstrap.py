@@ -24,6 +24,7 @@ from symem.inference.alignment import aligned
 from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
 from symem.inference.restriction import as_fitted, least_squares
+from symem.inference.sandwich import clusters_of_units, is_robust
 from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
@@ -32,6 +33,7 @@ from symem.simulation.design import without_weights
 from symem.simulation.request import Draws, simulate
 
 MOST_REPLICATES = 100_000
+IN_MEMORY = "fit the model again in memory, with this fit as init"
 
 Seeds = Iterable[np.random.SeedSequence]
 
@@ -40,7 +42,7 @@ Seeds = Iterable[np.random.SeedSequence]
 class Bootstrap:
     draws: Arrays  # by parameter and report line, (replicates, *shape), from the replicates that converged
     failed: int  # replicates that collapsed or did not converge
-    resampled: str | None = None  # the rows, groups or sequences, unless the data was simulated
+    resampled: str | None = None  # the rows, groups, sequences or clusters, unless the data was simulated
 
     @property
     def replicates(self) -> int:
@@ -89,17 +91,20 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
         draws[name] = np.array(
             [function({key: draws[key][at] for key in fit.arrays}) for at in range(found.replicates)]
         )
-    return Bootstrap(draws, found.failed, f"{unit_noun(fit.model.layout)}s" if draw is resamples else None)
+    resampled = {resamples: f"{unit_noun(fit.model.layout)}s", cluster_resamples: "clusters"}.get(draw)
+    return Bootstrap(draws, found.failed, resampled)
 
 
 def _way_to_draw(fit: FitRecord) -> Callable[[FitRecord, Seeds], Iterator[Dataset]]:
-    if not (reason := why_not_simulated(fit)):
+    draw = resamples if fit.own_data(IN_MEMORY).clusters is None else cluster_resamples
+    reason = "draws from the model would not be robust" if is_robust(fit) else why_not_simulated(fit)
+    if not reason:
         return simulations
     try:
-        next(resamples(fit, [np.random.SeedSequence(0)]))
+        next(draw(fit, [np.random.SeedSequence(0)]))
     except SymemError as error:
         raise SymemError(f"{reason}, and {error.cause}", error.remedy) from None
-    return resamples
+    return draw
 
 
 def why_not_simulated(fit: FitRecord) -> str | None:
@@ -151,9 +156,7 @@ def bootstrapped(fit: SomeFit, replicates: int, seed: int | None) -> SomeFit:
 
 
 def _design(fit: FitRecord) -> Dataset:
-    return without_weights(
-        fit.model.layout, fit.own_data("fit the model again in memory, with this fit as init")
-    )
+    return without_weights(fit.model.layout, fit.own_data(IN_MEMORY))
 
 
 def simulations(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
@@ -182,6 +185,20 @@ def resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
         chosen = np.random.default_rng(seed).choice(units, len(units))
         rows = order[runs((lengths.cumsum() - lengths)[chosen], lengths[chosen])]
         yield as_units(layout, design, rows, lengths[chosen])
+
+
+def cluster_resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
+    """Whole clusters, drawn with replacement. Their rows keep their weights."""
+    layout, dataset = fit.model.layout, fit.own_data(IN_MEMORY)
+    owners, units = owners_of(layout, dataset), np.flatnonzero(unit_weights(layout, dataset))
+    order, lengths = np.argsort(owners, kind="stable"), np.bincount(owners)
+    clusters = clusters_of_units(fit.model.fitter, dataset)[units]
+    units, counts = units[np.argsort(clusters, kind="stable")], np.unique(clusters, return_counts=True)[1]
+    for seed in seeds:
+        drawn = np.random.default_rng(seed).choice(len(counts), len(counts))
+        chosen = units[runs((counts.cumsum() - counts)[drawn], counts[drawn])]
+        rows = order[runs((lengths.cumsum() - lengths)[chosen], lengths[chosen])]
+        yield as_units(layout, replace(dataset, clusters=None), rows, lengths[chosen])
 
 
 @np.errstate(all="ignore")

@@ -41,3 +41,17 @@ def test_the_command(capsys):
 def test_a_bad_count_is_refused(model, two_clusters, replicates):
     with pytest.raises(symem.SymemError, match="from 2 to"):
         model("gmm_1d").fit(two_clusters, restarts=1).bootstrap(replicates)
+
+
+def test_a_clustered_fit_resamples_whole_clusters(model, rng):
+    ward, weights = rng.permutation(np.arange(60) % 12), rng.integers(1, 4, 60)
+    x = 3 * rng.normal(size=12)[ward] + rng.normal(size=60)
+    fit = model("gmm_1d").fit(x, weights=weights, cluster=ward, sizes={"K": 1}, restarts=1)
+    found = fit.bootstrap(5, seed=1)
+    # Clusters are numbered as they first appear.
+    wards = list(dict.fromkeys(ward))
+    sums, totals = np.bincount(ward, weights * x)[wards], np.bincount(ward, weights)[wards]
+    drawn = [np.random.default_rng(each).choice(12, 12) for each in np.random.SeedSequence(1).spawn(5)]
+    assert_allclose(found.draws["mu"][:, 0], [sums[each].sum() / totals[each].sum() for each in drawn])
+    assert found.resampled == "clusters"
+    assert model("gmm_1d").fit(x, robust=True, sizes={"K": 1}, restarts=1).bootstrap(2).resampled == "rows"
