@@ -127,7 +127,8 @@ class Fit(FitRecord):
         latent the observed variable, which is predicted from the others.
 
         With a level as `interval`, a frame with the `mean` of an observed variable, by default the first, and
-        `low` and `high`, the ends of its confidence interval.
+        `low` and `high`, the ends of its confidence interval. In a mixed model that is the population's
+        mean: the effects that the fit found for its groups are left out.
         """
         if isinstance(data, str) and data in self.model.layout.variables and not os.path.exists(data):
             raise SymemError(f"{data} is a variable, not data", f"write fit.predict(name={data!r})")
