@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -164,6 +165,8 @@ def code_fields(
             design if is_new and name in known else with_ones(layout, name, design, designs)
         )
         matrix, names = design_matrix(design, columns), design.all_names
+        if len(set(names)) < len(names):
+            raise _name_clash(name, design)
         if is_new:
             warnings += [
                 f"The fit left out the column {quoted(column)} of {name}, and had no rows like "
@@ -181,6 +184,22 @@ def code_fields(
             columns.first, parts=[matrix], shape=matrix.shape, columns=design.names, missing=()
         )
     return designs, warnings
+
+
+def _name_clash(name: str, design: Design) -> DataError:
+    """A factor's columns are named by its title and a level, end to end."""
+    twice = Counter(design.all_names).most_common(1)[0][0]
+    factors = [
+        title
+        for title, levels in (design.levels or {}).items()
+        if any(f":{title}{level}:" in f":{twice}:" for level in levels)
+    ]
+    why = f", since a level's column takes the name of its factor, here {listing(factors)}" * bool(factors)
+    return DataError(
+        f"two columns of {name} would both be named {quoted(twice)}{why}",
+        "rename a column of the data"
+        + "".join(f", or write factor({each}) in a formula" for each in factors[:1]),
+    )
 
 
 def learnt(design: Design, columns: Columns) -> Design:

@@ -132,6 +132,14 @@ def test_names_of_rows_and_a_single_level_are_refused():
         bound("~ f + t", FRAME[FRAME.f == "a"])
 
 
+def test_columns_of_one_name_are_refused():
+    data = FRAME.assign(gv=FRAME.t)
+    for columns in ("~ g + gv", "gv,g"):
+        with pytest.raises(symem.DataError, match=r"(?s)x would both be named 'gv'.*factor\(g\)"):
+            bound(columns, data)
+    assert_allclose(bound("~ factor(g) + gv", data).arrays["x"], by_hand(["gv", "gw", "t"]))
+
+
 def test_a_truth_value_and_a_categorical_type_are_factors():
     data = FRAME.assign(k=FRAME.k.astype("category"), old=FRAME.t > 2)
     assert bound("~ k + old", data).columns["x"] == ("k10", "oldTRUE")
