@@ -104,6 +104,8 @@ def test_updates_have_the_textbooks_form(name, param, formula):
         ("linear_dynamical_system", "L(θ⁽ⁱ⁾) = ∑ₜ log 𝒩(yₜ | C aₜ, Sₜ)"),
         ("hmm_categorical", "L(θ⁽ⁱ⁾) = ∑ₜ log cₜ"),
         ("hmm_categorical", "│ β[T,k] = 1 │"),
+        ("hmm_categorical", "So its factor leaves the likelihood"),
+        ("linear_dynamical_system", "The forward formulas share one loop"),
         ("two_normals", "InverseGamma(shape"),
         ("truncated_mixture", "κⱼ = P(xⱼ > 0 | θ⁽ⁱ⁾) = 1 − ∑ₖ gⱼₖ mⱼ = (1−κⱼ)/κⱼ"),
     ],
@@ -116,6 +118,33 @@ def test_no_element_of_our_symbols_reads_as_a_parameter():
     spec = SPECS["local_level"].read_text(encoding="utf-8").replace("start", "a1")
     text = flowing(DerivationDocument(derive(spec, check=False)).text())
     assert "α₁ = a₁" in text and "aₜ" not in text
+
+
+def test_stacked_regressors_are_used_only_as_the_columns_that_are_defined():
+    spec = """data y[m, r], x[m, r]: real
+param a, b: real
+for g in range(m):
+    for j in range(r):
+        y[g, j] ~ Normal(a + b * x[g, j], var=1)
+"""
+    text = flowing(DerivationDocument(derive(spec, check=False)).text())
+    assert "x̃[g,j] x̃[g,j]ᵀ" in text and "x̃_g" not in text
+
+
+@pytest.mark.parametrize(
+    ("latex", "letter"),
+    [
+        (r"\sigma^2_e", Letter("σ", "e", True)),
+        (r"\sigma_{e}^{2}", Letter("σ", "e", True)),
+        (r"\sigma^2_\varepsilon", Letter("σ", "ε", True)),
+        (r"a_{\alpha}", Letter("a", "α")),
+        (r"a_{1^2}", Letter("s", latex=r"a_{1^2}")),
+        (r"a_\star", Letter("s", latex=r"a_\star")),
+        (r"\S", Letter("s", latex=r"\S")),
+    ],
+)
+def test_a_letter_with_a_subscript_and_a_square_shows_in_every_format(latex, letter):
+    assert Style({"s": latex}).letters(["s"]) == {"s": letter}
 
 
 def test_a_parameter_that_is_wholly_fixed_has_no_update():

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from symem.render.chapters.argument import Argument
 from symem.render.chapters.m_step import MStep
-from symem.render.formula import ZERO, Formula, is_op, minus, op, parts, plus, shifted
+from symem.render.formula import DOTS, ZERO, Formula, descend, is_op, minus, op, parts, plus, shifted
 from symem.render.outline import Algorithm, Block, Display, Paragraph, Reference, say, show
 
 
@@ -35,6 +35,9 @@ def algorithm(
         say(f"E-step. With the parameters at {{}}, compute{what}", argument.old),
         *formulas,
     )
+    asides = (a for display in formulas for each in display.formulas for a in parts(each, "remark")[1:])
+    if derivation.model.layout.sequential and any(DOTS in descend(aside) for aside in asides):
+        expect += (say("The forward formulas share one loop over the steps, and the backward ones another."),)
     if scaled:
         expect += (
             say(

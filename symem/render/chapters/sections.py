@@ -94,8 +94,8 @@ class Sections:
                 heading(2, "What the machine check confirmed"),
                 run_on(say("{}", each) for each in checks),
             ]
-        if steps and self.has_latents and self.derivation.expectation.promoted:
-            body += [heading(2, "Appendix: missing cells"), *self._missing_cells()]
+        if steps and self.has_latents and (appendix := [*self._dropped_cells(), *self._missing_cells()]):
+            body += [heading(2, "Appendix: missing cells"), *appendix]
         title = heading(1, "EM for {}" if self.m_step.iterates else "Estimates for {}", self.title)
         # The model comes last, to define the vectors that any other part has.
         return list(with_symbols_explained([title, *self._model(), *body], self.notation))
@@ -164,6 +164,18 @@ class Sections:
         if self.has_latents:
             yield from (say("The same step gives the log-likelihood:"), show(self.likelihood))
             yield from self.scaling
+
+    def _dropped_cells(self) -> Iterator[Block]:
+        if masked := self.derivation.expectation.masked:
+            yield say(
+                "Where a draw of {} is missing, nothing depends on it, and its density integrates to 1. So "
+                "its factor leaves the likelihood, the E-step and {}: each sum or product of such factors "
+                "runs over the draws that are seen, and a size that counts them counts only those."
+                + " A step with nothing seen keeps its prediction."
+                * self.model.layout.sequential,
+                [whole(self.model.tensors[name], self.notation) for name in masked],
+                self.notation.named("Q"),
+            )
 
     def _missing_cells(self) -> Iterator[Block]:
         if promoted := self.derivation.expectation.promoted:

@@ -24,7 +24,7 @@ from symem.algebra.nodes import (
 from symem.algebra.terms import Term, sum_of
 from symem.maximization.blocks import Block, holding, scaled
 from symem.render.formula import Letter
-from symem.render.writing.matrices import is_array
+from symem.render.writing.matrices import STACK, is_array
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain, summed, unmarked
 from symem.render.writing.quotients import common_scale, quotient
@@ -147,7 +147,7 @@ def _stacked(block: Block, notation: Notation) -> tuple[Block, Stack] | None:
     if designs or not regressors or any(len(axes) > 1 for axes in own):
         return None
     axes = tuple(found[0] if found else None for found in own)
-    axis = f"#stack {block.params[0].name}"
+    axis = STACK + block.params[0].name
     notation.sizes[axis] = sum(size_value(index.size) if index else S.One for index in axes)
     places = in_order(frozenset().union(*map(free_indices, regressors)).difference(axes))
     places = tuple(sorted(places, key=lambda index: index.size not in notation.model.split_axes))

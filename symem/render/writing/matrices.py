@@ -22,6 +22,7 @@ from symem.algebra.terms import Term
 from symem.render.writing.notation import SCALARS
 from symem.render.writing.weights import is_random
 
+STACK = "#stack "  # starts the name of the axis of an intercept and its slopes
 Axes = tuple[Index, ...]  # those that a printed array leaves open: none, its row, or its row and its column
 Test = Callable[[Index], bool]
 
@@ -61,6 +62,7 @@ def is_array(expr: Expr, axes: Axes, is_coordinate: Test) -> bool:
         return (
             expr.tensor.role not in SCALARS
             and not is_state
+            and not (_is_stacked(expr) and len(axes) == 2 and expr.tensor.role != "param")
             and len(mentions) == len(axes)
             and set(mentions) == set(axes)
         )
@@ -82,6 +84,11 @@ def is_array(expr: Expr, axes: Axes, is_coordinate: Test) -> bool:
     if expr.is_Add or expr.is_Mul or is_call(expr, "total"):
         return all(as_product(term, axes, is_coordinate) for term in terms_of(expr, axes))
     return False
+
+
+def _is_stacked(element: Element) -> bool:
+    """Stacked regressors are defined as one column each, so they are never written as a matrix."""
+    return any(str(axis).startswith(STACK) for axis in element.tensor.shape)
 
 
 @remembered

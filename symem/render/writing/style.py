@@ -12,7 +12,8 @@ from symem.language.mistakes import suggest
 from symem.render.formula import Letter
 from symem.render.greek import GREEK
 
-SIMPLE = re.compile(r"\\?([^\W\d_]+)(?:_([A-Za-z0-9])|_\{([A-Za-z0-9]+)\})?(\^2|\^\{2\})?")
+SQUARE = re.compile(r"\^(?:2|\{2\})")
+SIMPLE = re.compile(r"(\\?[^\W\d_]+)(?:_([A-Za-z0-9]|\\[A-Za-z]+)|_\{([A-Za-z0-9]+|\\[A-Za-z]+)\})?")
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,7 @@ class Style:
         letters = {}
         for name, latex in _among(self.symbols, names, "name").items():
             _require_one_formula(name, latex)
-            found = SIMPLE.fullmatch(latex.strip())
-            if found and (found[1] in GREEK or (len(found[1]) == 1 and "\\" not in latex)):
-                letters[name] = Letter(
-                    GREEK.get(found[1], found[1]), found[2] or found[3] or "", bool(found[4])
-                )
-            else:
-                letters[name] = Letter(name, latex=latex.strip())
+            letters[name] = _simple(latex.strip()) or Letter(name, latex=latex.strip())
         if len(set(letters.values())) < len(letters):
             raise SymemError("two names are given the same symbol", "give each its own")
         return letters
@@ -46,6 +41,20 @@ class Style:
                     f"{own!r} is no list of letters for {size}", "write single letters, as in i,j"
                 )
         return letters
+
+
+def _simple(latex: str) -> Letter | None:
+    """The square may stand before the subscript or after it."""
+    rest, squares = SQUARE.subn("", latex.replace(r"\varepsilon", r"\epsilon"), count=1)
+    found = SIMPLE.fullmatch(rest)
+    if not found or (squares and not re.search(SQUARE.pattern + "(_|$)", latex)):
+        return None
+    stem, suffix = found[1], found[2] or found[3] or ""
+    stem, suffix = (
+        GREEK.get(stem.lstrip("\\"), stem),
+        GREEK.get(suffix[1:], suffix) if "\\" in suffix else suffix,
+    )
+    return Letter(stem, suffix, bool(squares)) if len(stem) == 1 and "\\" not in suffix else None
 
 
 def index_letter(name: str) -> Letter | None:
