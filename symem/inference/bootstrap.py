@@ -24,7 +24,7 @@ from symem.inference.alignment import aligned
 from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
 from symem.inference.restriction import as_fitted, least_squares
-from symem.inference.sandwich import clusters_of_units, is_robust
+from symem.inference.sandwich import clusters_of_units, is_clustered, is_robust
 from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
@@ -91,12 +91,14 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
         draws[name] = np.array(
             [function({key: draws[key][at] for key in fit.arrays}) for at in range(found.replicates)]
         )
-    resampled = {resamples: f"{unit_noun(fit.model.layout)}s", cluster_resamples: "clusters"}.get(draw)
-    return Bootstrap(draws, found.failed, resampled)
+    units = "clusters" if draw is cluster_resamples else f"{unit_noun(fit.model.layout)}s"
+    return Bootstrap(draws, found.failed, None if draw is simulations else units)
 
 
 def _way_to_draw(fit: FitRecord) -> Callable[[FitRecord, Seeds], Iterator[Dataset]]:
-    draw = resamples if fit.own_data(IN_MEMORY).clusters is None else cluster_resamples
+    if fit.own_data(IN_MEMORY).clusters is None and is_clustered(fit):
+        raise DataError("an updated fit does not know its rows' clusters", "fit all the data with cluster=")
+    draw = cluster_resamples if is_clustered(fit) else resamples
     reason = "draws from the model would not be robust" if is_robust(fit) else why_not_simulated(fit)
     if not reason:
         return simulations

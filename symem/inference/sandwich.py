@@ -79,8 +79,13 @@ class Sandwich:
 
 def is_robust(fit: FitRecord) -> bool:
     """Whether it was made with `robust` or `cluster`. A saved fit keeps only the note of that."""
+    return is_clustered(fit) or any(note.startswith(ROBUST) for note in fit.notes)
+
+
+def is_clustered(fit: FitRecord) -> bool:
+    """An update keeps the note, though not the clusters."""
     has_clusters = fit.dataset is not None and fit.dataset.clusters is not None
-    return has_clusters or any(note.startswith(ROBUST) for note in fit.notes)
+    return has_clusters or any(note.startswith(ROBUST) and note.endswith(" clusters.") for note in fit.notes)
 
 
 def _count_units(fitter: Fitter, dataset: Dataset) -> float:

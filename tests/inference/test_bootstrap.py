@@ -54,4 +54,6 @@ def test_a_clustered_fit_resamples_whole_clusters(model, rng):
     drawn = [np.random.default_rng(each).choice(12, 12) for each in np.random.SeedSequence(1).spawn(5)]
     assert_allclose(found.draws["mu"][:, 0], [sums[each].sum() / totals[each].sum() for each in drawn])
     assert found.resampled == "clusters"
+    with pytest.raises(symem.DataError, match="updated fit does not know"):
+        fit.update(x[:2]).bootstrap(2)
     assert model("gmm_1d").fit(x, robust=True, sizes={"K": 1}, restarts=1).bootstrap(2).resampled == "rows"
