@@ -11,7 +11,7 @@ from typing import Any
 from symem.api.fit import Fit
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
-from symem.data.design.binding import design_notes
+from symem.data.design.binding import design_notes, kept_intercepts
 from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
 from symem.data.schema import Schema
@@ -163,7 +163,7 @@ def estimate(
             except StrayArgument as error:
                 raise with_argument_named(error, model.text, model.name) from None
         result = found.result
-        params = model.layout.of_role("param")
+        params, designs = model.layout.of_role("param"), dataset.designs or {}
         fit = Fit(
             model=model,
             arrays={name: result.params[name] for name in params},
@@ -179,7 +179,7 @@ def estimate(
             starts=found.starts,
             starts_at_best=found.reached,
             warnings=[*placed.notes, *dataset.notes, *found.warnings],
-            notes=[*notes, *design_notes(layout, dataset.designs or {})],
+            notes=[*notes, *design_notes(layout, designs), *kept_intercepts(layout, designs, held)],
             fixed=options.fixed,
             schema=Schema.of(layout, inputs, replace(dataset, sizes=execution.sizes)),
             unseen=_unseen_draws(model, execution, result.params),

@@ -240,6 +240,19 @@ def _aliased(aliases: Aliases) -> str:
     )
 
 
+def kept_intercepts(layout: Layout, designs: Designs, held: Collection[str]) -> list[str]:
+    """Notes for those who expect `0 +` to force the fit through the origin, as it does in R."""
+    return [
+        f"The formula leaves the ones out of {name}, but {each} is the spec's own intercept and stays. "
+        f"For a fit without one, hold it at 0 with --fix {each}=0."
+        for name, design in designs.items()
+        if not design.terms.intercept
+        for each in layout.intercepts[name]
+        if each not in held and layout.variables[each].role == "param"
+        if layout.variables[each].domain.kind == "real"
+    ]
+
+
 def design_notes(layout: Layout, designs: Designs) -> list[str]:
     return [
         f"The column of ones is left out of {name}, since {' and '.join(absorbing)} would absorb it."

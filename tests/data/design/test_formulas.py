@@ -132,6 +132,13 @@ def test_names_of_rows_and_a_single_level_are_refused():
         bound("~ f + t", FRAME[FRAME.f == "a"])
 
 
+def test_the_intercept_of_the_spec_stays_until_it_is_held():
+    assert "--fix b0=0" in model().fit(FRAME, columns={"x": "~ 0 + t"}, restarts=1).notes[-1]
+    held = model().fit(FRAME, columns={"x": "~ 0 + f"}, fixed={"b0": 0}, restarts=1)
+    assert_allclose(held.params["b"], FRAME.groupby("f").y.mean())
+    assert held.n_params == 4 and not (held.notes or held.warnings)
+
+
 def test_columns_of_one_name_are_refused():
     data = FRAME.assign(gv=FRAME.t)
     for columns in ("~ g + gv", "gv,g"):
