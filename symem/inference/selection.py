@@ -19,7 +19,7 @@ from symem.inference.entropy import posterior_entropy
 CRITERIA = ("aic", "bic", "icl")
 MOST_CANDIDATES = 1000
 MOST_SEARCHED = 60  # candidates. Of more, only those that may win get a full search
-SHORT_SEARCH, RESTARTS_AFTER_FAILURE = {"restarts": 2, "tol": 1e-5}, 8
+SHORT_SEARCH, RESTARTS_AFTER_FAILURE = {"restarts": 2, "tol": 1e-4}, 8
 DOUBT, DOUBT_FOR_EACH_ROW = 30, 0.01  # how much of a criterion a short search is taken to miss
 
 
@@ -111,7 +111,8 @@ def _screened(jobs: Sequence[Callable[..., Candidate[SomeFit]]]) -> list[Candida
     while any(each.fit for each in found):
         best = {key: found[lowest(found, key)].scores[key] for key in ("bic", "icl")}
         gaps = {
-            place: min(each.scores[key] - best[key] for key in best) - DOUBT_FOR_EACH_ROW * each.fit.weight
+            place: min(_at_best(each, found, key) - best[key] for key in best)
+            - DOUBT_FOR_EACH_ROW * each.fit.weight
             for place, each in enumerate(found)
             if each.fit and each.short_search
         }
@@ -122,6 +123,20 @@ def _screened(jobs: Sequence[Callable[..., Candidate[SomeFit]]]) -> list[Candida
     if any(each.fit for each in found) and found[place := lowest(found, "aic")].short_search:
         found[place] = replace(jobs[place](init=found[place].fit), short_search=True)  # to its maximum
     return found
+
+
+def _at_best(own: Candidate[SomeFit], found: Sequence[Candidate[SomeFit]], criterion: str) -> float:
+    """The criterion, if it fitted as well as the next larger candidate of its spec.
+
+    A short search can stop at a poor local maximum, which one more component then escapes.
+    """
+
+    def penalty(each: Candidate[SomeFit]) -> float:
+        return float(each.scores["bic"] + 2 * each.scores["loglik"])
+
+    larger = [each for each in found if each.fit and each.spec == own.spec and penalty(each) > penalty(own)]
+    near = min(larger, key=penalty, default=own)
+    return float(min(own.scores[criterion], near.scores[criterion] - penalty(near) + penalty(own)))
 
 
 def _listed(values: Any) -> list[Any]:

@@ -100,14 +100,28 @@ def test_comparability(first, second, difference):
             require_comparable(both)
 
 
+def test_a_short_search_that_stops_at_a_poor_maximum_does_not_lose_the_best_size(monkeypatch):
+    monkeypatch.setattr("symem.inference.selection.MOST_SEARCHED", 2)
+    fit = symem.Model.fit
+
+    def stuck(model, **options):
+        if options["sizes"] == {"K": 2} and "restarts" in options:
+            options["fixed"] = {"mu": [4.0, 5.0]}
+        return fit(model, **options)
+
+    monkeypatch.setattr(symem.Model, "fit", stuck)
+    x = np.random.default_rng(0).normal([0, 9] * 40)
+    assert symem.select("gmm_1d", {"x": x}, sizes={"K": [1, 2, 3]}).best().sizes["K"] == 2
+
+
 def test_of_many_candidates_only_those_near_the_best_get_a_full_search(monkeypatch):
     monkeypatch.setattr("symem.inference.selection.MOST_SEARCHED", 2)
     options = {
         "specs": "gmm_1d",
-        "sizes": {"K": [1, 2, 3]},
-        "data": {"x": np.random.default_rng(0).normal([0, 9] * 40)},
+        "sizes": {"K": [1, 2, 3, 4]},
+        "data": {"x": np.random.default_rng(0).normal([0, 9, 90] * 40)},
     }
     selection = symem.select(**options)
-    assert [each.short_search for each in selection.candidates] == [True, False, False]
-    assert selection.best().starts > 2 and "1 of the 3 candidates" in selection.summary()
+    assert [each.short_search for each in selection.candidates] == [True, False, False, False]
+    assert selection.best().starts > 2 and "1 of the 4 candidates" in selection.summary()
     assert not any(each.short_search for each in symem.select(**options, restarts=1).candidates)
