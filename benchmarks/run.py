@@ -15,6 +15,7 @@ PARTS = (
     "gaussian",
     "mixed",
     "variational",
+    "covariance_types",
     "startup",
     "bundled",
     "reading",

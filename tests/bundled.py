@@ -1,7 +1,7 @@
 """The bundled models, each derived once for all the tests.
 
-Every one is derived, printed and fitted. A test that repeats a longer check over them takes `DISTINCT`,
-which has one model of each form. SYMEM_THOROUGH=1 makes it all of them.
+A test that repeats a long check over them takes `DISTINCT`, which has one model of each form.
+SYMEM_THOROUGH=1 makes it all of them.
 """
 
 from functools import cache

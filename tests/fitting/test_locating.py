@@ -11,6 +11,7 @@ from symem.fitting.periodogram import strongest_frequencies
 from symem.language.parser import parse_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
+from tests.engine.spec_table import THOROUGH
 
 model_of = cache(symem.parse)
 
@@ -129,6 +130,7 @@ def test_each_group_has_its_own_peak(rng):
     assert_reaches(model_of(BY_GROUP).fit({"t": t, "g": g, "y": y}), best)
 
 
+@pytest.mark.skipif(not THOROUGH, reason="slow to fit")
 def test_a_peak_that_varies_at_random_between_groups_is_found(rng):
     g, t, nodes = np.arange(120) % 4, rng.uniform(400, 700, 120), np.linspace(-5, 5, 201)
     y = 8 * bump(t, 640 + np.array([-9, -3, 4, 8])[g], 20) + rng.normal(size=120)

@@ -10,6 +10,7 @@ from symem.model.interpreter import log_joint
 from symem.render.formula import Letter, Symbol, is_op, parts
 from symem.render.outline import formulas_in
 from symem.render.posterior.likelihood import log_likelihood
+from tests.engine.spec_table import THOROUGH
 from tests.render.reader import Reader, case, scalar
 
 FINITE = [
@@ -39,7 +40,7 @@ def statistics(name):
     return own, True, own.module.complete_statistics(own.blocks("data", "latent"), params)
 
 
-@pytest.mark.parametrize("name", FINITE + CONTINUOUS)
+@pytest.mark.parametrize("name", (FINITE + CONTINUOUS)[:: 1 if THOROUGH else 2])
 def test_q_and_its_derivatives(name):
     own, knows_latents, stats = statistics(name)
     reader, params = Reader(own, knows_latents), own.of_role("param")

@@ -3,6 +3,7 @@ import pytest
 
 import symem
 from symem.storage.bundled import FOLDER, bundled_specs, description, examples
+from tests.engine.spec_table import THOROUGH
 
 
 def test_each_model_has_a_description_and_credited_data():
@@ -13,7 +14,11 @@ def test_each_model_has_a_description_and_credited_data():
         assert path.read_text(encoding="utf-8").startswith(f"# {description(path)}\n")
 
 
-@pytest.mark.parametrize("name", bundled_specs())
+# Other covariance types have the same domains as these.
+ALIKE = [f"mclust_{letters}" for letters in ("eii", "eei", "vei", "vvi", "eee", "vee", "eve", "eev", "vvv")]
+
+
+@pytest.mark.parametrize("name", [name for name in bundled_specs() if THOROUGH or name not in ALIKE])
 def test_each_model_fits_its_example_and_describes_every_row(name, example_fit):
     fit = example_fit(name)
     assert fit.converged
