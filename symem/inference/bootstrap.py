@@ -28,7 +28,7 @@ from symem.inference.sandwich import clusters_of_units, is_clustered, is_robust
 from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Arrays
+from symem.runtime.layout import Array, Arrays, Layout
 from symem.simulation.design import without_weights
 from symem.simulation.request import Draws, simulate
 
@@ -178,29 +178,30 @@ def resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
     """The fit's units, drawn with replacement."""
     layout, design = fit.model.layout, _design(fit)
     require_units(fit.model.fitter, design, "resamples", "use --se")
-    owners = owners_of(layout, design)
-    order, lengths = np.argsort(owners, kind="stable"), np.bincount(owners)
     units = np.flatnonzero(unit_weights(layout, design))
     if len(units) < 2:
         raise DataError(f"the data has only one {unit_noun(layout)} to resample", "use --se")
-    for seed in seeds:
-        chosen = np.random.default_rng(seed).choice(units, len(units))
-        rows = order[runs((lengths.cumsum() - lengths)[chosen], lengths[chosen])]
-        yield as_units(layout, design, rows, lengths[chosen])
+    yield from _of_units(layout, design, (np.random.default_rng(s).choice(units, len(units)) for s in seeds))
 
 
 def cluster_resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
     """Whole clusters, drawn with replacement. Their rows keep their weights."""
     layout, dataset = fit.model.layout, fit.own_data(IN_MEMORY)
-    owners, units = owners_of(layout, dataset), np.flatnonzero(unit_weights(layout, dataset))
-    order, lengths = np.argsort(owners, kind="stable"), np.bincount(owners)
+    units = np.flatnonzero(unit_weights(layout, dataset))
     clusters = clusters_of_units(fit.model.fitter, dataset)[units]
     units, counts = units[np.argsort(clusters, kind="stable")], np.unique(clusters, return_counts=True)[1]
-    for seed in seeds:
-        drawn = np.random.default_rng(seed).choice(len(counts), len(counts))
-        chosen = units[runs((counts.cumsum() - counts)[drawn], counts[drawn])]
-        rows = order[runs((lengths.cumsum() - lengths)[chosen], lengths[chosen])]
-        yield as_units(layout, replace(dataset, clusters=None), rows, lengths[chosen])
+    draws = (np.random.default_rng(seed).choice(len(counts), len(counts)) for seed in seeds)
+    choices = (units[runs((counts.cumsum() - counts)[drawn], counts[drawn])] for drawn in draws)
+    yield from _of_units(layout, replace(dataset, clusters=None), choices)
+
+
+def _of_units(layout: Layout, dataset: Dataset, choices: Iterable[Array]) -> Iterator[Dataset]:
+    """Data for each choice of units. A unit that is chosen twice becomes two."""
+    owners = owners_of(layout, dataset)
+    order, lengths = np.argsort(owners, kind="stable"), np.bincount(owners)
+    starts = lengths.cumsum() - lengths
+    for chosen in choices:
+        yield as_units(layout, dataset, order[runs(starts[chosen], lengths[chosen])], lengths[chosen])
 
 
 @np.errstate(all="ignore")
