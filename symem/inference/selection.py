@@ -108,10 +108,11 @@ def _screened(jobs: Sequence[Callable[..., Candidate[SomeFit]]]) -> list[Candida
         for each, job in zip(found, jobs, strict=True)
     ]
 
+    larger = _next_larger(found)
     while any(each.fit for each in found):
         best = {key: found[lowest(found, key)].scores[key] for key in ("bic", "icl")}
         gaps = {
-            place: min(_at_best(each, found, key) - best[key] for key in best)
+            place: min(_at_best(each, found[larger[place]], key) - best[key] for key in best)
             - DOUBT_FOR_EACH_ROW * each.fit.weight
             for place, each in enumerate(found)
             if each.fit and each.short_search
@@ -125,18 +126,28 @@ def _screened(jobs: Sequence[Callable[..., Candidate[SomeFit]]]) -> list[Candida
     return found
 
 
-def _at_best(own: Candidate[SomeFit], found: Sequence[Candidate[SomeFit]], criterion: str) -> float:
-    """The criterion, if it fitted as well as the next larger candidate of its spec.
+def _next_larger(found: Sequence[Candidate[SomeFit]]) -> dict[int, int]:
+    """For each place, that of its spec's candidate with the next more parameters, or else its own."""
+    counts = {place: each.fit.n_params for place, each in enumerate(found) if each.fit}
+    return {
+        place: min(
+            (other for other in counts if counts[other] > count and found[other].spec == found[place].spec),
+            key=counts.__getitem__,
+            default=place,
+        )
+        for place, count in counts.items()
+    }
+
+
+def _at_best(own: Candidate[SomeFit], larger: Candidate[SomeFit], criterion: str) -> float:
+    """The criterion, if it fitted as well as a larger candidate.
 
     A short search can stop at a poor local maximum, which one more component then escapes.
     """
-
-    def penalty(each: Candidate[SomeFit]) -> float:
-        return float(each.scores["bic"] + 2 * each.scores["loglik"])
-
-    larger = [each for each in found if each.fit and each.spec == own.spec and penalty(each) > penalty(own)]
-    near = min(larger, key=penalty, default=own)
-    return float(min(own.scores[criterion], near.scores[criterion] - penalty(near) + penalty(own)))
+    if not (own.fit and larger.fit):
+        return float(own.scores[criterion])
+    saving = (larger.fit.n_params - own.fit.n_params) * math.log(own.fit.weight)
+    return float(min(own.scores[criterion], larger.scores[criterion] - saving))
 
 
 def _listed(values: Any) -> list[Any]:
