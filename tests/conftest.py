@@ -8,8 +8,6 @@ from tests.bundled import bundled_model
 
 # Cached derivations are millions of live objects, which the collector would otherwise visit again and again.
 gc.set_threshold(50_000, 20, 100)
-# For the workers, which start after this: the idle threads of one's BLAS would spin on the other's core.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)
