@@ -26,9 +26,7 @@ from symem.program.values import BLOCK, NONE, ONE, POSITION, Value, if_asked, ru
 from symem.program.windows import window_function
 from symem.render.formula import Formula
 from symem.render.outline import Block, say, show
-from symem.render.posterior.continuous import (
-    in_general,
-)
+from symem.render.posterior.general import in_general
 from symem.render.posterior.stages import (
     Definitions,
     Stage,

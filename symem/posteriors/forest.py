@@ -19,7 +19,7 @@ from symem.program.tree import Posterior, Tree
 from symem.program.values import DATA, ONE, Value, runtime
 from symem.render.formula import FROM_LEAVES, FROM_ROOTS, Formula, op
 from symem.render.outline import Block, say, show
-from symem.render.posterior.continuous import in_general
+from symem.render.posterior.general import in_general
 from symem.render.posterior.stages import Definitions, Stage, is_switch, states_of, sum_over
 
 

@@ -32,13 +32,13 @@ from symem.render.posterior import kalman, tridiagonal
 from symem.render.posterior.continuous import (
     bounds_of,
     distributed_as,
-    in_general,
     live_cases,
     live_states,
     moments,
     normalisers,
     outside_expectation,
 )
+from symem.render.posterior.general import in_general
 from symem.render.posterior.marginal import marginal
 from symem.render.posterior.stages import (
     Definitions,

@@ -37,9 +37,7 @@ from symem.posteriors.table import score_of, set_normalised
 from symem.program.scalars import MARKS
 from symem.program.tree import Posterior, Tree
 from symem.program.values import Value, as_value, name, runtime
-from symem.render.posterior.continuous import (
-    in_general,
-)
+from symem.render.posterior.general import in_general
 from symem.render.posterior.stages import (
     Definitions,
     Stage,

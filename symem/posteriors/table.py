@@ -25,9 +25,7 @@ from symem.program.tree import Posterior, Tree
 from symem.program.values import Value, runtime
 from symem.render.outline import Block, say, show
 from symem.render.posterior.branches import branches
-from symem.render.posterior.continuous import (
-    in_general,
-)
+from symem.render.posterior.general import in_general
 from symem.render.posterior.stages import (
     Definitions,
     Stage,
