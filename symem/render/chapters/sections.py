@@ -168,9 +168,10 @@ class Sections:
     def _dropped_cells(self) -> Iterator[Block]:
         if masked := self.derivation.expectation.masked:
             yield say(
-                "Where a draw of {} is missing, nothing depends on it, and its density integrates to 1. So "
-                "its factor leaves the likelihood, the E-step and {}: each sum or product of such factors "
-                "runs over the draws that are seen, and a size that counts them counts only those."
+                "Draws of {} may be missing. Nothing depends on such a draw, and its density integrates to "
+                "1. So its factor leaves the likelihood, the E-step and {}, with all that it adds to a "
+                "posterior. Each sum or product of such factors runs over the draws that are seen, and a "
+                "size that counts them counts only those."
                 + " A step with nothing seen keeps its prediction."
                 * self.model.layout.sequential,
                 [whole(self.model.tensors[name], self.notation) for name in masked],
