@@ -91,14 +91,14 @@ FUNCTIONS = {
     # The gamma function.
     "gamma": Function(glyph=Glyph("Γ", "gamma", "the gamma function", sympy.gamma)),
     "lgamma": Function(
-        "special.gammaln({})",
+        "log_gamma({})",
         lambda x: apply("polygamma", 0, x),
         operands=1,
         is_partial=True,
         antilog=lambda x: call("gamma", x),
     ),
     "digamma": Function(
-        "special.digamma({})",
+        "digamma({})",
         glyph=Glyph("ψ", "digamma", "the digamma function", lambda x: sympy.polygamma(0, x)),
     ),
     "polygamma": Function(

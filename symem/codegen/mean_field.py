@@ -169,7 +169,10 @@ class MeanFieldRoutines(Routines):
         terms = self.context.in_statistics(part)
         names = [self._helper("factor", part, partial(_update_function, part=part, terms=terms))]
         names.append(self._helper("describe", part, partial(_describe_function, part=part, terms=terms)))
-        return self._call("OuterFactor", part, *names)
+        expectation = self.context.expectation
+        inner = [term for term in expectation.terms if expectation.is_inner(term)]
+        prior = tuple(sorted(_parameters(part.terms) - _parameters(inner)))
+        return self._call("OuterFactor", part, *names, f"prior={prior!r}")
 
     def _coupled(self, part: Part) -> str:
         terms = part.moments.averaged([*part.terms, *apart_from_residuals(part.constraints, part.plates)])
@@ -193,6 +196,11 @@ class MeanFieldRoutines(Routines):
             and not any(_needs_all_rows(f, (rows,)) for f in model.factors if f.plate_over(rows))
         )
         return replace(super()._methods, cuts_rows=is_cut)
+
+
+def _parameters(terms: Sequence[Term]) -> set[str]:
+    used = (tensor for term in terms for tensor in tensors(term.body))
+    return {tensor.name for tensor in used if tensor.role == "param" and not is_moment(tensor)}
 
 
 def _sum_function(context: Context, terms: Sequence[Term], what: str, name: str) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.fitting.blending import Batch, Blender, numbered, without_batches
-from symem.fitting.effort import choose_effort, sample_size
-from symem.fitting.factor_starts import FactorStarts
+from symem.fitting.effort import Effort, choose_effort, sample_size
+from symem.fitting.factor_starts import FROM_SHARES, FactorStarts
+from symem.fitting.membership import shares_of
 from symem.fitting.online import OnlineSearcher
 from symem.fitting.race import SAME_VALUE, Race, Runner
 from symem.fitting.sample import draw_sample
@@ -27,6 +28,9 @@ from symem.runtime.layout import VARIATIONAL, Arrays
 from symem.runtime.mean_field import MeanFieldFitter
 
 AFRESH = 1e-5  # the gain of the bound, for each row, at which factors that start anew are left to the climb
+AFFORDABLE = (
+    2_000_000  # starts × observations × states, where each start splits and merges its own components
+)
 
 
 class FactorSearcher(OnlineSearcher):
@@ -37,6 +41,7 @@ class FactorSearcher(OnlineSearcher):
         self.blocks, self.in_params = self.prepare(self.dataset), self.problem
         self.rng = np.random.default_rng(self.options.seed or 0)
         self.is_in_parts = hasattr(self.blocks, "each_dataset")
+        self.typical: Arrays = {}  # parameters at which no data is impossible
         self.summing = self.fitter  # whose statistics the final climb has
         if not self.is_in_parts:
             self.climb_on(self.joint_problem(self.blocks))
@@ -72,20 +77,28 @@ class FactorSearcher(OnlineSearcher):
 
     def explore(self) -> None:
         fitter, dataset, options = self.fitter, self.dataset, self.options
-        sample = draw_sample(fitter.layout, dataset, sample_size(fitter.layout, dataset), self.rng)
+        size, shares = sample_size(fitter.layout, dataset), shares_of(fitter)
+        # Shares are learnt from the states that occur together, of which a row shows only a part.
+        size *= 4 if shares else 1
+        sample = draw_sample(fitter.layout, dataset, size, self.rng)
         if 3 * count_rows(sample) >= count_rows(dataset) and not self.is_in_parts:
-            sample = dataset
+            sample, blocks = dataset, self.blocks
         else:
             sample, quick = (
                 replace(sample),
                 replace(options, tol=None, accelerate=True, max_iter=None, trace=False),
             )
-            problem = self.joint_problem(self.prepare(sample))
+            problem = self.joint_problem(blocks := self.prepare(sample))
             self.heats = Race(
                 problem, quick, self.handicap, self.progress, margin=0.5, longest=60, optimism=8
             )
-        starts: Any = FactorStarts(fitter, sample, options, self.rng)
-        self.run_heats(starts, choose_effort(fitter, dataset, sample, options))
+        starts: Any = FactorStarts(fitter, sample, blocks, options, self.rng)
+        self.typical, effort = starts.neutral, choose_effort(fitter, dataset, sample, options)
+        if shares and starts.is_large and options.restarts is None:
+            states = fitter.cells_of_a_row(blocks) * blocks.size_of(shares.latent.shape[1])
+            count = min(max(AFFORDABLE // (count_rows(sample) * states), 1), FROM_SHARES)
+            effort = Effort(count, count, count, 0)
+        self.run_heats(starts, effort)
         if self.heats is not self.final:
             self.promote(self.heats.leader)
 
@@ -93,7 +106,8 @@ class FactorSearcher(OnlineSearcher):
         if runner is None or self.heats is self.final:
             return None
         params = self.shared(runner.result.params)
-        params |= softened(self.in_params.domains, params, runner.start, 0.002)
+        domains = self.in_params.domains
+        params |= softened(domains, params, softened(domains, runner.start, self.typical, 0.5), 0.002)
         start = self.on_all_rows(params)  # which may choose the final problem
         return self.final.enter(start)
 
@@ -126,7 +140,8 @@ class FactorSearcher(OnlineSearcher):
 
         problem = blender.problem(data, batches, start, self.options.fixed)
         self.summing = blender.summing  # type: ignore[assignment]
-        self.climb_on(replace(problem, weight=self.blocks.weight))
+        weight = self.blocks.weight
+        self.climb_on(replace(problem, weight=weight, enough=self.fitter.enough(data, weight)))
 
     def finish(self) -> Runner | None:
         """The factors of a row or a group may keep to a maximum that only early parameters favoured."""
@@ -137,12 +152,12 @@ class FactorSearcher(OnlineSearcher):
             before = best.result
             best.climb.move_to(self.renewed(before.params))
             self.final.advance(best, options.cap)
-            if best.result.objective <= before.objective + SAME_VALUE:
+            if best.result.objective <= before.objective + max(SAME_VALUE, 10 * self.problem.enough):
                 break
         return best
 
     def renewed(self, params: Arrays) -> Arrays:
-        if self.is_in_parts:
+        if self.is_in_parts or self.problem.enough:
             return self.on_all_rows(self.shared(params))
         return self.fitter.settled(self.blocks, params)[0]
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.capacity import count_elements
 from symem.fitting.continuous import Manner
 from symem.fitting.guesses import Guesser
+from symem.fitting.membership import Membership, shares_of
 from symem.fitting.options import Options
 from symem.fitting.starts import FAR_BEHIND, given_values, softened
 from symem.fitting.structure import plain_blocks, shape_of
@@ -18,30 +21,52 @@ from symem.runtime.blocks import Blocks
 from symem.runtime.domains.kinds import space_of
 from symem.runtime.em.driver import run_em
 from symem.runtime.layout import IMPOSSIBLE, Arrays
-from symem.runtime.mean_field import CoupledFactor, MeanFieldFitter, moments_in
+from symem.runtime.mean_field import MANY_PARAMETERS, CoupledFactor, MeanFieldFitter, moments_in
 from symem.runtime.optimize.chart import impose_fixed
 
 ROUNDS = 3
 # A factor that all rows share is first fitted to rows of such weight, so that no guess at its prior matters.
 OVERWHELMING = (1e24, 1e4, 1.0)
+FROM_SHARES = 3  # starts, before the guesses. Where the parameters are many, guesses are of no use
 SETTLING = 5  # iterations, with the given parameters held
 
 
 class FactorStarts:
-    """Start number 0, 1, 2... Each holds the parameters and the moments."""
+    """Start number 0, 1, 2... Each holds the parameters and the moments. `raced` is the race's blocks."""
 
-    def __init__(self, fitter: MeanFieldFitter, sample: Dataset, options: Options, rng: np.random.Generator):
+    def __init__(
+        self,
+        fitter: MeanFieldFitter,
+        sample: Dataset,
+        raced: Any,
+        options: Options,
+        rng: np.random.Generator,
+    ) -> None:
         self.fitter, self.sample, self.rng = fitter, sample, rng
-        self.guesser = Guesser(fitter.layout, sample, rng)
         self.blocks = plain_blocks(fitter, sample)
         fixed = fitter.em_problem(self.blocks, options.fixed).fixed
         moments = fitter.neutral_moments(self.blocks, rng)
         self.held = fitter.joint_problem(self.blocks, moments, given_values(options.init, fixed))
         self.domains = {name: param.domain for name, param in fitter.layout.of_role("param").items()}
         self.is_given = bool(options.init or options.fixed)
+        self.neutral = {
+            name: space_of(domain).neutral(shape_of(fitter.layout.variables[name], sample), 0.0, 1.0)
+            for name, domain in self.domains.items()
+        }
+        self.is_large = count_elements(fitter.layout, sample) >= MANY_PARAMETERS
+        shares = shares_of(fitter)
+        self.membership = shares and Membership(fitter, shares, raced, self.neutral, self.held.fixed, rng)
+        self.gives_components = bool(self.held.fixed.keys() - (shares.factor.prior if shares else ()))
+
+    @cached_property
+    def guesser(self) -> Guesser:
+        return Guesser(self.fitter.layout, self.sample, self.rng)
 
     @np.errstate(all="ignore")
     def make(self, number: int, leader: Arrays | None = None) -> Arrays | None:
+        has_turn = number >= self.gives_components and (self.is_large or number < FROM_SHARES)
+        if self.membership and has_turn and (start := self.membership.make()):
+            return start
         manner, pooled = self.pooled_fits[number // 2 % len(self.pooled_fits)]
         if self.is_given and number == 0:  # the given values alone may tell the components apart
             return self._settled(pooled | self.fitter.neutral_moments(self.blocks, self.rng))
@@ -59,12 +84,7 @@ class FactorStarts:
     @np.errstate(all="ignore")
     def pooled_fits(self) -> list[tuple[Manner, Arrays]]:
         """A fit with all components alike for each manner of guessing, the likeliest first."""
-        layout, fits = self.fitter.layout, []
-        neutral = {
-            name: space_of(domain).neutral(shape_of(layout.variables[name], self.sample), 0.0, 1.0)
-            for name, domain in self.domains.items()
-        }
-        neutral = impose_fixed(self.domains, neutral, self.held.fixed)
+        neutral, fits = impose_fixed(self.domains, self.neutral, self.held.fixed), []
         for manner in self.guesser.manners:
             with suppress(ArithmeticError):
                 start = self._fit_to(self.guesser.shapeless(manner), neutral, share=0.01)

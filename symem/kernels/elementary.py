@@ -1,4 +1,4 @@
-"""exp and log as polynomials without branches, so that a loop over them is vectorised."""
+"""exp, log and two gamma functions without branches, so that a loop over them is vectorised."""
 
 import math
 
@@ -15,6 +15,11 @@ ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 ONE_BITS = 1023 << 52
 EXP_SERIES = tuple(1 / math.factorial(power) for power in range(1, 13))  # of (exp(x) - 1) / x
 ATANH_SERIES = tuple(2 / power for power in range(1, 24, 2))  # of 2 atanh(x) / x, in powers of x²
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 0.0, 0.0, 0.0, 0.0)
+STIRLING_SERIES = tuple(number / ((2 * k - 1) * 2 * k) for k, number in enumerate(BERNOULLI, 1))
+DIGAMMA_SERIES = tuple(number / (2 * k) for k, number in enumerate(BERNOULLI, 1))
+LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+GAMMA_RANGE = 1e30  # of an argument and of its inverse, within which a product of eight is a number
 
 
 @subroutine
@@ -44,6 +49,25 @@ def log(x: float) -> float:
     ratio = (mantissa - 1) / (mantissa + 1)
     power = from_bits(ROUNDER_BITS + exponent) - (ROUNDER + 1023)
     return power * LOG2 + ratio * polynomial(ATANH_SERIES, ratio * ratio) + (x - x)
+
+
+@subroutine
+def log_gamma(x: float) -> float:
+    """Stirling's series at x + 8. The recurrence's factors pair up: (x + k)(x + 7 - k) = u + k(7 - k)."""
+    far, u = x + 8.0, x * (x + 7.0)
+    inverse = 1.0 / far
+    series = inverse * polynomial(STIRLING_SERIES, inverse * inverse) + LOG_ROOT_2PI
+    return (far - 0.5) * log(far) - far + series - log(u * (u + 6.0) * (u + 10.0) * (u + 12.0))
+
+
+@subroutine
+def digamma(x: float) -> float:
+    """The derivative of `log_gamma`."""
+    far, u = x + 8.0, x * (x + 7.0)
+    inverse, low, high = 1.0 / far, u * (u + 6.0), (u + 10.0) * (u + 12.0)
+    series = inverse * (0.5 + inverse * polynomial(DIGAMMA_SERIES, inverse * inverse))
+    steps = (2.0 * x + 7.0) * ((2.0 * u + 6.0) * high + (2.0 * u + 22.0) * low) / (low * high)
+    return log(far) - series - steps
 
 
 @subroutine

@@ -8,13 +8,13 @@ import numpy as np
 from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
-from symem.kernels.elementary import ATANH_SERIES, LOG2, exp, log, polynomial
+from symem.kernels.elementary import ATANH_SERIES, GAMMA_RANGE, LOG2, digamma, exp, log, log_gamma, polynomial
 from symem.kernels.vectors import LONG_WIDTH, load_long, store, zero_from
 from symem.runtime import functions
 from symem.runtime.layout import Array
 from symem.runtime.table import LOG_UNDERFLOW, NEGLIGIBLE
 
-EXP, SIGMOID, SOFTPLUS, LOG = range(4)
+EXP, SIGMOID, SOFTPLUS, LOG, LOG_GAMMA, DIGAMMA = range(6)
 FEWEST_NUMBERS = 1024
 
 
@@ -36,6 +36,8 @@ def evaluate(which: int, x: Any) -> Any:
 def apply(which: int, values: Array, results: Array, outside: Array) -> None:
     """Fill `results`, unless the count in `outside`, (1,), shows values at which the formulas fail."""
     low, high = (NEGLIGIBLE, 1 / NEGLIGIBLE) if which == LOG else (LOG_UNDERFLOW, -LOG_UNDERFLOW)
+    if which > LOG:
+        low, high = 1 / GAMMA_RANGE, GAMMA_RANGE
     count = 0
     for t in range(len(values)):
         count += (values[t] <= low) | (values[t] >= high)
@@ -45,6 +47,14 @@ def apply(which: int, values: Array, results: Array, outside: Array) -> None:
     if which == LOG:
         for t in range(len(values)):
             results[t] = log(values[t])
+        return
+    if which == LOG_GAMMA:
+        for t in range(len(values)):
+            results[t] = log_gamma(values[t])
+        return
+    if which == DIGAMMA:
+        for t in range(len(values)):
+            results[t] = digamma(values[t])
         return
     whole = len(values) - len(values) % LONG_WIDTH
     for t in range(0, whole, LONG_WIDTH):
@@ -71,4 +81,6 @@ STAND_INS = {
     "sigmoid": _stand_in(SIGMOID, functions.sigmoid),
     "softplus": _stand_in(SOFTPLUS, functions.softplus),
     "safe_log": _stand_in(LOG, functions.safe_log),
+    "log_gamma": _stand_in(LOG_GAMMA, functions.log_gamma),
+    "digamma": _stand_in(DIGAMMA, functions.digamma),
 }

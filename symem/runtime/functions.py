@@ -81,6 +81,16 @@ def sigmoid(value: Array) -> Array:
     return 1 / (1 + np.exp(-value))
 
 
+@replaceable
+def log_gamma(value: Array) -> Array:
+    return special.gammaln(value)
+
+
+@replaceable
+def digamma(value: Array) -> Array:
+    return special.digamma(value)
+
+
 def log_sum_exp(values: Array) -> Array:
     """Along the first axis."""
     peak = values.max(0)

@@ -7,6 +7,7 @@ the factors settle.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +28,9 @@ MEAN, MOMENT, ENTROPY, LEARNT = "#mean ", "#E ", "#entropy ", "#learnt"
 MOST_HALVINGS, LEAST_SHARE = 30, 0.3  # of a step of coupled copies, and of the gain that it promises
 SETTLED = 1e-10  # the gain of the bound, for each row, at which factors have settled
 FURTHER_STARTS = 9
+# In a fit of this size the bound creeps up for thousands of iterations, as groups and components come to
+# favour each other's noise. Noise is worth half a unit to each parameter, so the fit ends well within that.
+MANY_PARAMETERS, MANY_OBSERVATIONS, GAIN_OF_A_PARAMETER = 200, 20_000, 0.01
 LIGHTEST = 1e-100  # a moment of a row is a weighted one over its weight
 
 Routine = Callable[[Statistics, Arrays], Any]
@@ -54,6 +58,7 @@ class OuterFactor:
     axis: Axis | None
     update: Routine
     describe: Callable[[Statistics, Arrays, str], Any] = not_derived
+    prior: tuple[str, ...] = ()  # the parameters that occur with it, and never with the inner factor
 
     is_coupled = False
 
@@ -244,14 +249,14 @@ class MeanFieldFitter(Fitter):
         moments = self.at_values(Statistics(data, {}), {MEAN + name: values[name] for name in latents})
         return as_arrays(moments) | {factor.entropy: np.zeros(()) for factor in self.factors}
 
-    def neutral_moments(self, data: Blocks, rng: np.random.Generator) -> Arrays:
-        """Close to the symmetric point of the factors, which no update would leave."""
+    def neutral_moments(self, data: Blocks, rng: np.random.Generator, known: Arrays | None = None) -> Arrays:
+        """Close to the symmetric point of the factors, which no update would leave, or at `known` values."""
         values = {}
         for name in (name for factor in self.factors for name in factor.latents):
             variable = self.layout.variables[name]
             axes = (SEQUENCES,) * (name in self.layout.per_sequence) + variable.shape
             values[name] = arbitrary_latent(variable.domain, tuple(map(data.size_of, axes)), data, rng)
-        moments = self.moments_at(data, values)
+        moments = self.moments_at(data, values | (known or {}))
         for factor in self.factors:
             if isinstance(factor, CoupledFactor):
                 moments[factor.name] = 0.01 * moments[factor.name] + 0.99 / moments[factor.name].shape[-1]
@@ -316,7 +321,20 @@ class MeanFieldFitter(Fitter):
     def joint_problem(self, data: Blocks, start: Arrays, fixed: Given | None = None) -> Problem:
         """In the parameters and the moments together."""
         sweep = partial(self.sweep, data, moving=self.factors)
-        return with_moments_as_unknowns(replace(self.em_problem(data, fixed), e_step=sweep), start)
+        problem = replace(self.em_problem(data, fixed), e_step=sweep, enough=self.enough(data, data.weight))
+        return with_moments_as_unknowns(problem, start)
+
+    def cells_of_a_row(self, data: Blocks) -> int:
+        shapes = (self.layout.variables[name].shape for name in self.layout.observed)
+        return max(sum(math.prod(map(data.size_of, shape)) for shape in shapes) // max(data.rows, 1), 1)
+
+    def enough(self, data: Blocks, weight: float) -> float:
+        """For `Problem`. It counts the latents that all rows share as parameters."""
+        shared = {name for factor in self.factors if not factor.axis for name in factor.latents}
+        unknowns = [v for name, v in self.layout.variables.items() if v.role == "param" or name in shared]
+        count = sum(math.prod(map(data.size_of, each.shape)) for each in unknowns)
+        is_large = count >= MANY_PARAMETERS and weight * self.cells_of_a_row(data) >= MANY_OBSERVATIONS
+        return GAIN_OF_A_PARAMETER * count if is_large and self.own_factors else 0.0
 
     def fit(
         self,

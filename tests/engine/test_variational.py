@@ -70,6 +70,19 @@ def test_topics_leave_their_symmetric_point_and_are_a_fixed_point():
     assert_allclose(found, counts / counts.sum(1, keepdims=True), atol=2e-3)
 
 
+def test_a_default_fit_finds_every_one_of_many_topics():
+    rng = np.random.default_rng(0)
+    phi = rng.dirichlet(np.full(300, 0.03), 12)
+    counts = np.array([rng.multinomial(50, each @ phi) for each in rng.dirichlet(np.full(12, 0.1), 500)])
+    doc, word = counts.nonzero()
+    fit = bundled_model("lda").fit(
+        {"doc": doc, "word": word}, weights=counts[doc, word], sizes={"K": 12, "V": 300}
+    )
+    assert np.abs(fit.params["phi"][:, None] - phi).sum(-1).min(0).max() / 2 < 0.12
+    assert_allclose(fit.params["alpha"], 0.1, rtol=0.45)
+    assert fit.converged
+
+
 def test_the_bound_of_a_block_model_is_the_expected_log_joint_plus_the_entropy():
     y = (np.random.default_rng(1).random((6, 6)) < 0.5).astype(int)
     w, edge = np.array([0.4, 0.6]), np.array([[0.8, 0.3], [0.2, 0.6]])

@@ -15,6 +15,7 @@ from symem.runtime.em.finishing import Foothold, promised_gains
 from symem.runtime.em.stopping import (
     NEAR_ENOUGH,
     has_died_out,
+    is_creeping,
     near_maximum,
     nudge,
     rounding_noise,
@@ -48,6 +49,7 @@ class Problem:
     mixer: Callable[[dict[str, Domain], Arrays], Any] = AndersonMixer  # what accelerates
     em_steps: float = np.inf  # after which an accelerated climb takes Newton's. With 0, every climb does
     partial_m_step: Callable[[Any, Arrays], Arrays] | None = None  # a numeric update may stop after one step
+    enough: float = 0.0  # without a `tol`, a slowing climb is over once 20 iterations gain less
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -259,6 +261,8 @@ class Climb:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
+            if self.mixer and is_creeping(self.history, problem.enough):
+                return True
             return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
         if self.stop == "loglik":
             change = (new.objective - old.objective) / problem.weight

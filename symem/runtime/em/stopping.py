@@ -45,6 +45,13 @@ def near_maximum(history: list[float], weight: float) -> bool:
     return gain_to_come(history, noise, horizon=min(50 * len(history), 3000)) <= wanted
 
 
+def is_creeping(history: list[float], enough: float) -> bool:
+    """Whether the last 20 iterations gained less than `enough`, and the last 10 less than half of that."""
+    if len(history) <= 20:
+        return False
+    return 2 * (history[-1] - history[-11]) <= history[-1] - history[-21] < enough
+
+
 def has_died_out(promises: list[float], enough: float, noise: float) -> bool:
     """Whether the gains that the score promises are small and falling. Beside a saddle they rise."""
     small = list(takewhile(lambda promise: promise <= enough, reversed(promises)))[::-1]
