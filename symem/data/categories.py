@@ -146,15 +146,10 @@ class Categories:
         return {name: self._apply(name, fields[name], *given[name]) for name in given}
 
     def _known_coding(self, axis: Axis, variable: Variable, family: list[Variable]) -> Coding | None:
-        """Listed in the spec, or kept by a saved fit whose parameters depend on it."""
+        """Listed in the spec, or kept by a saved fit whose estimates depend on it."""
         if variable.domain.labels:
             return Coding(len(variable.domain.labels), variable.domain.labels)
-        if self.saved is None:
-            return None
-        in_parameters = any(
-            size_name(axis) in map(size_name, each.shape) for each in self.layout.of_role("param").values()
-        )
-        if isinstance(axis, str) and not in_parameters:
+        if self.saved is None or (isinstance(axis, str) and size_name(axis) not in self.layout.kept_sizes):
             return None
         for each in family if isinstance(axis, str) else [variable]:
             if each.name in self.saved:
@@ -204,7 +199,7 @@ class Categories:
             where = "the spec lists" if self.variables[name].domain.labels else "the fit has seen"
             known = listing(coding.labels) if coding.labels else f"0 to {coding.size - 1}"
             reason = f"which is not a label of {name} that {where}"
-            raise field.error(codes.argmin(), reason, f"the labels are: {known}")
+            raise field.error(codes.argmin(), reason, f"drop such rows, or use one of the labels: {known}")
         return codes
 
 

@@ -20,7 +20,7 @@ from symem.data.table import Table
 from symem.data.wording import listing, quoted
 from symem.errors import DataError
 from symem.runtime.axes import extent, size_name
-from symem.runtime.layout import VARIATIONAL, Arrays, Axis, Layout
+from symem.runtime.layout import Arrays, Axis, Layout
 
 NO_OUTCOME = "so the posteriors use none."
 
@@ -170,8 +170,5 @@ def _varying_sizes(layout: Layout) -> set[Axis | None]:
     for name, variable in layout.of_role("data").items():
         axes |= {*variable.shape, None if name in layout.numbered else variable.domain.size}
     latent_states = {v.domain.size for v in layout.of_role("latent").values() if v.name not in layout.joined}
-    if layout.approximation == VARIATIONAL:  # a fit keeps the factors that all rows share
-        own = {layout.rows, *(layout.variables[name].domain.size for name in layout.nested_groups)}
-        latent_states |= {axis for v in layout.of_role("latent").values() for axis in v.shape} - own
-    settled = _parameter_sizes(layout) | {*map(size_name, latent_states), None}
+    settled = layout.kept_sizes | {*map(size_name, latent_states), None}
     return {size for axis in axes if (size := size_name(axis)) not in settled}

@@ -10,7 +10,7 @@ from symem.data.dataset import Dataset
 from symem.errors import DataError
 from symem.fitting.memory import in_gigabytes, memory_limit
 from symem.fitting.structure import as_columns, count_rows, shape_of, size_of
-from symem.runtime.layout import VARIATIONAL, Layout, Variable
+from symem.runtime.layout import Layout, Variable
 
 PARAMETER_COPIES = 60  # statistics, the steps that acceleration remembers, and their coordinates
 TABLE_COPIES = 4  # of a posterior table or a Hessian
@@ -19,9 +19,7 @@ FEWEST_IDS = 1000  # distinct values in a column, from which it is taken for an 
 
 def count_elements(layout: Layout, dataset: Dataset) -> int:
     """Of the parameters, and of the variational factors that all rows share."""
-    latents = layout.of_role("latent").values() if layout.approximation == VARIATIONAL else ()
-    shared = [each for each in latents if {layout.rows, layout.group_axis}.isdisjoint(each.shape[:1])]
-    return sum(math.prod(shape_of(each, dataset)) for each in (*layout.of_role("param").values(), *shared))
+    return sum(math.prod(shape_of(each, dataset)) for each in layout.kept)
 
 
 def check_capacity(layout: Layout, dataset: Dataset) -> None:

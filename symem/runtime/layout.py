@@ -193,5 +193,18 @@ class Layout:
         """The finite latents whose values are components or states, which all copies share."""
         return [v for v in self.of_role("latent").values() if v.domain.finite and v.name not in self.joined]
 
+    @property
+    def kept(self) -> list[Variable]:
+        """What a fit carries to new data: the parameters, and the variational factors that all rows share."""
+        own = {self.rows, *(self.variables[name].domain.size for name in self.nested_groups)}
+        latents = self.of_role("latent").values() if self.approximation == VARIATIONAL else ()
+        shared = [v for v in latents if own.isdisjoint(v.shape) and v.name not in self.per_sequence]
+        return [*self.of_role("param").values(), *shared]
+
+    @property
+    def kept_sizes(self) -> set[str | None]:
+        """New data has these as the fit has them, and codes their labels as the fit does."""
+        return {size_name(axis) for variable in self.kept for axis in variable.shape}
+
     def of_role(self, role: str) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.role == role}

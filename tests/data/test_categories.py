@@ -5,6 +5,7 @@ import pytest
 import symem
 from symem.data.binding import bind
 from symem.errors import DataError
+from tests.bundled import bundled_model
 from tests.data.layouts import layout
 
 FREE = layout("data y[n]: category(V); param p: simplex(V)", gaps="y")
@@ -119,3 +120,17 @@ def test_integers_are_coded_as_their_text_is(values, sizes):
     integers, text = (bind(FREE, np.array(values, kind), sizes=sizes) for kind in (int, str))
     assert (integers.labels, integers.sizes) == (text.labels, text.sizes)
     assert integers.arrays["y"].tolist() == text.arrays["y"].tolist()
+
+
+def test_new_data_is_coded_as_the_shared_factors_of_a_variational_fit_are(tmp_path):
+    rows = pd.DataFrame(
+        {"user": list("aaabbbcc"), "item": list("xyzxyzxz"), "rating": [1, 5, -4, 2, 6, -5, 0, -3]}
+    )
+    fit = bundled_model("matrix_factorisation").fit(
+        rows, restarts=1, fixed={"mu": 0, "tau2": 9, "sigma2": 0.1}
+    )
+    fit.save(tmp_path / "fit.json")
+    for each in (fit, symem.load_fit(tmp_path / "fit.json")):
+        assert each.score(rows[6:]) == pytest.approx(fit.score_samples()[2], abs=1e-3)
+        with pytest.raises(DataError, match=r"(?s)'w', which is not a label of item.*drop such rows"):
+            each.score(rows[7:].assign(item="w"))
