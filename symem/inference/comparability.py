@@ -29,6 +29,7 @@ class Coverage:
     truncations: set[str] = field(default_factory=set)
     conditioned: set[str] = field(default_factory=set)
     effects: set[str] = field(default_factory=set)  # the columns of the design that REML integrated out
+    design: set[str] = field(default_factory=set)  # the table's columns from which those are made
 
 
 # Each aspect of a Coverage, how a message words it, and the remedy.
@@ -81,6 +82,7 @@ class _Reader:
 
             for column in design_columns(lower(self.program.declarations), restricted):
                 found.effects |= set(self.titles.get(column, [self._renamed(column)]))
+                found.design |= self._columns([name for name in WORD.findall(column) if name in self.titles])
         for name in self.layout.of_role("latent").keys() & self.titles.keys():
             found.columns |= self._columns([name])
         for statement in self.program.statements:

@@ -78,6 +78,13 @@ def paired(first: FitRecord, second: FitRecord) -> tuple[Side, Side]:
             counts = [f"{side.sums[title][0]:,.10g}" for side in (ours, theirs)]
             how = "its values differ" if len(set(counts)) == 1 else f"it has {' and '.join(counts)} values"
             raise DataError(f"the fits are of different data: in the column {title}, {how}", SAME_DATA)
+    # A restricted likelihood changes with the scale of the design, and not only with its span.
+    for title in sorted(ours.coverage.design & ours.sums.keys() & theirs.sums.keys()):
+        if not are_alike(ours.sums[title], theirs.sums[title]):
+            cause = (
+                f"REML integrates out different fixed effects: the values of {title} differ between the fits"
+            )
+            raise DataError(cause, "fit both to the same values, or both without --reml")
     if not shared and not np.isclose(first.weight, second.weight, 1e-10, 0):
         cause = (
             f"the fits are of different data: they have {first.weight:,.10g} and {second.weight:,.10g} rows"

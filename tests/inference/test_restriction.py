@@ -67,6 +67,8 @@ def test_only_fits_with_the_same_fixed_effects_are_compared(fit):
     assert symem.compare(fit.model.fit(FRAME, reml=True, fixed={"vw": 0.5}), fit).df == 1
     with pytest.raises(SymemError, match="different fixed effects"):
         symem.compare(fit.model.fit(FRAME, fixed={"vw": 0.5}), fit)
+    with pytest.raises(SymemError, match="the values of x differ"):
+        symem.compare(fit.model.fit(FRAME.assign(x=1000 * X), reml=True, fixed={"vw": 0.5}), fit)
     with pytest.raises(SymemError, match="different fixed effects"):
         symem.select([fit.model, symem.parse(SPEC.replace("b1 * x[j]", "b1 * x[j]**2"))], FRAME, reml=True)
 
