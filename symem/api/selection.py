@@ -115,7 +115,9 @@ class Selection:
                 cells = [str(scores["n_params"]), f"{scores['loglik']:.2f}"]
                 cells += [f"{'* ' * (best[key] == place)}{scores[key]:.2f}" for key in CRITERIA]
             rows.append([printable(each.spec), *(str(each.sizes.get(name, "")) for name in names), *cells])
-        header = ["spec", *names, "parameters", "log-likelihood", *map(str.upper, CRITERIA)]
+        is_bound = {each.fit.is_variational for each in self.candidates if each.fit}
+        kinds = " or ".join("lower bound" if each else "log-likelihood" for each in sorted(is_bound))
+        header = ["spec", *names, "parameters", kinds, *map(str.upper, CRITERIA)]
         alignment = ["left"] + ["right"] * (len(header) - 1)
         return tabulate(rows, header, style, colalign=alignment, disable_numparse=True)
 

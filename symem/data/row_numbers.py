@@ -16,10 +16,13 @@ MOST_LISTED = 10
 
 
 def read_row_numbers(name: str, field: Field, count: int, is_parent: bool) -> Array:
-    values = field.read(partial(numbers, whole=True))
+    remedy = f"number the rows from 0 to {count - 1}" + ", and let a root name its own row" * is_parent
+    try:
+        values = field.read(partial(numbers, whole=True))
+    except DataError as error:  # the usual remedy allows an empty cell
+        raise DataError(error.cause, remedy) from None
     is_wrong = ~((values >= 0) & (values < count) & (values == np.floor(values)))
     if is_wrong.any():
-        remedy = f"number the rows from 0 to {count - 1}" + ", and let a root name its own row" * is_parent
         raise field.error(is_wrong.argmax(), f"but {name} holds the number of a row", remedy)
     return values.astype(np.intp)
 

@@ -134,3 +134,8 @@ def test_new_data_is_coded_as_the_shared_factors_of_a_variational_fit_are(tmp_pa
         assert each.score(rows[6:]) == pytest.approx(fit.score_samples()[2], abs=1e-3)
         with pytest.raises(DataError, match=r"(?s)'w', which is not a label of item.*drop such rows"):
             each.score(rows[7:].assign(item="w"))
+
+
+def test_a_parent_that_is_a_name_is_not_told_to_be_empty():
+    with pytest.raises(DataError, match="let a root name its own row"):
+        bind(layout("data parent[n]: category(n)"), {"parent": ["a", "a"]})
