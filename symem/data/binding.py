@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from symem.data.categories import Categories
+from symem.data.cross_table import cell_variables, filled_cells_as_rows, is_cross_table, matrix_or_table
 from symem.data.dataset import Dataset
 from symem.data.design.binding import Designs, code_fields, with_dots
 from symem.data.field import Field
@@ -53,11 +54,11 @@ def bind(
     options: the other fields of a `Request`.
     """
     request = Request(data, **options)
-    weights, sequence, lengths, clusters = request.weights, request.sequence, request.lengths, request.cluster
     request.check(layout)
     known = Sizes(layout, sizes or {})
     known.match_parameters(shapes or {})
-    request, table, chosen, own_lengths = _open(layout, request)
+    request, table, chosen, own_lengths = _open(layout, request, known, labels or ())
+    weights, sequence, lengths, clusters = request.weights, request.sequence, request.lengths, request.cluster
     if sum(each is not None for each in (sequence, lengths, own_lengths)) > 1:
         remedy = "give only one of a list of sequences, sequence= and lengths="
         raise DataError("the rows are divided into sequences in more than one way", remedy)
@@ -113,10 +114,18 @@ def bind(
     )
 
 
-def _open(layout: Layout, request: Request) -> tuple[Request, Table, dict[str, list[int]], Any]:
+def _open(
+    layout: Layout, request: Request, sizes: Sizes, labelled: Collection[str]
+) -> tuple[Request, Table, dict[str, list[int]], Any]:
     """The table, each variable's columns in it, and the sequences' lengths if the data is a list of them."""
     data, lengths = join_frames(request.data)
     loaded, source = load(data, MEMORY, request.hints(layout))
+    variables = {each.name for each in cell_variables(layout)}
+    if variables and not request.columns and variables.isdisjoint(request.extra):
+        if is_cross_table(layout, loaded, sizes):
+            loaded, request = filled_cells_as_rows(layout, loaded, source, request, sizes, labelled)
+        elif isinstance(loaded, np.ndarray) and loaded.ndim == 2:
+            raise matrix_or_table(layout, source)
     table = as_table(layout, loaded, source, request)
     request = with_dots(layout, table, request)
     chosen = choose_columns(layout, table, request, with_latents=table.keyed and source == MEMORY)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from symem.data.cross_table import cell_variables
 from symem.data.dataset import Dataset
 from symem.data.design.record import Design
 from symem.data.design.saved import recall_design
@@ -70,7 +71,7 @@ class Schema:
         inputs, table = self._open(inputs)
         inputs, notes = self.recall(layout, inputs, table)
         needed = [name for name in layout.of_role("data") if name not in self.constants]
-        if optional:
+        if optional and not (len(table.names) > 1 and cell_variables(layout)):  # a matrix is no covariate
             inputs = inputs.with_array_as([name for name in needed if name not in layout.observed])
         unsettled = _varying_sizes(layout) | _parameter_sizes(layout) | self.constants.keys()
         dataset = inputs.bind(

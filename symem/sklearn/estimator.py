@@ -20,6 +20,7 @@ from sklearn.utils.metaestimators import available_if
 
 from symem.api.fit import Fit
 from symem.api.model import Model
+from symem.data.cross_table import cell_variables
 from symem.errors import SymemError
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Variable
@@ -153,6 +154,8 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
             likeliest = self.predict_proba(X, **sequences).argmax(-1)
             return self.classes_[likeliest]
         data = self._read(X)
+        if self._is_matrix:  # the default may be a latent of each cell
+            response = next(iter(self._latents(finite=True) + self._latents(finite=False)), None)
         return self.fit_.predict(data, response.name if response else None, **sequences)
 
     def fit_predict(self, X: ArrayLike, y: Any = None, sample_weight: Any = None, **sequences: Any) -> Array:
@@ -207,6 +210,8 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         data = self._read(X, y, with_response=True)
         weights = checked_weights(weights, data)
         total = count_samples(data) if weights is None else float(weights.sum())
+        if self._is_matrix and len(cell_variables(self._model.layout)) == 2:  # its counts are the weights
+            total = float(data.sum())
         return self.fit_.score(data, weights=weights, **sequences), total
 
     @property
@@ -215,10 +220,12 @@ class EMEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SpecReader)
         return sum(math.prod(extent(axis, self.fit_.sizes) for axis in each) for each in shapes)
 
     def _latents(self, finite: bool) -> list[Variable]:
-        """Those of which each row has its own."""
+        """Those of which each row of X has its own. A row of a matrix of cells is a group."""
         layout = self._model.layout
-        latents = layout.of_role("latent").values()
-        return [each for each in latents if each.shape[:1] == (layout.rows,) and each.domain.finite == finite]
+        latents = [each for each in layout.of_role("latent").values() if each.domain.finite == finite]
+        axes = [layout.rows, *(each.domain.size for each in cell_variables(layout)[:1])]
+        found = [[each for each in latents if each.shape[:1] == (axis,)] for axis in axes]
+        return next(filter(None, found[1:] if self._is_matrix else found), [])
 
 
 # scikit-learn wraps these for `set_output` as it makes the class, which would undo a decorator.

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
@@ -16,7 +17,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from symem.api.fit import Fit
 from symem.api.model import Model
+from symem.data.cross_table import cell_variables, is_cross_table, matrix_or_table
 from symem.data.design.binding import Designs
+from symem.data.design.record import Design
 from symem.errors import SymemError
 from symem.runtime.layout import Array, Arrays, Variable
 from symem.sklearn.designs import coded, with_designs
@@ -29,7 +32,9 @@ class SpecReader(BaseEstimator):
     spec: PathLike | Model
     columns: Mapping[str, Any] | None
     response: str | None
+    _designs: dict[str, Design]
     fit_: Fit
+    _is_matrix = False  # for an estimator that was pickled without it
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")
@@ -44,6 +49,7 @@ class SpecReader(BaseEstimator):
         domains = [variable.domain for variable in features]
         tags.input_tags.allow_nan = any(variable.name in layout.gaps for variable in features)
         tags.input_tags.positive_only = all(domain.low >= 0 and not domain.finite for domain in domains)
+        tags.input_tags.sparse = self._takes_matrix
         tags.target_tags.required = response is not None
         tags.estimator_type = "density_estimator"
         # `score` is a log-likelihood, and so no match for a threshold of accuracy or of R².
@@ -62,11 +68,23 @@ class SpecReader(BaseEstimator):
     def _response(self) -> Variable | None:
         return response_of(self._model.layout, self.response)
 
-    def _read_first(self, X: ArrayLike, y: Any) -> Arrays:
+    @property
+    def _takes_matrix(self) -> bool:
+        """Whether X may be a matrix whose filled cells are the rows of the data."""
+        return bool(cell_variables(self._model.layout)) and not (self._response or self.columns)
+
+    def _read_first(self, X: ArrayLike, y: Any) -> Any:
         """As `_read`, but this data settles the columns and the classes."""
         if hasattr(self, "fit_"):  # the spec may have changed since
             del self.fit_
+        self._is_matrix = self._takes_matrix and is_cross_table(self._model.layout, X)
+        if self._is_matrix:
+            self._designs = {}
+            return self._matrix(X, reset=True)
         given, X, response, layout = X, self._checked(X, reset=True), self._response, self._model.layout
+        is_too_wide = X.shape[1] > len(cell_variables(layout)) and not hasattr(given, "columns")
+        if self._takes_matrix and is_too_wide:
+            raise matrix_or_table(layout, "X", "columns={{{0!r}: 0, {1!r}: 1}}")
         self._names = list(getattr(self, "feature_names_in_", ())) or [f"x{i}" for i in range(X.shape[1])]
         self._columns = with_designs(layout, self.columns or {}, self._names)
         self._places = place_features(features_of(layout, response), self._names, self._columns)
@@ -78,13 +96,22 @@ class SpecReader(BaseEstimator):
             warnings.warn(warning, stacklevel=4)
         return self._named_features(X) | frames | self._named_response(y)
 
-    def _read(self, X: ArrayLike, y: Any = None, *, with_response: bool = False) -> Arrays:
-        """The arrays by the spec's names."""
+    def _read(self, X: ArrayLike, y: Any = None, *, with_response: bool = False) -> Any:
+        """The arrays by the spec's names, or else a sparse matrix of cells."""
         check_is_fitted(self)
+        if self._is_matrix:
+            return self._matrix(X, reset=False)
         given, X = X, self._checked(X, reset=False)
         response = self._named_response(self._checked_response(y, X)) if with_response else {}
         designs = self.fit_.schema.designs
         return self._named_features(X) | (self._coded(given, X, designs)[0] if designs else {}) | response
+
+    def _matrix(self, X: ArrayLike, reset: bool) -> sparse.csr_array:
+        if not (sparse.issparse(X) or len(cell_variables(self._model.layout)) == 2):
+            raise SymemError(
+                "a dense X does not say which cells are filled", "give a sparse one, as in the fit"
+            )
+        return sparse.csr_array(validate_data(self, X, reset=reset, accept_sparse="csr"))
 
     def _coded(self, given: Any, X: Array, known: Designs | None) -> tuple[Any, ...]:
         return coded(self._model.layout, given, X, self._names, self._places, self._columns, known)
@@ -137,8 +164,8 @@ def _classes(response: Variable, y: Array) -> Array:
     return classes
 
 
-def count_samples(data: Arrays) -> int:
-    return len(next(iter(data.values())))
+def count_samples(data: Any) -> int:
+    return data.nnz if sparse.issparse(data) else len(next(iter(data.values())))
 
 
 def check_lengths(lengths: Any, data: Arrays) -> None:
@@ -153,6 +180,8 @@ def check_lengths(lengths: Any, data: Arrays) -> None:
 def checked_weights(weights: Any, data: Arrays) -> Array | None:
     if weights is None:
         return None
+    if sparse.issparse(data):
+        raise SymemError("X is a matrix of cells, which take no sample_weight", "leave it out")
     weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (count_samples(data),) or weights.min() < 0 or not weights.any():
         raise SymemError(
