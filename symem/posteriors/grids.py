@@ -43,6 +43,8 @@ def _suits_a_grid(node: Node, expectation: Expectation) -> bool:
         return False
     if not node.plates or len(latent.shape) > len(node.plates) + 1 or len(model.draws_of(latent)) != 1:
         return False
+    if not all(other.tensor.domain.finite for other in node.context):
+        return False  # an outer integral would smooth the counts, and hide a peak that the grid misses
     limits, factors = node.limits[latent], [factor for factor in model.factors if factor.reads(latent)]
     if limits.lower or limits.upper or latent.name in model.sometimes_absent:
         return False
