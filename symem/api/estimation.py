@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -126,6 +127,7 @@ def estimate(
         errors_of_callback(),
         running_module(),
         placement.opened(layout, inputs, given.sizes or ()) as placed,
+        ExitStack() as stack,
     ):
         if cluster is not None and not isinstance(placed, InMemory):
             raise SymemError("clusters need the data in memory", "compute the Dask data first, or use robust")
@@ -142,6 +144,7 @@ def estimate(
                 raise SymemError("REML needs the data in memory", "compute the Dask data first")
             execution, options = Execution(model.fitter, dataset, backend), without_effects(options, model)
             check_effects(execution)
+        stack.enter_context(execution.blas_threads())
         if advice := faster_way(execution.fitter, dataset):
             warnings.warn(advice, stacklevel=4)  # before the wait
         sandwich = Sandwich.of(execution) if robust or cluster is not None else None

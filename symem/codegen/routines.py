@@ -26,7 +26,7 @@ from symem.maximization.derivation import Derivation
 from symem.maximization.steps import NumericStep
 from symem.model.description import full_layout
 from symem.model.rows import has_params_by_row
-from symem.posteriors.regressions import is_a_regression
+from symem.posteriors.regressions import is_a_regression, spreads_of_latents
 from symem.posteriors.sparse import SparseGaussian
 from symem.runtime.fitter import Methods
 from symem.runtime.layout import LAPLACE, Axis
@@ -172,6 +172,7 @@ class Routines:
             nested_integrals=nested_integrals(self.context.expectation.plan),
             concave=any(isinstance(node, SparseGaussian) and node.is_concave for node in nodes[:1]),
             regression=not self.is_bare and is_a_regression(self.context.expectation.written),
+            spreads=() if self.is_bare else spreads_of_latents(self.context.expectation.written),
             kinks=any(has_params(k) for term in self.context.terms for k in find_calls(term.body, "abs")),
         )
 

@@ -86,6 +86,8 @@ def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, options: Opt
         return Effort(2, 2, 2, 0)
     large = raced is not dataset or products > HEAVY_PASS / 40 or work > HEAVY_PASS / 16
     large |= layout.has_bounds and count_elements(layout, raced) > 1000  # each start takes hundreds of steps
+    if fitter.methods.regression and not (large or layout.locations):
+        return Effort(4, 4, 12, 2)
     if not any(v.domain.discrete and v.name not in layout.joined for v in layout.of_role("latent").values()):
         return Effort(2, 2, 6, 2) if large else Effort(5, 5, 25, 3, wary=10)
     if large:

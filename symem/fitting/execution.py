@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib import import_module
@@ -17,7 +18,7 @@ from symem.errors import SymemError
 from symem.fitting.collapsing import collapsed, gap_patterns
 from symem.fitting.effort import NODES
 from symem.fitting.structure import count_rows, plain_blocks
-from symem.fitting.threads import core_count, map_beside_kernels, threaded_map
+from symem.fitting.threads import BLAS, core_count, map_beside_kernels, threaded_map
 from symem.runtime.axes import extent
 from symem.runtime.blocks import BLOCK_ELEMENTS
 from symem.runtime.fitter import Fitter
@@ -32,6 +33,7 @@ ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as muc
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
 COMPILED_STRETCH = 2  # kernels work in tiles of their own, and longer blocks leave less to Python
+FEW_UNKNOWNS, FEW_CELLS = 500, 100_000
 BACKENDS = ("auto", "numpy", "numba")
 
 
@@ -80,6 +82,14 @@ class Execution:
         self.sizes = dataset.sizes
         self.n_rows = max(count_rows(dataset), 1)  # data with no axis of rows is one row
         self.weight = float(self.n_rows if dataset.weights is None else dataset.weights.sum())
+
+    def blas_threads(self) -> AbstractContextManager[None]:
+        """On small matrices BLAS's threads only wait for one another, and far longer on a busy machine."""
+        layout, rows = self.fitter.layout, self.rows
+        unknowns = [*layout.kept, *(layout.variables[name] for name in layout.joint)]
+        is_small = sum(_product(each.shape, self.sizes) for each in unknowns) < FEW_UNKNOWNS
+        is_small &= sum(array.size for array in rows.arrays.values()) < FEW_CELLS
+        return BLAS.held() if is_small and core_count() > 1 and not self.is_in_parts else nullcontext()
 
     def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
         """The task's result for each part of the data. Data in memory is one part."""

@@ -38,20 +38,20 @@ class Guesser:
             key=lambda v: (not v.domain.finite, self.units[v.name].count, not transitions_of(v, layout)),
         )
         self.finite = [latent for latent in self.latents if latent.domain.finite]
-        widths = {self._table_shape(latent)[1] for latent in latents if not latent.domain.finite}
+        widths = {self.table_shape(latent)[1] for latent in latents if not latent.domain.finite}
         self.manners = manners_for(self.features, widths)
 
     def shapeless(self, manner: Manner) -> Arrays:
         """A guess that tells no components apart, so that each is fitted to all the data."""
         guess = {}
         for latent in self.latents:
-            rows, cells = self._table_shape(latent)
+            rows, cells = self.table_shape(latent)
             if latent.domain.finite:
                 count = size_of(latent.domain.size, self.sample)
                 table = self.rng.permutation(np.arange(rows * cells) % count).reshape(rows, cells)
             else:
                 table = self._continuous(latent, manner)
-            guess[latent.name] = self._in_declared_shape(latent, table, keep_known=not latent.domain.finite)
+            guess[latent.name] = self.in_declared_shape(latent, table, keep_known=not latent.domain.finite)
         return guess
 
     def guess(self, number: int, manner: Manner, soft: bool, labels: Arrays) -> Arrays:
@@ -76,18 +76,18 @@ class Guesser:
             else:
                 whole = np.zeros(self.units[latent.name].count) if number >= STRAIGHT else None
                 table = self._continuous(latent, manner, parents.get(kind, whole) if number else None)
-            guess[latent.name] = self._in_declared_shape(latent, table)
+            guess[latent.name] = self.in_declared_shape(latent, table)
         return guess
 
     def as_table(self, latent: Variable, values: Array) -> Array:
         """(units, cells, K), from K values for each cell of the latent's declared shape."""
         moved = np.moveaxis(values, self.units[latent.name].axis or 0, 0)
-        return moved.reshape(*self._table_shape(latent), values.shape[-1])
+        return moved.reshape(*self.table_shape(latent), values.shape[-1])
 
     def _finite(self, latent: Variable, number: int, parent: Array | None) -> Array:
         """(units, cells) labels."""
         units, count = self.units[latent.name], size_of(latent.domain.size, self.sample)
-        rows, cells = self._table_shape(latent)
+        rows, cells = self.table_shape(latent)
         if units.kind == "none" or not self.features.n_rows:
             return self.rng.integers(count, size=(rows, cells))
         views = self.features.names()
@@ -158,14 +158,14 @@ class Guesser:
         return None
 
     def _continuous(self, latent: Variable, manner: Manner, parent: Array | None = None) -> Array:
-        noise = self.rng.normal(size=self._table_shape(latent))
+        noise = self.rng.normal(size=self.table_shape(latent))
         return guess_values(self.features, latent.domain, self.units[latent.name], manner, noise, parent)
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
         leading = (len(sequence_lengths(self.sample)),) if latent.name in self.layout.per_sequence else ()
         return leading + shape_of(latent, self.sample)
 
-    def _table_shape(self, latent: Variable) -> tuple[int, int]:
+    def table_shape(self, latent: Variable) -> tuple[int, int]:
         count = self.units[latent.name].count
         return count, int(np.prod(self._shape(latent))) // max(count, 1)
 
@@ -176,7 +176,7 @@ class Guesser:
         known = self.sample.arrays[latent.name].astype(float)
         return np.where(known < 0, np.nan, known) if latent.domain.finite else known
 
-    def _in_declared_shape(self, latent: Variable, table: Array, keep_known: bool = True) -> Array:
+    def in_declared_shape(self, latent: Variable, table: Array, keep_known: bool = True) -> Array:
         shape, axis = self._shape(latent), self.units[latent.name].axis
         if axis is None:
             values = table.reshape(shape)

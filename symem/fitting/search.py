@@ -284,7 +284,8 @@ class Searcher:
             heats.run([heats.enter(start, in_place_of=leader)] if start else [])
         # The unit of a parameter is in doubt only where it meets a covariate or a continuous latent.
         in_doubt = guesser.features.covariate_names or len(guesser.finite) < len(guesser.latents)
-        if in_doubt and self.options.restarts is None and (leader := heats.leader):
+        is_suited = self.fitter.methods.regression and self.fitter.methods.spreads  # by its starts
+        if in_doubt and not is_suited and self.options.restarts is None and (leader := heats.leader):
             params = leader.result.params
             scales = list(free_elements(heats.problem, params, "positive", "covariance"))
             start = rescaled(heats.problem, params, leader.result.objective, scales)

@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.continuous import Manner
+from symem.fitting.effects import suited
 from symem.fitting.effort import needs_one_start
 from symem.fitting.features import centred, numeric_cells
 from symem.fitting.guesses import Guesser
@@ -116,7 +117,8 @@ class Starts:
             if self.locator.sites:
                 is_random = self.locator.has_rivals and number % 4 == 2
                 pooled = self._located(pooled, leader if labels else None if is_random else self.scanned)
-            fitted = self._fit_to(self.guesser.guess(number, manner, soft, labels), pooled, 2, roughly=True)
+            guess = self.guesser.guess(number, manner, soft, labels)
+            fitted = self._fit_to(guess if manner.source else self._suited(guess), pooled, 2, roughly=True)
             start = softened(self.domains, fitted, pooled, 0.1)
         start = self.held.feasible(impose_fixed(self.domains, start, self.held.fixed))
         if self.given:
@@ -131,9 +133,24 @@ class Starts:
         manner = next((each for each in manners if each.kind == "deviations"), Manner("noise"))
         neutral = self._neutral(0.0, 1.0)
         try:
-            return self.held.feasible(self._fit_to(self.guesser.shapeless(manner), neutral, rounds=2))
+            return self.held.feasible(
+                self._fit_to(self._suited(self.guesser.shapeless(manner)), neutral, rounds=2)
+            )
         except ArithmeticError:
             return None
+
+    def _suited(self, guess: Arrays) -> Arrays:
+        def fit_to(latents: Arrays, params: Arrays, held: Arrays) -> Arrays:
+            problem = self.fitter.em_problem(self.blocks, held | self.held.fixed)
+            blocks = plain_blocks(self.fitter, self.sample, latents)
+            for _ in range(2):
+                params = problem.m_step(self.fitter.complete_statistics(blocks, params), params)
+            return params
+
+        try:
+            return suited(self.fitter, self.guesser, guess, self._neutral(0.0, 1.0), fit_to)
+        except ArithmeticError:
+            return guess
 
     @property
     def pooled(self) -> Arrays:
@@ -146,6 +163,7 @@ class Starts:
         """Such parameters for each manner of guessing the continuous latents, the likeliest first."""
         fits: list[Pooled] = []
         guesses = {manner: self.guesser.shapeless(manner) for manner in self.guesser.manners}
+        guesses |= {manner: self._suited(guess) for manner, guess in guesses.items() if not manner.source}
         for neutral in self.neutrals:
             # The first fits are given up only if the best of them does clearly better from here.
             tried = {manner: self._pool(guesses[manner], neutral) for manner, *_ in fits[:1]}

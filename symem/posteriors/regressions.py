@@ -29,6 +29,17 @@ def is_a_regression(model: Model) -> bool:
     return True
 
 
+def spreads_of_latents(model: Model) -> tuple[str, ...]:
+    latents = model.of_role("latent")
+    others = [factor for factor in model.factors if not any(map(factor.draws, latents))]
+    return tuple(
+        param.name
+        for param in model.of_role("param")
+        if param.domain.kind in ("positive", "covariance")
+        and not any(factor.reads(param) for factor in others if factor.kind not in ("prior", "fix"))
+    )
+
+
 def _is_concave_draw(draw: Factor, effects: set[Tensor]) -> bool:
     def has_effects(expr: Expr) -> bool:
         return not tensors(expr).isdisjoint(effects)

@@ -102,6 +102,7 @@ class Methods:
     nested_integrals: tuple[str, ...] = ()  # latents whose quadratures lie inside one another
     concave: bool = False  # in the latents of a sparse posterior, as a generalised linear mixed model is
     regression: bool = False  # concave in linear predictors, with nothing else but dispersions
+    spreads: tuple[str, ...] = ()  # variances and the like that only the draws of latents read
     kinks: bool = False  # the score has jumps
 
 

@@ -330,9 +330,7 @@ class MeanFieldFitter(Fitter):
 
     def enough(self, data: Blocks, weight: float) -> float:
         """For `Problem`. It counts the latents that all rows share as parameters."""
-        shared = {name for factor in self.factors if not factor.axis for name in factor.latents}
-        unknowns = [v for name, v in self.layout.variables.items() if v.role == "param" or name in shared]
-        count = sum(math.prod(map(data.size_of, each.shape)) for each in unknowns)
+        count = sum(math.prod(map(data.size_of, each.shape)) for each in self.layout.kept)
         is_large = count >= MANY_PARAMETERS and weight * self.cells_of_a_row(data) >= MANY_OBSERVATIONS
         return GAIN_OF_A_PARAMETER * count if is_large and self.own_factors else 0.0
 

@@ -1,0 +1,52 @@
+"""Random effects whose scales are far from 1."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import symem
+
+SLOPES = """
+data y[n]: count
+data x[n]: real
+data g[n]: category(G)
+latent u[G, 2]: real
+param b0, b1: real
+param Psi: covariance(2)
+for k in range(G):
+    u[k] ~ MvNormal(0, Psi)
+for j in range(n):
+    y[j] ~ Poisson(exp(b0 + u[g[j], 0] + (b1 + u[g[j], 1]) * x[j]))
+approximate laplace(u)
+"""
+NESTED = """
+data y[n]: count
+data brood[n]: category(R)
+data site[R]: category(S)
+latent u[R], v[S]: real
+param b: real
+u ~ Normal(0, var=1)
+v ~ Normal(0, var=1)
+for j in range(n):
+    y[j] ~ Poisson(exp(b + u[brood[j]] + v[site[brood[j]]]))
+"""
+
+
+def test_the_maximum_is_the_same_in_any_unit_and_origin_of_a_slope():
+    rng, model = np.random.default_rng(0), symem.parse(SLOPES)
+    g, x = np.arange(240) % 20, rng.normal(size=240)
+    y = rng.poisson(np.exp(2 + 0.5 * rng.normal(size=20)[g] + rng.normal(0.3, 0.3, 20)[g] * x))
+    centred = model.fit({"y": y, "x": x, "g": g})
+    for scale, shift in [(1e4, 0), (1e-5, 0), (1, 30), (1, 2000), (1e7, 1.7e9)]:
+        fit = model.fit({"y": y, "x": scale * x + shift, "g": g})
+        assert fit.loglik == pytest.approx(centred.loglik, abs=1e-3)
+        assert fit.params["Psi"][1, 1] * scale**2 == pytest.approx(centred.params["Psi"][1, 1], rel=0.02)
+
+
+def test_a_sharp_integral_inside_a_broad_one():
+    y, grid = np.array([150, 40]), np.linspace(-8, 10, 901)
+    step = stats.norm.pdf(grid[:, None], grid) * 0.02
+    broods = stats.poisson.pmf(y[:, None], np.exp(3 + grid)) @ step
+    exact = special.logsumexp(np.log(broods).sum(0) + stats.norm.logpdf(grid)) + np.log(0.02)
+    data = {"y": y, "brood": np.arange(2), "site": np.zeros(2, int)}
+    assert symem.parse(NESTED).fitter.e_step(data, {"b": 3.0})[1] == pytest.approx(exact, abs=1e-5)
