@@ -136,7 +136,9 @@ class Fit(FitRecord):
             _check_name(name, 'fit.predict(data, "z")')
         posteriors = self._posteriors(data, reading)
         if interval is None:
-            return posteriors.best(name)
+            from symem.prediction.effects import predicted
+
+            return predicted(self, posteriors, name)
         from symem.prediction.means import mean_intervals
 
         return mean_intervals(posteriors, self._covariance(), name, interval)

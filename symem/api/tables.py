@@ -103,6 +103,8 @@ def parameter_frame(fit: FitRecord, name: str) -> pd.DataFrame:
 def effect_frame(fit: FitRecord, latent: Variable, means: Array, variances: Array) -> pd.DataFrame:
     import pandas as pd
 
+    if means.ndim > len(latent.shape) > 0 and len(means) == 1:  # the data is one sequence
+        means, variances = means[0], variances[0]
     axes = [None] * (means.ndim - len(latent.shape)) + list(latent.shape)  # sequences may lead
     indexes = [
         pd.Index(

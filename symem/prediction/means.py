@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from symem.data.wording import listing
 from symem.errors import SymemError
 from symem.fitting.covariance import Covariance
 from symem.fitting.failures import running_module
-from symem.fitting.structure import count_rows
+from symem.fitting.structure import count_rows, sequence_lengths
 from symem.inference.derived import Function
 from symem.inference.intervals import wald_interval
 from symem.inference.units import as_units
@@ -34,6 +35,11 @@ def mean_intervals(
             "this spec has no outcome to predict",
             "name a latent, or ask fit.estimate for a function of the parameters",
         )
+    if name not in layout.of_role("latent") and (shared := _shared_by_all(posteriors)):
+        raise SymemError(
+            f"all rows share {listing(shared)}, and an interval would leave that out of the mean of {name}",
+            f"leave out interval; fit.posterior({name!r}, new_rows) has the variance of a new value",
+        )
     with running_module():
         means = _means(replace(posteriors, fitted=None), name)  # the errors leave out those of the effects
         mean, errors = means(posteriors.params), covariance.stderr(means, posteriors.params)
@@ -47,6 +53,14 @@ def mean_intervals(
         axes[1] = pd.Index(columns)
     index = pd.MultiIndex.from_product(axes) if len(axes) > 1 else None
     return pd.DataFrame({"mean": np.ravel(mean), "low": np.ravel(low), "high": np.ravel(high)}, index)
+
+
+def _shared_by_all(posteriors: Posteriors) -> list[str]:
+    """The continuous latents that belong to no row, no group, and not to one of several sequences."""
+    layout, dataset = posteriors.model.layout, posteriors.fitted or posteriors.dataset
+    units = {layout.rows, *(each.domain.size for each in layout.of_role("data").values())}
+    latents = layout.of_role("latent").values() if len(sequence_lengths(dataset)) == 1 else ()
+    return [each.name for each in latents if not each.domain.finite and units.isdisjoint(each.shape)]
 
 
 def _means(posteriors: Posteriors, name: str) -> Function:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
+from symem.data.groups import is_missing
 from symem.data.inputs import Inputs
 from symem.data.schema import NO_OUTCOME
 from symem.data.wording import choices, quoted
@@ -18,9 +20,11 @@ from symem.fitting.execution import for_one_pass
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import check_arguments, plain_blocks
-from symem.prediction.seen_groups import Appended, appended
+from symem.prediction.seen_groups import Appended, appended, stored_axes
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
+from symem.runtime.layout import IMPOSSIBLE, VARIATIONAL, Array, Arrays
+
+KEYS = ("probabilities", "means", "variances")
 
 
 class Moments(NamedTuple):
@@ -36,6 +40,7 @@ class Posteriors:
     params: Arrays
     dataset: Dataset
     fitted: Dataset | None = None  # the fit's own, which informs the groups of rows that have no outcome
+    hidden: str | None = None  # the outcome that is being predicted
 
     def of(self, name: str, filtered: bool = False, checked: bool = True) -> Array | Moments:
         """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
@@ -130,20 +135,54 @@ class Posteriors:
             return for_one_pass(self.model.fitter, self.dataset)
 
     @cached_property
-    def _after_fitted(self) -> Appended | None:
-        return appended(self.model.layout, self.fitted, self.dataset) if self.fitted else None
+    def after_fitted(self) -> Appended | None:
+        layout, arrays = self.model.layout, self.dataset.arrays
+        if self.fitted and (self.hidden or all(is_missing(arrays[name]).all() for name in layout.observed)):
+            return appended(layout, self.fitted, self.dataset)
+        return None
+
+    @cached_property
+    def at_factors(self) -> Posteriors | None:
+        """For a variational model, the exact one that is given the means of its continuous latents, and
+        the likeliest values of the finite ones that tie rows together."""
+        from symem.prediction.rewriting import read_from_earlier, with_latents_given
+
+        layout, dataset, found = self.model.layout, self.dataset, self.smoothed
+        if layout.approximation != VARIATIONAL:
+            return None
+        values, rows, linked = {}, {}, read_from_earlier(self.model)
+        for name, latent in layout.of_role("latent").items():
+            if not latent.domain.finite:
+                values[name] = found["means"][name]
+            elif name in linked or layout.rows not in latent.shape:
+                values[name] = found["probabilities"][name].argmax(-1)
+            if name in values and layout.rows in latent.shape:
+                rows[name] = latent.shape.index(layout.rows)
+                if dataset.order is not None:
+                    values[name] = values[name].take(dataset.order, rows[name])
+        dataset = replace(dataset, arrays=dataset.arrays | values, row_axes=dataset.row_axes | rows)
+        exact = with_latents_given(self.model, tuple(values))
+        params = {name: self.params.get(name, np.zeros(())) for name in exact.layout.of_role("param")}
+        return Posteriors(exact, params, dataset)
 
     def _with_gaps(self, found: dict[str, Any], kind: str) -> dict[str, Any]:
         """The predictor integrates over dropped cells, and is believed if that keeps the likelihood."""
         gaps = self._prepared[1].gaps.keys() & self.model.layout.observed
         if gaps <= {*found["probabilities"], *found["means"]}:
             return found
+        if self.model.layout.approximation == VARIATIONAL:
+            with suppress(SymemError):  # the rest is of use without the gaps
+                more = self.at_factors.imputed if self.at_factors else found
+                return found | {
+                    key: {n: more[key][n] for n in gaps & more[key].keys()} | found[key] for key in KEYS
+                }
+            return found
         with running_module():
             blocks = plain_blocks(self.model.predictor, self.dataset)
         more = self._compute(self.model.predictor, blocks, kind)
         if not np.allclose(more["loglik"], found["loglik"], 1e-6, 1e-3, equal_nan=True):
             return found
-        return found | {key: more[key] | found[key] for key in ("probabilities", "means", "variances")}
+        return found | {key: more[key] | found[key] for key in KEYS}
 
     def _compute(self, fitter: Fitter, blocks: Any, kind: str) -> dict[str, Any]:
         with running_module():
@@ -156,12 +195,12 @@ class Posteriors:
             joined = {name: SparseMatrix(vstack(parts)) for name, parts in found["joined"].items()}
             found["probabilities"] = found["probabilities"] | joined
         layout = self.model.layout
-        if both := self._after_fitted:
+        if both := self.after_fitted:
             with running_module():
                 more = fitter.posteriors(plain_blocks(fitter, both.dataset), self.params, kind)
-            for key in ("probabilities", "means", "variances"):
-                found[key] = {n: both.of_new(layout.variables[n].shape, a) for n, a in more[key].items()}
-        for key in ("probabilities", "means", "variances", "path"):
+            for key in KEYS:
+                found[key] = {n: both.of_new(stored_axes(layout, n), a) for n, a in more[key].items()}
+        for key in (*KEYS, "path"):
             found[key] = dict(found.get(key, {}))
             for name, values in found[key].items():
                 if layout.rows in (shape := layout.variables[name].shape):
@@ -213,7 +252,7 @@ class Posteriors:
                 f"{name} cannot be predicted, since this model cannot integrate it out",
                 "name a latent of the spec, or score candidate values",
             )
-        return self.given({name: all_missing(self.dataset.arrays[name])})
+        return replace(self.given({name: all_missing(self.dataset.arrays[name])}), hidden=name)
 
     def given(self, arrays: Arrays) -> Posteriors:
         """With these in place of the data's own."""
@@ -236,10 +275,8 @@ def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Post
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
         check_arguments(fit.model.fitter, dataset)
-    posteriors = Posteriors(
-        fit.model, fit.arrays | fit.factors, dataset, None if fit.is_variational else fit.dataset
-    )
-    if posteriors._after_fitted:
+    posteriors = Posteriors(fit.model, fit.arrays | fit.factors, dataset, fit.dataset)
+    if posteriors.after_fitted:
         notes = tuple(note for note in dataset.notes if not note.endswith(NO_OUTCOME))
         return replace(posteriors, dataset=replace(dataset, notes=notes))
     return posteriors

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import count
 
@@ -51,6 +52,51 @@ def with_latents_as_data(model: CompiledModel, names: tuple[str, ...]) -> Compil
     return _assembled(
         spec, declarations, (each.span.text for each in sorted(spec.statements, key=is_deferred))
     )
+
+
+@lru_cache(maxsize=8)
+def with_latents_given(model: CompiledModel, names: tuple[str, ...]) -> CompiledModel:
+    """The exact model in which these are covariates. Only a draw tells that each sequence has its own."""
+    spec, undrawn = parse_spec(model.text, model.name), set(names).difference(model.layout.per_sequence)
+    statements = [_redrawn(each, undrawn, lambda draw, indent: "factor 0") for each in spec.statements]
+    words = set(re.findall(r"\w+", "\n".join(statements)))
+    used = [each for each in spec.declarations if each.role != "param" or each.name.name in words]
+    declarations = [
+        _declaration(each, "data" if each.name.name in names else each.role, each.name.name) for each in used
+    ]
+    if all(each.role != "param" for each in used):  # an exact spec needs one, and this bears on nothing
+        idle = next(_new_names("idle", model.text))
+        declarations.append(f"param {idle}: real")
+        statements.append(f"factor -{idle}**2")
+    return _assembled(spec, declarations, statements)
+
+
+@lru_cache(maxsize=8)
+def with_replica(model: CompiledModel, name: str) -> tuple[CompiledModel, str]:
+    """The model with a second draw of this variable, which nothing reads, and the name of that."""
+    spec, replica = parse_spec(model.text, model.name), next(_new_names(name, model.text))
+    declarations = [_declaration(each, each.role, each.name.name) for each in spec.declarations]
+    declarations += [
+        _declaration(each, "data", replica) for each in spec.declarations if each.name.name == name
+    ]
+
+    def doubled(draw: str, indent: str) -> str:
+        return f"{draw}\n{indent}{replica}{draw.removeprefix(name)}"
+
+    statements = [_redrawn(each, {name}, doubled) for each in spec.statements]
+    statements += [each.span.text for each in spec.approximations]
+    return _assembled(spec, declarations, statements), replica
+
+
+def _redrawn(statement: syntax.Statement, names: set[str], rewrite: Callable[[str, str], str]) -> str:
+    """`rewrite` takes the text of a draw of one of these variables, and its indentation."""
+    text, offset = statement.span.text, statement.span.start
+    draws = (node for node in descendants(statement) if isinstance(node, syntax.Draw))
+    for draw in sorted(draws, key=lambda node: -node.span.start):
+        if root_of(draw.target).span.text in names:
+            before, after = text[: draw.span.start - offset], text[draw.span.end - offset :]
+            text = before + rewrite(draw.span.text, before.rpartition("\n")[2]) + after
+    return text
 
 
 def _new_names(name: str, text: str) -> Iterator[str]:
