@@ -33,7 +33,7 @@ ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as muc
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
 COMPILED_STRETCH = 2  # kernels work in tiles of their own, and longer blocks leave less to Python
-FEW_UNKNOWNS, FEW_CELLS = 500, 100_000
+FEW_UNKNOWNS, FEW_EFFECTS, FEW_CELLS = 500, 1500, 100_000
 BACKENDS = ("auto", "numpy", "numba")
 
 
@@ -85,10 +85,12 @@ class Execution:
 
     def blas_threads(self) -> AbstractContextManager[None]:
         """On small matrices BLAS's threads only wait for one another, and far longer on a busy machine."""
-        layout, rows = self.fitter.layout, self.rows
-        unknowns = [*layout.kept, *(layout.variables[name] for name in layout.joint)]
-        is_small = sum(_product(each.shape, self.sizes) for each in unknowns) < FEW_UNKNOWNS
-        is_small &= sum(array.size for array in rows.arrays.values()) < FEW_CELLS
+        layout = self.fitter.layout
+        is_small = sum(_product(each.shape, self.sizes) for each in layout.kept) < FEW_UNKNOWNS
+        if effects := sorted(_product(layout.variables[name].shape, self.sizes) for name in layout.joint):
+            is_small &= sum(effects[:-1] or effects) < FEW_EFFECTS  # the largest array is eliminated first
+        else:
+            is_small &= sum(array.size for array in self.rows.arrays.values()) < FEW_CELLS
         return BLAS.held() if is_small and core_count() > 1 and not self.is_in_parts else nullcontext()
 
     def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
