@@ -67,7 +67,8 @@ def complete_example(model):
     example = model.example
     options = {"columns": example.columns, "weights": example.weights, "sequence": example.sequence}
     arrays = bind(model.layout, example.path, **options).arrays
-    return {name: np.where(np.isnan(x), np.nanmedian(x, 0), x).astype(x.dtype) for name, x in arrays.items()}
+    gaps = {name: x for name, x in arrays.items() if np.isnan(x).any()}
+    return arrays | {name: np.where(np.isnan(x), np.nanmedian(x, 0), x) for name, x in gaps.items()}
 
 
 @pytest.mark.parametrize("name", DISTINCT)
@@ -85,6 +86,14 @@ def test_it_iterates_as_the_fast_module_does(name):
     assert source.count("\n") <= MOST_LINES.get(name, 150)
     imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert {getattr(node, "module", None) or node.names[0].name for node in imports} <= {"numpy", "scipy"}
+
+
+def test_it_goes_on_where_a_sum_inside_a_logarithm_is_0():
+    rng, x = np.random.default_rng(0), np.array([[0, 0, 0], [3, 0, 1], [5, 0, 2], [1, 0, 4]])
+    init = {"W": rng.uniform(1, 2, (4, 2)), "H": rng.uniform(1, 2, (2, 3))}
+    params, history = loaded(textbook("nmf"))["fit"]({"x": x}, init, max_iter=3, tol=0)
+    assert history[-1] == pytest.approx(stats.poisson.logpmf(x, params["W"] @ params["H"]).sum())
+    assert_allclose((params["W"] @ params["H"]).sum(0), x.sum(0))
 
 
 @pytest.mark.parametrize("name", [*OTHERS, *TABLED, "truncated"])

@@ -17,12 +17,17 @@ from symem.render.textbook.logarithms import Logarithms
 from symem.render.textbook.places import Places, Template
 from symem.render.textbook.points import as_function
 from symem.render.textbook.trees import NotCovered, axis_of, bare, from_zero, subscripted, tensor_of
+from symem.render.writing.plain import unmarked
 
 
 class Posteriors:
     def __init__(self, sections: Sections) -> None:
         self.notation, self.places = sections.notation, Places(sections.e_step.stages, sections.notation)
-        self.expectations, self.logarithms = Expectations(self.places), Logarithms(self.notation.densities)
+        bounds = sections.derivation.expectation.bounds
+        shares = (share for each in bounds if not each.is_tangent for share, _ in each.shares)
+        self._shares = {unmarked(share, self.notation).tensor for share in shares}
+        self.expectations = Expectations(self.places)
+        self.logarithms = Logarithms(self.notation.densities, bool(bounds))
         self.points = self.expectations.points
         self._integrals: dict[Tensor, int] = {}  # the stage of each
         formulas = formulas_in(sections.posterior, with_methods=False)
@@ -87,6 +92,8 @@ class Posteriors:
         is_logged = definition.tensor in self.notation.densities
         right = self.expectations.reduced(definition.right)
         right = self.logarithms.log(right) if is_logged else self.logarithms.stable(right)
+        if definition.tensor in self._shares and is_op(right, "over"):  # a sum of 0 has nothing to share out
+            right = op("or_zero", right)
         if not definition.arguments:
             return replace(definition, right=right)
         if definition.tensor.role == "density":  # its arguments are its own variables already

@@ -55,6 +55,7 @@ ELEMENTWISE = {
     **{name: f"np.{name}({{}}, {{}})" for name in ("fmax", "fmin")},
     "atan2": "np.arctan2({}, {})",
     "logaddexp": "np.logaddexp({}, {})",
+    "or_zero": "np.nan_to_num({})",
     "xlogy": "special.xlogy({}, {})",
     "sigmoid": "special.expit({})",
     "log_sigmoid": "special.log_expit({})",

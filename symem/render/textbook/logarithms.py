@@ -41,6 +41,7 @@ OWN_LOGARITHM = ("gamma", "Phi", "phi", "besseli", "besselk")  # special functio
 @dataclass(frozen=True)
 class Logarithms:
     densities: Collection[Tensor]  # code holds the logarithm of each
+    has_bounds: bool = False  # a sum inside a logarithm then becomes 0 wherever its count is
 
     def stable(self, formula: Formula) -> Formula:
         """The same value, with what could leave the range of a float inside a logarithm."""
@@ -62,6 +63,8 @@ class Logarithms:
         """A probability or a binary factor of 0 silences what may then have no value."""
         conditions, rest = with_conditions_apart(formula)
         top, bottom = _factors(rest)
+        if self.has_bounds and not (conditions or bottom) and (counted := self._count_times_log(top)):
+            return counted
         if any(map(self._is_density, bottom)) and (total := next(filter(_has_tails, top), None)):
             top.remove(total)
             others = (self.stable(part) for part in (*(op("indicator", c) for c in conditions), *top))
@@ -82,6 +85,15 @@ class Logarithms:
         else:
             rest = mapped(rest, self.stable) if is_op(rest, "times", "over") else self.stable(rest)
         return times(*(op("indicator", self.stable(each)) for each in dict.fromkeys(conditions)), rest)
+
+    def _count_times_log(self, factors: list[Formula]) -> Formula | None:
+        logs = [part for part in factors if is_op(part, "log")]
+        if not len(logs) == 1 < len(factors):
+            return None
+        (argument,), count = parts(logs[0], "log"), times(*(part for part in factors if part is not logs[0]))
+        if isinstance(argument, Number) or self._is_extreme(argument) or shape_of(count) != SCALAR:
+            return None
+        return op("xlogy", self.stable(count), self.stable(argument))
 
     def _share(self, term: Formula, bottom: list[Formula]) -> Formula:
         """Far in a tail, a term and the mass both underflow, so they meet inside one exponential."""

@@ -165,7 +165,9 @@ class Textbook:
         arguments += [self.names.of(size) for size, found in sizes.items() if not found]
         body = [*self._naming({size: found for size, found in sizes.items() if found}), *lines]
         call = f"{name}({', '.join(arguments)})"
-        may_be_undefined = any(word in line for line in lines for word in ("np.log(", "np.inf"))
+        may_be_undefined = any(
+            word in line for line in lines for word in ("np.log(", "np.inf", "np.nan_to_num(")
+        )
         head = [*[QUIET] * may_be_undefined, f"def {call}:"]
         return Function([*head, *(INDENT + line for line in body)], call, arguments)
 
