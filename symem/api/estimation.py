@@ -190,6 +190,7 @@ def estimate(
             sample=None if isinstance(placed, InMemory) else dataset,
             saved_sums=sums_of_parts(execution.each_part(sums_of_part)) if execution.is_in_parts else {},
             is_online=bool(options.batch_size),
+            sandwich=sandwich.noun if sandwich else None,
         )
         if fit.is_online and execution.is_in_parts:
             fit = replace(fit, memory=memory_of_parts(fit, execution))

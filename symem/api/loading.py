@@ -74,6 +74,8 @@ def _read_fields(document: dict[str, Any]) -> dict[str, Any]:
     if "restricted" in document:
         fields["restricted"] = tuple(_entry(document, "restricted", [str]))
         _require(arrays.keys() >= set(fields["restricted"]), "restricted")
+    if "sandwich" in document:
+        fields["sandwich"] = _entry(document, "sandwich", str)
     if "unseen" in document:
         fields["unseen"] = _entry(document, "unseen", float)
     if "stderr" in document:

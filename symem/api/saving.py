@@ -52,6 +52,7 @@ def to_json(fit: FitRecord) -> str:
         "derived_stderr": assessed.derived_errors,
     }
     optional["restricted"] = fit.restricted or None
+    optional["sandwich"] = fit.sandwich
     optional["unseen"] = fit.unseen
     optional["uninformed"] = fit.uninformed or None
     optional["factors"] = fit.model.fitter.shared(fit.factors) if fit.factors else None  # type: ignore[attr-defined]

@@ -59,6 +59,7 @@ class FitRecord:
     covariance: Covariance | None = None  # comes with `errors`, but a large or older saved fit has none
     derived_errors: Arrays | None = None  # of the `report` lines; they come with `errors` too
     restricted: tuple[str, ...] = ()  # the fixed effects that REML integrated out
+    sandwich: str | None = None  # what robust errors are summed over: row, group, sequence or cluster
     saved_sums: Arrays = field(default_factory=dict)  # of each column, where the fit does not hold its data
     factors: Arrays = field(default_factory=dict)  # what a variational fit has learnt of them
     is_online: bool = False  # whether it is saved with its statistics

@@ -24,7 +24,7 @@ from symem.inference.alignment import aligned
 from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
 from symem.inference.restriction import as_fitted, least_squares
-from symem.inference.sandwich import clusters_of_units, is_clustered, is_robust
+from symem.inference.sandwich import clusters_of_units
 from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
@@ -96,10 +96,11 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
 
 
 def _way_to_draw(fit: FitRecord) -> Callable[[FitRecord, Seeds], Iterator[Dataset]]:
-    if fit.own_data(IN_MEMORY).clusters is None and is_clustered(fit):
+    is_clustered = fit.sandwich == "cluster"
+    if fit.own_data(IN_MEMORY).clusters is None and is_clustered:
         raise DataError("an updated fit does not know its rows' clusters", "fit all the data with cluster=")
-    draw = cluster_resamples if is_clustered(fit) else resamples
-    reason = "draws from the model would not be robust" if is_robust(fit) else why_not_simulated(fit)
+    draw = cluster_resamples if is_clustered else resamples
+    reason = "draws from the model would not be robust" if fit.sandwich else why_not_simulated(fit)
     if not reason:
         return simulations
     try:

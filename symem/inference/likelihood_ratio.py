@@ -25,7 +25,6 @@ from symem.inference.columns import columns_of, with_columns
 from symem.inference.nesting import Undecided, why_not_chi_squared
 from symem.inference.pairing import SAME_DATA, Side, paired
 from symem.inference.restriction import as_fitted
-from symem.inference.sandwich import is_robust
 from symem.keywords import checked_calls
 from symem.runtime.em.driver import run_em
 from symem.runtime.layout import Array
@@ -95,7 +94,7 @@ def likelihood_ratio(
     if -2 * SLACK < statistic < 0:
         statistic = 0.0
     found = Comparison(fits, statistic, df, None, warnings=list(_cautions(sides, statistic)))
-    if any(map(is_robust, fits)):
+    if any(fit.sandwich for fit in fits):
         return replace(found, warnings=[NOT_ROBUST, *found.warnings])
     if replicates is not None:
         return _bootstrapped(found, sides, replicates, checked_seed(seed))

@@ -17,7 +17,6 @@ from symem.errors import DataError
 from symem.fitting.collapsing import collapsed
 from symem.fitting.covariance import Covariance, directions, slope
 from symem.fitting.execution import Execution, for_one_pass
-from symem.fitting.record import FitRecord
 from symem.fitting.structure import count_rows
 from symem.inference.units import owners_of, require_units, unit_noun, unit_weights
 from symem.runtime.fitter import Fitter
@@ -25,7 +24,6 @@ from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 
 SCORES_AT_ONCE = 1 << 23
 FEW_UNITS = 30
-ROBUST = "The standard errors are robust"
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Sandwich:
 
     @property
     def note(self) -> str:
-        return f"{ROBUST}: a sandwich over {self.count:,.10g} {self.noun}s."
+        return f"The standard errors are robust: a sandwich over {self.count:,.10g} {self.noun}s."
 
     @property
     def warnings(self) -> list[str]:
@@ -75,17 +73,6 @@ class Sandwich:
             meat = sums @ sums.T * self.count / (self.count - 1)
         sizes, axes = np.linalg.eigh(meat)
         return bread.mixed((axes * np.sqrt(sizes.clip(0))).T)
-
-
-def is_robust(fit: FitRecord) -> bool:
-    """Whether it was made with `robust` or `cluster`. A saved fit keeps only the note of that."""
-    return is_clustered(fit) or any(note.startswith(ROBUST) for note in fit.notes)
-
-
-def is_clustered(fit: FitRecord) -> bool:
-    """An update keeps the note, though not the clusters."""
-    has_clusters = fit.dataset is not None and fit.dataset.clusters is not None
-    return has_clusters or any(note.startswith(ROBUST) and note.endswith(" clusters.") for note in fit.notes)
 
 
 def _count_units(fitter: Fitter, dataset: Dataset) -> float:
