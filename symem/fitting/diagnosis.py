@@ -38,6 +38,18 @@ from symem.runtime.optimize.chart import free_mask
 SCALES = ("positive", "nonnegative", "covariance")
 SAMPLE_ROWS = 10_000
 FAR_FROM_USUAL = 4.0  # in the logarithm of a scale
+LARGEST_POSITIVE = 1e150
+
+
+def refuse_overflow(fitter: Fitter, params: Arrays, fixed: Arrays) -> None:
+    """Newton's method stops where a curvature underflows, which would pass for a maximum."""
+    for name, param in fitter.layout.of_role("param").items():
+        is_free = param.domain.kind == "positive" and name not in fixed
+        if fitter.methods.newton and is_free and np.max(params[name], initial=0) > LARGEST_POSITIVE:
+            raise NoFitError(
+                f"{name} has grown to {np.max(params[name]):.0e}, past the limit of {LARGEST_POSITIVE:.0e}",
+                "centre or rescale the covariates that it makes up for, or fit its logarithm",
+            )
 
 
 def explain_failure(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,9 +31,12 @@ class Effort:
     most: int
     agreeing: int
     wary: int = 0  # the least, where the starts show that there are several maxima
+    unanimous: int = 0  # so many starts are enough, if every one reaches the same value
 
     def wants_more(self, tried: int, reached: int, finished: int) -> bool:
         """Of `finished` starts that did not fail, `reached` have the best value."""
+        if 0 < self.unanimous <= reached == tried:
+            return False
         least = max(self.least, self.wary if 3 * reached < 2 * finished else 0)
         return tried < least or (tried < self.most and reached < self.agreeing)
 
@@ -87,13 +90,20 @@ def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, options: Opt
     large = raced is not dataset or products > HEAVY_PASS / 40 or work > HEAVY_PASS / 16
     large |= layout.has_bounds and count_elements(layout, raced) > 1000  # each start takes hundreds of steps
     if fitter.methods.regression and not (large or layout.locations):
-        return Effort(4, 4, 12, 2)
+        return Effort(2, 2, 12, 2)
     if not any(v.domain.discrete and v.name not in layout.joined for v in layout.of_role("latent").values()):
         return Effort(2, 2, 6, 2) if large else Effort(5, 5, 25, 3, wary=10)
     if large:
         return Effort(4, 4, 16, 2)
     is_costly = rows > COSTLY_ROWS and (layout.sequential or fitter.methods.newton)
-    return Effort(8, 16, 40 if is_costly or work > HEAVY_PASS / 64 else 96, 5, wary=32)
+    usual = Effort(8, 16, 40 if is_costly or work > HEAVY_PASS / 64 else 96, 5, wary=32)
+    if not fitter.methods.newton:
+        return usual
+    # Six guesses at exchangeable components can agree on a lesser maximum. A flag has no labels to swap.
+    has_swaps = any(labelling.axes for labelling in layout.symmetries.labellings)
+    is_flag = all(v.domain.kind == "binary" for v in layout.state_latents) and not has_swaps
+    wave = 4 if is_flag and not (layout.sequential or layout.locations) else 8
+    return replace(usual, wave=wave, unanimous=wave)
 
 
 def faster_way(fitter: Fitter, dataset: Dataset) -> str | None:

@@ -56,8 +56,22 @@ class Race:
     def enter(self, start: Arrays, in_place_of: Runner | None = None) -> Runner:
         if in_place_of:
             self.runners[:] = [runner for runner in self.runners if runner is not in_place_of]
+        climb = self._climb(start)
+        climb.finishing_budget = FINISHING_IN_A_RACE
+        # Guesses often agree up to the order of their labels, and then one climb serves them all.
+        twins = (each for each in self.runners if _is_same(each.result.history[0], climb.point.objective))
+        self.runners.append(next(twins, None) or Runner(start, climb, climb.advance(0)))
+        return self.runners[-1]
+
+    def restart(self, runner: Runner) -> None:
+        """From where it is, once the objective has changed."""
+        passes, runner.climb = runner.climb.n_passes, self._climb(runner.result.params)
+        runner.climb.n_passes += passes
+        runner.result = runner.climb.advance(0)
+
+    def _climb(self, start: Arrays) -> Climb:
         options = self.options
-        climb = Climb(
+        return Climb(
             self.problem,
             start,
             tol=options.tol,
@@ -65,11 +79,6 @@ class Race:
             accelerate=options.accelerate,
             trace=options.trace,
         )
-        climb.finishing_budget = FINISHING_IN_A_RACE
-        # Guesses often agree up to the order of their labels, and then one climb serves them all.
-        twins = (each for each in self.runners if _is_same(each.result.history[0], climb.point.objective))
-        self.runners.append(next(twins, None) or Runner(start, climb, climb.advance(0)))
-        return self.runners[-1]
 
     def advance(
         self, runner: Runner, n_iter: int, until: Callable[[list[float]], bool] | None = None

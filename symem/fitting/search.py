@@ -13,7 +13,7 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.answers import with_absent_answers
 from symem.fitting.capacity import check_capacity
-from symem.fitting.diagnosis import explain_failure
+from symem.fitting.diagnosis import explain_failure, refuse_overflow
 from symem.fitting.effort import SAMPLE_ROWS, Effort, choose_effort, quadrature_work, sample_size
 from symem.fitting.formulas import mentions
 from symem.fitting.journal import Journal, Stage
@@ -116,11 +116,20 @@ class Searcher:
             raise explain_failure(
                 self.fitter, self.dataset, self.options, self.problem, failed, self.each_part
             )
+        self.on_finer_grids(winner)
+        refuse_overflow(self.fitter, winner.result.params, self.problem.fixed)
         self.record(winner, is_last=True)
         return self.report(self.canonical(winner.result))
 
     def finish(self) -> Runner | None:
         return self.final.finish() or self.fall_back() or self.final.best_fallen
+
+    def on_finer_grids(self, winner: Runner) -> None:
+        """A climb can find where a shared grid errs in its favour. It then starts again from there."""
+        refine = self.problem.refine
+        while refine and self.may_move and refine(winner.result.params, winner.result.loglik):
+            self.final.restart(winner)
+            self.final.advance(winner, self.options.cap)
 
     def canonical(self, result: Result) -> Result:
         """A full start keeps its labels and signs, and textbook steps from given values are left alone."""

@@ -52,7 +52,8 @@ def examine(objective: Objective, params: Arrays, screening: bool = False) -> Fi
         study = Study(Surface(objective, Tangent(elements, values, fixed, normals, edge), STEPS[0]))
         start = study.surface.height if start is None else start
         try:
-            if study.is_doubtful and not is_eased:
+            # Beside a variance of 0, the error of a quadrature can pass for a saddle.
+            if (study.is_doubtful or (study.symmetric.diagonal() < 0).any()) and not is_eased:
                 is_eased, (found, step) = True, ease_off_boundaries(study.surface)
                 if found.any():
                     raise Moved(step, found)

@@ -89,6 +89,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         parents=parents,
         per_sequence=tuple(own),
         whole=whole,
+        rows_in_sums=whole and not any(f.plate_over(rows) or f.target for f in factors if f.kind != "prior"),
         restricted=declarations.restricted,
         approximation=asked.method if asked else None,
         conditioned={name: first for name, first in first_rows.items() if first},

@@ -45,6 +45,9 @@ def _suits_a_grid(node: Node, expectation: Expectation) -> bool:
         return False
     if not all(other.tensor.domain.finite for other in node.context):
         return False  # an outer integral would smooth the counts, and hide a peak that the grid misses
+    inner = (each for each in expectation.plan_with_gaps.nodes if each.is_numerical)
+    if any(other.tensor == latent for each in inner for other in each.context):
+        return False  # the M-step would meet every inner node with every node of the grid
     limits, factors = node.limits[latent], [factor for factor in model.factors if factor.reads(latent)]
     if limits.lower or limits.upper or latent.name in model.sometimes_absent:
         return False

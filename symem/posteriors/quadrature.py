@@ -33,6 +33,7 @@ from symem.posteriors.integrands import (
     power_coefficients,
     smooth_in_count,
 )
+from symem.posteriors.regressions import is_a_regression
 from symem.posteriors.table import score_of, set_normalised
 from symem.program.scalars import MARKS
 from symem.program.tree import Posterior, Tree
@@ -105,7 +106,7 @@ class Quadrature(Family):
             return replace(region.name, depth=0) if is_single else region.name
 
         placer, places, options = self.placer(tree, own, (*(event or [Index(1, 0)]), *own.batch))
-        searches_far = placer in ("place_nodes", "place_around") and not is_concave(self.terms, latent)
+        searches_far = placer in ("place_nodes", "place_around") and not self.has_one_peak(tree)
         by_range = is_shared and not is_single and placer in ("place_nodes", "place_counts")
         arguments = [function_of(self.terms, "log_joint"), *places]
         if latent.domain.discrete and len(smooth := smooth_in_count(self, tree.plan)) < len(self.terms):
@@ -118,6 +119,15 @@ class Quadrature(Family):
         if is_single:
             gamma = compiler.full(compiler.array(posterior.conditional), (state, *posterior.batch))
             posterior.conditional = compiler.named(gamma)
+
+    def has_one_peak(self, tree: Tree) -> bool:
+        """By Prékopa's theorem, a log-concave joint stays so when other latents are integrated out."""
+        model = tree.compiler.model
+        is_real = all(latent.domain.kind == "real" for latent in model.of_role("latent"))
+        is_plain = is_real and all(factor.kind in ("draw", "prior", "fix") for factor in model.factors)
+        if tree.children(self.terms) and is_plain and is_a_regression(model):
+            return True
+        return is_concave(self.terms, self.latents[0])
 
     def bounds(self, tree: Tree, axes: Sequence[Index]) -> list[Value]:
         ends = self.limits[self.latents[0]].tightest(self.latents[0].domain)
@@ -133,7 +143,7 @@ class Quadrature(Family):
             compiler.node_guesses[state.size] = PLAIN_NODES
             options = {"for_moments": False} if tree.is_on_trial else {}
             return "place_at_quantiles", [*bounds, as_value(tuple(arrays))], options
-        if is_concave(self.terms, latent):
+        if self.has_one_peak(tree):
             if not event:
                 compiler.node_guesses[state.size] = PLAIN_NODES
             return "place_nodes", bounds, {"concave": True}

@@ -187,6 +187,10 @@ class Fitter:
         stats.retake = lambda anchor: careful(data, params, anchor)[0]
         return stats, -np.inf if loglik < IMPOSSIBLE else float(loglik)
 
+    def refine(self, data: Blocks, params: Arrays, loglik: float) -> bool:
+        grids = self.grids and self.grids()
+        return bool(grids and grids.refine(data, params, loglik))
+
     def about(self, data: Blocks, params: Arrays, origin: Arrays) -> tuple[Statistics, float]:
         """With residuals about `origin`, whatever the parameters."""
         return (self.expect_with_gaps if data.has_gaps else self.expect)(data, params, origin)
@@ -305,6 +309,7 @@ class Fitter:
             self.projected_step,
             em_steps=EM_STEPS if self.layout.joint and not self.margins else np.inf,
             partial_m_step=partial(self.updated, free=OneStep(free)),
+            refine=partial(self.refine, data) if self.grids and type(data) is Blocks else None,
         )
 
     def fit(

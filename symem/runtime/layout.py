@@ -122,6 +122,7 @@ class Layout:
     parents: tuple[str, ...] = ()  # data that names the copies of a variable on which each copy depends
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
+    rows_in_sums: bool = False  # they occur only inside the sums of factors, so no row has a term of its own
     by_quadrature: bool = False  # some latent has no exact posterior
     approximation: str | None = None  # laplace or variational, if the spec asks for one
     joint: tuple[str, ...] = ()  # latents whose every copy is in one sparse normal posterior

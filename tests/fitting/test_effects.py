@@ -1,4 +1,4 @@
-"""Random effects whose scales are far from 1."""
+"""Effects whose scales are far from 1."""
 
 import numpy as np
 import pytest
@@ -50,3 +50,12 @@ def test_a_sharp_integral_inside_a_broad_one():
     exact = special.logsumexp(np.log(broods).sum(0) + stats.norm.logpdf(grid)) + np.log(0.02)
     data = {"y": y, "brood": np.arange(2), "site": np.zeros(2, int)}
     assert symem.parse(NESTED).fitter.e_step(data, {"b": 3.0})[1] == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_rate_that_overflows_is_refused_and_not_taken_for_the_maximum():
+    model = symem.parse(
+        "data y[n]: count\ndata year[n]: real\nparam b: real\nparam rate: positive\n"
+        "for j in range(n):\n    y[j] ~ Poisson(rate * exp(b * year[j]))"
+    )
+    with pytest.raises(symem.SymemError, match="rate has grown"):
+        model.fit({"y": [20, 15, 11, 8, 6], "year": [2010, 2011, 2012, 2013, 2014]})

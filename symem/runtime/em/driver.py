@@ -49,6 +49,8 @@ class Problem:
     mixer: Callable[[dict[str, Domain], Arrays], Any] = AndersonMixer  # what accelerates
     em_steps: float = np.inf  # after which an accelerated climb takes Newton's. With 0, every climb does
     partial_m_step: Callable[[Any, Arrays], Arrays] | None = None  # a numeric update may stop after one step
+    # Given params and the log-likelihood, makes the E-step more exact if need be, and says whether it has.
+    refine: Callable[[Arrays, float], bool] | None = None
     enough: float = 0.0  # without a `tol`, a slowing climb is over once 20 iterations gain less
 
     def is_feasible(self, params: Arrays) -> bool:

@@ -28,6 +28,8 @@ def place_at_quantiles(
     One node gives the integral exactly, so there are more only `for_moments`.
     """
     slope, scale, power = coefficients
+    if not for_moments:  # an outer search reaches so far only where its own prior leaves nothing
+        scale = np.where(scale >= 0, np.clip(scale, 1e-250, 1e250), scale)
     point, empty = point_of_bounds(lower, upper)
     has_form = (np.abs(slope + 1 - power) < 1e-13 * power) & (np.abs(np.log(scale)) < 600)
     has_form &= power > LEAST_POWER * for_moments

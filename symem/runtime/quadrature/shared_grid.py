@@ -2,6 +2,8 @@
 
 The rule is the trapezoid's. The part of the counts that alternates from node to node is the error of a
 grid twice as coarse, and that of this grid is about its square. Mass at the rim shows what lies beyond.
+
+The ripples of different rows cancel where the model fits, so a fit ends with a check on shifted grids.
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 
@@ -27,6 +29,8 @@ FIRST_RADIUS, FIRST_STEPS = 7.0, (0.4, 0.5, 0.7)
 FREQUENCIES = np.array([0.4, 0.55, 0.7, 0.8, 0.9, 0.95, 1.0])  # as shares of the highest that a grid shows
 CHECKED = 3  # the last of those
 MOST_GRIDS_A_PASS = 16
+SHIFTS = np.array([[1 / 3, 0.62, 0.21], [2 / 3, 0.15, 0.44]])  # in steps, along each axis
+MOST_ERROR = 0.003  # of the log-likelihood
 FEWEST_GRID_ROWS = 160  # of a block, each of which adds to the whole table of counts
 
 
@@ -89,6 +93,10 @@ class Lattice:
         fitted = self.around(counts, self.steps / finer)
         return is_good, self if is_good and fitted.size > 0.8 * self.size else fitted
 
+    def within(self, widest: Array | None) -> Lattice:
+        is_fine = widest is None or (self.steps <= widest).all()
+        return self if is_fine else Lattice(self.centre, self.axes, np.minimum(self.steps, widest))  # type: ignore[arg-type]
+
     def around(self, counts: Array, steps: Array) -> Lattice:
         """In the least ellipsoid of the counts' shape that leaves next to nothing at its rim."""
         mean = counts @ self.nodes / counts.sum()
@@ -108,6 +116,7 @@ class GridState:
 
     lattices: dict[str, Lattice]
     blocks: Blocks | None = None  # with those lattices
+    widest: Arrays = field(default_factory=dict)  # steps, once a coarser grid has proved wrong
     failures: int = 0
     wait: int = 0  # passes until the next try
 
@@ -141,7 +150,8 @@ class SharedGrids:
                 name: each.reviewed(counts[name] * (self.copies(data, name) / counts[name].sum()))
                 for name, each in state.lattices.items()
             }
-            if (lattices := {name: review[1] for name, review in reviews.items()}) != state.lattices:
+            lattices = {name: each.within(state.widest.get(name)) for name, (_, each) in reviews.items()}
+            if lattices != state.lattices:
                 state.lattices, state.blocks = lattices, None
             if all(is_good for is_good, _ in reviews.values()):
                 stats.reader, state.failures = self.fitter, 0
@@ -149,6 +159,23 @@ class SharedGrids:
         state.lattices, state.blocks = before
         state.wait, state.failures = 2**state.failures, state.failures + 1
         return None
+
+    def refine(self, data: Blocks, params: Arrays, loglik: float) -> bool:
+        """Halves the steps, if shifted grids disagree with this log-likelihood."""
+        state: GridState = data.once(self.first_state)
+        if state.failures or state.wait > 0:  # each row has its own nodes
+            return False
+        for shift in SHIFTS:
+            lattices = {
+                name: Lattice(each.centre + shift[: each.dim] * each.steps, each.axes, each.steps)
+                for name, each in state.lattices.items()
+            }
+            if abs(self.fitter.statistics(self.with_nodes(data, lattices), params)[1] - loglik) > MOST_ERROR:
+                state.widest = {name: each.steps / 2 for name, each in lattices.items()}
+                state.lattices = {name: each.within(state.widest[name]) for name, each in lattices.items()}
+                state.blocks = None
+                return True
+        return False
 
     def copies(self, data: Blocks, latent: str) -> int:
         return math.prod(map(data.size_of, self.fitter.layout.variables[latent].shape))
