@@ -139,6 +139,13 @@ def test_a_spec_of_factors_has_nothing_to_predict_or_draw(example_fit):
         example_fit("rna_seq").simulate()
 
 
+def test_rows_that_occur_only_inside_sums_have_no_weight_or_score_of_their_own(example_fit):
+    fit = example_fit("rna_seq")
+    assert_allclose(fit.score_samples(), [fit.loglik])
+    with pytest.raises(symem.SymemError, match="no term to weigh"):
+        fit.model.fit({"read": [0, 1], "transcript": [0, 1], "chance": [1, 1]}, weights=[5, 1])
+
+
 def test_a_sparse_matrix_is_drawn_as_the_dense_one():
     A = np.random.default_rng(0).random((12, 2)) * np.eye(2)[np.arange(12) % 2]
     model, held = bundled_model("deblurring"), {"light": [3, 5]}
