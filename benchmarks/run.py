@@ -11,6 +11,7 @@ import sys
 PARTS = (
     "iterations",
     "defaults",
+    "against_r",
     "regressions",
     "gaussian",
     "mixed",

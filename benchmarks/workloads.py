@@ -89,6 +89,7 @@ WORKLOADS = {
     "full GMM, n=5e4, d=64, K=16": partial(gmm, 50_000, 64, 16, "gmm", 4),
     "Poisson mixture, n=1e6, K=3": partial(poisson_mixture, 1_000_000, 3),
     "latent class, n=1e5, d=20, K=5": partial(latent_class, 100_000, 20, 5),
+    "Gaussian HMM, T=1e6, K=2": partial(gaussian_hmm, 1_000_000, 2),
     "Gaussian HMM, T=1e6, K=4": partial(gaussian_hmm, 1_000_000, 4),
     "categorical HMM, 1,000 x 200, K=16, V=32": partial(categorical_hmm, 1000, 200, 16, 32),
     "GMM-HMM, 200 x 300, d=13, K=5, M=4": partial(gmm_hmm, 200, 300, 13, 5, 4),

@@ -90,8 +90,11 @@ def _swept(
 
     if features.rows <= SHARE_ROWS:
         return work(0)
+    shares = range(0, features.rows, SHARE_ROWS)
+    if features.threads == 1:
+        return add_up(map(work, shares))
     with ThreadPoolExecutor(features.threads) as pool:
-        return add_up(pool.map(work, range(0, features.rows, SHARE_ROWS)))
+        return add_up(pool.map(work, shares))
 
 
 def scores_of(coefficients: Array, features: Features | Bits) -> Array:
