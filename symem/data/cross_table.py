@@ -16,7 +16,7 @@ from symem.errors import DataError
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Layout, Variable
 
-COUNT = "#count"  # the column of the weights, under a name that no spec can write
+COUNT = "the counts"  # the column of the weights, under a name that no spec can write
 WIDEST_TABLE = 10  # a dense array of no more columns may be a table of which the spec takes a few
 
 

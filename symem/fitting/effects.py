@@ -50,7 +50,7 @@ def suited(
     found, level = {}, height({})
     for latent in guesser.latents:
         count, cells = guesser.table_shape(latent)
-        if latent.domain.kind == "real" and cells <= MOST_CELLS < count * 3 and np.isfinite(level):
+        if latent.domain.kind == "real" and cells <= MOST_CELLS and count > 1 and np.isfinite(level):
             table = guesser.as_table(latent, guess[latent.name][..., None])[..., 0]
             root = _better_root(partial(fall, latent, level), np.diag(np.sqrt(np.mean(table**2, 0))))
             if root is not None:

@@ -105,6 +105,8 @@ class Searcher:
             if self.options.init and self.may_move:
                 self.leave_false_maximum(runner := winner or self.final.runners[0])
                 winner = runner if runner.alive else self.final.finish() or self.final.best_fallen
+            if winner:
+                self.on_finer_grids(winner)
         except KeyboardInterrupt:
             winner = self.final.leader or self.promote(self.heats.leader)
             if winner is None or not winner.alive:
@@ -116,7 +118,6 @@ class Searcher:
             raise explain_failure(
                 self.fitter, self.dataset, self.options, self.problem, failed, self.each_part
             )
-        self.on_finer_grids(winner)
         refuse_overflow(self.fitter, winner.result.params, self.problem.fixed)
         self.record(winner, is_last=True)
         return self.report(self.canonical(winner.result))
@@ -126,9 +127,13 @@ class Searcher:
 
     def on_finer_grids(self, winner: Runner) -> None:
         """A climb can find where a shared grid errs in its favour. It then starts again from there."""
-        refine = self.problem.refine
-        while refine and self.may_move and refine(winner.result.params, winner.result.loglik):
+        refine, options = self.problem.refine, self.options
+        while refine and winner.result.outcome in ("converged", "fell") and options.tol != 0:
+            if not refine(winner.result.params, winner.result.loglik):
+                return
             self.final.restart(winner)
+            if options.callback:
+                options.callback.calls = 0
             self.final.advance(winner, self.options.cap)
 
     def canonical(self, result: Result) -> Result:

@@ -16,8 +16,8 @@ from symem.fitting.record import FitRecord
 from symem.fitting.structure import sequence_lengths
 from symem.prediction.posteriors import Moments, Posteriors, all_missing
 from symem.prediction.rewriting import read_from_earlier, with_replica
-from symem.prediction.seen_groups import is_same, sequence_places
-from symem.runtime.layout import Array, Variable
+from symem.prediction.seen_groups import group_labels, is_same, sequence_places
+from symem.runtime.layout import Array, Layout, Variable
 
 
 def effects_of(model: CompiledModel) -> list[Variable]:
@@ -49,7 +49,7 @@ def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
     hidden, dataset, effects = posteriors.hiding(name), posteriors.dataset, effects_of(fit.model)
     if not effects and not fit.is_variational:
         return _values(hidden.of(name))
-    if fit.dataset and _has_rows_of(fit.dataset, dataset, name):
+    if fit.dataset and _has_rows_of(fit.model.layout, fit.dataset, dataset, name):
         own = posteriors.given({name: fit.dataset.arrays[name]})
         return _values(_replicated(own, name))
     gaps = is_missing(dataset.arrays[name])
@@ -104,14 +104,15 @@ def _replicated(posteriors: Posteriors, name: str) -> Array | Moments:
         ) from error
 
 
-def _has_rows_of(own: Dataset, new: Dataset, name: str) -> bool:
+def _has_rows_of(layout: Layout, own: Dataset, new: Dataset, name: str) -> bool:
     """Whether the data is the fit's own, with or without this outcome."""
     old, added = own.arrays[name], new.arrays[name]
+    before, now = (group_labels(layout, each.labels, each.sizes) for each in (own, new))
     return (
         old.shape == added.shape
         and own.sequence_labels == new.sequence_labels
         and is_same(sequence_lengths(own), sequence_lengths(new))
-        and all(labels == own.labels.get(each) for each, labels in new.labels.items() if each != name)
+        and all(labels == before.get(each) for each, labels in now.items() if each != name)
         and all(
             is_same(own.arrays.get(each, np.empty(0)), new.arrays[each])
             for each in new.arrays
@@ -124,10 +125,9 @@ def _has_rows_of(own: Dataset, new: Dataset, name: str) -> bool:
 def _is_seen(fit: FitRecord, dataset: Dataset, effect: Variable) -> bool:
     """False if all its copies are known to be new ones, for which the prior is right."""
     layout = fit.model.layout
-    for name in fit.labels.keys() & dataset.labels.keys():
-        if layout.variables[name].domain.size in effect.shape and set(fit.labels[name]).isdisjoint(
-            dataset.labels[name]
-        ):
+    before, now = (group_labels(layout, each.labels, each.sizes) for each in (fit.schema, dataset))
+    for name in before.keys() & now.keys():
+        if layout.variables[name].domain.size in effect.shape and set(before[name]).isdisjoint(now[name]):
             return False
     is_by_sequence = effect.name in layout.per_sequence or layout.rows in effect.shape
     if fit.dataset and layout.has_sequences and is_by_sequence:

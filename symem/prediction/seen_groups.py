@@ -12,6 +12,8 @@ from symem.fitting.structure import count_rows, row_weights, sequence_lengths, s
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import SEQUENCES, VARIATIONAL, Array, Axis, Layout
 
+Labels = dict[str, tuple[str, ...]]
+
 
 class Appended(NamedTuple):
     dataset: Dataset
@@ -36,6 +38,15 @@ def sequence_places(own: Dataset, new: Dataset) -> Array:
     return np.arange(added) + (0 if old == added == 1 else old)
 
 
+def group_labels(layout: Layout, labels: Labels, sizes: dict[str, int]) -> Labels:
+    """Groups that came as codes are known by those, since other data numbers its own groups afresh."""
+    sizes_of = {name: each.domain.size for name, each in layout.of_role("data").items()}
+    own = sizes.keys() - layout.kept_sizes - layout.numbered_axes
+    return {
+        name: tuple(map(str, range(sizes[size]))) for name, size in sizes_of.items() if size in own
+    } | labels
+
+
 def appended(layout: Layout, own: Dataset, new: Dataset) -> Appended | None:
     """None unless the new rows share continuous latents with the fit's rows, and can stand among them."""
     latents = [each for each in layout.of_role("latent").values() if not each.domain.finite]
@@ -47,9 +58,10 @@ def appended(layout: Layout, own: Dataset, new: Dataset) -> Appended | None:
     ):
         return None
     places: dict[Axis | None, Array] = {layout.rows: count_rows(own) + np.arange(count_rows(new))}
-    for name in own.labels.keys() & new.labels.keys():
-        if own.labels[name] != new.labels[name]:
-            places[layout.variables[name].domain.size] = _places(own.labels[name], new.labels[name])
+    before, now = (group_labels(layout, each.labels, each.sizes) for each in (own, new))
+    for name in before.keys() & now.keys():
+        if before[name] != now[name]:
+            places[layout.variables[name].domain.size] = _places(before[name], now[name])
     sizes = {
         size: max(count, int(places[size].max()) + 1) if size in places else count
         for size, count in own.sizes.items()

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import symem
 from tests.bundled import bundled_model
+from tests.engine.harness import parse
 
 RNG = np.random.default_rng(0)
 B = RNG.normal(size=(12, 3))
@@ -36,7 +37,7 @@ def reloaded(fit, folder):
 
 
 def test_a_latent_that_all_rows_share(tmp_path):
-    model = symem.parse(SHARED.format("param v: positive", "v"))
+    model = parse(SHARED.format("param v: positive", "v"))
     fit, expected = model.fit({"y": Y[:9], "B": B[:9]}, fixed={"v": 1}), smoothed(2 * B @ B.T, GAPS)
     assert_allclose(fit.predict(name="y"), expected[:9])
     assert_allclose(fit.predict({"B": B[9:]}, "y"), expected[9:])
@@ -57,7 +58,7 @@ def test_a_latent_that_all_rows_share(tmp_path):
 
 
 def test_states_that_link_the_rows():
-    fit = symem.parse("""
+    fit = parse("""
 data y[T]: real
 latent s[T]: real
 param v: positive
@@ -76,11 +77,19 @@ for t in range(T):
 
 def test_a_variational_regression_with_no_parameter(tmp_path):
     text = SHARED.format("latent p: positive\np ~ Gamma(1, rate=1)", "1 / p") + "approximate q(c) q(p)"
-    fit = symem.parse(text).fit({"y": Y, "B": B}, restarts=1)
+    fit = parse(text).fit({"y": Y, "B": B}, restarts=1)
     precision = fit.posterior("p").means.item()
     expected = smoothed(2 * precision * B @ B.T, Y)
     assert_allclose(fit.predict(name="y"), expected, atol=1e-3)
     assert_allclose(reloaded(fit, tmp_path).predict({"B": B[:2]}, "y"), expected[:2], atol=1e-3)
+
+
+def test_groups_that_came_as_codes_keep_their_effects():
+    group = np.arange(12) % 4
+    fit = bundled_model("random_intercept").fit({"group": group, "y": Y + 3 * group}, sizes={"G": 4})
+    levels = np.append(fit.posterior("u").means, 0) + fit.params["mu"]
+    assert_allclose(fit.predict({"group": [1, 2, 3, 4]}, "y"), levels[1:])
+    assert_allclose(fit.predict({"group": [3, 0], "y": [50, 50]}, "y"), levels[[3, 0]])
 
 
 def test_a_product_of_factors():
