@@ -7,6 +7,7 @@ from symem.data.binding import bind
 from symem.errors import DataError
 from tests.bundled import bundled_model
 from tests.data.layouts import layout
+from tests.engine.harness import parse
 
 FREE = layout("data y[n]: category(V); param p: simplex(V)", gaps="y")
 LABELLED = layout("size K = 3; data x[n]: real; latent z[n]: category(K)")
@@ -76,7 +77,7 @@ def test_codes_that_meet_a_number_must_be_beyond_doubt():
 )
 def test_answers_from_one_are_in_doubt_only_where_their_values_count(use, size, is_ranked):
     data = f"data y[n]: category({size})\n" + "data x[n]: real\n" * use.startswith("x")
-    model = symem.parse(f"{data}param p: probability\nfor j in range(n):\n    {use}\n").layout
+    model = parse(f"{data}param p: probability\nfor j in range(n):\n    {use}\n").layout
     doubtful = [["a", "b", "c"]] + [[2, 5, 5]] * ("[p" in use or "[-1" in use) + [[3, 1, 2]] * (not is_ranked)
     for answers in doubtful:
         with pytest.raises(DataError, match="in doubt"):

@@ -1,14 +1,16 @@
 """Modules from specs, and random values and small moves inside the declared domains."""
 
-from functools import cache
+from functools import cache, cached_property
 from textwrap import dedent
 
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy import special
 
+import symem
 from symem import pipeline
 from symem.backends.loading import load_module
+from tests.engine.spec_table import THOROUGH
 
 
 @cache
@@ -25,6 +27,17 @@ def source_of(text):
 @cache
 def module_of(text):
     return load_module(source_of(text))
+
+
+class UncheckedModel(symem.Model):
+    @cached_property
+    def _derivation(self):
+        return derivation_of(self.text)
+
+
+def parse(text):
+    """`symem.parse` for tests with an oracle of their own. Only the thorough run adds the machine check."""
+    return symem.parse(text) if THOROUGH else UncheckedModel(text, "<spec>").checked()
 
 
 def spec(*lines):

@@ -7,6 +7,11 @@ from pathlib import Path
 THOROUGH = bool(os.environ.get("SYMEM_THOROUGH"))
 
 
+def quick(cases, *slow):
+    """The cases, less the slow ones that only the thorough run takes."""
+    return [case for case in cases if THOROUGH or case not in slow]
+
+
 def read_specs(name, everything=THOROUGH):
     """The specs of a file. A line `## title` starts each, or `### title` for one of the thorough run."""
     text = (Path(__file__).parent / "specs" / f"{name}.txt").read_text(encoding="utf-8")

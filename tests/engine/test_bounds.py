@@ -10,10 +10,11 @@ from scipy import optimize, stats
 import symem
 from symem.runtime import blocks
 from tests.bundled import bundled_model
+from tests.engine.harness import parse
 
 RNG = np.random.default_rng(0)
 ONE_STEP = {"max_iter": 1, "tol": 0, "accelerate": False}
-parse = cache(symem.parse)
+parse = cache(parse)
 
 
 def kinds(model):

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from tests.engine.composer import element
 from tests.engine.harness import arrays, assert_fit_is_maximum, module_of
-from tests.engine.spec_table import THOROUGH
+from tests.engine.spec_table import quick
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ FAMILIES = CONTINUOUS | DISCRETE | OTHERS
 SPELLINGS = {"Normal sd", "LogNormal var", "Exponential scale", "Gamma scale"}
 # The quick run censors and truncates one form of each continuous distribution, and one for counts.
 VARIANTS = {*SPELLINGS, "StudentT df", *DISCRETE} - {"Poisson"}
-ORDERED = [name for name in CONTINUOUS | DISCRETE if THOROUGH or name not in VARIANTS]
+ORDERED = quick(CONTINUOUS | DISCRETE, *VARIANTS)
 
 
 class Wishart:
@@ -201,7 +201,9 @@ for j in range(n):\n x[j] ~ {family.call}"""
     assert_fit_is_maximum(text, {"x": x}, away(family), lambda **at: family.log_density(x, **at).sum())
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if THOROUGH or name not in SPELLINGS])
+@pytest.mark.parametrize(
+    "name", quick(FAMILIES, *SPELLINGS, "StudentT df", "LogNormal sd", "InverseGaussian")
+)
 def test_as_a_component(name):
     family = FAMILIES[name]
     x = np.concatenate([family.draw(90, 0), family.draw(61, 1)])
@@ -273,7 +275,7 @@ def test_censored_far_in_the_tails(name):
     assert_allclose(found, [law.logsf(top), law.logcdf(bottom)], 0, 1e-6)
 
 
-@pytest.mark.parametrize("name", ORDERED)
+@pytest.mark.parametrize("name", quick(ORDERED, "Laplace", "InverseGamma", "LogNormal sd"))
 def test_truncated(name):
     family = FAMILIES[name]
     cut = float(family.frozen(**family.values(0)).ppf(0.15))

@@ -10,9 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
-import symem
 from symem import pipeline
-from tests.engine.harness import arrays, derivation_of, module_of
+from tests.engine.harness import arrays, derivation_of, module_of, parse
 
 
 def spec(declarations, *body):
@@ -73,7 +72,7 @@ INFLATED = spec(
     "else:",
     "    y[j] ~ Poisson(a + b*x[j])",
 )
-model_of = cache(symem.parse)
+model_of = cache(parse)
 
 
 def rate(x=X, y=COUNTS, weights=1):
@@ -323,7 +322,7 @@ def test_errors_are_conditional_on_a_curved_edge():
 
 def test_a_barrier_that_has_no_maximum_does_not_hold_the_fit():
     """Here Q is not concave at the start, and a margin grows without end as h shrinks."""
-    model = symem.parse(
+    model = parse(
         spec(
             "data x[n]: real; data y[n]: count; param a, b: real; param s, h: positive",
             "y[j] ~ NegativeBinomial(mean=s, shape=(a + b * x[j]) * h)",

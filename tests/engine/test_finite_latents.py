@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from tests.engine import properties
 from tests.engine.enumeration import program_of, states_of
-from tests.engine.spec_table import read_specs
+from tests.engine.spec_table import quick, read_specs
 from tests.engine.test_random_specs import sample_of
 
 ROWS, CHAINS = read_specs("finite"), read_specs("chains")
@@ -27,6 +27,7 @@ LOOKS_AHEAD = {
 }
 NO_FILTER = {"backwards in time"}
 NO_PATH = {"mixture of Markov chains", "seen moves with a covariate"}
+SLOW = "two classes of a sequence, and a stream beside the chain"  # to enumerate
 LENGTHS = {
     "second order": [5, 2],
     "factorial": [2, 1],
@@ -49,7 +50,7 @@ def test_against_enumeration(name):
     properties.assert_maximises_q(large, rng)
 
 
-@pytest.mark.parametrize("name", [name for name in CHAINS if name not in NO_PATH])
+@pytest.mark.parametrize("name", [name for name in quick(CHAINS, SLOW) if name not in NO_PATH])
 def test_likeliest_path(name):
     """The path is the joint mode of the chains, with the latents that hang from a step summed out."""
     text, rng = CHAINS[name], np.random.default_rng(4)
@@ -63,7 +64,9 @@ def test_likeliest_path(name):
         assert_allclose(scores[found], max(scores.values()), 1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name in CHAINS if name not in LOOKS_AHEAD | NO_FILTER])
+@pytest.mark.parametrize(
+    "name", [name for name in quick(CHAINS, SLOW) if name not in LOOKS_AHEAD | NO_FILTER]
+)
 def test_filtered_posteriors_use_no_future_data(name):
     text, rng = CHAINS[name], np.random.default_rng(5)
     sample = sample_of(text, rng, [LENGTHS.get(name, [3])[0]] * 2)

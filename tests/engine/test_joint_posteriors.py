@@ -1,6 +1,5 @@
 """Sparse Gaussian posteriors and Laplace's method, against dense algebra that is written by hand."""
 
-import os
 from functools import cache
 
 import numpy as np
@@ -10,9 +9,11 @@ from scipy import optimize, special, stats
 import symem
 from symem.errors import SpecError
 from symem.runtime.gaussian import ordering
+from tests.engine.harness import parse
+from tests.engine.spec_table import THOROUGH
 
-thorough = pytest.mark.skipif(not os.environ.get("SYMEM_THOROUGH"), reason="slow to derive")
-model = cache(symem.parse)
+thorough = pytest.mark.skipif(not THOROUGH, reason="slow to derive")
+model = cache(parse)
 RNG = np.random.default_rng(0)
 N, G, H = 40, 7, 5
 GROUP, ITEM = np.arange(N) % G, RNG.permutation(N) % H

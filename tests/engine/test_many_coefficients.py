@@ -5,12 +5,12 @@ import pytest
 import sympy
 from numpy.testing import assert_allclose
 
-import symem
 from symem.checking.verification import verify
 from symem.language.parser import parse_spec
 from symem.model.interpret_expressions import Evaluator
 from symem.render.document import DerivationDocument
-from tests.engine.harness import derivation_of, module_of, spec
+from tests.engine.harness import derivation_of, module_of, parse, spec
+from tests.engine.spec_table import quick
 
 P, N = 9, 120
 RNG = np.random.default_rng(1)
@@ -93,7 +93,7 @@ def by_name(values, name):
     return {f"{name}{i}": np.asarray(values[name])[..., i] for i in range(P)}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", quick(CASES, "a random intercept", "bounded slopes", "a penalty and a fix"))
 def test_the_same_steps_as_with_a_vector(name):
     (scalars, vector), data, start = CASES[name]
     slopes = {"b": np.full((2, P) if "w" in start else P, 0.2)}
@@ -113,7 +113,7 @@ def test_a_hundred_are_fitted_with_errors_and_a_held_one():
     design = RNG.normal(size=(300, 100))
     y = design @ np.linspace(-1, 1, 100) + RNG.normal(size=300)
     data = {f"x{i}": design[:, i] for i in range(100)} | {"y": y}
-    fit = symem.parse(both(*LINEAR, count=100)[0]).fit(data, fixed={"b0": -1}, se=True)
+    fit = parse(both(*LINEAR, count=100)[0]).fit(data, fixed={"b0": -1}, se=True)
     others = np.c_[np.ones(300), design[:, 1:]]
     slopes, (squares,), *_ = np.linalg.lstsq(others, y + design[:, 0])
     errors = np.sqrt(np.diag(np.linalg.inv(others.T @ others)) * squares / 300)
@@ -176,7 +176,7 @@ GROUPS, LISTED = np.arange(N) % P, ", ".join(f"b{i}" for i in reversed(range(P))
 def test_other_ways_to_write_a_design(mean, design):
     names = ", ".join(f"b{i}" for i in range(P))
     head = ("data y[n]: real", f"data x[n, {P}]: real", f"data g[n]: category({P})", f"param {names}: real")
-    model = symem.parse(spec(*head, ROWS, f">y[j] ~ Normal({mean}, var=1)"))
+    model = parse(spec(*head, ROWS, f">y[j] ~ Normal({mean}, var=1)"))
     found = model.fit(REAL | {"x": X, "g": GROUPS}).params
     assert_allclose(
         [found[f"b{i}"] for i in range(P)], np.linalg.lstsq(design, REAL["y"], rcond=None)[0], 1e-8
@@ -195,7 +195,7 @@ def test_coefficients_in_brackets_or_exponents_are_one_vector(form):
         ),
         "powers": (" * ".join(f"x{i}[j]**b{i}" for i in names), np.log(X)),
     }[form]
-    model = symem.parse(
+    model = parse(
         spec(
             f"data {', '.join(f'x{i}[n]' for i in names)}: positive",
             f"param {', '.join(f'b{i}' for i in names)}: real",

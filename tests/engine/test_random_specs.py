@@ -9,7 +9,13 @@ from tests.engine import properties
 from tests.engine.composer import SIZES, SKELETONS, random_spec
 from tests.engine.enumeration import program_of
 from tests.engine.harness import module_of, source_of
-from tests.engine.spec_table import THOROUGH
+from tests.engine.spec_table import THOROUGH, quick
+
+# The quick run has tabled specs of these forms.
+SLOW = [
+    SKELETONS.index(form)
+    for form in ("cell_latents", "group_latent", "chain_over_table", "mixture_of_chains")
+]
 
 
 def sample_of(text, rng, lengths):
@@ -47,7 +53,7 @@ def checks_of(text, seed):
         yield lambda sample=sample: properties.assert_cut_does_not_matter(sample, source_of(text))
 
 
-@pytest.mark.parametrize("seed", range(len(SKELETONS) * (6 if THOROUGH else 1)))
+@pytest.mark.parametrize("seed", quick(range(len(SKELETONS) * (6 if THOROUGH else 1)), *SLOW))
 def test_random_spec(seed):
     text = random_spec(seed)
     print(text)

@@ -20,9 +20,11 @@ from tests.engine.harness import (
     assert_fit_is_maximum,
     assert_likelihood_and_score,
     derivation_of,
+    module_of,
+    parse,
     spec,
 )
-from tests.engine.spec_table import THOROUGH
+from tests.engine.spec_table import THOROUGH, quick
 
 COUNTS = np.array([0, 0, 3, 1, 0, 2, 5, 0, 1, 1, 4, 0, 2, 7, 1, 0, 3, 2.0])
 POSITIVE = COUNTS[COUNTS > 0]
@@ -344,14 +346,20 @@ CASES = {
         lambda a, b: total(stats.skewnorm.pdf(SIZES - 0.8, a / b, scale=np.hypot(a, b))),
     ),
 }
+SLOW_TO_PRINT = [
+    *("all branches but the first", "a condition for each turn of that loop"),
+    *("a covariate chooses, with no else", "a branch in each cell of a wide table"),
+]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", quick(CASES, "a loop over the branches", "all branches but the first", "a branch of a chain")
+)
 def test_likelihood_and_score(name):
     assert_likelihood_and_score(*CASES[name])
 
 
-@pytest.mark.parametrize("name", list(CASES)[:: 1 if THOROUGH else 2])
+@pytest.mark.parametrize("name", quick(list(CASES)[:: 1 if THOROUGH else 2], *SLOW_TO_PRINT))
 def test_machine_check_passes_and_the_derivation_prints(name):
     derivation = derivation_of(CASES[name][0])
     assert verify(derivation)
@@ -373,7 +381,7 @@ def test_fit_is_the_maximum(name):
     ],
 )
 def test_the_derivation_says_what_is_drawn_again(name, words):
-    assert words in " ".join(symem.parse(CASES[name][0]).derive().text().split())
+    assert words in " ".join(DerivationDocument(derivation_of(CASES[name][0])).text().split())
 
 
 @pytest.mark.parametrize(
@@ -407,7 +415,7 @@ def test_no_sum_over_a_count_holds_a_quadrature():
 
 @pytest.mark.parametrize("depth", [40.0, 750.0, 900.0])
 def test_a_chance_below_rounding_does_not_raise_the_likelihood(depth):
-    module = symem.parse(CASES["a count that is almost always 0, under a quadrature"][0]).module
+    module = module_of(CASES["a count that is almost always 0, under a quadrature"][0])
     with np.errstate(all="ignore"):
         loglik = module.e_step({"y": np.ones(3)}, {"a": depth, "b": 1.0, "c": 1.0})[1]
     assert loglik < 1e-6
@@ -467,19 +475,19 @@ def test_a_condition_on_what_stands_is_refused():
     ],
 )
 def test_simulation_draws_again_what_the_likelihood_does(name, chances):
-    y = symem.parse(CASES[name][0]).simulate(AT, sizes={"n": 40_000}, seed=1)["y"]
+    y = parse(CASES[name][0]).simulate(AT, sizes={"n": 40_000}, seed=1)["y"]
     expected = chances(np.arange(60))
     assert_allclose(np.bincount(y.astype(int), minlength=60) / len(y), expected / expected.sum(), atol=0.007)
 
 
 def test_only_whole_rows_count_as_unseen():
     text, data, _, _ = CASES["an observation chooses, with no else"]
-    assert symem.parse(text).fit(data).unseen is None
+    assert parse(text).fit(data).unseen is None
 
 
 def test_a_hurdle_compares_with_a_plain_model():
-    hurdle = symem.parse(CASES["a branch of a latent stands"][0])
-    plain = symem.parse(spec("data y[n]: count", "param a: positive", ROWS, ">y[j] ~ Poisson(a)"))
+    hurdle = parse(CASES["a branch of a latent stands"][0])
+    plain = parse(spec("data y[n]: count", "param a: positive", ROWS, ">y[j] ~ Poisson(a)"))
     assert len(symem.select([hurdle, plain], {"y": COUNTS}).candidates) == 2
 
 

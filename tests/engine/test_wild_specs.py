@@ -16,7 +16,7 @@ from tests.engine.wild_composer import wild_spec
 HARD_SEEDS = [185, 219, 220, 276]
 
 
-@pytest.mark.parametrize("seed", range(400) if THOROUGH else [*range(2), *HARD_SEEDS])
+@pytest.mark.parametrize("seed", range(400) if THOROUGH else HARD_SEEDS)
 def test_no_spec_meets_a_fault_of_symem(seed):
     print(text := wild_spec(seed))
     try:

@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import symem
+from tests.engine.harness import parse
 
 SLOPES = """
 data y[n]: count
@@ -33,7 +34,7 @@ for j in range(n):
 
 
 def test_the_maximum_is_the_same_in_any_unit_and_origin_of_a_slope():
-    rng, model = np.random.default_rng(0), symem.parse(SLOPES)
+    rng, model = np.random.default_rng(0), parse(SLOPES)
     g, x = np.arange(240) % 20, rng.normal(size=240)
     y = rng.poisson(np.exp(2 + 0.5 * rng.normal(size=20)[g] + rng.normal(0.3, 0.3, 20)[g] * x))
     centred = model.fit({"y": y, "x": x, "g": g})
@@ -49,11 +50,11 @@ def test_a_sharp_integral_inside_a_broad_one():
     broods = stats.poisson.pmf(y[:, None], np.exp(3 + grid)) @ step
     exact = special.logsumexp(np.log(broods).sum(0) + stats.norm.logpdf(grid)) + np.log(0.02)
     data = {"y": y, "brood": np.arange(2), "site": np.zeros(2, int)}
-    assert symem.parse(NESTED).fitter.e_step(data, {"b": 3.0})[1] == pytest.approx(exact, abs=1e-5)
+    assert parse(NESTED).fitter.e_step(data, {"b": 3.0})[1] == pytest.approx(exact, abs=1e-5)
 
 
 def test_a_rate_that_overflows_is_refused_and_not_taken_for_the_maximum():
-    model = symem.parse(
+    model = parse(
         "data y[n]: count\ndata year[n]: real\nparam b: real\nparam rate: positive\n"
         "for j in range(n):\n    y[j] ~ Poisson(rate * exp(b * year[j]))"
     )

@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 
 import symem
 from symem.fitting.race import Race
+from tests.engine.harness import parse
 
 COUNTS = """
 size   K = 2
@@ -34,7 +35,7 @@ param a, b: real
 for j in range(n):
     y[j] ~ Bernoulli(0.1 + 0.8 * sigmoid(a + b * x[j]))
 """
-model_of, bundled = cache(symem.parse), cache(symem.load)
+model_of, bundled = cache(parse), cache(symem.load)
 
 
 def maximum(loglik, start):

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-import symem
 from symem.fitting.periodogram import strongest_frequencies
 from symem.language.parser import parse_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
+from tests.engine.harness import parse
 from tests.engine.spec_table import THOROUGH
 
-model_of = cache(symem.parse)
+model_of = cache(parse)
 
 
 def curve(mean, real, positive="", more=""):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import symem
+from tests.engine.harness import parse
 
 SKEW_NORMAL = """
 data   y[n]: real
@@ -68,7 +69,7 @@ for j in range(n):
         on[j, l] ~ Bernoulli(p)
         y[j, l] ~ Poisson(rate[l, on[j, l]])
 """
-model_of = cache(symem.parse)
+model_of = cache(parse)
 
 
 def assert_reaches_the_truth(spec, data, **truth):

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 import symem
+from tests.engine.harness import parse
 
 
 @pytest.fixture(scope="session")
 def model():
     """A bundled model by name, or the model of a text, derived once."""
-    return cache(lambda spec: symem.parse(spec) if "\n" in spec else symem.load(spec))
+    return cache(lambda spec: parse(spec) if "\n" in spec else symem.load(spec))
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import symem
+from tests.engine.harness import parse
 
 POISSON = """
 data   y[n]: count
@@ -132,7 +133,7 @@ def test_faulty_expressions(fit, text, words):
 )
 def test_faulty_report_lines(line, words):
     with pytest.raises(symem.SpecError, match=words):
-        symem.parse(SMALL.format(line))
+        parse(SMALL.format(line))
 
 
 def test_an_index_past_the_data_is_refused_before_the_fit(model, counts):

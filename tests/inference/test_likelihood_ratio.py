@@ -9,6 +9,7 @@ from scipy import stats
 import symem
 from symem.api.loading import saved_fit
 from symem.cli import run
+from tests.engine.spec_table import THOROUGH
 
 
 def iid(domain, params, draw, more=""):
@@ -77,6 +78,7 @@ def test_fits_of_other_data_are_refused(regress, table, model):
         symem.compare(model(POISSON).fit([1, 2, 4]), model(GAMMA).fit([1, 2, 4]))
 
 
+@pytest.mark.skipif(not THOROUGH, reason="slow to simulate")
 def test_the_tests_hold_their_level(model, rng, repeats):
     def p_value(small, large, y, **options):
         return symem.compare(*(model(spec).fit(y, restarts=1) for spec in (small, large)), **options).p_value

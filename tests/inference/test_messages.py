@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import symem
+from tests.engine.harness import parse
 
 TRIALS = """
 data x[n], m[n]: count
@@ -121,7 +122,7 @@ def rows(declarations, *lines):
 )
 def test_a_refused_spec(spec, place, wanted):
     with pytest.raises(symem.SpecError) as error:
-        symem.parse(spec).derive()
+        parse(spec).derive()
     assert place in error.value.span.text and wanted in str(error.value)
 
 
@@ -133,7 +134,7 @@ def test_an_argument_that_no_parameter_makes_valid():
     shares = np.full((6, 3), 1 / 3)
     shares[4] = [0.7, 0.5, -0.2]
     with pytest.raises(symem.DataError, match=r"row 4 .* of Categorical") as error:
-        symem.parse(spec).fit({"y": [0, 1, 2, 0, 1, 0], "Q": shares, "R": shares})
+        parse(spec).fit({"y": [0, 1, 2, 0, 1, 0], "Q": shares, "R": shares})
     assert error.value.span.text.startswith("w * Q[j]")
 
 

@@ -7,6 +7,7 @@ from scipy import optimize
 
 import symem
 from symem.errors import SymemError
+from tests.engine.harness import parse
 
 SPEC = """
 data y[n], x[n]: real
@@ -38,7 +39,7 @@ def dense(variances):
 
 @pytest.fixture(scope="module")
 def fit():
-    return symem.parse(SPEC).fit(FRAME, reml=True, se=True)
+    return parse(SPEC).fit(FRAME, reml=True, se=True)
 
 
 def test_estimates_and_errors(fit):
@@ -70,7 +71,7 @@ def test_only_fits_with_the_same_fixed_effects_are_compared(fit):
     with pytest.raises(SymemError, match="the values of x differ"):
         symem.compare(fit.model.fit(FRAME.assign(x=1000 * X), reml=True, fixed={"vw": 0.5}), fit)
     with pytest.raises(SymemError, match="different fixed effects"):
-        symem.select([fit.model, symem.parse(SPEC.replace("b1 * x[j]", "b1 * x[j]**2"))], FRAME, reml=True)
+        symem.select([fit.model, parse(SPEC.replace("b1 * x[j]", "b1 * x[j]**2"))], FRAME, reml=True)
 
 
 def test_collinear_effects_are_refused(fit):

@@ -9,6 +9,7 @@ from symem.language.parser import parse_spec
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.lowering import lower
+from tests.engine.spec_table import THOROUGH
 
 SPECS = [
     """
@@ -67,7 +68,7 @@ def test_the_originals_are_sound():
 def test_mutants_give_a_model_or_a_clear_error():
     rng = random.Random(0)
     outcomes = Counter()
-    for _ in range(500):
+    for _ in range(500 if THOROUGH else 200):
         try:
             read(mutant(rng.choice(SPECS), rng))
             outcomes["model"] += 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import symem
+from tests.engine.harness import parse
 
 
 def bars(fit):
@@ -25,7 +25,7 @@ def test_no_bar_crosses_the_threshold(name, example):
 
 
 def test_a_limit_of_each_row():
-    model = symem.parse("""
+    model = parse("""
 data t[n]: positive
 latent u[n]: real
 param m: real

@@ -15,6 +15,7 @@ from symem.posteriors.conjugate import FAMILIES, node
 from symem.render.document import DerivationDocument
 from symem.runtime.bessel import besselk_ratio, log_besselk, log_besselk_by_order
 from tests.engine.harness import assert_likelihood_and_score, derivation_of, module_of, spec
+from tests.engine.spec_table import quick
 
 ROWS = "for j in range(n):"
 X, COUNTS = np.array([-1.2, 0.3, 2.5, 6.0]), np.array([0.0, 2, 5, 1])
@@ -77,7 +78,7 @@ def test_every_family_has_a_case():
     assert {family.name for family in FAMILIES} == {name.partition(",")[0] for name in CASES}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", quick(CASES, "GIG, normal-inverse-Gaussian", "GIG, Sichel"))
 def test_normaliser_means_and_variance(name):
     text, x, _ = CASES[name]
     assert_likelihood_and_score(text, {"x": x}, AT, lambda **at: np.log(integrals(name, **at)).sum())

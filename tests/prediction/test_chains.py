@@ -9,6 +9,7 @@ from scipy import stats
 
 import symem
 from symem.prediction import extension
+from tests.engine.harness import parse
 
 START, A, RATE = np.array([0.6, 0.4]), np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([2.0, 6.0])
 MIXED = pd.DataFrame({"who": list("babbaba"), "x": [1, 7, 5, 2, 3, 8, 4]})
@@ -89,9 +90,7 @@ def test_samples_of_a_gaussian_chain_have_its_exact_moments(example_fit):
 
 
 def test_a_forecast_asks_for_the_covariates_that_it_needs():
-    model = symem.parse(
-        symem.load("local_level").text.replace("t-1],", "t-1] + push[t],") + "data push[T]: real"
-    )
+    model = parse(symem.load("local_level").text.replace("t-1],", "t-1] + push[t],") + "data push[T]: real")
     start = {"start": 0, "q": 1, "r": 1}
     pushed = model.fit({"x": [0.0, 1.0, 3.0], "push": [0, 1, 1]}, init=start, max_iter=0)
     ahead = pushed.forecast(2, future={"push": [10, 20]})
@@ -112,7 +111,7 @@ def test_only_a_chain_has_a_forecast(fit, example_fit):
 
 
 def test_a_size_that_only_counts_a_lag():
-    model = symem.parse("""
+    model = parse("""
 size  season
 data  y[T]: real
 param a: real

@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import symem
 from symem.simulation import continuation
+from tests.engine.harness import parse
 from tests.engine.spec_table import THOROUGH, read_specs
 
 A = np.array([[0.9, 0.1], [0.3, 0.7]])
@@ -116,7 +117,7 @@ def tangled_ahead(x, push):
 
 def test_coupled_chains_of_second_order_under_a_latent_of_the_whole_sequence():
     table = pd.DataFrame({"who": list("ababa"), "x": [0, 1, 2, 0, 1], "push": [0, 0, 0, 0, -0.3]})
-    fit = symem.parse(TANGLED).fit(table, sequence="who", init={"rate": 0.8}, max_iter=0)
+    fit = parse(TANGLED).fit(table, sequence="who", init={"rate": 0.8}, max_iter=0)
     ahead = fit.forecast(2, future={"push": [-0.2, 0.4]})
     for number, (_, rows) in enumerate(table.groupby("who")):
         *chances, means = tangled_ahead(list(rows["x"]), [*rows["push"], -0.2, 0.4])
@@ -135,7 +136,7 @@ SPECS = read_specs("feedback")
 
 @pytest.mark.parametrize("name", SPECS)
 def test_two_steps_against_the_likelihood_of_every_continuation(name):
-    sequences, model = [[1, 2], [3, 1, 2, 1]], symem.parse(SPECS[name])
+    sequences, model = [[1, 2], [3, 1, 2, 1]], parse(SPECS[name])
     fit = model.fit(list(map(np.array, sequences)), init={"r": 0.5}, max_iter=0)
     ahead = fit.forecast(2, draws=10_000)
     is_count = model.layout.variables["x"].domain.discrete
@@ -161,7 +162,7 @@ def test_two_steps_against_the_likelihood_of_every_continuation(name):
 def test_what_has_no_forecast_is_refused(line, words):
     head = "data x[T]: count\nlatent z[T]: binary\nparam r: positive\n"
     head += "for t in range(T):\n    z[t] ~ Bernoulli(0.5)\n"
-    fit = symem.parse(f"{head}for t in range(2, T):\n    {line}").fit([1, 2, 3], init={"r": 1}, max_iter=0)
+    fit = parse(f"{head}for t in range(2, T):\n    {line}").fit([1, 2, 3], init={"r": 1}, max_iter=0)
     with pytest.raises(symem.SpecError, match=words):
         fit.forecast(2)
 
@@ -183,17 +184,17 @@ z ~ Bernoulli(p)
 )
 def test_a_draw_behind_its_loop_has_no_forecast(loop):
     with pytest.raises(symem.SpecError, match="behind its loop"):
-        symem.parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.5}, max_iter=0).forecast(2)
+        parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.5}, max_iter=0).forecast(2)
 
 
 def test_a_loop_that_counts_from_one_has_a_forecast():
     loop = "for t in range(1, T + 1):\n    y[t-1] ~ Normal(z[t-1] + (t == 1), var=1)"
-    fit = symem.parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.25}, max_iter=0)
+    fit = parse(STEPS + loop).fit([0.0, 1.0, 9.0], init={"p": 0.25}, max_iter=0)
     assert_allclose(fit.forecast(2).means["y"], [0.25, 0.25])
 
 
 def test_an_observed_chain_that_chooses_a_truncated_branch():
-    model = symem.parse("""
+    model = parse("""
 data  wet[T]: binary
 data  y[T]: nonnegative
 param p[2]: probability

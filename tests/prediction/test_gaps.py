@@ -6,13 +6,14 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import symem
+from tests.engine.harness import parse
 
 AS_GIVEN = {"max_iter": 0, "tol": 0}
 
 
 @pytest.mark.parametrize("domain", ["real", "interval(-PI, PI)", "interval(-10, 10)"])
 def test_a_missing_angle_is_dropped(domain):
-    model = symem.parse(f"""
+    model = parse(f"""
 data   angle[n]: {domain}
 latent z[n]: binary
 param  p: probability
@@ -31,7 +32,7 @@ for j in range(n):
 @pytest.mark.parametrize("selection", ["", "    s[j] ~ Bernoulli(1/2)"], ids=["covariate", "drawn"])
 @pytest.mark.parametrize("draw", ["Normal(u[j], var=v)", "MvNormal(u[j], v * eye(2))"])
 def test_a_cell_that_no_statement_reaches_may_be_missing(draw, selection):
-    model = symem.parse(f"""
+    model = parse(f"""
 data   y[n, 2]: real
 data   s[n]: binary
 latent u[n]: real

@@ -6,6 +6,7 @@ from scipy import stats
 
 import symem
 from tests.bundled import bundled_model
+from tests.engine.harness import parse
 from tests.engine.spec_table import THOROUGH
 from tests.prediction.test_residuals import HMM, ZERO_OR_GAMMA, held
 
@@ -47,7 +48,7 @@ def test_a_density_of_no_known_form_is_drawn():
 
 
 def test_point_masses_are_drawn():
-    fit = held(symem.parse(ZERO_OR_GAMMA), np.r_[1.0, np.full(2000, GAP)], {"p": 0.4, "k": 2})
+    fit = held(parse(ZERO_OR_GAMMA), np.r_[1.0, np.full(2000, GAP)], {"p": 0.4, "k": 2})
     y = fit.impute(1)[0].y[1:]
     assert abs((y == 0).mean() - 0.4) < 0.04 and stats.kstest(y[y > 0] / 2, "expon").pvalue > 0.01
 

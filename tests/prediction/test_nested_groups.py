@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-import symem
+from tests.engine.harness import parse
 
 SPEC = """
 data   y[n], x[n]: real
@@ -31,7 +31,7 @@ def test_schools_are_the_units(unit, offset):
     room, x, y = rng.integers(0, 9, 50), rng.normal(size=50), 2 * rng.normal(size=50)
     table = pd.DataFrame({"y": offset + unit * y, "x": x, "room": room, "school": room % 3})
     init = {"m": offset, "D": unit**2 * np.eye(2), "between": unit**2 / 2, "v": unit**2}
-    fit = symem.parse(SPEC).fit(table, init=init, max_iter=0)
+    fit = parse(SPEC).fit(table, init=init, max_iter=0)
     spread = 1 + np.outer(x, x) + (room[:, None] == room) / 2 + np.eye(50)
     wanted, intercepts = [], []
     for rows in np.equal.outer(range(3), room % 3):

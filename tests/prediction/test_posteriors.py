@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import symem
+from tests.engine.harness import parse
 
 NEW = pd.DataFrame({"eruptions": [2.0, 3.1, 4.5], "waiting": [50.0, 68.0, 85.0]})
 
@@ -109,7 +110,7 @@ def test_an_unknown_name_is_refused(example_fit):
 
 @pytest.mark.parametrize("method", ["score", "score_samples", "predict"])
 def test_new_data_that_lacks_a_named_column_is_a_data_error(method):
-    model = symem.parse("""
+    model = parse("""
 data   x[n, d]: real
 latent z[n]: binary
 param  p: probability
@@ -131,7 +132,7 @@ def test_a_latent_of_one_branch_is_described_given_that_branch():
 
 
 def test_the_same_where_the_branch_is_summed_out_first():
-    model = symem.parse("""
+    model = parse("""
 data w[n]: real
 latent z[n]: binary
 latent kind[n]: category(3)

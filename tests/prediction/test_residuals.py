@@ -6,6 +6,7 @@ from scipy import stats
 import symem
 from symem.prediction import residuals
 from tests.bundled import bundled_model
+from tests.engine.harness import parse
 
 HMM = {"start": [0.3, 0.7], "A": [[0.9, 0.1], [0.2, 0.8]], "mu": [[0.0], [3.0]], "Sigma": [[[1.0]], [[0.25]]]}
 ZERO_OR_GAMMA = """
@@ -98,7 +99,7 @@ def test_the_rows_of_a_group_are_whitened():
 
 def test_point_masses_and_counts_are_spread_over_their_step():
     y = np.r_[np.zeros(300), 0.5, 4]
-    found = stats.norm.cdf(held(symem.parse(ZERO_OR_GAMMA), y, {"p": 0.4, "k": 2}).residuals())
+    found = stats.norm.cdf(held(parse(ZERO_OR_GAMMA), y, {"p": 0.4, "k": 2}).residuals())
     assert_allclose(found[-2:], 0.4 + 0.6 * stats.expon.cdf(y[-2:], scale=2), atol=1e-6)
     assert stats.kstest(found[:-2] / 0.4, "uniform").pvalue > 0.01
     counts, rates = np.array([0, 3, 700, 4900, 5100]), [2, 5000]
@@ -117,13 +118,13 @@ def test_they_are_standard_normal_under_the_true_model_only():
 
 
 def test_the_default_seed_does_not_repeat_that_of_a_simulation():
-    model = symem.parse(ZERO_OR_GAMMA)
+    model = parse(ZERO_OR_GAMMA)
     fit = held(model, model.simulate({"p": 0.4, "k": 2}, n=500).data, {"p": 0.4, "k": 2})
     assert stats.kstest(fit.residuals(), "norm").pvalue > 0.01
 
 
 def test_a_chain_of_second_order_leaves_no_dependence():
-    model, truth = symem.parse(SECOND_ORDER), {"a": [[0.95, 0.95], [0.05, 0.05]], "b": [0.05, 0.95]}
+    model, truth = parse(SECOND_ORDER), {"a": [[0.95, 0.95], [0.05, 0.05]], "b": [0.05, 0.95]}
     data = model.simulate(truth, lengths=[20] * 50, seed=1).data
     right, wrong = (
         held(model, data, truth | more, lengths=[20] * 50).residuals()

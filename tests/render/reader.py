@@ -73,11 +73,17 @@ OPERATIONS = {
 }
 
 
+def is_bundled(name):
+    return SPECS[name].parent != HERE / "specs"
+
+
 @cache
 def derived(name):
-    if SPECS[name].parent != HERE / "specs":
-        return replace(bundled_model(name)._derivation, checks=())
-    return derive(SPECS[name].read_text(encoding="utf-8"), name, check=False)
+    # A model whose module came from the cache has no derivation, and was checked when that was stored.
+    if is_bundled(name) and (derivation := vars(bundled_model(name)).get("_derivation")):
+        return replace(derivation, checks=())
+    title = SPECS[name].name if is_bundled(name) else name
+    return derive(SPECS[name].read_text(encoding="utf-8"), title, check=False)
 
 
 @dataclass
@@ -108,7 +114,8 @@ def case(name):
         sizes["n"] += more_sizes["n"]
         for variable in (v for v in declarations.variables.values() if v.shape[:1] == ("n",)):
             values[variable.name] = np.concatenate([values[variable.name], more[variable.name]])
-    return Case(Sections(derivation), load_module(generate(derivation)), values, sizes)
+    code = bundled_model(name).code if is_bundled(name) else generate(derivation)
+    return Case(Sections(derivation), load_module(code), values, sizes)
 
 
 @dataclass

@@ -10,14 +10,14 @@ from numpy.linalg import det, inv
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
-import symem
 from symem.render.document import DerivationDocument
 from tests.bundled import bundled_model
+from tests.engine.harness import parse
 
 
 @cache
 def model(spec):
-    return symem.parse(spec) if "\n" in spec else bundled_model(spec)
+    return parse(spec) if "\n" in spec else bundled_model(spec)
 
 
 def printed(spec, *lines):

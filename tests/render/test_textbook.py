@@ -22,7 +22,8 @@ from symem.render.formula import number, times
 from symem.render.posterior import densities, missing
 from symem.render.textbook import helpers
 from tests.bundled import DISTINCT, bundled_model
-from tests.engine.spec_table import read_specs
+from tests.engine.harness import parse
+from tests.engine.spec_table import quick, read_specs
 from tests.render.reader import SPECS, derived
 
 MOST_LINES = {"three_coin": 40, "gmm": 70, "hmm_categorical": 80}
@@ -38,6 +39,10 @@ TABLED = [
     "factors within and between groups",
     "level and slope",
     "a moving sum",
+]
+SLOW = [
+    *("coupled_chains", "two_sensors", "driven_state", "panel", "truncated", "level and slope"),
+    *("a random effect beside a finite chain", "factors within and between groups"),
 ]
 TRUNCATED = """
 data y[n], floor_[n]: real
@@ -71,7 +76,19 @@ def complete_example(model):
     return arrays | {name: np.where(np.isnan(x), np.nanmedian(x, 0), x) for name, x in gaps.items()}
 
 
-@pytest.mark.parametrize("name", DISTINCT)
+@pytest.mark.parametrize(
+    "name",
+    quick(
+        DISTINCT,
+        "gmm_tied",
+        "factor_analyser_mixture",
+        "mixture_of_experts",
+        "multinomial_mixture",
+        "poisson_gamma",
+        "switching_autoregression",
+        "latent_class",
+    ),
+)
 def test_it_iterates_as_the_fast_module_does(name):
     model, source = bundled_model(name), textbook(name)
     data = complete_example(model)
@@ -96,12 +113,17 @@ def test_it_goes_on_where_a_sum_inside_a_logarithm_is_0():
     assert_allclose((params["W"] @ params["H"]).sum(0), x.sum(0))
 
 
-@pytest.mark.parametrize("name", [*OTHERS, *TABLED, "truncated"])
+@pytest.mark.parametrize("name", quick([*OTHERS, *TABLED, "truncated"], *SLOW))
 def test_the_machine_check_runs_what_is_printed(name):
     groups = ("continuous", "gaussian", "chains", "feedback")
     texts = {title: text for group in groups for title, text in read_specs(group, everything=True).items()}
     derivation = derived(name) if name in SPECS else derive(texts.get(name, TRUNCATED), check=False)
     assert "printed E-step" in " ".join(check_print(derivation))
+
+
+@cache
+def honest_check(name):
+    return " ".join(check_print(derived(name)))
 
 
 def spoil_a_moment(monkeypatch):
@@ -154,9 +176,10 @@ def spoil_a_density(monkeypatch):
     ],
 )
 def test_a_wrong_formula_is_not_shown(name, spoil, says, monkeypatch):
-    assert "printed updates" in " ".join(check_print(derived(name)))
+    assert "printed updates" in honest_check(name)
     spoil(monkeypatch)
-    model = symem.parse(SPECS[name].read_text(encoding="utf-8"))
+    model = symem.Model(SPECS[name].read_text(encoding="utf-8"), name)
+    model._derivation = derived(name)  # only the print is spoilt
     for show in (model.derive, lambda: model.source(textbook=True)):
         with pytest.raises(SpecError, match=says):
             show()
@@ -177,13 +200,17 @@ def test_long_chains_and_far_rows_do_not_underflow():
     far = {"x": [0, 1, 5, 6, 1e4]}, {"w": [0.5, 0.5], "mu": [0, 5], "sigma2": [1, 1]}
     for name, (data_, init_) in {"hmm_categorical": (data, init), "gmm_1d": far}.items():
         _, history = loaded(textbook(name))["fit"](data_, init_, max_iter=1, tol=0)
-        fast = symem.load(name).module.fit(data_, init_, max_iter=1, tol=0, accelerate=False)
+        fast = bundled_model(name).module.fit(data_, init_, max_iter=1, tol=0, accelerate=False)
         assert_allclose(history, fast.history, rtol=1e-9)
 
 
+@cache
+def textbook_of(spec):
+    return parse(spec.replace("; ", "\n")).source(textbook=True)
+
+
 def fitted(spec, data, init, iterations=1):
-    source = symem.parse(spec.replace("; ", "\n")).source(textbook=True)
-    return loaded(source)["fit"](data, init, max_iter=iterations, tol=0)
+    return loaded(textbook_of(spec))["fit"](data, init, max_iter=iterations, tol=0)
 
 
 def test_a_numeric_step_does_not_depend_on_units():
@@ -309,7 +336,7 @@ def test_its_quadrature_finds_the_mass(law, low, high):
 
 def test_a_numeric_step_keeps_an_argument_in_its_domain():
     spec = "data x[n]: real\ndata y[n]: binary\nparam a, b: real\nfor j in range(n):\n"
-    model = symem.parse(spec + "    y[j] ~ Bernoulli(exp(a + b * x[j]))")
+    model = parse(spec + "    y[j] ~ Bernoulli(exp(a + b * x[j]))")
     x = np.linspace(0, 1, 30)
     y = (np.random.default_rng(0).random(30) < np.exp(3 * x - 2.2)).astype(int)
     params, history = loaded(model.source(textbook=True))["fit"]({"x": x, "y": y}, {"a": -2, "b": 0.5}, 2)

@@ -10,7 +10,7 @@ from symem.model.interpreter import log_joint
 from symem.render.formula import Letter, Symbol, is_op, parts
 from symem.render.outline import formulas_in
 from symem.render.posterior.likelihood import log_likelihood
-from tests.engine.spec_table import THOROUGH
+from tests.engine.spec_table import THOROUGH, quick
 from tests.render.reader import Reader, case, scalar
 
 FINITE = [
@@ -24,6 +24,7 @@ CONTINUOUS = [
     *("factor_analysis", "student_t", "t_mixture", "linear_dynamical_system", "random_slopes"),
     *("tobit", "cure_model", "priors", "roots", "negative_binomial_mixture"),
 ]
+SLOW = ["coupled_chains", "mixture_of_experts", "gmm_hmm", "factor_analysis"]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -40,7 +41,7 @@ def statistics(name):
     return own, True, own.module.complete_statistics(own.blocks("data", "latent"), params)
 
 
-@pytest.mark.parametrize("name", (FINITE + CONTINUOUS)[:: 1 if THOROUGH else 2])
+@pytest.mark.parametrize("name", quick((FINITE + CONTINUOUS)[:: 1 if THOROUGH else 2], *SLOW))
 def test_q_and_its_derivatives(name):
     own, knows_latents, stats = statistics(name)
     reader, params = Reader(own, knows_latents), own.of_role("param")

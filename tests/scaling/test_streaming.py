@@ -12,6 +12,7 @@ import symem
 from symem.cli import run
 from symem.fitting.memory import MemoryLimit
 from symem.scaling import choice, cutting, workers
+from tests.engine.harness import parse
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def test_sequences_stay_whole(compare, chains, monkeypatch, file, interleaved):
 
 
 def test_a_numeric_m_step_over_the_windows_of_a_chain(write, chains, assert_same):
-    model = symem.parse("""
+    model = parse("""
 data   x[T]: count
 data   u[T]: real
 latent z[T]: binary
@@ -95,7 +96,7 @@ def test_groups_stay_whole(compare, groups, shuffled):
 
 
 def test_labels_are_coded_alike_where_a_piece_lacks_some(write, assert_same):
-    model = symem.parse(
+    model = parse(
         "data y[n]: category(V)\nparam p: simplex(V)\nfor j in range(n):\n    y[j] ~ Categorical(p)"
     )
     path = write(pd.DataFrame({"y": np.repeat([10, 9, 200], [3000, 2000, 5000])}))
@@ -152,7 +153,7 @@ def test_one_sequence_is_held_whole(load, write, chains, plain):
 def test_errors_name_the_same_line(load, write, chains, plain, value, rate):
     frame = chains.assign(x="0")
     frame.loc[[2000, 2500], "x"] = value
-    model = symem.parse(load("hmm_poisson").text.replace("positive", "nonnegative"))
+    model = parse(load("hmm_poisson").text.replace("positive", "nonnegative"))
     messages = set()
     for stream in (True, False):
         with pytest.raises(symem.SymemError, match="line 2002 of") as error:

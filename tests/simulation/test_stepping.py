@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import symem
 from symem.simulation import jobs
+from tests.engine.harness import parse
 
 CHAIN = """
 data u[T]: real
@@ -28,7 +29,7 @@ PARAMS = {"A": [[0.5, 0.2], [-0.1, 0.7]], "b": [[1, -1], [0.5, 2]], "slope": -0.
 
 @pytest.mark.filterwarnings("ignore:Cells of")
 def test_a_compiled_chain_gives_the_same_draws_and_the_same_refusal(monkeypatch):
-    model, data, used = symem.parse(CHAIN), {"u": np.sin(np.arange(300))}, []
+    model, data, used = parse(CHAIN), {"u": np.sin(np.arange(300))}, []
     plain = model.simulate(PARAMS, data=data, seed=1)
     original = jobs.compiled_steps
     monkeypatch.setattr(jobs, "MANY", 10)

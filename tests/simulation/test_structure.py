@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-import symem
 from symem import SymemError
 from symem.model.interpret_statements import Run
 from symem.simulation.simulator import simulator_of
+from tests.engine.harness import parse
 
 A = np.array([[0.9, 0.1], [0.3, 0.7]])
 CHAIN = "data x[T]: real; latent z[T]: category(2); param A[2]: simplex(2);"
@@ -294,7 +294,7 @@ def test_a_chain_may_branch_on_what_is_drawn_before_it(spec, shape):
 
 @pytest.mark.parametrize("rest", ["", "\n    w[j] ~ Normal(y[j], sd=1) given w[j] < 3"])
 def test_data_that_its_branch_leaves_out_is_not_kept(rest):
-    model = symem.parse(f"""
+    model = parse(f"""
 data  seen[n]: binary
 data  y[n]: count
 {rest and "data w[n]: real"}

@@ -3,7 +3,8 @@ import pytest
 
 import symem
 from symem.storage.bundled import FOLDER, bundled_specs, description, examples
-from tests.engine.spec_table import THOROUGH
+from tests.bundled import bundled_model
+from tests.engine.spec_table import quick
 
 
 def test_each_model_has_a_description_and_credited_data():
@@ -16,9 +17,10 @@ def test_each_model_has_a_description_and_credited_data():
 
 # Other covariance types have the same domains as these.
 ALIKE = [f"mclust_{letters}" for letters in ("eii", "eei", "vei", "vvi", "eee", "vee", "eve", "eev", "vvv")]
+SLOW = ["one_compartment", "graded_response", "mclust_evv", "mclust_vev", "mclust_vii", "ppca"]
 
 
-@pytest.mark.parametrize("name", [name for name in bundled_specs() if THOROUGH or name not in ALIKE])
+@pytest.mark.parametrize("name", quick(bundled_specs(), *ALIKE, *SLOW))
 def test_each_model_fits_its_example_and_describes_every_row(name, example_fit):
     fit = example_fit(name)
     assert fit.converged
@@ -26,6 +28,16 @@ def test_each_model_fits_its_example_and_describes_every_row(name, example_fit):
     assert fit.score(fit.model.example.path) == pytest.approx(fit.loglik, rel=1e-9)
     assert len(fit.annotate()) == fit.n_rows
     assert all(parameter in fit.summary() for parameter in fit.params)
+
+
+def test_ordered_answers_are_fitted_under_a_latent():
+    model = bundled_model("graded_response")
+    rng = np.random.default_rng(0)
+    fit = model.fit(
+        {"x": np.digitize(rng.normal(size=(60, 1)) + rng.logistic(size=(60, 3)), [-1, 1])}, restarts=1
+    )
+    assert fit.converged and (np.diff(fit.params["cuts"]) > 0).all()
+    assert np.diff(fit.history).min() >= -1e-9 * abs(fit.loglik)
 
 
 @pytest.mark.parametrize(

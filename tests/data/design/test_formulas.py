@@ -12,6 +12,7 @@ import symem
 from symem.cli import run
 from symem.data.inputs import Inputs
 from symem.scaling import workers
+from tests.engine.harness import parse
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame({
@@ -87,7 +88,7 @@ def test_operators_bind_as_in_r(text, in_r):
 
 
 def test_the_ones_stay_unless_the_spec_absorbs_them(fit):
-    kept = symem.parse(WITHOUT_INTERCEPT).fit(FRAME, columns={"x": "~ f * log(t) + factor(k)"}, restarts=1)
+    kept = parse(WITHOUT_INTERCEPT).fit(FRAME, columns={"x": "~ f * log(t) + factor(k)"}, restarts=1)
     assert kept.columns["x"] == ("(Intercept)", *fit.columns["x"])
     least_squares = np.linalg.lstsq(by_hand(kept.columns["x"]), FRAME.y)[0]
     assert_allclose(kept.params["b"], least_squares, rtol=1e-6)
@@ -181,7 +182,7 @@ def test_a_fit_with_an_empty_cell_is_that_of_the_cell_means(tmp_path):
 
 def test_aliased_columns_stay_where_they_are_part_of_the_model():
     columns = {"x": "~ t + I(2 * t)"}
-    ridge = symem.parse(WITHOUT_INTERCEPT + "\nb ~ Normal(0, var=1)").fit(FRAME, columns=columns, restarts=1)
+    ridge = parse(WITHOUT_INTERCEPT + "\nb ~ Normal(0, var=1)").fit(FRAME, columns=columns, restarts=1)
     x = np.column_stack([np.ones(90), FRAME.t, 2 * FRAME.t])
     assert_allclose(ridge.params["b"], np.linalg.solve(x.T @ x + np.eye(3), x.T @ FRAME.y))
     sized = model().fit(FRAME, columns=columns, sizes={"d": 2}, restarts=1, se=True)
@@ -211,7 +212,7 @@ def test_the_remedy_for_a_missing_covariate_works(tmp_path):
 def test_a_matrix_of_groups_is_coded_and_named():
     spec = "data y[n], w[G, p]: real\ndata g[n]: category(G)\nparam c[p]: real\nfor j in range(n):\n"
     data = FRAME.assign(arm=np.where(FRAME.g == "u", "old", "new"))
-    fit = symem.parse(f"{spec}    y[j] ~ Normal(w[g[j]] @ c, var=1)").fit(data, columns={"w": "~ 0 + arm"})
+    fit = parse(f"{spec}    y[j] ~ Normal(w[g[j]] @ c, var=1)").fit(data, columns={"w": "~ 0 + arm"})
     assert_allclose(fit.table().loc[["c[armnew]", "c[armold]"], "estimate"], data.groupby("arm").y.mean())
 
 
@@ -275,6 +276,6 @@ def test_the_estimator_takes_a_formula(fit):
 
 
 def test_select_codes_the_formula_for_each_spec():
-    specs = [model(), symem.parse(WITHOUT_INTERCEPT)]
+    specs = [model(), parse(WITHOUT_INTERCEPT)]
     found = symem.select(specs, FRAME, columns={"x": "~ f"}, restarts=1)
     assert [each.fit.columns["x"] for each in found.candidates] == [("fa", "fb"), ("(Intercept)", "fa", "fb")]
