@@ -4,7 +4,8 @@ from functools import cache
 
 import pytest
 
-from tests.bundled import bundled_model
+# With a worker on each core, BLAS's threads mostly wait for each other. NumPy reads this at its import.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Cached derivations are millions of live objects, which the collector would otherwise visit again and again.
 gc.set_threshold(50_000, 20, 100)
@@ -25,4 +26,6 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def example_fit():
     """The fit of a bundled model to its example data, by name."""
+    from tests.bundled import bundled_model
+
     return cache(lambda name: bundled_model(name).fit(restarts=2))
