@@ -350,6 +350,9 @@ class MeanFieldFitter(Fitter):
         blocks = self.prepare(data, init, **options)
         with np.errstate(all="ignore"):
             start = self.neutral_moments(blocks, np.random.default_rng(0)) | self.complete(init)
+            # An M-step from coupled copies that are still alike would make the components alike too.
+            if any(factor.is_coupled for factor in self.factors) and not moments_in(init):
+                start = self.settled(blocks, self.complete(init))[0]
         result = run_em(
             self.joint_problem(blocks, start, fixed),
             start,

@@ -94,6 +94,14 @@ def test_the_bound_of_a_block_model_is_the_expected_log_joint_plus_the_entropy()
     assert fit.loglik < logsumexp(joints)
 
 
+def test_the_module_of_a_block_model_keeps_the_blocks_that_it_is_given():
+    rng, edge = np.random.default_rng(0), np.array([[0.9, 0.1], [0.1, 0.9]])
+    z = np.arange(30) % 2
+    y = 1 * (rng.random((30, 30)) < edge[z[:, None], z])
+    found = bundled_model("block_model").module.fit({"y": y}, {"w": [0.5, 0.5], "B": edge})
+    assert_allclose(found.params["B"], edge, atol=0.08)
+
+
 MEAN_AND_PRECISION = """
 data x[n]: real
 latent mu: real

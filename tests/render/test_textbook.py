@@ -92,14 +92,18 @@ def complete_example(model):
 def test_it_iterates_as_the_fast_module_does(name):
     model, source = bundled_model(name), textbook(name)
     data = complete_example(model)
-    init = model.fit(restarts=1, max_iter=1, seed=1).params
-    fast = model.module.fit(data, init, max_iter=2, tol=0, accelerate=False)
-    params, history = loaded(source)["fit"](data, init, max_iter=2, tol=0)
+    # The fast module moves coupled copies of a factor all at once, so the two meet only at the end, under any labels.
+    is_coupled = any(factor.is_coupled for factor in getattr(model.fitter, "factors", ()))
+    init = (model.fit() if is_coupled else model.fit(restarts=1, max_iter=1, seed=1)).params
+    steps, compared = (80, slice(-1, None)) if is_coupled else (2, slice(None))
+    fast = model.module.fit(data, init, max_iter=steps, tol=0, accelerate=False)
+    params, history = loaded(source)["fit"](data, init, max_iter=steps, tol=0)
     # The fast module ends a numeric step early, and any point between the middle two is a median.
     tolerance = 1e-9 if "maximise(" not in source else 2e-3 if name == "laplace" else 2e-4
-    assert_allclose(history, fast.history, rtol=min(tolerance, 1e-6))
-    for key, value in fast.params.items():
-        assert_allclose(params[key], value, rtol=tolerance, atol=tolerance / 10)
+    assert_allclose(history[compared], fast.history[compared], rtol=min(tolerance, 1e-6))
+    for key in init:
+        found = [np.sort(each[key], None) if is_coupled else each[key] for each in (params, fast.params)]
+        assert_allclose(*found, rtol=tolerance, atol=tolerance / 10)
     assert source.count("\n") <= MOST_LINES.get(name, 150)
     imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert {getattr(node, "module", None) or node.names[0].name for node in imports} <= {"numpy", "scipy"}
