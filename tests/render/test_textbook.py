@@ -92,7 +92,7 @@ def complete_example(model):
 def test_it_iterates_as_the_fast_module_does(name):
     model, source = bundled_model(name), textbook(name)
     data = complete_example(model)
-    # The fast module moves coupled copies of a factor all at once, so the two meet only at the end, under any labels.
+    # The fast module moves coupled copies all at once, so the two meet only at the end, under any labels.
     is_coupled = any(factor.is_coupled for factor in getattr(model.fitter, "factors", ()))
     init = (model.fit() if is_coupled else model.fit(restarts=1, max_iter=1, seed=1)).params
     steps, compared = (80, slice(-1, None)) if is_coupled else (2, slice(None))
