@@ -124,11 +124,8 @@ class StatisticsPass:
         tree.up(rest)
         tree.down(weighted=True)
         stacked = {tensor: found for tensor, term in statistics.items() if (found := self.stacked(term))}
-        sums: dict[Summed, Value] = {}
-        if len(stacked) == len(statistics) and (stack := self.plain_mixture(rest)):
-            sums["loglik"], sums[stack] = stack.softmax_totals()
-        else:
-            sums["loglik"] = tree.array(rest)
+        unstacked = [term for tensor, term in statistics.items() if tensor not in stacked]
+        sums = self.at_once(rest, unstacked) or {"loglik": tree.array(rest)}
         needed = [stack for stack, _ in stacked.values()]
         for posterior in tree.posteriors.values():
             if (stack := posterior.stack) and stack in needed and stack not in sums:
@@ -174,17 +171,25 @@ class StatisticsPass:
     def by_label(self, arrays: dict[Tensor, Value]) -> Value:
         return as_value({self.context.label(tensor): array for tensor, array in arrays.items()})
 
-    def plain_mixture(self, rest: Sequence[Term]) -> Stack | None:
-        """The stack of the only node, if that is a table whose log totals are the whole likelihood."""
+    def at_once(self, rest: Sequence[Term], unstacked: Sequence[Term]) -> dict[Summed, Value]:
+        """The log-likelihood and the totals in one call, if nothing else reads the only node's posterior."""
         if len(self.tree.posteriors) != 1 or len(rest) != 1 or self.context.labelled("saved"):
-            return None
+            return {}
         (posterior,), (term,) = self.tree.posteriors.values(), rest
-        stack = posterior.stack
-        if not posterior.node.is_table or not (stack and stack.is_whole_score and len(stack.states) == 1):
-            return None
+        stack, way = posterior.stack, posterior.at_once
+        if not (way and stack and stack.is_whole_score and len(stack.states) == 1):
+            return {}
         names = sorted(factor.name for factor in term.factors if is_call(factor, "message", "weight"))
         others = term.split(lambda factor: is_call(factor, "message", "weight", "row"))[1]
-        return stack if names == ["message", "weight"] and others == 1 else None
+        if names != ["message", "weight"] or others != 1 or not all(map(self.tree.is_lagged, unstacked)):
+            return {}
+        whole = runtime(way.function, stack.natural, stack.matrix, *way.arguments)
+        loglik, totals, *xi = self.compiler.program.assign(
+            ["loglik", "totals", "xi"][: 2 + bool(way.pairs)], whole
+        )
+        if way.pairs:
+            posterior.asked[way.pairs] = self.compiler.named(xi[0].on(way.pairs.axes))
+        return {"loglik": loglik, stack: totals}
 
     def stacked(self, term: Term) -> Stacked | None:
         posterior = self.tree.first(term.body)

@@ -32,6 +32,7 @@ WORTH_COMPILING_SPARSE = 50_000  # rows under a sparse posterior
 ELEMENTS_A_STATE = 100  # a row's products with this many parameters cost as much as one state's exp
 USUAL_PASSES = 30  # of such a fit
 COMPILED_CHAIN_ROWS = 4096
+COMPILED_BINARY_ROWS = 2048  # bits take little room, and each block makes tables to look them up in
 COMPILED_STRETCH = 2  # kernels work in tiles of their own, and longer blocks leave less to Python
 FEW_UNKNOWNS, FEW_EFFECTS, FEW_CELLS = 500, 1500, 100_000
 BACKENDS = ("auto", "numpy", "numba")
@@ -118,6 +119,9 @@ class Execution:
             blocks.sort_by(patterns)
         if self.has_loops:  # which work in tiles of their own
             blocks.most_rows = BLOCK_ELEMENTS
+        kinds = {blocks.layout.variables[name].domain.kind for name in rows.row_axes}
+        if self.is_compiled and kinds == {"binary"}:
+            blocks.fewest_rows = COMPILED_BINARY_ROWS
         return _threaded(blocks, self.is_compiled)
 
 

@@ -23,12 +23,14 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         gaussian,
         log_chain,
         pairs,
+        pieces,
         scaled_chain,
         sliding,
         sparse_chain,
         sparse_factor,
         squares,
         table,
+        wide_forest,
     )
 
     return {
@@ -52,7 +54,9 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "gathered_products": sparse_factor.gathered_products,
         "normalise": table.normalise,
         "scaled_smoother": partial(scaled_chain.scaled_smoother, threads=threads),
+        "chain_totals": partial(pieces.chain_totals, threads=threads),
         "smooth_forest": forest.smooth_forest,
+        "forest_totals": wide_forest.forest_totals,
         "smooth_walk": sparse_chain.smooth_walk,
         "walk_cost": sparse_chain.walk_cost,
         "log_sweep": sparse_chain.log_sweep,

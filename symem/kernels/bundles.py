@@ -2,10 +2,18 @@
 
 from typing import Any
 
+from llvmlite.binding import get_host_cpu_features
+
+from symem.kernels import vectors
 from symem.kernels.compiling import subroutine
-from symem.kernels.vectors import WIDTH, add_up, load, spread, store
+from symem.kernels.vectors import add_up, store
 from symem.runtime.layout import Array
 
+WIDTH, load, spread = (  # as wide as a register
+    (vectors.LINE_WIDTH, vectors.load_line, vectors.spread_line)
+    if get_host_cpu_features().get("avx512f")
+    else (vectors.WIDTH, vectors.load, vectors.spread)
+)
 VECTORS = 6
 BUNDLE = VECTORS * WIDTH
 Bundle = tuple[Any, ...]

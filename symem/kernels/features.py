@@ -1,21 +1,24 @@
 """Stand-ins for `runtime.features`, with features that are never written out for a whole block."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from symem.kernels.bits import Bits, as_bits
 from symem.kernels.bundles import BUNDLE, VECTORS
+from symem.kernels.pairs import zero_lines
 from symem.kernels.sweep import sweep
 from symem.kernels.table import normalise
 from symem.runtime.blocks import add_up
 from symem.runtime.layout import Array
 
-TILE_FEATURES, TILE_ROWS = 8 * VECTORS, 8 * BUNDLE
+TILE_FEATURES, TILE_ROWS = 8 * VECTORS, 96  # whole bundles. With fewer features, a tile has more rows
 SHARE_ROWS = 1 << 17  # for one thread. Only a long sequence makes a block longer
-CACHE_LINE = 64
 NO_WEIGHTS = np.empty(0)
 
 Part = tuple[str, int]  # "ones", "plain", "Squares" or "Products", and the lines of its array
@@ -39,11 +42,11 @@ class Features:
     def __init__(self, rows: int, *features: Array | tuple[Array] | float, threads: int | None = 1) -> None:
         self.rows, self.threads = rows, threads
         self.arrays: dict[int, Array] = {}
-        parts, starts = [], []
+        parts, sources = [], list[int | None]()
         for feature in features:
             if isinstance(feature, int) and feature == 1:
                 parts.append(("ones", 1))
-                starts.append(0)
+                sources.append(None)
                 continue
             kind, values = (
                 (type(feature).__name__, *feature) if isinstance(feature, tuple) else ("plain", feature)
@@ -53,10 +56,35 @@ class Features:
                 lines = lines if lines.shape[1] == rows else np.broadcast_to(lines, (len(lines), rows))
                 self.arrays[id(values)] = np.ascontiguousarray(lines, float)
             parts.append((kind, len(self.arrays[id(values)])))
-            starts.append(self.arrays[id(values)].ctypes.data)
-        source, line = factors_of(tuple(parts))
-        self.addresses = np.array([*starts, 0], np.intp)[source] + line * (8 * rows)
+            sources.append(id(values))
+        self.parts, self.sources = tuple(parts), sources
+        self.addresses = self._addresses()
         self.nbytes = sum(array.nbytes for array in self.arrays.values())
+        self.known: dict[Callable[..., Any], Any] = {}
+
+    def _addresses(self) -> Array:
+        source, line = factors_of(self.parts)
+        starts = [0 if key is None else self.arrays[key].ctypes.data for key in self.sources]
+        return np.array([*starts, 0], np.intp)[source] + line * (8 * self.rows)
+
+    def reordered(self, order: Array) -> "Features":
+        other = copy(self)
+        other.arrays, other.known = {key: lines.take(order, 1) for key, lines in self.arrays.items()}, {}
+        other.rows = len(order)
+        other.addresses = other._addresses()
+        return other
+
+    def once(self, compute: Callable[..., Any], *arguments: Any) -> Any:
+        """What follows from the same rows of data as these features, and so can be kept with them."""
+        if compute not in self.known:
+            self.known[compute] = compute(*arguments)
+        return self.known[compute]
+
+    def of_rows(self, rows: slice) -> "Features":
+        part = copy(self)
+        part.rows, part.threads = min(rows.stop, self.rows) - rows.start, 1
+        part.addresses = self.addresses + 8 * rows.start * (self.addresses > 0)
+        return part
 
 
 def stack_features(
@@ -75,14 +103,13 @@ def _swept(
     count, states = len(features.addresses), len(table)
     even, whole = _rounded_up(states, 2), _rounded_up(count, VECTORS)
     height = min(whole, TILE_FEATURES)
-    cells = (height + even + 2) * TILE_ROWS
+    length = min(TILE_FEATURES // height * TILE_ROWS, 8 * BUNDLE)
     padded = np.zeros((even * (coefficients is not None), count))
     if coefficients is not None:
         padded[:states] = coefficients.reshape(states, count)
 
     def work(begin: int) -> tuple[float, Array]:
-        memory = np.zeros(cells + CACHE_LINE)
-        space = memory[-memory.ctypes.data % CACHE_LINE // 8 :][:cells].reshape(-1, TILE_ROWS)
+        space = zero_lines(height + even + 2, length)
         totals, loglik = np.zeros((even * with_totals, whole)), np.zeros(1)
         inputs = features.addresses, begin, min(begin + SHARE_ROWS, features.rows), padded, weights
         sweep(*inputs, table, totals, space[:height], space[height:], loglik)

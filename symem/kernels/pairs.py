@@ -1,5 +1,6 @@
 """Stand-ins for the products of `runtime.pairs`."""
 
+from collections.abc import Callable
 from functools import cache
 from inspect import unwrap
 from typing import Any
@@ -97,10 +98,10 @@ def _for_a_vector(has_values: bool, is_far: bool) -> tuple[Any, Any]:
     return vector_times, times_vector
 
 
-def zero_lines(count: int, width: int) -> Array:
+def zero_lines(count: int, width: int, make: Callable[[int], Array] = np.zeros) -> Array:
     """Each row fills whole lines of the cache."""
     width += -width % LINE_WIDTH
-    memory = np.zeros(count * width + LINE_WIDTH)
+    memory = make(count * width + LINE_WIDTH)
     return memory[-memory.ctypes.data // 8 % LINE_WIDTH :][: count * width].reshape(count, width)
 
 

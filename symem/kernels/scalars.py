@@ -69,6 +69,12 @@ def one_by_one(_: Any, table: Any, place: Any) -> Any:
 
 
 @subroutine
+def spaced(at: int, by: int) -> tuple[int, ...]:
+    """Where each line of a tile starts."""
+    return at, at + by, at + 2 * by, at + 3 * by, at + 4 * by, at + 5 * by, at + 6 * by, at + 7 * by
+
+
+@subroutine
 def clipped(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from symem.kernels.pieces import SEAM_TOLERANCE, smooth_in_pieces
 from symem.kernels.recursions import smooth_windows
 from symem.kernels.sparse_chain import smooth_past_zeros, walks_past_zeros
 from symem.kernels.vectors import WIDTH
@@ -20,7 +21,6 @@ from symem.runtime.layout import Array
 WINDOW_CELLS = 4096
 PIECE_ROWS = 16_384
 MARGIN_ROWS = 512
-SEAM_TOLERANCE = 1e-12
 
 
 def plan_windows(bounds: Array, states: int, cut: bool) -> Array:
@@ -55,11 +55,12 @@ def scaled_smoother(
     emission, position = np.ascontiguousarray(emission, float), np.ascontiguousarray(position, np.intp)
     if check and (walks := walks_past_zeros(emission, transition, position, 0.0)) and transition.max() > 0:
         return smooth_past_zeros(walks), np.empty(0, np.intp)
+    bounds = sequence_bounds(position)
     problems, states, rows = emission.shape
     steps, size = transition.shape[-1], -(-states // WIDTH) * WIDTH
     padded = np.zeros((problems, steps, size, size))
     padded[..., :states, :states] = transition.transpose(0, 3, 1, 2)
-    transposed, bounds = padded.swapaxes(2, 3).copy(), sequence_bounds(position)
+    transposed = padded.swapaxes(2, 3).copy()
     lost = np.zeros(rows if check else 0, bool)
 
     def attempt(weight: Array, cut: bool) -> tuple[Array, ...]:
@@ -91,7 +92,10 @@ def scaled_smoother(
 
     def smooth(weight: Array) -> tuple[Array, ...]:
         """Not by recursion: a function that holds itself would keep these arrays alive after the call."""
-        return attempt(weight, not check) or attempt(weight, False)
+        in_pieces = (
+            steps == 1 and not check and smooth_in_pieces(emission, transition, bounds, weight, threads)
+        )
+        return in_pieces or attempt(weight, not check) or attempt(weight, False)
 
     log_total, posterior, pairs = smooth(np.empty((problems, 0)))
 

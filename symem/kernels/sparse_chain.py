@@ -14,7 +14,7 @@ from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import LOG_ROUNDING, larger, log
-from symem.kernels.features import CACHE_LINE
+from symem.kernels.pairs import zero_lines
 from symem.kernels.recursions import read_emissions
 from symem.kernels.runs import DIAGONAL, FAN_IN, FAN_OUT, runs_of
 from symem.kernels.table import fill
@@ -223,8 +223,7 @@ def smooth_runs(
 
 
 def _aligned_zeros(*shape: int) -> Array:
-    memory = np.zeros(math.prod(shape) + CACHE_LINE)
-    return memory[-memory.ctypes.data % CACHE_LINE // 8 :][: math.prod(shape)].reshape(shape)
+    return zero_lines(1, math.prod(shape))[0, : math.prod(shape)].reshape(shape)
 
 
 def walk_cost(walk: Walk, sizes: tuple[int, ...], emitting: tuple[int, ...]) -> float:

@@ -6,13 +6,14 @@ import numpy as np
 
 from symem.kernels.bundles import VECTORS
 from symem.kernels.compiling import kernel, reads, subroutine, writes
-from symem.kernels.features import TILE_ROWS
+from symem.kernels.pairs import zero_lines
 from symem.kernels.sweep import add_totals, copy
 from symem.kernels.table import fill
 from symem.kernels.vectors import LONG_WIDTH, item, load_long, store
 from symem.runtime import arrays
 from symem.runtime.layout import Array
 
+TILE_ROWS = 192
 LONGEST_VECTOR = 128  # beyond this a tile leaves the cache, and BLAS is faster
 
 
@@ -80,7 +81,7 @@ def quadratic_form(matrix: Array, vector: Array) -> Array:
         return unwrap(arrays.quadratic_form)(matrix, vector)
     folded = _lines(np.where(np.eye(size), matrix, matrix + matrix.mT), (*batch, size, size), 2)
     forms = np.empty((len(folded), rows))
-    fill_forms(folded, _lines(vector, vector.shape, 2), forms, np.empty((size + 1, TILE_ROWS)))
+    fill_forms(folded, _lines(vector, vector.shape, 2), forms, zero_lines(size + 1, TILE_ROWS))
     return forms.reshape(*batch, rows)
 
 
@@ -90,7 +91,7 @@ def weighted_products(weight: Array, vector: Array) -> Array:
         return unwrap(arrays.weighted_products)(weight, vector)
     weights, whole = _lines(weight, (*batch, rows), 1), -(-size // VECTORS) * VECTORS
     totals = np.zeros((len(weights), whole, whole))
-    spaces = np.zeros((whole, TILE_ROWS)), np.zeros((3, TILE_ROWS))
+    spaces = zero_lines(whole, TILE_ROWS), zero_lines(3, TILE_ROWS)
     add_products(weights, _lines(vector, vector.shape, 2), totals, *spaces)
     lower = totals[:, :size, :size].reshape(*batch, size, size)
     return np.where(np.tri(size), lower, lower.mT)

@@ -6,11 +6,22 @@ The K states are padded to an even number, and the F features to whole bundles o
 
 from numba import types
 
-from symem.kernels.bundles import BUNDLE, VECTORS, add_scaled, add_up_each, load_bundle, store_bundle, zeros
+from symem.kernels.bundles import (
+    BUNDLE,
+    VECTORS,
+    WIDTH,
+    add_scaled,
+    add_up_each,
+    load,
+    load_bundle,
+    spread,
+    store_bundle,
+    zeros,
+)
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import log
 from symem.kernels.table import exponentiate, fill, scale
-from symem.kernels.vectors import LONG_WIDTH, WIDTH, add_up, item, load, load_long, numbers_at, spread, store
+from symem.kernels.vectors import LONG_WIDTH, add_up, item, load_long, numbers_at, store
 from symem.runtime.layout import Array
 
 MOST_MULTIPLIED = 1000  # states; this to the power of half the rows of a tile does not overflow
@@ -86,7 +97,8 @@ def normalise_tile(score: Array, weights: Array, peak: Array, total: Array) -> f
     loglik = add_up(peaks)
     if whole:
         store(peak, 0, product)
-        loglik += log(peak[0] * peak[1]) + log(peak[2] * peak[3])
+        for t in range(0, WIDTH, 2):
+            loglik += log(peak[t] * peak[t + 1])
     rest, sums = peak[whole:], total[whole:]
     for t in range(len(rest)):
         rest[t] += log(sums[t])

@@ -166,6 +166,52 @@ def add_up(_: Any, value: Any) -> Any:
     return types.float64(value), generate
 
 
+@intrinsic
+def larger_of(_: Any, peaks: Any, values: Any) -> Any:
+    """In each place. A NaN among the `values` is passed over."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments), *arguments[::-1])
+
+    return values(values, values), generate
+
+
+@intrinsic
+def gather(_: Any, array: Any, indices: Any) -> Any:
+    """A line of the numbers at a tuple of flat indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.Constant(line_vector.machine, None)
+        for lane, index in enumerate(cgutils.unpack_tuple(builder, arguments[1])):
+            number = builder.load(_element(context, builder, signature, (arguments[0], index), types.float64))
+            line = builder.insert_element(line, number, ir.IntType(32)(lane))
+        return line
+
+    return line_vector(array, types.UniTuple(types.intp, LINE_WIDTH)), generate
+
+
+@intrinsic
+def transpose_tile(_: Any, source: Any, reading: Any, target: Any, writing: Any) -> Any:
+    """Reads LINE_WIDTH lines, and writes their transpose. Each side has a tuple of their flat indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def places(side: int) -> list[Any]:
+            indices = cgutils.unpack_tuple(builder, arguments[side + 1])
+            own = signature.replace(args=signature.args[side:])
+            return [_element(context, builder, own, (arguments[side], at), line_vector) for at in indices]
+
+        lines, half = [builder.load(place, align=8) for place in places(0)], LINE_WIDTH // 2
+        zipped = [own for at in range(half) for own in (at, at + LINE_WIDTH)]
+        masks = [ir.VectorType(ir.IntType(32), LINE_WIDTH)([at + up for at in zipped]) for up in (0, half)]
+        for _ in range(half.bit_length()):
+            lines = [builder.shuffle_vector(*lines[at::half], mask) for at in range(half) for mask in masks]
+        for line, place in zip(lines, places(2), strict=True):
+            builder.store(line, place, align=8)
+
+    side = types.UniTuple(types.intp, LINE_WIDTH)
+    return types.none(source, side, target, side), generate
+
+
 def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> None:
     """Between two vectors, or a vector and a number."""
 

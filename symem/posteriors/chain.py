@@ -21,7 +21,7 @@ from symem.algebra.terms import Term, sum_of
 from symem.expectation.planner import Planner
 from symem.posteriors.family import Family
 from symem.posteriors.table import score_of
-from symem.program.tree import Posterior, Tree
+from symem.program.tree import AtOnce, Posterior, Tree
 from symem.program.values import BLOCK, NONE, ONE, POSITION, Value, if_asked, runtime
 from symem.program.windows import window_function
 from symem.render.formula import Formula
@@ -60,6 +60,7 @@ class FiniteChain(Family):
         emission = score_of(tree, posterior, own)
         steady = [after_first_step(term, step) for term in moves]
         orders = {"orders": self.lags} if self.lags != (1,) else {}
+        transitions = NONE
         if len(self.plates) > 1:
             tree.up(moves)
             solver = runtime("RowChains", emission, _transitions(tree, posterior, moves), **orders)
@@ -71,8 +72,8 @@ class FiniteChain(Family):
             or any(_differs(tree.concrete(term.body), step) for term in steady)
         ):
             posterior.varying = True
-            transitions = _varying_transitions(tree, posterior)
-            solver = runtime("VaryingChain", emission, transitions, POSITION, compiler.windows, **orders)
+            varying = _varying_transitions(tree, posterior)
+            solver = runtime("VaryingChain", emission, varying, POSITION, compiler.windows, **orders)
         else:
             chains = {"chains": len(self.lags)} if len(self.lags) > 1 else {}
             transitions = _transitions(tree, posterior, steady)
@@ -80,6 +81,10 @@ class FiniteChain(Family):
         posterior.solver = solver = compiler.held(f"chain_{posterior.name}", solver)
         posterior.conditional = compiler.named(solver.attribute("posterior").on(emission.axes))
         posterior.message = compiler.named(solver.attribute("log_total").on(posterior.batch))
+        if transitions != NONE:
+            weights = BLOCK.attribute("weights")
+            pairs = solver.method("pairs", weights).on((*posterior.lagged, *posterior.own))
+            posterior.at_once = AtOnce("chain_totals", (transitions, POSITION, weights), pairs)
 
     def expect(self, tree: Tree, posterior: Posterior, term: Term) -> Expr:
         if not tree.is_lagged(term):

@@ -15,7 +15,7 @@ from symem.expectation.planner import Planner
 from symem.posteriors.chain import Recursions
 from symem.posteriors.family import Family
 from symem.posteriors.table import score_of
-from symem.program.tree import Posterior, Tree
+from symem.program.tree import AtOnce, Posterior, Tree
 from symem.program.values import DATA, ONE, Value, runtime
 from symem.render.formula import FROM_LEAVES, FROM_ROOTS, Formula, op
 from symem.render.outline import Block, say, show
@@ -74,6 +74,9 @@ class FiniteTree(Family):
         posterior.conditional = compiler.named(solver.attribute("posterior").on(emission.axes))
         message = solver.method("shares") if tree.describes else solver.attribute("log_total")
         posterior.message = compiler.named(compiler.emit("log_total", message, posterior.batch))
+        if not options and not self.context:
+            pairs = solver.method("pairs", ONE, (-1,)).on((*posterior.lagged, *posterior.own))
+            posterior.at_once = AtOnce("forest_totals", (transitions, forest), pairs)
 
     def _on_an_edge(self, term: Term) -> Term:
         """Without the marks, and the guard that keeps it from the roots."""

@@ -21,8 +21,8 @@ from symem.posteriors.factored import set_factored
 from symem.posteriors.family import Family
 from symem.program.routine import NODES
 from symem.program.stacking import Stack
-from symem.program.tree import Posterior, Tree
-from symem.program.values import Value, runtime
+from symem.program.tree import AtOnce, Posterior, Tree
+from symem.program.values import BLOCK, Value, runtime
 from symem.render.outline import Block, say, show
 from symem.render.posterior.branches import branches
 from symem.render.posterior.general import in_general
@@ -57,6 +57,8 @@ class Table(Family):
         tree.up(self.terms)
         if self.is_rejection or not set_factored(tree, posterior):
             set_normalised(tree, posterior, score_of(tree, posterior, self.terms), self.normaliser)
+            if self.is_table:
+                posterior.at_once = AtOnce("softmax_totals", (BLOCK.attribute("weights"),))
 
     def define(self, stage: Stage) -> Definitions:
         return _bayes_rule(stage) if all(map(is_switch, stage.cells)) else in_general(stage)

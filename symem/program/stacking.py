@@ -129,11 +129,6 @@ class Stack:
         self.natural = replace(natural, varies=True)
         return compiler.call("score", "scores_of", [self.natural, self.matrix], (*self.states, self.row))
 
-    def softmax_totals(self) -> list[Value]:
-        """The log-likelihood and the totals in one call, for a node that needs nothing else."""
-        both = runtime("softmax_totals", self.natural, self.matrix, BLOCK.attribute("weights"))
-        return self.compiler.program.assign(["loglik", "totals"], both)
-
     def holds(self, term: Term) -> bool:
         parts = self.split(term)
         return parts is not None and self._matched(parts[0])[0] in self.features

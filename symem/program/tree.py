@@ -83,6 +83,17 @@ class Integrable(Node):
         return posterior.message
 
 
+@dataclass(frozen=True)
+class AtOnce:
+    """A function of the runtime that goes from a stack's coefficients and features to the log-likelihood and
+    the stack's totals, with no array of posteriors in between. It takes `arguments` after those two.
+    """
+
+    function: str
+    arguments: tuple[Value, ...]
+    pairs: Value | None = None  # what the solver would be asked for, which the function also returns
+
+
 @dataclass
 class Posterior:
     """What the code has for one node. Expressions are in the node's plates and in state indices."""
@@ -96,6 +107,7 @@ class Posterior:
     weight: Expr = S.One  # of the context
     joint: Expr = S.One
     stack: Stack | None = None
+    at_once: AtOnce | None = None
     solver: Value = NONE  # the runtime's object
     asked: dict[Value, Expr] = field(default_factory=dict)  # what the solver has given
     is_factored: bool = False  # `conditional` is a product of tables, which is never multiplied out

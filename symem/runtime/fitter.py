@@ -146,6 +146,7 @@ class Fitter:
             return data
         blocks = Blocks(self.layout, data, params, **options)
         blocks.kernels, blocks.is_whole = self.kernels, self.layout.whole and not self.methods.cuts_rows
+        blocks.keeps_all |= blocks.is_whole  # all of it is in memory at once in any case
         if self.methods.pairs:
             blocks.fewest_rows, blocks.keeps_all = max(-(-blocks.rows // 2), MOST_BLOCK_ROWS), True
         blocks.centres = self.find_centres(blocks) if self.find_centres else {}

@@ -10,7 +10,9 @@ import numpy as np
 from symem.runtime.arrays import spread
 from symem.runtime.chains.log_chain import log_forward, most_probable_states, normalise_states, smooth_in_logs
 from symem.runtime.chains.scaled_chain import smooth_chain
+from symem.runtime.features import scores_of, totals_of
 from symem.runtime.layout import Array
+from symem.runtime.replaceable import replaceable
 
 
 class Chain:
@@ -91,3 +93,18 @@ class SteadyChain(Chain):
 def forward_backward(emission: Array, transition: Array, position: Array, chains: int = 1) -> SteadyChain:
     """Smooth a `Chain`. `transition` broadcasts to (*earlier values, *values, *context, 1)."""
     return SteadyChain(emission, transition, position, chains)
+
+
+@replaceable
+def chain_totals(
+    coefficients: Array, features: Array, transition: Array, position: Array, weights: Array | None
+) -> tuple[float, Array, Array]:
+    """The log-likelihood, the totals (K, features) and Σ ξ, where the features give all the emissions."""
+    chain = forward_backward(scores_of(coefficients, features), transition, position)
+    if weights is None:
+        return chain.log_total.sum(), totals_of(chain.posterior, features), chain.pairs()
+    return (
+        float(weights @ chain.log_total),
+        totals_of(chain.posterior * weights, features),
+        chain.pairs(weights),
+    )

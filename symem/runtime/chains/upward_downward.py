@@ -15,6 +15,7 @@ import numpy as np
 from symem.runtime.chains.forest import Forest
 from symem.runtime.chains.lanes import at_steps
 from symem.runtime.chains.log_chain import log_product, normalise_states
+from symem.runtime.features import scores_of, totals_of
 from symem.runtime.layout import LOG_ZERO, Array
 from symem.runtime.replaceable import replaceable
 from symem.runtime.table import normalise
@@ -150,3 +151,12 @@ class UpwardDownward:
         chances = np.broadcast_to(context, states.shape).reshape(-1, *states.shape[-plates:])
         best = np.take_along_axis(states.reshape(chances.shape), chances.argmax(0)[None], 0)[0]
         return np.array(np.unravel_index(best, self.sizes))
+
+
+@replaceable
+def forest_totals(
+    coefficients: Array, features: Array, transition: Array, forest: Forest
+) -> tuple[float, Array, Array]:
+    """The log-likelihood, the totals (K, features) and Σ ξ, where the features give all the emissions."""
+    tree = UpwardDownward(scores_of(coefficients, features), transition, forest)
+    return tree.log_total.sum(), totals_of(tree.posterior, features), tree.pairs(1, (-1,))
