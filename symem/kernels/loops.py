@@ -95,7 +95,9 @@ class Call:
         for name in notation.results:
             order = notation.order(name, inner)
             make = np.zeros if name in notation.sums else np.empty
-            self.results.append((make, [shapes[name][axis] for axis in order], np.argsort(order).tolist()))
+            shape, has_copies = [shapes[name][axis] for axis in order], name in notation.counted
+            has_copies &= math.prod(shape) <= scalars.FEW_CELLS
+            self.results.append((make, [scalars.COPIES] * has_copies + shape, np.argsort(order).tolist()))
         inner_sizes = (
             [sizes[each] for each in notation.extents[name] if each[0] == "k"] for name in notation.wide
         )
@@ -123,7 +125,10 @@ class Call:
             self.kernel(
                 *flat, *[each.reshape(-1) for each in results], *map(np.empty, self.rooms), *self.sizes
             )
-        return [each.transpose(back)[()] for each, (_, _, back) in zip(results, self.results, strict=True)]
+        return [
+            (each.sum(0) if each.ndim > len(back) else each).transpose(back)[()]
+            for each, (_, _, back) in zip(results, self.results, strict=True)
+        ]
 
 
 _call = lru_cache(maxsize=1024)(Call)

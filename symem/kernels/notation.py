@@ -71,6 +71,7 @@ class Notation:
         self.wide = [name for name in temporaries if any(own[0] == "k" for own in self.extents[name])]
         self.sums = {name_of(line.target) for line in self.lines if line.sign != "="}
         self.looked_up = {name for name, own in self.extents.items() if any(each[0] == "e" for each in own)}
+        self.counted = {name for name in self.results if {own[0] for own in self.extents[name]} == {"e"}}
         operations = sum(isinstance(each, ast.BinOp) for node in nodes for each in ast.walk(node))
         is_flat = all(extent[0] in "ie" for extent in self.sizes)
         self.only_moves = is_flat and functions_in(*nodes) == {"at"} and operations <= FEW_OPERATIONS

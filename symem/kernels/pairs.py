@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from symem.kernels.compiling import Kernel, reads, writes
+from symem.kernels.compiling import Kernel, reads, subroutine, writes
 from symem.kernels.scalars import TILE, clipped, on_stack
 from symem.kernels.vectors import LINE_WIDTH, add_up, item, load_line, prefetch, spread_line, store
 from symem.runtime import pairs as plain
@@ -16,9 +16,10 @@ from symem.runtime.layout import Array
 from symem.runtime.pairs import Cells, Lines, Pairs
 
 FAR_AHEAD, FAR = np.uintp(64), 100_000  # pairs, and the length of a vector
-AHEAD = 8  # pairs, whose lines are on their way from memory
+AHEAD = np.uintp(12)  # pairs, whose lines are on their way from memory
 VECTORS = reads(1), reads(1), writes(1)
-SUMS, DOTS = (reads(1), reads(2), writes(2)), (reads(2), reads(2), writes(1))
+SUMS = reads(1, types.intp), reads(1), reads(2), writes(2)
+DOTS = reads(1, types.intp), reads(2), reads(2), writes(1)
 
 
 @cache
@@ -31,40 +32,59 @@ def _run(function: Any, others: tuple[types.Type, ...], *arrays: Array) -> None:
     _kernel(function, arrays[0].dtype, arrays[1].dtype, *others)(*arrays)
 
 
+@subroutine
+def fetched(indices: Array, at: Any, table: Array, width: int) -> int:
+    """Where the line of an index starts. That of a later one is asked for."""
+    later = indices[min(at + AHEAD, np.uintp(len(indices) - 1))] * width
+    for k in range(0, width, LINE_WIDTH):
+        prefetch(table, later + k)
+    return clipped(indices[at], len(table)) * width
+
+
 @cache
-def _for_width(width: int) -> tuple[Any, Any]:
-    """With the length of a line as a constant, its loops are unrolled and its sums stay in registers."""
+def _for_width(width: int) -> tuple[Any, Any, Any]:
+    """With the length of a line as a constant, its loops are unrolled and a run's own stays in registers."""
 
-    def add_lines(sources: Array, targets: Array, values: Array, lines: Array, sums: Array) -> None:
-        run, target = on_stack(), 0
-        for k in range(0, width, LINE_WIDTH):
-            store(run, k, spread_line(0.0))
-        for pair in range(len(values)):
-            source, later = clipped(sources[pair], len(lines)) * width, min(pair + AHEAD, len(values) - 1)
-            value, next_source, next_target = values[pair], sources[later] * width, targets[later] * width
-            if clipped(targets[pair], len(sums)) * width != target:
-                for k in range(0, width, LINE_WIDTH):
-                    prefetch(sums, next_target + k)
-                    store(sums, target + k, load_line(sums, target + k) + load_line(run, k))
-                    store(run, k, value * load_line(lines, source + k))
-                target = clipped(targets[pair], len(sums)) * width
-            else:
-                for k in range(0, width, LINE_WIDTH):
-                    prefetch(lines, next_source + k)
-                    store(run, k, load_line(run, k) + value * load_line(lines, source + k))
-        for k in range(0, width if len(values) else 0, LINE_WIDTH):
-            store(sums, target + k, load_line(sums, target + k) + load_line(run, k))
-
-    def multiply_lines(left: Array, right: Array, first: Array, second: Array, dots: Array) -> None:
-        for pair in range(len(dots)):
-            one, other = clipped(left[pair], len(first)) * width, clipped(right[pair], len(second)) * width
-            total, later = spread_line(0.0), right[min(pair + AHEAD, len(dots) - 1)] * width
+    def add_to_other(
+        starts: Array, other: Array, shared: Array, values: Array, lines: Array, sums: Array
+    ) -> None:
+        own = on_stack()
+        for run in range(len(shared)):
+            source = fetched(shared, np.uintp(run), lines, width)
             for k in range(0, width, LINE_WIDTH):
-                prefetch(second, later + k)
-                total = total + load_line(first, one + k) * load_line(second, other + k)
-            dots[pair] = add_up(total)
+                store(own, k, load_line(lines, source + k))
+            for pair in range(np.uintp(starts[run]), np.uintp(starts[run + 1])):
+                at, value = fetched(other, pair, sums, width), values[pair]
+                for k in range(0, width, LINE_WIDTH):
+                    store(sums, at + k, load_line(sums, at + k) + value * load_line(own, k))
 
-    return add_lines, multiply_lines
+    def add_to_shared(
+        starts: Array, other: Array, shared: Array, values: Array, lines: Array, sums: Array
+    ) -> None:
+        own = on_stack()
+        for run in range(len(shared)):
+            target = fetched(shared, np.uintp(run), sums, width)
+            for k in range(0, width, LINE_WIDTH):
+                store(own, k, load_line(sums, target + k))
+            for pair in range(np.uintp(starts[run]), np.uintp(starts[run + 1])):
+                at = fetched(other, pair, lines, width)
+                for k in range(0, width, LINE_WIDTH):
+                    store(own, k, load_line(own, k) + values[pair] * load_line(lines, at + k))
+            for k in range(0, width, LINE_WIDTH):
+                store(sums, target + k, load_line(own, k))
+
+    def multiply_lines(
+        starts: Array, other: Array, shared: Array, first: Array, second: Array, dots: Array
+    ) -> None:
+        for run in range(len(shared)):
+            own = fetched(shared, np.uintp(run), first, width)
+            for pair in range(np.uintp(starts[run]), np.uintp(starts[run + 1])):
+                at, total = fetched(other, pair, second, width), spread_line(0.0)
+                for k in range(0, width, LINE_WIDTH):
+                    total = total + load_line(first, own + k) * load_line(second, at + k)
+                dots[pair] = add_up(total)
+
+    return add_to_other, add_to_shared, multiply_lines
 
 
 @cache
@@ -124,13 +144,13 @@ def pair_sums(pairs: Pairs, side: int, values: Any, table: Lines) -> Array:
         function = _for_a_vector(has_values, pairs.shape[1] > FAR)[side > 0]
         _run(function, VECTORS, pairs.starts, pairs.narrow_right, values, vector, sums)
         return sums[:, None]
-    ends, sums = (pairs.left, pairs.right), zero_lines(pairs.shape[1 - side], width)
-    _run(_for_width(sums.shape[-1])[0], SUMS, ends[side], ends[1 - side], values, table.copied(padded), sums)
+    runs, sums = pairs.runs, zero_lines(pairs.shape[1 - side], width)
+    _run(_for_width(sums.shape[-1])[side != runs.side], SUMS, *runs[1:], values, table.copied(padded), sums)
     return sums[:, :width]
 
 
 def pair_dots(pairs: Pairs, left: Lines, right: Lines) -> Array:
-    dots, first, second = np.empty(len(pairs)), left.copied(padded), right.copied(padded)
-    assert first.shape[1] == second.shape[1]
-    _run(_for_width(first.shape[1])[1], DOTS, pairs.left, pairs.right, first, second, dots)
+    dots, runs, lines = np.empty(len(pairs)), pairs.runs, (left.copied(padded), right.copied(padded))
+    assert lines[0].shape[1] == lines[1].shape[1]
+    _run(_for_width(lines[0].shape[1])[2], DOTS, *runs[1:], lines[runs.side], lines[1 - runs.side], dots)
     return dots

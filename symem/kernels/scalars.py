@@ -9,14 +9,15 @@ from numba.core import cgutils
 
 from symem.kernels.compiling import subroutine
 from symem.kernels.elementary import LOG2, exp, larger, log
-from symem.kernels.vectors import LINE_WIDTH, intrinsic, prefetch
+from symem.kernels.vectors import LINE_WIDTH, add_up, intrinsic, lanes_at, load_line, masked, prefetch
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 from symem.runtime.table import NEGLIGIBLE
 
 __all__ = ["NEGLIGIBLE", "larger", "prefetch"]  # only generated loops use them
 
 TILE = 256
-PROBES, SHORTEST_RUN = 8, 3  # of a tile, for runs of equal places
+PROBES, SHORTEST_RUN = 8, 4  # of a tile, for runs of equal places
+FEW_CELLS, COPIES = 64, 4  # additions to a small table wait for one another, so they take turns among copies
 
 
 @intrinsic
@@ -45,16 +46,18 @@ def pointer_to(_: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), generate
 
 
-@intrinsic
-def on_stack(_: Any) -> Any:
+def _stack_of(kind: types.Type) -> Any:
     """Room for a tile. The compiler knows that it overlaps nothing else."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.DoubleType(), size=TILE)
+        room = cgutils.alloca_once(builder, context.get_data_type(kind), size=TILE)
         room.align = 64
         return room
 
-    return types.CPointer(types.float64)(), generate
+    return intrinsic(lambda _: (types.CPointer(kind)(), generate))
+
+
+on_stack, places_on_stack = _stack_of(types.float64), _stack_of(types.intp)
 
 
 @intrinsic
@@ -77,6 +80,29 @@ def spaced(at: int, by: int) -> tuple[int, ...]:
 @subroutine
 def clipped(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
+
+
+@subroutine
+def has_runs(places: Any, count: int) -> bool:
+    same = 0
+    for t in range(0, count - SHORTEST_RUN, TILE // PROBES):
+        same += places[t] == places[t + SHORTEST_RUN]
+    return 2 * same > PROBES
+
+
+@subroutine
+def add_runs(table: Any, places: Any, values: Any, count: int) -> None:
+    """A line of values is two masked sums, unless it has more than two places."""
+    for start in range(0, count, LINE_WIDTH):
+        stop, line = min(start + LINE_WIDTH, count), load_line(values, start)
+        first, last = places[start], places[stop - 1]
+        early, late = lanes_at(places, start, first), lanes_at(places, start, last)
+        if stop - start == LINE_WIDTH and early | late == (1 << LINE_WIDTH) - 1:
+            table[first] += add_up(masked(line, early))
+            table[last] += add_up(masked(line, late & ~early))
+        else:
+            for t in range(start, stop):
+                table[places[t]] += values[t]
 
 
 @intrinsic

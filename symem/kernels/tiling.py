@@ -35,6 +35,7 @@ class Stage:
     letters: frozenset[str] | None
     is_long: bool  # it has one long formula and nothing else, so that the processor overlaps its turns
     before: list[str] = field(default_factory=list)
+    places: dict[str, str] = field(default_factory=dict)  # tiles of offsets, by their code, which vectorises
     lines: list[str] = field(default_factory=list)
     quick: list[str] = field(default_factory=list)  # lines that serve unless they find an `odd` number
     after: list[str] = field(default_factory=list)
@@ -144,9 +145,11 @@ class Tiling:
 
     def _offset(self, access: ast.Subscript, stage: Stage | None = None) -> str:
         name, items, offset = name_of(access), items_of(access), ""
+        looked_up = sum(isinstance(item, ast.Call) for item in items)
         for axis in self.notation.order(name, self.inner) if self.kinds.get(name, True) else ():
             item, extent = items[axis], self.notation.extents[name][axis]
             size, position = self._size(extent), ast.unparse(item)
+            looked_up -= isinstance(item, ast.Call)
             if stage and isinstance(item, ast.Call):
                 position = self._place(item.args[0], size, stage)
             elif position == self.inner:
@@ -154,7 +157,21 @@ class Tiling:
             elif name[0] == "v" and extent[0] != "k":
                 continue
             offset = f"({offset}) * {size} + {position}" if offset else position
+            if stage and isinstance(item, ast.Call) and not looked_up:
+                if name in self.notation.counted:
+                    cells = " * ".join(map(self._size, self.notation.extents[name]))
+                    offset = f"{offset} + (t & COPIES - 1) * ({cells}) * ({cells} <= FEW_CELLS)"
+                offset = self._ahead(offset, stage)
         return offset or "0"
+
+    def _ahead(self, offset: str, stage: Stage) -> str:
+        """It is worked out for the whole tile before the stage, unless the stage makes a part of it."""
+        if _is_made_in(stage, offset):
+            return offset
+        if offset not in stage.places:
+            stage.places[offset] = f"places_{sum(len(each.places) for each in self.stages)}"
+            self.start.append(f"{stage.places[offset]} = places_on_stack()")
+        return f"{stage.places[offset]}[t]"
 
     def _place(self, index: ast.expr, size: str, stage: Stage) -> str:
         if isinstance(index, ast.Subscript) and self.kinds.get(name_of(index)) in ("i", "u"):
@@ -185,10 +202,16 @@ class Tiling:
         loop = _with_segment_sums(stage) if stage.sums else _each_cell(stage.lines)
         if stage.quick:
             loop = ["odd = False", *_each_cell(stage.quick), *_inside("if odd:", loop)]
-        return self._loops(stage.letters or (), [*dict.fromkeys(stage.before), *loop, *stage.after])
+        places = [line for code, tile in stage.places.items() for line in _each_cell([f"{tile}[t] = {code}"])]
+        return self._loops(stage.letters or (), [*dict.fromkeys(stage.before), *places, *loop, *stage.after])
 
-    def _fetches(self) -> list[str]:
-        """Tiles to come. The processor does not foresee reads in bursts, or rows far apart."""
+    def _fetches(self, stage: int) -> list[str]:
+        """A stage's share of the tiles to come. The processor does not foresee reads in bursts, or rows far
+        apart. Asked for all at once, they would hold it up.
+        """
+        if len(self.stages) == 1 and not self.outer:
+            return []
+        share = ", ".join(f"{own} * TILE // {32 * len(self.stages)} * 32" for own in (stage, stage + 1))
         if self.outer:
             extents, later = ["i", "j"], f"({self.outer[0]} + 1) * size_{self.inner} + start"
         else:
@@ -197,13 +220,17 @@ class Tiling:
         for name in self.notation.arguments + self.notation.results:
             if self.kinds.get(name, True) and sorted(self.notation.extents[name]) == extents:
                 fetch = [f"prefetch({name}, {later} + t)"]
-                lines += _inside(f"for t in range(0, TILE, in_a_line({name})):", fetch)
+                lines += _inside(f"for t in range({share}, in_a_line({name})):", fetch)
         return lines
 
     def source(self, name: str) -> str:
         notation = self.notation
         arrays = [*notation.arguments, *notation.results, *notation.wide]
-        body = [*self._fetches(), *(line for stage in self.stages for line in self._stage_lines(stage))]
+        body = [
+            line
+            for at, stage in enumerate(self.stages)
+            for line in self._fetches(at) + self._stage_lines(stage)
+        ]
         entering, leaving = (
             [line for each in dict.fromkeys(own) for line in _each_cell([each])]
             for own in (self.entering, self.leaving)
@@ -221,25 +248,25 @@ class Tiling:
 
 
 def _with_segment_sums(stage: Stage) -> list[str]:
-    """An addition to a place waits for the one before. So runs that probes find are added up first."""
-    probes, tests, plain, before, by_runs, after = [], [], [*stage.lines], [], [*stage.lines], []
+    """An addition to a place waits for the one before. So where places come in runs, those are added first."""
+
+    def one_at_a_time(place: str) -> list[str]:
+        return [f"place = {place}", *(f"{name}[place] += {value}" for name, value in stage.sums[place])]
+
+    together = _each_cell([*stage.lines, *(line for place in stage.sums for line in one_at_a_time(place))])
+    tiles = {f"{tile}[t]": tile for tile in stage.places.values()}
+    if not tiles.keys() >= stage.sums.keys():
+        return together
+    tests, apart = {place: f"has_runs({tiles[place]}, count)" for place in stage.sums}, []
     for place, sums in stage.sums.items():
-        at, same = (f"{word}_{sums[0][0]}" for word in ("at", "same"))
-        empty = [f"run_{name} = 0.0" for name, _ in sums]
-        store = [f"{name}[{at}] += run_{name}" for name, _ in sums]
-        probe = [f"{at} = {place}", "t += SHORTEST_RUN", f"{same} += {at} == {place}"]
-        probes += [f"{same} = 0", *_inside("for t in range(0, count - SHORTEST_RUN, TILE // PROBES):", probe)]
-        tests.append(f"2 * {same} > PROBES")
-        plain += [f"place = {place}", *(f"{name}[place] += {value}" for name, value in sums)]
-        before += [f"{at} = 0", *empty]
-        by_runs += [f"place = {place}"]
-        by_runs += _inside(f"if not {tests[-1]} or place != {at}:", [*store, *empty, f"{at} = place"])
-        by_runs += [f"run_{name} += {value}" for name, value in sums]
-        after += store
-    if any(f"{line.partition('[')[0]}[" in place for line in stage.lines for place in stage.sums):
-        return _each_cell(plain)  # the places are yet to be looked up
-    runs = _inside(f"if {' or '.join(tests)}:", [*before, *_each_cell(by_runs), *after])
-    return [*probes, *runs, *_inside("else:", _each_cell(plain))]
+        runs = [f"add_runs({name}, {tiles[place]}, {own.removesuffix('[t]')}, count)" for name, own in sums]
+        apart += [*_inside(f"if {tests[place]}:", runs), *_inside("else:", _each_cell(one_at_a_time(place)))]
+    apart = [*_each_cell(stage.lines), *apart] if stage.lines else apart
+    return [*_inside(f"if {' or '.join(tests.values())}:", apart), *_inside("else:", together)]
+
+
+def _is_made_in(stage: Stage, code: str) -> bool:
+    return any(f"{line.strip().partition('[')[0]}[" in code for line in stage.lines)
 
 
 def _inside(head: str, lines: Sequence[str]) -> list[str]:

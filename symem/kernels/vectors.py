@@ -191,6 +191,31 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
 
 
 @intrinsic
+def lanes_at(_: Any, places: Any, start: Any, place: Any) -> Any:
+    """A bit for each of a line of whole numbers, which says whether it is `place`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(arguments[2].type, LINE_WIDTH)
+        line = builder.load(
+            builder.bitcast(builder.gep(arguments[0], [arguments[1]]), kind.as_pointer()), align=8
+        )
+        bits = builder.icmp_signed("==", line, _like(builder, arguments[2], kind))
+        return builder.zext(builder.bitcast(bits, ir.IntType(LINE_WIDTH)), arguments[2].type)
+
+    return types.intp(types.CPointer(types.intp), types.intp, types.intp), generate
+
+
+@intrinsic
+def masked(_: Any, line: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        low = builder.trunc(arguments[1], ir.IntType(LINE_WIDTH))
+        lanes = builder.bitcast(low, ir.VectorType(ir.IntType(1), LINE_WIDTH))
+        return builder.select(lanes, arguments[0], ir.Constant(line_vector.machine, None))
+
+    return line_vector(line_vector, types.intp), generate
+
+
+@intrinsic
 def transpose_tile(_: Any, source: Any, reading: Any, target: Any, writing: Any) -> Any:
     """Reads LINE_WIDTH lines, and writes their transpose. Each side has a tuple of their flat indices."""
 

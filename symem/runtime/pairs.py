@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -40,6 +40,15 @@ class Lines:
         return Lines(self.view[:, upper_triangle(len(table))[0]].T)
 
 
+class Runs(NamedTuple):
+    """Neighbouring pairs that have the same index on one side."""
+
+    side: int
+    starts: Array  # and the end of the last
+    other: Array  # each pair's index on the other side
+    shared: Array  # each run's own
+
+
 class Pairs:
     """Sorted by their left index, whose pairs begin at `starts`. `values` has a number for each pair."""
 
@@ -55,6 +64,10 @@ class Pairs:
     @cached_property
     def left(self) -> Array:
         return np.repeat(np.arange(self.shape[0], dtype=self.right.dtype), np.diff(self.starts))
+
+    @cached_property
+    def runs(self) -> Runs:
+        return Runs(0, self.starts, self.right, np.arange(self.shape[0]))
 
     @cached_property
     def narrow_right(self) -> Array:
@@ -117,6 +130,14 @@ class Cells(Pairs):
     def __init__(self, left: Array, right: Array, shape: tuple[int, int]) -> None:
         self.left, self.right = (np.ascontiguousarray(side, np.int64) for side in (left, right))
         self.shape = shape
+
+    @cached_property
+    def runs(self) -> Runs:
+        ends = self.left, self.right
+        changes = [own[1:] != own[:-1] for own in ends]
+        side = int(np.count_nonzero(changes[1]) < np.count_nonzero(changes[0]))
+        starts = np.flatnonzero(np.append(len(self) > 0, changes[side]))
+        return Runs(side, np.append(starts, len(self)), ends[1 - side], ends[side][starts])
 
     def matrix(self, values: Any) -> Any:
         return sparse.coo_array((np.ascontiguousarray(values, float), (self.left, self.right)), self.shape)

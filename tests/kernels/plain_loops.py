@@ -22,13 +22,15 @@ STAND_INS = {
     "TILE": 16,
     "pointer_to": lambda array: array,
     "on_stack": lambda: np.full(16, np.nan),
+    "places_on_stack": lambda: np.full(16, 1 << 40),
+    "has_runs": lambda places, count: places[0] == places[count // 2],
+    "add_runs": lambda table, places, values, count: np.add.at(table, places[:count], values[:count]),
     "prefetch": lambda array, place: None,
     "one_by_one": lambda table, place: table[place],
     "add_in_any_order": lambda total, term: total + term,
     "select": lambda holds, first, second: np.float64(first if holds else second),
     "clipped": scalars.clipped.py_func,
     "in_a_line": lambda array: 8,
-    "PROBES": 2,
     "clipped_number": lambda index, size: int(min(index, size - 1)) if index > 0 else 0,
 }
 

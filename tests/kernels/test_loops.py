@@ -54,11 +54,12 @@ def test_a_wide_matrix_with_its_products_written_out_or_left_to_blas(rank, monke
     assert_same_step(SPECS["a wide matrix of data"], {"n": 9, "m": 40})
 
 
-@pytest.mark.parametrize("run", [1, 3, 40, 700])
-def test_a_compiled_loop_on_places_that_come_in_runs(run):
+@pytest.mark.parametrize("run", [1, 3, 6, 13, 700])
+@pytest.mark.parametrize("size", [9, 200])
+def test_a_compiled_loop_on_places_that_come_in_runs(run, size):
     rng = np.random.default_rng(run)
-    group = np.repeat(rng.integers(9, size=1500), run)[:1500].astype(np.uint8)
-    table, x = rng.random(9), rng.random(1500)
+    group = np.repeat(rng.integers(size, size=1500), run)[:1500].astype(np.uint8)
+    table, x = rng.random(size), rng.random(1500)
     x[[3, 700]] = 1e-320, 1e300
     lines = (
         "v0[i] = x1[at(x0[i], e0)]",
@@ -67,6 +68,6 @@ def test_a_compiled_loop_on_places_that_come_in_runs(run):
         "r0[at(x0[i], e1)] += v2[i]",
         "r1[i] = any_exp(v2[i])",
     )
-    sums, products = in_one_loop(lines, group, table, x, e1=9)
-    assert_allclose(sums, np.bincount(group, np.log(table[group] * x), 9), 1e-13)
+    sums, products = in_one_loop(lines, group, table, x, e1=size)
+    assert_allclose(sums, np.bincount(group, np.log(table[group] * x), size), 1e-13)
     assert_allclose(products, table[group] * x, 1e-12, 1e-300)

@@ -49,7 +49,9 @@ def as_covariance(scatter: Array, count: ArrayLike, old: Array, free: Array | No
 
 def ratio(top: ArrayLike, bottom: ArrayLike) -> Array:
     """The u that maximises a function whose slope has the sign of top - bottom * u. NaN for 0/0."""
-    return np.divide(top, np.maximum(bottom, 0.0) + 0.0)  # adding 0 turns -0 into 0
+    bottom = np.maximum(bottom, 0.0)
+    bottom += 0.0  # which turns -0 into 0
+    return np.divide(top, bottom)
 
 
 def downward_root(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Array:
@@ -65,7 +67,8 @@ def downward_root(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Array:
 def clip(value: ArrayLike, old: Array, domain: Domain, free: Array | None) -> Array:
     """The nearest point of the domain to a maximiser. NaN means that the data says nothing."""
     new = np.maximum(value, domain.low, out=np.empty(np.shape(old)))
-    np.minimum(new, domain.high, out=new)
+    if domain.high < np.inf:
+        np.minimum(new, domain.high, out=new)
     if free is None and np.isfinite(new).all():
         return new
     np.copyto(new, old, where=np.isnan(new) if free is None else np.isnan(new) | ~free)
