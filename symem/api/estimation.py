@@ -123,6 +123,7 @@ def estimate(
         if example and example.start and given.is_silent and options.restarts is options.seed is None:
             given = replace(given, init=example.start)
             notes.append(example.remark)
+    _check_sequences(layout, inputs)
     with (
         errors_of_callback(),
         running_module(),
@@ -196,6 +197,15 @@ def estimate(
             fit = replace(fit, memory=memory_of_parts(fit, execution))
         fit = assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
         return replace(with_effects(fit, written, execution), fixed=held)
+
+
+def _check_sequences(layout: Layout, inputs: Inputs) -> None:
+    is_of_factors = not (layout.observed or layout.of_role("latent") or layout.has_sequences)
+    if is_of_factors and layout.whole and (inputs.sequence is not None or inputs.lengths is not None):
+        raise SymemError(
+            "the sums of this spec run over all the rows, so sequences would not keep them apart",
+            "declare that column as a category, and filter on it, as in `if run[j] == run[i] and ...`",
+        )
 
 
 def _for_reml(placement: Placement) -> Placement:

@@ -104,7 +104,7 @@ class Fit(FitRecord):
 
         if data is None:
             raise SymemError("update needs new rows", "pass them, as in fit = fit.update(frame)")
-        rows = posteriors_of(self, Inputs(data, **reading), optional=False).dataset
+        rows = posteriors_of(self, Inputs(data, **reading), optional=False, any_rows=True).dataset
         with running_module():
             return updated(self, rows)
 
@@ -113,10 +113,11 @@ class Fit(FitRecord):
     ) -> Array | Moments:
         """Probabilities (*shape, K) of a finite latent; `.means` and `.variances` of any other.
 
+        The index of a sum in `factor log(...)` has a sparse matrix with each term's share of the sum.
         With `filtered`, a step of a chain uses no later data.
         """
         _check_name(name, 'fit.posterior("z", data)')
-        return self._posteriors(data, reading).of(name, filtered)
+        return self._posteriors(data, reading, any_rows=True).of(name, filtered)
 
     def predict(
         self, data: Any = None, name: str | None = None, *, interval: float | None = None, **reading: Any
@@ -124,7 +125,8 @@ class Fit(FitRecord):
         """The Viterbi path of a chain, the most probable labels of a finite latent, or else posterior means.
 
         `name` picks the variable. The default is the first that fits this list, and in a model with no
-        latent the observed variable, which is predicted from the others.
+        latent the observed variable, which is predicted from the others. It may also name a `let`, or the
+        index of a sum in `factor log(...)`, which is the default in a spec of factors alone.
 
         With a level as `interval`, a frame with the `mean` of an observed variable, by default the first, and
         `low` and `high`, the ends of its confidence interval. In a mixed model that is the population's
@@ -134,7 +136,7 @@ class Fit(FitRecord):
             raise SymemError(f"{data} is a variable, not data", f"write fit.predict(name={data!r})")
         if name is not None:
             _check_name(name, 'fit.predict(data, "z")')
-        posteriors = self._posteriors(data, reading)
+        posteriors = self._posteriors(data, reading, any_rows=interval is None)
         if interval is None:
             from symem.prediction.effects import predicted
 
@@ -145,17 +147,17 @@ class Fit(FitRecord):
 
     def score(self, data: Any = None, **reading: Any) -> float:
         """The log-likelihood of all the data. For the fit's own data this is `loglik`."""
-        return self._posteriors(data, reading, optional=False).loglik
+        return self._posteriors(data, reading, optional=False, any_rows=True).loglik
 
     def score_samples(self, data: Any = None, **reading: Any) -> Array:
         """(units,): the log-likelihood of each row, group or sequence, whichever are independent."""
-        return self._posteriors(data, reading, optional=False).smoothed["loglik"]
+        return self._posteriors(data, reading, optional=False, any_rows=True).smoothed["loglik"]
 
     def annotate(self, data: Any = None, **reading: Any) -> pd.DataFrame:
         """The data's rows with posteriors, labels, log-likelihoods and filled-in cells."""
         from symem.prediction.annotation import annotate
 
-        return annotate(self._posteriors(data, reading))
+        return annotate(self._posteriors(data, reading, any_rows=True))
 
     def residuals(
         self, name: str | None = None, data: Any = None, *, seed: Any = None, **reading: Any
@@ -292,8 +294,8 @@ class Fit(FitRecord):
             {"uninformed": {}, "factors": {}, "saved_sums": {}} | state
         )  # an older pickle has none
 
-    def _posteriors(self, data: Any, reading: dict[str, Any], optional: bool = True) -> Posteriors:
-        posteriors = posteriors_of(self, Inputs(data, **reading), optional)
+    def _posteriors(self, data: Any, reading: dict[str, Any], **options: bool) -> Posteriors:
+        posteriors = posteriors_of(self, Inputs(data, **reading), **options)
         for note in posteriors.dataset.notes:
             warnings.warn(note, stacklevel=4)
         return posteriors

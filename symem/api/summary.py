@@ -71,6 +71,7 @@ def remarks_html(fit: FitRecord) -> str:
 
 def _facts(fit: FitRecord) -> dict[str, str]:
     weighted = f", of total weight {fit.weight:,.10g}" if fit.weight != fit.n_rows else ""
+    weighted += f", in {fit.n_obs:,.10g} terms of the likelihood" * (fit.n_obs != fit.weight)
     options = {"weights": fit.schema.weights, "sequence": fit.schema.sequence}
     taken = fit.columns | {f"({option})": (column,) for option, column in options.items() if column}
     formulas = {name: each.formula for name, each in (fit.schema.designs or {}).items()}

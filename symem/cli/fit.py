@@ -110,10 +110,6 @@ def _for_bootstrap(replicates: int, keywords: dict[str, Any]) -> dict[str, Any]:
     from symem.inference.bootstrap import check_replicates
 
     check_replicates(replicates)
-    if keywords["robust"] or keywords["cluster"]:
-        raise SymemError(
-            "the errors can be robust or from a bootstrap, but not both", "give one of the options"
-        )
     if keywords["stream"] or keywords["scheduler"]:
         raise SymemError("a bootstrap needs the data in memory", "use --se with --stream or --scheduler")
     return {"se": False, "stream": False}

@@ -54,6 +54,8 @@ def filled_cells_as_rows(
     if len(variables) == 2:
         cells.eliminate_zeros()
         request = replace(request, weights=COUNT)
+    if not cells.nnz and request.optional and len(variables) == 2:  # a table needs a row, of some weight
+        cells = sparse.csr_array(([1e-100], ([0], [0])), cells.shape)
     if not cells.nnz:
         raise DataError(f"{source} has no filled cell", "give a matrix with at least one")
     for variable, length in zip(variables, cells.shape, strict=False):

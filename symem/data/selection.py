@@ -73,7 +73,7 @@ class Request:
         if layout.rows_are_linked and (self.weights is not None or self.sequence is not None):
             cause = f"{listing(layout.parents)} links the rows, so they take no weights and form no sequences"
             raise DataError(cause, "leave out that option; several trees are one table with several roots")
-        if layout.rows_in_sums and self.weights is not None:
+        if (layout.rows_in_sums or layout.terms) and self.weights is not None:
             raise DataError(
                 "the rows occur only inside sums, so a row has no term to weigh",
                 "declare the counts as data, and multiply the factor by them, as in count[r] * log(...)",

@@ -143,7 +143,13 @@ class FitRecord:
 
     @property
     def bic(self) -> float:
-        return self.n_params * math.log(self.weight) - 2 * self.loglik
+        return self.n_params * math.log(self.n_obs) - 2 * self.loglik
+
+    @property
+    def n_obs(self) -> float:
+        """The weight of the rows, or where they occur only inside sums, the number of those sums."""
+        terms = self.model.layout.terms
+        return self.weight if terms is None else extent(terms, self.sizes)
 
     @property
     def sizes(self) -> dict[str, int]:

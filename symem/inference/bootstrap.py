@@ -25,7 +25,8 @@ from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
 from symem.inference.restriction import as_fitted, least_squares
 from symem.inference.sandwich import clusters_of_units
-from symem.inference.units import as_units, owners_of, require_units, runs, unit_noun, unit_weights
+from symem.inference.units import as_units, by_terms, owners_of, require_units, runs, unit_noun, unit_weights
+from symem.runtime.arrays import is_sparse
 from symem.runtime.em.driver import run_em
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout
@@ -91,7 +92,7 @@ def bootstrap(fit: FitRecord, replicates: int, seed: int | None) -> Bootstrap:
         draws[name] = np.array(
             [function({key: draws[key][at] for key in fit.arrays}) for at in range(found.replicates)]
         )
-    units = "clusters" if draw is cluster_resamples else f"{unit_noun(fit.model.layout)}s"
+    units = "clusters" if draw is cluster_resamples else f"{unit_noun(by_terms(fit.model.layout))}s"
     return Bootstrap(draws, found.failed, None if draw is simulations else units)
 
 
@@ -119,7 +120,7 @@ def why_not_simulated(fit: FitRecord) -> str | None:
     except SpecError as error:
         return error.cause
     varies = (
-        not np.array_equal(values, other.arrays[name], equal_nan=True)
+        not is_sparse(values) and not np.array_equal(values, other.arrays[name], equal_nan=True)
         for other in others
         for name, values in first.arrays.items()
     )
@@ -165,20 +166,19 @@ def _design(fit: FitRecord) -> Dataset:
 def simulations(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
     """Data like the fit's own, with the same cells missing and the same latents known."""
     source = replace(fit, dataset=(design := _design(fit)))
-    hidden = {name: is_missing(values) for name, values in design.arrays.items()}
+    hidden = {name: is_missing(values) for name, values in design.arrays.items() if not is_sparse(values)}
     for seed in seeds:
         drawn = simulate(source, Draws(seed=seed), Inputs()).codes
-        arrays = {}
-        for name, values in design.arrays.items():
-            fresh = np.reshape(drawn.get(name, values), values.shape)
-            arrays[name] = np.where(hidden[name], values, fresh) if hidden[name].any() else fresh
+        arrays = {n: drawn.get(n, values).reshape(values.shape) for n, values in design.arrays.items()}
+        arrays |= {n: np.where(gaps, design.arrays[n], arrays[n]) for n, gaps in hidden.items() if gaps.any()}
         yield replace(design, arrays=arrays)
 
 
 def resamples(fit: FitRecord, seeds: Seeds) -> Iterator[Dataset]:
     """The fit's units, drawn with replacement."""
-    layout, design = fit.model.layout, _design(fit)
-    require_units(fit.model.fitter, design, "resamples", "use --se")
+    layout, design = by_terms(fit.model.layout), _design(fit)
+    if not layout.term_key:
+        require_units(fit.model.fitter, design, "resamples", "use --se")
     units = np.flatnonzero(unit_weights(layout, design))
     if len(units) < 2:
         raise DataError(f"the data has only one {unit_noun(layout)} to resample", "use --se")

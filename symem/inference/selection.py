@@ -146,7 +146,7 @@ def _at_best(own: Candidate[SomeFit], larger: Candidate[SomeFit], criterion: str
     """
     if not (own.fit and larger.fit):
         return float(own.scores[criterion])
-    saving = (larger.fit.n_params - own.fit.n_params) * math.log(own.fit.weight)
+    saving = (larger.fit.n_params - own.fit.n_params) * math.log(own.fit.n_obs)
     return float(min(own.scores[criterion], larger.scores[criterion] - saving))
 
 

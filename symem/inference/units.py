@@ -16,6 +16,11 @@ from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Array, Arrays, Layout
 
 
+def by_terms(layout: Layout) -> Layout:
+    """With the rows of each term of the likelihood as a group, which a part or a resample keeps together."""
+    return replace(layout, group=layout.term_key, whole=False) if layout.term_key else layout
+
+
 def has_units(fitter: Fitter, dataset: Dataset) -> bool:
     """Groups of groups are never cut into blocks. They are units if some alone keep their likelihoods."""
     layout = fitter.layout

@@ -96,6 +96,12 @@ class Model:
     unrestricted: tuple[Factor, ...] = ()
     approximation: Approximation | None = None
 
+    @property
+    def block_axes(self) -> tuple[Axis, ...]:
+        """Those whose length a block has for itself. Streamed parts each have their own terms."""
+        terms = self.layout.terms
+        return (*self.split_axes, terms) if terms and self.layout.term_key else self.split_axes
+
     def of_kind(self, *kinds: str) -> list[Factor]:
         return [factor for factor in self.factors if factor.kind in kinds]
 

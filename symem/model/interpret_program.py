@@ -124,7 +124,7 @@ class Program:
             self._guards[id(statement)] = guard.anywhere
             match statement:
                 case syntax.Let(name=name, value=value):
-                    scope[name.name] = self._read(value, scope)
+                    scope[name.name] = self._mentions[id(statement)] = self._read(value, scope)
                 case syntax.For(over=over, body=body):
                     bounds = self._read(over, scope).as_choice()
                     self._read_block(body, scope | {over.index.name: NOTHING}, guard | bounds)

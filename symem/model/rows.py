@@ -28,6 +28,7 @@ from symem.model.factors import Factor, Model
 from symem.model.locations import find_locations
 from symem.model.parents import not_on_itself, parent_columns, refuse_lags
 from symem.model.positions import anchored, is_ordered, row_plate, sequence_of, with_positions
+from symem.model.summed_rows import axis_of_terms, key_of_terms
 from symem.runtime.axes import size_name
 from symem.runtime.layout import SEQUENCES, VARIATIONAL, Axis, Layout, Variable
 
@@ -90,6 +91,8 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         per_sequence=tuple(own),
         whole=whole,
         rows_in_sums=whole and not any(f.plate_over(rows) or f.target for f in factors if f.kind != "prior"),
+        terms=(terms := axis_of_terms(factors, rows)),
+        term_key=key_of_terms(factors, variables, rows, terms),
         restricted=declarations.restricted,
         approximation=asked.method if asked else None,
         conditioned={name: first for name, first in first_rows.items() if first},

@@ -37,16 +37,19 @@ def indices_of(node: syntax.Expression) -> list[syntax.Expression]:
     return [*indices_of(node.base), *filter(None, node.indices)] if isinstance(node, syntax.Subscript) else []
 
 
-def sites(block: Iterable[syntax.Statement], path: tuple[Enclosure, ...] = ()) -> Iterator[Site]:
+def sites(
+    block: Iterable[syntax.Statement], path: tuple[Enclosure, ...] = (), with_lets: bool = False
+) -> Iterator[Site]:
     for statement in block:
         match statement:
             case syntax.Let():
+                yield from [Site(statement, path)] * with_lets
                 path += (statement,)
             case syntax.For(over=over, body=body):
-                yield from sites(body, (*path, over))
+                yield from sites(body, (*path, over), with_lets)
             case syntax.If(condition=condition, then=then, otherwise=otherwise):
-                yield from sites(then, (*path, condition))
-                yield from sites(otherwise, (*path, Negation(condition.span, "not", condition)))
+                yield from sites(then, (*path, condition), with_lets)
+                yield from sites(otherwise, (*path, Negation(condition.span, "not", condition)), with_lets)
             case _:
                 yield Site(statement, path)
 

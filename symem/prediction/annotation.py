@@ -14,7 +14,9 @@ from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.errors import DataError
 from symem.fitting.structure import sequence_units
+from symem.prediction.folding import of_rows
 from symem.prediction.posteriors import Posteriors
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Arrays, Variable
 
 Columns = Iterator[tuple[str, Any]]
@@ -24,7 +26,7 @@ Cells = Iterator[tuple[str, Array]]
 def find_gaps(dataset: Dataset) -> Arrays:
     """By variable, whether each cell of a row is missing in any row."""
     return {
-        name: np.asarray(is_missing(dataset.arrays[name]).any(axis))
+        name: np.asarray(not is_sparse(values := dataset.arrays[name]) and is_missing(values).any(axis))
         for name, axis in dataset.row_axes.items()
     }
 
@@ -99,11 +101,17 @@ class Rows:
                 self.filtered = posteriors.filtered
 
     def table(self) -> Any:
-        return self.dataset.frame() if self.dataset.frame else pd.DataFrame(dict(self.given()))
+        return (
+            self.dataset.frame()
+            if self.dataset.frame
+            else pd.DataFrame(dict(self.given()), range(len(self.sequences)))
+        )
 
     def given(self) -> Columns:
         """Data that came as arrays, not as a table."""
         for name, values in self.inputs.items():
+            if is_sparse(values):  # a column for each of its own would be far larger
+                continue
             for title, cells in self._cells(self.layout.variables[name], values):
                 yield title, self._labels(name, cells) if cells.dtype.kind == "i" else cells
 
@@ -113,6 +121,11 @@ class Rows:
         for name in self.layout.observed:
             if name in self.inputs and self.gaps[name].any():
                 yield from self._filled(self.layout.variables[name])
+        for name in of_rows(self.layout):
+            yield from self._cells(self.layout.variables[name], self.posteriors.params[name])
+        if not (self.layout.observed or self.layout.of_role("latent")):
+            for title, column in self.posteriors.implied.columns():
+                yield title, self._labels(title, column) if column.dtype.kind == "i" else column
         units = self.posteriors.smoothed["units"]
         yield "loglik" if units == "rows" else f"{units.removesuffix('s')}_loglik", self.loglik
 
@@ -182,7 +195,7 @@ class Rows:
         loglik, units = self.posteriors.smoothed["loglik"], self.posteriors.smoothed["units"]
         if units in ("rows", "data"):
             return np.broadcast_to(loglik, len(self.sequences))
-        return loglik[self.keys[self.layout.nested_groups[-1]] if units == "groups" else self.sequences]
+        return loglik[self.keys[self.posteriors.group] if units == "groups" else self.sequences]
 
     def _labels(self, name: str, codes: Array) -> Any:
         """Missing where the code is negative."""

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.wording import listing
@@ -15,21 +14,9 @@ from symem.errors import SymemError
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import sequence_lengths
 from symem.prediction.posteriors import Moments, Posteriors, all_missing
-from symem.prediction.rewriting import read_from_earlier, with_replica
-from symem.prediction.seen_groups import group_labels, is_same, sequence_places
+from symem.prediction.rewriting import with_replica
+from symem.prediction.seen_groups import effects_of, group_labels, is_same, sequence_places
 from symem.runtime.layout import Array, Layout, Variable
-
-
-def effects_of(model: CompiledModel) -> list[Variable]:
-    """The continuous latents that rows share, or that link one row to others. A fit holds none of them."""
-    layout = model.layout
-    linked = read_from_earlier(model) if layout.sequential or layout.parents or layout.whole else ()
-    return [
-        each
-        for each in layout.of_role("latent").values()
-        if not each.domain.finite and each not in layout.kept
-        if layout.rows not in each.shape or each.name in linked + layout.joint * layout.whole
-    ]
 
 
 def predicted(fit: FitRecord, posteriors: Posteriors, name: str | None) -> Array:

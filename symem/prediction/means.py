@@ -21,6 +21,7 @@ from symem.prediction.conditionals import Conditional, seen_values
 from symem.prediction.dependence import in_own_order
 from symem.prediction.posteriors import Moments, Posteriors
 from symem.prediction.residuals import outcomes_of, unit_logliks
+from symem.prediction.seen_groups import effects_of
 from symem.runtime.layout import Array, Arrays, Domain
 
 
@@ -56,11 +57,11 @@ def mean_intervals(
 
 
 def _shared_by_all(posteriors: Posteriors) -> list[str]:
-    """The continuous latents that belong to no row, no group, and not to one of several sequences."""
+    """The effects that belong to no row, no group, and not to one of several sequences."""
     layout, dataset = posteriors.model.layout, posteriors.fitted or posteriors.dataset
     units = {layout.rows, *(each.domain.size for each in layout.of_role("data").values())}
-    latents = layout.of_role("latent").values() if len(sequence_lengths(dataset)) == 1 else ()
-    return [each.name for each in latents if not each.domain.finite and units.isdisjoint(each.shape)]
+    effects = effects_of(posteriors.model) if len(sequence_lengths(dataset)) == 1 else ()
+    return [each.name for each in effects if units.isdisjoint(each.shape)]
 
 
 def _means(posteriors: Posteriors, name: str) -> Function:

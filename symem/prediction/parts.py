@@ -14,6 +14,7 @@ from symem.data.selection import Request
 from symem.data.sequences import no_rows
 from symem.errors import DataError
 from symem.fitting.record import FitRecord
+from symem.inference.units import by_terms
 from symem.prediction.annotation import annotation, find_gaps
 from symem.prediction.posteriors import posteriors_of
 from symem.runtime.layout import Arrays
@@ -31,7 +32,7 @@ def annotated_parts(
 ) -> Iterator[Any]:
     """The `annotation` of consecutive parts. All the data is checked, and `tell` is given the notes on it,
     before the first."""
-    layout, hints = fit.model.layout, fit.schema.hints(inputs)
+    layout, hints = by_terms(fit.model.layout), fit.schema.hints(inputs)
     hoped = replace(inputs, sequence=inputs.sequence or fit.schema.sequence)
     with placement.opened(layout, hoped, hints=hints) as placed:
         if isinstance(placed, InPieces):
@@ -43,7 +44,7 @@ def annotated_parts(
                 raise DataError(f"standard input cannot be streamed, because {reason}", "leave out --stream")
             placed = read_whole(inputs, hints, reason)
     assert isinstance(placed, InMemory)
-    posteriors = posteriors_of(fit, replace(inputs, data=placed.inputs.data))
+    posteriors = posteriors_of(fit, replace(inputs, data=placed.inputs.data), any_rows=True)
     for note in (*placed.notes, *posteriors.dataset.notes):
         tell(note)
     yield annotation(posteriors)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,13 @@ from symem.fitting.execution import for_one_pass
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import check_arguments, plain_blocks
+from symem.prediction.folding import for_rows, of_rows
 from symem.prediction.seen_groups import Appended, appended, stored_axes
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, VARIATIONAL, Array, Arrays
+
+if TYPE_CHECKING:
+    from symem.prediction.implied import Implied
 
 KEYS = ("probabilities", "means", "variances")
 
@@ -44,6 +48,8 @@ class Posteriors:
 
     def of(self, name: str, filtered: bool = False, checked: bool = True) -> Array | Moments:
         """Probabilities (*shape, K) of a finite variable, and the moments of any other."""
+        if name not in self.model.layout.variables and not filtered:
+            return self.implied.posterior(name)
         if checked:
             self.check_possible()
         found = self.filtered if filtered else self.smoothed
@@ -63,8 +69,12 @@ class Posteriors:
 
     def best(self, name: str | None = None) -> Array:
         """The most probable path or labels of a finite variable, and the means of any other."""
-        name = self._main_variable() if name is None else name
-        if name in self.model.layout.observed:
+        name, layout = self._main_variable() if name is None else name, self.model.layout
+        if name is None or name not in layout.variables:
+            return self.implied.best(name)
+        if name in of_rows(layout):
+            return self.params[name]
+        if name in layout.observed:
             posterior = self.hiding(name).of(name)
         elif name in self.paths:
             self.check_possible()
@@ -83,6 +93,12 @@ class Posteriors:
         whole = all(label.removeprefix("-").isdecimal() and len(label) < 19 for label in labels)
         is_canonical = whole and all(str(int(label)) == label for label in labels)
         return (labels.astype(np.int64) if is_canonical else labels)[codes]
+
+    @cached_property
+    def implied(self) -> Implied:
+        from symem.prediction.implied import Implied
+
+        return Implied(self.model, self.params, self.dataset)
 
     @cached_property
     def smoothed(self) -> dict[str, Any]:
@@ -116,6 +132,11 @@ class Posteriors:
         order = self.dataset.order
         return values if order is None else values.take(np.argsort(order), axis)
 
+    @property
+    def group(self) -> str:
+        """The data that names the units, where those are groups."""
+        return self.model.layout.term_key or self.model.layout.nested_groups[-1]
+
     def unit_name(self, unit: int) -> str:
         """What a message calls the row, group or sequence that has the log-likelihood at this index."""
         dataset, units = self.dataset, self.smoothed["units"]
@@ -123,10 +144,7 @@ class Posteriors:
             return dataset.place_in_input(unit)
         if units == "data":
             return "the data"
-        by_groups = units == "groups"
-        labels = (
-            dataset.labels.get(self.model.layout.nested_groups[-1]) if by_groups else dataset.sequence_labels
-        )
+        labels = dataset.labels.get(self.group) if units == "groups" else dataset.sequence_labels
         return f"{units.removesuffix('s')} {quoted(labels[unit]) if labels else unit}"
 
     @cached_property
@@ -138,7 +156,7 @@ class Posteriors:
     def after_fitted(self) -> Appended | None:
         layout, arrays = self.model.layout, self.dataset.arrays
         if self.fitted and (self.hidden or all(is_missing(arrays[name]).all() for name in layout.observed)):
-            return appended(layout, self.fitted, self.dataset)
+            return appended(self.model, self.fitted, self.dataset)
         return None
 
     @cached_property
@@ -205,6 +223,8 @@ class Posteriors:
             for name, values in found[key].items():
                 if layout.rows in (shape := layout.variables[name].shape):
                     found[key][name] = self.in_input_order(values, shape.index(layout.rows))
+        if layout.term_key:
+            found |= {"loglik": self.implied.terms(), "units": "groups"}
         loglik = np.where(found["loglik"] < IMPOSSIBLE, -np.inf, found["loglik"])
         return found | {"loglik": self.in_input_order(loglik) if found["units"] == "rows" else loglik}
 
@@ -228,17 +248,13 @@ class Posteriors:
             return "it is truncated with `given`, and a missing cell of such data is only left out"
         return "this model leaves out its missing cells, and cannot integrate over them"
 
-    def _main_variable(self) -> str:
+    def _main_variable(self) -> str | None:
         """A chain's state, or else a finite latent, any latent, or the data that the model explains."""
         layout = self.model.layout
         latents = layout.of_role("latent")
         finite = [name for name, latent in latents.items() if latent.domain.finite]
-        if not latents and not layout.observed:
-            raise SymemError(
-                "there is nothing to predict, since the spec has only factors: no latent, and no drawn data",
-                "use fit.score for new data, or write the latent into the spec",
-            )
-        return [*(name for name in finite if name in self.paths), *finite, *latents, *layout.observed][0]
+        chained = (name for name in finite if name in self.paths)
+        return next(iter([*chained, *finite, *latents, *layout.observed]), None)
 
     def hiding(self, name: str) -> Posteriors:
         """Data is predicted from everything but itself."""
@@ -265,17 +281,25 @@ class Posteriors:
         return other
 
 
-def posteriors_of(fit: FitRecord, inputs: Inputs, optional: bool = True) -> Posteriors:
-    """Everything about one data set. Its `dataset.notes` say what was assumed in reading it."""
+def posteriors_of(
+    fit: FitRecord, inputs: Inputs, optional: bool = True, any_rows: bool = False
+) -> Posteriors:
+    """Everything about one data set. Its `dataset.notes` say what was assumed in reading it.
+
+    With `any_rows`, new rows get values of their own for the parameters that each row has.
+    """
+    own = of_rows(fit.model.layout) if any_rows and not inputs.empty else []
     if not inputs.empty:
-        dataset = fit.schema.bind(fit.model.layout, fit.arrays, inputs, optional)
+        shared = {name: values for name, values in fit.arrays.items() if name not in own}
+        dataset = fit.schema.bind(fit.model.layout, shared, inputs, optional)
     elif inputs.has_options:
         raise SymemError("options for reading data are given, but no data", "pass the data too")
     else:
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
         check_arguments(fit.model.fitter, dataset)
-    posteriors = Posteriors(fit.model, fit.arrays | fit.factors, dataset, fit.dataset)
+    params, dataset = for_rows(fit, dataset) if own else (fit.arrays, dataset)
+    posteriors = Posteriors(fit.model, params | fit.factors, dataset, fit.dataset)
     if posteriors.after_fitted:
         notes = tuple(note for note in dataset.notes if not note.endswith(NO_OUTCOME))
         return replace(posteriors, dataset=replace(dataset, notes=notes))

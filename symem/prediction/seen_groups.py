@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.fitting.structure import count_rows, row_weights, sequence_lengths, sequence_units
 from symem.runtime.arrays import is_sparse
-from symem.runtime.layout import SEQUENCES, VARIATIONAL, Array, Axis, Layout
+from symem.runtime.layout import SEQUENCES, VARIATIONAL, Array, Axis, Layout, Variable
 
 Labels = dict[str, tuple[str, ...]]
 
@@ -23,6 +24,17 @@ class Appended(NamedTuple):
         for number, axis in enumerate(shape):
             values = values.take(self.places[axis], number) if axis in self.places else values
         return values
+
+
+def effects_of(model: CompiledModel) -> list[Variable]:
+    """The continuous latents that rows share, or that link one row to others. A fit holds none of them."""
+    layout, linked = model.layout, model.layout.joint * model.layout.whole
+    latents = [v for v in layout.of_role("latent").values() if not v.domain.finite and v not in layout.kept]
+    if latents and (layout.sequential or layout.parents or layout.whole):
+        from symem.prediction.rewriting import read_from_earlier
+
+        linked += read_from_earlier(model)
+    return [each for each in latents if layout.rows not in each.shape or each.name in linked]
 
 
 def stored_axes(layout: Layout, name: str) -> tuple[Axis, ...]:
@@ -47,15 +59,13 @@ def group_labels(layout: Layout, labels: Labels, sizes: dict[str, int]) -> Label
     } | labels
 
 
-def appended(layout: Layout, own: Dataset, new: Dataset) -> Appended | None:
-    """None unless the new rows share continuous latents with the fit's rows, and can stand among them."""
-    latents = [each for each in layout.of_role("latent").values() if not each.domain.finite]
-    is_shared = any(layout.rows not in each.shape for each in latents)
-    if (
-        not (is_shared and isinstance(layout.rows, str))
-        or layout.sequential
-        or layout.rows in layout.numbered_axes
-    ):
+def appended(model: CompiledModel, own: Dataset, new: Dataset) -> Appended | None:
+    """None unless the new rows share effects with the fit's rows, and can stand among them."""
+    layout = model.layout
+    can_stand = isinstance(layout.rows, str) and not (
+        layout.sequential or layout.rows in layout.numbered_axes
+    )
+    if not (can_stand and effects_of(model)):
         return None
     places: dict[Axis | None, Array] = {layout.rows: count_rows(own) + np.arange(count_rows(new))}
     before, now = (group_labels(layout, each.labels, each.sizes) for each in (own, new))

@@ -93,7 +93,7 @@ class Routine:
         if isinstance(axis, int):
             return as_value(axis)
         if axis not in self.sizes:
-            owner = BLOCK if axis in self.model.split_axes and self.program.depth else self.data
+            owner = BLOCK if axis in self.model.block_axes and self.program.depth else self.data
             self.sizes[axis] = self.held(axis, owner.attribute("sizes")[axis])
         return self.sizes[axis]
 
@@ -231,7 +231,7 @@ class Routine:
         self.sizes[WINDOW] = runtime("len", rows)
 
     def _forget_split_sizes(self) -> None:
-        for axis in self.model.split_axes:
+        for axis in self.model.block_axes:
             self.sizes.pop(axis, None)
 
     def width(self) -> Value:

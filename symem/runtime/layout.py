@@ -123,6 +123,8 @@ class Layout:
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
     rows_in_sums: bool = False  # they occur only inside the sums of factors, so no row has a term of its own
+    terms: Axis | None = None  # the axis along which the likelihood has its terms, if not the rows
+    term_key: str | None = None  # data that gives each row to one of those terms, which reads no others
     by_quadrature: bool = False  # some latent has no exact posterior
     approximation: str | None = None  # laplace or variational, if the spec asks for one
     joint: tuple[str, ...] = ()  # latents whose every copy is in one sparse normal posterior

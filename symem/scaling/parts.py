@@ -126,7 +126,7 @@ def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Han
     groups = dataset.sizes.get(str(layout.group_axis))
     labels = {name: each for name, each in dataset.labels.items() if name != layout.group}
     lean = replace(dataset, lengths=lengths, labels=labels, sequence_labels=None, frame=None)
-    lean = collapsed(layout, lean) if weight else lean
+    lean = collapsed(program.fitter.layout, lean) if weight else lean
     summary = Summary(
         Table(table.source, table.names, [], notes=table.notes),
         dataset.sizes,

@@ -18,6 +18,7 @@ from symem.data.sources import is_path
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.sparse_tables import with_reached_cells
+from symem.inference.units import by_terms
 from symem.runtime.layout import Layout
 from symem.scaling.choice import is_too_large
 from symem.scaling.cluster import connected, current_cluster
@@ -76,7 +77,7 @@ class Placement:
                 raise DataError("a scheduler is given, but the data lies in this process", remedy)
             yield InMemory(inputs)
             return
-        request = inputs.request()
+        request, layout = inputs.request(), by_terms(layout)
         request.check(layout)
         default = nullcontext(current_cluster() if is_lazy else None)
         with default if self.scheduler is None else connected(self.scheduler) as cluster:

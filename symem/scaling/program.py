@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from symem.backends.loading import load_fitter
+from symem.inference.units import by_terms
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
 
@@ -23,7 +24,7 @@ class Program:
 
     @property
     def layout(self) -> Layout:
-        return self.fitter.layout
+        return by_terms(self.fitter.layout)
 
 
 _loaded = lru_cache(maxsize=32)(load_fitter)

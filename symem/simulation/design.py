@@ -11,16 +11,17 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
 from symem.fitting.memory import memory_limit
+from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout
 
 BYTES_PER_CELL = 32  # the cell, and the indices of the loops that draw it
 
 
-def check_memory(layout: Layout, sizes: dict[str, int]) -> None:
-    cells = sum(
-        prod(extent(axis, sizes) for axis in variable.shape) for variable in layout.variables.values()
-    )
+def check_memory(layout: Layout, sizes: dict[str, int], given: Arrays) -> None:
+    """What is `given` as a sparse matrix stays one."""
+    dense = (each for name, each in layout.variables.items() if not is_sparse(given.get(name)))
+    cells = sum(prod(extent(axis, sizes) for axis in each.shape) for each in dense if not each.domain.sparse)
     if cells * BYTES_PER_CELL > (limit := memory_limit()).size:
         raise SymemError(
             f"a simulation of {cells:,} values does not fit in memory: {limit}",
@@ -37,7 +38,7 @@ def without_weights(layout: Layout, source: Dataset) -> Dataset:
     weights = source.weights
     if weights is None or (weights % 1).any() or not _can_resize(layout):
         return source
-    check_memory(layout, source.sizes | {str(layout.rows): int(weights.sum())})
+    check_memory(layout, source.sizes | {str(layout.rows): int(weights.sum())}, source.arrays)
     if layout.sequential:
         lengths = _lengths(layout, source)
         sequences = np.arange(len(lengths)).repeat(weights[lengths.cumsum() - 1].astype(int))
@@ -49,12 +50,17 @@ def resampled(
     layout: Layout, source: Dataset, rows: int, lengths: Array | None, rng: np.random.Generator
 ) -> Dataset:
     """Rows drawn with replacement. A sequence repeats the steps of a drawn one, from its start."""
+    if layout.rows in layout.numbered_axes:
+        raise SymemError(
+            f"there cannot be {rows:,} rows: the data names its own {row_count(layout, source):,} by number",
+            "leave out the number of rows, or give data of that size",
+        )
     if not _can_resize(layout):
         raise SymemError(
             f"there cannot be {rows:,} rows: the parameters are for {row_count(layout, source):,}",
             "leave out the number of rows",
         )
-    check_memory(layout, source.sizes | {str(layout.rows): rows})
+    check_memory(layout, source.sizes | {str(layout.rows): rows}, source.arrays)
     own = _lengths(layout, source) if layout.has_sequences else np.ones(row_count(layout, source), int)
     weights = None if source.weights is None else source.weights[own.cumsum() - 1]
     count = rows if not layout.has_sequences else 1 if lengths is None else len(lengths)

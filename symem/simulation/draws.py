@@ -16,7 +16,7 @@ from symem.model.interpret_program import Law, descendants
 from symem.model.interpret_statements import local_sizes
 from symem.model.sites import indices_of
 from symem.runtime.axes import extent
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, Domain
 from symem.simulation.context import Context
 from symem.simulation.densities import checked_by_density, from_density
 from symem.simulation.functions import FUNCTIONS
@@ -51,7 +51,8 @@ class Draw:
         given = {law.value.name: target} | self.arguments
         self.sizes = local_sizes(law, given, self.world.sizes)
         self.value = _for_each_entry(law, self.world, given, self.sizes)
-        self.width = max(prod(target.shape), self.value.width, *(term.width for term in given.values()))
+        widths = ((term.filled or term).width for term in given.values())
+        self.width = max(prod(target.shape), self.value.width, *widths)
 
     @property
     def count(self) -> int:
@@ -129,13 +130,20 @@ class Draw:
             if domain.kind == "simplex" and not argument.shape:  # a scalar stands for equal entries
                 argument = spread(argument, _shape_of(self.law, name, self.sizes))
             # A faulty covariance shows when it is factorised, and to look first would double the work.
-            if domain.kind != "covariance" and not lies_in(np.asarray(argument.run(frame)), domain):
+            if domain.kind != "covariance" and not _lies_in(argument, frame, domain):
                 raise DataError(
                     f"the argument {name} of {self.law.form.name.name} must be finite and {domain.kind}, "
                     "and here it is not",
                     "check the parameters and the data; a chain may have grown without bound",
                     self.law.arguments[name].span,
                 )
+
+
+def _lies_in(argument: Term, frame: Frame, domain: Domain) -> bool:
+    if not (argument.filled and domain.kind == "simplex"):
+        return all(lies_in(np.asarray(argument.run(part)), domain) for part in frame.batches(argument.width))
+    matrix = argument.filled.run(frame)[0]
+    return bool((matrix.data >= 0).all()) and lies_in(matrix.sum(1)[:, None], domain)
 
 
 def run_jobs(jobs: Sequence[Runnable], draws: Sequence[Draw]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from symem.model import interpret_expressions as plain
 from symem.runtime.layout import Array
+from symem.simulation.sparsity import element_of, joined, normalized, scaled, total
 from symem.simulation.terms import Term, Value, apply, as_real, constant, either, elementwise, with_rank
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -17,9 +18,38 @@ CODES = {"sigmoid": "(1 / (1 + np.exp(-{})))", "softmax": "softmax({})", "normal
 
 
 def operate(sign: str, left: Term, right: Term) -> Term:
-    function = operator.mul if sign == "*" else plain.OPERATORS[sign]
     if sign == "@":
-        return _product(as_real(left), as_real(right))
+        dense, is_dot = _product(as_real(left), as_real(right)), len(left.shape) == len(right.shape) == 1
+        return total(dense, operate("*", left, right)) if is_dot and (left.filled or right.filled) else dense
+    term = by_element(partial(_operate, sign), left, right)
+    for vector, other in ((left, right), (right, left))[: 1 if sign == "/" else 2]:
+        if len(term.shape) != 1 or vector.shape != term.shape or other.shape not in ((), term.shape):
+            continue
+        if sign == "==" and vector.value is not None and not other.shape and other.value is None:
+            return term.knowing(filled=joined(vector.value, other))
+        if sign in ("*", "/") and vector.filled:
+            return term.knowing(
+                filled=scaled(vector.filled, other, np.multiply if sign == "*" else np.divide)
+            )
+    return term
+
+
+def by_element(make: Callable[..., Term], *operands: Term) -> Term:
+    """`make` acts on each element by itself."""
+    term = make(*operands)
+    if len(term.shape) != 1 or term.view or any(each.shape not in ((), term.shape) for each in operands):
+        return term
+    if not all(map(element_of, filter(lambda each: each.shape, operands))):
+        return term
+
+    def element(index: Term) -> Term:
+        return make(*(own(index) if each.shape and (own := element_of(each)) else each for each in operands))
+
+    return term.knowing(element=element)
+
+
+def _operate(sign: str, left: Term, right: Term) -> Term:
+    function = operator.mul if sign == "*" else plain.OPERATORS[sign]
     if sign in ("and", "or"):
         if left.shape or right.shape:
             return elementwise(function, left, right)
@@ -80,19 +110,25 @@ def _of_reals(function: Callable[..., Value], name: str = "") -> Callable[..., T
         code = CODES.get(name) if all(len(operand.shape) < 2 for operand in operands) else None
         return elementwise(function, *map(as_real, operands), code=code)
 
-    return term
+    return partial(by_element, term) if name in plain.ELEMENTWISE else term
+
+
+def _normalize(vector: Term) -> Term:
+    term = _of_reals(plain.FUNCTIONS["normalize"], "normalize")(vector)
+    return term.knowing(filled=normalized(vector.filled)) if vector.filled else term
 
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {
     **{
         name: _of_reals(plain.FUNCTIONS[name], name)
-        for name in (*plain.ELEMENTWISE, "softmax", "normalize", "inv", "logdet")
+        for name in (*plain.ELEMENTWISE, "softmax", "inv", "logdet")
     },
+    "normalize": _normalize,
     "cholesky": _of_reals(np.linalg.cholesky),
     "trace": _of_reals(np.linalg.trace),
     "diag": _diagonal,
     "eye": lambda size: constant(np.eye(int(size.value))),
     "len": lambda vector: constant(vector.shape[0]),
-    "sum": partial(_over_all_axes, np.sum),
+    "sum": lambda term: total(_over_all_axes(np.sum, term), term),
     "prod": partial(_over_all_axes, np.prod),
 }

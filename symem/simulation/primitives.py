@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from symem.runtime.layout import Array
 from symem.simulation.functions import FUNCTIONS, operate
+from symem.simulation.sparsity import from_cells, normalized
 from symem.simulation.terms import Frame, Term, Value, apply, as_whole, constant, with_rank
 
 
@@ -72,7 +74,14 @@ def _choice(rng: np.random.Generator, shares: Term) -> Term:
             return first_above(cumulative.each(frame), (np.arange(frame.turns),), rng.random(frame.turns))
         return first_above(table, tuple(index.run(frame) for index in indices), rng.random(frame.turns))
 
-    return Term(run, (), True, shares.width).coded("first_above({}, {}.random())", cumulative, rng)
+    def among_cells(matrix: Any, rows: Array) -> Array:
+        sums = np.append(0, matrix.data.cumsum())
+        first, stop = matrix.indptr[rows], matrix.indptr[rows + 1]
+        levels = sums[first] + rng.random(len(rows)) * (sums[stop] - sums[first])
+        return matrix.indices[np.minimum(sums.searchsorted(levels, "right"), stop) - 1].astype(np.intp)
+
+    dense = Term(run, (), True, shares.width).coded("first_above({}, {}.random())", cumulative, rng)
+    return from_cells(dense, shares.filled and normalized(shares.filled), among_cells)
 
 
 def _multinomial(rng: np.random.Generator, total: Term, shares: Term) -> Term:

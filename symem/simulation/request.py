@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from symem.compiled import CompiledModel
 from symem.data.cells import numbers
@@ -17,6 +18,7 @@ from symem.data.inputs import Inputs, check_mapping
 from symem.data.parameters import check_parameters, shapes_of
 from symem.data.sequences import sequences_by_length
 from symem.data.sizes import Sizes
+from symem.data.sparse import SparseMatrix
 from symem.data.wording import declared
 from symem.errors import DataError, SymemError
 from symem.fitting.failures import running_module
@@ -51,23 +53,29 @@ def simulate(source: CompiledModel | FitRecord, draws: Draws, inputs: Inputs) ->
         labels, given = labels or given.labels or None, given.given_values
     check_mapping("params", given, '{"mu": [0, 1]}')
     values = {**(fit.given_values if fit else {}), **(given or {})}
-    values |= {name: _whole_table(value) for name, value in values.items() if is_sparse(value)}
     simulator.require(values)
+    tables = {
+        name: _filled_rows(values.pop(name)) for name in model.layout.tables if is_sparse(values.get(name))
+    }
+    shapes = shapes_of(values) | {name: table.shape for name, table in tables.items()}
     with running_module():
         sizes, lengths = _asked_sizes(layout, draws)
         rows = sizes.get(str(layout.rows))
         if not inputs.empty:
             lenient = with_optional(layout, simulator.needed)
             design = _read(
-                lenient, fit, inputs, sizes, lengths, shapes=shapes_of(values), labels=labels, designs=designs
+                lenient, fit, inputs, sizes, lengths, shapes=shapes, labels=labels, designs=designs
             )
         elif fit and fit.dataset and (simulator.needed or not _differing(layout, sizes, fit.dataset)):
             design = fit.dataset
         else:
-            design = _blank(layout, fit, simulator.needed, sizes, values, labels)
+            design = _blank(layout, fit, simulator.needed, sizes, shapes, labels)
         design = _with_rows(layout, design, rows, lengths, rng)
         _check_sizes(layout, sizes, design)
         params = check_parameters(layout, values, design.sizes, "--params", partial_elements=True)
+        own = {name: size for name, size in design.sizes.items() if name in layout.size_names}
+        Sizes(layout, own).match_parameters({name: table.shape for name, table in tables.items()})
+        params |= tables
         return Simulation(simulator.layout, design, *simulator.run(params, design, rng))
 
 
@@ -140,7 +148,7 @@ def _blank(
     fit: FitRecord | None,
     needed: list[str],
     sizes: dict[str, int],
-    values: dict[str, Any],
+    shapes: dict[str, tuple[int, ...]],
     labels: Any,
 ) -> Dataset:
     """No data, but for the constants that a saved fit holds."""
@@ -155,7 +163,7 @@ def _blank(
         is_counted = fit.weight.is_integer() and isinstance(layout.rows, str)
         sizes = fit.sizes | ({str(layout.rows): int(fit.weight)} if is_counted else {}) | sizes
     known = Sizes(layout, sizes)
-    known.match_parameters(shapes_of(values))
+    known.match_parameters(shapes)
     for name, value in constants.items():
         known.match(layout.variables[name], value.shape, f"the fit's {name}")
     if isinstance(layout.rows, str) and layout.rows not in layout.defaults | known.values:
@@ -192,8 +200,7 @@ def _check_sizes(layout: Layout, sizes: dict[str, int], design: Dataset) -> None
     check_size_limits(layout, design.sizes)
 
 
-def _whole_table(sparse: Any) -> Array:
+def _filled_rows(table: Any) -> SparseMatrix:
     """A row that the data never reached is uniform."""
-    with running_module():
-        table = np.asarray(sparse if hasattr(sparse, "__array__") else sparse.toarray())
-    return np.where(table.any(-1, keepdims=True), table, 1 / table.shape[-1])
+    is_empty, width = csr_array(table).sum(1) == 0, table.shape[-1]
+    return SparseMatrix(table + csr_array(is_empty[:, None] / width) @ csr_array(np.ones((1, width))))

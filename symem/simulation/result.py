@@ -13,6 +13,7 @@ from symem.data.dataset import Dataset
 from symem.data.groups import groups_of_rows, is_missing
 from symem.data.selection import group_keys
 from symem.data.wording import numbered_row
+from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout, Variable
 
@@ -97,6 +98,8 @@ class Simulation(dict[str, Array]):
         return np.arange(len(lengths)).repeat(lengths)
 
     def _readable(self, name: str, values: Array) -> Array:
+        if is_sparse(values):
+            return values
         if labels := self._labels.get(name):
             return np.asarray(_label_array(labels, bool((values < 0).any()))[values])
         is_count = self.variables[name].domain.discrete and values.max(initial=0) < 2**53
@@ -104,6 +107,8 @@ class Simulation(dict[str, Array]):
 
     def _by_row(self, name: str) -> Array | None:
         variable, values = self.variables[name], self.codes[name]
+        if is_sparse(values):
+            return None
         if self._rows in variable.shape:
             return np.moveaxis(values, variable.shape.index(self._rows), 0)
         if self._has_copies(name):

@@ -20,9 +20,10 @@ from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
 from symem.model.redrawing import truncations
 from symem.model.sites import sites
-from symem.runtime.layout import Arrays, Layout, Variable
+from symem.runtime.arrays import is_sparse
+from symem.runtime.layout import Array, Arrays, Layout, Variable
 from symem.simulation.context import Context
-from symem.simulation.design import check_memory, join_sequences, split_sequences
+from symem.simulation.design import join_sequences, split_sequences
 from symem.simulation.draws import Draw, keeps_part_of_value, run_jobs
 from symem.simulation.jobs import in_order
 from symem.simulation.outcomes import Facts, determine
@@ -30,7 +31,7 @@ from symem.simulation.rejection import Condition, Repeated, independent_units, w
 from symem.simulation.terms import spread
 from symem.simulation.tracing import cell_numbers
 from symem.simulation.translation import Translator, WholeSequence
-from symem.simulation.world import World, absent, plainest, stored_shape
+from symem.simulation.world import World, plainest, world_of
 
 
 class Simulator:
@@ -49,8 +50,13 @@ class Simulator:
             if not facts.is_discrete(site):
                 raise facts.refusal(names, site)
         for site in self.sites:
-            is_drawn = site.reads(program) & self.drawn or not self.drawn
-            if isinstance(site.statement, syntax.Factor) and is_drawn:
+            if isinstance(site.statement, syntax.Factor) and not self.drawn:
+                raise SpecError(
+                    "this cannot be simulated: factors score the data, and do not say how to draw it",
+                    "write the model with ~, or draw the data in your own code from the fit's parameters",
+                    site.statement.span,
+                )
+            if isinstance(site.statement, syntax.Factor) and site.reads(program) & self.drawn:
                 raise SpecError(
                     "this cannot be simulated: a factor changes the distribution of what it mentions",
                     "write it as a distribution, or simulate a copy of the spec without it",
@@ -126,21 +132,7 @@ class Simulator:
         run_jobs(jobs, draws)
 
     def world(self, params: Arrays, design: Dataset, rng: np.random.Generator) -> World:
-        layout, sizes = self.layout, design.sizes
-        lengths = design.lengths
-        if lengths is None or not layout.has_sequences:
-            lengths = np.array([sizes.get(str(layout.rows), 1)])
-        check_memory(layout, sizes)
-        arrays = {}
-        for name, variable in layout.variables.items():
-            given = None if variable.role == "latent" else (design.arrays | params).get(name)
-            if given is None:
-                arrays[name] = np.full(stored_shape(variable, layout, sizes, len(lengths)), absent(variable))
-            elif variable.domain.finite:
-                arrays[name] = np.array(np.where(is_missing(given), -1, given), np.intp, order="C")
-            else:
-                arrays[name] = np.array(given, float, order="C")
-        return World(self.program, layout, sizes, lengths, arrays, self.drawn, rng)
+        return world_of(self.program, self.layout, params, design, self.drawn, rng)
 
     def _apply_fixes(self, translator: Translator) -> None:
         world, parameters = translator.world, self.layout.of_role("param")
@@ -151,7 +143,11 @@ class Simulator:
         for name in (name for name in parameters if parameters[name].domain.symmetric):
             array = world.arrays[name]
             array[...] = np.where(np.isnan(array), array.mT, array)
-        _refuse_unset([each for name, each in parameters.items() if np.isnan(world.arrays[name]).any()])
+        _refuse_unset([each for name, each in parameters.items() if _has_gaps(world.arrays[name])])
+
+
+def _has_gaps(values: Array) -> bool:
+    return not is_sparse(values) and bool(np.isnan(values).any())
 
 
 def _refuse_unset(unset: list[Variable]) -> None:

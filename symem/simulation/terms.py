@@ -102,6 +102,14 @@ class View:
                 return lambda frame: tuple([run(frame) for run in runs])
 
 
+class Filled(NamedTuple):
+    """The cells of a vector that may not be 0."""
+
+    run: Callable[[Frame], tuple[Any, Array]]  # a new sparse matrix, and each turn's row of it
+    longest: int
+    width: int
+
+
 @dataclass(frozen=True)
 class Term:
     run: Callable[[Frame], Value]
@@ -111,10 +119,16 @@ class Term:
     view: View | None = None
     # One turn for `stepping`: a template, and its terms and values. `replace` leaves it behind.
     code: tuple[Any, ...] | None = field(default=None, init=False)
+    # Of a vector, for `sparsity`, and left behind too: one of its elements, and its filled cells.
+    element: Callable[[Term], Term] | None = field(default=None, init=False)
+    filled: Filled | None = field(default=None, init=False)
+
+    def knowing(self, **shortcuts: Any) -> Term:
+        vars(self).update(shortcuts)
+        return self
 
     def coded(self, template: str | None, *parts: Any) -> Term:
-        object.__setattr__(self, "code", (template, *parts) if template else None)
-        return self
+        return self.knowing(code=(template, *parts) if template else None)
 
     @property
     def table(self) -> Array | None:

@@ -13,7 +13,9 @@ import numpy as np
 from symem.errors import DataError, SpecError
 from symem.language import syntax
 from symem.language.mistakes import suggest
-from symem.simulation.functions import FUNCTIONS, operate, stacked, transposed
+from symem.simulation.filters import Loop, window_of
+from symem.simulation.functions import FUNCTIONS, by_element, operate, stacked, transposed
+from symem.simulation.sparsity import SparseTable
 from symem.simulation.terms import (
     Frame,
     Term,
@@ -44,6 +46,8 @@ class Translator:
     def term(self, node: syntax.Expression, scope: TermsByName) -> Term:
         """The term of an expression whose value is about to be used."""
         term = self.reference(node, scope)
+        if isinstance(term, SparseTable):
+            return term.dense
         if term.view and term.view.steps in term.view.open_axes:
             raise WholeSequence(
                 "a whole column of steps cannot be simulated for several sequences at once",
@@ -68,7 +72,7 @@ class Translator:
                 inner = self.term(operand, scope)
                 if sign == "not":
                     return operate("==", inner, constant(0))
-                return apply(operator.neg, inner) if sign == "-" else inner
+                return by_element(partial(apply, operator.neg), inner) if sign == "-" else inner
             case syntax.Binary():
                 return self.combine(node, scope)
             case syntax.Comparison(operands=operands, operators=signs):
@@ -88,10 +92,17 @@ class Translator:
                 return self._reduction(node, scope)
 
     def combine(self, node: syntax.Binary, scope: TermsByName) -> Term:
-        return operate(node.operator, self.term(node.left, scope), self.term(node.right, scope))
+        left, right = scope.get(node.left.span.text), self.term(node.right, scope)
+        if isinstance(left, SparseTable) and node.operator == "@" and right.value is not None:
+            return constant(left.matrix @ right.value)
+        return operate(node.operator, self.term(node.left, scope), right)
 
     def choose(self, node: syntax.Conditional, scope: TermsByName) -> Term:
         return either(*(self.term(part, scope) for part in (node.condition, node.then, node.otherwise)))
+
+    def is_known(self, node: syntax.Node) -> bool:
+        """Whether its value means anything yet."""
+        return True
 
     def bounds(self, over: syntax.Range, scope: TermsByName) -> tuple[Term, Term]:
         start = self.term(over.start, scope) if over.start else constant(0)
@@ -126,6 +137,10 @@ class Translator:
                 places[axis] = self.row(view, index, scope)
             elif index is not None:
                 places[axis] = self.place(index, scope, constant(view.array.shape[axis]))
+        if isinstance(base, SparseTable):
+            return base.part(*places)
+        if base.filled and base.element and places[0]:
+            return base.element(places[0])
         part = looked_up(replace(view, places=tuple(places)))
         if base.view is None:
             return _part_of(base, places, part)
@@ -152,10 +167,17 @@ class Translator:
             indices = range(start.value, stop.value)
             if 0 < self._copies * len(indices) <= MOST_UNROLLED:
                 return self._unrolled(node, indices, scope)
-        body = self.term(node.body, scope | {node.over.index.name: entry(key, whole=True)})
-        combine = np.add if node.operator == "sum" else np.multiply
+        (loop, body), combine = self.loop(node, scope), np.add if node.operator == "sum" else np.multiply
+
+        def over_pairs(frame: Frame) -> Value:
+            totals = np.full((frame.turns, *body.shape), combine.identity, float)
+            for owners, inner in loop.batches(frame, body.width):
+                combine.at(totals, owners, body.each(inner))
+            return totals
 
         def run(frame: Frame) -> Value:
+            if loop.window and frame.shape:
+                return over_pairs(frame)
             inner, counts = frame.looped(key, start.run(frame), stop.run(frame))
             totals, filled = np.full((len(counts), *body.shape), combine.identity, float), counts > 0
             if inner.turns:
@@ -165,7 +187,16 @@ class Translator:
             return totals if frame.shape else totals[0]
 
         longest = max(self.world.sizes.values(), default=1) if stop.value is None else max(int(stop.value), 1)
-        return Term(run, body.shape, False, max(body.width, prod(body.shape)) * longest)
+        return Term(
+            run, body.shape, False, max(body.width, prod(body.shape)) * (1 if loop.window else longest)
+        )
+
+    def loop(self, node: syntax.Reduction, scope: TermsByName) -> tuple[Loop, Term]:
+        """That of a sum or a product, and its body."""
+        key = id(node.over)
+        term = partial(self.term, scope=scope | {node.over.index.name: entry(key, whole=True)})
+        window = window_of(node, scope, term, self.is_known)
+        return Loop(key, *self.bounds(node.over, scope), window), term(node.body)
 
     def _unrolled(self, node: syntax.Reduction, indices: range, scope: TermsByName) -> Term:
         self._copies *= len(indices)

@@ -7,12 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symem.data.dataset import Dataset
+from symem.data.groups import is_missing
 from symem.language import syntax
 from symem.model.interpret_program import Law, Names, Program
+from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
 from symem.runtime.domains.kinds import space_of
 from symem.runtime.layout import SEQUENCES, Array, Arrays, Layout, Variable
+from symem.simulation.design import check_memory
 from symem.simulation.functions import operate
+from symem.simulation.sparsity import SparseTable
 from symem.simulation.terms import Frame, Term, View, constant, entry, looked_up
 
 TermsByName = dict[str, Term]
@@ -77,10 +82,33 @@ class World:
         name, rows = variable.name, self.layout.rows
         array, places = self.arrays[name], (None,) * len(variable.shape)
         drawn = name if name in self.drawn else None
+        if is_sparse(array):
+            return SparseTable.of(array)
         if array.ndim > len(variable.shape):
             return looked_up(View(array, (self.of_sequence(np.arange(len(array))), *places), drawn))
         has_steps = self.is_divided and variable.role != "param" and rows in variable.shape
         return looked_up(View(array, places, drawn, variable.shape.index(rows) if has_steps else None))
+
+
+def world_of(
+    program: Program, layout: Layout, given: Arrays, design: Dataset, drawn: Names, rng: np.random.Generator
+) -> World:
+    """`given` are the parameters. Every latent is absent."""
+    sizes, lengths, given = design.sizes, design.lengths, design.arrays | given
+    if lengths is None or not layout.has_sequences:
+        lengths = np.array([sizes.get(str(layout.rows), 1)])
+    arrays = (
+        {} if layout.has_sequences else {n: a for n, a in given.items() if is_sparse(a) and n not in drawn}
+    )
+    check_memory(layout, sizes, arrays)
+    for name, variable in layout.variables.items():
+        values = None if variable.role == "latent" else given.get(name)
+        if values is None:
+            arrays[name] = np.full(stored_shape(variable, layout, sizes, len(lengths)), absent(variable))
+        elif name not in arrays:
+            values = np.where(is_missing(values), -1, values) if variable.domain.finite else values
+            arrays[name] = np.array(values, np.intp if variable.domain.finite else float, order="C")
+    return World(program, layout, sizes, lengths, arrays, drawn, rng)
 
 
 def plainest(variable: Variable, array: Array) -> Array:
