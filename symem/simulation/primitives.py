@@ -29,7 +29,7 @@ def random_functions(rng: np.random.Generator) -> dict[str, Callable[..., Term]]
         "wald": lambda shape: coded("wald", constant(1.0), shape),
         "von_mises": lambda kappa: _elementwise(rng.vonmises, constant(0.0), kappa),
         "poisson": lambda rate: coded("poisson", rate, whole=True),
-        "binomial": lambda trials, p: _elementwise(rng.binomial, as_whole(trials), p, whole=True),
+        "binomial": partial(_binomial, rng),
         "choice": partial(_choice, rng),
         "multinomial": partial(_multinomial, rng),
         "dirichlet": partial(_dirichlet, rng),
@@ -50,6 +50,11 @@ def _elementwise(draw: Callable[..., Value], *arguments: Term, whole: bool = Fal
     return Term(
         lambda frame: draw(*[run(frame) for run in runs], frame.shape + shape or None), shape, whole, width
     )
+
+
+def _binomial(rng: np.random.Generator, trials: Term, p: Term) -> Term:
+    """A mixture of probabilities may pass 1 by rounding."""
+    return _elementwise(rng.binomial, as_whole(trials), apply(lambda p: np.minimum(p, 1), p), whole=True)
 
 
 def first_above(table: Array, rows: tuple[Array, ...], levels: Array) -> Array:

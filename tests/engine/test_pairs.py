@@ -132,16 +132,13 @@ def test_a_faulty_cell_of_a_sparse_matrix_is_placed():
         bundled_model("nmf").fit({"x": x})
 
 
-def test_a_spec_of_factors_has_nothing_to_predict_or_draw(example_fit):
-    with pytest.raises(symem.SymemError, match="nothing to predict"):
-        example_fit("rna_seq").predict()
+def test_a_spec_of_factors_has_nothing_to_draw(example_fit):
     with pytest.raises(symem.SpecError, match="cannot be simulated"):
         example_fit("rna_seq").simulate()
 
 
-def test_rows_that_occur_only_inside_sums_have_no_weight_or_score_of_their_own(example_fit):
+def test_rows_that_occur_only_inside_sums_have_no_weight_of_their_own(example_fit):
     fit = example_fit("rna_seq")
-    assert_allclose(fit.score_samples(), [fit.loglik])
     with pytest.raises(symem.SymemError, match="no term to weigh"):
         fit.model.fit({"read": [0, 1], "transcript": [0, 1], "chance": [1, 1]}, weights=[5, 1])
 

@@ -203,6 +203,18 @@ def test_predictions_are_those_in_memory(load, write, chains, plain, tmp_path, e
     pd.testing.assert_frame_equal(*tables)
 
 
+def test_rows_that_a_key_gives_to_one_sum_are_streamed_together(load, write, assert_same, tmp_path):
+    rng, model = np.random.default_rng(0), load("rna_seq")
+    reads = {"read": np.sort(rng.integers(0, 300, 700)), "transcript": rng.integers(0, 5, 700)}
+    frame = pd.DataFrame(reads | {"read": [f"r{r}" for r in reads["read"]], "chance": rng.random(700)})
+    options = {"init": {"theta": [0.2] * 5}, "max_iter": 4, "tol": 0, "accelerate": False}
+    fit = model.fit(write(frame.sample(frac=1, random_state=0)), stream=True, **options)
+    assert_same(fit, whole := model.fit(frame, **options))
+    fit.save(saved := tmp_path / "fit.json")
+    assert run(["predict", str(saved), str(write(frame)), "--stream", "-o", str(tmp_path / "out.csv")]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), whole.annotate(), check_dtype=False)
+
+
 def test_predict_does_not_write_into_the_folder_that_it_reads(write, mixture, capsys):
     path = write(mixture, "parts/a.csv")
     assert run(["predict", "fit.json", str(path.parent), "-o", str(path)]) == 2

@@ -1,0 +1,107 @@
+"""Models with a sum inside a logarithm, after the fit. The oracles hold every pair."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, sparse, stats
+
+import symem
+from tests.bundled import bundled_model
+
+RNG = np.random.default_rng(0)
+THETA = np.array([0.1, 0.2, 0.3, 0.4])
+ALIGNMENTS = pd.DataFrame(
+    [(f"r{r:02}", f"t{t}", RNG.uniform(0.1, 1)) for r in range(40) for t in RNG.permutation(4)[: 1 + r % 3]],
+    columns=["read", "transcript", "chance"],
+).sample(frac=1, random_state=0)
+EXCITEMENT = {"mu": np.array([0.1, 0.3]), "alpha": np.array([[0.2, 0.6], [0.4, 0.1]]), "beta": 0.7}
+EVENTS = {"t": RNG.permutation(120)[:50] / 2 + 1, "kind": RNG.integers(0, 2, 50), "horizon": 70}
+
+
+@cache
+def reads():
+    return bundled_model("rna_seq").fit(ALIGNMENTS, init={"theta": THETA}, max_iter=0)
+
+
+def test_each_read_is_shared_among_its_alignments(tmp_path):
+    weights = THETA[ALIGNMENTS.transcript.str[1].astype(int)] * ALIGNMENTS.chance
+    by_read = weights.groupby(ALIGNMENTS.read)
+    reads().save(tmp_path / "fit.json")
+    table = symem.load_fit(tmp_path / "fit.json").annotate(ALIGNMENTS)
+    assert_allclose(table.i_prob, weights / by_read.transform("sum"))
+    assert_allclose(table.group_loglik, np.log(by_read.transform("sum")))
+    assert_array_equal(ALIGNMENTS.index[reads().predict()], by_read.idxmax())
+    assert_allclose(reads().posterior("i").sum(1), np.ones(40))
+    assert_allclose(reads().score_samples(), np.log(by_read.sum()))
+    assert reads().bic == pytest.approx(3 * np.log(40) - 2 * np.log(by_read.sum()).sum())
+
+
+def test_a_bootstrap_resamples_whole_reads():
+    """A read has one transcript here, so theta is a proportion of 200, however many rows repeat it."""
+    frame = pd.DataFrame({"read": np.arange(600) // 3, "transcript": np.arange(600) // 300, "chance": 1.0})
+    errors = bundled_model("rna_seq").fit(frame, restarts=1).bootstrap(60).stderr["theta"]
+    assert_allclose(errors, np.sqrt(0.25 / 200), rtol=0.25)
+
+
+def test_an_event_has_a_parent_or_comes_from_the_background():
+    fit = bundled_model("hawkes").fit(EVENTS, init=EXCITEMENT, max_iter=0)
+    (mu, alpha, beta), kind = EXCITEMENT.values(), EVENTS["kind"]
+    lag = EVENTS["t"][:, None] - EVENTS["t"]
+    caused = (0 < lag) * (lag < 10) * alpha[kind, kind[:, None]] * beta * np.exp(-beta * lag)
+    rate = mu[kind] + caused.sum(1)
+    parents = np.where(caused.max(1) >= mu[kind], caused.argmax(1), -1)
+    assert_allclose(fit.posterior("j").toarray(), caused / rate[:, None])
+    assert_allclose(fit.posterior("term")[:, 0], mu[kind] / rate)
+    assert_array_equal(fit.predict(), parents)
+    table = fit.annotate()
+    assert_array_equal(table.j.fillna(-1), parents)
+    assert_allclose(table.excited, caused.sum(1))
+    with pytest.raises(symem.SymemError, match="(?s)no posterior of 'exited'.*excited"):
+        fit.predict(name="exited")
+    with pytest.raises(symem.SymemError, match="sequences would not keep them apart"):
+        fit.model.fit(EVENTS, lengths=[25, 25])
+
+
+def test_a_product_with_a_sparse_matrix_is_such_a_sum():
+    model = symem.parse(
+        "data L[n, M]: nonnegative\ndata c[n]: count\nparam theta: simplex(M)\n"
+        "for r in range(n):\n    factor c[r] * log(0.9 * (L[r] @ theta) + 0.1)\n"
+    )
+    L = RNG.random((30, 4)) * (RNG.random((30, 4)) < 0.5)
+    fit = model.fit({"L": sparse.csr_array(L), "c": np.arange(30)}, init={"theta": THETA}, max_iter=0)
+    assert_allclose(fit.posterior("source").toarray(), 0.9 * L * THETA / (0.9 * L @ THETA + 0.1)[:, None])
+
+
+def test_a_let_comes_back_in_the_order_of_the_input():
+    model = symem.parse(
+        "data y[T]: real\nparam a: real\n"
+        "for t in range(1, T):\n    let mean = a * y[t - 1] + t\n    y[t] ~ Normal(mean, var=1)\n"
+    )
+    fit = model.fit({"y": [1.0, 2, 3, 4, 5]}, sequence=[*"ababa"], fixed={"a": 10})
+    assert_allclose(fit.predict(name="mean"), [np.nan, np.nan, 11, 21, 32])
+
+
+def test_new_rows_of_a_factorisation_get_their_own_weights():
+    H, x = np.array([[3, 1, 0, 2, 0], [0.5, 2, 4, 1, 0]]), RNG.poisson(5, (9, 5)) * [1, 1, 1, 1, 0]
+    fit = bundled_model("nmf").fit({"x": x[:6]}, init={"W": 1, "H": H + 1e-300}, max_iter=0)
+    assert_allclose(fit.predict(), np.ones((6, 2)) @ H, atol=1e-200)
+
+    def loss(w, row):
+        return -stats.poisson.logpmf(row[:4], w @ H[:, :4]).sum()
+
+    best = [optimize.minimize(loss, [1, 1], (row,), bounds=[(1e-9, None)] * 2) for row in x[6:]]
+    with pytest.warns(UserWarning, match="new rows, so their 'W' is estimated"):
+        table = fit.annotate({"x": sparse.csr_array(x[6:])})
+    assert_allclose(table[["W_0", "W_1"]], [each.x for each in best], atol=0.01)
+    assert_allclose(table.loglik, [-each.fun for each in best], atol=0.01)
+    with pytest.warns(UserWarning, match="each keeps the fit's 'W'"):
+        assert fit.score({"x": x[3:]}) == pytest.approx(sum(-loss(np.ones(2), row) for row in x[3:]))
+
+
+def test_a_document_with_no_words_alone_is_as_it_is_among_others():
+    fit = bundled_model("lda").fit(sparse.csr_array(RNG.poisson(1, (12, 6))), restarts=1, max_iter=3)
+    among = fit.posterior("theta", sparse.csr_array(np.diag([1, 0, 0, 0, 0, 0])[:2])).means[1:]
+    assert_allclose(fit.posterior("theta", sparse.csr_array((1, 6))).means, among)

@@ -1,0 +1,57 @@
+"""The sizes here are far past what a dense table or all the pairs would allow."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import symem
+from tests.bundled import bundled_model
+
+N = 200_000
+ROWS = np.arange(N)
+
+
+def test_a_sparse_table_and_a_join_are_drawn_from_their_cells():
+    t = sparse.diags_array([0.25, 0.75, 0.75], offsets=[0, 1, 1 - N], shape=(N, N), format="csr")
+    data = {"sentence": ROWS // 2, "source_sentence": ROWS // 2, "e": ROWS[::-1]}
+    drawn = bundled_model("ibm_model_1").simulate({"t": t}, data=data)
+    assert_array_equal(drawn["a"] // 2, ROWS // 2)
+    shift = (drawn["f"] - data["e"][drawn["a"]]) % N
+    assert_allclose(np.bincount(shift) / N, [0.25, 0.75], atol=0.005)
+    assert np.mean(drawn["a"] == ROWS) == pytest.approx(0.5, abs=0.005)
+
+
+def test_a_sparse_matrix_stays_sparse():
+    A = sparse.diags_array([1.0, 2.0], offsets=[0, 1], shape=(N, N), format="csr")
+    light = 1.0 + 9 * (ROWS % 2)
+    drawn = bundled_model("deblurring").simulate({"light": light}, data={"A": A})
+    assert_allclose(drawn["y"].reshape(-1, 2).mean(0), [21, 12], rtol=0.005)
+    assert (sparse.issparse(drawn["A"]), drawn.left_out) == (True, ["A"])
+
+
+def test_filters_and_weighted_joins_cost_their_pairs():
+    model = symem.parse(
+        "data t[n], w[n], y[n]: real\ndata g[n]: category(G)\nparam b: real\n"
+        "for i in range(n):\n"
+        "    y[i] ~ Normal(b * sum(w[j] for j in range(i) if t[j] - t[i] >= -2 and t[i] > t[j])\n"
+        "                  + sum((g == g[i]) * exp(w * t[i] / n)), var=1e-20)\n"
+    )
+    w = np.random.default_rng(0).random(N)
+    drawn = model.simulate({"b": 3}, data={"t": ROWS, "w": w, "g": ROWS // 2})
+    recent = np.convolve(w, [0, 1, 1])[:N]
+    assert_allclose(drawn["y"], 3 * recent + np.exp(w * ROWS / N) + np.exp(w[ROWS ^ 1] * ROWS / N))
+
+
+def test_a_probability_may_pass_one_by_rounding():
+    Q = np.random.default_rng(0).dirichlet(np.ones(5), 100)
+    assert (bundled_model("admixture").simulate({"Q": Q, "F": np.ones((5, 3))})["g"] == 2).all()
+
+
+def test_the_nodes_of_a_tree_are_not_resampled():
+    model = symem.parse(
+        "data parent[N]: category(N)\ndata x[N]: real\nparam b: real\n"
+        "for v in range(N):\n    x[v] ~ Normal(0 if parent[v] == v else b * x[parent[v]], var=1)\n"
+    )
+    with pytest.raises(symem.SymemError, match="names its own 3 by number"):
+        model.simulate({"b": 1}, n=2, data={"parent": [0, 0, 1]})
