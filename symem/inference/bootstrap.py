@@ -24,7 +24,7 @@ from symem.inference.alignment import aligned
 from symem.inference.derived import report_functions
 from symem.inference.intervals import Interval, tail_of
 from symem.inference.restriction import as_fitted, least_squares
-from symem.inference.sandwich import clusters_of_units
+from symem.inference.sandwich import ROBUST, clusters_of_units
 from symem.inference.units import as_units, by_terms, owners_of, require_units, runs, unit_noun, unit_weights
 from symem.runtime.arrays import is_sparse
 from symem.runtime.em.driver import run_em
@@ -154,7 +154,7 @@ def bootstrapped(fit: SomeFit, replicates: int, seed: int | None) -> SomeFit:
         errors={name: errors.pop(name) for name in fit.arrays},
         derived_errors=errors,
         covariance=covariance.compressed().with_undetermined(fit.uninformed),
-        notes=[*fit.notes, note],
+        notes=[*(each for each in fit.notes if not each.startswith(ROBUST)), note],
         warnings=fit.warnings + [lost] * bool(found.failed),
     )
 

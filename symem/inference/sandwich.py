@@ -25,6 +25,8 @@ from symem.runtime.layout import IMPOSSIBLE, Array, Arrays
 SCORES_AT_ONCE = 1 << 23
 FEW_UNITS = 30
 
+ROBUST = "The standard errors are robust:"
+
 
 @dataclass(frozen=True)
 class Sandwich:
@@ -56,7 +58,7 @@ class Sandwich:
 
     @property
     def note(self) -> str:
-        return f"The standard errors are robust: a sandwich over {self.count:,.10g} {self.noun}s."
+        return f"{ROBUST} a sandwich over {self.count:,.10g} {self.noun}s."
 
     @property
     def warnings(self) -> list[str]:

@@ -23,6 +23,8 @@ from symem.runtime.layout import Array, Layout, Variable
 
 def predicted(fit: FitRecord, posteriors: Posteriors, name: str | None) -> Array:
     """As `Posteriors.best`, with the fit's effects where it has them for these rows, or else the data's."""
+    if name is None and not fit.model.layout.of_role("latent"):
+        name = next(iter(fit.model.layout.observed), None)
     if name not in fit.model.layout.observed:
         return posteriors.best(name)
     found = _outcome(fit, posteriors, name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.wording import choices
-from symem.errors import SymemError
+from symem.errors import DataError, SymemError
 from symem.fitting.failures import running_module
 from symem.language import syntax
 from symem.prediction.quantities import Known, known_world, named, program_of, value_of, without_latents
@@ -57,22 +58,23 @@ class Implied:
 
     def columns(self) -> Iterator[tuple[str, Array]]:
         """What belongs to each row. A choice is -1 where there is none."""
-        for name, latent in self.latents.items():
-            shares = self._shares(name, [])
-            if shares.of_rows:
-                yield name, shares.best
-            if shares.of_rows and latent.part is None:
-                yield from ((f"{name}_prob_{at}", own) for at, own in enumerate(shares.matrix.toarray().T))
-            elif shares.of_rows:
-                yield (
-                    f"{name}_prob",
-                    np.where(shares.best < 0, np.nan, shares.matrix.max(1).toarray().ravel()),
-                )
-            elif shares.among_rows:
-                yield f"{name}_prob", shares.matrix.sum(0)
+        for name in self.latents:
+            with suppress(DataError):  # the terms of this sum are no shares, and the rest is still of use
+                yield from self._columns_of(name)
         for name, (let, *_) in self.lets.items():
             if self.world.axes_of(let) == [self.model.layout.rows] and (values := self.best(name)).ndim == 1:
                 yield name, values
+
+    def _columns_of(self, name: str) -> Iterator[tuple[str, Array]]:
+        matrix, best, _, of_rows, among_rows = self._shares(name, [])
+        if of_rows:
+            yield name, best
+        if of_rows and self.latents[name].part is None:
+            yield from ((f"{name}_prob_{at}", own) for at, own in enumerate(matrix.toarray().T))
+        elif of_rows:
+            yield f"{name}_prob", np.where(best < 0, np.nan, matrix.max(1).toarray().ravel())
+        elif among_rows:
+            yield f"{name}_prob", matrix.sum(0)
 
     def _shares(self, name: str, others: list[str]) -> Shares:
         layout = self.model.layout

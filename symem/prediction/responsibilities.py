@@ -26,7 +26,8 @@ from symem.simulation.terms import Frame, Term, constant
 TERM, SOURCE = "term", "source"  # the choice among the parts that + joins, and an index that has no name
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """`node`, times or over each of `factors`."""
 
     node: syntax.Expression
@@ -171,9 +172,10 @@ def _table(turns: Turns, part: Part) -> Any:
         table = csr_array((values, places), (frame.turns, int(np.max(loop.stop.run(frame), initial=1))))
     elif isinstance(node, syntax.Binary) and part.index:
         table = _by_turn(operate("*", context.term(node.left), context.term(node.right)), frame)
+    elif isinstance(node, syntax.Call) and part.index:
+        table = _by_turn(context.term(node.arguments[0].value), frame)
     else:
-        is_call = isinstance(node, syntax.Call) and part.index
-        table = _by_turn(context.term(node.arguments[0].value if is_call else node), frame)  # type: ignore[union-attr]
+        table = _by_turn(context.term(node), frame)
     return csr_array(table.multiply(_by_turn(scale, frame).toarray()))
 
 

@@ -32,7 +32,8 @@ def joined_posteriors(data: Blocks, reports: list[Report]) -> dict[str, Any]:
     }
     found["loglik"] = joined("units", "loglik", axis or 1)
     found["units"] = "rows" if axis == data.layout.rows else "sequences" if axis == SEQUENCES else "groups"
-    if data.layout.whole and (data.layout.joint or data.layout.rows_in_sums):  # no row is independent
+    is_one = data.layout.joint or data.layout.rows_in_sums or data.layout.rows_are_linked
+    if data.layout.whole and is_one:  # no row is independent
         found["loglik"], found["units"] = found["loglik"].sum(keepdims=True), "data"
     found["covariance"] = reports[0]["units"].get("covariance")  # of the fixed effects, under REML
     found["unseen"] = float(sum(report["units"].get("unseen", 0.0) for report in reports))

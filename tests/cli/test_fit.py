@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from symem import Model
@@ -115,3 +116,14 @@ def test_a_second_fit_imports_nothing_heavy(symem):
     imported = {line.rpartition("|")[2].strip() for line in second.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"sympy", "lark", "numba", "pandas"}
+
+
+def test_a_bootstrap_resamples_the_clusters(symem, tmp_path):
+    """Each of 40 values is there four times, so the rows alone would give half the error."""
+    values = np.random.default_rng(0).normal(size=40)
+    (tmp_path / "x.csv").write_text("x,id\n" + "".join(f"{x},{at}\n" * 4 for at, x in enumerate(values)))
+    fit = json.loads(symem("fit", "normal", "x.csv", "--cluster", "id", "--bootstrap", "60", "--json").out)
+    assert fit["stderr"]["mu"] == pytest.approx(values.std() / np.sqrt(40), rel=0.25)
+    assert fit["notes"] == [
+        "The standard errors are from a bootstrap of 60 replicates, which resample the clusters."
+    ]

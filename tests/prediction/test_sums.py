@@ -50,7 +50,7 @@ def test_an_event_has_a_parent_or_comes_from_the_background():
     fit = bundled_model("hawkes").fit(EVENTS, init=EXCITEMENT, max_iter=0)
     (mu, alpha, beta), kind = EXCITEMENT.values(), EVENTS["kind"]
     lag = EVENTS["t"][:, None] - EVENTS["t"]
-    caused = (0 < lag) * (lag < 10) * alpha[kind, kind[:, None]] * beta * np.exp(-beta * lag)
+    caused = (lag > 0) * (lag < 10) * alpha[kind, kind[:, None]] * beta * np.exp(-beta * lag)
     rate = mu[kind] + caused.sum(1)
     parents = np.where(caused.max(1) >= mu[kind], caused.argmax(1), -1)
     assert_allclose(fit.posterior("j").toarray(), caused / rate[:, None])
