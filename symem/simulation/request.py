@@ -54,9 +54,9 @@ def simulate(source: CompiledModel | FitRecord, draws: Draws, inputs: Inputs) ->
     check_mapping("params", given, '{"mu": [0, 1]}')
     values = {**(fit.given_values if fit else {}), **(given or {})}
     simulator.require(values)
-    tables = {
-        name: _filled_rows(values.pop(name)) for name in model.layout.tables if is_sparse(values.get(name))
-    }
+    tables = {name: _filled_rows(values.pop(name)) for name in [*values] if is_sparse(values[name])}
+    with running_module():
+        values |= {name: np.asarray(tables.pop(name)) for name in tables.keys() - model.layout.tables}
     shapes = shapes_of(values) | {name: table.shape for name, table in tables.items()}
     with running_module():
         sizes, lengths = _asked_sizes(layout, draws)

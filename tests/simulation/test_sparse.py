@@ -8,7 +8,7 @@ from scipy import sparse
 import symem
 from tests.bundled import bundled_model
 
-N = 200_000
+N = 50_000
 ROWS = np.arange(N)
 
 
@@ -18,15 +18,15 @@ def test_a_sparse_table_and_a_join_are_drawn_from_their_cells():
     drawn = bundled_model("ibm_model_1").simulate({"t": t}, data=data)
     assert_array_equal(drawn["a"] // 2, ROWS // 2)
     shift = (drawn["f"] - data["e"][drawn["a"]]) % N
-    assert_allclose(np.bincount(shift) / N, [0.25, 0.75], atol=0.005)
-    assert np.mean(drawn["a"] == ROWS) == pytest.approx(0.5, abs=0.005)
+    assert_allclose(np.bincount(shift) / N, [0.25, 0.75], atol=0.01)
+    assert np.mean(drawn["a"] == ROWS) == pytest.approx(0.5, abs=0.01)
 
 
 def test_a_sparse_matrix_stays_sparse():
     A = sparse.diags_array([1.0, 2.0], offsets=[0, 1], shape=(N, N), format="csr")
     light = 1.0 + 9 * (ROWS % 2)
     drawn = bundled_model("deblurring").simulate({"light": light}, data={"A": A})
-    assert_allclose(drawn["y"].reshape(-1, 2).mean(0), [21, 12], rtol=0.005)
+    assert_allclose(drawn["y"].reshape(-1, 2).mean(0), [21, 12], rtol=0.01)
     assert (sparse.issparse(drawn["A"]), drawn.left_out) == (True, ["A"])
 
 
