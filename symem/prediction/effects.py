@@ -3,37 +3,28 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.wording import listing
 from symem.errors import SymemError
+from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import sequence_lengths
 from symem.prediction.posteriors import Moments, Posteriors, all_missing
-from symem.prediction.rewriting import read_from_earlier, with_replica
-from symem.prediction.seen_groups import group_labels, is_same, sequence_places
+from symem.prediction.rewriting import with_replica
+from symem.prediction.seen_groups import effects_of, group_labels, is_same, sequence_places
 from symem.runtime.layout import Array, Layout, Variable
-
-
-def effects_of(model: CompiledModel) -> list[Variable]:
-    """The continuous latents that rows share, or that link one row to others. A fit holds none of them."""
-    layout = model.layout
-    linked = read_from_earlier(model) if layout.sequential or layout.parents or layout.whole else ()
-    return [
-        each
-        for each in layout.of_role("latent").values()
-        if not each.domain.finite and each not in layout.kept
-        if layout.rows not in each.shape or each.name in linked + layout.joint * layout.whole
-    ]
 
 
 def predicted(fit: FitRecord, posteriors: Posteriors, name: str | None) -> Array:
     """As `Posteriors.best`, with the fit's effects where it has them for these rows, or else the data's."""
+    if name is None and not fit.model.layout.of_role("latent"):
+        name = next(iter(fit.model.layout.observed), None)
     if name not in fit.model.layout.observed:
         return posteriors.best(name)
     found = _outcome(fit, posteriors, name)
@@ -46,6 +37,9 @@ def predicted(fit: FitRecord, posteriors: Posteriors, name: str | None) -> Array
 
 def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
     """Means, or the probabilities of a finite outcome."""
+    with running_module():
+        if (means := _without_a_sum(posteriors, name)) is not None:
+            return means
     hidden, dataset, effects = posteriors.hiding(name), posteriors.dataset, effects_of(fit.model)
     if not effects and not fit.is_variational:
         return _values(hidden.of(name))
@@ -78,6 +72,20 @@ def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
         )
         found = np.where(known[..., *[None] * (found.ndim - known.ndim)], _values(hidden.of(name)), found)
     return found
+
+
+def _without_a_sum(posteriors: Posteriors, name: str) -> Array | None:
+    """The means of counts in a model with no latent. The predictor would sum over each cell's values."""
+    layout, dataset = posteriors.model.layout, posteriors.dataset
+    is_plain = not (layout.of_role("latent") or layout.truncated or layout.tables)
+    if is_plain and layout.variables[name].domain.kind == "count" and name in dataset.row_axes:
+        from symem.simulation.expected import expected
+        from symem.simulation.simulator import simulator_of
+
+        with suppress(SymemError):  # the predictor has its own refusals
+            means = expected(simulator_of(posteriors.model), name, posteriors.params, dataset)
+            return means if means is None else posteriors.in_input_order(means, dataset.row_axes[name])
+    return None
 
 
 def _replicated(posteriors: Posteriors, name: str) -> Array | Moments:
