@@ -183,7 +183,12 @@ def estimate(
             starts=found.starts,
             starts_at_best=found.reached,
             warnings=[*placed.notes, *dataset.notes, *found.warnings],
-            notes=[*notes, *design_notes(layout, designs), *kept_intercepts(layout, designs, held)],
+            notes=[
+                *notes,
+                *found.notes,
+                *design_notes(layout, designs),
+                *kept_intercepts(layout, designs, held),
+            ],
             fixed=options.fixed,
             schema=Schema.of(layout, inputs, replace(dataset, sizes=execution.sizes)),
             unseen=_unseen_draws(model, execution, result.params),

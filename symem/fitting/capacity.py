@@ -19,7 +19,7 @@ FEWEST_IDS = 1000  # distinct values in a column, from which it is taken for an 
 
 def count_elements(layout: Layout, dataset: Dataset) -> int:
     """Of the parameters, and of the variational factors that all rows share."""
-    return sum(math.prod(shape_of(each, dataset)) for each in layout.kept)
+    return layout.count_kept(dataset.sizes)
 
 
 def check_capacity(layout: Layout, dataset: Dataset) -> None:

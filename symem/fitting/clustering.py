@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from symem.runtime.arrays import row_slabs
 from symem.runtime.layout import Array
 
 LLOYD_STEPS = 8
+MOST_POINTS = 20_000  # that place the centres
+MOVES_WORK = 1e7  # in distances, of which one costs as much again for every COLUMNS_A_DISTANCE columns
+COLUMNS_A_DISTANCE = 32
 
 
 def squared_distances(centres: Array, points: Array) -> Array:
@@ -36,7 +40,12 @@ def seed_centres(
 
 
 def nearest_centre(centres: Array, points: Array) -> Array:
-    return np.asarray(np.argmin(squared_distances(centres, points), axis=0))
+    runs = row_slabs(len(points), len(centres) // 16)
+    return np.concatenate([squared_distances(centres, points[run]).argmin(axis=0) for run in runs])
+
+
+def _some(points: Array, rng: np.random.Generator) -> Array:
+    return points if len(points) <= MOST_POINTS else rng.choice(points, MOST_POINTS, replace=False)
 
 
 def lloyd(centres: Array, points: Array) -> Array:
@@ -53,14 +62,17 @@ def lloyd(centres: Array, points: Array) -> Array:
 
 def kmeans(points: Array, count: int, rng: np.random.Generator, known: Array | None = None) -> Array:
     """A label for each point. `known` holds labels that are given, and -1 elsewhere."""
-    centres = seed_centres(points, count, rng, known, tries=2 + int(2 * np.log(count)))
-    return nearest_centre(lloyd(centres, points), points)
+    some = _some(points, rng) if known is None else points
+    centres = seed_centres(some, count, rng, known, tries=2 + int(2 * np.log(count)))
+    return nearest_centre(lloyd(centres, some), points)
 
 
-def thorough_kmeans(points: Array, count: int, rng: np.random.Generator) -> Array:
+def thorough_kmeans(all_points: Array, count: int, rng: np.random.Generator) -> Array:
     """k-means that then moves the least needed centre into the cluster best split, while that pays."""
+    points = _some(all_points, rng)
+    work = count * len(points) * (1 + points.shape[1] / COLUMNS_A_DISTANCE)
     centres = lloyd(seed_centres(points, count, rng, None, tries=2 + int(2 * np.log(count))), points)
-    for _ in range(count - 2):
+    for _ in range(min(count - 2, int(MOVES_WORK / work))):
         distances = squared_distances(centres, points)
         labels, (first, second) = distances.argmin(axis=0), np.partition(distances, 1, axis=0)[:2]
         members = (labels == np.arange(count)[:, None]).astype(float)
@@ -77,7 +89,7 @@ def thorough_kmeans(points: Array, count: int, rng: np.random.Generator) -> Arra
         if squared_distances(moved, points).min(axis=0).sum() >= first.sum():
             break
         centres = moved
-    return nearest_centre(centres, points)
+    return nearest_centre(centres, all_points)
 
 
 def splits(offsets: Array, labels: Array, members: Array, rng: np.random.Generator) -> tuple[Array, Array]:

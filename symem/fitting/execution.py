@@ -87,7 +87,7 @@ class Execution:
     def blas_threads(self) -> AbstractContextManager[None]:
         """On small matrices BLAS's threads only wait for one another, and far longer on a busy machine."""
         layout = self.fitter.layout
-        is_small = sum(_product(each.shape, self.sizes) for each in layout.kept) < FEW_UNKNOWNS
+        is_small = layout.count_kept(self.sizes) < FEW_UNKNOWNS
         if effects := sorted(_product(layout.variables[name].shape, self.sizes) for name in layout.joint):
             is_small &= sum(effects[:-1] or effects) < FEW_EFFECTS  # the largest array is eliminated first
         else:

@@ -20,8 +20,9 @@ from symem.fitting.structure import plain_blocks, shape_of
 from symem.runtime.blocks import Blocks
 from symem.runtime.domains.kinds import space_of
 from symem.runtime.em.driver import run_em
+from symem.runtime.em.stopping import MANY_PARAMETERS
 from symem.runtime.layout import IMPOSSIBLE, Arrays
-from symem.runtime.mean_field import MANY_PARAMETERS, CoupledFactor, MeanFieldFitter, moments_in
+from symem.runtime.mean_field import CoupledFactor, MeanFieldFitter, moments_in
 from symem.runtime.optimize.chart import impose_fixed
 
 ROUNDS = 3

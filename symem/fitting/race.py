@@ -15,6 +15,7 @@ from symem.runtime.layout import Arrays
 SAME_VALUE = 0.01
 LAP = 6  # iterations between looks at the field, at first
 LONGEST_RACE = 400  # iterations; only the winner goes on from there
+CREEPING_RACE = 32  # the same, where a climb would take hundreds
 FINISHING_IN_A_RACE = 100  # quasi-Newton passes, of which only the winner may take more
 
 Observer = Callable[[int, Arrays, float], None]

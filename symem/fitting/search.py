@@ -21,7 +21,7 @@ from symem.fitting.occupancy import measure_occupancy, occupancy_warnings, spike
 from symem.fitting.options import Options
 from symem.fitting.ordering import in_canonical_form, within_one_turn
 from symem.fitting.progress import Progress
-from symem.fitting.race import LAP, Race, Runner
+from symem.fitting.race import CREEPING_RACE, LAP, LONGEST_RACE, Race, Runner
 from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
@@ -30,6 +30,7 @@ from symem.fitting.zeros import given_zeros, zero_warnings
 from symem.runtime.em.driver import Problem, Result, run_em
 from symem.runtime.em.escape import escape, higher_maximum, may_escape
 from symem.runtime.em.plateaus import free_elements, rescaled
+from symem.runtime.em.stopping import near_maximum
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 from symem.runtime.optimize.chart import count_free
@@ -47,6 +48,7 @@ class Search:
     reached: int  # starts that reached the best value
     dropped: int  # starts that collapsed
     vacant: tuple[Arrays, ...] = ()  # by parameter, elements that the warnings say have no data
+    notes: tuple[str, ...] = ()
 
 
 def search(
@@ -90,7 +92,8 @@ class Searcher:
         self.was_stuck = False  # at a saddle or on a plateau, where rounding can pass for a collapse
         self.was_emptied = False  # whether `--init` led to an empty component, and other starts did better
         self.measured: tuple[Arrays, dict[str, Arrays]] | None = None  # the last result of `occupancy`
-        self.final = self.heats = Race(self.problem, options, self.handicap, progress)
+        longest = CREEPING_RACE if self.problem.creep else LONGEST_RACE
+        self.final = self.heats = Race(self.problem, options, self.handicap, progress, longest=longest)
 
     def run(self) -> Search:
         try:
@@ -368,7 +371,17 @@ class Searcher:
         shapes = {name: np.shape(value) for name, value in result.params.items()}
         held = with_absent_answers(self.fitter, self.dataset, self.each_part, self.problem.fixed)
         n_params = count_free(self.problem.domains, shapes, held)
-        return Search(result, n_params, tuple(warnings), starts, reached, dropped, tuple(vacant.values()))
+        found = result, n_params, tuple(warnings), starts, reached, dropped, tuple(vacant.values())
+        return Search(*found, self.notes(result, n_params))
+
+    def notes(self, result: Result, n_params: int) -> tuple[str, ...]:
+        is_default = self.problem.creep and result.converged and self.options.tol is None
+        if not is_default or near_maximum(result.history, self.problem.weight):
+            return ()
+        return (
+            f"With {n_params:,} parameters, the fit ended short of the maximum once 20 iterations gained "
+            f"only {result.objective - result.history[-21:][0]:.2g}. --tol replaces that rule.",
+        )
 
     def occupancy(self, result: Result) -> dict[str, Arrays]:
         if not self.measured or self.measured[0] is not result.params:

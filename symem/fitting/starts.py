@@ -242,7 +242,8 @@ class Starts:
         """EM keeps equal components equal, so they start apart. With none, the neutral start leads."""
         data = self.fitter.layout.of_role("data").values()
         shown = {axis for variable in data for axis in (*variable.shape, variable.domain.size)}
-        axes = {axis for name in self.domains for axis in self.fitter.layout.variables[name].shape}
+        dense = self.domains.keys() - self.fitter.layout.tables  # the data shows the cells of the others
+        axes = {axis for name in dense for axis in self.fitter.layout.variables[name].shape}
         if axes <= shown and (number == 0 or sum(map(math.prod, self.shapes.values())) > FEW_ELEMENTS):
             return None if number else self.pooled
         chart = Chart(self.domains, self.pooled, self.held.fixed)
@@ -300,7 +301,8 @@ class Starts:
 
         Conditional steps need several rounds to find one another.
         """
-        blocks = plain_blocks(self.fitter, self.sample, latents | self.locator.shifts(params, latents))
+        given = latents | self.locator.shifts(params, latents)
+        blocks = plain_blocks(self.fitter, self.sample, given) if given else self.blocks
         problem = self.locator.problem_holding(params)
         m_step = (roughly and problem.partial_m_step) or problem.m_step
         for _ in range(rounds):

@@ -248,7 +248,7 @@ class Tiling:
 
 
 def _with_segment_sums(stage: Stage) -> list[str]:
-    """An addition to a place waits for the one before. So where places come in runs, those are added first."""
+    """An addition to a place waits for the one before. So runs of equal places are added up first."""
 
     def one_at_a_time(place: str) -> list[str]:
         return [f"place = {place}", *(f"{name}[place] += {value}" for name, value in stage.sums[place])]

@@ -15,8 +15,11 @@ from symem.runtime.arguments import NO_ROW, arbitrary_params
 from symem.runtime.arrays import is_sparse
 from symem.runtime.blocks import MOST_BLOCK_ROWS, Block, Blocks
 from symem.runtime.domains.sparse_simplex import BoundRows
+from symem.runtime.em.acceleration import AndersonMixer
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
 from symem.runtime.em.escape import escape, may_escape
+from symem.runtime.em.momentum import Momentum
+from symem.runtime.em.stopping import RATE_KINDS, creep_of
 from symem.runtime.layout import CELLS, IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.optimize.chart import impose_fixed
 from symem.runtime.optimize.newton import OneStep
@@ -296,6 +299,7 @@ class Fitter:
             held[name] = np.where(np.isnan(values), held.get(name, np.nan), values)
         held = {name: values for name, values in held.items() if not np.isnan(values).all()}
         free = {name: np.isnan(values) for name, values in held.items()}
+        creep = creep_of(self.layout.count_kept(data.sizes, *RATE_KINDS))
         return Problem(
             partial(self.statistics, data),
             partial(self.updated, free=free),
@@ -308,6 +312,8 @@ class Fitter:
             self.q_gradient,
             self.margins(data) if self.margins else (),
             self.projected_step,
+            mixer=Momentum if creep else AndersonMixer,  # which would cost many passes an iteration
+            creep=creep,
             em_steps=EM_STEPS if self.layout.joint and not self.margins else np.inf,
             partial_m_step=partial(self.updated, free=OneStep(free)),
             refine=partial(self.refine, data) if self.grids and type(data) is Blocks else None,

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symem.runtime.axes import size_name
+from symem.runtime.axes import extent, size_name
 from symem.runtime.symmetries import Symmetries
 
 Array = NDArray[Any]
@@ -203,6 +205,11 @@ class Layout:
         latents = self.of_role("latent").values() if self.approximation == VARIATIONAL else ()
         shared = [v for v in latents if own.isdisjoint(v.shape) and v.name not in self.per_sequence]
         return [*self.of_role("param").values(), *shared]
+
+    def count_kept(self, sizes: Mapping[str, int], *kinds: str) -> int:
+        """Their elements, or those with one of these kinds of domain."""
+        chosen = (each for each in self.kept if not kinds or each.domain.kind in kinds)
+        return sum(math.prod(extent(axis, sizes) for axis in each.shape) for each in chosen)
 
     @property
     def kept_sizes(self) -> set[str | None]:

@@ -52,6 +52,7 @@ class Problem:
     # Given params and the log-likelihood, makes the E-step more exact if need be, and says whether it has.
     refine: Callable[[Arrays, float], bool] | None = None
     enough: float = 0.0  # without a `tol`, a slowing climb is over once 20 iterations gain less
+    creep: float = 0.0  # adds to that, times the cube of the iterations so far
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -215,7 +216,12 @@ class Climb:
         if new is not old and not self.settled(old, updated):
             return "cap"
         is_slow = self.mixer and (len(self.history) >= SLOW_CLIMB or self.mixer.longest >= LONG_LEAP)
-        if self.mixer and (is_slow or self.tol is None) and self.problem.q_gradient:
+        if (
+            self.mixer
+            and (is_slow or self.tol is None)
+            and self.problem.q_gradient
+            and not self.problem.creep
+        ):
             passes = self.n_passes
             if self.finishing_budget > 0:
                 self.finish(self.problem.q_gradient)
@@ -263,7 +269,9 @@ class Climb:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
-            if self.mixer and is_creeping(self.history, problem.enough):
+            if self.mixer and is_creeping(
+                self.history, problem.enough + problem.creep * len(self.history) ** 3
+            ):
                 return True
             return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
         if self.stop == "loglik":

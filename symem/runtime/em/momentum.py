@@ -9,10 +9,26 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from symem.runtime.layout import Arrays, Domain
+from symem.runtime.domains.kinds import space_of
+from symem.runtime.layout import Array, Arrays, Domain
 from symem.runtime.optimize.chart import Chart
 
 LONGEST_LOG_MOMENTUM = 1.0
+FEWEST_SCALED = 1000  # elements, for which a chart is too slow
+
+
+def scaled_on(old: Array, new: Array, share: float) -> Array:
+    """`new` times a share of the factor by which it has just changed. It takes no logarithm, to be quick."""
+    factor = old + 1e-300
+    np.clip(
+        np.divide(new, factor, out=factor),
+        np.exp(-LONGEST_LOG_MOMENTUM),
+        np.exp(LONGEST_LOG_MOMENTUM),
+        out=factor,
+    )
+    factor *= share
+    factor += 1 - share
+    return np.multiply(factor, new, out=factor)
 
 
 class Momentum:
@@ -32,10 +48,17 @@ class Momentum:
             old, new = before[name], updated[name]
             if domain.kind == "real":
                 leap[name] = new + share * (new - old)
-            elif domain.kind == "simplex" and name not in self.fixed:  # too large, often, for a chart
-                limit = np.exp(LONGEST_LOG_MOMENTUM)
-                raised = new * np.clip(new / (old + 1e-300), 1 / limit, limit) ** share
-                leap[name] = raised / raised.sum(-1, keepdims=True)
+            elif name in self.fixed or np.size(new) < FEWEST_SCALED and domain.kind != "simplex":
+                charted[name] = domain
+            elif domain.kind in ("positive", "nonnegative"):
+                leap[name] = scaled_on(old, new, share)
+            elif domain.kind == "probability":
+                yes, no = scaled_on(old, new, share), scaled_on(1 - old, 1 - new, share)
+                leap[name] = yes / (yes + no)
+            elif domain.kind == "simplex":
+                leap[name] = (raised := scaled_on(old, new, share)) / raised.sum(-1, keepdims=True)
+            elif domain.kind == "sparse_simplex":
+                leap[name] = space_of(domain).nearest(scaled_on(old, new, share))
             else:
                 charted[name] = domain
         if charted:

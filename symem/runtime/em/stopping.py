@@ -12,6 +12,21 @@ from symem.runtime.layout import Arrays, Domain
 NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
 ROUNDING = 2.0**-52
 SCORE_NOISE = 1e-13  # of the objective's: a promised gain is a product of two errors
+# So many rates or probabilities creep on for thousands of iterations, and fit only noise by it.
+MANY_RATES, RATE_KINDS = 10_000, ("positive", "nonnegative", "probability", "simplex", "sparse_simplex")
+CREEP_OF_A_RATE = 1e-6 / 40**3  # so a millionth at the 40th iteration
+MANY_PARAMETERS, MANY_OBSERVATIONS, GAIN_OF_A_PARAMETER = 200, 20_000, 0.01  # of a variational fit
+
+
+def creep_of(rates: int) -> float:
+    """For `Problem.creep`."""
+    return CREEP_OF_A_RATE * rates if rates >= MANY_RATES else 0.0
+
+
+def enough_for_a_bound(parameters: int, observations: float) -> float:
+    """For `Problem.enough`."""
+    is_large = parameters >= MANY_PARAMETERS and observations >= MANY_OBSERVATIONS
+    return GAIN_OF_A_PARAMETER * parameters if is_large else 0.0
 
 
 def rounding_noise(objective: float, weight: float) -> float:
