@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,11 @@ UNTYPED = {b"symem": b"untyped"}  # the metadata of a column of text that may we
 
 
 def to_numpy(column: Any, kind: str) -> Array:
-    """A chunked array with no nulls, cast to this type. Arrow would cast a long one in a single thread."""
-    import pyarrow as pa
-
-    threads = min(pa.cpu_count(), len(column) >> 17)
-    with ThreadPoolExecutor(threads or 1) as pool:
-        chunks = (pool.map if threads > 1 else map)(lambda chunk: chunk.cast(kind), column.chunks)
-        return np.concatenate([np.empty(0, kind), *map(np.from_dlpack, chunks)])
+    """A chunked array, cast to this type. Only a float can be null, and is then NaN."""
+    column = column if column.type == kind else column.cast(kind)
+    if column.null_count:
+        column = column.fill_null(to_text(["nan"], kind)[0])
+    return np.concatenate([np.empty(0, kind), *map(np.from_dlpack, column.chunks)])
 
 
 def to_cells(column: Any) -> Array:
@@ -57,9 +54,11 @@ def table_of_text(names: list[str], columns: list[Text]) -> Any:
     return pa.table(columns, schema=pa.schema([pa.field(name, "string", metadata=UNTYPED) for name in names]))
 
 
-def take(column: Any, rows: Array) -> Any:
+def take(column: Any, rows: slice | Array) -> Any:
     import pyarrow as pa
 
+    if isinstance(rows, slice):
+        return column[rows]
     indices = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
     return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, indices]))
 
@@ -71,13 +70,13 @@ def replaced(text: Text, words: Sequence[str], by: str, trim: bool = False) -> T
     return pc.if_else(found, to_text([by])[0], text)
 
 
-def reader_of_copy(content: bytes) -> Any:
-    """Arrow's threads may outlive a read, and one that frees Python's memory as Python exits aborts it."""
+def buffer_of(content: bytes) -> Any:
+    """A copy. Arrow's threads may outlive a read, and one that frees Python's memory at exit aborts it."""
     import pyarrow as pa
 
     stream = pa.BufferOutputStream()
     stream.write(content)
-    return pa.BufferReader(stream.getvalue())
+    return stream.getvalue()
 
 
 def to_text(strings: Sequence[str], kind: str = "string") -> Text:
@@ -94,7 +93,12 @@ def matches(text: Text, pattern: str) -> Array:
     return to_numpy(pc.match_substring_regex(text, f"^(?:{pattern})$"), "uint8") > 0
 
 
-def is_blank(text: Text) -> Array:
+def is_blank(column: Any) -> Array:
+    """Of text, or of floats, which are null where a word says that they are missing, too."""
     import pyarrow.compute as pc
 
-    return (to_numpy(pc.binary_length(text), "int32") == 0) | (to_numpy(pc.utf8_is_space(text), "uint8") > 0)
+    if column.type != "string":
+        return to_numpy(column.is_null(), "uint8") > 0
+    return (to_numpy(pc.binary_length(column), "int32") == 0) | (
+        to_numpy(pc.utf8_is_space(column), "uint8") > 0
+    )

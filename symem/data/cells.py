@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,19 +27,28 @@ SMALL_RANGE = 10_000
 class TextColumn:
     """A column of a file, as it was typed."""
 
-    text: arrow.Text
+    cells: arrow.Text | Callable[[], arrow.Text]
     notation: Notation
+    floats: Any = None  # Arrow's, if it has parsed them; the text is then fetched only on demand
+
+    @cached_property
+    def text(self) -> arrow.Text:
+        return self.cells() if callable(self.cells) else self.cells
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.text),)
+        return (len(self),)
 
     def __len__(self) -> int:
-        return len(self.text)
+        return len(self.text if self.floats is None else self.floats)
 
     def __getitem__(self, rows: slice | Array) -> TextColumn:
-        text = self.text[rows] if isinstance(rows, slice) else arrow.take(self.text, rows)
-        return TextColumn(text, self.notation)
+        if self.floats is None:
+            return TextColumn(arrow.take(self.text, rows), self.notation)
+        return TextColumn(partial(self._text_of, rows), self.notation, arrow.take(self.floats, rows))
+
+    def _text_of(self, rows: slice | Array) -> arrow.Text:
+        return arrow.take(self.text, rows)
 
 
 @dataclass(frozen=True)
@@ -116,7 +126,9 @@ def _value(label: str) -> float | None:
 def numbers(cells: Cells, missing: Sequence[str] = (), whole: bool = False) -> Array:
     """float64 in the shape of the cells, NaN where missing. A `missing` code of -99 also matches -99.0."""
     marks = np.array([mark for mark in map(_value, missing) if mark is not None])
-    if isinstance(cells, TextColumn):
+    if isinstance(cells, TextColumn) and cells.floats is not None and len(marks) == len(missing):
+        values = arrow.to_numpy(cells.floats, "float64")
+    elif isinstance(cells, TextColumn):
         text = arrow.replaced(cells.text, missing, "", trim=True) if missing else cells.text
         values = parse_numbers(text, cells.notation, whole)
     elif cells.dtype.kind in NUMERIC_KINDS:
@@ -136,7 +148,11 @@ def numbers(cells: Cells, missing: Sequence[str] = (), whole: bool = False) -> A
 
 def truth_values(cells: Cells, missing: Sequence[str] = ()) -> Array:
     """Like `numbers`, but true and yes are 1, and false and no are 0."""
-    if typed(cells, 0) in ("0", "1") if isinstance(cells, TextColumn) else cells.dtype.kind in NUMERIC_KINDS:
+    if isinstance(cells, TextColumn):
+        are_numbers = cells.floats is not None or typed(cells, 0) in ("0", "1")
+    else:
+        are_numbers = cells.dtype.kind in NUMERIC_KINDS
+    if are_numbers:
         with suppress(CellFault):  # words may follow
             return numbers(cells, missing)
     labels, codes = levels(cells, missing)

@@ -1,91 +1,68 @@
-"""What the first lines of a text file say of it all: its encoding, dialect, header and decimal marks."""
+"""What the first lines of a text file say of it all: its encoding, separator, header and decimal marks."""
 
 from __future__ import annotations
 
+import csv
+import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from itertools import islice
 
-from symem.data.header import HEAD_ROWS, SEPARATORS, Header, Hints, Row, extent, find_header, row_with_names
-from symem.data.numerals import Notation, is_numeral, is_value
+from symem.data.header import (
+    HEAD_ROWS,
+    NO_NAMES,
+    SEPARATORS,
+    Header,
+    Hints,
+    Row,
+    extent,
+    find_header,
+    row_with_names,
+)
+from symem.data.numerals import MISSING, NUMERALS, is_numeral, is_value
+from symem.data.wording import quoted
 from symem.errors import DataError
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 HEAD_LETTERS = 1 << 16  # of wide rows, fewer are looked at
-
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-    escape: str = '"'  # before a quote inside quotes; R's write.table has a backslash
-
-    @classmethod
-    def of(cls, text: str, separator: str) -> Dialect:
-        """If quotes are doubled, only a quote or the end of a cell can follow a backslash and a quote."""
-        after = '\n"' + separator.strip(" ")
-        return cls(separator, "\\" if re.search(rf'\\"[^{re.escape(after)}]', text) else '"')
-
-    @property
-    def quoted(self) -> str:
-        """The pattern of a cell in quotes."""
-        return r'"(?:[^"]++|"")*+"' if self.escape == '"' else r'"(?:[^"\\]++|\\.|\\\n)*+"'
-
-    @property
-    def row(self) -> str:
-        """The pattern of a row with its line end. A line that ends inside quotes does not end a row."""
-        between = re.escape(self.separator)
-        cell = rf' *+(?:{self.quoted}(?:(?!{between}) )*+|(?!")[^{between}\r\n]*+)'
-        return rf"{cell}(?:{between}{cell})*+(?:\r?\n|\r(?=[^\n]))"
-
-    def records(self, text: str) -> Iterator[str]:
-        """Each row with its line end. A quote that stays open takes no further line."""
-        ended = text if text[-1:] in "\n" else f"{text}\n"
-        return (match[0] for match in re.finditer(rf"{self.row}|.+\n", ended))
-
-    def split(self, record: str) -> Row:
-        """The cells of a row. A run of spaces is one separator."""
-        line, between = record.removesuffix("\n"), re.escape(self.separator)
-        if self.separator == " ":
-            line, between = line.strip(" "), " +"
-        if '"' not in line:
-            return re.split(between, line) if "  " in line else line.split(self.separator)
-        cells = re.findall(rf"(?:^|{between})(?: *({self.quoted}))?([^{re.escape(self.separator)}]*)", line)
-        return [quoted[1:-1].replace(f'{self.escape}"', '"') + rest for quoted, rest in cells]
+FURTHER_LINES = 3
+ROW_NAMES = (
+    "{unit} {above} of {source} is one cell short, so the first column was taken for row names."
+    " If it is a title, give --header 0."
+)
 
 
 @dataclass(frozen=True)
 class Head:
+    """The first lines, as one separator cuts them."""
+
     source: str
-    dialect: Dialect
+    separator: str
     header: Header
-    above: str  # the text before the first row of data
-    rows: list[Row]  # the first rows of data
-    could_be_one_column: bool  # each of those is also one number, as 1,5 and 58 115 are
-    decimal: str | None
-    may_be_title: bool  # what was taken for a header over row names
+    above: list[str]  # the lines before the first row of data
+    lines: list[str]  # the first from there on
+    rows: list[Row]  # the cells of those that are filled
+    is_named: bool  # the header has a name that is looked for, or the user has said where it is
 
     @property
     def width(self) -> int:
         return len(self.header.names or next(iter(self.rows), []))
 
-    @cached_property
-    def notations(self) -> list[Notation]:
-        columns = [{cell for row in self.rows for cell in row[at : at + 1]} for at in range(self.width)]
-        return Notation.of_columns(columns, self.dialect.separator, self.decimal)
+    @property
+    def has_full_header(self) -> bool:
+        return bool(self.header.names) and not self.header.has_row_names
 
     @property
-    def is_table(self) -> bool:
-        """Whether it has several columns, in most of its rows."""
-        fits = (extent(row) <= self.width <= len(row) for row in self.rows)
-        return self.width > 1 and 2 * sum(fits) >= len(self.rows)
+    def has_quoted_names(self) -> bool:
+        return bool(self.header.names) and self.above[-1].lstrip().startswith('"')
 
     @property
     def is_numeric(self) -> bool:
-        rows = self.rows[:20]
-        return self.is_table and 2 * sum(all(map(is_value, row)) for row in rows) > len(rows)
+        return self.mostly(lambda row: all(map(is_value, row)))
+
+    def mostly(self, holds: Callable[[Row], bool]) -> bool:
+        return 2 * sum(map(holds, self.rows)) > len(self.rows) or not self.rows
 
 
 def decode(content: bytes, source: str) -> str:
@@ -105,122 +82,147 @@ def decode(content: bytes, source: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def records(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, Row]]:
+    """Each row, with the number of lines down to its end. A run of spaces is one separator."""
+    csv.field_size_limit(2**31 - 1)
+    ends = re.escape("\r\n" + separator.strip(" "))
+    if re.search(rf'\\"[^"{ends}]', text):  # R's write.table escapes a quote, where others double it
+        text = text.replace('\\"', '""')
+    if '" ' in text:
+        text = re.sub(f'" +(?=[{ends}])', '"', text)
+    lines = io.StringIO(text, newline="")
+    trimmed = (line.rstrip(" \r\n") + "\n" for line in lines) if separator == " " else lines
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
+    return ((reader.line_num, row or [""]) for row in reader)
+
+
 def read_head(source: str, text: str, hints: Hints) -> Head:
     if not text[:HEAD_LETTERS].strip(' \n\t,;|"'):
         raise DataError(f"{source} is empty", "give a file with rows of data")
-    head = _find_head(source, text, hints)
-    if head.may_be_title:
+    if hints.separator:
+        head = _split(source, text, hints, SEPARATORS.get(hints.separator, hints.separator))
+    else:
+        head = _find_separator(source, text, hints)
+    if head.header.note == ROW_NAMES and head.rows[0][0].isdigit() and not (head.is_named or _count(head)):
         raise DataError(
-            f"{source} is ambiguous: line {head.header.start} could be a title, or a header over row names",
+            f"{source} is ambiguous: line {len(head.above)} could be a title, or a header over row names",
             f"give --header 0 for a title, or else --header {head.header.start}",
         )
     return head
 
 
-def _find_head(source: str, text: str, hints: Hints) -> Head:
-    """Spaces, and then a lone column, come in where the likeliest separator gives no table."""
-    lines = text[:HEAD_LETTERS].split("\n")[: 2 * HEAD_ROWS]
-    split = partial(_split, source, text, max(len(lines), 10), hints)
-    if hints.separator:
-        return split(SEPARATORS.get(hints.separator, hints.separator))
-    head = split(_likeliest_separator(lines, hints))
-    is_named = head.is_table and row_with_names([head.header.names or []], hints) is not None
-    if is_named and '" "' not in head.above and not head.could_be_one_column:
-        return head
-    spaced = split(" ") if any(" " in line for line in lines) else head
-    if head.width == 1 and '" "' in head.above:  # so that a faulty row is reported as such
-        return spaced
-    has_better_names = spaced.header.names and (not head.header.names or '" "' in head.above)
-    is_better = has_better_names if spaced.is_numeric == head.is_numeric else spaced.is_numeric
-    if (is_better or not head.is_table) and _spaces_separate(spaced, hints):
-        return spaced
-    if head.is_table and head.header.names:
-        if head.could_be_one_column and head.dialect.separator == "," and "," not in head.above:
-            raise _one_or_several(source, ",".join(head.rows[0]), ",")  # a row name and a number
-        return head
-    has_title = any(line.strip() and line[0] != "#" for line in head.above.split("\n"))
-    if head.width == 1 or (has_title and head.could_be_one_column):
-        return split(SEPARATORS["none"])
-    if head.could_be_one_column and (found := re.search(r"(?m)^(-0,|.*,0\d).*", "\n".join(lines))):
-        raise _one_or_several(source, found[0], ",")
-    return head
+def _find_separator(source: str, text: str, hints: Hints) -> Head:
+    """Each is tried, and just one must be left. A sniffer scores them, and cannot tell when it is wrong."""
+    heads = [_split(source, text, hints, each) for each in "\t;|, " if each in text[:HEAD_LETTERS]]
+    tables = list(filter(_is_table, heads))
+    tables = [head for head in tables if len(tables) == 1 or _rank(head) == max(map(_rank, tables))]
+    could_be_one = bool(tables) and not hints.several and _could_be_numbers(tables[-1], hints)
+    if len(tables) > 1 and not could_be_one:
+        raise _ambiguous(tables[0], "could be cut in several ways", [head.separator for head in tables])
+    if tables and (tables[0].is_named or tables[0].is_numeric) and not could_be_one:
+        return tables[0]
+    column = _split(source, text, hints, SEPARATORS["none"])
+    if could_be_one:
+        return _one_or_several(tables[-1], column, hints)
+    # Failing a table, one with faulty rows is taken, so that they are reported.
+    wide = (head for head in heads if head.separator != " " and head.width > 1)
+    faulty = [head for head in wide if head.is_named or any(row[1:] for row in head.rows)]
+    return column if column.is_named else [*tables, *faulty, column][0]
 
 
-def _likeliest_separator(lines: list[str], hints: Hints) -> str:
-    """The one that cuts most lines into equally many cells. It must be in the row of the names."""
-    rows = [[cell.strip(' "') for cell in re.split("[,;|\t]", line)] for line in lines]
-    named = row_with_names(rows, hints)
-    possible = [each for each in "\t;|," if named is not None and each in lines[named]] or "\t;|,"
-    cuts: Counter[tuple[str, int]] = Counter()
-    for line in (re.sub(r'"[^"]*"', "", line) for line in lines[named:] if line[:1] != "#"):
-        if len(cells := re.split("([;|\t])", line)) > 1:  # the commas of 1,5;2,5 cut nothing
-            line = "".join(cell for cell in cells if not is_numeral(cell.strip()))
-        cuts.update((each, line.count(each)) for each in possible if each in line)
-    return max(cuts, key=lambda cut: (cuts[cut], -possible.index(cut[0])), default=",")[0]
+def _rank(head: Head) -> tuple[int, ...]:
+    """A wrong separator hides the names, spoils numbers, and takes the header for a title."""
+    return head.is_named, head.is_numeric, head.has_full_header, -head.header.start
 
 
-def _split(source: str, text: str, count: int, hints: Hints, separator: str) -> Head:
-    dialect = Dialect.of(text, separator)
-    records = list(islice(dialect.records(text), count))
-    rows = [[cell.strip() for cell in row] for row in map(dialect.split, records)]
-    if dialect.separator == " ":  # the # of a comment is no cell
+def _is_table(head: Head) -> bool:
+    """Whether most rows have the same several cells, and each quote closes where its cell ends."""
+    if head.width < 2 or not head.mostly(lambda row: extent(row) <= head.width <= len(row)):
+        return False
+    if head.separator == " ":  # which may also pad another separator, or lie in a label such as New York
+        is_shown = (
+            head.is_named or head.has_quoted_names or head.mostly(lambda row: any(map(is_numeral, row)))
+        )
+        if not is_shown or any(row[-2].endswith(tuple(",;|")) for row in head.rows[:1] if len(row) > 1):
+            return False
+    lines = [*(head.above[-1:] if head.header.names else []), *head.lines, ""]
+    try:
+        return all(records("\n".join(lines), head.separator, strict=True))
+    except csv.Error:
+        return False
+
+
+def _could_be_numbers(head: Head, hints: Hints) -> bool:
+    """Whether each line is also one number, as 1,5 and 58 115 are."""
+    marks = hints.decimal or ("." if hints.whole else ".,")
+    number = re.compile("|".join([MISSING, *(NUMERALS[mark] for mark in marks)]))
+    return bool(head.rows) and all(number.fullmatch(line.strip()) for line in head.lines)
+
+
+def _one_or_several(table: Head, column: Head, hints: Hints) -> Head:
+    """Where each line could be one number, only the header can say that it is not."""
+    is_counted = table.header.has_row_names and len(table.rows) > 3 and _count(table)
+    if table.has_full_header and (table.is_named or table.has_quoted_names):
+        return table
+    if table.separator == " ":
+        if is_counted:
+            return table
+        if any(len(row) != table.width or "," in row[-1] for row in table.rows):
+            return column
+    elif not is_counted:
+        is_headed = column.header.names and column.lines[0].strip() and not table.has_full_header
+        if column.is_named or hints.decimal == "," or is_headed:
+            return column
+        if table.has_full_header and ", " not in table.above[-1]:  # but Weight, kg is one name
+            return table
+    raise _ambiguous(table, "could be one number, or several", [column.separator, table.separator])
+
+
+def _ambiguous(head: Head, doubt: str, separators: Iterable[str]) -> DataError:
+    words = {letter: word for word, letter in SEPARATORS.items()} | {";": "';'", "|": "'|'"}
+    options = " or ".join(f"--separator {words.get(each, each)}" for each in separators)
+    line = next(filter(None, map(str.strip, head.lines)), head.source)
+    remedy = f"give {options}; in a file for --data, put quotes round each cell"
+    return DataError(f"{head.source} is ambiguous: {quoted(line)} {doubt}", remedy)
+
+
+def _split(source: str, text: str, hints: Hints, separator: str) -> Head:
+    most = text.count("\n", 0, HEAD_LETTERS) + FURTHER_LINES  # the text may stop inside a later row
+    first, *others = islice(records(text, separator), min(most, 2 * HEAD_ROWS))
+    ends, cells = zip(first, *(each for each in others if each[0] <= most), strict=True)
+    lines, rows = text.split("\n", ends[-1])[: ends[-1]], [[cell.strip() for cell in row] for row in cells]
+    if separator == " ":  # the # of a comment is no cell
         rows = [[" ".join(row[:2]), *row[2:]] if row[0] == "#" else row for row in rows]
-    header, may_be_title = find_header(rows, hints), False
-    below = [row for row in rows[header.start :] if extent(row)]
-    lines = [record.strip() for record in records[header.start :] if record.strip()]
-    if names := header.names:
-        names = [names[0] if names[0] in hints.names else names[0].removeprefix("# "), *names[1:]]
-        if below and _has_row_names(below, len(names), dialect, lines[0]):
-            is_sure = hints.header or lines[0][0] == '"' or row_with_names([names], hints) is not None
-            firsts = [row[0] for row in below]
-            is_count = _count_rows(firsts) or _count_rows(firsts, 0)
-            may_be_title = all(map(str.isdigit, firsts)) and not (is_sure or is_count)
-            names = ["", *names]
-        header = replace(header, names=names[: max(extent(names), len(below[0]) if below else 0)])
-    elif lines and re.match(rf'"\d+"{re.escape(separator)}[^" ]', lines[0]):  # R quotes no other number
-        header = replace(header, has_row_names=len({row[0] for row in below}) == len(below))
-    above = "".join(records[: header.start])
-    return Head(source, dialect, header, above, below, all(map(is_value, lines)), hints.decimal, may_be_title)
+    header = find_header(rows, hints)
+    start, below = (0, *ends)[header.start], [row for row in rows[header.start :] if extent(row)]
+    is_named = bool(hints.header) or row_with_names([header.names or []], hints) is not None
+    head = Head(source, separator, header, lines[:start], lines[start:], below, is_named)
+    return replace(head, header=_fitted_header(head, hints)) if below else head
 
 
-def _has_row_names(rows: list[Row], width: int, dialect: Dialect, first_line: str) -> bool:
-    """R's write.table gives them no heading. A decimal comma, too, makes a cell too many."""
-    firsts = [row[0] for row in rows if len(row) == width + 1]
-    if len(set(firsts)) < max(len(rows) - 1, len(firsts), 1) or max(map(extent, rows)) <= width:
-        return False
-    if re.match(dialect.quoted + re.escape(dialect.separator), first_line):
-        return True
-    if dialect.separator == "," and all(is_numeral(first.rpartition(" ")[2]) for first in firsts):
-        return _count_rows(firsts) and (width > 1 or len(firsts) > 4)
-    numbers = list(filter(is_numeral, firsts))
-    return not numbers or (all(map(str.isdigit, numbers)) and (width > 1 or dialect.separator != ","))
+def _fitted_header(head: Head, hints: Hints) -> Header:
+    """With a name for each cell of a row. R's write.table gives its row names none."""
+    header, rows, first_line = head.header, head.rows, head.lines[0]
+    firsts = [row[0] for row in rows if len(row) == head.width + bool(header.names)]
+    are_distinct = len(set(firsts)) >= max(len(rows) - 1, len(firsts), 1)
+    if not header.names:  # R quotes no other number
+        is_row_name = re.match(rf'"\d+"{re.escape(head.separator)}[^" ]', first_line)
+        return replace(header, has_row_names=are_distinct and bool(is_row_name))
+    first, *others = header.names
+    names = [first if first in hints.names else first.removeprefix("# "), *others]
+    is_apart = not (first_line.strip() or head.is_named)  # as a title is
+    if max(map(extent, rows)) > len(names) and are_distinct and not is_apart:
+        is_sure = hints.header or (first_line.startswith('"') and head.has_quoted_names)
+        # A decimal comma, too, makes a cell too many.
+        is_index = _count(head) or (head.separator != "," and all(map(str.isdigit, firsts)))
+        if is_index or (is_sure and head.has_quoted_names):
+            return Header(["", *names], header.start, header.note if is_sure else ROW_NAMES, True)
+    if (len(names) == 1 or is_apart) and len(names) < extent(rows[0]) and not head.is_named:
+        return Header(None, header.start, NO_NAMES)
+    return replace(header, names=names[: max(extent(names), len(rows[0]))])
 
 
-def _count_rows(cells: list[str], first: int = 1) -> bool:
-    return set(cells) == set(map(str, range(first, first + len(cells))))
-
-
-def _spaces_separate(head: Head, hints: Hints) -> bool:
-    """Whether spaces part the cells, and are not inside labels such as New York or numbers such as 58 115."""
-    names, rows = head.header.names or [], head.rows
-    if not head.is_table:
-        return False
-    if not all(names):  # the first is that of the row names
-        if '"' in head.above or len(names) > 2 or (len(rows) > 4 and _count_rows([row[0] for row in rows])):
-            return True
-    elif re.search('" +"', head.above) or row_with_names([names], hints) is not None:
-        return True
-    elif row_with_names([[" ".join(names)]], hints) is not None:
-        return False
-    if not head.could_be_one_column:
-        return 2 * sum(any(map(is_numeral, row)) for row in rows) > len(rows)
-    if rows and all(len(row) > 1 and "," not in row[-1] for row in rows):
-        raise _one_or_several(head.source, " ".join(rows[0]), "space")
-    return False
-
-
-def _one_or_several(source: str, line: str, separator: str) -> DataError:
-    return DataError(
-        f"{source} is ambiguous: {line!r} could be one number, or several",
-        f"put quotes round each cell, or for DATA give --separator none or --separator {separator}",
-    )
+def _count(head: Head) -> bool:
+    """Whether the first cells are words, or number the rows in any order."""
+    firsts = [row[0] for row in head.rows if is_value(row[0])]
+    return any(set(firsts) == set(map(str, range(start, start + len(firsts)))) for start in (0, 1))

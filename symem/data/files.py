@@ -10,14 +10,12 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
-from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from symem.data import typed_files
+from symem.data import arrow, typed_files
 from symem.data.delimited import read_delimited
 from symem.data.header import Hints, without_totals
 from symem.data.sheets import read_workbook
@@ -77,24 +75,23 @@ def format_of(path: Path) -> str:
 def read_file(path: Path, hints: Hints) -> Any:
     """A Table; or an array, a list or a dict, from a format that holds one."""
     source, suffix = source_name(path), format_of(path)
-    read = READERS.get(suffix, read_delimited)
-    hints.check(source, is_text=read is read_delimited, is_workbook=read is read_workbook)
+    read = READERS.get(suffix)
+    hints.check(source, is_text=read is None, is_workbook=read is read_workbook)
     stamp = _stamp(path)
-    is_large = read is read_delimited and stamp is not None and stamp[0] > LARGE_BYTES
+    if read is None and stamp is not None and stamp[0] > LARGE_BYTES:
+        return without_totals(read_delimited(source, partial(_mapped, path.absolute(), stamp), hints))
     with open_bytes(path) as stream:
-        content: Any = mmap(stream.fileno(), 0, access=ACCESS_READ) if is_large else stream.read()
+        content = stream.read()
     if not content:
         raise DataError(f"{source} is empty", "give a file with rows of data")
+    if read is None:
+        return without_totals(read_delimited(source, partial(arrow.buffer_of, content), hints))
     try:
         found = read(source, content, hints)
     except (OSError, ValueError, TypeError, EOFError, RecursionError, BadZipFile, zlib.error) as error:
         remedy = "save the file again, or save its table as CSV"
         raise DataError(f"{source} cannot be read as {suffix[1:]}: {error}", remedy) from None
-    if not isinstance(found, Table):
-        return found
-    if is_large:
-        return replace(without_totals(found), frame=partial(_frame_again, path.absolute(), stamp, hints))
-    return without_totals(found)
+    return without_totals(found) if isinstance(found, Table) else found
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -103,11 +100,13 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if is_plain else None
 
 
-def _frame_again(path: Path, stamp: tuple[int, int] | None, hints: Hints) -> Any:
+def _mapped(path: Path, stamp: tuple[int, int]) -> Any:
+    import pyarrow as pa
+
     if _stamp(path) != stamp:
         raise DataError(f"{path} has changed since it was read", "pass the data again")
-    table = without_totals(read_delimited(str(path), path.read_bytes(), hints))
-    return table.frame and table.frame()
+    with open_bytes(path), pa.memory_map(str(path)) as file:
+        return file.read_buffer()
 
 
 READERS: dict[str, Callable[[str, bytes, Hints], Any]] = {

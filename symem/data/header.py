@@ -41,6 +41,9 @@ class Hints:
     separator: str | None = None
     header: int | None = None  # the row with the names, counting from 1; 0 if there is none
     sheet: str | None = None
+    whole: bool = False  # no number that is wanted has a fraction
+    has_labels: bool = True  # a column may be wanted for them
+    several: bool = False  # one column would not do
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -63,7 +66,7 @@ class Header:
     names: Row | None
     start: int  # the first row of data
     note: str = ""  # on what was assumed, with fields for `table` to fill
-    has_row_names: bool = False  # in the first column, though no row names the columns
+    has_row_names: bool = False  # in a first column that the header, if there is one, leaves out
 
     def table(self, source: str, unit: str, columns: list[Any], lines: Sequence[int]) -> Table:
         """Of the rows below, with the number of each. It leaves out margins: empty columns with no name."""
@@ -72,11 +75,15 @@ class Header:
         place = partial(_place, source, unit, lines)
         note = self.note.format(source=source, unit=unit, above=self.start, first=self.start + 1)
         table = Table(source, [names[at] for at in kept], [columns[at] for at in kept], place)
-        return replace(table, notes=(note,) * bool(note), index_names=("0",) * self.has_row_names)
+        return replace(table, notes=(note,) * bool(note), index_names=(names[0],) * self.has_row_names)
 
 
 def _is_filled(column: Any) -> bool:
-    return not isinstance(column, TextColumn) or not arrow.is_blank(column.text).all()
+    return (
+        not isinstance(column, TextColumn)
+        or column.floats is not None
+        or not arrow.is_blank(column.text).all()
+    )
 
 
 def _place(source: str, unit: str, lines: Sequence[int], row: int) -> str:
@@ -187,7 +194,7 @@ def without_totals(table: Table, earlier: Iterable[Table] = ()) -> Table:
 
     `earlier` are the pieces of the file before this one. They are read only if there is such a label.
     """
-    words = [column for column in table.columns if isinstance(column, TextColumn)]
+    words = [column for column in table.columns if isinstance(column, TextColumn) and column.floats is None]
     if not words or table.length - np.count_nonzero(table.empty_rows) < 3:
         return table
     last = table.length - 1 - int(table.empty_rows[::-1].argmin())

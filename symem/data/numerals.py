@@ -46,6 +46,7 @@ class Notation:
     usual: str = "."  # beside this file's separator
     seen: frozenset[str] = frozenset()  # in numbers that can be read only one way
     stated: str | None = None  # by the user
+    is_plain: bool = False  # Arrow can parse them as they stand
     is_piece: bool = False  # other pieces of the file go by the same, so this one may not overrule it
 
     @classmethod

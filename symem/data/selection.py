@@ -59,7 +59,12 @@ class Request:
 
     def hints(self, layout: Layout) -> Hints:
         given = {*self.columns, *self.extra}
-        return self.looking_for([name for name in layout.of_role("data") if name not in given])
+        hints = self.looking_for([name for name in layout.of_role("data") if name not in given])
+        taken = [each for name, each in layout.of_role("data").items() if name not in self.extra]
+        categories = [name for name, each in layout.variables.items() if each.domain.kind == "category"]
+        labelled = {*layout.of_role("data"), *self.columns}.intersection(categories)
+        has_labels = bool(labelled or self.column_options().keys() - {"--weights"})
+        return replace(_with_needs(hints, taken), has_labels=has_labels)
 
     def looking_for(self, names: list[str]) -> Hints:
         """These columns, and those that the options name."""
@@ -86,6 +91,14 @@ class Request:
                     raise DataError(cause, choices(name, known, "variables"))
                 if name in self.columns and name in self.extra:
                     raise DataError(f"both --column and --data give {name}", "leave one of them out")
+
+
+def _with_needs(hints: Hints, variables: list[Variable]) -> Hints:
+    """What the variables that a file must give say of a line such as 1,5."""
+    shapes = [variable.shape for variable in variables if len(variable.shape) > 1]
+    is_wide = any(last in others or (isinstance(last, int) and last > 1) for *others, last in shapes)
+    several = is_wide or "1" in hints.names  # as the second of columns with no names is called
+    return replace(hints, whole=all(variable.domain.discrete for variable in variables), several=several)
 
 
 def as_table(layout: Layout, loaded: Any, source: str, request: Request) -> Table:
@@ -171,7 +184,7 @@ def separate_field(variable: Variable, value: Any, key_names: list[str], decimal
     name = variable.name
     if isinstance(value, str) and not variable.shape and variable.domain.finite:
         return Field.of_array(value, name)  # a label, not a path
-    table, source = load(value, name, Hints((name, *key_names), decimal))
+    table, source = load(value, name, _with_needs(Hints((name, *key_names), decimal), [variable]))
     if is_sparse(table):
         from symem.data.sparse import sparse_field
 

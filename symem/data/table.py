@@ -73,9 +73,12 @@ class Table:
     def empty_rows(self) -> Array:
         """Whether nothing is typed in each row."""
         empty = np.ones(self.length, bool)
-        for column in self.columns:
-            if isinstance(column, TextColumn) and empty.any():
-                empty &= arrow.is_blank(column.text)
+        columns = [column for column in self.columns if isinstance(column, TextColumn)]
+        for column in columns:  # first without fetching any text
+            if empty.any():
+                empty &= arrow.is_blank(column.text if column.floats is None else column.floats)
+        for column in columns if empty.any() else ():
+            empty &= arrow.is_blank(column.text)
         return empty
 
     def find(self, name: str) -> int | None:

@@ -40,13 +40,13 @@ def arrow_table(table: Any, source: str) -> Table:
 def read_parquet(source: str, content: bytes, hints: Hints) -> Table:
     from pyarrow import parquet
 
-    return arrow_table(parquet.ParquetFile(arrow.reader_of_copy(content)).read(), source)
+    return arrow_table(parquet.ParquetFile(arrow.buffer_of(content)).read(), source)
 
 
 def read_feather(source: str, content: bytes, hints: Hints) -> Table:
     from pyarrow import feather
 
-    return arrow_table(feather.read_table(arrow.reader_of_copy(content)), source)
+    return arrow_table(feather.read_table(arrow.buffer_of(content)), source)
 
 
 def read_numpy(source: str, content: bytes, hints: Hints) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,11 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from symem.data.delimited import Body
-from symem.data.dialect import HEAD_LETTERS, Dialect, decode, read_head
+import numpy as np
+
+from symem.data import arrow
+from symem.data.delimited import Body, notations_of, quotes_enclose_cells
+from symem.data.dialect import HEAD_LETTERS, decode, read_head, records
 from symem.data.files import is_compressed, open_bytes, source_name
 from symem.data.header import Hints, without_totals
-from symem.data.numerals import Notation
 from symem.data.table import Table
 
 Hold = Callable[[Any], Callable[[], Any]]  # puts a value away, and gives the means to get it back
@@ -29,12 +30,10 @@ LONGEST_ROW = 16 << 20  # beyond it, a quote was never closed
 @dataclass(frozen=True)
 class TextPiece:
     body: Body
-    content: Callable[[], bytes]
-    notations: list[Notation]
     earlier: tuple[TextPiece, ...] = ()  # the last piece has them, to check a row of totals
 
     def __call__(self) -> Table:
-        table = replace(self.body.table(self.content(), self.notations), is_piece=True)
+        table = replace(self.body.table(), is_piece=True)
         if self.body.ends_file:
             table = without_totals(table, (piece() for piece in self.earlier))
         return table.without_empty_rows()
@@ -56,16 +55,17 @@ def text_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Itera
         buffer = stream.read(HEAD_BYTES)
         start = buffer if len(buffer) < HEAD_BYTES else buffer[: _last_line_end(buffer) or None]
         head = read_head(source, decode(start, source), hints)
-        lines = head.above.count("\n")
+        lines = len(head.above)
         offset = sum(map(len, start.splitlines(keepends=True)[:lines]))
-        lean = replace(head, above="", rows=head.rows[:1])
+        notations, lean = notations_of(head, hints), replace(head, above=[], lines=[], rows=head.rows[:1])
         pieces: list[TextPiece] = []
-        for rows, is_last in _stretches(stream, buffer[offset:], head.dialect, size):
-            content = (
-                hold(rows) if hold and not seekable else partial(_stretch, path.resolve(), offset, len(rows))
-            )
-            body = Body(lean, lines, ends_file=is_last)
-            pieces.append(TextPiece(body, content, head.notations, tuple(pieces) if is_last else ()))
+        for rows, is_last in _stretches(stream, buffer[offset:], head.separator, size):
+            if hold and not seekable:
+                content = partial(_held, hold(rows))
+            else:
+                content = partial(_stretch, path.resolve(), offset, len(rows))
+            body = Body(lean, content, notations, lines, ends_file=is_last)
+            pieces.append(TextPiece(body, tuple(pieces) if is_last else ()))
             yield pieces[-1]
             offset += len(rows)
             lines += rows.count(b"\n") + (rows.count(b"\r") - rows.count(b"\r\n") if b"\r" in rows else 0)
@@ -78,12 +78,13 @@ def with_common_marks(pieces: list[Any]) -> list[Any]:
         return pieces
     seen: dict[int, frozenset[str]] = defaultdict(frozenset)
     for piece in texts:
-        for column, notation in enumerate(piece.notations):
+        for column, notation in enumerate(piece.body.notations):
             seen[column] |= notation.seen
 
     def shared(piece: TextPiece) -> TextPiece:
-        own = enumerate(piece.notations)
-        return replace(piece, notations=[replace(each, seen=seen[at], is_piece=True) for at, each in own])
+        own = enumerate(piece.body.notations)
+        notations = [replace(each, seen=seen[at], is_piece=True) for at, each in own]
+        return replace(piece, body=replace(piece.body, notations=notations))
 
     return [shared(piece) if isinstance(piece, TextPiece) else piece for piece in pieces]
 
@@ -102,7 +103,7 @@ def _wide_encoding(start: bytes) -> str | None:
     return None if encoding.startswith("utf-8") else encoding
 
 
-def _stretches(stream: Any, buffer: bytes, dialect: Dialect, size: int) -> Iterator[tuple[bytes, bool]]:
+def _stretches(stream: Any, buffer: bytes, separator: str, size: int) -> Iterator[tuple[bytes, bool]]:
     """Whole rows, and whether they are the last. No stretch is much shorter than `size`, but an only one."""
     wanted = size
     while True:
@@ -110,7 +111,7 @@ def _stretches(stream: Any, buffer: bytes, dialect: Dialect, size: int) -> Itera
         if len(buffer) < wanted + size // 2:
             yield buffer, True
             return
-        end = _last_row_end(buffer[:wanted], dialect)
+        end = _last_row_end(buffer[:wanted], separator)
         if end or wanted > LONGEST_ROW:
             yield buffer[: end or wanted], False
             buffer, wanted = buffer[end or wanted :], size
@@ -122,14 +123,22 @@ def _last_line_end(content: bytes) -> int:
     return max(content.rfind(b"\n"), content.rfind(b"\r", 0, -1)) + 1
 
 
-def _last_row_end(content: bytes, dialect: Dialect) -> int:
-    if b'"' not in content:
-        return _last_line_end(content)
-    rows = re.match(f"(?:{dialect.row})*+".encode(), content)
-    return rows.end() if rows else 0
+def _last_row_end(content: bytes, separator: str) -> int:
+    """A line that ends inside quotes does not end a row."""
+    end = _last_line_end(content)
+    if b'"' not in content or quotes_enclose_cells(np.frombuffer(content, np.uint8, end), separator):
+        return end
+    ends = [0, *(line for line, _ in records(content.decode("latin-1"), separator))]
+    return sum(map(len, content.splitlines(keepends=True)[: ends[-2]]))  # the last row may go on
 
 
-def _stretch(path: Path, offset: int, size: int) -> bytes:
-    with open_bytes(path) as file:
+def _held(rows: Callable[[], bytes]) -> Any:
+    return arrow.buffer_of(rows())
+
+
+def _stretch(path: Path, offset: int, size: int) -> Any:
+    import pyarrow as pa
+
+    with open_bytes(path), pa.OSFile(str(path)) as file:
         file.seek(offset)
-        return file.read(size)
+        return file.read_buffer(size)

@@ -187,7 +187,7 @@ def test_a_tar_file_is_not_read_as_text(tmp_path):
 def test_the_user_may_name_the_header(file):
     path = file("2019,2020\n1,2\n")
     assert bind(MATRIX, path, header=1).columns["m"] == ("2019", "2020")
-    assert bind(MATRIX, path, header=0).arrays["m"].tolist() == [[2019, 2020], [1, 2]]
+    assert bind(MATRIX, path, header=0, separator=",").arrays["m"].tolist() == [[2019, 2020], [1, 2]]
     for options in (
         {"header": 9},
         {"header": -1},
@@ -196,7 +196,7 @@ def test_the_user_may_name_the_header(file):
         {"missing": {"x": 1}},
     ):
         with pytest.raises(DataError, match=next(iter(options))):
-            bind(MATRIX, path, **options)
+            bind(MATRIX, file(PLAIN), **options)
 
 
 def test_codes_for_missing_cells(file):
