@@ -99,6 +99,5 @@ def is_blank(column: Any) -> Array:
 
     if column.type != "string":
         return to_numpy(column.is_null(), "uint8") > 0
-    return (to_numpy(pc.binary_length(column), "int32") == 0) | (
-        to_numpy(pc.utf8_is_space(column), "uint8") > 0
-    )
+    is_empty = to_numpy(pc.binary_length(column), "int32") == 0
+    return is_empty | (to_numpy(pc.utf8_is_space(column), "uint8") > 0)

@@ -42,7 +42,7 @@ class Body:
     ends_file: bool = True
 
     def table(self) -> Table:
-        """Plain numbers go straight to float64. Their text, for a message or a label, takes a second parse."""
+        """Plain numbers go straight to float64. Their text, as for a message, takes a second parse."""
         parsed, lines, notes = self._parse(as_numbers=True)
         again = replace(self)  # whose cache goes with the table
         columns = [
@@ -101,12 +101,13 @@ class Body:
                     decimal_point=mark,
                 ),
             )
-            lines: Any = range(self.skipped, newlines + (letters[-1] != NEWLINE))
-            if len(lines) > len(cells):
-                lines = _filled_lines(letters, self.skipped)
+            first, count = self.lines_above + 1, newlines + int(letters[-1] != NEWLINE) - self.skipped
+            lines: Any = range(first, first + count)
+            if count > len(cells):
+                lines = first + _filled_lines(letters, self.skipped)
             is_padded = between == " " and any(arrow.is_blank(column).any() for column in cells.columns)
             if len(lines) == len(cells) and not is_padded:
-                return cells.columns, _shifted(lines, self.lines_above - self.skipped + 1), ()
+                return cells.columns, lines, ()
         return None
 
     def _parse_irregular(self, text: str) -> Parsed:
@@ -158,14 +159,10 @@ def _count(letters: Array, wanted: list[int]) -> list[int]:
     return np.sum([[np.count_nonzero(part == each) for each in wanted] for part in parts], axis=0).tolist()
 
 
-def _filled_lines(letters: Array, first: int) -> Array:
-    """The numbers of those that are not empty, counting from 0."""
-    starts = np.append(0, np.flatnonzero(letters[:-1] == NEWLINE) + 1)[first:]
-    return first + np.flatnonzero(~np.isin(letters[starts], list(b"\r\n")))
-
-
-def _shifted(lines: Any, by: int) -> Any:
-    return range(lines.start + by, lines.stop + by) if isinstance(lines, range) else lines + by
+def _filled_lines(letters: Array, skipped: int) -> Array:
+    """The numbers of those that are not empty, counting from 0 below the skipped ones."""
+    starts = np.append(0, np.flatnonzero(letters[:-1] == NEWLINE) + 1)[skipped:]
+    return np.flatnonzero(~np.isin(letters[starts], list(b"\r\n")))
 
 
 def quotes_enclose_cells(letters: Array, separator: str) -> bool:

@@ -9,24 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from symem.data.header import (
-    HEAD_ROWS,
-    NO_NAMES,
-    SEPARATORS,
-    Header,
-    Hints,
-    Row,
-    extent,
-    find_header,
-    row_with_names,
-)
+from symem.data.header import HEAD_ROWS, SEPARATORS, Header, Hints, Row, extent, find_header, row_with_names
 from symem.data.numerals import MISSING, NUMERALS, is_numeral, is_value
 from symem.data.wording import quoted
 from symem.errors import DataError
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 HEAD_LETTERS = 1 << 16  # of wide rows, fewer are looked at
-FURTHER_LINES = 3
+FURTHER_LINES = 3  # are looked at all the same
 ROW_NAMES = (
     "{unit} {above} of {source} is one cell short, so the first column was taken for row names."
     " If it is a title, give --header 0."
@@ -43,7 +33,7 @@ class Head:
     above: list[str]  # the lines before the first row of data
     lines: list[str]  # the first from there on
     rows: list[Row]  # the cells of those that are filled
-    is_named: bool  # the header has a name that is looked for, or the user has said where it is
+    is_named: bool  # the header has a name that is looked for
 
     @property
     def width(self) -> int:
@@ -56,6 +46,10 @@ class Head:
     @property
     def has_quoted_names(self) -> bool:
         return bool(self.header.names) and self.above[-1].lstrip().startswith('"')
+
+    @property
+    def is_ever_cut(self) -> bool:
+        return any(len(row) > 1 for row in self.rows)
 
     @property
     def is_numeric(self) -> bool:
@@ -84,13 +78,13 @@ def decode(content: bytes, source: str) -> str:
 
 def records(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, Row]]:
     """Each row, with the number of lines down to its end. A run of spaces is one separator."""
-    csv.field_size_limit(2**31 - 1)
+    csv.field_size_limit(2**31 - 1)  # Arrow has none
     ends = re.escape("\r\n" + separator.strip(" "))
     if re.search(rf'\\"[^"{ends}]', text):  # R's write.table escapes a quote, where others double it
         text = text.replace('\\"', '""')
     if '" ' in text:
         text = re.sub(f'" +(?=[{ends}])', '"', text)
-    lines = io.StringIO(text, newline="")
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")  # a quarter of a StringIO's size
     trimmed = (line.rstrip(" \r\n") + "\n" for line in lines) if separator == " " else lines
     reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
     return ((reader.line_num, row or [""]) for row in reader)
@@ -99,11 +93,12 @@ def records(text: str, separator: str, strict: bool = False) -> Iterator[tuple[i
 def read_head(source: str, text: str, hints: Hints) -> Head:
     if not text[:HEAD_LETTERS].strip(' \n\t,;|"'):
         raise DataError(f"{source} is empty", "give a file with rows of data")
+    text = "".join(line[0] for line in islice(re.finditer(".*\n|.+", text), _most_lines(text) + 1))
     if hints.separator:
         head = _split(source, text, hints, SEPARATORS.get(hints.separator, hints.separator))
     else:
         head = _find_separator(source, text, hints)
-    if head.header.note == ROW_NAMES and head.rows[0][0].isdigit() and not (head.is_named or _count(head)):
+    if head.header.note == ROW_NAMES and not (head.is_named or _is_counted(head)):
         raise DataError(
             f"{source} is ambiguous: line {len(head.above)} could be a title, or a header over row names",
             f"give --header 0 for a title, or else --header {head.header.start}",
@@ -115,7 +110,8 @@ def _find_separator(source: str, text: str, hints: Hints) -> Head:
     """Each is tried, and just one must be left. A sniffer scores them, and cannot tell when it is wrong."""
     heads = [_split(source, text, hints, each) for each in "\t;|, " if each in text[:HEAD_LETTERS]]
     tables = list(filter(_is_table, heads))
-    tables = [head for head in tables if len(tables) == 1 or _rank(head) == max(map(_rank, tables))]
+    best = max(map(_rank, tables), default=None)
+    tables = [head for head in tables if _rank(head) == best]
     could_be_one = bool(tables) and not hints.several and _could_be_numbers(tables[-1], hints)
     if len(tables) > 1 and not could_be_one:
         raise _ambiguous(tables[0], "could be cut in several ways", [head.separator for head in tables])
@@ -125,8 +121,8 @@ def _find_separator(source: str, text: str, hints: Hints) -> Head:
     if could_be_one:
         return _one_or_several(tables[-1], column, hints)
     # Failing a table, one with faulty rows is taken, so that they are reported.
-    wide = (head for head in heads if head.separator != " " and head.width > 1)
-    faulty = [head for head in wide if head.is_named or any(row[1:] for row in head.rows)]
+    others = (head for head in heads if head.separator != " " or (head.is_numeric and not column.is_numeric))
+    faulty = [head for head in others if head.width > 1 and (head.is_named or head.is_ever_cut)]
     return column if column.is_named else [*tables, *faulty, column][0]
 
 
@@ -140,10 +136,10 @@ def _is_table(head: Head) -> bool:
     if head.width < 2 or not head.mostly(lambda row: extent(row) <= head.width <= len(row)):
         return False
     if head.separator == " ":  # which may also pad another separator, or lie in a label such as New York
-        is_shown = (
-            head.is_named or head.has_quoted_names or head.mostly(lambda row: any(map(is_numeral, row)))
-        )
-        if not is_shown or any(row[-2].endswith(tuple(",;|")) for row in head.rows[:1] if len(row) > 1):
+        has_names = head.has_quoted_names or (head.is_named and head.has_full_header)
+        has_numbers = head.mostly(lambda row: any(map(is_numeral, row)))
+        is_padding = any(cell.endswith(tuple(",;|")) for row in head.rows[:1] for cell in row[-2:-1])
+        if is_padding or not (has_names or has_numbers):
             return False
     lines = [*(head.above[-1:] if head.header.names else []), *head.lines, ""]
     try:
@@ -161,7 +157,7 @@ def _could_be_numbers(head: Head, hints: Hints) -> bool:
 
 def _one_or_several(table: Head, column: Head, hints: Hints) -> Head:
     """Where each line could be one number, only the header can say that it is not."""
-    is_counted = table.header.has_row_names and len(table.rows) > 3 and _count(table)
+    is_counted = table.header.has_row_names and len(table.rows) > 3 and _is_counted(table)
     if table.has_full_header and (table.is_named or table.has_quoted_names):
         return table
     if table.separator == " ":
@@ -186,8 +182,12 @@ def _ambiguous(head: Head, doubt: str, separators: Iterable[str]) -> DataError:
     return DataError(f"{head.source} is ambiguous: {quoted(line)} {doubt}", remedy)
 
 
+def _most_lines(text: str) -> int:
+    return text.count("\n", 0, HEAD_LETTERS) + FURTHER_LINES
+
+
 def _split(source: str, text: str, hints: Hints, separator: str) -> Head:
-    most = text.count("\n", 0, HEAD_LETTERS) + FURTHER_LINES  # the text may stop inside a later row
+    most = _most_lines(text)  # the text may stop inside a later row
     first, *others = islice(records(text, separator), min(most, 2 * HEAD_ROWS))
     ends, cells = zip(first, *(each for each in others if each[0] <= most), strict=True)
     lines, rows = text.split("\n", ends[-1])[: ends[-1]], [[cell.strip() for cell in row] for row in cells]
@@ -195,7 +195,7 @@ def _split(source: str, text: str, hints: Hints, separator: str) -> Head:
         rows = [[" ".join(row[:2]), *row[2:]] if row[0] == "#" else row for row in rows]
     header = find_header(rows, hints)
     start, below = (0, *ends)[header.start], [row for row in rows[header.start :] if extent(row)]
-    is_named = bool(hints.header) or row_with_names([header.names or []], hints) is not None
+    is_named = row_with_names([header.names or []], hints) is not None
     head = Head(source, separator, header, lines[:start], lines[start:], below, is_named)
     return replace(head, header=_fitted_header(head, hints)) if below else head
 
@@ -210,19 +210,20 @@ def _fitted_header(head: Head, hints: Hints) -> Header:
         return replace(header, has_row_names=are_distinct and bool(is_row_name))
     first, *others = header.names
     names = [first if first in hints.names else first.removeprefix("# "), *others]
-    is_apart = not (first_line.strip() or head.is_named)  # as a title is
+    may_be_title = not (head.is_named or hints.header)
+    is_apart = may_be_title and not first_line.strip()
     if max(map(extent, rows)) > len(names) and are_distinct and not is_apart:
-        is_sure = hints.header or (first_line.startswith('"') and head.has_quoted_names)
+        is_quoted = first_line.startswith('"') and head.has_quoted_names
         # A decimal comma, too, makes a cell too many.
-        is_index = _count(head) or (head.separator != "," and all(map(str.isdigit, firsts)))
-        if is_index or (is_sure and head.has_quoted_names):
+        if is_quoted or _is_counted(head) or (head.separator != "," and all(map(str.isdigit, firsts))):
+            is_sure = is_quoted or hints.header or (head.is_named and others and head.separator != ",")
             return Header(["", *names], header.start, header.note if is_sure else ROW_NAMES, True)
-    if (len(names) == 1 or is_apart) and len(names) < extent(rows[0]) and not head.is_named:
-        return Header(None, header.start, NO_NAMES)
+    if may_be_title and (is_apart or not others) and len(names) < extent(rows[0]):
+        return Header.absent(header.start)
     return replace(header, names=names[: max(extent(names), len(rows[0]))])
 
 
-def _count(head: Head) -> bool:
+def _is_counted(head: Head) -> bool:
     """Whether the first cells are words, or number the rows in any order."""
     firsts = [row[0] for row in head.rows if is_value(row[0])]
     return any(set(firsts) == set(map(str, range(start, start + len(firsts)))) for start in (0, 1))

@@ -26,7 +26,6 @@ SUMMARY = re.compile(r"(grand )?totals?|sum|summe|gesamt|all|mean|average", re.I
 ROUNDING = 5e-3  # of a total
 HEAD_ROWS = 100  # how far down the header is looked for
 DASHES = re.compile(r"[\[(]?[-–—]+[\])]?")
-NO_NAMES = "No row names the columns, so {unit} {first} of {source} was read as data."
 UNITS = "The dashes in {unit} {above} of {source} were taken for units, and left out."
 
 Row = list[str]  # of cells with no surrounding spaces
@@ -68,6 +67,10 @@ class Header:
     note: str = ""  # on what was assumed, with fields for `table` to fill
     has_row_names: bool = False  # in a first column that the header, if there is one, leaves out
 
+    @classmethod
+    def absent(cls, start: int) -> Header:
+        return cls(None, start, "No row names the columns, so {unit} {first} of {source} was read as data.")
+
     def table(self, source: str, unit: str, columns: list[Any], lines: Sequence[int]) -> Table:
         """Of the rows below, with the number of each. It leaves out margins: empty columns with no name."""
         names = self.names or numbered_names(len(columns))
@@ -79,11 +82,8 @@ class Header:
 
 
 def _is_filled(column: Any) -> bool:
-    return (
-        not isinstance(column, TextColumn)
-        or column.floats is not None
-        or not arrow.is_blank(column.text).all()
-    )
+    is_text = isinstance(column, TextColumn) and column.floats is None
+    return not (is_text and arrow.is_blank(column.text).all())
 
 
 def _place(source: str, unit: str, lines: Sequence[int], row: int) -> str:
@@ -104,7 +104,7 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
     if hints.header == 0:
         width = mode(map(len, reversed(rows)))
         starts = (at for at, row in enumerate(rows) if len(row) >= width or any(map(is_numeral, row)))
-        return Header(None, next(starts), NO_NAMES)
+        return Header.absent(next(starts))
     if hints.header and (hints.header > len(rows) or not extent(rows[hints.header - 1])):
         cause = f"--header is {hints.header}, but that row is empty or too far down"
         raise DataError(cause, f"give the row that has the names, from 1 to {HEAD_ROWS}")
@@ -113,7 +113,7 @@ def find_header(rows: list[Row], hints: Hints) -> Header:
         at = _first_full_row(rows)
         if _is_data(rows, at):  # NumPy writes the names as a comment
             is_named = at and is_comment(rows[at - 1]) and len(rows[at - 1]) == len(rows[at]) > 1
-            return Header(rows[at - 1], at) if is_named else Header(None, at, NO_NAMES)
+            return Header(rows[at - 1], at) if is_named else Header.absent(at)
     return Header(rows[at], at + 2, UNITS) if _are_units(rows[at + 1 :]) else Header(rows[at], at + 1)
 
 
@@ -125,9 +125,9 @@ def row_with_names(rows: list[Row], hints: Hints) -> int | None:
         having = [name in row or "*" in name and any(map(wildcard(name).fullmatch, row)) for row in cells]
         counts.update([having.index(True)] if sum(having) == 1 else [])
     best = max(counts, key=lambda number: (counts[number], extent(rows[number]), -number), default=None)
-    if best is None or counts[best] > 1:
+    if best is None or (counts[best] > 1 and not all(map(is_numeral, rows[best]))):
         return best
-    # One name alone may be a label among the data, or a title above the header.
+    # One name alone, or numbers, may lie among the data, or a title above the header.
     below = next(filter(extent, rows[best + 1 :]), [])
     is_title = extent(rows[best]) == 1 < extent(below) and not any(map(is_numeral, below))
     return None if is_title or (best and extent(rows[best - 1]) and _is_data(rows, best - 1)) else best

@@ -72,7 +72,8 @@ class Request:
             for pattern in [patterns, *patterns.split(",")] if isinstance(patterns, str) else patterns:
                 names += [str(pattern), *str(pattern).split(":")]
         wanted = tuple(dict.fromkeys([*names, *self.column_options().values()]))
-        return Hints(wanted, self.decimal, self.separator, self.header, self.sheet)
+        several = "1" in wanted  # the second of columns that have no names
+        return Hints(wanted, self.decimal, self.separator, self.header, self.sheet, several=several)
 
     def check(self, layout: Layout) -> None:
         if layout.rows_are_linked and (self.weights is not None or self.sequence is not None):
@@ -97,8 +98,8 @@ def _with_needs(hints: Hints, variables: list[Variable]) -> Hints:
     """What the variables that a file must give say of a line such as 1,5."""
     shapes = [variable.shape for variable in variables if len(variable.shape) > 1]
     is_wide = any(last in others or (isinstance(last, int) and last > 1) for *others, last in shapes)
-    several = is_wide or "1" in hints.names  # as the second of columns with no names is called
-    return replace(hints, whole=all(variable.domain.discrete for variable in variables), several=several)
+    whole = all(variable.domain.discrete for variable in variables)
+    return replace(hints, whole=whole, several=hints.several or is_wide)
 
 
 def as_table(layout: Layout, loaded: Any, source: str, request: Request) -> Table:

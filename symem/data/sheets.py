@@ -42,8 +42,9 @@ def read_workbook(source: str, content: bytes, hints: Hints) -> Table:
             columns[at] = Deferred(len(rows), partial(_refuse, f"row {row + 1} of {source}", at))
     table, stored = header.table(source, "row", columns, rows), [list(map(_stored, each)) for each in values]
     frame = partial(arrow.table_of_values, header.names or numbered_names(len(columns)), stored)
+    notes = table.notes + _empty_formulas(sheets[name], source, content)
     note = f"Several sheets hold data, and only {source} was read. --sheet names another."
-    return replace(table, frame=frame, notes=table.notes + (note,) * bool(others))
+    return replace(table, frame=frame, notes=notes + (note,) * bool(others))
 
 
 def _sheets(source: str, content: bytes, wanted: str | None) -> dict[str, Any]:
@@ -89,6 +90,17 @@ def _refuse(place: str, column: int) -> Any:
         f"{place} has a formula with no stored value, in column {column + 1}",
         "open the workbook in a spreadsheet program, let it calculate, and save it",
     )
+
+
+def _empty_formulas(sheet: Any, source: str, content: bytes) -> tuple[str, ...]:
+    """An .xls file stores a formula that was never calculated just as one that gives empty text."""
+    rows = [] if is_zipfile(io.BytesIO(content)) else sheet.to_python(False, empty_as_none=True)
+    return tuple(
+        f"A cell in row {number} of {source} has empty text, and is missing. If it is a formula that was"
+        " never calculated, open the workbook in a spreadsheet program and save it."
+        for number, row in enumerate(rows, 1)
+        if "" in row
+    )[:1]
 
 
 def _uncomputed_cells(content: bytes, sheet: str) -> list[tuple[int, int]]:

@@ -203,10 +203,9 @@ def check_same_columns(first: Table, other: Table) -> None:
 
 def _joined(columns: tuple[Any, ...]) -> Any:
     if isinstance(columns[0], TextColumn):
-        import pyarrow as pa
-
-        chunks = [chunk for column in columns for chunk in column.text.chunks]
-        return TextColumn(pa.chunked_array(chunks, pa.string()), columns[0].notation)
+        floats = [column.floats for column in columns]
+        joined = None if any(each is None for each in floats) else _end_to_end(floats)
+        return TextColumn(partial(_joined_text, columns), columns[0].notation, joined)
 
     def build() -> Any:
         arrays = [np.asarray(as_cells(column, "a column")) for column in columns]
@@ -217,6 +216,16 @@ def _joined(columns: tuple[Any, ...]) -> Any:
         return np.concatenate(arrays, dtype=object if is_mixed else None)
 
     return Deferred(sum(map(len, columns)), build)
+
+
+def _joined_text(columns: tuple[TextColumn, ...]) -> arrow.Text:
+    return _end_to_end([column.text for column in columns])
+
+
+def _end_to_end(arrays: list[Any]) -> Any:
+    import pyarrow as pa
+
+    return pa.chunked_array([chunk for array in arrays for chunk in array.chunks], arrays[0].type)
 
 
 def _place_in_one(places: list[Callable[[int], str]], starts: list[int], row: int) -> str:

@@ -167,6 +167,10 @@ def test_a_word_above_two_columns_could_be_a_title_or_stand_beside_row_names(fil
     ("text", "as_one", "as_two"),
     [
         ("1,5\n2,07\n", [[1.5], [2.07]], [[1, 5], [2, 7]]),
+        ("1,5\n2,5\n", [[1.5], [2.5]], [[1, 5], [2, 5]]),
+        ("# by hand\n1,5\n3,5\n", [[1.5], [3.5]], [[1, 5], [3, 5]]),
+        ("Survey\n\n7,5\n3,5\n", [[7.5], [3.5]], [[7, 5], [3, 5]]),
+        ("Weight, kg\n60,5\n71,5\n", [[60.5], [71.5]], [[60, 5], [71, 5]]),
         ("-0,5\n2,5\n", [[-0.5], [2.5]], [[0, 5], [2, 5]]),
         ("a\n2,5\n1,5\n3,5\n5,5\n4,5\n", [[2.5], [1.5], [3.5], [5.5], [4.5]], [[5]] * 5),
     ],
@@ -176,6 +180,73 @@ def test_a_comma_that_could_be_a_decimal_mark_is_settled_by_the_user(file, text,
         bind(MATRIX, file(text))
     assert bind(MATRIX, file(text), separator="none").arrays["m"].tolist() == as_one
     assert bind(MATRIX, file(text), separator=",").arrays["m"].tolist() == as_two
+
+
+@pytest.mark.parametrize(
+    ("declared", "options", "expected"),
+    [
+        ("m[n, 2]: real", {}, [[1, 5], [2, 4]]),
+        ("m[n, d]: count", {}, [[1, 5], [2, 4]]),
+        ("m[n, d]: real", {"decimal": "."}, [[1, 5], [2, 4]]),
+        ("m[n, d]: real", {"decimal": ","}, [[1.5], [2.4]]),
+        ("m[n, d]: real", {"columns": {"m": "0:1"}}, [[1, 5], [2, 4]]),
+    ],
+)
+def test_the_spec_or_an_option_may_settle_what_a_comma_is(file, declared, options, expected):
+    assert (
+        bind(layout(f"data {declared}"), file("1,5\n2,4\n" * 2), **options).arrays["m"][:2].tolist()
+        == expected
+    )
+
+
+def test_the_numbers_of_columns_do_not_make_a_row_of_data_the_header(file):
+    data = bind(PAIR, file("7,5\n0,1\n2,4\n"), columns={"x": "0", "y": "1"})
+    assert data.arrays["x"].tolist() == [7, 0, 2]
+
+
+def test_a_square_matrix_has_several_columns(file):
+    data = bind(layout("data x[n], A[K, K]: real"), {"x": [1.0]}, extra={"A": file("1,5\n2,4\n")})
+    assert data.arrays["A"].tolist() == [[1, 5], [2, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "separator", "first"),
+    [
+        ("Survey\n883 889 290\n120 455 731\n", "space", [883, 889, 290]),
+        ("Survey\n\n883 889 290\n120 455 731\n", "none", [883889290]),
+        ("417,78 605\n880,73 621.4\n", ",", [417, 78605]),
+    ],
+)
+def test_a_space_that_could_lie_in_a_number_is_settled_by_the_user(file, text, separator, first):
+    with pytest.raises(DataError, match=f"(?s)ambiguous.*--separator {separator}"):
+        bind(MATRIX, file(text))
+    assert bind(MATRIX, file(text), separator=separator).arrays["m"][0].tolist() == first
+
+
+def test_two_words_above_three_columns_never_pass_for_a_header_in_silence(file):
+    rows = "1 79 3.6\n2 54 1.8\n3 74 3.3\n"
+    taken = bind(MATRIX, path := file("Old Faithful\n" + rows))
+    assert taken.columns["m"] == ("Old", "Faithful")
+    assert "--header 0" in taken.notes[0]
+    assert bind(MATRIX, path, header=0).sizes["d"] == 3
+    assert not bind(MATRIX, path, columns={"m": "Old,Faithful"}).notes
+    assert bind(MATRIX, file("Old Faithful\n\n" + rows)).sizes["d"] == 3
+    with pytest.raises(DataError, match="line 2 .*has 3"):
+        bind(MATRIX, file("Old Faithful\n7 79 3.6\nNA 54 1.8\n3 74 3.3\n"))
+
+
+def test_numbers_that_were_parsed_directly_keep_their_text_and_their_lines(file):
+    model = layout("data g[n]: category(G); data x[n]: positive")
+    rows = "g,x\r\n1.10,2.50\r\n\r\n1.1,1e0\r\n,\r\n"
+    assert bind(model, file(rows)).labels["g"] == ("1.1", "1.10")
+    with pytest.raises(DataError, match="line 6 .*'-0.50'"):
+        bind(model, file(rows + "1.1,-0.50\r\n\r\n"))
+
+
+@pytest.mark.parametrize(("late", "value"), [("n/a", np.nan), ('"1,234.5"', 1234.5), ("−2", -2)])
+def test_a_late_cell_that_is_no_plain_number(file, late, value):
+    data = bind(PAIR, file("x,y\n" + "1.5,2.5\n" * 300 + f"1,{late}\n"))
+    assert_array_equal(data.arrays["y"][-2:], [2.5, value])
 
 
 def test_a_tar_file_is_not_read_as_text(tmp_path):
@@ -400,6 +471,8 @@ def test_a_column_with_no_values_is_noted(file):
 def test_spaces_in_labels_and_stray_commas_make_no_columns(file):
     data = bind(layout("data x[n]: category(V)"), file("home town\nNew York\nArea 51\n"))
     assert data.labels["x"] == ("Area 51", "New York")
+    data = bind(layout("data x[n]: category(V)"), file("x\nJo Li\nAl Wu\n"))
+    assert data.labels["x"] == ("Al Wu", "Jo Li")
     with pytest.raises(DataError, match="line 2 .*has 3"):
         bind(PAIR, file("x,y\n1,5,3\n4,25,6\n"))
 

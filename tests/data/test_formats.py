@@ -104,6 +104,20 @@ def test_a_workbook_of_old_excel():
     assert bind(MATRIX, path, sheet="Hidden").arrays["m"].item() == 9
 
 
+def test_a_formula_with_no_value_is_noted_in_old_excel():
+    path = Path(__file__).with_name("formula.xls.gz")  # by xlwt: b is 3, a formula, and an empty cell
+    data = bind(MATRIX, path)
+    assert_array_equal(data.arrays["m"][:, 1], [3, np.nan, np.nan])
+    (note,) = data.notes
+    assert "row 3" in note and "formula" in note
+    assert not bind(MATRIX, path.with_name("titled.xls.gz")).notes
+
+
+def test_a_data_set_of_sas():
+    path = Path(__file__).with_name("frame.sas7bdat.gz")  # FRAME, by `readstat frame.dta frame.sas7bdat`
+    assert_array_equal(bind(MATRIX, path).arrays["m"], FRAME)
+
+
 def test_numbers_stored_as_text_leave_the_others_of_a_sheet_as_they_are(tmp_path):
     cells = {"text": ["1.250", "950"], "mixed": ["0,5", 1.125], "numbers": [1.125, 2.125]}
     pd.DataFrame(cells).to_excel(path := tmp_path / "a.xlsx", index=False)
