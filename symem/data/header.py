@@ -154,8 +154,9 @@ def _is_full(row: Row, below: Row, width: int) -> bool:
     """A row of numbers may end in a gap, and R gives no name to its row names."""
     if extent(row) >= width or (len(row) >= width and all(map(is_value, row))):
         return True
-    is_one_short = extent(row) == len(row) == len(below) - 1
-    return is_one_short and not re.search(r"^-\d|\.|\d,\d", below[0]) and any(map(is_numeral, below))
+    if not (extent(row) == len(row) == len(below) - 1 and any(map(is_numeral, below))):
+        return False
+    return len(row) == 1 or not re.search(r"^-\d|\.|\d,\d", below[0])  # a lone name may stand above -1,5
 
 
 def _is_data(rows: list[Row], number: int) -> bool:

@@ -311,6 +311,7 @@ def test_numbers_are_read_exactly(file):
     [
         ("height\n1,5\n2,25\n", [1.5, 2.25], False),
         ("Pupils\n\nbody height\n1.5\n2\n", [1.5, 2], False),
+        ("Run 7, second try\n\nheight\n-1,5\n2,25\n3,5\n", [-1.5, 2.25, 3.5], False),
         ("Pupils\nx\n1.5\n2\n", [1.5, 2], False),
         ("1.5\n2\n", [1.5, 2], True),
         ("0\n1.5\n2\n", [1.5, 2], False),
