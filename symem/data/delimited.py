@@ -81,7 +81,7 @@ class Body:
 
         between, names = self.head.separator, numbered_names(self.head.width)
         letters = np.frombuffer(content, np.uint8)
-        newlines, quotes, nuls = _count(letters, [NEWLINE, QUOTE, 0])
+        newlines, quotes, nuls = count_letters(letters, [NEWLINE, QUOTE, 0])
         if nuls or (quotes and not quotes_enclose_cells(letters, between)):
             return None
         mark = "." if any(each.is_decimal(".") for each in self.notations) else ","
@@ -153,7 +153,7 @@ class Body:
         )
 
 
-def _count(letters: Array, wanted: list[int]) -> list[int]:
+def count_letters(letters: Array, wanted: list[int]) -> list[int]:
     """In parts that stay in the processor's cache."""
     parts = np.array_split(letters, len(letters) >> 18 or 1)
     return np.sum([[np.count_nonzero(part == each) for each in wanted] for part in parts], axis=0).tolist()

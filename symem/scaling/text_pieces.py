@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from symem.data import arrow
-from symem.data.delimited import Body, notations_of, quotes_enclose_cells
+from symem.data.delimited import NEWLINE, Body, count_letters, notations_of, quotes_enclose_cells
 from symem.data.dialect import HEAD_LETTERS, decode, read_head, records
 from symem.data.files import is_compressed, open_bytes, source_name
 from symem.data.header import Hints, without_totals
@@ -68,7 +68,7 @@ def text_pieces(path: Path, hints: Hints, size: int, hold: Hold | None) -> Itera
             pieces.append(TextPiece(body, tuple(pieces) if is_last else ()))
             yield pieces[-1]
             offset += len(rows)
-            lines += rows.count(b"\n") + (rows.count(b"\r") - rows.count(b"\r\n") if b"\r" in rows else 0)
+            lines += _line_ends(rows)
 
 
 def with_common_marks(pieces: list[Any]) -> list[Any]:
@@ -117,6 +117,11 @@ def _stretches(stream: Any, buffer: bytes, separator: str, size: int) -> Iterato
             buffer, wanted = buffer[end or wanted :], size
         else:
             wanted *= 2
+
+
+def _line_ends(content: bytes) -> int:
+    (newlines,) = count_letters(np.frombuffer(content, np.uint8), [NEWLINE])  # faster than bytes.count
+    return newlines + (content.count(b"\r") - content.count(b"\r\n") if b"\r" in content else 0)
 
 
 def _last_line_end(content: bytes) -> int:
