@@ -158,7 +158,7 @@ class Race:
         """Whether a climb is at rest, or is slowing down just short of where another came to rest."""
         if len(history) < 3:
             return False
-        near, (earlier, last) = min(self.margin, 0.1), np.diff(history[-3:])
+        near, earlier, last = min(self.margin, 0.1), history[-2] - history[-3], history[-1] - history[-2]
         is_slowing = last < min(earlier, 10 * near)
         is_known = is_slowing and any(0 <= top - history[-1] < 0.9 * near for top in self.maxima)
         return is_known or self._is_at_rest(history)

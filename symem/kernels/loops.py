@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
+from itertools import product
 from typing import Any
 
 import numba
@@ -20,6 +22,7 @@ from symem.runtime.layout import Array
 
 FEWEST_COLUMNS = 64  # to vectorise along them, and so read a matrix of data as it lies
 MOST_WRITTEN_OUT = 12  # terms of a product of thin matrices, which then stays in registers
+PATCH_ROWS, PATCH_CELLS = 256, 1 << 16
 FLOAT = np.dtype(float)
 CODES = {np.dtype(each) for each in (bool, np.uint8, np.uint16, np.int32, np.int64)}
 
@@ -28,19 +31,44 @@ notation_of = cache(Notation)
 
 def in_one_loop(lines: Lines, *arguments: ArrayLike, **sizes: int) -> list[Array]:
     given = [*map(np.asarray, arguments)]
-    if (split := without_products(lines)) and _count_terms(lines, given) > MOST_WRITTEN_OUT:
-        return _between_products(notation_of(lines), split, given, sizes)
+    if split := without_products(lines):
+        every = _sizes_of(notation_of(lines), map(np.shape, given), sizes)
+        if max(size for extent, size in every.items() if extent[0] == "k") > MOST_WRITTEN_OUT:
+            return _in_patches(notation_of(lines), split, given, every)
     forms = tuple([(array.shape, array.dtype, any(array.strides)) for array in given])
     return _call(lines, forms, tuple(sizes.items()))(given)
 
 
-def _count_terms(lines: Lines, given: list[Array]) -> int:
-    notation = notation_of(lines)
-    axes = (
-        zip(notation.extents[name], own.shape, strict=False)
-        for name, own in zip(notation.arguments, given, strict=True)
+def _sizes_of(notation: Notation, shapes: Iterable[Shape], known: Mapping[str, int]) -> dict[str, int]:
+    sizes = dict(known)
+    for name, shape in zip(notation.arguments, shapes, strict=True):
+        for extent, size in zip(notation.extents[name][::-1], shape[::-1], strict=False):
+            sizes[extent] = size if sizes.get(extent, 1) == 1 else sizes[extent]
+    return sizes
+
+
+def _in_patches(whole: Notation, split: Split, given: list[Array], sizes: dict[str, int]) -> list[Array]:
+    """A few rows and columns at a time, so that what the products read and write stays in the cache."""
+    shapes = {name: tuple(sizes[each] for each in own) for name, own in whole.extents.items()}
+    given = [np.broadcast_to(own, shapes[name]) for name, own in zip(whole.arguments, given, strict=True)]
+    results, places = (
+        [np.zeros(shapes[name]) for name in whole.results],
+        {e: sizes[e] for e in sizes if e[0] == "e"},
     )
-    return max(size for each in axes for extent, size in each if extent[0] == "k")
+    rows = max(min(sizes["i"], max(PATCH_ROWS, PATCH_CELLS // max(sizes["j"], 1))), 1)
+    columns = PATCH_CELLS // rows
+    for i, j in product(range(0, sizes["i"], rows), range(0, sizes["j"], columns)):
+        cuts = {"i": slice(i, i + rows), "j": slice(j, j + columns)}
+        at = {name: tuple(cuts.get(each, slice(None)) for each in own) for name, own in whole.extents.items()}
+        parts = [own[at[name]] for name, own in zip(whole.arguments, given, strict=True)]
+        for name, total, own in zip(
+            whole.results, results, _between_products(whole, split, parts, places), strict=True
+        ):
+            if name in whole.sums:
+                total[at[name]] += own
+            else:
+                total[at[name]] = own
+    return [each[()] for each in results]
 
 
 def _between_products(
@@ -77,10 +105,8 @@ class Call:
         forms: tuple[tuple[Shape, np.dtype, bool], ...],
         given: tuple[tuple[str, int], ...],
     ) -> None:
-        notation, sizes = notation_of(lines), dict(given)
-        for name, (shape, _, _) in zip(notation.arguments, forms, strict=True):
-            for extent, size in zip(notation.extents[name][::-1], shape[::-1], strict=False):
-                sizes[extent] = size if sizes.get(extent, 1) == 1 else sizes[extent]
+        notation = notation_of(lines)
+        sizes = _sizes_of(notation, (shape for shape, _, _ in forms), dict(given))
         inner = "j" if sizes.get("j", 0) >= FEWEST_COLUMNS else "i"
         shapes = {name: tuple(sizes[each] for each in own) for name, own in notation.extents.items()}
         self.sizes = [sizes[extent] for extent in notation.sizes]

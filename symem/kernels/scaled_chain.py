@@ -1,7 +1,7 @@
 """The compiled forward-backward: rows are cut into windows that fit the cache.
 
-A window is a run of whole sequences, or a piece of a long one with a margin on each side. Most chains
-forget their start within a margin. Where neighbouring windows show otherwise, the sequences are left whole.
+A window is a run of whole sequences. Where the transitions vary, it may be a piece of a long one, with margins
+as in `kernels.pieces`, which serves the steady chains that it can.
 """
 
 import os
@@ -95,7 +95,7 @@ def scaled_smoother(
         in_pieces = (
             steps == 1 and not check and smooth_in_pieces(emission, transition, bounds, weight, threads)
         )
-        return in_pieces or attempt(weight, not check) or attempt(weight, False)
+        return in_pieces or attempt(weight, steps > 1 and not check) or attempt(weight, False)
 
     log_total, posterior, pairs = smooth(np.empty((problems, 0)))
 

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from symem.backends.loading import LOOPS_HEADING, load_module
+from symem.kernels import loops
 from symem.kernels.loops import in_one_loop
 from symem.storage.bundled import bundled_specs
 from tests.engine.harness import module_of, source_of
@@ -50,6 +51,8 @@ def test_a_step_in_loops(title, monkeypatch):
 @pytest.mark.parametrize("rank", [2, 13])
 def test_a_wide_matrix_with_its_products_written_out_or_left_to_blas(rank, monkeypatch):
     interpret_loops(monkeypatch)
+    monkeypatch.setattr(loops, "PATCH_ROWS", 32)
+    monkeypatch.setattr(loops, "PATCH_CELLS", 32 * 40)
     assert_same_step(SPECS["a product of two matrices"], {"n": 70, "m": 65, "K": rank})
     assert_same_step(SPECS["a wide matrix of data"], {"n": 9, "m": 40})
 

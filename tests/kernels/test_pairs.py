@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from symem.kernels import pairs as compiled
-from symem.runtime.pairs import Lines, filled_cells
+from symem.runtime.pairs import Cells, Lines, filled_cells
 
 
 @pytest.mark.parametrize(("columns", "width"), [(7, 1), (compiled.FAR + 1, 1), (7, 11)])
@@ -18,3 +18,17 @@ def test_products_over_pairs_are_those_of_the_matrix(columns, width, has_values)
     assert_allclose(compiled.pair_sums(pairs, 0, values, Lines(left)), dense.T @ left.T)
     assert_allclose(compiled.pair_sums(pairs, 1, values, Lines(right)), dense @ right.T)
     assert_allclose(compiled.pair_dots(pairs, Lines(left), Lines(right)), (left.T @ right)[matrix.nonzero()])
+
+
+@pytest.mark.parametrize("sorted_side", [0, 1, None])
+def test_cells_in_any_order(sorted_side):
+    rng = np.random.default_rng(1)
+    ends = [
+        np.sort(own) if side == sorted_side else own for side, own in enumerate(rng.integers(7, size=(2, 90)))
+    ]
+    cells, values, (left, right) = Cells(*ends, (7, 7)), rng.random(90), rng.random((2, 11, 7))
+    dense = sparse.coo_array((values, ends), (7, 7)).toarray()
+    assert sorted_side in (cells.runs.side, None)
+    assert_allclose(compiled.pair_sums(cells, 0, values, Lines(left)), dense.T @ left.T)
+    assert_allclose(compiled.pair_sums(cells, 1, values, Lines(right)), dense @ right.T)
+    assert_allclose(compiled.pair_dots(cells, Lines(left), Lines(right)), (left.T @ right)[*ends])

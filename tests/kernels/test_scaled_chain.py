@@ -5,9 +5,9 @@ from symem.kernels import scaled_chain as compiled
 from symem.runtime.chains import scaled_chain as plain
 
 
-@pytest.mark.parametrize("states, steps", [(2, 1), (5, 1), (9, 1), (3, None)])
+@pytest.mark.parametrize("states", [2, 5])
 @pytest.mark.parametrize("forgets", [True, False])
-def test_pieces_and_threads_change_nothing(monkeypatch, states, steps, forgets):
+def test_pieces_and_threads_change_nothing(monkeypatch, states, forgets):
     monkeypatch.setattr(compiled, "PIECE_ROWS", 200)
     monkeypatch.setattr(compiled, "MARGIN_ROWS", 100)
     verdicts, seams_agree = [], compiled.seams_agree
@@ -17,7 +17,7 @@ def test_pieces_and_threads_change_nothing(monkeypatch, states, steps, forgets):
     rng, lengths = np.random.default_rng(states), [7, 1500, 1, 30, 400, 399]
     position = np.concatenate([np.arange(length) for length in lengths])
     emission = 0.1 * rng.normal(size=(2, states, len(position)))
-    transition = rng.uniform(0.2, 1, (2, states, states, steps or len(position)))
+    transition = rng.uniform(0.2, 1, (2, states, states, len(position)))
     if not forgets:
         transition = np.where(np.eye(states)[..., None], 1.0, 1e-6 * transition)
     weight = np.repeat(rng.random((2, len(lengths))), lengths, 1)
