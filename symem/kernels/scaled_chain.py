@@ -1,7 +1,7 @@
 """The compiled forward-backward: rows are cut into windows that fit the cache.
 
-A window is a run of whole sequences. Where the transitions vary, it may be a piece of a long one, with margins
-as in `kernels.pieces`, which serves the steady chains that it can.
+A window is a run of whole sequences. Where the transitions vary, it may be a piece of a long one, with
+margins as in `kernels.pieces`, which serves the steady chains that it can.
 """
 
 import os

@@ -115,7 +115,12 @@ class Blocks:
 
     def head(self) -> Block:
         """The first rows, enough for typical values."""
-        return next(self.blocks_of(HEAD_ROWS))
+        block = next(self.blocks_of(HEAD_ROWS))
+        if len(block.lengths) > 1 or block.rows < 16 * HEAD_ROWS or SEQUENCES not in block.parts:
+            return block
+        block = Block(self, {**block.parts, self.layout.rows: slice(0, HEAD_ROWS)})  # of one long sequence
+        block.lengths = np.array([HEAD_ROWS])
+        return block
 
     def count_values(self, name: str) -> int:
         """A bound on data of whole numbers, or 0."""
@@ -302,7 +307,10 @@ class Block:
 
     @cached_property
     def position(self) -> Array:
-        return np.arange(self.rows) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        position = np.arange(self.rows)
+        if len(self.lengths) > 1:
+            position -= np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        return position
 
     @property
     def length(self) -> Array:
