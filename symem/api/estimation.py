@@ -47,6 +47,8 @@ from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays, Layout
 from symem.runtime.mean_field import moments_in
 from symem.scaling.placement import InMemory, Placement
+from symem.scaling.program import layout_of_parts, row_axes
+from symem.scaling.row_search import RowSearcher
 from symem.storage.files import PathLike
 
 Values = Mapping[str, Any] | Fit | None
@@ -127,7 +129,7 @@ def estimate(
     with (
         errors_of_callback(),
         running_module(),
-        placement.opened(layout, inputs, given.sizes or ()) as placed,
+        placement.opened(parted := layout_of_parts(model.fitter), inputs, given.sizes or ()) as placed,
         ExitStack() as stack,
     ):
         if cluster is not None and not isinstance(placed, InMemory):
@@ -135,7 +137,8 @@ def estimate(
         known = given.for_binding(layout) | ({} if cluster is None else {"cluster": cluster})
         execution = placed.execution(model, known, backend, checked_seed(options.seed))
         dataset = execution.dataset
-        options = given.checked_into(options, layout, dataset)
+        options = given.checked_into(options, layout, replace(dataset, sizes=execution.sizes))
+        by_rows = execution.is_in_parts and row_axes(layout)
         if layout.requirements:
             list(execution.each_part(check_arguments))
         check_report_lines(model, execution.sizes)
@@ -152,7 +155,7 @@ def estimate(
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         with (
             blaming_effects(execution),
-            running_module(partial(way_to_save_memory, layout, dataset, execution.is_in_parts)),
+            running_module(partial(way_to_save_memory, parted, dataset, execution.is_in_parts)),
         ):
             try:
                 found = search(
@@ -162,7 +165,7 @@ def estimate(
                     execution.prepare,
                     execution.each_part,
                     journal,
-                    searcher_for(model),
+                    partial(RowSearcher, model=model) if by_rows else searcher_for(model),
                 )
             except StrayArgument as error:
                 raise with_argument_named(error, model.text, model.name) from None
@@ -193,7 +196,7 @@ def estimate(
             schema=Schema.of(layout, inputs, replace(dataset, sizes=execution.sizes)),
             unseen=_unseen_draws(model, execution, result.params),
             dataset=dataset if isinstance(placed, InMemory) else None,
-            sample=None if isinstance(placed, InMemory) else dataset,
+            sample=None if isinstance(placed, InMemory) or by_rows else dataset,
             saved_sums=sums_of_parts(execution.each_part(sums_of_part)) if execution.is_in_parts else {},
             is_online=bool(options.batch_size),
             sandwich=sandwich.noun if sandwich else None,

@@ -6,7 +6,7 @@ import os
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from symem.api.outputs import check_output
 from symem.api.saving import to_json
@@ -34,13 +34,16 @@ if TYPE_CHECKING:
     from symem.prediction.forecast import Forecast
     from symem.simulation.result import Simulation
 
+Rows = Literal["same", "new"] | None
+
 
 @checked_calls
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(FitRecord):
     """Methods that take `data` read it as the fit read its own, and use the fit's own if it is left out.
 
-    Their `**reading` are the keywords of `Model.fit` from `columns` to `sheet`.
+    Their `**reading` are the keywords of `Model.fit` from `columns` to `sheet`. Where each row has
+    parameters of its own, `rows` says whether the data has the "same" rows as the fit, or "new" ones.
     """
 
     @cached_property
@@ -109,7 +112,7 @@ class Fit(FitRecord):
             return updated(self, rows)
 
     def posterior(
-        self, name: str, data: Any = None, *, filtered: bool = False, **reading: Any
+        self, name: str, data: Any = None, *, filtered: bool = False, rows: Rows = None, **reading: Any
     ) -> Array | Moments:
         """Probabilities (*shape, K) of a finite latent; `.means` and `.variances` of any other.
 
@@ -117,10 +120,16 @@ class Fit(FitRecord):
         With `filtered`, a step of a chain uses no later data.
         """
         _check_name(name, 'fit.posterior("z", data)')
-        return self._posteriors(data, reading, any_rows=True).of(name, filtered)
+        return self._posteriors(data, reading, any_rows=True, rows=rows).of(name, filtered)
 
     def predict(
-        self, data: Any = None, name: str | None = None, *, interval: float | None = None, **reading: Any
+        self,
+        data: Any = None,
+        name: str | None = None,
+        *,
+        interval: float | None = None,
+        rows: Rows = None,
+        **reading: Any,
     ) -> Any:
         """The Viterbi path of a chain, the most probable labels of a finite latent, or else posterior means.
 
@@ -136,7 +145,7 @@ class Fit(FitRecord):
             raise SymemError(f"{data} is a variable, not data", f"write fit.predict(name={data!r})")
         if name is not None:
             _check_name(name, 'fit.predict(data, "z")')
-        posteriors = self._posteriors(data, reading, any_rows=interval is None)
+        posteriors = self._posteriors(data, reading, any_rows=interval is None, rows=rows)
         if interval is None:
             from symem.prediction.effects import predicted
 
@@ -145,19 +154,19 @@ class Fit(FitRecord):
 
         return mean_intervals(posteriors, self._covariance(), name, interval)
 
-    def score(self, data: Any = None, **reading: Any) -> float:
+    def score(self, data: Any = None, *, rows: Rows = None, **reading: Any) -> float:
         """The log-likelihood of all the data. For the fit's own data this is `loglik`."""
-        return self._posteriors(data, reading, optional=False, any_rows=True).loglik
+        return self._posteriors(data, reading, optional=False, any_rows=True, rows=rows).loglik
 
-    def score_samples(self, data: Any = None, **reading: Any) -> Array:
+    def score_samples(self, data: Any = None, *, rows: Rows = None, **reading: Any) -> Array:
         """(units,): the log-likelihood of each row, group or sequence, whichever are independent."""
-        return self._posteriors(data, reading, optional=False, any_rows=True).smoothed["loglik"]
+        return self._posteriors(data, reading, optional=False, any_rows=True, rows=rows).smoothed["loglik"]
 
-    def annotate(self, data: Any = None, **reading: Any) -> pd.DataFrame:
+    def annotate(self, data: Any = None, *, rows: Rows = None, **reading: Any) -> pd.DataFrame:
         """The data's rows with posteriors, labels, log-likelihoods and filled-in cells."""
         from symem.prediction.annotation import annotate
 
-        return annotate(self._posteriors(data, reading, any_rows=True))
+        return annotate(self._posteriors(data, reading, any_rows=True, rows=rows))
 
     def residuals(
         self, name: str | None = None, data: Any = None, *, seed: Any = None, **reading: Any
@@ -294,7 +303,7 @@ class Fit(FitRecord):
             {"uninformed": {}, "factors": {}, "saved_sums": {}} | state
         )  # an older pickle has none
 
-    def _posteriors(self, data: Any, reading: dict[str, Any], **options: bool) -> Posteriors:
+    def _posteriors(self, data: Any, reading: dict[str, Any], **options: Any) -> Posteriors:
         posteriors = posteriors_of(self, Inputs(data, **reading), **options)
         for note in posteriors.dataset.notes:
             warnings.warn(note, stacklevel=4)

@@ -14,12 +14,18 @@ from symem.cli.output import output_option, reserve, tell
 @click.command()
 @click.argument("saved", metavar="FIT")
 @click.argument("data", required=False)
+@click.option(
+    "--rows",
+    type=click.Choice(["same", "new"]),
+    help="Whether these are the fit's rows, where each row has parameters of its own.",
+)
 @reading_options
 @placement_options
 @output_option
 def predict(
     saved: str,
     data: str | None,
+    rows: str | None,
     output: str | None,
     stream: bool | None,
     scheduler: str | None,
@@ -42,5 +48,5 @@ def predict(
     reserve(table_output(output), inputs=[saved, data, *reading["extra"].values()])
     fit, inputs = load_fit(saved), Inputs(data, **reading)
     inputs = inputs.with_example(fit.model.example) if inputs.empty else inputs
-    parts = annotated_parts(fit, inputs, Placement(stream, scheduler), partial(tell, "note"))
+    parts = annotated_parts(fit, inputs, Placement(stream, scheduler), partial(tell, "note"), rows)
     emit_parts(parts, output)

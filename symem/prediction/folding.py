@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,13 +16,11 @@ from symem.fitting.failures import running_module
 from symem.fitting.options import Options
 from symem.fitting.record import FitRecord
 from symem.fitting.search import search
-from symem.fitting.structure import count_rows
-from symem.inference.columns import are_alike, column_sums, sums_of_part
-from symem.prediction.seen_groups import is_same
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Arrays, Layout
 
 TINY = 1e-100
+SAME_LOGLIK = 1e-11  # relative
 
 
 def of_rows(layout: Layout) -> list[str]:
@@ -32,23 +31,45 @@ def of_rows(layout: Layout) -> list[str]:
     return [name for name, each in params if isinstance(layout.rows, str) and layout.rows in each.shape]
 
 
-def for_rows(fit: FitRecord, dataset: Dataset) -> tuple[Arrays, Dataset]:
-    """The parameters for this data, and the data with a note on how they were found."""
-    own, params = of_rows(fit.model.layout), fit.arrays
-    if count_rows(dataset) != fit.n_rows:
-        params = params | _estimates(fit, own, dataset)
-        note = f"These are new rows, so their {listing(own)} is estimated, with the other parameters held."
-    elif _has_other_values(fit, dataset):
-        note = (
-            f"The data has as many rows as the fit, so each keeps the fit's {listing(own)}. "
-            "If they are new rows, fit them with the other parameters fixed."
-        )
-    else:
-        return params, dataset
-    return params, replace(dataset, notes=(*dataset.notes, note))
+def are_new(fit: FitRecord, count: int, rows: str | None) -> bool:
+    """Whether so many rows get values of their own. `rows` is what the user says of them."""
+    if rows == "same" and count != fit.n_rows:
+        cause = f"the data has {count:,} rows, so they are not the same as the fit's {fit.n_rows:,}"
+        raise DataError(cause, f"give all of the fit's rows in their order, or {_option('new')}")
+    return rows == "new" or count != fit.n_rows
 
 
-def _estimates(fit: FitRecord, own: list[str], dataset: Dataset) -> Arrays:
+def notes_on_rows(fit: FitRecord, count: int, loglik: Callable[[], float]) -> list[str]:
+    """Where the user has not said. Other rows, or another order, would change the fit's log-likelihood."""
+    own = listing(of_rows(fit.model.layout))
+    if count != fit.n_rows:
+        return [f"These are new rows, so their {own} is estimated, with the other parameters held."]
+    if math.isclose(loglik(), fit.loglik, rel_tol=SAME_LOGLIK):
+        return []
+    return [
+        f"The data has as many rows as the fit, so each keeps the fit's {own}, but they may be other rows, "
+        f"and the result is then wrong. If they are, {_option('new')}. If they are the fit's rows in their "
+        f"order, {_option('same')}."
+    ]
+
+
+def _option(rows: str) -> str:
+    return f'pass rows="{rows}" (--rows {rows})'
+
+
+def has_own_cells(fit: FitRecord, dataset: Dataset) -> bool:
+    """Whether the data equals the fit's own wherever both have a cell, as held-out cells do."""
+    old = fit.dataset.arrays if fit.dataset else {}
+    return all(
+        isinstance(before := old.get(name), np.ndarray)
+        and not is_sparse(now := dataset.arrays[name])
+        and before.shape == now.shape
+        and ((before == now) | is_missing(before) | is_missing(now)).all()
+        for name in dataset.row_axes
+    )
+
+
+def estimates(fit: FitRecord, own: list[str], dataset: Dataset) -> Arrays:
     layout = fit.model.layout
     if any(not is_sparse(cells := dataset.arrays[n]) and is_missing(cells).all() for n in layout.observed):
         raise DataError(
@@ -65,10 +86,3 @@ def _estimates(fit: FitRecord, own: list[str], dataset: Dataset) -> Arrays:
         execution = Execution(fit.model.fitter, dataset)
         found = search(execution.fitter, dataset, Options(fixed=held), execution.prepare).result
     return {name: found.unless_interrupted().params[name] for name in own}
-
-
-def _has_other_values(fit: FitRecord, dataset: Dataset) -> bool:
-    if fit.dataset:
-        return not all(is_same(fit.dataset.arrays[name], each) for name, each in dataset.arrays.items())
-    before, now = column_sums(fit), sums_of_part(fit.model.fitter, dataset)
-    return not all(map(are_alike, before.values(), now.values()))

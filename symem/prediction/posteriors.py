@@ -19,8 +19,8 @@ from symem.errors import DataError, SymemError
 from symem.fitting.execution import for_one_pass
 from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
-from symem.fitting.structure import check_arguments, plain_blocks
-from symem.prediction.folding import for_rows, of_rows
+from symem.fitting.structure import check_arguments, count_rows, plain_blocks
+from symem.prediction.folding import are_new, estimates, has_own_cells, notes_on_rows, of_rows
 from symem.prediction.seen_groups import Appended, appended, stored_axes
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, VARIATIONAL, Array, Arrays
@@ -282,13 +282,19 @@ class Posteriors:
 
 
 def posteriors_of(
-    fit: FitRecord, inputs: Inputs, optional: bool = True, any_rows: bool = False
+    fit: FitRecord, inputs: Inputs, optional: bool = True, any_rows: bool = False, rows: str | None = None
 ) -> Posteriors:
     """Everything about one data set. Its `dataset.notes` say what was assumed in reading it.
 
-    With `any_rows`, new rows get values of their own for the parameters that each row has.
+    With `any_rows`, new rows get values of their own for the parameters that each row has. `rows` says
+    whether they are "new" or the "same".
     """
+    if rows is not None and not (isinstance(rows, str) and rows in ("same", "new")):
+        raise SymemError(f"rows cannot be {rows!r:.60}", 'give "same" or "new", or leave it out')
     own = of_rows(fit.model.layout) if any_rows and not inputs.empty else []
+    if rows and not own:
+        cause = "rows is for new data under a model whose rows have parameters of their own"
+        raise SymemError(cause, "leave it out")
     if not inputs.empty:
         shared = {name: values for name, values in fit.arrays.items() if name not in own}
         dataset = fit.schema.bind(fit.model.layout, shared, inputs, optional)
@@ -298,8 +304,12 @@ def posteriors_of(
         dataset = replace(fit.own_data("pass the data, as in data=frame"), notes=())
     with running_module():
         check_arguments(fit.model.fitter, dataset)
-    params, dataset = for_rows(fit, dataset) if own else (fit.arrays, dataset)
+    count = count_rows(dataset)
+    params = fit.arrays | (estimates(fit, own, dataset) if own and are_new(fit, count, rows) else {})
     posteriors = Posteriors(fit.model, params | fit.factors, dataset, fit.dataset)
+    if own and not rows and not has_own_cells(fit, dataset):
+        said = notes_on_rows(fit, count, lambda: posteriors.loglik)
+        return replace(posteriors, dataset=replace(dataset, notes=(*dataset.notes, *said)))
     if posteriors.after_fitted:
         notes = tuple(note for note in dataset.notes if not note.endswith(NO_OUTCOME))
         return replace(posteriors, dataset=replace(dataset, notes=notes))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 from symem.data.binding import bind
@@ -23,7 +24,7 @@ from symem.runtime.layout import Layout
 from symem.scaling.cutting import Cut
 from symem.scaling.designs import survey_designs
 from symem.scaling.pieces import check_same_columns
-from symem.scaling.program import Program
+from symem.scaling.program import Program, row_axes
 from symem.scaling.survey import survey
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -79,6 +80,7 @@ class Parts:
     program: Program
     handles: list[Handle]  # of the parts that have weight
     summary: Summary
+    spans: list[range]  # their rows among all
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -102,17 +104,20 @@ def bind_parts(
     request, designs = survey_designs(workers, program, request, pieces, known.get("designs") or {}, sizes)
     plan = survey(workers, program, request, pieces, to_fit=True)
     keywords = vars(request) | known | {"all_labels": plan.labels, "designs": designs}
-    handles, total = [], None
+    if row_axes(layout := program.layout):  # given values have the rows of all the parts
+        keywords |= {"shapes": {}, "sizes": {n: size for n, size in sizes.values.items() if n != layout.rows}}
+    handles, total, stops = [], None, [0]
     bound = workers.keep(partial(_bind, program, keywords), plan.cuts, plan.sources)
     for handle, summary in zip(bound, workers.run(_summary, bound), strict=True):
         if summary is not None:
-            total = summary if total is None else _merged(program.layout, total, summary)
+            total = summary if total is None else _merged(layout, total, summary)
             handles += [handle] * (summary.weight > 0)
+            stops += [total.rows] * (summary.weight > 0)
     if total is None:
         raise no_rows()
     if not handles:
         raise no_weight()
-    return Parts(workers, program, handles, total)
+    return Parts(workers, program, handles, total, [range(*ends) for ends in pairwise(stops)])
 
 
 def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Handle]) -> Part | None:

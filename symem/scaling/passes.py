@@ -16,7 +16,7 @@ from symem.fitting.structure import plain_blocks
 from symem.runtime.blocks import Block, Blocks, add_up
 from symem.runtime.fitter import Fitter
 from symem.scaling.parts import Part, Parts, on_part
-from symem.scaling.program import Visit
+from symem.scaling.program import Visit, row_axes
 
 KEPT_PASSES = 2  # the current point of a climb, and a trial
 
@@ -53,6 +53,9 @@ class PartedBlocks(Blocks):
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int, cells: int = 0) -> tuple[Any, ...]:
         this = Pass(uuid4().hex, Visit(visit), width, cells)
+        if row_axes(self.layout):
+            task = partial(on_part, partial(_total_by_rows, self.backend, this))
+            return self.parts.workers.add(task, self.parts.handles, self.parts.spans)
         *sums, last = self._add(partial(_total, self.backend, this))
         if isinstance(last, Saved):
             last = this if last.anything else Pass(this.name, None, width)
@@ -82,6 +85,17 @@ def _total(backend: str, this: Pass, part: Part) -> tuple[Any, ...]:
         part.cache[Pass] = [(this.name, last), *part.cache.get(Pass, [])][:KEPT_PASSES]
         last = Saved(bool(last[0][1]))
     return (*sums, last)
+
+
+@np.errstate(all="ignore")
+def _total_by_rows(backend: str, this: Pass, part: Part, span: range) -> tuple[Any, ...]:
+    """A block finds its rows of a parameter by its span. What is given for each row joins in order."""
+    blocks = part.prepared(backend)
+    assert this.visit is not None
+    for block in blocks.fitting(this.width, this.cells):
+        own = span[block.parts[blocks.layout.rows]]
+        block.span = slice(own.start, own.stop)
+    return blocks.total(this.visit.function, this.width, this.cells)
 
 
 @np.errstate(all="ignore")

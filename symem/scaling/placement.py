@@ -18,7 +18,6 @@ from symem.data.sources import is_path
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.sparse_tables import with_reached_cells
-from symem.inference.units import by_terms
 from symem.runtime.layout import Layout
 from symem.scaling.choice import is_too_large
 from symem.scaling.cluster import connected, current_cluster
@@ -69,7 +68,8 @@ class Placement:
     def opened(
         self, layout: Layout, inputs: Inputs, sizes: Iterable[str] = (), hints: Hints | None = None
     ) -> Iterator[InMemory | InPieces]:
-        """`sizes` are those that the user fixes, and `hints` replace what the options say of a file."""
+        """`layout` is that of parts, `sizes` are those that the user fixes, and `hints` replace what the
+        options say of a file."""
         is_lazy = holds_dask(inputs.data)
         if not (is_lazy or is_path(inputs.data)):
             if self.scheduler is not None:
@@ -77,7 +77,7 @@ class Placement:
                 raise DataError("a scheduler is given, but the data lies in this process", remedy)
             yield InMemory(inputs)
             return
-        request, layout = inputs.request(), by_terms(layout)
+        request = inputs.request()
         request.check(layout)
         default = nullcontext(current_cluster() if is_lazy else None)
         with default if self.scheduler is None else connected(self.scheduler) as cluster:

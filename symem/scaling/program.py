@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from symem.backends.loading import load_fitter
 from symem.inference.units import by_terms
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Layout
+from symem.runtime.layout import Arrays, Layout
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,29 @@ class Program:
 
     @property
     def layout(self) -> Layout:
-        return by_terms(self.fitter.layout)
+        return layout_of_parts(self.fitter)
 
 
 _loaded = lru_cache(maxsize=32)(load_fitter)
+
+
+def layout_of_parts(fitter: Fitter) -> Layout:
+    """Parts may divide the rows where blocks do, though each row has parameters of its own."""
+    layout = fitter.layout
+    is_plain = not (layout.group or layout.has_sequences or layout.answers or layout.locations)
+    is_cut = fitter.methods.cuts_rows and is_plain and row_axes(layout)
+    return replace(layout, whole=False) if is_cut else by_terms(layout)
+
+
+def row_axes(layout: Layout) -> dict[str, int]:
+    """For each parameter that has rows, the axis that has them."""
+    params = layout.of_role("param").items()
+    return {name: each.shape.index(layout.rows) for name, each in params if layout.rows in each.shape}
+
+
+def at_rows(layout: Layout, params: Arrays, rows: Any) -> Arrays:
+    axes = row_axes(layout)
+    return params | {name: params[name].take(rows, axes[name]) for name in axes.keys() & params.keys()}
 
 
 class Visit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,12 +11,14 @@ import numpy as np
 from symem.data.dataset import Dataset
 from symem.fitting.effort import sample_size
 from symem.fitting.sample import WINDOWS, cut_sequences, stacked, without_empty_groups
-from symem.fitting.structure import row_weights, sequence_units
+from symem.fitting.structure import count_rows, row_weights, sequence_units
 from symem.runtime.layout import Array
 from symem.scaling.parts import Part, Parts, on_part
+from symem.scaling.program import row_axes
 
 SURPLUS = 8  # over the sample of the race, which is drawn from this one
 FEWEST_UNITS = SURPLUS * WINDOWS
+CELLS_A_PARAMETER = 50
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Quota:
 
 def pooled_sample(parts: Parts, seed: int) -> Dataset:
     layout, total = parts.program.layout, parts.summary
+    if row_axes(layout):
+        return some_rows(parts, seed)
     (size,) = parts.workers.run(partial(on_part, _size), parts.handles[:1])
     quota = Quota(size, size / total.weight, FEWEST_UNITS / total.units, size / total.rows)
     # Systematic sampling: each part takes up the count of draws where the one before left off.
@@ -35,7 +40,33 @@ def pooled_sample(parts: Parts, seed: int) -> Dataset:
     stops = np.floor(np.cumsum(expected) + np.random.default_rng(seed).random())
     counts = np.diff(stops, prepend=0).astype(int).tolist()
     seeds = np.random.SeedSequence(seed).spawn(len(counts))
-    sample = stacked(layout, list(filter(None, parts.each(partial(_draw, quota), counts, seeds))))
+    return _joined(parts, parts.each(partial(_draw, quota), counts, seeds))
+
+
+def some_rows(parts: Parts, seed: int, favoured: Array | None = None) -> Dataset:
+    """As many as a part has, or the shared parameters need. Its `order` says which they are."""
+    layout, total = parts.program.layout, parts.summary
+    (cells,) = parts.workers.run(partial(on_part, _cells_of_a_row), parts.handles[:1])
+    shared = layout.count_kept(total.sizes | {str(layout.rows): 0})
+    size = max(parts.workers.piece_bytes // 8, CELLS_A_PARAMETER * shared) // cells + 1
+    keys = np.random.default_rng(seed).random(total.rows)
+    if favoured is not None:
+        keys[np.flatnonzero(favoured)[np.argsort(keys[favoured])[: size // 2]]] = -1
+    rows = np.sort(np.argsort(keys)[:size])
+    own = [rows[(span.start <= rows) & (rows < span.stop)] - span.start for span in parts.spans]
+    return replace(_joined(parts, parts.each(_take, own)), order=rows)
+
+
+def _cells_of_a_row(part: Part) -> int:
+    return sum(part.dataset.arrays[name].size for name in part.dataset.row_axes) // count_rows(part.dataset)
+
+
+def _take(part: Part, rows: Array) -> Dataset | None:
+    return part.dataset.take(rows) if len(rows) else None
+
+
+def _joined(parts: Parts, samples: Iterable[Dataset | None]) -> Dataset:
+    sample, total = stacked(parts.program.layout, list(filter(None, samples))), parts.summary
     return replace(sample, columns=total.columns, notes=parts.notes, missing_cells=dict(total.missing_cells))
 
 

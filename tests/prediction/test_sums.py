@@ -101,6 +101,33 @@ def test_new_rows_of_a_factorisation_get_their_own_weights():
         assert fit.score({"x": x[3:]}) == pytest.approx(sum(-loss(np.ones(2), row) for row in x[3:]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_as_many_rows_as_the_fit_are_recognised_or_doubted(tmp_path):
+    rng = np.random.default_rng(1)
+    W, H = rng.uniform(1, 3, (8, 2)), rng.uniform(1, 3, (2, 6))
+    x, is_held_out = rng.poisson(W @ H), rng.random((8, 6)) < 0.3
+    seen, held_out = np.where(is_held_out, np.nan, x), np.where(is_held_out, x, np.nan)
+    fit = bundled_model("nmf").fit(seen, init={"W": W, "H": H}, max_iter=0)
+    fit.save(tmp_path / "fit.json")
+    saved, cells = symem.load_fit(tmp_path / "fit.json"), stats.poisson.logpmf(x, W @ H)
+    assert fit.score(x) == pytest.approx(cells.sum())
+    assert (
+        fit.score(held_out) == saved.score(held_out, rows="same") == pytest.approx(cells[is_held_out].sum())
+    )
+    assert saved.score(seen) == pytest.approx(cells[~is_held_out].sum())
+    for each, data in [(fit, x[::-1]), (saved, seen[::-1]), (saved, sparse.csr_array(x)), (saved, held_out)]:
+        with pytest.warns(UserWarning, match='may be other rows.*rows="new".*rows="same"'):
+            assert_allclose(each.predict(data, "W"), W)
+    alone = bundled_model("nmf").fit(x[::-1], fixed={"H": H}, init={"W": 1})
+    assert saved.score(x[::-1], rows="new") == pytest.approx(alone.loglik, abs=0.01)
+    for rows, cause in [
+        ("same", "has 3 rows, so they are not the same as the fit's 8"),
+        ("old", "cannot be"),
+    ]:
+        with pytest.raises(symem.SymemError, match=cause):
+            fit.score(x[:3], rows=rows)
+
+
 def test_a_document_with_no_words_alone_is_as_it_is_among_others():
     fit = bundled_model("lda").fit(sparse.csr_array(RNG.poisson(1, (12, 6))), restarts=1, max_iter=3)
     among = fit.posterior("theta", sparse.csr_array(np.diag([1, 0, 0, 0, 0, 0])[:2])).means[1:]
