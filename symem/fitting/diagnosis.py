@@ -68,6 +68,7 @@ def explain_failure(
         return _impossible_start(each_part, options, problem, runners[0].result.params, typical)
     result = collapsed[0].result
     last = result.refused or result.params
+    typical = {name: np.resize(value, np.shape(last[name])) for name, value in typical.items()}  # to all rows
     subject = "the fit" if len(runners) == 1 else f"each of the {len(runners)} starts"
     if problem.log_prior(last) > -IMPOSSIBLE:
         return _unbounded_prior(layout, subject, last)

@@ -17,6 +17,7 @@ from symem.data.sources import MEMORY, is_dask, is_path, load
 from symem.data.table import Table
 from symem.data.wording import numbered_row
 from symem.errors import DataError
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Layout
 from symem.scaling.cluster import Cluster
 from symem.scaling.workers import Handle, Workers
@@ -24,6 +25,11 @@ from symem.scaling.workers import Handle, Workers
 
 def holds_dask(data: Any) -> bool:
     return any(map(is_dask, data.values() if isinstance(data, Mapping) else [data]))
+
+
+def has_sparse_chunks(data: Any) -> bool:
+    values = data.values() if isinstance(data, Mapping) else [data]
+    return any(is_sparse(getattr(value, "_meta", None)) for value in values)
 
 
 class Collection:

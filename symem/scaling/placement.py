@@ -23,7 +23,7 @@ from symem.scaling.choice import is_too_large
 from symem.scaling.cluster import connected, current_cluster
 from symem.scaling.cutting import why_whole
 from symem.scaling.execution import PartedExecution
-from symem.scaling.partitions import Collection, holds_dask
+from symem.scaling.partitions import Collection, has_sparse_chunks, holds_dask
 from symem.scaling.parts import bind_parts
 from symem.scaling.pieces import can_be_cut, files_in, read_folder, table_pieces
 from symem.scaling.program import Program
@@ -132,8 +132,9 @@ def _held_whole(reason: str | None) -> list[str]:
 def _collection(
     layout: Layout, inputs: Inputs, request: Request, sizes: Iterable[str], cluster: Workers | None
 ) -> InMemory | InPieces:
-    collection = None if layout.whole else Collection(layout, inputs.data, request, inputs.lengths)
-    reason = why_whole(layout, collection.request if collection else request, None, sizes)
+    reason = "its chunks are sparse matrices" if has_sparse_chunks(inputs.data) else None
+    collection = None if layout.whole or reason else Collection(layout, inputs.data, request, inputs.lengths)
+    reason = reason or why_whole(layout, collection.request if collection else request, None, sizes)
     if reason or collection is None:
         import dask
 

@@ -34,7 +34,9 @@ def layout_of_parts(fitter: Fitter) -> Layout:
     """Parts may divide the rows where blocks do, though each row has parameters of its own."""
     layout = fitter.layout
     is_plain = not (layout.group or layout.has_sequences or layout.answers or layout.locations)
-    is_cut = fitter.methods.cuts_rows and is_plain and row_axes(layout)
+    is_cut = (
+        fitter.methods.cuts_rows and is_plain and row_axes(layout) and layout.rows not in layout.size_limits
+    )
     return replace(layout, whole=False) if is_cut else by_terms(layout)
 
 

@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import symem
 from symem.cli import run
@@ -25,7 +25,7 @@ def written(cells, path):
     return path
 
 
-def test_steps_are_the_multiplicative_updates(load):
+def test_uneven_chunks_take_the_steps_of_the_whole(load):
     W, H = Q + 0.1, F
     fit = load("nmf").fit(da.from_array(G, chunks=((1, 90, 59), 20)), init={"W": W, "H": H}, **STEPS)
     whole = load("nmf").fit(G, init={"W": W, "H": H}, **STEPS)
@@ -79,16 +79,34 @@ def test_an_impossible_start_names_its_line(load, tmp_path):
         load("admixture").fit(written(G, tmp_path / "g.csv"), stream=True, init=init)
 
 
+def test_a_row_that_collapses_is_named():
+    model = parse(
+        "data x[n, m]: real\nparam v[n]: positive\n"
+        "for i in range(n):\n    for j in range(m):\n        x[i, j] ~ Normal(0, var=v[i])"
+    )
+    with pytest.raises(symem.SymemError, match=r"v\[120\] shrinks to 0"):
+        model.fit(da.from_array(G * (np.arange(150) != 120)[:, None], chunks=60), restarts=1)
+
+
+def test_sparse_chunks_are_held_whole(load):
+    fit = load("nmf").fit(
+        da.from_array(G, 60).map_blocks(sparse.csr_matrix), init={"W": 1, "H": 1}, max_iter=0
+    )
+    assert "its chunks are sparse" in fit.warnings[0]
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(G, 2).sum())
+
+
 def test_memory_does_not_follow_the_cells(load, monkeypatch):
     monkeypatch.setattr(workers, "PIECE_BYTES", 400_000)
     peaks = []
-    for rows in (200, 400, 2400):  # the first run imports
+    load("nmf").fit(da.ones((2, 2)), init={"W": 1, "H": 1}, max_iter=0)  # which imports
+    for rows in (400, 1600):
         x = da.random.default_rng(0).poisson(2, (rows, 500), chunks=(200, 500))
         tracemalloc.start()
         load("nmf").fit(x, init={"W": 1, "H": 1}, backend="numpy", **STEPS | {"max_iter": 1})
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 2000 * 500 * 8 / 4
+    assert peaks[1] - peaks[0] < 1200 * 500 * 8 / 4
 
 
 @pytest.mark.parametrize(
