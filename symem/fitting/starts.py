@@ -120,11 +120,20 @@ class Starts:
             guess = self.guesser.guess(number, manner, soft, labels)
             fitted = self._fit_to(guess if manner.source else self._suited(guess), pooled, 2, roughly=True)
             start = softened(self.domains, fitted, pooled, 0.1)
+            if number == 0 and not self.given and self._neutral_beats(pooled, start):
+                start = self.neutrals[0]
         start = self.held.feasible(impose_fixed(self.domains, start, self.held.fixed))
         if self.given:
             settled = self._settled(start).params
             return impose_fixed(self.domains, softened(self.domains, settled, start, 0.02), self.held.fixed)
         return start
+
+    def _neutral_beats(self, *fits: Arrays) -> bool:
+        """Labels that are guessed one by one show no link between them, and its fit lies on a plateau."""
+        if len(self.guesser.finite) < len(self.guesser.latents):
+            return False
+        least = objective_at(self.held, self.neutrals[0]) - self.problem.weight / 50
+        return all(objective_at(self.held, each) < least for each in fits)
 
     @np.errstate(all="ignore")
     def without_e_step(self) -> Arrays | None:

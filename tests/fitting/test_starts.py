@@ -151,3 +151,12 @@ def test_narrow_numbers_are_fitted_in_full_precision(rng, dtype):
 def test_an_id_column_is_refused():
     with pytest.raises(symem.SymemError, match="an id and not a category"):
         symem.load("hmm_categorical").fit({"x": [f"row {number}" for number in range(1000)]}, sizes={"K": 2})
+
+
+def test_one_start_finds_finite_branch_lengths():
+    rng, lengths = np.random.default_rng(0), np.array([0.1, 0.2, 0.3])
+    root, other = rng.integers(0, 4, (60, 1)), rng.integers(0, 4, (60, 3))
+    x = np.array([*"ACGT"])[np.where(rng.random((60, 3)) < np.exp(-4 / 3 * lengths), root, other)]
+    model, data = symem.load("phylogeny"), {"x": x, "parent": [0, 0, 0, 0], "leaf": [1, 2, 3]}
+    best = model.fit(data, init={"length": [1, *lengths]})
+    assert model.fit(data, restarts=1).loglik == pytest.approx(best.loglik, abs=0.01)
