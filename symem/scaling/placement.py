@@ -18,13 +18,12 @@ from symem.data.sources import is_path
 from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.sparse_tables import with_reached_cells
-from symem.inference.units import by_terms
 from symem.runtime.layout import Layout
 from symem.scaling.choice import is_too_large
 from symem.scaling.cluster import connected, current_cluster
 from symem.scaling.cutting import why_whole
 from symem.scaling.execution import PartedExecution
-from symem.scaling.partitions import Collection, holds_dask
+from symem.scaling.partitions import Collection, has_sparse_chunks, holds_dask
 from symem.scaling.parts import bind_parts
 from symem.scaling.pieces import can_be_cut, files_in, read_folder, table_pieces
 from symem.scaling.program import Program
@@ -69,7 +68,8 @@ class Placement:
     def opened(
         self, layout: Layout, inputs: Inputs, sizes: Iterable[str] = (), hints: Hints | None = None
     ) -> Iterator[InMemory | InPieces]:
-        """`sizes` are those that the user fixes, and `hints` replace what the options say of a file."""
+        """`layout` is that of parts, `sizes` are those that the user fixes, and `hints` replace what the
+        options say of a file."""
         is_lazy = holds_dask(inputs.data)
         if not (is_lazy or is_path(inputs.data)):
             if self.scheduler is not None:
@@ -77,7 +77,7 @@ class Placement:
                 raise DataError("a scheduler is given, but the data lies in this process", remedy)
             yield InMemory(inputs)
             return
-        request, layout = inputs.request(), by_terms(layout)
+        request = inputs.request()
         request.check(layout)
         default = nullcontext(current_cluster() if is_lazy else None)
         with default if self.scheduler is None else connected(self.scheduler) as cluster:
@@ -132,8 +132,9 @@ def _held_whole(reason: str | None) -> list[str]:
 def _collection(
     layout: Layout, inputs: Inputs, request: Request, sizes: Iterable[str], cluster: Workers | None
 ) -> InMemory | InPieces:
-    collection = None if layout.whole else Collection(layout, inputs.data, request, inputs.lengths)
-    reason = why_whole(layout, collection.request if collection else request, None, sizes)
+    reason = "its chunks are sparse matrices" if has_sparse_chunks(inputs.data) else None
+    collection = None if layout.whole or reason else Collection(layout, inputs.data, request, inputs.lengths)
+    reason = reason or why_whole(layout, collection.request if collection else request, None, sizes)
     if reason or collection is None:
         import dask
 
