@@ -60,7 +60,7 @@ def test_limit_of_the_process(monkeypatch):
 def test_simulation_respects_the_limit(cgroups):
     cgroups("0::/\n", {"memory.max": MEGABYTE})
     with pytest.raises(symem.SymemError, match="container"):
-        design.check_memory(symem.parse(MEANS).layout, {"n": 10**5, "G": 2})
+        design.check_memory(symem.parse(MEANS).layout, {"n": 10**5, "G": 2}, {})
 
 
 @pytest.mark.parametrize(("labels", "remedy"), [(3000, "no id"), (500, "merge")])
