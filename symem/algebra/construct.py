@@ -113,7 +113,9 @@ def orderings(indices: Iterable[Index], expr: Expr) -> Iterable[tuple[Index, ...
 @remembered
 def _uses(expr: Expr) -> tuple[tuple[Index, str, int], ...]:
     """Each index that stands directly on an axis of a tensor, with the tensor's name and that axis."""
-    own = enumerate(expr.indices) if isinstance(expr, Element) else ()
+    own = list(enumerate(expr.indices)) if isinstance(expr, Element) else []
+    if own and expr.tensor.domain.kind == SYMMETRIC:  # the order of its last two says nothing
+        own[-1] = own[-2][0], own[-1][1]
     direct = tuple((index, expr.tensor.name, axis) for axis, index in own if isinstance(index, Index))
     return direct + sum(map(_uses, expr.args), ())
 

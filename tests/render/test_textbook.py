@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, sparse, stats
 
 import symem
 from symem.checking.printed import check_print
@@ -71,7 +71,7 @@ def complete_example(model):
     """Its rows as one sequence with no weights, and with a common value in each gap."""
     example = model.example
     options = {"columns": example.columns, "weights": example.weights, "sequence": example.sequence}
-    arrays = bind(model.layout, example.path, **options).arrays
+    arrays = bind(model.layout.as_declared, example.path, **options).arrays
     gaps = {name: x for name, x in arrays.items() if np.isnan(x).any()}
     return arrays | {name: np.where(np.isnan(x), np.nanmedian(x, 0), x) for name, x in gaps.items()}
 
@@ -115,6 +115,19 @@ def test_it_goes_on_where_a_sum_inside_a_logarithm_is_0():
     params, history = loaded(textbook("nmf"))["fit"]({"x": x}, init, max_iter=3, tol=0)
     assert history[-1] == pytest.approx(stats.poisson.logpmf(x, params["W"] @ params["H"]).sum())
     assert_allclose((params["W"] @ params["H"]).sum(0), x.sum(0))
+
+
+def test_it_takes_a_sparse_matrix():
+    blur, y = sparse.diags_array([1.0, 2, 1], offsets=[-1, 0, 1], shape=(4, 4)), np.array([3, 0, 5, 1])
+    params, _ = loaded(textbook("deblurring"))["fit"]({"A": blur, "y": y}, {"light": np.ones(4)}, 1)
+    assert_allclose(params["light"], blur.T @ (y / blur.sum(1)) / blur.sum(0))  # Richardson and Lucy's step
+
+
+def test_it_starts_from_a_sparse_table():
+    data = {"sentence": [0, 0, 1], "f": [0, 1, 0], "source_sentence": [0, 0, 1], "e": [0, 1, 0]}
+    init = {"t": sparse.csr_array([[0.5, 0.5], [0, 1]])}
+    params, _ = loaded(textbook("ibm_model_1"))["fit"](data, init, 1)
+    assert_allclose(params["t"], [[6 / 7, 1 / 7], [0, 1]])  # the first word has the counts 2 and 1/3
 
 
 @pytest.mark.parametrize("name", quick([*OTHERS, *TABLED, "truncated"], *SLOW))

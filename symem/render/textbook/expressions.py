@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeGuard
 
 import sympy
 
@@ -153,6 +154,7 @@ class Expressions:
             return Code(f"{name}({', '.join(map(self, operands))})")
         if name in ("and", "list", "or"):
             word, level = (" or ", OR) if name == "or" else (" and ", AND)
+            operands = operands if name == "or" else tuple(_chained(operands))
             return Code(word.join(self(part, level) for part in operands), level)
         if not hasattr(self, f"_{name}"):
             raise NotCovered(f"a formula with the operation {name}")
@@ -192,8 +194,11 @@ class Expressions:
         else:
             values = self.steps(big.low, big.high)
         others = [each for each in conditions if each not in keys]
-        items = f"{self(body)} for {self(big.index)} in {values}"
-        items += f" if {self(all_of(others), OR)}" if others else ""
+        loops = f"for {self(big.index)} in {values}"
+        while big.name == "sum" and not conditions and _is_a_plain_sum(body):  # a double sum is one `sum`
+            loops += f" for {self(body.index)} in {self.steps(body.low, body.high)}"
+            body = body.body
+        items = f"{self(body)} {loops}" + (f" if {self(all_of(others), OR)}" if others else "")
         if big.name != "sum":
             return Code(f"logsumexp([{items}])" if big.name == "logsumexp" else f"np.prod([{items}], axis=0)")
         if not conditions:
@@ -345,6 +350,22 @@ def _number(formula: Number) -> Code:
         return Code(f"{value.numerator} / {value.denominator}", PRODUCT)
     is_small_whole = value.denominator == 1 and abs(value) < 2**53
     return Code(str(value) if is_small_whole else repr(float(value)), SIGN if value < 0 else ATOM)
+
+
+def _is_a_plain_sum(formula: Formula) -> TypeGuard[Any]:
+    """Whether it has limits, and no condition."""
+    if not isinstance(formula, Big) or formula.name != "sum" or not (formula.low and formula.high):
+        return False
+    return is_index(formula.index) and not with_conditions_apart(formula.body)[0]
+
+
+def _chained(conditions: Sequence[Formula]) -> Sequence[Formula]:
+    """x ≥ a and x ≤ b is a ≤ x ≤ b."""
+    for place, pair in enumerate(pairwise(conditions)):
+        (x, *low), (y, *high) = parts(pair[0], "≥"), parts(pair[1], "≤")
+        if x == y and len(low) == len(high) == 1:
+            return [*conditions[:place], op("≤", *low, x, *high), *conditions[place + 2 :]]
+    return conditions
 
 
 def _sides(equation: Formula) -> tuple[Any, Formula]:

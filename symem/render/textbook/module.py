@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from symem.algebra.nodes import Tensor, calls, tensors
+from symem.model.sparse_tables import sparse_tables
 from symem.render.chapters.domains import vectors
 from symem.render.chapters.sections import Sections
 from symem.render.formula import INFINITY, Formula, parts, plus
@@ -17,15 +18,16 @@ from symem.render.textbook.definitions import INDENT, Definition, statements
 from symem.render.textbook.e_step import Posteriors
 from symem.render.textbook.expressions import Expressions, literal
 from symem.render.textbook.m_step import Updates
-from symem.render.textbook.source import assembled, free_names, helper_sources
+from symem.render.textbook.source import WIDTH, assembled, free_names, helper_sources
 from symem.render.textbook.trees import bare, from_zero, symbols_in
 from symem.render.writing.plain import in_one_sequence, plain
 from symem.render.writing.writer import Writer
 from symem.runtime.axes import size_and_offset, size_name
 
-BUILT_IN = "abs all float int len list max min range sum zip"
+BUILT_IN = "abs all float hasattr int len list max min range sum zip"
 OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history same _"
 DOCSTRING = '"""EM as symem prints it, for one sequence and complete data. Indices count from 0."""'
+DENSE = '{0} = {{k: v.toarray() if hasattr(v, "toarray") else v for k, v in {0}.items()}}  # sparse to dense'
 QUIET = '@np.errstate(all="ignore")  # log 0 is -inf, and a case of probability 0 may have no value'
 
 
@@ -93,7 +95,9 @@ class Textbook:
             for at, member in enumerate(self.model.members(tensor))
         }
         gain = f"{self.objective} - history[-2] < tol"
-        gain += f" * {self.code.size(self.layout.rows)}" if self.layout.rows else ""
+        if rows := self.layout.rows:
+            by_rows = [f"len({name})" for name, shape in self.shapes.items() if shape[:1] == (rows,)]
+            gain += f" * {by_rows[0] if by_rows else self.code.size(rows)}"
 
         def iterate(e_step: str, m_step: str) -> list[str]:
             body = [
@@ -199,12 +203,21 @@ class Textbook:
         )
 
     def _reads(self) -> Iterator[str]:
+        declared = self.layout.of_role("data").values()
+        yield from [DENSE.format("data")] * any(len(variable.shape) == 2 for variable in declared)
+        yield from [DENSE.format("init")] * bool(sparse_tables(self.model))
         for name, variable in self.layout.of_role("data").items():
             read = f"(data[{_quoted(name)}], float)"
             if name not in self.layout.open_ended:
                 read = "_chkfinite" + read + ".astype(int)" * variable.domain.discrete
             yield f"{self.names.of(name)} = np.asarray{read}"
-        for tensor in self.model.of_role("param"):
+        params = self.model.of_role("param")
+        names, keys = ", ".join(map(self.updates.name, params)), ", ".join(_quoted(t.name) for t in params)
+        together = f"{names} = (np.array(init[key], float) for key in ({keys}))"
+        if len(params) > 1 and not self.layout.packed and len(INDENT + together) <= WIDTH:
+            yield together
+            return
+        for tensor in params:
             value = ", ".join(f"init[{_quoted(name)}]" for name in self.model.members(tensor))
             value = f"np.stack([{value}], axis=-1)" if tensor.name in self.layout.packed else value
             yield f"{self.updates.name(tensor)} = np.array({value}, float)"

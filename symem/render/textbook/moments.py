@@ -114,11 +114,24 @@ class Moments:
             return moments[-1]
         if OPEN not in place and value == times(cells[-1], transposed(now)):
             return transposed(moments[-1])
+        if OPEN not in place and (pair := _outer_factors(value, cells)):
+            return self._of_outer_product(*pair, at, stated)
         entries = parts(value, "times") if not is_op(value, "power") else parts(value, "power")[:1] * 2
         if OPEN not in place and len(entries) == 2 and all(e in lags and not e.bold for e in entries):
             own = (entry.subscripts[-1] for entry in sorted(entries, key=lags.__getitem__))  # type: ignore
             return self._moment(monomials[-1], at, stated, *own)
         return helper("expect_pair" if cells[1:] else "expect", as_function(value, cells), *moments)
+
+    def _of_outer_product(self, left: Formula, right: Formula, at: int, stated: Stated) -> Formula:
+        """E[(u - a)(v - b)ᵀ] = E[u vᵀ] - E[u] E[v]ᵀ + (E[u] - a)(E[v] - b)ᵀ."""
+
+        def outer_of_means(*sides: Formula) -> Formula:
+            first, second = (self.mean(side, at, stated) for side in sides)
+            return times(first, transposed(second))
+
+        u, v = (parts(side, "plus")[0] for side in (left, right))
+        second = self.mean(times(u, transposed(v)), at, stated)
+        return plus(second, minus(outer_of_means(u, v)), outer_of_means(left, right))
 
     def _anchored(self, monomial: Monomial, at: int) -> tuple[Place, Hashable]:
         """The place of its latest cell, and what all such moments share."""
@@ -136,6 +149,18 @@ class Moments:
         if key not in self._symbols:
             raise NotCovered("an expectation that is none of the printed moments")
         return self.places.quantity(self._symbols[key], at, place, stated, *own)
+
+
+def _outer_factors(value: Formula, cells: Sequence[Symbol]) -> tuple[Formula, Formula] | None:
+    """u - a and v - b, if it is (u - a)(v - b)ᵀ for two of the cells, and nothing else in it is random."""
+    left, *others = parts(value, "times")
+    if len(others) != 1 or not is_op(others[0], "transpose"):
+        return None
+    sides = left, transposed(others[0])
+    for first, *offset in (parts(side, "plus") for side in sides):
+        if first not in cells or not offset or degree(plus(*offset), lambda s: s.meaning == cells[0].meaning):
+            return None
+    return sides
 
 
 def _has_own_axes(cell: Symbol) -> bool:

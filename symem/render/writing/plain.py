@@ -16,12 +16,14 @@ from symem.algebra.nodes import (
     Tensor,
     call,
     calls,
+    elements,
     free_indices,
     fresh_indices,
     has_unknowns,
     in_order,
     is_a_vector,
     is_call,
+    is_condition,
     is_local,
     range_of,
     roles,
@@ -248,6 +250,8 @@ def _carried_out(term: Term, notation: Notation, by_latents: bool) -> Term:
                 return _carried_out(
                     Term(substitute(term.body / factor, {index: value}), others), notation, by_latents
                 )
+    if notation.textbook and (neighbour := _at_a_neighbour(term)):
+        return _carried_out(neighbour, notation, by_latents)
     for index in term.indices:
         span, rest = range_within(term, index, ())
         if index not in free_indices(rest.body):
@@ -257,6 +261,26 @@ def _carried_out(term: Term, notation: Notation, by_latents: bool) -> Term:
                 Term(rest.body * apply("group", high - low + 1), others), notation, by_latents
             )
     return term
+
+
+def _at_a_neighbour(term: Term) -> Term | None:
+    """Σₖ [x = k + 1] f(k) = [x ≥ 1] f(x − 1), where the axes of x and k differ by a number."""
+    tested = (cell for factor in term.factors if is_condition(factor) for cell in elements(factor))
+    in_tests = frozenset().union(*map(free_indices, tested))  # the guard might come too late for these
+    for factor in (factor for factor in term.factors if is_call(factor, "eq")):
+        gap = factor.operands[0] - factor.operands[1]
+        for index in (index for index in term.indices if index not in in_tests and gap.coeff(index) in (1, -1)):
+            value = index - gap / gap.coeff(index)
+            shift, code = value.as_coeff_Add()
+            if "latent" in roles(code) or (size := range_of(code)) is None:
+                continue
+            excess = size_value(size) + shift - size_value(index.size)
+            if excess.is_Integer and isinstance(size, str):
+                above = apply("le", -shift, code) if shift < 0 else S.One
+                below = apply("le", code, size_value(size) - 1 - excess) if excess > 0 else S.One
+                body = above * below * substitute(term.body / factor, {index: value})
+                return Term(body, tuple(other for other in term.indices if other != index))
+    return None
 
 
 def _standard(term: Term) -> Term:
