@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -36,10 +37,23 @@ from symem.runtime.layout import VARIATIONAL
 
 
 @contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A stage makes millions of objects and few cycles. Searching them took a sixth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
 def _refusing_the_unmanageable() -> Iterator[None]:
     """Any stage can meet these, since derivatives and expectations are larger than the spec."""
     try:
-        yield
+        with _without_collecting():
+            yield
     except TooManyTerms:
         cause = f"the derivation multiplies out to more than the limit of {MOST_TERMS:,} terms"
         raise SpecError(cause, "use arrays and loops in place of repeated terms", None) from None
@@ -60,7 +74,11 @@ def derive(
     check_sparse_tables(model)
     findings = check_spec(declarations)
     derivation = maximize(_expectation(model.with_sizes_at_most(findings.pinned)))
-    return replace(derivation, notes=findings.conditioned, checks=verify(derivation) if check else ())
+    derivation = replace(derivation, notes=findings.conditioned)
+    if not check:
+        return derivation
+    derivation = replace(derivation, code=generate(derivation, whole_tables=True))
+    return replace(derivation, checks=verify(derivation))
 
 
 def _expectation(model: Model) -> Expectation:
@@ -101,6 +119,8 @@ def generate_textbook(derivation: Derivation) -> str:
 @_refusing_the_unmanageable()
 def generate(derivation: Derivation, sparse: tuple[str, ...] = (), whole_tables: bool = False) -> str:
     """`sparse` names the data whose sums are to run over its filled cells."""
+    if derivation.code and not sparse and (whole_tables or not sparse_tables(derivation.model)):
+        return derivation.code
     formulas, derivation = update_texts(derivation), derivation if whole_tables else _on_cells(derivation)
     if sparse:
         model = replace(derivation.model, layout=replace(derivation.model.layout, sparse=sparse))

@@ -20,6 +20,7 @@ from symem.algebra.nodes import (
     fresh_indices,
     is_call,
     is_local,
+    remembered,
     tensors,
 )
 from symem.algebra.terms import Term, expand
@@ -51,8 +52,13 @@ def apart_from(term: Term, indices: Collection[Index]) -> Term:
     return Term(substitute(term.body, names), tuple(names.get(index, index) for index in term.indices))
 
 
-def chain_rule(expr: Expr, by: Element) -> list[Expr]:
+@remembered
+def chain_rule(expr: Expr, by: Element) -> tuple[Expr, ...]:
     """Products that sum to the derivative. They stay apart, so that each shows its Kronecker deltas."""
+    return tuple(_products(expr, by))
+
+
+def _products(expr: Expr, by: Element) -> list[Expr]:
     if by.tensor not in tensors(expr):
         return []
     if isinstance(expr, Element):
@@ -111,7 +117,7 @@ def _through_last(expr: Call, by: Element) -> list[Expr]:
     return [slope * product for product in _gathered(chain_rule(expr.operands[-1], by))]
 
 
-def _gathered(products: list[Expr]) -> list[Expr]:
+def _gathered(products: Iterable[Expr]) -> list[Expr]:
     """Products of parameters that share their deltas stay one sum: its parts may nearly cancel."""
     sums: dict[Expr, list[Expr]] = {}
     for product in products:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cmp_to_key
 from itertools import groupby, permutations, product
 
-from sympy import Basic, Expr, Integer, Mul
+from sympy import Basic, Expr, Integer, Mul, S
 
 from symem.algebra.nodes import (
     SYMMETRIC,
@@ -55,6 +55,20 @@ def size_value(size: Axis) -> Expr:
         return Integer(size)
     name, offset = size_and_offset(size)
     return Size(name) + offset
+
+
+def part_of_product(factors: Sequence[Expr]) -> Expr:
+    """Some factors of one product, in its order. They need no merging or sorting, which is SymPy's main cost."""
+    return Mul._from_args(factors, True) if len(factors) > 2 else Mul(*factors)
+
+
+def multiple(number: Expr, body: Expr) -> Expr:
+    """number * body, likewise."""
+    if number is S.One:
+        return body
+    if body.is_Mul and number.is_Rational and number and not any(factor.is_number for factor in body.args):
+        return Mul._from_args((number, *body.args), True)
+    return number * body
 
 
 def rename(expr: Expr, names: Mapping[Index, Index]) -> Expr:
@@ -130,12 +144,17 @@ def total(body: Expr, *indices: Index) -> Expr:
     body, indices = without_deltas(body, indices)
     number, body = body.as_coeff_Mul()
     if not indices or number == 0:
-        return number * body
-    return number * least(_closed("total", body, order) for order in orderings(indices, body))
+        return multiple(number, body)
+    return multiple(number, least(_closed("total", body, order) for order in orderings(indices, body)))
 
 
 def without_deltas(body: Expr, indices: Sequence[Index]) -> tuple[Expr, tuple[Index, ...]]:
     """Carry out the sums that need no arithmetic: over a Kronecker delta, or over an unused index."""
+    return _without_deltas(body, tuple(indices))
+
+
+@remembered
+def _without_deltas(body: Expr, indices: tuple[Index, ...]) -> tuple[Expr, tuple[Index, ...]]:
     factors = [_plain(factor) for factor in Mul.make_args(body)]
     for factor in factors:
         for index, other in _equated(factor):
@@ -146,7 +165,9 @@ def without_deltas(body: Expr, indices: Sequence[Index]) -> tuple[Expr, tuple[In
                 return without_deltas(substitute(rest, {index: other}), [i for i in indices if i != index])
     used = free_indices(body)
     repeats = [size_value(index.size) for index in indices if index not in used]
-    return Mul(*factors, *repeats), tuple(index for index in indices if index in used)
+    is_as_given = not repeats and tuple(factors) == Mul.make_args(body)
+    product = part_of_product(factors) if is_as_given else Mul(*factors, *repeats)
+    return product, tuple(index for index in indices if index in used)
 
 
 def _may_stand_for(index: Index, other: Expr, rest: Expr) -> bool:
@@ -159,7 +180,7 @@ def _may_stand_for(index: Index, other: Expr, rest: Expr) -> bool:
 def _plain(factor: Expr) -> Expr:
     """A power of a condition is the condition."""
     base, exponent = factor.as_base_exp()
-    return base if exponent.is_Integer and exponent > 1 and is_condition(base) else factor
+    return base if exponent.is_Integer and exponent.p > 1 and is_condition(base) else factor
 
 
 def _equated(factor: Expr) -> list[tuple[Expr, Expr]]:
@@ -220,6 +241,7 @@ def rewrite(
     return visit(expr)
 
 
+@remembered
 def canonical(expr: Expr) -> tuple[Expr, tuple[Index, ...]]:
     """A form shared by all that differ only in the names of free indices; and those indices, in its order."""
     forms: dict[Expr, tuple[Index, ...]] = {}

@@ -68,6 +68,8 @@ class Index(Leaf):
     size: Axis
     serial: int
 
+    @staticmethod
+    @remembered
     def __new__(cls, size: Axis, serial: int) -> Index:
         self = AtomicExpr.__new__(cls)
         self.size, self.serial, self.key = size, serial, (str(size), serial)
@@ -123,6 +125,12 @@ class Compound(Expr):
     is_commutative = True
     is_number = False
 
+    @staticmethod
+    @lru_cache(maxsize=1 << 16, typed=True)
+    def __new__(cls, *args: Any) -> Any:
+        """Equal nodes are mostly one object, which is hashed once and compared at a glance."""
+        return Expr.__new__(cls, *args)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is type(self) and self._args == other._args)
 
@@ -134,11 +142,11 @@ class Element(Compound):
 
     @property
     def tensor(self) -> Tensor:
-        return self.args[0]
+        return self._args[0]
 
     @property
     def indices(self) -> tuple[Expr, ...]:
-        return self.args[1:]
+        return self._args[1:]
 
     def _sympystr(self, printer: Any) -> str:
         return self.tensor.name + (str(list(self.indices)) if self.indices else "")
@@ -149,11 +157,11 @@ class Call(Compound):
 
     @property
     def name(self) -> str:
-        return self.args[0].name
+        return self._args[0].name
 
     @property
     def operands(self) -> tuple[Expr, ...]:
-        return self.args[1:]
+        return self._args[1:]
 
     def _sympystr(self, printer: Any) -> str:
         return f"{self.name}({', '.join(map(str, self.operands))})"
@@ -164,15 +172,15 @@ class Binder(Compound):
 
     @property
     def name(self) -> str:
-        return self.args[0].name
+        return self._args[0].name
 
     @property
     def body(self) -> Expr:
-        return self.args[1]
+        return self._args[1]
 
     @property
     def indices(self) -> tuple[Index, ...]:
-        return self.args[2:]
+        return self._args[2:]
 
     def _sympystr(self, printer: Any) -> str:
         return f"{self.name}{list(self.indices)}({self.body})"
@@ -190,7 +198,7 @@ def call(name: str, *operands: Expr) -> Call:
 
 
 def is_call(expr: Expr, *names: str) -> bool:
-    return isinstance(expr, Call | Binder) and expr.name in names
+    return isinstance(expr, (Call, Binder)) and expr._args[0].name in names
 
 
 def is_a_vector(expr: Expr) -> bool:
@@ -216,9 +224,15 @@ def walk(expr: Expr) -> Iterator[Expr]:
         yield from walk(child)
 
 
+@remembered
+def nodes_in(expr: Expr) -> tuple[Expr, ...]:
+    """Each distinct node once, parents first."""
+    return (expr, *dict.fromkeys(node for child in expr.args for node in nodes_in(child)))
+
+
 def find(expr: Expr, wanted: Callable[[Expr], bool]) -> list[Any]:
     """The distinct nodes that are `wanted`, in an order that no hash seed changes."""
-    return list(dict.fromkeys(node for node in walk(expr) if wanted(node)))
+    return list(filter(wanted, nodes_in(expr)))
 
 
 def find_calls(expr: Expr, *names: str) -> list[Any]:
@@ -280,6 +294,7 @@ def has_unknowns(expr: Expr) -> bool:
     return any(t.role == "param" or (t.role == "latent" and not t.domain.finite) for t in tensors(expr))
 
 
+@remembered
 def is_local(expr: Expr) -> bool:
     """Whether its value belongs to particular rows of the data."""
     return bool(
@@ -293,6 +308,11 @@ def in_order(indices: Iterable[Index]) -> tuple[Index, ...]:
 
 def fresh_indices(sizes: Iterable[Axis], avoid: Iterable[Index] = ()) -> tuple[Index, ...]:
     """For each size, the lowest free index that is not taken."""
+    return _fresh(tuple(sizes), frozenset(avoid))
+
+
+@remembered
+def _fresh(sizes: tuple[Axis, ...], avoid: frozenset[Index]) -> tuple[Index, ...]:
     taken = {index.key for index in avoid}
     chosen = []
     for size in sizes:

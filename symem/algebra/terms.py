@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.bounds import is_nonnegative
-from symem.algebra.construct import apply, opened, substitute, total, without_deltas
+from symem.algebra.construct import (
+    apply,
+    multiple,
+    opened,
+    part_of_product,
+    substitute,
+    total,
+    without_deltas,
+)
 from symem.algebra.nodes import (
     CONDITIONS,
     Index,
@@ -49,7 +57,7 @@ class Term:
     def split(self, test: Test) -> tuple[Expr, Expr]:
         """The product of the factors that pass `test`, and that of the others."""
         passed = [factor for factor in self.factors if test(factor)]
-        return Mul(*passed), Mul(*(factor for factor in self.factors if factor not in passed))
+        return part_of_product(passed), part_of_product([f for f in self.factors if f not in passed])
 
     def without(self, *names: str) -> Expr:
         """The body, less the factors that are calls of those names."""
@@ -99,7 +107,9 @@ def expand(
         key = total(body, *term.indices)
         so_far, first = merged.get(key, (S.Zero, Term(body, term.indices)))
         merged[key] = so_far + number, first
-    return [Term(number * term.body, term.indices) for number, term in merged.values() if number != 0]
+    return [
+        Term(multiple(number, term.body), term.indices) for number, term in merged.values() if number != 0
+    ]
 
 
 def _is_contradictory(term: Term) -> bool:

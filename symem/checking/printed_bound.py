@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from symem.backends.loading import load_fitter
 from symem.checking.printed import compare_with_fitter
 from symem.checking.trial import Trial, agree
-from symem.checking.verification import trial_on_few_rows, trial_with_a_maximum
-from symem.codegen.mean_field import routines_of
+from symem.checking.verification import fitter_of, trial_on_few_rows, trial_with_a_maximum
 from symem.expectation.mean_field import MeanField, Part
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import TooCostly, log_joint
@@ -28,7 +26,7 @@ DRAWS, MOST_ERRORS = 300, 6  # standard errors by which the mean of the draws ma
 
 @np.errstate(all="ignore")
 def check_printed_bound(derivation: Derivation) -> tuple[str, ...]:
-    fitter, sentences = load_fitter(routines_of(derivation).write_fitter({}).bare), list[str]()
+    fitter, sentences = fitter_of(derivation), list[str]()
     with suppress(PastLimit, TooCostly):
         if trial := trial_on_few_rows(derivation, fitter):
             sentences += _by_sampling(trial)

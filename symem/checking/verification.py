@@ -14,7 +14,7 @@ from symem.checking.joint import check_joint
 from symem.checking.m_step import check_m_step
 from symem.checking.statements import require_every_condition, require_every_statement
 from symem.checking.trial import Trial
-from symem.codegen.mean_field import routines_of
+from symem.codegen.module import generate_bare
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import example
 from symem.runtime.fitter import Fitter
@@ -46,7 +46,7 @@ def verify(derivation: Derivation) -> tuple[str, ...]:
 
 
 def fitter_of(derivation: Derivation) -> Fitter:
-    return load_fitter(routines_of(derivation, for_check=True).write_fitter({}).bare)
+    return load_fitter(derivation.code or generate_bare(derivation))
 
 
 def trial_on_few_rows(

@@ -49,9 +49,9 @@ from symem.runtime.fitter import Methods
 from symem.runtime.layout import SEQUENCES, Axis
 
 
-def routines_of(derivation: Derivation, for_check: bool = False) -> Routines:
+def routines_of(derivation: Derivation) -> Routines:
     is_product = isinstance(derivation.expectation, MeanField)
-    return (MeanFieldRoutines if is_product else Routines)(derivation, for_check)
+    return (MeanFieldRoutines if is_product else Routines)(derivation)
 
 
 class MeanFieldContext(Context):
@@ -99,8 +99,8 @@ class MeanFieldContext(Context):
 class MeanFieldRoutines(Routines):
     context: MeanFieldContext
 
-    def __init__(self, derivation: Derivation, for_check: bool = False) -> None:
-        super().__init__(derivation, for_check)
+    def __init__(self, derivation: Derivation) -> None:
+        super().__init__(derivation)
         self.context = MeanFieldContext(derivation)
 
     def write_fitter(self, formulas: Mapping[str, str]) -> Routines:

@@ -40,10 +40,10 @@ SUMMARIES = {
 
 
 class Routines:
-    """With `for_check` or `only_climbs`, it leaves out what the machine check, or a climb, does not run."""
+    """With `only_climbs`, it leaves out what a climb does not run."""
 
-    def __init__(self, derivation: Derivation, for_check: bool = False, only_climbs: bool = False) -> None:
-        self.context, self.for_check, self.is_bare = Context(derivation), for_check, for_check or only_climbs
+    def __init__(self, derivation: Derivation, only_climbs: bool = False) -> None:
+        self.context, self.is_bare = Context(derivation), only_climbs
         self.functions: dict[str, str] = {}  # by role
         self.names: dict[str, str] = {}
         self.constants: dict[tuple[Term, ...], str | None] = {}
@@ -101,7 +101,7 @@ class Routines:
             for step in (merged, *merged.partners) if isinstance(merged, NumericStep) else (merged,):
                 printed = [formulas.get(context.model.members(param)[0], "") for param in step.block.params]
                 summary = "\n".join(dict.fromkeys(printed))
-                update, texts = update_functions(context, step, summary, may_be_held=not self.for_check)
+                update, texts = update_functions(context, step, summary)
                 calls.append(f"params | {update}(stats, params, free)")
                 functions += texts
         lines = [
@@ -143,8 +143,8 @@ class Routines:
         compilers = [
             each for each in self.context.compilers if each.program.regions[0].name.detail not in seldom
         ]
-        routines = [routine for each in compilers if (routine := in_loops(each, limits))]
-        if not routines or self._is_laplace:
+        routines = [] if self._is_laplace else [own for each in compilers if (own := in_loops(each, limits))]
+        if not routines:
             return ""
         names = {routine.name.detail for routine in routines}
         roles = "".join(f", {role}={name}" for role, name in sorted(self.names.items()) if name in names)

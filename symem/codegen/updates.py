@@ -55,7 +55,7 @@ ARGUMENTS = STATS, PARAMS, FREE
 SOFTNESS = Tensor(Variable("softness", "softness", (), Domain("positive", 0)))[()]
 
 
-def update_functions(context: Context, step: Step, summary: str, may_be_held: bool) -> tuple[str, list[str]]:
+def update_functions(context: Context, step: Step, summary: str) -> tuple[str, list[str]]:
     """The name of the function that returns the step's new values by name, and all the functions it takes."""
     name = context.function_names.new("_".join(["update", *(param.name for param in step.block.params)]))
     compiler = reader(context)
@@ -66,7 +66,7 @@ def update_functions(context: Context, step: Step, summary: str, may_be_held: bo
         result = compiler.by_name({step.block.params[0]: _constrained(context, compiler, step)})
     elif isinstance(step, LinearStep):
         result = _linear(context, compiler, step.reduced)
-        if may_be_held and step.reduced.batch != step.block.batch:
+        if step.reduced.batch != step.block.batch:
             full, whole = reader(context), context.function_names.new(f"{name}_partly_held")
             reason = "The same where elements are held, so that the precision matrix no longer cancels."
             unreduced = _linear(context, full, step.block)

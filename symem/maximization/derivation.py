@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from symem.algebra.nodes import Tensor, tensors
 from symem.algebra.orthogonal import has_orthogonal, with_inverses_turned
@@ -45,6 +45,7 @@ class Derivation:
     cycles: tuple[tuple[Tensor, ...], ...]  # parameters that take turns, so that the step is conditional
     notes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()  # what the machine check confirmed
+    code: str = field(default="", repr=False)  # the module that it ran, which is the one that a fit runs
 
     @property
     def model(self) -> Model:

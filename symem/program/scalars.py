@@ -20,8 +20,9 @@ from symem.algebra.nodes import (
     has_params,
     is_call,
     is_local,
+    nodes_in,
+    remembered,
     roles,
-    walk,
 )
 from symem.algebra.terms import Term
 from symem.program.values import (
@@ -86,7 +87,7 @@ def _masked(factors: Sequence[Expr]) -> list[Expr]:
 
     def masked(factor: Expr) -> Expr:
         mask = Mul(*(mask for mask in masks if free_indices(mask) <= free_indices(factor)))
-        is_needed = any(map(has_edge, walk(factor))) or (
+        is_needed = any(map(has_edge, nodes_in(factor))) or (
             "seen" in calls(mask) and _is_singular_in_rows(factor)
         )
         return call("masked", mask, factor) if mask != 1 and factor not in masks and is_needed else factor
@@ -94,8 +95,9 @@ def _masked(factors: Sequence[Expr]) -> list[Expr]:
     return list(map(masked, factors))
 
 
+@remembered
 def _is_singular_in_rows(expr: Expr) -> bool:
-    return any(is_singular(node) and roles(node) & {"data", "constant", "saved"} for node in walk(expr))
+    return any(is_singular(node) and roles(node) & {"data", "constant", "saved"} for node in nodes_in(expr))
 
 
 def with_finite_factors(derivative: Sequence[Term]) -> list[Term]:
@@ -118,10 +120,11 @@ def with_finite_factors(derivative: Sequence[Term]) -> list[Term]:
     return [Term(finite(term.body), term.indices) for term in derivative]
 
 
+@remembered
 def may_fail(factor: Expr) -> bool:
     def is_partial(node: Expr) -> bool:
         is_power = node.is_Pow and not is_call(node.base, "divisor")
         return is_call(node, *PARTIAL) or (is_power and not (node.exp.is_Integer and node.exp > 0))
 
-    varying = (node for node in walk(factor) if is_local(node) or free_indices(node))
+    varying = (node for node in nodes_in(factor) if is_local(node) or free_indices(node))
     return not is_call(factor, "require") and any(map(is_partial, varying))

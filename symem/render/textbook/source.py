@@ -18,14 +18,11 @@ BREAK = re.compile(r" (?=(?:[-+*/@]|for|if|else|and|or) )|(?<=,) ")
 def helper_sources() -> dict[str, str]:
     """Without their annotations, which a short module does better without."""
     text = Path(__file__).with_name("helpers.py").read_text(encoding="utf-8")  # its imports are slow
-    found = {"logsumexp": "logsumexp = np.logaddexp.reduce"}
+    found, lines = {"logsumexp": "logsumexp = np.logaddexp.reduce"}, text.splitlines()
     for node in ast.parse(text).body:
         if isinstance(node, ast.FunctionDef):
-            found[node.name] = re.sub(
-                r"(?:: | -> )(?:Any|Function|float|int)(?=[,):]| =)",
-                "",
-                ast.get_source_segment(text, node) or "",
-            )
+            source = "\n".join(lines[node.lineno - 1 : node.end_lineno])
+            found[node.name] = re.sub(r"(?:: | -> )(?:Any|Function|float|int)(?=[,):]| =)", "", source)
     return found
 
 

@@ -269,7 +269,9 @@ def _at_a_neighbour(term: Term) -> Term | None:
     in_tests = frozenset().union(*map(free_indices, tested))  # the guard might come too late for these
     for factor in (factor for factor in term.factors if is_call(factor, "eq")):
         gap = factor.operands[0] - factor.operands[1]
-        for index in (index for index in term.indices if index not in in_tests and gap.coeff(index) in (1, -1)):
+        for index in (
+            index for index in term.indices if index not in in_tests and gap.coeff(index) in (1, -1)
+        ):
             value = index - gap / gap.coeff(index)
             shift, code = value.as_coeff_Add()
             if "latent" in roles(code) or (size := range_of(code)) is None:
