@@ -34,15 +34,13 @@ def m_step(x, gamma):
 
 
 def fit(data, init, max_iter=100, tol=1e-8):
+    data = {k: v.toarray() if hasattr(v, "toarray") else v for k, v in data.items()}  # sparse to dense
     x = np.asarray_chkfinite(data["x"], float)
-    w = np.array(init["w"], float)
-    mu = np.array(init["mu"], float)
-    Sigma = np.array(init["Sigma"], float)
-    n = len(x)
+    w, mu, Sigma = (np.array(init[key], float) for key in ("w", "mu", "Sigma"))
     history = []
     while True:
         gamma, L = e_step(x, w, mu, Sigma)
         history.append(L)
-        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * n):
+        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * len(x)):
             return {"w": w, "mu": mu, "Sigma": Sigma}, np.array(history)
         w, mu, Sigma = m_step(x, gamma)

@@ -34,15 +34,13 @@ def m_step(x, gamma):
 
 
 def fit(data, init, max_iter=100, tol=1e-8):
+    data = {k: v.toarray() if hasattr(v, "toarray") else v for k, v in data.items()}  # sparse to dense
     x = np.asarray_chkfinite(data["x"], float)
-    w = np.array(init["w"], float)
-    mu = np.array(init["mu"], float)
-    sigma2 = np.array(init["sigma2"], float)
-    n = len(x)
+    w, mu, sigma2 = (np.array(init[key], float) for key in ("w", "mu", "sigma2"))
     history = []
     while True:
         gamma, L = e_step(x, w, mu, sigma2)
         history.append(L)
-        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * n):
+        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * len(x)):
             return {"w": w, "mu": mu, "sigma2": sigma2}, np.array(history)
         w, mu, sigma2 = m_step(x, gamma)

@@ -72,17 +72,13 @@ def m_step(x, gamma, xi, gamma_):
 
 
 def fit(data, init, max_iter=100, tol=1e-8):
+    data = {k: v.toarray() if hasattr(v, "toarray") else v for k, v in data.items()}  # sparse to dense
     x = np.asarray_chkfinite(data["x"], float)
-    start = np.array(init["start"], float)
-    A = np.array(init["A"], float)
-    w = np.array(init["w"], float)
-    mu = np.array(init["mu"], float)
-    sigma2 = np.array(init["sigma2"], float)
-    T = len(x)
+    start, A, w, mu, sigma2 = (np.array(init[key], float) for key in ("start", "A", "w", "mu", "sigma2"))
     history = []
     while True:
         gamma, xi, gamma_, L = e_step(x, start, A, w, mu, sigma2)
         history.append(L)
-        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * T):
+        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * len(x)):
             return {"start": start, "A": A, "w": w, "mu": mu, "sigma2": sigma2}, np.array(history)
         start, A, w, mu, sigma2 = m_step(x, gamma, xi, gamma_)

@@ -49,15 +49,13 @@ def m_step(x, gamma, xi, V):
 
 def fit(data, init, max_iter=100, tol=1e-8):
     x = np.asarray_chkfinite(data["x"], float).astype(int)
-    start = np.array(init["start"], float)
-    A = np.array(init["A"], float)
-    B = np.array(init["B"], float)
-    T, V = len(x), B.shape[1]
+    start, A, B = (np.array(init[key], float) for key in ("start", "A", "B"))
+    V = B.shape[1]
     assert x.min() >= 0, "codes count from 0, and none may be missing"
     history = []
     while True:
         gamma, xi, L = e_step(x, start, A, B)
         history.append(L)
-        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * T):
+        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * len(x)):
             return {"start": start, "A": A, "B": B}, np.array(history)
         start, A, B = m_step(x, gamma, xi, V)

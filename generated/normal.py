@@ -19,13 +19,11 @@ def m_step(x):
 
 def fit(data, init, max_iter=100, tol=1e-8):
     x = np.asarray_chkfinite(data["x"], float)
-    mu = np.array(init["mu"], float)
-    sigma2 = np.array(init["sigma2"], float)
-    n = len(x)
+    mu, sigma2 = (np.array(init[key], float) for key in ("mu", "sigma2"))
     history = []
     while True:
         L = e_step(x, mu, sigma2)
         history.append(L)
-        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * n):
+        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * len(x)):
             return {"mu": mu, "sigma2": sigma2}, np.array(history)
         mu, sigma2 = m_step(x)

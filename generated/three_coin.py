@@ -24,14 +24,11 @@ def m_step(y, gamma):
 
 def fit(data, init, max_iter=100, tol=1e-8):
     y = np.asarray_chkfinite(data["y"], float).astype(int)
-    pi = np.array(init["pi"], float)
-    p = np.array(init["p"], float)
-    q = np.array(init["q"], float)
-    n = len(y)
+    pi, p, q = (np.array(init[key], float) for key in ("pi", "p", "q"))
     history = []
     while True:
         gamma, L = e_step(y, pi, p, q)
         history.append(L)
-        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * n):
+        if len(history) > max_iter or (tol > 0 and len(history) > 1 and L - history[-2] < tol * len(y)):
             return {"pi": pi, "p": p, "q": q}, np.array(history)
         pi, p, q = m_step(y, gamma)

@@ -58,7 +58,7 @@ def size_value(size: Axis) -> Expr:
 
 
 def part_of_product(factors: Sequence[Expr]) -> Expr:
-    """Some factors of one product, in its order. They need no merging or sorting, which is SymPy's main cost."""
+    """Some factors of one product, in its order. They need none of the merging that makes SymPy slow."""
     return Mul._from_args(factors, True) if len(factors) > 2 else Mul(*factors)
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from symem.checking.m_step import sound_update
-from symem.checking.trial import TOLERANCE, Trial, agree
+from symem.checking.trial import LARGEST_SOUND_Q, NUDGE, TOLERANCE, Trial, agree
 from symem.checking.verification import fitter_of, trial_with_a_maximum
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import TooCostly, log_joint
+from symem.render.textbook.helpers import Function, in_a_row, in_pieces
 from symem.render.textbook.laplace import textbook_of
 from symem.render.textbook.trees import NotCovered
 from symem.runtime.layout import LAPLACE, Array, Arrays, PastLimit
@@ -128,7 +130,9 @@ def compare_with_fitter(
     if not math.isfinite(loglik):
         return
     if trial.layout.approximation == LAPLACE:
-        value = _Run(source).module["fit"](trial.recorded | trial.sizes, trial.here)
+        module = _Run(source).module
+        module["laplace"] = partial(_with_derivatives_checked, module["laplace"])
+        value = module["fit"](trial.recorded | trial.sizes, trial.here)
         expected = loglik + fitter.log_prior(trial.data, trial.here)
         if fitter.methods.concave or abs(value - expected) < 1e-3:  # else it may have found another mode
             agree("the printed approximation has another value", value, expected)
@@ -164,6 +168,19 @@ def compare_with_fitter(
         before, best = (fitter.q_value(stats, point) for point in (trial.here, new))
         agree("the printed update gives another Q", found - before, best - before, tolerance)
         yield "The printed updates that have a closed form, run as code, raise Q as far as the fitter's."
+
+
+def _with_derivatives_checked(laplace: Function, log_f: Function, start: Any) -> Any:
+    """Another mode can excuse another value, but not a gradient or a Hessian that differences deny."""
+    point, direction = np.random.default_rng(0).normal(0, 0.1, (2, len(in_a_row(start, start))))
+    (height, precision, slope), (up, _, above), (down, _, below) = (
+        log_f(*in_pieces(point + step * direction, start)) for step in (0, NUDGE, -NUDGE)
+    )
+    rise, bend = (up - down) / (2 * NUDGE), (below - above) @ direction / (2 * NUDGE)
+    if abs(height) < LARGEST_SOUND_Q and math.isfinite(rise + bend):
+        agree("the printed gradient has another value", slope @ direction, rise, 1e-3)
+        agree("the printed Hessian has another value", direction @ precision @ direction, bend, 1e-3)
+    return laplace(log_f, start)
 
 
 def _packed(trial: Trial, params: Arrays) -> Arrays:

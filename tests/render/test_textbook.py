@@ -17,12 +17,14 @@ from symem.data.binding import bind
 from symem.errors import SpecError
 from symem.pipeline import derive, generate_textbook
 from symem.posteriors import bounded, chain, table
+from symem.render.chapters import laplace
 from symem.render.chapters.m_step import MStep
 from symem.render.formula import number, times
 from symem.render.posterior import densities, missing
 from symem.render.textbook import helpers
+from symem.render.writing import linear
 from tests.bundled import DISTINCT, bundled_model
-from tests.engine.harness import parse
+from tests.engine.harness import derivation_of, parse
 from tests.engine.spec_table import quick, read_specs
 from tests.render.reader import SPECS, derived
 
@@ -95,9 +97,11 @@ def test_it_iterates_as_the_fast_module_does(name):
     # The fast module moves coupled copies all at once, so the two meet only at the end, under any labels.
     is_coupled = any(factor.is_coupled for factor in getattr(model.fitter, "factors", ()))
     init = (model.fit() if is_coupled else model.fit(restarts=1, max_iter=1, seed=1)).params
-    steps, compared = (80, slice(-1, None)) if is_coupled else (2, slice(None))
+    # Likewise under Laplace's method: a fast iteration is one Newton step, and a textbook one is them all.
+    is_laplace = model.layout.approximation == "laplace"
+    steps, compared = (80, slice(-1, None)) if is_coupled or is_laplace else (2, slice(None))
     fast = model.module.fit(data, init, max_iter=steps, tol=0, accelerate=False)
-    params, history = loaded(source)["fit"](data, init, max_iter=steps, tol=0)
+    params, history = loaded(source)["fit"](data, init, max_iter=1 if is_laplace else steps, tol=0)
     # The fast module ends a numeric step early, and any point between the middle two is a median.
     tolerance = 1e-9 if "maximise(" not in source else 2e-3 if name == "laplace" else 2e-4
     assert_allclose(history[compared], fast.history[compared], rtol=min(tolerance, 1e-6))
@@ -200,6 +204,41 @@ def test_a_wrong_formula_is_not_shown(name, spoil, says, monkeypatch):
     for show in (model.derive, lambda: model.source(textbook=True)):
         with pytest.raises(SpecError, match=says):
             show()
+
+
+CURVE = """
+data y[n], x[n]: real
+data group[n]: category(G)
+latent u[G]: real
+param a: real
+for g in range(G):
+    u[g] ~ Normal(0, var=1)
+for j in range(n):
+    y[j] ~ Normal(a * exp(u[group[j]] * x[j]), var=1)
+approximate laplace(u)
+"""
+
+
+@pytest.mark.parametrize("longest_in_full", [0, 1000])
+def test_the_printed_hessian_of_a_curve_has_its_bend(longest_in_full, monkeypatch):
+    monkeypatch.setattr(laplace, "LONGEST_IN_FULL", longest_in_full)
+    x, y = np.array([0.5, 1, 2]), np.array([3.0, 1, 6])
+    fit = loaded(generate_textbook(derivation_of(CURVE)))["fit"]
+    _, history = fit({"x": x, "y": y, "group": [0, 0, 0]}, {"a": 2}, max_iter=0)
+
+    def log_joint(u):
+        return stats.norm.logpdf(u) + stats.norm.logpdf(y, 2 * np.exp(u * x)).sum()
+
+    mode = optimize.minimize_scalar(lambda u: -log_joint(u), (0, 1)).x
+    curvature = (2 * log_joint(mode) - log_joint(mode + 1e-4) - log_joint(mode - 1e-4)) / 1e-8
+    assert_allclose(history, log_joint(mode) + np.log(2 * np.pi / curvature) / 2, rtol=1e-6)
+
+
+def test_a_wrong_hessian_does_not_pass_for_another_mode(monkeypatch):
+    assert "printed approximation" in " ".join(check_print(derivation_of(CURVE)))
+    monkeypatch.setattr(linear, "degree", lambda *_: 1)  # as if the residual were linear
+    with pytest.raises(SpecError, match="printed Hessian"):
+        check_print(derivation_of(CURVE))
 
 
 def test_the_printed_tobit_likelihood_is_tobins():

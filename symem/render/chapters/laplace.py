@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import starmap
 
 from sympy import Expr
 
-from symem.algebra.construct import opened, rewrite, total
+from symem.algebra.construct import opened, rewrite, substitute, total
 from symem.algebra.nodes import Element, call, calls, is_call, node_count, tensors
-from symem.algebra.terms import Term, sum_of
+from symem.algebra.terms import Term, expand, never, sum_of
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.sections import Sections, with_symbols_explained
 from symem.render.formula import ONE, ZERO, Formula, minus, number, op, over, plus, times, transposed
 from symem.render.outline import Block, Display, heading, run_on, say, show
 from symem.render.posterior.mixed import System, has_exact_observations
+from symem.render.writing.abbreviations import abbreviated
 from symem.render.writing.plain import in_one_sequence, plain
 from symem.render.writing.style import Style
 from symem.render.writing.writer import Writer
 
 LONGEST_DIFFERENTIATED = 200  # nodes of a log joint whose derivatives are written out
+LONGEST_IN_FULL = 1000  # nodes of derivatives that need no letters for their parts
 
 
 class LaplaceSections(Sections):
@@ -48,7 +51,6 @@ class LaplaceSections(Sections):
         own = [t for t in node.log_joint if multipliers.isdisjoint(tensors(t.body))]  # type: ignore[attr-defined]
         terms = (Term(rewrite(term.without("weight"), change, lambda _: True), term.indices) for term in own)
         self.system = System(notation, tuple(shown.values()), tuple(plain(terms, notation)))
-        self.log_joint = Writer(notation).terms(self.system.terms)
         self.others = Writer(notation).terms(
             plain(
                 [
@@ -63,8 +65,15 @@ class LaplaceSections(Sections):
         self.results = [Display((self.stationary,), is_method=True)]
 
     @cached_property
-    def derivatives(self) -> list[Formula]:
-        return [*self.system.slopes(at_origin=False), *self.system.precisions()]
+    def formulas(self) -> tuple[list[Formula], Formula, list[Formula]]:
+        """The parts that long derivatives repeat, the log joint, and the blocks of its derivatives."""
+        system, writer = self.system, Writer(self.notation)
+        precisions = starmap(_by_its_diagonal, system.precisions())
+        lefts, sums = zip(*system.slopes(at_origin=False), *precisions, strict=True)
+        is_long = sum(node_count(term.body) for terms in sums for term in terms) > LONGEST_IN_FULL
+        own = [system.terms, *sums]
+        parts, (joint, *blocks) = abbreviated(own, self.notation) if is_long else ([], own)
+        return [*starmap(writer.equation, parts)], writer.terms(joint), [*map(system.equation, lefts, blocks)]
 
     @property
     def _f(self) -> Formula:
@@ -98,7 +107,13 @@ class LaplaceSections(Sections):
             list(map(system.symbol, system.unknowns)),
             stacked,
         )
-        yield Display((op("=", f, self.log_joint),), is_method=True)
+        is_short = node_count(sum_of(system.terms)) <= LONGEST_DIFFERENTIATED
+        parts, log_joint, blocks = (
+            self.formulas if is_short else ([], Writer(self.notation).terms(system.terms), [])
+        )
+        yield Display((op("=", f, log_joint),), is_method=True)
+        if parts:
+            yield from (say("where, here and below,"), Display(tuple(parts), is_method=True))
         if self.bounded:
             yield say(
                 "A tilde marks the logarithm of a positive latent, or the logit of one between two bounds. "
@@ -109,8 +124,11 @@ class LaplaceSections(Sections):
         if has_exact_observations(self.stage):
             yield say("All that follows is within the set of {} that the exact observations allow.", stacked)
         yield say("Let {} be its gradient, and {} minus its Hessian.", slope, precision)
-        if node_count(sum_of(system.terms)) <= LONGEST_DIFFERENTIATED:
-            yield from (say("Their blocks are"), Display(tuple(self.derivatives), is_method=True))
+        if blocks:
+            yield from (
+                say("Their blocks are as follows. Any entry that is not given is 0."),
+                Display(tuple(blocks), is_method=True),
+            )
         step = op("=", stacked, plus(stacked, times(op("inverse", precision), slope)))
         yield say(
             "Newton's method repeats {} until it reaches the mode {}. A normal with the covariance {} there "
@@ -164,3 +182,19 @@ class LaplaceSections(Sections):
             ]
         title = heading(1, "Laplace's approximation for {}", self.title)
         return list(with_symbols_explained([title, *self._model(), *body], self.notation))
+
+
+def _by_its_diagonal(entry: Element, terms: list[Term]) -> tuple[Element, list[Term]]:
+    """The entry (g, g) of a block in place of (g, t), if each term is 0 unless they are one."""
+
+    def equal_to(index: Expr, term: Term) -> set[Expr]:
+        equations = (factor.operands for factor in term.factors if is_call(factor, "eq"))
+        return {side for sides in equations if index in sides for side in sides}
+
+    row, *others = entry.indices or [None]
+    if len(others) != 1 or row.size != others[0].size or not terms:
+        return entry, terms
+    if not all(equal_to(row, term) & equal_to(others[0], term) for term in terms):
+        return entry, terms
+    on_diagonal = [Term(substitute(term.body, {others[0]: row}), term.indices) for term in terms]
+    return entry.tensor[row, row], expand(on_diagonal, inside=never, avoid=[row], unroll=False)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, starmap
 
 from sympy import Add, Expr
 
-from symem.algebra.calculus import degree, differentiate, generic
+from symem.algebra.calculus import degree, generic
 from symem.algebra.construct import rewrite, total
 from symem.algebra.nodes import Element, Tensor, free_indices, tensors
 from symem.algebra.partials import partials
@@ -18,7 +18,7 @@ from symem.expectation.forms import is_constraint
 from symem.render.formula import Formula, Letter, Symbol, number, op, over, plus, times, transposed
 from symem.render.outline import Block, Display, say, show
 from symem.render.posterior.stages import Definitions, Stage
-from symem.render.writing.linear import at_zero, curvature, slope_at_zero
+from symem.render.writing.linear import at_zero, curvature, derivative, slope_at_zero
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
 from symem.render.writing.writer import Writer
@@ -47,29 +47,27 @@ class System:
     def symbol(self, tensor: Tensor, bold: bool = True) -> Symbol:
         return Symbol(self.notation.letter(tensor.name), tensor, bold=bold)
 
-    def _equation(self, left: Element, terms: Sequence[Term]) -> Formula:
-        writer = Writer(self.notation).binding(*left.indices)
-        return op("=", writer.formula(left), writer.terms(plain(terms, self.notation)))
+    def equation(self, left: Element, terms: Sequence[Term]) -> Formula:
+        writer = Writer(self.notation).binding(*dict.fromkeys(left.indices))
+        return op("=", writer.formula(left), writer.terms(terms))
 
     @cached_property
     def pairs(self) -> list[tuple[Tensor, Tensor]]:
         return list(combinations_with_replacement(self.unknowns, 2))
 
-    def precisions(self) -> Iterator[Formula]:
+    def precisions(self) -> Iterator[tuple[Element, list[Term]]]:
         for first, second in self.pairs:
             row = generic(first)
             column = generic(second, row.indices)
             left = self.block("precision", first, second)[(*row.indices, *column.indices)]
-            yield self._equation(left, curvature(self.terms, row, column))
+            yield left, plain(curvature(self.terms, row, column), self.notation)
 
-    def slopes(self, at_origin: bool) -> Iterator[Formula]:
+    def slopes(self, at_origin: bool) -> Iterator[tuple[Element, list[Term]]]:
         for cell in map(generic, self.unknowns):
             terms = (
-                slope_at_zero(self.terms, cell, self.unknowns)
-                if at_origin
-                else differentiate(self.terms, cell)
+                slope_at_zero(self.terms, cell, self.unknowns) if at_origin else derivative(self.terms, cell)
             )
-            yield self._equation(self.block("slope", cell.tensor)[cell.indices], terms)
+            yield self.block("slope", cell.tensor)[cell.indices], plain(terms, self.notation)
 
     def matrix(self, role: str) -> Formula:
         def entry(first: Tensor, second: Tensor) -> Formula:
@@ -147,7 +145,8 @@ def henderson(stage: Stage) -> Definitions:
             precision,
         ),
         show(
-            *system.precisions(), *system.slopes(at_origin=True), op("=", at_origin, writer.terms(constant))
+            *starmap(system.equation, [*system.precisions(), *system.slopes(at_origin=True)]),
+            op("=", at_origin, writer.terms(constant)),
         ),
         say(
             "The posterior mean {} solves Henderson's mixed-model equations, {}:",

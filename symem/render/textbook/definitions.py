@@ -142,6 +142,9 @@ def _array(group: Sequence[Definition], code: Expressions) -> list[str]:
         if len(left.subscripts) == 1 and is_index(left.subscripts[0]):
             items = code(op("vector", right, left.subscripts[0]))
             return [f"{code.name(left)} = {items if first.tensor.role == 'points' else f'np.array({items})'}"]
+        is_diagonal = len(first.letters) == 1 and left.subscripts == 2 * tuple(first.letters)
+        if is_diagonal and not left.bold and first.tensor not in code.notation.densities:
+            return [f"{code.name(left)} = np.diag({code(op('vector', right, left.subscripts[0]))})"]
     return [_allocation(left, code), *_assignments(group, code) * bool(left.subscripts)]
 
 

@@ -367,28 +367,25 @@ def henderson(blocks: Any, slopes: Any) -> Any:
     return np.vstack([mean + spread, mean - spread]), np.full(2 * len(root), 0.5 / len(root)), total
 
 
-def laplace(log_f: Function, derivatives: Function, start: Any) -> Any:
-    """The approximate log integral, after Newton's method has found the mode."""
-    point = in_a_row(start, start)
-    for _ in range(200):
-        precision, slope = stacked(*derivatives(*in_pieces(point, start)))
+def laplace(log_f: Function, start: Any) -> Any:
+    """The approximate log integral, by Newton's method. log_f also gives minus its Hessian and its slope."""
+    point, step, before = in_a_row(start, start), 0, -np.inf
+    for _ in range(500):
+        height, precision, slope = log_f(*in_pieces(point + step, start))
+        if np.any(step) and not height >= before:
+            step = step / 2
+            continue
         curvatures, axes = np.linalg.eigh(precision)
-        step, height = axes @ (slope @ axes / np.abs(curvatures)), log_f(*in_pieces(point, start))
+        point, step = point + step, axes @ (slope @ axes / np.abs(curvatures))
+        before = height - 1e-9 * abs(height)  # near the mode, rounding hides the rise
         if not slope @ step > 1e-20:
             break
-        while slope @ step > 1e-6 and not log_f(*in_pieces(point + step, start)) > height:
-            step /= 2
-        point = point + step
     return height + np.log(2 * np.pi / curvatures).sum() / 2
 
 
-def numerical_derivatives(f: Function) -> Function:
-    """The derivatives of f by each of its arguments, numerically."""
-
-    def derivatives(*arrays: Any) -> Any:
-        point = in_a_row(arrays, arrays)
-        steps = 1e-5 * np.diag(np.abs(point) + 1e-3)
-        rises = [f(*in_pieces(point + step, arrays)) - f(*in_pieces(point - step, arrays)) for step in steps]
-        return in_pieces(rises / (2 * steps.diagonal()), arrays)
-
-    return derivatives
+def numerical_derivatives(f: Function, *arrays: Any) -> Any:
+    """Those of f by each of its arguments."""
+    point = in_a_row(arrays, arrays)
+    steps = 1e-5 * np.diag(np.abs(point) + 1e-3)
+    rises = [f(*in_pieces(point + step, arrays)) - f(*in_pieces(point - step, arrays)) for step in steps]
+    return in_pieces(rises / (2 * steps.diagonal()), arrays)

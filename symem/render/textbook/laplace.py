@@ -5,7 +5,7 @@ from __future__ import annotations
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.laplace import LaplaceSections
 from symem.render.chapters.sections import Sections
-from symem.render.formula import Formula, op, parts
+from symem.render.formula import Formula, parts
 from symem.render.posterior.mixed import has_exact_observations
 from symem.render.textbook.definitions import Definition, statements
 from symem.render.textbook.joint import blocks_of
@@ -30,14 +30,17 @@ class LaplaceTextbook(Textbook):
         super().__init__(sections)
         system, code, value = sections.system, self.code, self.posteriors.value
         arrays = ", ".join(code.name(system.symbol(tensor)) for tensor in system.unknowns)
-        sides = (parts(formula, "=") for formula in sections.derivatives)
-        derivatives = statements([Definition(bare(left), value(right)) for left, right in sides], code)
-        f, slopes = (self.names.of(f"#{word}", word) for word in ("log_joint", "derivatives"))
+        repeated, log_joint, blocks = sections.formulas
+        sides = (parts(formula, "=") for formula in (*repeated, *blocks))
+        lines = statements([Definition(bare(left), value(right)) for left, right in sides], code)
+        function, f = self.names.of("#log_joint", "log_joint"), self.names.of("#f", "f")
+        lines.append(f"{f} = {code(value(log_joint))}")
         zeros = ", ".join(f"np.zeros({code.dimensions(tensor.shape)})" for tensor in system.unknowns)
         self.e_lines = [
-            *function_lines(f, arrays, [], code(value(sections.log_joint))),
-            *function_lines(slopes, arrays, derivatives, code(op("items", *blocks_of(system)))),
-            f"{self.objective} = laplace({f}, {slopes}, [{zeros}]) + {self._objective()}",
+            *function_lines(
+                function, arrays, lines, f"{f}, *stacked({', '.join(map(code, blocks_of(system)))})"
+            ),
+            f"{self.objective} = laplace({function}, [{zeros}]) + {self._objective()}",
         ]
 
     @property
@@ -66,9 +69,10 @@ class LaplaceTextbook(Textbook):
                 bounds.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if is_held else end)
         function, arguments = self.names.of("#approximation", "approximation"), ", ".join(free)
         lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
+        slopes = f"lambda *at: numerical_derivatives({function}, *at)"
         return [
             *function_lines(function, arguments, entering, call),
-            f"[{arguments}] = maximise({function}, numerical_derivatives({function}), {lists})",
+            f"[{arguments}] = maximise({function}, {slopes}, {lists})",
             *entering,
         ]
 

@@ -18,7 +18,7 @@ from symem.render.textbook.definitions import INDENT, Definition, statements
 from symem.render.textbook.e_step import Posteriors
 from symem.render.textbook.expressions import Expressions, literal
 from symem.render.textbook.m_step import Updates
-from symem.render.textbook.source import WIDTH, assembled, free_names, helper_sources
+from symem.render.textbook.source import assembled, free_names, helper_sources
 from symem.render.textbook.trees import bare, from_zero, symbols_in
 from symem.render.writing.plain import in_one_sequence, plain
 from symem.render.writing.writer import Writer
@@ -203,24 +203,22 @@ class Textbook:
         )
 
     def _reads(self) -> Iterator[str]:
-        declared = self.layout.of_role("data").values()
-        yield from [DENSE.format("data")] * any(len(variable.shape) == 2 for variable in declared)
+        declared = self.layout.of_role("data")
+        yield from [DENSE.format("data")] * any(len(variable.shape) == 2 for variable in declared.values())
         yield from [DENSE.format("init")] * bool(sparse_tables(self.model))
-        for name, variable in self.layout.of_role("data").items():
-            read = f"(data[{_quoted(name)}], float)"
-            if name not in self.layout.open_ended:
-                read = "_chkfinite" + read + ".astype(int)" * variable.domain.discrete
-            yield f"{self.names.of(name)} = np.asarray{read}"
-        params = self.model.of_role("param")
-        names, keys = ", ".join(map(self.updates.name, params)), ", ".join(_quoted(t.name) for t in params)
-        together = f"{names} = (np.array(init[key], float) for key in ({keys}))"
-        if len(params) > 1 and not self.layout.packed and len(INDENT + together) <= WIDTH:
-            yield together
-            return
-        for tensor in params:
-            value = ", ".join(f"init[{_quoted(name)}]" for name in self.model.members(tensor))
-            value = f"np.stack([{value}], axis=-1)" if tensor.name in self.layout.packed else value
-            yield f"{self.updates.name(tensor)} = np.array({value}, float)"
+        alike: dict[str, list[str]] = {}  # the names that each expression reads
+        for name, variable in declared.items():
+            read = "np.asarray_chkfinite(data[{}], float)" + ".astype(int)" * variable.domain.discrete
+            read = "np.asarray(data[{}], float)" if name in self.layout.open_ended else read
+            alike.setdefault(read, []).append(name)
+        for tensor in self.model.of_role("param"):
+            members = ", ".join(f"init[{_quoted(name)}]" for name in self.model.members(tensor))
+            value = f"np.stack([{members}], axis=-1)" if tensor.name in self.layout.packed else "init[{}]"
+            alike.setdefault(f"np.array({value}, float)", []).append(tensor.name)
+        for read, names in alike.items():
+            keys, targets = ", ".join(map(_quoted, names)), ", ".join(map(self.names.of, names))
+            value = f"({read.format('key')} for key in ({keys}))" if names[1:] else read.format(keys)
+            yield f"{targets} = {value}"
 
     def _refusing_gaps(self) -> list[str]:
         """As an index, the code -1 of a missing cell would pass for the last category."""

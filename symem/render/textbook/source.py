@@ -70,7 +70,7 @@ def _spaced(lines: Sequence[str]) -> Iterator[str]:
 def _wrapped(line: str) -> list[str]:
     """Broken where the fewest brackets are open."""
     opening = re.match(r"\s*(?:return |def \w+|[^=]*? = )", line)
-    if len(line) <= WIDTH or not opening or '"' in line:
+    if len(line) <= WIDTH or not opening or " " in "".join(line.split('"')[1::2]):
         return [line]
     indent, start = line[: len(line) - len(line.lstrip())] + INDENT, opening.end()
     depths = {

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
-from symem.algebra.calculus import apart_from, differentiate
+from symem.algebra.calculus import apart_from, degree, differentiate
 from symem.algebra.construct import apply, bind, rewrite, size_value, substitute, total
 from symem.algebra.nodes import (
     Element,
@@ -18,6 +18,7 @@ from symem.algebra.nodes import (
     fresh_indices,
     in_order,
     is_call,
+    is_condition,
     roles,
     tensors,
 )
@@ -79,14 +80,50 @@ def slope_at_zero(terms: Iterable[Term], by: Element, of: Collection[Tensor]) ->
     return found
 
 
+def derivative(terms: Iterable[Term], by: Element) -> list[Term]:
+    """The derivative, where that of a nonlinear residual is in the form that `curvature` gives it."""
+    found = []
+    for term in holding(terms, [by.tensor]):
+        term = apart_from(term, free_indices(by))
+        if (square := weighted_square(term, [by.tensor])) and degree(square[0], [by.tensor]) > 1:
+            product = call("group", square[0]) * _factored(_regressor(square[0], by))
+            found.append(Term(-2 * square[1] * product, term.indices))
+        else:
+            found += differentiate([term], by)
+    return found
+
+
+def _factored(expr: Expr) -> Expr:
+    """With the factors that its terms share taken out, and all but its conditions in one pair of brackets."""
+    powers = [part.as_coeff_Mul()[1].as_powers_dict() for part in Add.make_args(expr)]
+    shared = {base: [own.get(base, S.Zero) for own in powers] for base in powers[0]}
+    lowest = {
+        base: own for base, own in shared.items() if all(S(e).is_Integer and e * own[0] > 0 for e in own)
+    }
+    common = Mul(*(base ** min(own, key=abs) for base, own in lowest.items()))
+    rest = Add(*(part / common for part in Add.make_args(expr)))
+    sign, (conditions, common) = (
+        -1 if rest.could_extract_minus_sign() else 1,
+        Term(common).split(is_condition),
+    )
+    whole = common * apply("group", sign * rest)
+    return sign * conditions * (call("group", whole) if rest.is_Add and common != 1 else whole)
+
+
 def curvature(terms: Iterable[Term], first: Element, second: Element) -> list[Term]:
     """Minus the second derivative."""
     found = []
     for term in holding(holding(terms, [first.tensor]), [second.tensor]):
         term = apart_from(term, free_indices(first) | free_indices(second))
         if square := weighted_square(term, [first.tensor, second.tensor]):
-            left, right = (bracketed(_regressor(square[0], by)) for by in (first, second))
-            found.append(Term(-2 * square[1] * left * right, term.indices))
+            residual, weight = square
+            left, right = (_regressor(residual, by) for by in (first, second))
+            if degree(residual, [first.tensor, second.tensor]) <= 1:
+                found.append(Term(-2 * weight * bracketed(left) * bracketed(right), term.indices))
+            else:
+                bend = call("group", residual) * _factored(_regressor(left, second))
+                parts = (_factored(left) * _factored(right), bend)
+                found += [Term(-2 * weight * part, term.indices) for part in parts]
         else:
             once = [apart_from(part, free_indices(second)) for part in differentiate([term], first)]
             found += scaled(differentiate(once, second), -1)
