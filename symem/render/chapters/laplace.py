@@ -15,7 +15,7 @@ from symem.algebra.terms import Term, expand, never, sum_of
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.sections import Sections, with_symbols_explained
 from symem.render.formula import ONE, ZERO, Formula, minus, number, op, over, plus, times, transposed
-from symem.render.outline import Block, Display, heading, run_on, say, show
+from symem.render.outline import Block, Display, heading, say, show
 from symem.render.posterior.mixed import System, has_exact_observations
 from symem.render.writing.abbreviations import abbreviated
 from symem.render.writing.plain import in_one_sequence, plain
@@ -175,11 +175,7 @@ class LaplaceSections(Sections):
             heading(2, "Maximising it"),
             *self._score(),
         ]
-        if steps and (checks := self.derivation.checks):
-            body += [
-                heading(2, "What the machine check confirmed"),
-                run_on(say("{}", each) for each in checks),
-            ]
+        body += self._confirmed() if steps else []
         title = heading(1, "Laplace's approximation for {}", self.title)
         return list(with_symbols_explained([title, *self._model(), *body], self.notation))
 

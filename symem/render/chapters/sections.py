@@ -89,16 +89,16 @@ class Sections:
                 formulas_in(self.scaling),
             )
             body += [heading(2, "The algorithm"), frame]
-        if steps and (checks := self.derivation.checks):
-            body += [
-                heading(2, "What the machine check confirmed"),
-                run_on(say("{}", each) for each in checks),
-            ]
+        body += self._confirmed() if steps else []
         if steps and self.has_latents and (appendix := [*self._dropped_cells(), *self._missing_cells()]):
             body += [heading(2, "Appendix: missing cells"), *appendix]
         title = heading(1, "EM for {}" if self.m_step.iterates else "Estimates for {}", self.title)
         # The model comes last, to define the vectors that any other part has.
         return list(with_symbols_explained([title, *self._model(), *body], self.notation))
+
+    def _confirmed(self) -> list[Block]:
+        sentences = [say("{}", each) for each in self.derivation.checks]
+        return [heading(2, "What the machine check confirmed"), run_on(sentences)] if sentences else []
 
     def _model(self) -> Iterator[Block]:
         if description := " ".join(self.model.declarations.spec.description.split()):

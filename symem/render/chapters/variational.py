@@ -18,7 +18,7 @@ from symem.render.chapters.laplace import LaplaceSections
 from symem.render.chapters.m_step import MStep
 from symem.render.chapters.sections import Sections, with_symbols_explained
 from symem.render.formula import ZERO, Big, Formula, op, over, plus, times
-from symem.render.outline import Algorithm, Block, Display, Paragraph, Reference, heading, run_on, say, show
+from symem.render.outline import Algorithm, Block, Display, Paragraph, Reference, heading, say, show
 from symem.render.posterior.factors import FactorNotation, FactorSteps
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import plain
@@ -127,11 +127,7 @@ class VariationalSections(Sections):
             ]
         if steps:
             body += [heading(2, "The algorithm"), self._algorithm()]
-        if steps and (checks := self.derivation.checks):
-            body += [
-                heading(2, "What the machine check confirmed"),
-                run_on(say("{}", each) for each in checks),
-            ]
+        body += self._confirmed() if steps else []
         title = heading(1, "Variational EM for {}", self.title)
         return list(with_symbols_explained([title, *self._model(), *body], self.notation))
 

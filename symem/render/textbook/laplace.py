@@ -9,7 +9,7 @@ from symem.render.formula import Formula, parts
 from symem.render.posterior.mixed import has_exact_observations
 from symem.render.textbook.definitions import Definition, statements
 from symem.render.textbook.joint import blocks_of
-from symem.render.textbook.m_step import COORDINATES, as_bound, function_lines
+from symem.render.textbook.m_step import function_lines
 from symem.render.textbook.module import Textbook
 from symem.render.textbook.trees import NotCovered, bare
 from symem.runtime.layout import LAPLACE
@@ -51,29 +51,13 @@ class LaplaceTextbook(Textbook):
     def m_lines(self) -> list[str]:
         constants = self._start()[0]
         call = self._function("e_step", self.e_lines, [*self.shapes, *constants]).call
-        free, starts, lows, highs, entering = (list[str]() for _ in range(5))
-        for tensor in self.model.of_role("param"):
-            name, own, is_held = (
-                self.updates.name(tensor),
-                COORDINATES.get(tensor.domain.kind),
-                tensor in self.updates.held,
-            )
-            if tensor.domain.trailing_axes and (is_held or not own):
-                raise NotCovered(f"a numeric update of such a {tensor.domain.kind}")
-            free.append(self.updates.name(tensor, "_free") if own else name)
-            starts.append(own.start.format(name) if own else name)
-            entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
-            ends = map(as_bound, own.ends if own else (tensor.domain.low, tensor.domain.high))
-            for bounds, end in zip((lows, highs), ends, strict=True):
-                fixed = self.updates.name(tensor, "_fixed")
-                bounds.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if is_held else end)
-        function, arguments = self.names.of("#approximation", "approximation"), ", ".join(free)
-        lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
+        box = self.updates.box(self.model.of_role("param"))
+        function = self.names.of("#approximation", "approximation")
         slopes = f"lambda *at: numerical_derivatives({function}, *at)"
         return [
-            *function_lines(function, arguments, entering, call),
-            f"[{arguments}] = maximise({function}, {slopes}, {lists})",
-            *entering,
+            *function_lines(function, box.arguments, box.entering, call),
+            f"[{box.arguments}] = maximise({function}, {slopes}, {box.lists})",
+            *box.entering,
         ]
 
     def trial_source(self) -> str:

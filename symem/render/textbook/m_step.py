@@ -56,6 +56,15 @@ class Coordinates(NamedTuple):
     has_elements: bool = False  # the box has the parameter's own, so it can hold some
 
 
+class Box(NamedTuple):
+    """Some parameters as `maximise` takes them."""
+
+    arguments: str
+    lists: str  # of the starts, the lower ends and the upper ends
+    entering: list[str]  # statements that give the parameters from the arguments
+    slopes: list[str]  # by each argument, where {0} is that by its parameter
+
+
 COORDINATES = {
     "simplex": Coordinates(
         "{0}",
@@ -151,7 +160,7 @@ class Updates:
             for tensor in step.block.params:
                 name, domain = self.name(tensor), tensor.domain
                 if isinstance(step, LinearStep) and domain.kind != "real":
-                    yield f"{name} = np.clip({name}, {as_bound(domain.low)}, {as_bound(domain.high)})"
+                    yield f"{name} = np.clip({name}, {_bound(domain.low)}, {_bound(domain.high)})"
                 yield from [self._with_fixed(tensor)] * (tensor in self.held)
 
     def _definition(self, left: Formula, right: Formula) -> Definition:
@@ -232,6 +241,25 @@ class Updates:
         yield from function_lines(function, names, lines, f"[{', '.join(results)}]")
         yield f"[{names}] = solve({function}, [{names}])"
 
+    def box(self, params: Sequence[Tensor]) -> Box:
+        free, starts, lows, highs, entering, slopes = (list[str]() for _ in range(6))
+        for tensor in params:
+            name, domain, own = self.name(tensor), tensor.domain, COORDINATES.get(tensor.domain.kind)
+            if domain.kind == "ordered" and tensor in self.held:
+                own = Coordinates("{0}", "increasing({1})", "{2}", (-inf, inf), has_elements=True)
+            if own and tensor in self.held and not own.has_elements:
+                raise NotCovered(f"a numeric update of the {domain.kind} with fixed elements")
+            free.append(self.name(tensor, "_free") if own else name)
+            starts.append(own.start.format(name) if own else name)
+            entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
+            slopes.append(own.slope.format(name, free[-1], "{0}") if own else "{0}")
+            limits = own.ends if own else (domain.low, domain.high)
+            fixed = self.name(tensor, "_fixed")
+            for ends, end in zip((lows, highs), (_bound(end).format(name) for end in limits), strict=True):
+                ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
+        lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
+        return Box(", ".join(free), lists, entering, slopes)
+
     def _maximised(self, step: Step) -> Iterator[str]:
         params, writer = (
             [element.tensor for element in step.block.elements],
@@ -243,25 +271,10 @@ class Updates:
         terms = [*holding(self.m_step.derivation.expectation.terms, params), *map(_logarithmic, barrier)]
         terms = plain(terms, self.notation)
         lines, slopes = self.derivatives(step.block.elements, barrier)
-        free, starts, lows, highs, entering = (list[str]() for _ in range(5))
-        for at, tensor in enumerate(params):
-            name, domain, own = self.name(tensor), tensor.domain, COORDINATES.get(tensor.domain.kind)
-            if domain.kind == "ordered" and tensor in self.held:
-                own = Coordinates("{0}", "increasing({1})", "{2}", (-inf, inf), has_elements=True)
-            if own and tensor in self.held and not own.has_elements:
-                raise NotCovered(f"a numeric update of the {domain.kind} with fixed elements")
-            free.append(self.name(tensor, "_free") if own else name)
-            starts.append(own.start.format(name) if own else name)
-            entering += [f"{name} = {own.value.format(name, free[-1])}"] if own else []
-            slopes[at] = own.slope.format(name, free[-1], slopes[at]) if own else slopes[at]
-            low, high = (
-                as_bound(end).format(name) for end in (own.ends if own else (domain.low, domain.high))
-            )
-            fixed = self.name(tensor, "_fixed")
-            for ends, end in ((lows, low), (highs, high)):
-                ends.append(f"np.where(np.isnan({fixed}), {end}, {fixed})" if tensor in self.held else end)
+        box = self.box(params)
+        slopes = [form.format(slope) for form, slope in zip(box.slopes, slopes, strict=True)]
+        arguments, entering = box.arguments, box.entering
         q, slope = (self.code.names.of((word, step), word) for word in ("Q", "derivatives"))
-        arguments = ", ".join(free)
         falls_apart = all(element.indices == step.block.batch for element in step.block.elements)
         if sum(map(len, lines)) > LONGEST_DERIVATIVES and falls_apart and not (barrier or entering):
             within = writer.binding(*step.block.batch)
@@ -275,10 +288,9 @@ class Updates:
                 q, arguments, entering, self.code(self.posteriors.value(writer.terms(terms)))
             )
             yield from function_lines(slope, arguments, entering + lines, f"[{', '.join(slopes)}]")
-        lists = ", ".join(f"[{', '.join(items)}]" for items in (starts, lows, highs))
         if barrier:
             yield f"for {self.name(strength)} in {BARRIERS}:  # it keeps each argument in its domain"
-        yield INDENT * bool(barrier) + f"[{arguments}] = maximise({q}, {slope}, {lists})"
+        yield INDENT * bool(barrier) + f"[{arguments}] = maximise({q}, {slope}, {box.lists})"
         yield from entering
 
 
@@ -294,7 +306,7 @@ def function_lines(name: str, arguments: str, lines: Sequence[str], result: str)
     return [f"def {name}({arguments}):", *(INDENT + line for line in (*lines, f"return {result}"))]
 
 
-def as_bound(value: float | str) -> str:
+def _bound(value: float | str) -> str:
     if isinstance(value, str):
         return value
     return f"{value:.15g}" if isfinite(value) else "np.inf" if value > 0 else "-np.inf"
