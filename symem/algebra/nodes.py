@@ -68,7 +68,7 @@ class Index(Leaf):
     size: Axis
     serial: int
 
-    @staticmethod
+    @staticmethod  # type: ignore[misc]
     @remembered
     def __new__(cls, size: Axis, serial: int) -> Index:
         self = AtomicExpr.__new__(cls)
@@ -125,7 +125,7 @@ class Compound(Expr):
     is_commutative = True
     is_number = False
 
-    @staticmethod
+    @staticmethod  # type: ignore[misc]
     @lru_cache(maxsize=1 << 16, typed=True)
     def __new__(cls, *args: Any) -> Any:
         """Equal nodes are mostly one object, which is hashed once and compared at a glance."""

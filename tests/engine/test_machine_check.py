@@ -1,13 +1,16 @@
 """The machine check fails when any routine that a fit can run is spoiled."""
 
+import gc
 from dataclasses import replace
 
 import pytest
 
+from symem import pipeline
+from symem.backends.loading import load_fitter
 from symem.checking import verification
 from symem.errors import SpecError
 from symem.storage.bundled import bundled_specs
-from tests.engine.harness import derivation_of
+from tests.engine.harness import derivation_of, source_of
 
 
 def with_another_likelihood(expect, only_with_gaps=False):
@@ -60,3 +63,17 @@ def test_an_update(monkeypatch):
         return spoiled
 
     assert_is_caught("gmm_1d", "maximise", spoil, monkeypatch)
+
+
+def test_it_runs_the_module_that_a_fit_loads(monkeypatch):
+    loaded = []
+    monkeypatch.setattr(verification, "load_fitter", lambda code: loaded.append(code) or load_fitter(code))
+    text = bundled_specs()["three_coin"].read_text("utf-8")
+    code = pipeline.generate(pipeline.derive(text))
+    assert loaded == [code] == [source_of(text)]
+
+
+def test_a_refusal_leaves_the_collector_on():
+    with pytest.raises(SpecError):
+        pipeline.derive("param p: real")
+    assert gc.isenabled()

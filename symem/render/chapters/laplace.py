@@ -187,10 +187,10 @@ def _by_its_diagonal(entry: Element, terms: list[Term]) -> tuple[Element, list[T
         equations = (factor.operands for factor in term.factors if is_call(factor, "eq"))
         return {side for sides in equations if index in sides for side in sides}
 
-    row, *others = entry.indices or [None]
-    if len(others) != 1 or row.size != others[0].size or not terms:
+    if len(entry.indices) != 2 or not terms:
         return entry, terms
-    if not all(equal_to(row, term) & equal_to(others[0], term) for term in terms):
+    row, column = entry.indices
+    if row.size != column.size or not all(equal_to(row, term) & equal_to(column, term) for term in terms):
         return entry, terms
-    on_diagonal = [Term(substitute(term.body, {others[0]: row}), term.indices) for term in terms]
+    on_diagonal = [Term(substitute(term.body, {column: row}), term.indices) for term in terms]
     return entry.tensor[row, row], expand(on_diagonal, inside=never, avoid=[row], unroll=False)

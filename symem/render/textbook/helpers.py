@@ -369,7 +369,7 @@ def henderson(blocks: Any, slopes: Any) -> Any:
 
 def laplace(log_f: Function, start: Any) -> Any:
     """The approximate log integral, by Newton's method. log_f also gives minus its Hessian and its slope."""
-    point, step, before = in_a_row(start, start), 0, -np.inf
+    point, step, before = in_a_row(start, start), 0.0, -np.inf
     for _ in range(500):
         height, precision, slope = log_f(*in_pieces(point + step, start))
         if np.any(step) and not height >= before:

@@ -47,7 +47,8 @@ def abbreviated(
 def _most_repeated(formulas: Sequence[Expr]) -> Expr | None:
     uses = Counter(canonical(_bracketed(part))[0] for formula in formulas for part in _parts(formula))
     savings = {form: (count - 1) * node_count(form) for form, count in uses.items()}
-    return max((form for form in savings if savings[form] >= LEAST_SAVING), key=savings.get, default=None)
+    worthwhile = (form for form in savings if savings[form] >= LEAST_SAVING)
+    return max(worthwhile, key=savings.__getitem__, default=None)
 
 
 def _bracketed(part: Expr) -> Expr:
