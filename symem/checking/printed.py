@@ -131,7 +131,7 @@ def compare_with_fitter(
         return
     if trial.layout.approximation == LAPLACE:
         module = _Run(source).module
-        module["laplace"] = partial(_with_derivatives_checked, module["laplace"])
+        module["laplace_integral"] = partial(_with_derivatives_checked, module["laplace_integral"])
         value = module["fit"](trial.recorded | trial.sizes, trial.here)
         expected = loglik + fitter.log_prior(trial.data, trial.here)
         if fitter.methods.concave or abs(value - expected) < 1e-3:  # else it may have found another mode

@@ -334,8 +334,8 @@ for t in range(T):
     printed(
         spec,
         "∂/∂u [log ∏ₜ fₜ(x)] = η − Λ u V = Λ⁻¹ m = V η",
-        "∂/∂xⱼ [log ∏ₜ fₜ(x)] = yⱼ − xⱼ + ∑ₛ₌₃ᵀ (𝕀(s = j + 1) a (xₛ − a xₛ₋₁ − b xₛ₋₂)"
-        " + 𝕀(s = j + 2) b (xₛ − a xₛ₋₁ − b xₛ₋₂)) − 𝕀(j ≤ 2) xⱼ − 𝕀(j ≥ 3)(xⱼ − a xⱼ₋₁ − b xⱼ₋₂)",
+        "∂/∂xⱼ [log ∏ₜ fₜ(x)] = yⱼ − xⱼ + 𝕀(j ≤ T − 2) b (xⱼ₊₂ − b xⱼ − a xⱼ₊₁) + 𝕀(j ≥ 2) 𝕀(j ≤ T − 1)"
+        " a × (xⱼ₊₁ − a xⱼ − b xⱼ₋₁) − 𝕀(j ≤ 2) xⱼ − 𝕀(j ≥ 3)(xⱼ − a xⱼ₋₁ − b xⱼ₋₂)",
         "b̃⁽ⁱ⁺¹⁾ = (∑ₜ₌₃ᵀ 𝔼[x̃ₜ x̃ₜᵀ])⁻¹ ∑ₜ₌₃ᵀ 𝔼[xₜ x̃ₜ]",
     )
     y, a, b = np.random.default_rng(0).normal(size=8), 0.6, -0.3

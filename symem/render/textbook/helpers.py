@@ -367,7 +367,7 @@ def henderson(blocks: Any, slopes: Any) -> Any:
     return np.vstack([mean + spread, mean - spread]), np.full(2 * len(root), 0.5 / len(root)), total
 
 
-def laplace(log_f: Function, start: Any) -> Any:
+def laplace_integral(log_f: Function, start: Any) -> Any:
     """The approximate log integral, by Newton's method. log_f also gives minus its Hessian and its slope."""
     point, step, before = in_a_row(start, start), 0.0, -np.inf
     for _ in range(500):

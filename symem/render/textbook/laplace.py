@@ -40,7 +40,7 @@ class LaplaceTextbook(Textbook):
             *function_lines(
                 function, arrays, lines, f"{f}, *stacked({', '.join(map(code, blocks_of(system)))})"
             ),
-            f"{self.objective} = laplace({function}, [{zeros}]) + {self._objective()}",
+            f"{self.objective} = laplace_integral({function}, [{zeros}]) + {self._objective()}",
         ]
 
     @property
