@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from symem.algebra.nodes import Tensor, calls, tensors
+from symem.model.sparse_tables import sparse_tables
 from symem.render.chapters.domains import vectors
 from symem.render.chapters.sections import Sections
 from symem.render.formula import INFINITY, Formula, parts, plus
@@ -23,9 +24,10 @@ from symem.render.writing.plain import in_one_sequence, plain
 from symem.render.writing.writer import Writer
 from symem.runtime.axes import size_and_offset, size_name
 
-BUILT_IN = "abs all float int len list max min range sum zip"
+BUILT_IN = "abs all float hasattr int len list max min range sum zip"
 OWN = "np optimize special logsumexp e_step m_step fit data init max_iter tol history same _"
 DOCSTRING = '"""EM as symem prints it, for one sequence and complete data. Indices count from 0."""'
+DENSE = '{0} = {{k: v.toarray() if hasattr(v, "toarray") else v for k, v in {0}.items()}}  # sparse to dense'
 QUIET = '@np.errstate(all="ignore")  # log 0 is -inf, and a case of probability 0 may have no value'
 
 
@@ -93,7 +95,9 @@ class Textbook:
             for at, member in enumerate(self.model.members(tensor))
         }
         gain = f"{self.objective} - history[-2] < tol"
-        gain += f" * {self.code.size(self.layout.rows)}" if self.layout.rows else ""
+        if rows := self.layout.rows:
+            by_rows = [f"len({name})" for name, shape in self.shapes.items() if shape[:1] == (rows,)]
+            gain += f" * {by_rows[0] if by_rows else self.code.size(rows)}"
 
         def iterate(e_step: str, m_step: str) -> list[str]:
             body = [
@@ -199,15 +203,22 @@ class Textbook:
         )
 
     def _reads(self) -> Iterator[str]:
-        for name, variable in self.layout.of_role("data").items():
-            read = f"(data[{_quoted(name)}], float)"
-            if name not in self.layout.open_ended:
-                read = "_chkfinite" + read + ".astype(int)" * variable.domain.discrete
-            yield f"{self.names.of(name)} = np.asarray{read}"
+        declared = self.layout.of_role("data")
+        yield from [DENSE.format("data")] * any(len(variable.shape) == 2 for variable in declared.values())
+        yield from [DENSE.format("init")] * bool(sparse_tables(self.model))
+        alike: dict[str, list[str]] = {}  # the names that each expression reads
+        for name, variable in declared.items():
+            read = "np.asarray_chkfinite(data[{}], float)" + ".astype(int)" * variable.domain.discrete
+            read = "np.asarray(data[{}], float)" if name in self.layout.open_ended else read
+            alike.setdefault(read, []).append(name)
         for tensor in self.model.of_role("param"):
-            value = ", ".join(f"init[{_quoted(name)}]" for name in self.model.members(tensor))
-            value = f"np.stack([{value}], axis=-1)" if tensor.name in self.layout.packed else value
-            yield f"{self.updates.name(tensor)} = np.array({value}, float)"
+            members = ", ".join(f"init[{_quoted(name)}]" for name in self.model.members(tensor))
+            value = f"np.stack([{members}], axis=-1)" if tensor.name in self.layout.packed else "init[{}]"
+            alike.setdefault(f"np.array({value}, float)", []).append(tensor.name)
+        for read, names in alike.items():
+            keys, targets = ", ".join(map(_quoted, names)), ", ".join(map(self.names.of, names))
+            value = f"({read.format('key')} for key in ({keys}))" if names[1:] else read.format(keys)
+            yield f"{targets} = {value}"
 
     def _refusing_gaps(self) -> list[str]:
         """As an index, the code -1 of a missing cell would pass for the last category."""

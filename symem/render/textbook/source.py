@@ -18,14 +18,11 @@ BREAK = re.compile(r" (?=(?:[-+*/@]|for|if|else|and|or) )|(?<=,) ")
 def helper_sources() -> dict[str, str]:
     """Without their annotations, which a short module does better without."""
     text = Path(__file__).with_name("helpers.py").read_text(encoding="utf-8")  # its imports are slow
-    found = {"logsumexp": "logsumexp = np.logaddexp.reduce"}
+    found, lines = {"logsumexp": "logsumexp = np.logaddexp.reduce"}, text.splitlines()
     for node in ast.parse(text).body:
         if isinstance(node, ast.FunctionDef):
-            found[node.name] = re.sub(
-                r"(?:: | -> )(?:Any|Function|float|int)(?=[,):]| =)",
-                "",
-                ast.get_source_segment(text, node) or "",
-            )
+            source = "\n".join(lines[node.lineno - 1 : node.end_lineno])
+            found[node.name] = re.sub(r"(?:: | -> )(?:Any|Function|float|int)(?=[,):]| =)", "", source)
     return found
 
 
@@ -73,7 +70,7 @@ def _spaced(lines: Sequence[str]) -> Iterator[str]:
 def _wrapped(line: str) -> list[str]:
     """Broken where the fewest brackets are open."""
     opening = re.match(r"\s*(?:return |def \w+|[^=]*? = )", line)
-    if len(line) <= WIDTH or not opening or '"' in line:
+    if len(line) <= WIDTH or not opening or " " in "".join(line.split('"')[1::2]):
         return [line]
     indent, start = line[: len(line) - len(line.lstrip())] + INDENT, opening.end()
     depths = {
