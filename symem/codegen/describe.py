@@ -7,7 +7,7 @@ from functools import partial
 from sympy import Add, Expr, S
 
 from symem.algebra.construct import apply, substitute, total
-from symem.algebra.nodes import Element, Index, Serial, call
+from symem.algebra.nodes import Element, Index, Serial, call, tensors
 from symem.codegen.context import Context, function_of
 from symem.codegen.filtering import Filtering
 from symem.expectation.complete import seen
@@ -146,6 +146,8 @@ def _exists(tree: Tree, element: Element) -> Expr:
         return S.One
     element = substitute(element, {STEP: tree.row})
     exists = apply("not", is_absent(element, model.draws_of(tensor)))
+    if tensor in tensors(exists) and not is_leaf:  # a chain has every step, but after an impossible one
+        return S.One
     return tree.moved(apply("or", exists, seen(element)) if is_leaf else exists)
 
 
