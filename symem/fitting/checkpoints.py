@@ -11,7 +11,7 @@ import numpy as np
 
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
-from symem.data.parameters import check_parameters
+from symem.data.parameters import check_parameters, off_zero
 from symem.errors import SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.journal import Stage
@@ -64,10 +64,14 @@ class Checkpoint:
             )
 
         def checked(saved: dict[str, Any]) -> Arrays:
-            params = {name: saved[name] for name in model.layout.of_role("param")}
-            return as_arrays(moments_in(saved)) | check_parameters(
-                model.layout, params, execution.sizes, str(self.path), partial_elements=False
+            params = as_arrays({name: saved[name] for name in model.layout.of_role("param")})
+            inside = off_zero(model.layout, params)
+            inside = check_parameters(
+                model.layout, inside, execution.sizes, str(self.path), partial_elements=False
             )
+            return as_arrays(moments_in(saved)) | {
+                n: np.where(params[n] == 0, 0.0, own) for n, own in inside.items()
+            }
 
         try:
             stage = document["stage"]

@@ -11,7 +11,6 @@ from symem.data.dataset import Dataset
 from symem.fitting.capacity import count_elements
 from symem.fitting.options import Options
 from symem.fitting.structure import count_rows, shape_of, size_of, units_of
-from symem.runtime.em.stopping import RATE_KINDS, creep_of
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Layout
 
@@ -93,7 +92,7 @@ def choose_effort(fitter: Fitter, dataset: Dataset, raced: Dataset, options: Opt
     if fitter.methods.regression and not (large or layout.locations):
         return Effort(2, 2, 12, 2)
     if not any(v.domain.discrete and v.name not in layout.joined for v in layout.of_role("latent").values()):
-        if creep_of(layout.count_kept(raced.sizes, *RATE_KINDS)):  # no two starts would agree
+        if fitter.many_rates(raced.sizes, options.fixed):  # no two starts would agree
             return Effort(2, 2, 2, 0)
         return Effort(2, 2, 6, 2) if large else Effort(5, 5, 25, 3, wary=10)
     if large:

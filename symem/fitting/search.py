@@ -92,7 +92,7 @@ class Searcher:
         self.was_stuck = False  # at a saddle or on a plateau, where rounding can pass for a collapse
         self.was_emptied = False  # whether `--init` led to an empty component, and other starts did better
         self.measured: tuple[Arrays, dict[str, Arrays]] | None = None  # the last result of `occupancy`
-        longest = CREEPING_RACE if self.problem.creep else LONGEST_RACE
+        longest = CREEPING_RACE if self.problem.many_rates else LONGEST_RACE
         self.final = self.heats = Race(self.problem, options, self.handicap, progress, longest=longest)
 
     def run(self) -> Search:
@@ -375,12 +375,13 @@ class Searcher:
         return Search(*found, self.notes(result, n_params))
 
     def notes(self, result: Result, n_params: int) -> tuple[str, ...]:
-        is_default = self.problem.creep and result.converged and self.options.tol is None
+        is_default = 0 < self.problem.many_rates <= n_params and result.converged and self.options.tol is None
         if not is_default or near_maximum(result.history, self.problem.weight):
             return ()
         return (
-            f"With {n_params:,} parameters, the fit ended short of the maximum once 20 iterations gained "
-            f"only {result.objective - result.history[-21:][0]:.2g}. --tol replaces that rule.",
+            f"With {n_params:,} parameters, the fit ended once 20 iterations gained only "
+            f"{result.objective - result.history[-21:][0]:.2g}. The maximum may be many times that higher, "
+            "which matters to AIC and BIC. To go on, give --tol 1e-10.",
         )
 
     def occupancy(self, result: Result) -> dict[str, Arrays]:

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
-from symem.kernels.pairs import padded, zero_lines
+from symem.kernels.memory import padded, zero_lines
 from symem.kernels.scalars import pointer_to, spaced
 from symem.kernels.vectors import LINE_WIDTH, item, load_line, spread_line, store, transpose_tile
 from symem.runtime.layout import Array

@@ -11,7 +11,7 @@ import numpy as np
 
 from symem.kernels.bits import Bits, as_bits
 from symem.kernels.bundles import BUNDLE, VECTORS
-from symem.kernels.pairs import zero_lines
+from symem.kernels.memory import zero_lines
 from symem.kernels.sweep import sweep
 from symem.kernels.table import normalise
 from symem.runtime.blocks import add_up

@@ -1,6 +1,5 @@
 """Stand-ins for the products of `runtime.pairs`."""
 
-from collections.abc import Callable
 from functools import cache
 from inspect import unwrap
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from symem.kernels.compiling import Kernel, reads, subroutine, writes
+from symem.kernels.memory import padded, zero_lines
 from symem.kernels.scalars import TILE, clipped, on_stack
 from symem.kernels.vectors import LINE_WIDTH, add_up, item, load_line, prefetch, spread_line, store
 from symem.runtime import pairs as plain
@@ -116,19 +116,6 @@ def _for_a_vector(has_values: bool, is_far: bool) -> tuple[Any, Any]:
             sums[row] = one + other
 
     return vector_times, times_vector
-
-
-def zero_lines(count: int, width: int, make: Callable[[int], Array] = np.zeros) -> Array:
-    """Each row fills whole lines of the cache."""
-    width += -width % LINE_WIDTH
-    memory = make(count * width + LINE_WIDTH)
-    return memory[-memory.ctypes.data // 8 % LINE_WIDTH :][: count * width].reshape(count, width)
-
-
-def padded(lines: Array) -> Array:
-    copy = zero_lines(*lines.shape)
-    copy[:, : lines.shape[1]] = lines
-    return copy
 
 
 def pair_sums(pairs: Pairs, side: int, values: Any, table: Lines) -> Array:

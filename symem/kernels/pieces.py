@@ -1,4 +1,4 @@
-"""Cuts the rows of a steady chain into pieces for `kernels.lanes`, and checks that the cuts changed nothing.
+"""Cuts a steady chain into pieces for `kernels.wide_chain`, and checks that the cuts changed nothing.
 
 Short sequences stay whole. A piece of a long one is read with a margin on each side, within which most chains
 forget their start. Where neighbouring pieces show otherwise, a wider margin is tried, and then none.
@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from symem.kernels.features import NO_WEIGHTS, Features, scores_of, totals_of
-from symem.kernels.lanes import LANES, added_lanes, lanes_kernel, padded_both_ways, unrolled
-from symem.kernels.pairs import zero_lines
+from symem.kernels.memory import zero_lines
+from symem.kernels.wide_chain import LANES, added_lanes, lanes_kernel, padded_both_ways, unrolled
 from symem.runtime.blocks import add_up
 from symem.runtime.chains import chain
 from symem.runtime.chains.lanes import sequence_bounds

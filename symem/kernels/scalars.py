@@ -78,6 +78,11 @@ def spaced(at: int, by: int) -> tuple[int, ...]:
 
 
 @subroutine
+def shifted(at: Any, by: int) -> tuple[int, ...]:
+    return at[0] + by, at[1] + by, at[2] + by, at[3] + by, at[4] + by, at[5] + by, at[6] + by, at[7] + by
+
+
+@subroutine
 def clipped(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
 

@@ -10,7 +10,7 @@ from numba import types
 from numpy.typing import ArrayLike
 
 from symem.kernels.compiling import kernel, reads, writes
-from symem.kernels.pairs import padded, zero_lines
+from symem.kernels.memory import padded, zero_lines
 from symem.kernels.scalars import clipped
 from symem.kernels.table import fill
 from symem.kernels.vectors import LINE_WIDTH, item, load_line, store

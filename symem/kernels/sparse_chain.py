@@ -14,7 +14,7 @@ from numba import types
 
 from symem.kernels.compiling import kernel, reads, subroutine, writes
 from symem.kernels.elementary import LOG_ROUNDING, larger, log
-from symem.kernels.pairs import zero_lines
+from symem.kernels.memory import zero_lines
 from symem.kernels.recursions import read_emissions
 from symem.kernels.runs import DIAGONAL, FAN_IN, FAN_OUT, runs_of
 from symem.kernels.table import fill

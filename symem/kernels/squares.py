@@ -6,7 +6,7 @@ import numpy as np
 
 from symem.kernels.bundles import VECTORS
 from symem.kernels.compiling import kernel, reads, subroutine, writes
-from symem.kernels.pairs import zero_lines
+from symem.kernels.memory import zero_lines
 from symem.kernels.sweep import add_totals, copy
 from symem.kernels.table import fill
 from symem.kernels.vectors import LONG_WIDTH, item, load_long, store

@@ -15,19 +15,19 @@ from symem.kernels.compiling import Kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
 from symem.kernels.features import Features, scores_of, totals_of
 from symem.kernels.forest import SAFE_LOG_PRODUCT
-from symem.kernels.lanes import (
+from symem.kernels.memory import zero_lines
+from symem.kernels.scalars import shifted
+from symem.kernels.table import fill
+from symem.kernels.vectors import borrow, gather, item, larger_of, spread_line, store
+from symem.kernels.vectors import load_line as load
+from symem.kernels.wide_chain import (
     LANES,
     added_lanes,
     count_pairs,
     padded_both_ways,
     propagate,
-    shifted,
     unrolled,
 )
-from symem.kernels.pairs import zero_lines
-from symem.kernels.table import fill
-from symem.kernels.vectors import borrow, gather, item, larger_of, spread_line, store
-from symem.kernels.vectors import load_line as load
 from symem.runtime.chains import upward_downward
 from symem.runtime.chains.forest import Forest
 from symem.runtime.layout import LOG_ZERO, Array

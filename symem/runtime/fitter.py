@@ -19,7 +19,7 @@ from symem.runtime.em.acceleration import AndersonMixer
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, Climb, Problem, Result
 from symem.runtime.em.escape import escape, may_escape
 from symem.runtime.em.momentum import Momentum
-from symem.runtime.em.stopping import RATE_KINDS, creep_of
+from symem.runtime.em.stopping import MANY_RATES, MANY_RATES_IN_SUMS, RATE_KINDS
 from symem.runtime.layout import CELLS, IMPOSSIBLE, Array, Arrays, Layout
 from symem.runtime.optimize.chart import impose_fixed
 from symem.runtime.optimize.newton import OneStep
@@ -289,6 +289,17 @@ class Fitter:
         describe = self.describe if self.describe and not data.has_gaps else self.describe_with_gaps
         return joined_posteriors(data, describe(data, self.complete(params), kind))
 
+    def many_rates(self, sizes: Mapping[str, int], held: Arrays) -> int:
+        """How many count as many, if nearly all that is free are that many rates. Otherwise 0."""
+        layout = self.layout
+        many = MANY_RATES_IN_SUMS if layout.has_bounds or layout.joined else MANY_RATES
+        fixed = {name: int(np.count_nonzero(~np.isnan(values))) for name, values in held.items()}
+        rates = layout.count_kept(sizes, *RATE_KINDS)
+        rates -= sum(
+            count for name, count in fixed.items() if layout.variables[name].domain.kind in RATE_KINDS
+        )
+        return many if rates >= max(many, 0.9 * (layout.count_kept(sizes) - sum(fixed.values()))) else 0
+
     def em_problem(self, data: Blocks, fixed: Given | None = None) -> Problem:
         held = as_arrays(fixed or {})
         for name, values in self.held(data).items():
@@ -299,7 +310,7 @@ class Fitter:
             held[name] = np.where(np.isnan(values), held.get(name, np.nan), values)
         held = {name: values for name, values in held.items() if not np.isnan(values).all()}
         free = {name: np.isnan(values) for name, values in held.items()}
-        creep = creep_of(self.layout.count_kept(data.sizes, *RATE_KINDS))
+        many_rates = self.many_rates(data.sizes, held)
         return Problem(
             partial(self.statistics, data),
             partial(self.updated, free=free),
@@ -312,8 +323,8 @@ class Fitter:
             self.q_gradient,
             self.margins(data) if self.margins else (),
             self.projected_step,
-            mixer=Momentum if creep else AndersonMixer,  # which would cost many passes an iteration
-            creep=creep,
+            mixer=Momentum if many_rates else AndersonMixer,  # which would cost many passes an iteration
+            many_rates=many_rates,
             em_steps=EM_STEPS if self.layout.joint and not self.margins else np.inf,
             partial_m_step=partial(self.updated, free=OneStep(free)),
             refine=partial(self.refine, data) if self.grids and type(data) is Blocks else None,

@@ -19,7 +19,7 @@ from scipy import special
 from symem.runtime.blocks import Block, Blocks
 from symem.runtime.em.driver import DEFAULT_MAX_ITER, Problem, Result, run_em
 from symem.runtime.em.momentum import Momentum
-from symem.runtime.em.stopping import enough_for_a_bound
+from symem.runtime.em.stopping import negligible_gain_of_a_bound
 from symem.runtime.fitter import Fitter, Given, Statistics, as_arrays, not_derived
 from symem.runtime.layout import IMPOSSIBLE, SEQUENCES, Array, Arrays, Axis, Domain
 from symem.runtime.replaceable import with_kernels
@@ -29,8 +29,6 @@ MEAN, MOMENT, ENTROPY, LEARNT = "#mean ", "#E ", "#entropy ", "#learnt"
 MOST_HALVINGS, LEAST_SHARE = 30, 0.3  # of a step of coupled copies, and of the gain that it promises
 SETTLED = 1e-10  # the gain of the bound, for each row, at which factors have settled
 FURTHER_STARTS = 9
-# In a fit of this size the bound creeps up for thousands of iterations, as groups and components come to
-# favour each other's noise. Noise is worth half a unit to each parameter, so the fit ends well within that.
 LIGHTEST = 1e-100  # a moment of a row is a weighted one over its weight
 
 Routine = Callable[[Statistics, Arrays], Any]
@@ -331,7 +329,7 @@ class MeanFieldFitter(Fitter):
     def enough(self, data: Blocks, weight: float) -> float:
         """For `Problem`. It counts the latents that all rows share as parameters."""
         count, observations = self.layout.count_kept(data.sizes), weight * self.cells_of_a_row(data)
-        return enough_for_a_bound(count, observations) if self.own_factors else 0.0
+        return negligible_gain_of_a_bound(count, observations) if self.own_factors else 0.0
 
     def fit(
         self,

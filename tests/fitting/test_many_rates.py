@@ -1,15 +1,28 @@
-"""Default fits of models with 10,000 or more rates."""
+"""Default fits of models with very many rates."""
 
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.stats import poisson
 
+import symem
 from symem.fitting.clustering import MOST_POINTS, thorough_kmeans
 from symem.runtime.domains.sparse_simplex import BoundRows
 from symem.runtime.em.momentum import Momentum
 from symem.runtime.layout import Domain
 from tests.bundled import bundled_model
+
+MIXTURE = """
+size K = 3
+data x[n, d]: category(V)
+latent z[n]: category(K)
+param w: simplex(K)
+param phi[K]: simplex(V)
+for j in range(n):
+    z[j] ~ Categorical(w)
+    for i in range(d):
+        x[j, i] ~ Categorical(phi[z[j]])
+"""
 
 
 def test_a_creeping_fit_ends_early_above_far_more_plain_iterations_and_says_so():
@@ -24,7 +37,35 @@ def test_a_creeping_fit_ends_early_above_far_more_plain_iterations_and_says_so()
     assert fit.converged and fit.n_passes < 400 and (np.diff(fit.history) >= 0).all()
     assert fit.loglik == pytest.approx(poisson.logpmf(y, A @ fit.params["light"]).sum(), rel=1e-12)
     assert fit.loglik > poisson.logpmf(y, A @ light).sum()
-    assert any("ended short of the maximum" in note for note in fit.notes)
+    assert any("The maximum may be" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_rates_that_are_held_or_that_no_row_reaches_do_not_count(is_held):
+    rng, words = np.random.default_rng(0), 100_000
+    phi = np.zeros((3, words))
+    phi[:, :6] = rng.dirichlet(np.full(6, 4), 3)
+    x = rng.choice(6, (300, 4), p=phi[:, :6].mean(0))
+
+    def fit(size):
+        given = {"init": {"w": np.full(3, 1 / 3)}, "fixed": {"phi": phi[:, :size]}}
+        given = given if is_held else {"init": given["init"] | given["fixed"]}
+        return symem.parse(MIXTURE).fit({"x": x}, sizes={"V": size}, backend="numpy", **given)
+
+    assert fit(words).loglik == pytest.approx(fit(6).loglik, abs=0.01)
+
+
+def test_variances_beside_as_many_means_are_not_many_rates():
+    assert not bundled_model("gmm_diag").fitter.many_rates({"K": 10, "d": 10**5}, {})
+    assert bundled_model("nmf").fitter.many_rates({"K": 10, "n": 1000, "m": 1000}, {})
+
+
+def test_a_checkpoint_with_rates_of_zero_is_resumed(tmp_path):
+    x = np.random.default_rng(0).poisson(3, (8, 6)) * (np.arange(8) != 3)[:, None]
+    first, again = (
+        bundled_model("nmf").fit({"x": x}, checkpoint=tmp_path / "c", restarts=1) for _ in range(2)
+    )
+    assert not first.params["W"][3].any() and (again.params["W"] == first.params["W"]).all()
 
 
 @pytest.mark.parametrize(

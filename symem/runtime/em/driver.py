@@ -14,9 +14,11 @@ from symem.runtime.em.ascent import Ascent
 from symem.runtime.em.finishing import Foothold, promised_gains
 from symem.runtime.em.stopping import (
     NEAR_ENOUGH,
+    RATE_KINDS,
     has_died_out,
     is_creeping,
     near_maximum,
+    negligible_creep,
     nudge,
     rounding_noise,
     widen_singular,
@@ -52,7 +54,7 @@ class Problem:
     # Given params and the log-likelihood, makes the E-step more exact if need be, and says whether it has.
     refine: Callable[[Arrays, float], bool] | None = None
     enough: float = 0.0  # without a `tol`, a slowing climb is over once 20 iterations gain less
-    creep: float = 0.0  # adds to that, times the cube of the iterations so far
+    many_rates: int = 0  # unless it is 0, a climb in which so many rates move ends at `negligible_creep`
 
     def is_feasible(self, params: Arrays) -> bool:
         return not any(each.violated(params).any() for each in self.margins)
@@ -220,7 +222,7 @@ class Climb:
             self.mixer
             and (is_slow or self.tol is None)
             and self.problem.q_gradient
-            and not self.problem.creep
+            and not self.moving_rates(old, updated)
         ):
             passes = self.n_passes
             if self.finishing_budget > 0:
@@ -269,9 +271,8 @@ class Climb:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
-            if self.mixer and is_creeping(
-                self.history, problem.enough + problem.creep * len(self.history) ** 3
-            ):
+            creep = negligible_creep(self.moving_rates(old, updated), len(self.history))
+            if self.mixer and is_creeping(self.history, problem.enough + creep):
                 return True
             return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
         if self.stop == "loglik":
@@ -283,6 +284,15 @@ class Climb:
         self.calm_steps = self.calm_steps + 1 if change < self.tol else 0
         # One extrapolation may gain little by bad luck.
         return self.calm_steps >= (2 if self.mixer else 1)
+
+    def moving_rates(self, old: Iterate, updated: Arrays) -> int:
+        """0 unless they are many. A rate that is held, or that no row reaches, does not move."""
+        problem = self.problem
+        rates = (
+            name for name, own in problem.domains.items() if problem.many_rates and own.kind in RATE_KINDS
+        )
+        count = sum(int(np.count_nonzero(old.params[name] != updated[name])) for name in rates)
+        return count if count >= problem.many_rates else 0
 
     def near_summit(self) -> bool:
         """Plain EM can be too slow for its gains to tell what is left, so a faster climb scouts ahead."""
@@ -383,8 +393,8 @@ def run_em(
 ) -> Result:
     """Climbs from `init`, calling `observer(iteration, params, objective)` after each iteration.
 
-    With no `tol`, it ends within 0.01 of the maximum. Otherwise `tol` bounds the gain of the objective
-    per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
+    With no `tol`, it ends within 0.01 of the maximum, unless it has very many rates. Otherwise `tol` bounds
+    the gain per observation ("loglik"), the Euclidean length of the step ("params") or the gain of Q ("q"),
     and `tol=0` runs exactly `max_iter` iterations.
     """
     climb = Climb(problem, init, tol=tol, stop=stop, accelerate=accelerate, trace=trace)

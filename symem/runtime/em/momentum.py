@@ -1,6 +1,7 @@
 """Nesterov's momentum, which restarts when a leap fails.
 
-It compares no coordinate with another, so it serves where Q cannot measure them: the moments of factors.
+It compares no coordinate with another, so it serves where Q cannot measure them, as with the moments of
+factors, and where they are too many for that.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ LONGEST_LOG_MOMENTUM = 1.0
 FEWEST_SCALED = 1000  # elements, for which a chart is too slow
 
 
-def scaled_on(old: Array, new: Array, share: float) -> Array:
+def extrapolated_rates(old: Array, new: Array, share: float) -> Array:
     """`new` times a share of the factor by which it has just changed. It takes no logarithm, to be quick."""
     factor = old + 1e-300
     np.clip(
@@ -51,14 +52,14 @@ class Momentum:
             elif name in self.fixed or np.size(new) < FEWEST_SCALED and domain.kind != "simplex":
                 charted[name] = domain
             elif domain.kind in ("positive", "nonnegative"):
-                leap[name] = scaled_on(old, new, share)
+                leap[name] = extrapolated_rates(old, new, share)
             elif domain.kind == "probability":
-                yes, no = scaled_on(old, new, share), scaled_on(1 - old, 1 - new, share)
+                yes, no = extrapolated_rates(old, new, share), extrapolated_rates(1 - old, 1 - new, share)
                 leap[name] = yes / (yes + no)
             elif domain.kind == "simplex":
-                leap[name] = (raised := scaled_on(old, new, share)) / raised.sum(-1, keepdims=True)
+                leap[name] = (raised := extrapolated_rates(old, new, share)) / raised.sum(-1, keepdims=True)
             elif domain.kind == "sparse_simplex":
-                leap[name] = space_of(domain).nearest(scaled_on(old, new, share))
+                leap[name] = space_of(domain).nearest(extrapolated_rates(old, new, share))
             else:
                 charted[name] = domain
         if charted:

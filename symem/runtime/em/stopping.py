@@ -12,19 +12,22 @@ from symem.runtime.layout import Arrays, Domain
 NEAR_ENOUGH = 1e-3  # a tenth of the promised distance from the maximum, because the gain to come is estimated
 ROUNDING = 2.0**-52
 SCORE_NOISE = 1e-13  # of the objective's: a promised gain is a product of two errors
-# So many rates or probabilities creep on for thousands of iterations, and fit only noise by it.
-MANY_RATES, RATE_KINDS = 10_000, ("positive", "nonnegative", "probability", "simplex", "sparse_simplex")
-CREEP_OF_A_RATE = 1e-6 / 40**3  # so a millionth at the 40th iteration
-MANY_PARAMETERS, MANY_OBSERVATIONS, GAIN_OF_A_PARAMETER = 200, 20_000, 0.01  # of a variational fit
+RATE_KINDS = "positive", "nonnegative", "probability", "simplex", "sparse_simplex"
+MANY_RATES, MANY_RATES_IN_SUMS = 200_000, 10_000  # EM is slower where a bound or a join spreads each count
+CREEP_OF_A_RATE = 1e-6 / 40**3
+MANY_PARAMETERS, MANY_OBSERVATIONS, GAIN_OF_A_PARAMETER = 200, 20_000, 0.01
 
 
-def creep_of(rates: int) -> float:
-    """For `Problem.creep`."""
-    return CREEP_OF_A_RATE * rates if rates >= MANY_RATES else 0.0
+def negligible_creep(rates: int, iterations: int) -> float:
+    """The gain of 20 iterations at which a fit of so many rates ends. The longer it takes, the less is asked.
+
+    The objective creeps up for thousands of iterations, and noise alone is worth half a unit to each rate.
+    """
+    return CREEP_OF_A_RATE * rates * iterations**3
 
 
-def enough_for_a_bound(parameters: int, observations: float) -> float:
-    """For `Problem.enough`."""
+def negligible_gain_of_a_bound(parameters: int, observations: float) -> float:
+    """The same for a variational fit, whose groups and components come to favour each other's noise."""
     is_large = parameters >= MANY_PARAMETERS and observations >= MANY_OBSERVATIONS
     return GAIN_OF_A_PARAMETER * parameters if is_large else 0.0
 

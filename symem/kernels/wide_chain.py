@@ -11,7 +11,7 @@ from numba import types
 
 from symem.kernels.compiling import Kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
-from symem.kernels.scalars import spaced
+from symem.kernels.scalars import shifted, spaced
 from symem.kernels.table import fill
 from symem.kernels.vectors import (
     LINE_WIDTH,
@@ -50,11 +50,6 @@ def padded_both_ways(transition: Array) -> Array:
 def added_lanes(pairs: Array, tables: Array) -> Array:
     """Σ ξ, from what `count_pairs` has gathered."""
     return (pairs.reshape(*tables[0].shape, LANES).sum(-1) * tables[0])[:, : len(tables[0])]
-
-
-@subroutine
-def shifted(at: Rows | Array, by: int) -> Rows:
-    return at[0] + by, at[1] + by, at[2] + by, at[3] + by, at[4] + by, at[5] + by, at[6] + by, at[7] + by
 
 
 @subroutine

@@ -1,0 +1,21 @@
+"""Arrays that start at a line of the cache, so that no vector lies across two."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symem.kernels.vectors import LINE_WIDTH
+from symem.runtime.layout import Array
+
+
+def zero_lines(count: int, width: int, make: Callable[[int], Array] = np.zeros) -> Array:
+    """Each row fills whole lines of the cache."""
+    width += -width % LINE_WIDTH
+    memory = make(count * width + LINE_WIDTH)
+    return memory[-memory.ctypes.data // 8 % LINE_WIDTH :][: count * width].reshape(count, width)
+
+
+def padded(lines: Array) -> Array:
+    copy = zero_lines(*lines.shape)
+    copy[:, : lines.shape[1]] = lines
+    return copy
