@@ -17,6 +17,8 @@ from symem.runtime.pairs import Cells, Lines, Pairs
 
 FAR_AHEAD, FAR = np.uintp(64), 100_000  # pairs, and the length of a vector
 AHEAD = np.uintp(12)  # pairs, whose lines are on their way from memory
+FEW_ROWS = 4  # times fewer than the columns
+STRANDS = 4
 VECTORS = reads(1), reads(1), writes(1)
 SUMS = reads(1, types.intp), reads(1), reads(2), writes(2)
 DOTS = reads(1, types.intp), reads(2), reads(2), writes(1)
@@ -118,6 +120,22 @@ def _for_a_vector(has_values: bool, is_far: bool) -> tuple[Any, Any]:
     return vector_times, times_vector
 
 
+@cache
+def _in_strands(strands: int) -> Any:
+    """An addition to a place waits for the one before. So sorted places need several parts to take turns."""
+
+    def add_at_places(sources: Array, targets: Array, vector: Array, sums: Array) -> None:
+        length = np.uintp(len(sources) // strands)
+        for first in range(length):
+            for strand in range(strands):
+                pair = first + np.uintp(strand) * length
+                store(sums, targets[pair], item(sums, targets[pair]) + item(vector, sources[pair]))
+        for pair in range(strands * np.intp(length), len(sources)):
+            sums[targets[pair]] += vector[sources[pair]]
+
+    return add_at_places
+
+
 def pair_sums(pairs: Pairs, side: int, values: Any, table: Lines) -> Array:
     count, width = table.view.shape
     if width > TILE:
@@ -128,6 +146,10 @@ def pair_sums(pairs: Pairs, side: int, values: Any, table: Lines) -> Array:
     values = np.ascontiguousarray(np.broadcast_to(values, len(pairs) * has_values), float)
     if is_a_vector:
         vector, sums = np.ascontiguousarray(table.view[:, 0], float), np.zeros(pairs.shape[1 - side])
+        if not has_values and pairs.shape[1] > max(FAR, FEW_ROWS * pairs.shape[0]):
+            ends = pairs.by_right  # the long vector is then taken in order, and the short one is in the cache
+            _run(_in_strands(1 if side else STRANDS), VECTORS[1:], ends[side], ends[1 - side], vector, sums)
+            return sums[:, None]
         function = _for_a_vector(has_values, pairs.shape[1] > FAR)[side > 0]
         _run(function, VECTORS, pairs.starts, pairs.narrow_right, values, vector, sums)
         return sums[:, None]

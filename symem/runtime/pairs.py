@@ -70,6 +70,14 @@ class Pairs:
         return Runs(0, self.starts, self.right, np.arange(self.shape[0]))
 
     @cached_property
+    def by_right(self) -> tuple[Array, Array]:
+        """The left indices and the right ones, sorted by the right."""
+        columns = sparse.csr_array((np.ones(len(self), bool), self.right, self.starts), self.shape).tocsc()
+        return columns.indices, np.repeat(
+            np.arange(self.shape[1], dtype=self.right.dtype), np.diff(columns.indptr)
+        )
+
+    @cached_property
     def narrow_right(self) -> Array:
         return narrowed(self.right, max(self.shape[1], 1 << 16))
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from symem.kernels import pairs as compiled
-from symem.runtime.pairs import Cells, Lines, filled_cells
+from symem.runtime.pairs import Cells, Lines, Pairs, filled_cells
 
 
 @pytest.mark.parametrize(("columns", "width"), [(7, 1), (compiled.FAR + 1, 1), (7, 11)])
@@ -32,3 +32,12 @@ def test_cells_in_any_order(sorted_side):
     assert_allclose(compiled.pair_sums(cells, 0, values, Lines(left)), dense.T @ left.T)
     assert_allclose(compiled.pair_sums(cells, 1, values, Lines(right)), dense @ right.T)
     assert_allclose(compiled.pair_dots(cells, Lines(left), Lines(right)), (left.T @ right)[*ends])
+
+
+def test_a_pair_that_comes_twice_counts_twice_in_a_long_table():
+    pairs, long = (
+        Pairs(np.array([0, 3, 5]), np.array([7, 2, 7, 2, 9]), (2, compiled.FAR + 1)),
+        np.arange(compiled.FAR + 1.0),
+    )
+    assert compiled.pair_sums(pairs, 1, 1, Lines(long)).ravel().tolist() == [16, 11]
+    assert compiled.pair_sums(pairs, 0, 1, Lines(np.array([1.0, 10])))[[2, 7], 0].tolist() == [11, 2]
