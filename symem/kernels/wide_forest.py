@@ -32,7 +32,7 @@ from symem.runtime.chains import upward_downward
 from symem.runtime.chains.forest import Forest
 from symem.runtime.layout import LOG_ZERO, Array
 
-RUN_CELLS = 1 << 17  # scores that are at hand together
+RUN_CELLS = 130_000  # scores that are at hand together. A power of 2 would collide in the cache
 PRESENT = np.repeat([1.0, 0.0], LANES)
 FEWEST_NODES = 8192  # that repay compiling one more kernel
 FEWEST_FILLED = 4  # lanes of a vector, on average
