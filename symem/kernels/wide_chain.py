@@ -5,13 +5,14 @@ the same at every step, and none is near 0. Working arrays are (steps, S or 1, L
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
 
 from symem.kernels.compiling import Kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
-from symem.kernels.scalars import shifted, spaced
+from symem.kernels.scalars import on_stack, pointer_to, shifted, spaced
 from symem.kernels.table import fill
 from symem.kernels.vectors import (
     LINE_WIDTH,
@@ -111,9 +112,9 @@ def propagate(states: int, source: Array, at: int, matrix: Array, target: Array)
 
 
 @subroutine
-def forward(states: int, start: int, transition: Array, space: tuple[Array, ...]) -> None:
+def forward(states: int, start: int, transition: Array, space: tuple[Any, ...]) -> None:
     """Turn a tile's scores into emissions over each step's total, and fill its α and log totals."""
-    emission, alpha, moves, prior, logs, totals = space
+    emission, alpha, moves, logs, totals, prior, joint = space
     size = states * LANES
     for t in range(start, start + LANES):
         peak = spread_line(LOG_ZERO)
@@ -125,34 +126,33 @@ def forward(states: int, start: int, transition: Array, space: tuple[Array, ...]
     for t in range(start, start + LANES):
         move, total = load(moves, t * LANES), spread_line(0.0)
         for j in range(0, size, LANES):
-            joint = (load(prior, j) * move + (1.0 - move)) * load(emission, t * size + j)
-            store(alpha, t * size + j, joint)
-            total = total + joint
+            store(joint, j, (load(prior, j) * move + (1.0 - move)) * load(emission, t * size + j))
+            total = total + load(joint, j)
         store(totals, (t - start) * LANES, total)
-        propagate(states, alpha, t * size, transition, prior)  # so that it need not wait for the division
+        propagate(states, joint, 0, transition, prior)  # so that it need not wait for the division
         scale = 1.0 / total
         for j in range(0, size, LANES):
             store(prior, j, load(prior, j) * scale)
-            store(alpha, t * size + j, load(alpha, t * size + j) * scale)
+            store(alpha, t * size + j, load(joint, j) * scale)
             store(emission, t * size + j, load(emission, t * size + j) * scale)
     for at in range(LANES * LANES):
         store(logs, at, item(logs, at) + log(item(totals, at)))
 
 
 @subroutine
-def backward(states: int, start: int, transposed: Array, space: tuple[Array, ...]) -> None:
+def backward(states: int, start: int, transposed: Array, space: tuple[Any, ...]) -> None:
     """Fill a tile's γ, and turn its emissions into what multiplies α and the transitions in weight * ξ."""
-    ratio, alpha, moves, beta, gamma, weights = space
+    ratio, alpha, moves, gamma, weights, beta, onward = space
     size = states * LANES
     for own in range(LANES - 1, -1, -1):
         move, at = load(moves, (start + own) * LANES), (start + own) * size
         for j in range(0, size, LANES):
             store(gamma, own * size + j, load(alpha, at + j) * load(beta, j))
-            store(ratio, at + j, load(ratio, at + j) * move * load(beta, j))
-        propagate(states, ratio, at, transposed, beta)
+            store(onward, j, load(ratio, at + j) * move * load(beta, j))
+        propagate(states, onward, 0, transposed, beta)
         for j in range(0, size, LANES):
             store(beta, j, load(beta, j) + (1.0 - move))
-            store(ratio, at + j, load(ratio, at + j) * load(weights, own * LANES))
+            store(ratio, at + j, load(onward, j) * load(weights, own * LANES))
 
 
 @subroutine
@@ -201,8 +201,11 @@ def lanes_kernel(fixed_states: int) -> Kernel:
             borrow(log_total),
         )
         wide, tiles, transition, size = borrow(wide), borrow(tiles), borrow(transition), states * LANES
-        emission, alpha, message, tile, weights = wide[0], wide[1], tiles[0], tiles[1], tiles[2]
-        space = emission, alpha, borrow(moves), message, tile, weights
+        emission, alpha, tile, weights = wide[0], wide[1], tiles[0], tiles[1]
+        message, spare = pointer_to(tiles[2]), pointer_to(tiles[2, size:])
+        if fixed_states:  # the compiler then keeps them in registers
+            message, spare = on_stack(), on_stack()
+        space = emission, alpha, borrow(moves), tile, weights, message, spare
         for group in range(len(seams)):
             first, ends = (
                 shifted(edges[group * LANES :], -margin),
@@ -212,13 +215,15 @@ def lanes_kernel(fixed_states: int) -> Kernel:
             for lane in range(LANES):
                 shortest = min(shortest, ends[lane] + edges[0] - first[lane])
             mark_moves(bounds, first, steps, moves)
-            fill(message, 0.0)
+            for j in range(0, size, LANES):
+                store(message, j, spread_line(0.0))
             for t in range(0, steps, LANES):
                 read_tile(scores, states, shifted(first, t - origin), emission, t * size)
                 forward(states, t, transition[0], space)
                 if t >= margin:
                     write_tile(tile, 1, log_total, shifted(first, t - edges[0]), ends, t + LANES <= shortest)
-            fill(message, 1.0)
+            for j in range(0, size, LANES):
+                store(message, j, spread_line(1.0))
             fill(weights, 1.0)
             for t in range(steps - LANES, margin - 2 * LANES, -LANES):
                 is_own, rows = margin <= t < margin + piece, shifted(first, t - edges[0])
