@@ -130,8 +130,8 @@ def _in_strands(strands: int) -> Any:
             for strand in range(strands):
                 pair = first + np.uintp(strand) * length
                 store(sums, targets[pair], item(sums, targets[pair]) + item(vector, sources[pair]))
-        for pair in range(strands * np.intp(length), len(sources)):
-            sums[targets[pair]] += vector[sources[pair]]
+        for rest in range(strands * np.intp(length), len(sources)):
+            sums[targets[rest]] += vector[sources[rest]]
 
     return add_at_places
 
