@@ -47,7 +47,7 @@ from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays, Layout
 from symem.runtime.mean_field import moments_in
 from symem.scaling.placement import InMemory, Placement
-from symem.scaling.program import layout_of_parts, row_axes
+from symem.scaling.program import layout_of_parts
 from symem.scaling.row_search import RowSearcher
 from symem.storage.files import PathLike
 
@@ -138,7 +138,7 @@ def estimate(
         execution = placed.execution(model, known, backend, checked_seed(options.seed))
         dataset = execution.dataset
         options = given.checked_into(options, layout, replace(dataset, sizes=execution.sizes))
-        by_rows = execution.is_in_parts and row_axes(layout)
+        by_rows = execution.is_in_parts and layout.params_by_row
         if layout.requirements:
             list(execution.each_part(check_arguments))
         check_report_lines(model, execution.sizes)

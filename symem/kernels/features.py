@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cache
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 
 from symem.kernels.bits import Bits, as_bits
 from symem.kernels.bundles import BUNDLE, VECTORS
-from symem.kernels.memory import zero_lines
+from symem.kernels.memory import rounded_up, zero_lines
+from symem.kernels.sharing import map_shares
 from symem.kernels.sweep import sweep
 from symem.kernels.table import normalise
 from symem.runtime.blocks import add_up
@@ -93,15 +93,11 @@ def stack_features(
     return as_bits(rows, features) or Features(rows, *features, threads=threads)
 
 
-def _rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
 def _swept(
     features: Features, coefficients: Array | None, table: Array, weights: Array, with_totals: bool
 ) -> tuple[float, Array]:
     count, states = len(features.addresses), len(table)
-    even, whole = _rounded_up(states, 2), _rounded_up(count, VECTORS)
+    even, whole = rounded_up(states, 2), rounded_up(count, VECTORS)
     height = min(whole, TILE_FEATURES)
     length = min(TILE_FEATURES // height * TILE_ROWS, 8 * BUNDLE)
     padded = np.zeros((even * (coefficients is not None), count))
@@ -117,11 +113,7 @@ def _swept(
 
     if features.rows <= SHARE_ROWS:
         return work(0)
-    shares = range(0, features.rows, SHARE_ROWS)
-    if features.threads == 1:
-        return add_up(map(work, shares))
-    with ThreadPoolExecutor(features.threads) as pool:
-        return add_up(pool.map(work, shares))
+    return add_up(map_shares(work, range(0, features.rows, SHARE_ROWS), features.threads))
 
 
 def scores_of(coefficients: Array, features: Features | Bits) -> Array:

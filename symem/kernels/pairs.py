@@ -43,6 +43,12 @@ def fetched(indices: Array, at: Any, table: Array, width: int) -> int:
     return clipped(indices[at], len(table)) * width
 
 
+@subroutine
+def copy_line(source: Any, start: int, target: Any, at: int, width: int) -> None:
+    for k in range(0, width, LINE_WIDTH):
+        store(target, at + k, load_line(source, start + k))
+
+
 @cache
 def _for_width(width: int) -> tuple[Any, Any, Any]:
     """With the length of a line as a constant, its loops are unrolled and a run's own stays in registers."""
@@ -52,9 +58,7 @@ def _for_width(width: int) -> tuple[Any, Any, Any]:
     ) -> None:
         own = on_stack()
         for run in range(len(shared)):
-            source = fetched(shared, np.uintp(run), lines, width)
-            for k in range(0, width, LINE_WIDTH):
-                store(own, k, load_line(lines, source + k))
+            copy_line(lines, fetched(shared, np.uintp(run), lines, width), own, 0, width)
             for pair in range(np.uintp(starts[run]), np.uintp(starts[run + 1])):
                 at, value = fetched(other, pair, sums, width), values[pair]
                 for k in range(0, width, LINE_WIDTH):
@@ -66,14 +70,12 @@ def _for_width(width: int) -> tuple[Any, Any, Any]:
         own = on_stack()
         for run in range(len(shared)):
             target = fetched(shared, np.uintp(run), sums, width)
-            for k in range(0, width, LINE_WIDTH):
-                store(own, k, load_line(sums, target + k))
+            copy_line(sums, target, own, 0, width)
             for pair in range(np.uintp(starts[run]), np.uintp(starts[run + 1])):
                 at = fetched(other, pair, lines, width)
                 for k in range(0, width, LINE_WIDTH):
                     store(own, k, load_line(own, k) + values[pair] * load_line(lines, at + k))
-            for k in range(0, width, LINE_WIDTH):
-                store(sums, target + k, load_line(own, k))
+            copy_line(own, 0, sums, target, width)
 
     def multiply_lines(
         starts: Array, other: Array, shared: Array, first: Array, second: Array, dots: Array

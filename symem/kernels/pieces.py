@@ -5,7 +5,6 @@ forget their start. Where neighbouring pieces show otherwise, a wider margin is 
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from inspect import unwrap
 from typing import Any
@@ -13,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from symem.kernels.features import NO_WEIGHTS, Features, scores_of, totals_of
-from symem.kernels.memory import zero_lines
+from symem.kernels.memory import rounded_up, zero_lines
+from symem.kernels.sharing import map_shares
 from symem.kernels.wide_chain import LANES, added_lanes, lanes_kernel, padded_both_ways, unrolled
 from symem.runtime.blocks import add_up
 from symem.runtime.chains import chain
@@ -36,12 +36,12 @@ class Pieces:
     def __init__(self, transition: Array, bounds: Array, weight: Array, piece: int, margin: int) -> None:
         self.bounds, self.weight, self.rows, self.states = bounds, weight, int(bounds[-1]), len(transition)
         count = LANES * -(-self.rows // (LANES * piece))
-        piece = _in_lanes(-(-self.rows // count))
+        piece = rounded_up(-(-self.rows // count), LANES)
         self.edges = np.minimum(np.arange(count + 1) * piece, self.rows)
         self.is_cut = 2 * np.diff(bounds).max() > piece
         if not self.is_cut:
             self.edges, margin = bounds[np.searchsorted(bounds, self.edges)], LANES
-        self.piece, self.margin = _in_lanes(np.diff(self.edges).max()), margin
+        self.piece, self.margin = rounded_up(np.diff(self.edges).max(), LANES), margin
         self.pays, self.tables = piece >= 2 * margin, padded_both_ways(transition)
         self.seams = np.zeros((np.count_nonzero(self.edges[::LANES] < self.rows), 4, self.states, LANES))
 
@@ -50,11 +50,7 @@ class Pieces:
         groups = max(STRETCH_CELLS // (self.states * LANES * self.piece), 1)
         stretches = [slice(first, first + groups) for first in range(0, len(self.seams), groups)]
         shares = [stretches[at : at + SHARE_STRETCHES] for at in range(0, len(stretches), SHARE_STRETCHES)]
-        if threads == 1 or len(shares) == 1:
-            results = [self._share(visit, share) for share in shares]
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                results = [*pool.map(partial(self._share, visit), shares)]
+        results = map_shares(partial(self._share, visit), shares, threads)
         sums = add_up(results) if all(results) and self.agree(self.seams) else ()
         return sums if sums and np.isfinite(sums[0]).all() else ()
 
@@ -77,16 +73,16 @@ class Pieces:
         return (added_lanes(pairs, self.tables), *add_up(results))
 
     def agree(self, seams: Array) -> bool:
-        """Whether α and γ at the row before each cut are the same in the pieces on its two sides."""
         if not self.is_cut:
             return True
         by_piece = seams.transpose(0, 3, 1, 2).reshape(-1, 4, self.states)[: -(-self.rows // self.piece)]
-        left, right = by_piece[:-1, 2:], by_piece[1:, :2]
-        return bool((abs(left - right) <= SEAM_TOLERANCE * left).all())
+        return sides_agree(by_piece[:-1], by_piece[1:])
 
 
-def _in_lanes(rows: int) -> int:
-    return int(rows + -rows % LANES)
+def sides_agree(before: Array, after: Array) -> bool:
+    """Whether α and γ at the row before each cut are the same on both sides. Seams are (..., 4, S)."""
+    left, right = before[..., 2:, :], after[..., :2, :]
+    return bool((abs(left - right) <= SEAM_TOLERANCE * left).all())
 
 
 def _total(

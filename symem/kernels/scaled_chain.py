@@ -5,13 +5,13 @@ margins as in `kernels.pieces`, which serves the steady chains that it can.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
 
-from symem.kernels.pieces import SEAM_TOLERANCE, smooth_in_pieces
+from symem.kernels.pieces import sides_agree, smooth_in_pieces
 from symem.kernels.recursions import smooth_windows
+from symem.kernels.sharing import map_shares
 from symem.kernels.sparse_chain import smooth_past_zeros, walks_past_zeros
 from symem.kernels.vectors import WIDTH
 from symem.runtime.chains.lanes import sequence_bounds
@@ -42,10 +42,8 @@ def _planned(content: bytes, states: int, cut: bool) -> Array:
 
 
 def seams_agree(windows: Array, seams: Array) -> bool:
-    """Whether α and γ at the row before each cut are the same in the windows on its two sides."""
     cut = np.flatnonzero(windows[:, 0] < windows[:, 1])
-    left, right = seams[:, cut - 1, 2:], seams[:, cut, :2]
-    return bool((abs(left - right) <= SEAM_TOLERANCE * left).all())
+    return sides_agree(seams[:, cut - 1], seams[:, cut])
 
 
 def scaled_smoother(
@@ -78,13 +76,9 @@ def scaled_smoother(
                 smooth_windows(*inputs, posterior[c], log_total[c], lost, counts, seams[c, share], *space)
 
         pieces = int(np.count_nonzero(windows[:, 0] < windows[:, 1]))
-        workers = min(threads or os.cpu_count() or 1, pieces // 2)
-        if workers > 1:
-            ends = np.linspace(0, len(windows), workers + 1).astype(int)
-            with ThreadPoolExecutor(workers) as pool:
-                list(pool.map(work, map(slice, ends, ends[1:])))
-        else:
-            work(slice(None))
+        workers = max(min(threads or os.cpu_count() or 1, pieces // 2), 1)
+        ends = np.arange(workers + 1) * len(windows) // workers
+        map_shares(work, [*map(slice, ends, ends[1:])], workers)
         if pieces and not seams_agree(windows, seams):
             return ()
         counts = (pairs if steps > 1 else pairs.sum(1, keepdims=True))[..., :states, :states]

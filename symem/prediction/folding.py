@@ -27,8 +27,7 @@ def of_rows(layout: Layout) -> list[str]:
     """The parameters that new rows get their own values of."""
     if layout.has_sequences or layout.of_role("latent") or layout.rows in layout.numbered_axes:
         return []
-    params = layout.of_role("param").items()
-    return [name for name, each in params if isinstance(layout.rows, str) and layout.rows in each.shape]
+    return list(layout.params_by_row) if isinstance(layout.rows, str) else []
 
 
 def are_new(fit: FitRecord, count: int, rows: str | None) -> bool:

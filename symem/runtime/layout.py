@@ -212,6 +212,12 @@ class Layout:
         return sum(math.prod(extent(axis, sizes) for axis in each.shape) for each in chosen)
 
     @property
+    def params_by_row(self) -> dict[str, int]:
+        """For each parameter that has rows, the axis that has them."""
+        params = self.of_role("param").items()
+        return {name: each.shape.index(self.rows) for name, each in params if self.rows in each.shape}
+
+    @property
     def kept_sizes(self) -> set[str | None]:
         """New data has these as the fit has them, and codes their labels as the fit does."""
         return {size_name(axis) for variable in self.kept for axis in variable.shape}

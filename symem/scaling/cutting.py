@@ -18,7 +18,6 @@ from symem.data.wording import quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array, Layout
 from symem.scaling.pieces import join_tables
-from symem.scaling.program import row_axes
 from symem.scaling.workers import Handle, Workers, opened
 
 KEYS_AT_ONCE = 1 << 20
@@ -35,7 +34,7 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
         not isinstance(option, str | None) for option in (request.weights, request.sequence)
     ):
         return "its weights or its sequences are not given by a column"
-    if row_axes(layout) and (request.weights or request.sequence):
+    if layout.params_by_row and (request.weights or request.sequence):
         return "its rows have weights or sequences as well as parameters of their own"
     if request.drop_incomplete:
         return "incomplete rows are to be left out"

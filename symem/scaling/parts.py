@@ -24,7 +24,7 @@ from symem.runtime.layout import Layout
 from symem.scaling.cutting import Cut
 from symem.scaling.designs import survey_designs
 from symem.scaling.pieces import check_same_columns
-from symem.scaling.program import Program, row_axes
+from symem.scaling.program import Program
 from symem.scaling.survey import survey
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -104,7 +104,7 @@ def bind_parts(
     request, designs = survey_designs(workers, program, request, pieces, known.get("designs") or {}, sizes)
     plan = survey(workers, program, request, pieces, to_fit=True)
     keywords = vars(request) | known | {"all_labels": plan.labels, "designs": designs}
-    if row_axes(layout := program.layout):  # given values have the rows of all the parts
+    if (layout := program.layout).params_by_row:  # given values have the rows of all the parts
         keywords |= {"shapes": {}, "sizes": {n: size for n, size in sizes.values.items() if n != layout.rows}}
     handles, total, stops = [], None, [0]
     bound = workers.keep(partial(_bind, program, keywords), plan.cuts, plan.sources)

@@ -16,7 +16,7 @@ from symem.fitting.structure import plain_blocks
 from symem.runtime.blocks import Block, Blocks, add_up
 from symem.runtime.fitter import Fitter
 from symem.scaling.parts import Part, Parts, on_part
-from symem.scaling.program import Visit, row_axes
+from symem.scaling.program import Visit
 
 KEPT_PASSES = 2  # the current point of a climb, and a trial
 
@@ -53,7 +53,7 @@ class PartedBlocks(Blocks):
 
     def total(self, visit: Callable[[Block], tuple[Any, ...]], width: int, cells: int = 0) -> tuple[Any, ...]:
         this = Pass(uuid4().hex, Visit(visit), width, cells)
-        if row_axes(self.layout):
+        if self.layout.params_by_row:
             task = partial(on_part, partial(_total_by_rows, self.backend, this))
             return self.parts.workers.add(task, self.parts.handles, self.parts.spans)
         *sums, last = self._add(partial(_total, self.backend, this))

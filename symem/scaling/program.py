@@ -35,19 +35,16 @@ def layout_of_parts(fitter: Fitter) -> Layout:
     layout = fitter.layout
     is_plain = not (layout.group or layout.has_sequences or layout.answers or layout.locations)
     is_cut = (
-        fitter.methods.cuts_rows and is_plain and row_axes(layout) and layout.rows not in layout.size_limits
+        fitter.methods.cuts_rows
+        and is_plain
+        and layout.params_by_row
+        and layout.rows not in layout.size_limits
     )
     return replace(layout, whole=False) if is_cut else by_terms(layout)
 
 
-def row_axes(layout: Layout) -> dict[str, int]:
-    """For each parameter that has rows, the axis that has them."""
-    params = layout.of_role("param").items()
-    return {name: each.shape.index(layout.rows) for name, each in params if layout.rows in each.shape}
-
-
 def at_rows(layout: Layout, params: Arrays, rows: Any) -> Arrays:
-    axes = row_axes(layout)
+    axes = layout.params_by_row
     return params | {name: params[name].take(rows, axes[name]) for name in axes.keys() & params.keys()}
 
 

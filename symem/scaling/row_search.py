@@ -18,7 +18,7 @@ from symem.fitting.zeros import given_zeros
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import Arrays
 from symem.runtime.optimize.chart import impose_fixed
-from symem.scaling.program import at_rows, row_axes
+from symem.scaling.program import at_rows
 from symem.scaling.sampling import some_rows
 
 SOFTENING = 0.02  # so that what the sample never showed is possible
@@ -51,7 +51,7 @@ class RowSearcher(OnlineSearcher):
     def start_from_sample(self, given: Arrays, restarts: int | None = None) -> tuple[Arrays, Race]:
         """The sample's shared parameters, with its average for each row's own, and the race that it ran."""
         layout, seed, parts = self.fitter.layout, self.options.seed, self.prepare(self.dataset).parts
-        axes, is_given = row_axes(layout), np.zeros(parts.summary.rows, bool)
+        axes, is_given = layout.params_by_row, np.zeros(parts.summary.rows, bool)
         for name in axes.keys() & given.keys():  # such rows say which component is which
             is_given |= np.isfinite(np.moveaxis(given[name], axes[name], 0)).reshape(len(is_given), -1).any(1)
         sample = some_rows(parts, seed or 0, is_given)

@@ -14,7 +14,6 @@ from symem.fitting.sample import WINDOWS, cut_sequences, stacked, without_empty_
 from symem.fitting.structure import count_rows, row_weights, sequence_units
 from symem.runtime.layout import Array
 from symem.scaling.parts import Part, Parts, on_part
-from symem.scaling.program import row_axes
 
 SURPLUS = 8  # over the sample of the race, which is drawn from this one
 FEWEST_UNITS = SURPLUS * WINDOWS
@@ -31,7 +30,7 @@ class Quota:
 
 def pooled_sample(parts: Parts, seed: int) -> Dataset:
     layout, total = parts.program.layout, parts.summary
-    if row_axes(layout):
+    if layout.params_by_row:
         return some_rows(parts, seed)
     (size,) = parts.workers.run(partial(on_part, _size), parts.handles[:1])
     quota = Quota(size, size / total.weight, FEWEST_UNITS / total.units, size / total.rows)

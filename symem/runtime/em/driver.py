@@ -271,9 +271,10 @@ class Climb:
         """Whether the iteration from `old`, whose plain EM step was `updated`, meets the stopping rule."""
         problem, new = self.problem, self.point
         if self.tol is None:
-            creep = negligible_creep(self.moving_rates(old, updated), len(self.history))
-            if self.mixer and is_creeping(self.history, problem.enough + creep):
-                return True
+            if self.mixer:
+                creep = negligible_creep(self.moving_rates(old, updated), len(self.history))
+                if is_creeping(self.history, problem.enough + creep):
+                    return True
             return near_maximum(self.history, problem.weight) and (bool(self.mixer) or self.near_summit())
         if self.stop == "loglik":
             change = (new.objective - old.objective) / problem.weight
