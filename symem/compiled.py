@@ -75,6 +75,13 @@ class CompiledModel:
         return cached_source(self.text, self.name, self._generate)
 
     @cached_property
+    def code_for_parts(self) -> str:
+        """The same for data in parts, each of which holds the rows that its own rows join."""
+        if not self.layout.separable:
+            return self.code
+        return cached_source(self.text, f"{self.name}\0parts", self._generate_for_parts)
+
+    @cached_property
     def fitter(self) -> Fitter:
         fitter = replace(load_fitter(self.code), for_sparse=cache(self._sparse_fitter))
         return replace(fitter, grids=cache(self._grids)) if fitter.layout.by_quadrature else fitter
@@ -124,6 +131,11 @@ class CompiledModel:
         from symem import pipeline
 
         return pipeline.generate(self._derivation, sparse, whole_tables)
+
+    def _generate_for_parts(self) -> str:
+        from symem import pipeline
+
+        return pipeline.generate_for_parts(self._derivation, self.layout.joins)
 
     def _generate_on_grids(self) -> str:
         from symem import pipeline

@@ -23,6 +23,7 @@ from symem.maximization.steps import SimplexStep
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.factors import Model
+from symem.model.joins import in_parts
 from symem.model.lowering import lower
 from symem.model.reports import check_reports
 from symem.model.restriction import fixed_effects, restricted_text
@@ -33,7 +34,7 @@ from symem.render.document import update_texts
 from symem.render.textbook.laplace import textbook_of
 from symem.render.textbook.trees import NotCovered
 from symem.render.textbook.variational import VariationalTextbook
-from symem.runtime.layout import VARIATIONAL
+from symem.runtime.layout import VARIATIONAL, Join
 
 
 @contextmanager
@@ -126,6 +127,13 @@ def generate(derivation: Derivation, sparse: tuple[str, ...] = (), whole_tables:
         model = replace(derivation.model, layout=replace(derivation.model.layout, sparse=sparse))
         derivation = replace(derivation, expectation=replace(derivation.expectation, model=model))
     return module.generate(derivation, formulas)
+
+
+@_refusing_the_unmanageable()
+def generate_for_parts(derivation: Derivation, joins: tuple[Join, ...]) -> str:
+    model = in_parts(derivation.expectation.written, joins)
+    found = replace(maximize(expect(model, TIERS)), notes=derivation.notes)
+    return module.generate(_on_cells(found), update_texts(derivation))
 
 
 def generate_grids(derivation: Derivation) -> str:

@@ -137,7 +137,7 @@ def estimate(
         known = given.for_binding(layout) | ({} if cluster is None else {"cluster": cluster})
         execution = placed.execution(model, known, backend, checked_seed(options.seed))
         dataset = execution.dataset
-        options = given.checked_into(options, layout, replace(dataset, sizes=execution.sizes))
+        options = given.checked_into(options, layout, declared := execution.as_declared)
         by_rows = execution.is_in_parts and layout.params_by_row
         if layout.requirements:
             list(execution.each_part(check_arguments))
@@ -151,7 +151,7 @@ def estimate(
         stack.enter_context(execution.blas_threads())
         if advice := faster_way(execution.fitter, dataset):
             warnings.warn(advice, stacklevel=4)  # before the wait
-        sandwich = Sandwich.of(execution) if robust or cluster is not None else None
+        sandwich = Sandwich.of(model.fitter, execution) if robust or cluster is not None else None
         journal = None if checkpoint is None else Checkpoint(checkpoint, model, execution, options)
         with (
             blaming_effects(execution),
@@ -193,18 +193,37 @@ def estimate(
                 *kept_intercepts(layout, designs, held),
             ],
             fixed=options.fixed,
-            schema=Schema.of(layout, inputs, replace(dataset, sizes=execution.sizes)),
+            schema=Schema.of(layout, inputs, declared),
             unseen=_unseen_draws(model, execution, result.params),
             dataset=dataset if isinstance(placed, InMemory) else None,
-            sample=None if isinstance(placed, InMemory) or by_rows else dataset,
-            saved_sums=sums_of_parts(execution.each_part(sums_of_part)) if execution.is_in_parts else {},
+            sample=None if isinstance(placed, InMemory) or by_rows or layout.separable else dataset,
+            saved_sums=_column_sums(layout, execution) if execution.is_in_parts else {},
             is_online=bool(options.batch_size),
             sandwich=sandwich.noun if sandwich else None,
         )
-        if fit.is_online and execution.is_in_parts:
+        if fit.is_online and execution.is_in_parts and not layout.separable:
             fit = replace(fit, memory=memory_of_parts(fit, execution))
         fit = assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
         return replace(with_effects(fit, written, execution), fixed=held)
+
+
+def _column_sums(layout: Layout, execution: Execution) -> Arrays:
+    """What no row, group or sequence owns counts once, though each part may have it."""
+    whole = execution.as_declared
+    shared = {
+        name: array
+        for name, array in whole.arrays.items()
+        if name not in whole.per_sequence
+        and {layout.rows, layout.group_axis}.isdisjoint(layout.variables[name].shape)
+    }
+    own = partial(_sums_of, [name for name in layout.variables if name not in shared])
+    return sums_of_parts(execution.each_part(own)) | _sums_of(list(shared), execution.fitter, whole)
+
+
+def _sums_of(names: list[str], fitter: Fitter, dataset: Dataset) -> Arrays:
+    return sums_of_part(
+        fitter, replace(dataset, arrays={n: a for n, a in dataset.arrays.items() if n in names})
+    )
 
 
 def _check_sequences(layout: Layout, inputs: Inputs) -> None:

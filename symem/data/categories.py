@@ -90,7 +90,7 @@ class Categories:
                 arrays |= self._row_numbers(axis, family, given)
             else:
                 arrays |= self._as_they_are(axis, family, given) or self._encode_family(axis, family, given)
-        refuse_cycles(self.layout, arrays, fields)
+        refuse_cycles(self.layout, arrays, {name: field.place for name, field in fields.items()})
         return arrays
 
     def _row_numbers(self, axis: Axis, family: list[Variable], fields: Mapping[str, Field]) -> Arrays:

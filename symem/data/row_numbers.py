@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -27,7 +27,7 @@ def read_row_numbers(name: str, field: Field, count: int, is_parent: bool) -> Ar
     return values.astype(np.intp)
 
 
-def refuse_cycles(layout: Layout, arrays: Arrays, fields: Mapping[str, Field]) -> None:
+def refuse_cycles(layout: Layout, arrays: Arrays, places: Mapping[str, Callable[[int], str]]) -> None:
     """No row descends from itself, through any of the parent columns of its axis."""
     families: dict[object, list[str]] = {}
     for name in layout.parents:
@@ -37,11 +37,10 @@ def refuse_cycles(layout: Layout, arrays: Arrays, fields: Mapping[str, Field]) -
         edges = [_edges(arrays[name], layout.variables[name].shape.index(axis)) for name in names]
         cycle = _cycle(*np.concatenate(edges, axis=1))
         if len(cycle):
-            field = fields[names[0]]
             rows = ", ".join(map(str, cycle[:MOST_LISTED])) + ", ..." * (len(cycle) > MOST_LISTED)
             raise DataError(
                 f"{' and '.join(names)}: the rows numbered {rows} descend from "
-                f"one another, in a cycle; the first is {field.place(int(cycle[0]))}",
+                f"one another, in a cycle; the first is {places[names[0]](int(cycle[0]))}",
                 "correct a parent, so that each row leads to a root, which names itself; rows count from 0",
             )
 

@@ -94,6 +94,11 @@ class Execution:
             is_small &= sum(array.size for array in self.rows.arrays.values()) < FEW_CELLS
         return BLAS.held() if is_small and core_count() > 1 and not self.is_in_parts else nullcontext()
 
+    @property
+    def as_declared(self) -> Dataset:
+        """With just the spec's variables, and the sizes of all the data, though the rows may be a sample."""
+        return self.dataset
+
     def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
         """The task's result for each part of the data. Data in memory is one part."""
         return [task(self.fitter, self.dataset)]

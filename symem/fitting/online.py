@@ -58,7 +58,7 @@ class OnlineSearcher(Searcher):
     def __init__(self, *arguments: Any, model: CompiledModel) -> None:
         super().__init__(*arguments)
         self.model, self.n_batches = model, 0.0
-        self.stays_whole = why_not_in_batches(self.fitter.layout)
+        self.stays_whole = why_not_in_batches(model.layout)
 
     def finish(self) -> Runner | None:
         if self.options.batch_size and not self.stays_whole and (leader := self.final.leader):

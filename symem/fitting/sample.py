@@ -15,6 +15,7 @@ from symem.fitting.structure import (
     as_columns,
     count_rows,
     groupings,
+    roots_and_depths,
     row_weights,
     sequence_lengths,
     sequence_units,
@@ -33,6 +34,8 @@ def draw_sample(layout: Layout, dataset: Dataset, size: int, rng: np.random.Gene
 
     Independent rows are repeated as their weights say, so that weight 3 and three rows give one sample.
     """
+    if layout.forest:
+        return some_trees(layout.forest, dataset, size, rng)
     if layout.whole or not count_rows(dataset):
         return dataset
     keys_of = _row_keys(layout, dataset, rng)
@@ -49,6 +52,16 @@ def draw_sample(layout: Layout, dataset: Dataset, size: int, rng: np.random.Gene
             dataset = cut_sequences(dataset, size // WINDOWS)
         return dataset.take(_whole_units(sequence_units(dataset), keys, size, np.arange(len(keys))))
     return without_empty_groups(layout, dataset.take(_whole_units(grouping, keys, size, np.argsort(keys))))
+
+
+def some_trees(parents: str, dataset: Dataset, size: int, rng: np.random.Generator) -> Dataset:
+    """Trees at random, and the top of one more, in their own order."""
+    if count_rows(dataset) <= size:
+        return dataset
+    root, depth = roots_and_depths(dataset.arrays[parents])
+    rows = np.sort(np.argpartition(rng.permutation(len(root))[root] * len(root) + depth, size)[:size])
+    sample = dataset.take(rows)
+    return replace(sample, arrays=sample.arrays | {parents: np.searchsorted(rows, sample.arrays[parents])})
 
 
 def _rows_at(dataset: Dataset, keys_of: Keys, targets: Array) -> Array:
@@ -179,9 +192,9 @@ def stacked(layout: Layout, samples: list[Dataset]) -> Dataset:
         name: sum(sample.sizes[name] for sample in samples) if name in (layout.rows, groups) else size
         for name, size in first.sizes.items()
     }
-    if layout.group:
-        offsets = np.cumsum([0, *(sample.sizes[str(groups)] for sample in samples[:-1])])
-        arrays[layout.group] += np.repeat(offsets, list(map(count_rows, samples)))
+    if codes := layout.group or layout.forest:
+        offsets = np.cumsum([0, *(sample.sizes[str(groups or layout.rows)] for sample in samples[:-1])])
+        arrays[codes] += np.repeat(offsets, list(map(count_rows, samples)))
     weights = np.concatenate(list(map(row_weights, samples)))
     has_lengths = layout.has_sequences or any(sample.lengths is not None for sample in samples)
     return Dataset(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,33 @@ from symem.runtime.sparse_tables import AskedCells
 
 
 def with_reached_cells(fitter: Fitter, dataset: Dataset) -> Dataset:
+    return (
+        dataset.having(union_of_cells([reached_cells(fitter, dataset)])) if fitter.layout.tables else dataset
+    )
+
+
+def union_of_cells(parts: Iterable[Arrays]) -> Arrays:
+    """A table that the data never reaches has its first cell, since no axis may be empty."""
+    found = reduce(lambda first, other: {n: np.union1d(first[n], other[n]) for n in first}, parts)
+    return {cells: keys if len(keys) else np.zeros(1) for cells, keys in found.items()}
+
+
+def with_any_cells(layout: Layout, dataset: Dataset) -> Dataset:
+    """For what does not read the keys."""
+    return dataset.having({CELLS + name: np.zeros(1) for name in layout.tables})
+
+
+def reached_cells(fitter: Fitter, dataset: Dataset) -> Arrays:
     """One pass asks for cells, and a second shows which of those have any weight."""
     tables = {name: CELLS + name for name in fitter.layout.tables}
-    if not tables:
-        return dataset
-    blocks = plain_blocks(fitter, dataset.having(dict.fromkeys(tables.values(), np.zeros(1))))
+    blocks = plain_blocks(fitter, with_any_cells(fitter.layout, dataset))
     asked = {cells: AskedCells() for cells in tables.values()}
     blocks.arrays |= asked
     fitter.e_step(blocks, arbitrary_params(blocks))
-    keys = {cells: np.unique(np.concatenate(own.parts)).astype(float) for cells, own in asked.items()}
+    keys = {cells: np.unique(np.concatenate([[0.0], *own.parts])) for cells, own in asked.items()}
     params = arbitrary_params(blocks := plain_blocks(fitter, dataset.having(keys)))
     slopes = fitter.q_gradient(fitter.e_step(blocks, params)[0], params)
-    reached = {cells: keys[cells][slopes[name] > 0] for name, cells in tables.items()}
-    return dataset.having({cells: own if len(own) else keys[cells] for cells, own in reached.items()})
+    return {cells: keys[cells][slopes[name] > 0] for name, cells in tables.items()}
 
 
 def as_matrix(values: Array, keys: Array, shape: Sequence[int]) -> Any:

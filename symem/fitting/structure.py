@@ -103,6 +103,14 @@ def mean_by(owners: Array, values: Array, count: int) -> Array:
     return sum_by(owners, values, count) / np.maximum(np.bincount(owners, minlength=count), 1)[:, None]
 
 
+def roots_and_depths(parent: Array) -> tuple[Array, Array]:
+    """Of each row of a forest."""
+    above, depth = parent, 1 * (parent != np.arange(len(parent)))
+    while ((further := above[above]) != above).any():
+        above, depth = further, depth + depth[above]
+    return above, depth
+
+
 def transitions_of(latent: Variable, layout: Layout) -> list[str]:
     """The parameters that look like a latent's table of transitions."""
     square = (latent.domain.size, latent.domain.size)

@@ -35,10 +35,10 @@ class Sandwich:
     count: float  # of the clusters, or of the units
 
     @classmethod
-    def of(cls, execution: Execution) -> Sandwich:
+    def of(cls, declared: Fitter, execution: Execution) -> Sandwich:
         """Refuses what has no sandwich, ahead of the fit."""
         layout, dataset = execution.fitter.layout, execution.dataset
-        require_units(execution.fitter, dataset, "robust errors", "use --se or --bootstrap")
+        require_units(declared, dataset, "robust errors", "use --se or --bootstrap")
         if dataset.clusters is None:
             found = cls(execution, None, sum(execution.each_part(_count_units)))
         else:

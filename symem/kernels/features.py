@@ -41,6 +41,7 @@ class Features:
 
     def __init__(self, rows: int, *features: Array | tuple[Array] | float, threads: int | None = 1) -> None:
         self.rows, self.threads = rows, threads
+        self.first, self.width = 0, rows  # its first row in the arrays, and all that they have
         self.arrays: dict[int, Array] = {}
         parts, sources = [], list[int | None]()
         for feature in features:
@@ -65,12 +66,17 @@ class Features:
     def _addresses(self) -> Array:
         source, line = factors_of(self.parts)
         starts = [0 if key is None else self.arrays[key].ctypes.data for key in self.sources]
-        return np.array([*starts, 0], np.intp)[source] + line * (8 * self.rows)
+        return np.array([*starts, 0], np.intp)[source] + 8 * (line * self.width + self.first * (source >= 0))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickled arrays lie elsewhere."""
+        vars(self).update(state)
+        self.addresses = self._addresses()
 
     def reordered(self, order: Array) -> "Features":
         other = copy(self)
         other.arrays, other.known = {key: lines.take(order, 1) for key, lines in self.arrays.items()}, {}
-        other.rows = len(order)
+        other.rows = other.width = len(order)
         other.addresses = other._addresses()
         return other
 
@@ -83,7 +89,8 @@ class Features:
     def of_rows(self, rows: slice) -> "Features":
         part = copy(self)
         part.rows, part.threads = min(rows.stop, self.rows) - rows.start, 1
-        part.addresses = self.addresses + 8 * rows.start * (self.addresses > 0)
+        part.first += rows.start
+        part.addresses = part._addresses()
         return part
 
 

@@ -1,4 +1,4 @@
-"""The part of a layout that serves only to report a fit."""
+"""The part of a layout that serves only to plan a fit and to report it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from symem.model.answers import find_answers
 from symem.model.factors import Model
 from symem.model.intercepts import find_intercepts
+from symem.model.joins import with_joins
 from symem.model.symmetries import find_symmetries
 from symem.runtime.layout import Layout
 
@@ -15,7 +16,7 @@ def full_layout(model: Model, layout: Layout) -> Layout:
     priors, params = model.of_kind("prior"), model.of_role("param")
     penalties = [prior for prior in priors if prior.target is None]
     return replace(
-        layout,
+        with_joins(model, layout),
         symmetries=find_symmetries(model),
         answers=find_answers(model),
         intercepts=find_intercepts(model),

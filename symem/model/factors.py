@@ -95,12 +95,13 @@ class Model:
     # With truncation, the factors again, where each variable has the domain of its distribution.
     unrestricted: tuple[Factor, ...] = ()
     approximation: Approximation | None = None
+    joined_axes: tuple[Axis, ...] = ()  # of tables of which each part of the data has its own rows
 
     @property
     def block_axes(self) -> tuple[Axis, ...]:
         """Those whose length a block has for itself. Streamed parts each have their own terms."""
-        terms = self.layout.terms
-        return (*self.split_axes, terms) if terms and self.layout.term_key else self.split_axes
+        terms = [self.layout.terms] if self.layout.terms and self.layout.term_key else []
+        return *self.split_axes, *terms, *self.joined_axes
 
     def of_kind(self, *kinds: str) -> list[Factor]:
         return [factor for factor in self.factors if factor.kind in kinds]

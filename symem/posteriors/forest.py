@@ -16,7 +16,7 @@ from symem.posteriors.chain import Recursions
 from symem.posteriors.family import Family
 from symem.posteriors.table import score_of
 from symem.program.tree import AtOnce, Posterior, Tree
-from symem.program.values import DATA, ONE, Value, runtime
+from symem.program.values import BLOCK, DATA, ONE, Value, runtime
 from symem.render.formula import FROM_LEAVES, FROM_ROOTS, Formula, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior.general import in_general
@@ -68,7 +68,8 @@ class FiniteTree(Family):
             options["at_roots"] = True
         axes = (*posterior.lagged, *posterior.own, *posterior.batch)
         transitions = compiler.aligned(tree.array(moves), axes, exact=True)
-        forest = compiler.held("forest", DATA.method("once", runtime("ForestIn", self.parent.name)))
+        data = BLOCK.attribute("data") if compiler.model.layout.rows_are_linked else DATA  # that of a part
+        forest = compiler.held("forest", data.method("once", runtime("ForestIn", self.parent.name)))
         solver = runtime("UpwardDownward", emission, transitions, forest, **options)
         posterior.solver = solver = compiler.held(f"tree_{posterior.name}", solver)
         posterior.conditional = compiler.named(solver.attribute("posterior").on(emission.axes))

@@ -10,9 +10,9 @@ from symem.algebra.construct import substitute, total
 from symem.algebra.nodes import Index, Serial, calls, is_call
 from symem.expectation.plan import Node
 from symem.expectation.planner import Planner
+from symem.model.relations import Relation, find_relation
 from symem.posteriors.family import Family
 from symem.posteriors.table import Table
-from symem.program.relations import Relation, find_relation
 from symem.program.scalars import MARKS
 from symem.program.tree import Posterior, Tree
 

@@ -33,7 +33,13 @@ def annotated_parts(
     """The `annotation` of consecutive parts. All the data is checked, and `tell` is given the notes on it,
     before the first."""
     layout, hints = layout_of_parts(fit.model.fitter), fit.schema.hints(inputs)
-    hoped = replace(inputs, sequence=inputs.sequence or fit.schema.sequence)
+    layout = replace(layout, whole=True) if layout.separable and fit.model.layout.whole else layout
+    saved = {
+        n: v
+        for n, v in fit.schema.constants.items()
+        if n in layout.of_role("data") and n not in inputs.columns
+    }
+    hoped = replace(inputs, sequence=inputs.sequence or fit.schema.sequence, extra=saved | inputs.extra)
     with placement.opened(layout, hoped, hints=hints) as placed:
         if isinstance(placed, InPieces):
             (request,) = placed.workers.run(partial(_request, fit, inputs), placed.pieces[:1])
@@ -75,11 +81,14 @@ def _in_parts(
     gaps = {name: np.any([each[name] for each in masks], axis=0) for name in masks[0]}
     for start in range(0, len(filled), PARTS_AT_ONCE):
         jobs = [(fits[at], plan.cuts[at], plan.sources[at]) for at in filled[start : start + PARTS_AT_ONCE]]
-        yield from workers.run(partial(_annotate, inputs, settled, gaps), *zip(*jobs, strict=True))
+        for table, added in workers.run(partial(_annotate, inputs, settled, gaps), *zip(*jobs, strict=True)):
+            if fit.model.layout.forest:  # the last column has the log-likelihood of all the data
+                added.iloc[:, -1] = sum(logliks)
+            yield table, added
 
 
 def _request(fit: FitRecord, inputs: Inputs, piece: Handle) -> Request:
-    return fit.schema.recall(fit.model.layout, inputs, opened(piece))[0].request(optional=True)
+    return fit.schema.recall(fit.model.layout.as_declared, inputs, opened(piece))[0].request(optional=True)
 
 
 def _length(cut: Cut, pieces: list[Handle]) -> int:
@@ -94,7 +103,8 @@ def _check(
     if not table.length:
         return None
     found = posteriors_of(fit, replace(inputs, data=table), any_rows=True, rows=rows)
-    return find_gaps(found.dataset), table.notes, found.dataset.notes, found.loglik if rows else np.nan
+    loglik = found.loglik if rows or fit.model.layout.forest else np.nan
+    return find_gaps(found.dataset), table.notes, found.dataset.notes, loglik
 
 
 def _annotate(

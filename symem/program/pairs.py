@@ -24,8 +24,8 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.model.factors import Model
+from symem.model.relations import Relation, find_relation
 from symem.program.lookups import LookupCompiler
-from symem.program.relations import Relation, find_relation
 from symem.program.routine import PAIRS
 from symem.program.sliding import with_sum_inside, with_sum_outside
 from symem.program.values import BLOCK, DATA, NONE, Value, runtime

@@ -19,9 +19,9 @@ from symem.algebra.nodes import (
 )
 from symem.algebra.terms import Term
 from symem.expectation.sliding import sliding_cells
+from symem.model.relations import window_of
 from symem.program.compiler import Compiler
 from symem.program.lookups import LookupCompiler
-from symem.program.relations import window_of
 from symem.program.values import as_value, runtime
 
 

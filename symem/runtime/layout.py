@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symem.runtime.axes import extent, size_name
-from symem.runtime.symmetries import Symmetries
+from symem.runtime.symmetries import Formula, Symmetries
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -22,6 +22,8 @@ LOG_ZERO = -1e200
 IMPOSSIBLE = -1e150  # a log probability below this one is a sum that holds LOG_ZERO
 SEQUENCES = "#sequences"  # the axis of sequences, under a name that no spec can write
 CELLS = "cells:"  # before a sparse parameter's name: the axis of its cells, and the array of their keys
+MEMBERS = "members:"  # the axis of the rows that a part joins to its own, and the prefix of their data
+ROW_SHARE = "#share"  # data: what each row takes of a term that has no row
 WINDOW = "#window"  # the axis of a run of rows within a block
 LAPLACE, VARIATIONAL = "laplace", "variational"  # the approximations
 TRAILING_AXES = {
@@ -111,6 +113,15 @@ class Location:
 
 
 @dataclass(frozen=True)
+class Join:
+    """A row reads a member of `axis` only where their two intervals meet. Each is a formula of one index."""
+
+    axis: Axis
+    of_row: tuple[Formula, Formula]
+    of_member: tuple[Formula, Formula]
+
+
+@dataclass(frozen=True)
 class Layout:
     variables: dict[str, Variable]
     defaults: dict[str, int] = field(default_factory=dict)  # of sizes
@@ -124,6 +135,9 @@ class Layout:
     parents: tuple[str, ...] = ()  # data that names the copies of a variable on which each copy depends
     per_sequence: tuple[str, ...] = ()  # variables of which each sequence has its own copy
     whole: bool = False  # the rows cannot be cut into blocks
+    separable: bool = False  # they can be cut into parts, where each has the members of its `joins`
+    joins: tuple[Join, ...] = ()
+    forest: str | None = None  # the column of parents, if nothing else ties the rows together
     rows_in_sums: bool = False  # they occur only inside the sums of factors, so no row has a term of its own
     terms: Axis | None = None  # the axis along which the likelihood has its terms, if not the rows
     term_key: str | None = None  # data that gives each row to one of those terms, which reads no others

@@ -11,7 +11,7 @@ from typing import Any
 from symem.errors import SymemError
 from symem.runtime.blocks import add_up
 from symem.scaling.text_pieces import Hold
-from symem.scaling.workers import Handle, Task
+from symem.scaling.workers import Handle, Shelf, Task
 
 PIECE_BYTES = 64 << 20  # each costs the scheduler a task in every pass
 FAN_IN = 32  # results that one task adds up
@@ -21,6 +21,7 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self.client, self.piece_bytes = client, PIECE_BYTES
         self.hold: Hold | None = None
+        self.shelf: Shelf | None = None
 
     def keep(self, task: Task, *arguments: Iterable[Any]) -> list[Handle]:
         return self.client.map(task, *map(list, arguments), pure=False)
@@ -35,9 +36,9 @@ class Cluster:
             results = self.keep(add_up, (results[at : at + FAN_IN] for at in range(0, len(results), FAN_IN)))
         return add_up(self._gather(results))
 
-    def deal(self, task: Task, handles: list[Handle]) -> list[list[Handle]]:
-        count = len(handles)
-        return [self.keep(getitem, [result] * count, range(count)) for result in self.keep(task, handles)]
+    def deal(self, task: Task, handles: list[Handle], *arguments: Iterable[Any]) -> list[list[Handle]]:
+        count, results = len(handles), self.keep(task, handles, *arguments)
+        return [self.keep(getitem, [result] * count, range(count)) for result in results]
 
     def _gather(self, futures: list[Handle]) -> list[Any]:
         from distributed import KilledWorker

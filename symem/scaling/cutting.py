@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from symem.data.cells import as_cells, levels
-from symem.data.selection import Request
+from symem.data.selection import Request, group_keys
 from symem.data.sources import is_path
 from symem.data.table import Table
 from symem.data.wording import quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array, Layout
+from symem.scaling.joins import second_tables
 from symem.scaling.pieces import join_tables
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -28,8 +29,6 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
     """Why the data cannot be cut into parts, if it cannot."""
     if layout.whole or not isinstance(layout.rows, str):
         return "the model ties all its rows together"
-    if layout.tables:
-        return "all the rows settle the cells of a sparse parameter"
     if lengths is not None or any(
         not isinstance(option, str | None) for option in (request.weights, request.sequence)
     ):
@@ -45,11 +44,28 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
         return "the number of groups is fixed"
     if layout.rows in sizes:
         return "the number of rows is fixed"
+    if reason := _why_beside_table(layout, request, sizes):
+        return reason
     for name, value in request.extra.items():
         shape = layout.variables[name].shape
         by_sequence = name in layout.per_sequence and (is_path(value) or np.ndim(value) > len(shape))
         if by_sequence or layout.rows in shape or groups in shape:
             return f"{name} is given apart from the table"
+    return None
+
+
+def _why_beside_table(layout: Layout, request: Request, sizes: Iterable[str]) -> str | None:
+    """Each part would have only its own stretch of a column that does not run along the rows."""
+    for name, variable in layout.of_role("data").items():
+        is_owned = (
+            name in layout.per_sequence or group_keys(layout, variable) or layout.rows in variable.shape
+        )
+        if variable.shape and not (is_owned or name in request.extra):
+            return f"{name} does not run along the rows, and is not given apart from them, with --data"
+    for axis in set(second_tables(layout).values()):
+        known = [name for name in (*request.columns, *request.extra) if name in layout.joined]
+        if known or axis in (*sizes, *layout.defaults):
+            return f"the rows of {axis} are named, or their number is fixed"
     return None
 
 
@@ -191,7 +207,10 @@ def _locate(key: str, wanted: int, piece: Handle, continues: bool) -> tuple[str,
 def _dealt(key: str, count: int, piece: Handle) -> list[Table]:
     """The rows, shared out by their keys. Those of one key stay in their order."""
     found, codes = _keys(table := opened(piece), key)
-    owners = (_hashed(found) % count).astype(np.intp)[codes]
+    return shared_out(table, (_hashed(found) % count).astype(np.intp)[codes], count)
+
+
+def shared_out(table: Table, owners: Array, count: int) -> list[Table]:
     stops = np.cumsum(np.bincount(owners, minlength=count))
     plain = replace(table, columns=list(map(as_cells, table.columns, table.names)), frame=None, index=None)
     return list(map(plain.subset, np.split(np.argsort(owners, kind="stable"), stops[:-1])))

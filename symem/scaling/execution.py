@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from symem.data.dataset import Dataset
 from symem.fitting.execution import Execution, repays_compiling, repays_loops
 from symem.runtime.fitter import Fitter
+from symem.runtime.layout import ROW_SHARE
+from symem.scaling.joins import without_members
 from symem.scaling.parts import Parts
-from symem.scaling.passes import PartedBlocks, on_dataset
+from symem.scaling.passes import PartedBlocks
 from symem.scaling.sampling import pooled_sample
 
 
@@ -33,5 +35,11 @@ class PartedExecution(Execution):
             return PartedBlocks(self.parts, self.fitter, self.backend, dataset)
         return super().prepare(dataset)
 
+    @property
+    def as_declared(self) -> Dataset:
+        own = without_members(self.parts.layout, self.dataset).arrays
+        arrays = {name: array for name, array in own.items() if name != ROW_SHARE} | self.parts.tables
+        return replace(self.dataset, arrays=arrays, sizes=self.sizes)
+
     def each_part(self, task: Callable[[Fitter, Dataset], Any]) -> Iterable[Any]:
-        return self.parts.each(partial(on_dataset, task))
+        return self.parts.each_dataset(task)

@@ -20,6 +20,7 @@ from symem.errors import DataError
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Layout
 from symem.scaling.cluster import Cluster
+from symem.scaling.joins import second_tables
 from symem.scaling.workers import Handle, Workers
 
 
@@ -103,7 +104,7 @@ def _has_rows(layout: Layout, name: str) -> bool:
 
 
 def _is_long(layout: Layout, name: str, value: Any, rows: int) -> bool:
-    if is_path(value) or isinstance(value, Mapping):
+    if is_path(value) or isinstance(value, Mapping) or name in second_tables(layout):
         return False
     return (name in layout.variables and _has_rows(layout, name)) or np.shape(value)[:1] == (rows,)
 

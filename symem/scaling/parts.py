@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any
+from uuid import uuid4
 
-from symem.data.binding import bind
 from symem.data.dataset import Dataset
-from symem.data.selection import Request
-from symem.data.sequences import no_rows, no_weight
-from symem.data.sizes import Sizes
 from symem.data.table import Table
-from symem.data.wording import listing
-from symem.errors import DataError
-from symem.fitting.collapsing import collapsed
 from symem.fitting.execution import Execution
-from symem.fitting.structure import count_rows, row_weights
-from symem.runtime.layout import Layout
-from symem.scaling.cutting import Cut
-from symem.scaling.designs import survey_designs
-from symem.scaling.pieces import check_same_columns
+from symem.fitting.sparse_tables import with_any_cells
+from symem.runtime.layout import Arrays, Layout
+from symem.scaling.joins import JoinedAxis
 from symem.scaling.program import Program
-from symem.scaling.survey import survey
-from symem.scaling.workers import Handle, Workers, opened
+from symem.scaling.workers import Handle, Shelf, Workers, opened
 
 
 @dataclass(frozen=True)
@@ -52,9 +42,11 @@ class Part:
     program: Program
     dataset: Dataset
     summary: Summary
+    shelf: Shelf | None = None  # where it lies between passes, if it is not in memory
+    name: str = field(default_factory=lambda: uuid4().hex)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"program": self.program, "dataset": self.dataset, "summary": self.summary}
+        return {name: value for name, value in vars(self).items() if name != "cache"}
 
     def __sizeof__(self) -> int:
         """Dask goes by it in choosing what to move and what to spill."""
@@ -67,11 +59,30 @@ class Part:
     def prepared(self, backend: str) -> Any:
         """The part's blocks for this back end."""
         if backend not in self.cache:
-            execution = Execution(self.program.fitter, self.dataset, backend)
-            blocks = execution.prepare(self.dataset)
+            dataset = with_any_cells(self.program.fitter.layout, self.dataset)  # a pass brings the keys
+            self.cache[backend] = blocks = Execution(self.program.fitter, dataset, backend).prepare(dataset)
             blocks.room = min(blocks.room, self.__sizeof__())
-            self.cache[backend] = blocks
+            if self.shelf and (saved := self.shelf.named.get((self.name, backend))):
+                kept, blocks.results = saved()
+                for rows, own in kept.items():
+                    blocks.cuts[rows] = list(blocks.blocks_of(rows))
+                    for block, values in zip(blocks.cuts[rows], own, strict=True):
+                        block.kept = values
         return self.cache[backend]
+
+    @contextmanager
+    def in_pass(self, backend: str) -> Iterator[Any]:
+        """Lists of pairs and the order of a forest cost many passes to make, so they go to the shelf too."""
+        blocks, fitter = self.prepared(backend), self.program.fitter
+        before = _count_kept(blocks)
+        yield blocks
+        if self.shelf and (fitter.methods.pairs or fitter.layout.forest) and _count_kept(blocks) > before:
+            kept = {rows: [block.kept for block in cut] for rows, cut in blocks.cuts.items()}
+            self.shelf.named[self.name, backend] = self.shelf.put((kept, blocks.results))
+
+
+def _count_kept(blocks: Any) -> int:
+    return len(blocks.results) + sum(len(block.kept) for cut in blocks.cuts.values() for block in cut)
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,10 @@ class Parts:
     handles: list[Handle]  # of the parts that have weight
     summary: Summary
     spans: list[range]  # their rows among all
+    layout: Layout  # by which they were bound
+    axes: list[JoinedAxis] = field(default_factory=list)
+    tables: Arrays = field(default_factory=dict)  # the variables of second tables, whole
+    cells: Arrays = field(default_factory=dict)  # the keys of sparse parameters, which no part stores
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -90,86 +105,14 @@ class Parts:
         """The results of `task(part, ...)`, where the further arguments are lists with an entry for each."""
         return self.workers.run(partial(on_part, task), self.handles, *arguments)
 
+    def each_dataset(self, task: Callable[..., Any], *arguments: Any) -> Any:
+        """The same for `task(fitter, dataset, ...)`."""
+        return self.each(partial(_on_dataset, task, self.cells), *arguments)
+
+
+def _on_dataset(task: Callable[..., Any], cells: Arrays, part: Part, *arguments: Any) -> Any:
+    return task(part.program.fitter, part.dataset.having(cells), *arguments)
+
 
 def on_part(task: Callable[..., Any], handle: Handle, *arguments: Any) -> Any:
     return task(opened(handle), *arguments)
-
-
-def bind_parts(
-    workers: Workers, program: Program, request: Request, pieces: list[Handle], known: dict[str, Any]
-) -> Parts:
-    """`known` has the keywords of `bind` that do not come with the data."""
-    sizes = Sizes(program.layout, known.get("sizes") or {})
-    sizes.match_parameters(known.get("shapes") or {})
-    request, designs = survey_designs(workers, program, request, pieces, known.get("designs") or {}, sizes)
-    plan = survey(workers, program, request, pieces, to_fit=True)
-    keywords = vars(request) | known | {"all_labels": plan.labels, "designs": designs}
-    if (layout := program.layout).params_by_row:  # given values have the rows of all the parts
-        keywords |= {"shapes": {}, "sizes": {n: size for n, size in sizes.values.items() if n != layout.rows}}
-    handles, total, stops = [], None, [0]
-    bound = workers.keep(partial(_bind, program, keywords), plan.cuts, plan.sources)
-    for handle, summary in zip(bound, workers.run(_summary, bound), strict=True):
-        if summary is not None:
-            total = summary if total is None else _merged(layout, total, summary)
-            handles += [handle] * (summary.weight > 0)
-            stops += [total.rows] * (summary.weight > 0)
-    if total is None:
-        raise no_rows()
-    if not handles:
-        raise no_weight()
-    return Parts(workers, program, handles, total, [range(*ends) for ends in pairwise(stops)])
-
-
-def _bind(program: Program, keywords: dict[str, Any], cut: Cut, pieces: list[Handle]) -> Part | None:
-    layout, table = program.layout, cut.table(pieces)
-    if not table.length:
-        return None
-    keywords = keywords | {"data": table}
-    dataset = bind(layout, **keywords)
-    lengths = dataset.lengths if layout.has_sequences else None
-    rows, weight = count_rows(dataset), float(row_weights(dataset).sum())
-    groups = dataset.sizes.get(str(layout.group_axis))
-    labels = {name: each for name, each in dataset.labels.items() if name != layout.group}
-    lean = replace(dataset, lengths=lengths, labels=labels, sequence_labels=None, frame=None)
-    lean = collapsed(program.fitter.layout, lean) if weight else lean
-    summary = Summary(
-        Table(table.source, table.names, [], notes=table.notes),
-        dataset.sizes,
-        {} if table.keyed else dataset.columns,
-        rows,
-        count_rows(lean),
-        weight,
-        groups or (rows if lengths is None else len(lengths)),
-        program.fitter.prepare(
-            dataset.arrays, sizes=dataset.sizes, lengths=lengths, check_arguments=False
-        ).has_gaps,
-        dataset.missing_cells or {},
-        dataset.notes,
-    )
-    return Part(program, lean, summary)
-
-
-def _summary(handle: Handle) -> Summary | None:
-    part = opened(handle)
-    return part and part.summary
-
-
-def _merged(layout: Layout, first: Summary, other: Summary) -> Summary:
-    check_same_columns(first.heading, other.heading)
-    summed = {layout.rows, layout.group_axis}
-    for name, size in first.sizes.items():
-        if name not in summed and other.sizes[name] != size:
-            cause = f"{name} is {size} in {first.heading.source}, but {other.sizes[name]} further on"
-            raise DataError(cause, f"check the columns of {listing(first.columns)} in {other.heading.source}")
-    return Summary(
-        replace(first.heading, notes=tuple(dict.fromkeys(first.heading.notes + other.heading.notes))),
-        {name: size + other.sizes[name] * (name in summed) for name, size in first.sizes.items()},
-        first.columns,
-        first.rows + other.rows,
-        first.kept_rows + other.kept_rows,
-        first.weight + other.weight,
-        first.units + other.units,
-        first.has_gaps or other.has_gaps,
-        Counter(first.missing_cells) + Counter(other.missing_cells),
-        tuple(note for note in first.notes if note in other.notes),
-    )

@@ -66,21 +66,17 @@ class PartedBlocks(Blocks):
 
     def each_dataset(self, task: Callable[..., Any], *arguments: list[Any]) -> Any:
         """The results of `task(fitter, dataset, ...)`, with each part's own entry of the lists."""
-        return self.parts.each(partial(on_dataset, task), *arguments)
+        return self.parts.each_dataset(task, *arguments)
 
     def _add(self, task: Callable[[Part], tuple[Any, ...]]) -> tuple[Any, ...]:
         return self.parts.workers.add(partial(on_part, task), self.parts.handles)
 
 
-def on_dataset(task: Callable[..., Any], part: Part, *arguments: Any) -> Any:
-    return task(part.program.fitter, part.dataset, *arguments)
-
-
 @np.errstate(all="ignore")
 def _total(backend: str, this: Pass, part: Part) -> tuple[Any, ...]:
-    blocks = part.prepared(backend)
     assert this.visit is not None
-    *sums, last = blocks.total(this.visit.function, this.width, this.cells)
+    with part.in_pass(backend) as blocks:
+        *sums, last = blocks.total(this.visit.function, this.width, this.cells)
     if isinstance(last, list):
         part.cache[Pass] = [(this.name, last), *part.cache.get(Pass, [])][:KEPT_PASSES]
         last = Saved(bool(last[0][1]))

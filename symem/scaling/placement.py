@@ -19,15 +19,16 @@ from symem.errors import DataError, SymemError
 from symem.fitting.execution import Execution
 from symem.fitting.sparse_tables import with_reached_cells
 from symem.runtime.layout import Layout
+from symem.scaling.binding import bind_parts
 from symem.scaling.choice import is_too_large
 from symem.scaling.cluster import connected, current_cluster
 from symem.scaling.cutting import why_whole
 from symem.scaling.execution import PartedExecution
 from symem.scaling.partitions import Collection, has_sparse_chunks, holds_dask
-from symem.scaling.parts import bind_parts
 from symem.scaling.pieces import can_be_cut, files_in, read_folder, table_pieces
-from symem.scaling.program import Program
 from symem.scaling.workers import Handle, Streaming, Workers
+
+FEWER_WITH_JOINS = 4  # times, the rows of a piece, since each has many pairs
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class InPieces:
     notes: tuple[str, ...] = ()
 
     def execution(self, model: CompiledModel, known: dict[str, Any], backend: str, seed: int) -> Execution:
-        parts = bind_parts(self.workers, Program(model.code), self.request, self.pieces, known)
+        parts = bind_parts(self.workers, model, self.request, self.pieces, known)
         return PartedExecution(parts, backend, seed)
 
 
@@ -110,7 +111,8 @@ class Placement:
         if cluster and not all(map(os.path.isfile, files)):
             raise DataError(f"the workers cannot read {source_name(path)}", "give a file that they all see")
         workers = cluster or Streaming()
-        pieces = table_pieces(path, files, hints, workers.piece_bytes, workers.hold)
+        size = workers.piece_bytes // (FEWER_WITH_JOINS if layout.joins else 1)
+        pieces = table_pieces(path, files, hints, size, workers.hold)
         if not pieces or (len(pieces) == 1 and os.path.isfile(files[0]) and not cluster):
             return read_whole(inputs, hints)
         return InPieces(workers, pieces, request, tuple(notes))

@@ -31,8 +31,8 @@ _loaded = lru_cache(maxsize=32)(load_fitter)
 
 
 def layout_of_parts(fitter: Fitter) -> Layout:
-    """Parts may divide the rows where blocks do, though each row has parameters of its own."""
-    layout = fitter.layout
+    """As declared. Parts may divide the rows where blocks do, though each row has parameters of its own."""
+    layout = fitter.layout.as_declared
     is_plain = not (layout.group or layout.has_sequences or layout.answers or layout.locations)
     is_cut = (
         fitter.methods.cuts_rows
@@ -40,7 +40,7 @@ def layout_of_parts(fitter: Fitter) -> Layout:
         and layout.params_by_row
         and layout.rows not in layout.size_limits
     )
-    return replace(layout, whole=False) if is_cut else by_terms(layout)
+    return replace(layout, whole=False) if is_cut or layout.separable or layout.forest else by_terms(layout)
 
 
 def at_rows(layout: Layout, params: Arrays, rows: Any) -> Arrays:

@@ -10,9 +10,10 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.effort import sample_size
-from symem.fitting.sample import WINDOWS, cut_sequences, stacked, without_empty_groups
+from symem.fitting.sample import WINDOWS, cut_sequences, some_trees, stacked, without_empty_groups
 from symem.fitting.structure import count_rows, row_weights, sequence_units
-from symem.runtime.layout import Array
+from symem.runtime.layout import Array, Layout
+from symem.scaling.joins import joined_sample, without_members
 from symem.scaling.parts import Part, Parts, on_part
 
 SURPLUS = 8  # over the sample of the race, which is drawn from this one
@@ -29,7 +30,7 @@ class Quota:
 
 
 def pooled_sample(parts: Parts, seed: int) -> Dataset:
-    layout, total = parts.program.layout, parts.summary
+    layout, total = parts.layout, parts.summary
     if layout.params_by_row:
         return some_rows(parts, seed)
     (size,) = parts.workers.run(partial(on_part, _size), parts.handles[:1])
@@ -39,7 +40,8 @@ def pooled_sample(parts: Parts, seed: int) -> Dataset:
     stops = np.floor(np.cumsum(expected) + np.random.default_rng(seed).random())
     counts = np.diff(stops, prepend=0).astype(int).tolist()
     seeds = np.random.SeedSequence(seed).spawn(len(counts))
-    return _joined(parts, parts.each(partial(_draw, quota), counts, seeds))
+    sample = _joined(parts, parts.each(partial(_draw, layout, quota), counts, seeds))
+    return joined_sample(parts.workers, parts.axes, sample).having(parts.cells)
 
 
 def some_rows(parts: Parts, seed: int, favoured: Array | None = None) -> Dataset:
@@ -94,14 +96,18 @@ def _expected(quota: Quota, part: Part) -> float:
     return min(max(count * quota.share_of_rows, part.summary.units * quota.share_of_units), count)
 
 
-def _draw(quota: Quota, part: Part, count: int, seed: np.random.SeedSequence) -> Dataset | None:
-    layout, rng = part.program.layout, np.random.default_rng(seed)
+def _draw(
+    layout: Layout, quota: Quota, part: Part, count: int, seed: np.random.SeedSequence
+) -> Dataset | None:
+    rng = np.random.default_rng(seed)
     dataset, owners = _units(quota, part)
     weights = row_weights(dataset)
     if quota.share_of_rows >= 1:
         drawn = part.dataset
     elif not count:
         return None
+    elif layout.forest:
+        drawn = some_trees(layout.forest, dataset, count, rng)
     elif owners is None:
         cumulated = np.cumsum(weights)
         rows = np.searchsorted(cumulated, (np.arange(count) + rng.random(count)) * (cumulated[-1] / count))
@@ -111,7 +117,7 @@ def _draw(quota: Quota, part: Part, count: int, seed: np.random.SeedSequence) ->
         rows = np.flatnonzero(np.isin(owners, rng.choice(units, min(count, units), replace=False)))
         drawn = dataset.take(rows[_place_in_unit(owners[rows]) < quota.rows // WINDOWS])
         drawn = without_empty_groups(layout, drawn) if layout.group else drawn
-    return replace(drawn, weights=row_weights(drawn))
+    return replace(without_members(layout, drawn), weights=row_weights(drawn))
 
 
 def _place_in_unit(owners: Array) -> Array:

@@ -10,6 +10,7 @@ from symem.data.table import Table
 from symem.errors import DataError
 from symem.runtime.layout import Layout
 from symem.scaling.cutting import Cut, Ends, find_ends, whole_units
+from symem.scaling.forests import whole_trees
 from symem.scaling.program import Program
 from symem.scaling.workers import Handle, Workers, opened
 
@@ -25,7 +26,7 @@ class Plan:
 
 def survey(workers: Workers, program: Program, request: Request, pieces: list[Handle], to_fit: bool) -> Plan:
     """To predict, the labels are known already, and the rows must stay in their order."""
-    ((key, names),) = workers.run(partial(_wanted, program, request), pieces[:1])
+    ((key, names, parents),) = workers.run(partial(_wanted, program, request), pieces[:1])
     names = names if to_fit else []
     labels: dict[str, set[str]] = {name: set() for name in names}
     ends = []
@@ -40,7 +41,9 @@ def survey(workers: Workers, program: Program, request: Request, pieces: list[Ha
                     f"{name} has more than {MOST_LABELS:,} labels, which is the limit",
                     "check that no column of identifiers or measurements is read as a category",
                 )
-    if key is not None and any(ends):
+    if parents is not None:
+        cuts, sources = whole_trees(workers, program.layout, pieces, parents, may_regroup=to_fit)
+    elif key is not None and any(ends):
         cuts, sources = whole_units(workers, pieces, ends, key, may_regroup=to_fit)
     else:
         cuts, sources = [Cut()] * len(pieces), [[piece] for piece in pieces]
@@ -51,19 +54,20 @@ def _chosen(layout: Layout, request: Request, table: Table) -> dict[str, list[in
     return choose_columns(layout, table, request, with_latents=table.keyed)
 
 
-def _wanted(program: Program, request: Request, piece: Handle) -> tuple[str | None, list[str]]:
-    """The column that keeps rows together, and the category variables that all parts must code alike."""
+def _wanted(program: Program, request: Request, piece: Handle) -> tuple[str | None, list[str], int | None]:
+    """The column that keeps rows together, the variables that all parts must code alike, and the parents."""
     layout, table = program.layout, opened(piece)
     chosen = _chosen(layout, request, table)
     names = [
         name
         for name in chosen
         if (domain := layout.variables[name].domain).kind == "category"
-        if not domain.labels and name != layout.group
+        if not domain.labels and name not in (layout.group, layout.forest)
     ]
     if layout.group:
-        return table.names[chosen[layout.group][0]], names
-    return request.sequence if layout.has_sequences else None, names
+        return table.names[chosen[layout.group][0]], names, None
+    parents = chosen[layout.forest][0] if layout.forest else None
+    return request.sequence if layout.has_sequences else None, names, parents
 
 
 def _look(

@@ -26,6 +26,7 @@ class Workers(Protocol):
 
     piece_bytes: int
     hold: Hold | None  # only where tasks run in this process
+    shelf: Shelf | None  # where values do not stay in memory from task to task
 
     def keep(self, task: Task, *arguments: Iterable[Any]) -> list[Handle]:
         """The results stay where they are."""
@@ -36,7 +37,7 @@ class Workers(Protocol):
     def add(self, task: Task, *arguments: Iterable[Any]) -> tuple[Any, ...]:
         """The results are tuples, and only their sum comes."""
 
-    def deal(self, task: Task, handles: list[Handle]) -> list[list[Handle]]:
+    def deal(self, task: Task, handles: list[Handle], *arguments: Iterable[Any]) -> list[list[Handle]]:
         """Each result is a list with an entry for each handle. The entries are kept, each on its own."""
 
 
@@ -48,11 +49,12 @@ class Streaming:
     """Workers that are this process alone."""
 
     def __init__(self) -> None:
-        self.piece_bytes, self.shelf = PIECE_BYTES, Shelf()
-        self.hold: Hold | None = self.shelf.put
+        self.piece_bytes, self.put = PIECE_BYTES, (shelf := Shelf()).put
+        self.hold: Hold | None = shelf.put
+        self.shelf: Shelf | None = shelf
 
     def keep(self, task: Task, *arguments: Iterable[Any]) -> list[Handle]:
-        return list(map(self.shelf.put, map(task, *arguments)))
+        return list(map(self.put, map(task, *arguments)))
 
     def run(self, task: Task, *arguments: Iterable[Any]) -> Iterable[Any]:
         return map(task, *arguments)
@@ -60,8 +62,8 @@ class Streaming:
     def add(self, task: Task, *arguments: Iterable[Any]) -> tuple[Any, ...]:
         return add_up(map(task, *arguments))
 
-    def deal(self, task: Task, handles: list[Handle]) -> list[list[Handle]]:
-        return [list(map(self.shelf.put, task(handle))) for handle in handles]
+    def deal(self, task: Task, handles: list[Handle], *arguments: Iterable[Any]) -> list[list[Handle]]:
+        return [list(map(self.put, result)) for result in map(task, handles, *arguments)]
 
 
 class Shelf:
@@ -71,6 +73,7 @@ class Shelf:
         with _disk_errors():
             self.file = tempfile.TemporaryFile(prefix="symem-")  # noqa: SIM115
         weakref.finalize(self, self.file.close)
+        self.named: dict[Any, Callable[[], Any]] = {}  # what tasks leave for later ones
 
     def put(self, value: Any) -> Callable[[], Any]:
         with _disk_errors():
