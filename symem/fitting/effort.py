@@ -43,6 +43,8 @@ class Effort:
 
 def sample_size(layout: Layout, dataset: Dataset, node_work: float = 0) -> int:
     """Rows for 20 cells of data to each parameter, or for 5 where that makes a pass heavy."""
+    if any(param.domain.sparse for param in layout.as_declared.variables.values()):
+        return SAMPLE_ROWS  # no sample could inform them all
     elements = max(count_elements(layout, dataset), 1)
     rows_for_one = elements * count_rows(dataset) / max(_count_cells(dataset), 1)
     usual = np.clip(HEAVY_PASS / 8 / max(node_work, 1), FEWEST_ROWS, SAMPLE_ROWS)

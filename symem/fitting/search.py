@@ -27,6 +27,7 @@ from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
 from symem.fitting.symmetries.invariance import Invariance
 from symem.fitting.zeros import given_zeros, zero_warnings
+from symem.runtime.blocks import Blocks
 from symem.runtime.em.driver import Problem, Result, run_em
 from symem.runtime.em.escape import escape, higher_maximum, may_escape
 from symem.runtime.em.plateaus import free_elements, rescaled
@@ -255,7 +256,10 @@ class Searcher:
         rows = count_rows(self.dataset)
         if any(mentions(location.covariates, "position") for location in layout.locations):
             size = max(size, rows)  # a sample would number its rows afresh
-        return Starts(self.fitter, draw_sample(layout, self.dataset, size, rng), self.options, rng, rows)
+        sample = draw_sample(layout, self.dataset, size, rng)
+        prepared = self.prepare(sample) if sample is self.dataset and self.fitter.methods.pairs else None
+        is_local = type(prepared) is Blocks
+        return Starts(self.fitter, sample, self.options, rng, rows, prepared if is_local else None)
 
     def explore(self) -> None:
         fitter, dataset, options = self.fitter, self.dataset, self.options
@@ -266,7 +270,8 @@ class Searcher:
             size *= 6
             self.starts = self.new_starts(size)
         sample = self.starts.sample
-        if 3 * count_rows(sample) >= count_rows(dataset):
+        # A sample reaches too few cells of a sparse parameter to rank the starts.
+        if 3 * count_rows(sample) >= count_rows(dataset) or fitter.layout.tables:
             self.run_heats(self.starts, choose_effort(fitter, dataset, dataset, options))
             return
         # With no gradient a climb goes without its finishing steps, which a sample does not repay.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -50,12 +51,19 @@ class Starts:
     """Start number 0, 1, 2... for a model and a sample of its data."""
 
     def __init__(
-        self, fitter: Fitter, sample: Dataset, options: Options, rng: np.random.Generator, rows: int = 0
+        self,
+        fitter: Fitter,
+        sample: Dataset,
+        options: Options,
+        rng: np.random.Generator,
+        rows: int = 0,
+        prepared: Any = None,
     ) -> None:
-        """`rows` counts those of all the data."""
+        """`rows` counts those of all the data. `prepared` has the sample's blocks, if the fit has them."""
         self.fitter, self.sample, self.rng = fitter, sample, rng
         self.guesser = Guesser(fitter.layout, sample, rng)
-        self.blocks = plain_blocks(fitter, sample)
+        needs_rows = self.guesser.latents or fitter.layout.locations  # each in its place
+        self.blocks = plain_blocks(fitter, sample) if needs_rows or prepared is None else prepared
         self.problem = fitter.em_problem(self.blocks, options.fixed)
         domains, fixed = self.problem.domains, self.problem.fixed
         given = given_values(options.init, fixed)
@@ -254,7 +262,8 @@ class Starts:
         dense = self.domains.keys() - self.fitter.layout.tables  # the data shows the cells of the others
         axes = {axis for name in dense for axis in self.fitter.layout.variables[name].shape}
         if axes <= shown and (number == 0 or sum(map(math.prod, self.shapes.values())) > FEW_ELEMENTS):
-            return None if number else self.pooled
+            uniform = {name: self.neutrals[0][name] for name in self.fitter.layout.tables}  # beyond a sample
+            return None if number else self.pooled | uniform
         chart = Chart(self.domains, self.pooled, self.held.fixed)
         noise = self.rng.normal(0, 0.5, chart.size) * ~chart.of_kind("real")
         start = self._perturbed(chart.restore(chart.flatten(self.pooled) + noise), 1.0)
@@ -314,8 +323,11 @@ class Starts:
         blocks = plain_blocks(self.fitter, self.sample, given) if given else self.blocks
         problem = self.locator.problem_holding(params)
         m_step = (roughly and problem.partial_m_step) or problem.m_step
+        # A joined latent's posterior serves better than a guess, and lists of pairs are dear to make again.
+        layout = self.fitter.layout
+        takes_e_step = layout.joined or (self.fitter.methods.pairs and not (given or layout.truncated))
         for _ in range(rounds):
-            if self.fitter.layout.joined:  # whose posterior serves better than a guess
+            if takes_e_step:
                 fitted = m_step(self.fitter.statistics(blocks, params)[0], params)
             else:
                 fitted = m_step(self.fitter.complete_statistics(blocks, params), params)

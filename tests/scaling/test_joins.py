@@ -94,7 +94,8 @@ def test_a_sum_over_the_rows_a_numeric_update_and_weightless_members(assert_same
 data  t[n], end, width: positive
 param mu, alpha, beta: positive
 for i in range(n):
-    factor log(mu + sum(alpha * beta * exp(-beta * (t[i] - t[j])) for j in range(n) if 0 < t[i] - t[j] < width))
+    let recent = sum(exp(-beta * (t[i] - t[j])) for j in range(n) if 0 < t[i] - t[j] < width)
+    factor log(mu + alpha * beta * recent)
 factor -mu * end - sum(alpha * (1 - exp(-beta * (end - t[i]))) for i in range(n))
 """)
     frame = events().rename(columns={"horizon": "end"}).assign(width=6)
