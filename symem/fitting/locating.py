@@ -10,7 +10,7 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.fitting.features import standardised
-from symem.fitting.formulas import evaluate
+from symem.fitting.formulas import on_data
 from symem.fitting.positions import positions_to_try
 from symem.fitting.sites import Position, Site, find_sites, is_free
 from symem.fitting.structure import count_rows, plain_blocks, size_of
@@ -81,7 +81,7 @@ class Locator:
             for name, mean in site.location.latents.items():
                 if name in guess and name not in self.sample.arrays:
                     scores = standardised(guess[name].reshape(-1, 1)).reshape(guess[name].shape)
-                    found[name] = evaluate(mean, self.sample, params, {}) + spread * scores
+                    found[name] = on_data(mean, self.sample, params, {}) + spread * scores
         return found
 
     def holding(self, params: Arrays, sites: Sequence[Site] | None = None) -> Arrays:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.fitting.formulas import evaluate, mentions
+from symem.fitting.formulas import mentions, on_data
 from symem.fitting.structure import size_of
 from symem.runtime.em.plateaus import Cell, with_elements
 from symem.runtime.layout import Array, Arrays, Layout, Location
@@ -62,7 +62,8 @@ class Site:
         for (_, name, *places), formula in self.location.values:
             for number, own in enumerate(product(*map(range, sizes))):
                 indices = self.copy | dict(zip(self.location.dimensions, own, strict=True))
-                yield number, (name, tuple(indices.get(place, place) for place in places)), formula, indices
+                index = tuple(indices[place[1]] if isinstance(place, tuple) else place for place in places)
+                yield number, (name, index), formula, indices
 
     @property
     def cells(self) -> list[Cell]:
@@ -74,7 +75,7 @@ class Site:
         centres, widths = (np.reshape(each, (count, -1)) for each in position[:2])
         for number, (name, index), formula, indices in self.assignments():
             symbols = {"centre": centres[:, number], "width": widths[:, number], "angle": position.angle}
-            value = evaluate(formula, self.sample, params, indices | symbols)
+            value = float(on_data(formula, self.sample, params, indices | symbols))
             domain = self.layout.variables[name].domain
             if domain.low == 0 and value < 0:
                 value = value + 2 * np.pi if formula == ("angle",) else -value
@@ -157,7 +158,7 @@ def _copies(location: Location, layout: Layout, sample: Dataset) -> Iterator[Sit
     grid = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
 
     def table(formula: object, copy: dict[str, int]) -> Array:
-        values = np.broadcast_to(evaluate(formula, sample, {}, grid | copy), shape)
+        values = np.broadcast_to(on_data(formula, sample, {}, grid | copy), shape)
         return values.reshape(int(np.prod(shape[: len(along)])), -1)
 
     row = next((name for name in along if location.sizes[name] == layout.rows), None)
@@ -169,5 +170,5 @@ def _copies(location: Location, layout: Layout, sample: Dataset) -> Iterator[Sit
             kept &= table(formula, copy)[:, 0] == copy[name]
         distinct = [np.unique(column) for column in points[kept].T]
         if min(map(len, distinct)) > 1:
-            rows = None if row is None else table(row, copy)[kept, 0]
+            rows = None if row is None else table(("index", row), copy)[kept, 0]
             yield Site(location, layout, sample, copy, points[kept], rows, distinct)

@@ -24,8 +24,8 @@ from symem.algebra.nodes import (
     tensors,
 )
 from symem.model.factors import Factor, Model
+from symem.model.formulas import formula_of
 from symem.model.relations import Relation, find_relation
-from symem.model.symmetries.formulas import formula_of
 from symem.runtime.layout import MEMBERS, ROW_SHARE, Axis, Domain, Join, Layout, Variable
 
 SHARE = Variable(ROW_SHARE, "data", (), Domain("positive", 0.0))

@@ -10,11 +10,10 @@ from sympy import Expr, Integer, S
 
 from symem.algebra.construct import substitute
 from symem.algebra.nodes import (
-    Call,
+    CONDITIONS,
     Element,
     Index,
     Serial,
-    Size,
     calls,
     elements,
     find,
@@ -25,22 +24,11 @@ from symem.algebra.nodes import (
 )
 from symem.model.comparisons import Comparison, comparisons_in, holds_target, is_covariate, params_in
 from symem.model.factors import Factor
+from symem.model.formulas import WITHOUT_ROWS, formula_of
 from symem.runtime.layout import Location
+from symem.runtime.symmetries import Formula
 
-COMPUTABLE = {
-    "exp",
-    "log",
-    "abs",
-    "sin",
-    "cos",
-    "floor",
-    "mod",
-    "position",
-    "length",
-    "centre",
-    "width",
-    "angle",
-}
+SYMBOLS = ("position", "length", "centre", "width", "angle")
 
 
 def find_locations(factors: Sequence[Factor]) -> tuple[Location, ...]:
@@ -85,7 +73,8 @@ def _random_shifts(value: Expr, covariate: Expr, means: dict[Element, Expr]) -> 
         latent.tensor.name: _formula(mean)
         for latent, mean in means.items()
         if any(latent in node.args or -latent in node.args for node in sums)
-        and not (free_indices(mean) or calls(mean) - COMPUTABLE)
+        and not free_indices(mean)
+        and _formula(mean) is not None
     }
 
 
@@ -116,7 +105,7 @@ def _as_location(found: Comparison, groups: dict[Index, Expr]) -> Location | Non
     places = [place for param in found.values for place in param.indices]
     if not found.values or not all(isinstance(place, Index | Integer) for place in places):
         return None
-    if any(calls(part) - COMPUTABLE or "latent" in roles(part) for part in parts):
+    if any(_formula(part) is None or calls(part) & {*CONDITIONS, "if"} for part in parts):
         return None
     if any("data" in roles(value) or "position" in calls(value) for value in found.values.values()):
         return None
@@ -137,21 +126,5 @@ def _as_location(found: Comparison, groups: dict[Index, Expr]) -> Location | Non
     )
 
 
-def _formula(expr: Expr) -> Any:
-    if isinstance(expr, Index):
-        return str(expr)
-    if isinstance(expr, Size):
-        return ("size", expr.name)
-    if isinstance(expr, Element):
-        values = expr.tensor.values
-        source = ("element", expr.tensor.name) if values is None else ("table", _numbers(values))
-        return (*source, *map(_formula, expr.indices))
-    if expr.is_number:
-        return int(expr) if expr.is_Integer else float(expr)
-    if isinstance(expr, Call):
-        return (expr.name, *map(_formula, expr.operands))
-    return ("+" if expr.is_Add else "*" if expr.is_Mul else "**", *map(_formula, expr.args))
-
-
-def _numbers(values: Any) -> Any:
-    return float(values) if isinstance(values, Expr) else tuple(map(_numbers, values))
+def _formula(expr: Expr) -> Formula | None:
+    return formula_of(expr, None, (*WITHOUT_ROWS, "data"), SYMBOLS)

@@ -10,8 +10,8 @@ from sympy import Expr, Mul, S
 
 from symem.algebra.nodes import is_call, roles
 from symem.data.dataset import Dataset
-from symem.fitting.symmetries.formulas import evaluate
-from symem.model.symmetries.formulas import WITHOUT_ROWS, formula_of
+from symem.fitting.formulas import evaluate
+from symem.model.formulas import WITHOUT_ROWS, formula_of
 from symem.pictures.scales import spread
 from symem.pictures.subject import Subject
 from symem.runtime.layout import Array, Variable

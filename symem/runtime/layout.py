@@ -98,7 +98,7 @@ class Answers:
 class Location:
     """Parameters that put a peak, a bend or a wave somewhere along covariates, and give it a width.
 
-    A formula is a number, the name of an index, or (operation, *operands). Those of `values` may use
+    Its formulas have indices by name. Those of `values` may use
     ("centre", i) and ("width", i), in the units of covariate i, and ("angle",).
     """
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-# A number, ("index", place), ("size", name), ("element", name or table, *indices), or (operator, *operands).
+# A number, ("index", key), ("size", name), ("element", name or table, *indices), or (operator, *operands).
 Formula = Any
 
 

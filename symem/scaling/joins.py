@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symem.data.dataset import Dataset
-from symem.fitting.symmetries.formulas import evaluate
+from symem.fitting.formulas import evaluate
 from symem.runtime.arrays import as_dense
 from symem.runtime.layout import MEMBERS, Array, Arrays, Axis, Join, Layout
 from symem.scaling.workers import Handle, Workers, opened

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from symem.fitting.symmetries.formulas import evaluate
+from symem.fitting.formulas import evaluate
 from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.layout import Array, Arrays
 from symem.runtime.optimize.chart import free_mask

@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 
 from symem.data.dataset import Dataset
+from symem.fitting.formulas import evaluate
 from symem.fitting.structure import size_of
-from symem.fitting.symmetries.formulas import evaluate
 from symem.fitting.symmetries.invariance import Invariance
 from symem.runtime.layout import Array, Arrays
 from symem.runtime.symmetries import Parity

@@ -9,8 +9,8 @@ from sympy import Expr, Mul, S, gcd, pi
 
 from symem.algebra.nodes import Element, calls, elements, is_call
 from symem.model.factors import Factor
+from symem.model.formulas import formula_of
 from symem.model.lower_ranges import is_whole
-from symem.model.symmetries.formulas import formula_of
 from symem.runtime.symmetries import Angle, Formula
 
 # An element, the argument of the sine or cosine in which it stands (or None), and its coefficient there.

@@ -30,7 +30,7 @@ from symem.algebra.nodes import (
     walk,
 )
 from symem.model.factors import Factor, Model
-from symem.model.symmetries.formulas import formula_of
+from symem.model.formulas import formula_of
 from symem.runtime.layout import Axis
 from symem.runtime.symmetries import Parity, Symmetries
 
