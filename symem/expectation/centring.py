@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
 from symem.algebra.calculus import degree
 from symem.algebra.construct import apply, bind, canonical, rewrite, substitute, total
@@ -109,6 +109,7 @@ class Centring(Glossary):
 
     def anchored(self, residual: Expr) -> Expr | None:
         """The residual at the anchor, plus the moves since. None if parameters and rows do not come apart."""
+        residual = rewrite(residual, self._with_centred_factors, is_mixed)
         terms = expand(residual, inside=is_mixed, avoid=free_indices(residual))
         if any(is_mixed(factor) for term in terms for factor in term.factors):
             return None
@@ -129,6 +130,19 @@ class Centring(Glossary):
             at_anchor.append(-origin)
             moves.append(call("group", level + origin))
         return apply("group", Add(*at_anchor)) + Add(*moves)
+
+    def _with_centred_factors(self, product: Expr) -> Expr:
+        """(t - m)² as ((t - c) + (c - m))², since t² - 2 t m + m² would cancel where t is far from 0."""
+        powers = [factor.as_base_exp() for factor in Mul.make_args(product)]
+        sums = {base: power for base, power in powers if base.is_Add and is_mixed(base) and power.is_Integer}
+        if sum(power for power in sums.values() if power > 0) < 2:
+            return product
+        centred = {}
+        for base in (base for base in sums if not any(map(is_mixed, base.args))):
+            local = Add(*filter(is_local, base.args))
+            if (centre := self.centre(local)) != 0:
+                centred[base] = call("group", local - centre) + call("group", base - local + centre)
+        return Mul(*(centred.get(base, base) ** power for base, power in powers))
 
     def cheaply(self, expr: Expr) -> Expr:
         """With every anchor at its cheap value."""

@@ -113,6 +113,7 @@ def comparisons_in(expr: Expr, factor: Factor) -> Iterator[Comparison]:
         parts = [part for part in Mul.make_args(node) if has_params(part) and not holds_target(part, factor)]
         if node.is_Mul:
             yield from (_linear_step(part) for part in parts if len(parts) > 1)
+            yield from _roots(expr, parts)
             # A product of peaks along different covariates is one peak.
             peaks = [part for part in parts if _compare(part, factor, Comparison(expr)).is_peak]
             if len(_covariates_in(Mul(*peaks))) == len(peaks) > 1:
@@ -122,6 +123,14 @@ def comparisons_in(expr: Expr, factor: Factor) -> Iterator[Comparison]:
                 yield joint
         elif parts:
             yield _compare(node, factor, Comparison(expr))
+
+
+def _roots(whole: Expr, factors: list[Expr]) -> Iterator[Comparison]:
+    """Each of (t - a) (t - b) changes sign where its parameter says."""
+    differences = [part for part in factors if part.is_Add and _covariates_in(part) and not _has_slope(part)]
+    for difference in differences if len(differences) > 1 else ():
+        _centred(found := Comparison(whole), difference)
+        yield found
 
 
 def _compare(node: Expr, factor: Factor, found: Comparison) -> Comparison:
