@@ -21,6 +21,7 @@ from symem.fitting.record import FitRecord, labels_along, with_floats
 from symem.fitting.seeds import generator
 from symem.inference.derived import Estimate, derived_values, estimate_of, function_of
 from symem.keywords import checked_calls
+from symem.prediction.folding import of_new_rows
 from symem.prediction.posteriors import Moments, Posteriors, posteriors_of
 from symem.runtime.layout import Array
 from symem.storage.files import PathLike, write_text
@@ -107,7 +108,7 @@ class Fit(FitRecord):
 
         if data is None:
             raise SymemError("update needs new rows", "pass them, as in fit = fit.update(frame)")
-        rows = posteriors_of(self, Inputs(data, **reading), optional=False, any_rows=True).dataset
+        rows = posteriors_of(self, Inputs(data, **reading), optional=False).dataset
         with running_module():
             return updated(self, rows)
 
@@ -120,7 +121,7 @@ class Fit(FitRecord):
         With `filtered`, a step of a chain uses no later data.
         """
         _check_name(name, 'fit.posterior("z", data)')
-        return self._posteriors(data, reading, any_rows=True, rows=rows).of(name, filtered)
+        return self._posteriors(data, reading, rows=rows).of(name, filtered)
 
     def predict(
         self,
@@ -145,31 +146,40 @@ class Fit(FitRecord):
             raise SymemError(f"{data} is a variable, not data", f"write fit.predict(name={data!r})")
         if name is not None:
             _check_name(name, 'fit.predict(data, "z")')
-        posteriors = self._posteriors(data, reading, any_rows=interval is None, rows=rows)
+        posteriors = self._posteriors(data, reading, rows=rows)
         if interval is None:
             from symem.prediction.effects import predicted
 
             return predicted(self, posteriors, name)
         from symem.prediction.means import mean_intervals
 
+        if of_new_rows(self, posteriors.params, posteriors.dataset) is not self:
+            cause = "new rows get parameters of their own, for which the fit has no standard errors"
+            raise SymemError(cause, "leave out interval, or fit the old rows and the new ones together")
         return mean_intervals(posteriors, self._covariance(), name, interval)
 
     def score(self, data: Any = None, *, rows: Rows = None, **reading: Any) -> float:
         """The log-likelihood of all the data. For the fit's own data this is `loglik`."""
-        return self._posteriors(data, reading, optional=False, any_rows=True, rows=rows).loglik
+        return self._posteriors(data, reading, optional=False, rows=rows).loglik
 
     def score_samples(self, data: Any = None, *, rows: Rows = None, **reading: Any) -> Array:
         """(units,): the log-likelihood of each row, group or sequence, whichever are independent."""
-        return self._posteriors(data, reading, optional=False, any_rows=True, rows=rows).smoothed["loglik"]
+        return self._posteriors(data, reading, optional=False, rows=rows).smoothed["loglik"]
 
     def annotate(self, data: Any = None, *, rows: Rows = None, **reading: Any) -> pd.DataFrame:
         """The data's rows with posteriors, labels, log-likelihoods and filled-in cells."""
         from symem.prediction.annotation import annotate
 
-        return annotate(self._posteriors(data, reading, any_rows=True, rows=rows))
+        return annotate(self._posteriors(data, reading, rows=rows))
 
     def residuals(
-        self, name: str | None = None, data: Any = None, *, seed: Any = None, **reading: Any
+        self,
+        name: str | None = None,
+        data: Any = None,
+        *,
+        seed: Any = None,
+        rows: Rows = None,
+        **reading: Any,
     ) -> Array:
         """Quantile residuals of an outcome, by default the first, which are standard normal under the model.
 
@@ -181,14 +191,18 @@ class Fit(FitRecord):
         self.require_likelihood("a quantile residual", "compare the data with draws of fit.simulate()")
         if name is not None:
             _check_name(name, 'fit.residuals("y")')
-        return quantile_residuals(self._posteriors(data, reading), name, generator(seed))
+        return quantile_residuals(self._posteriors(data, reading, rows=rows), name, generator(seed))
 
-    def impute(self, m: int = 20, seed: Any = None, data: Any = None, **reading: Any) -> list[pd.DataFrame]:
+    def impute(
+        self, m: int = 20, seed: Any = None, data: Any = None, *, rows: Rows = None, **reading: Any
+    ) -> list[pd.DataFrame]:
         """Copies of the data whose gaps are drawn from their posterior, each under its own parameters."""
         from symem.prediction.imputation import impute
 
         self.require_likelihood("imputation", "take the means of the latents from fit.posterior")
-        return impute(self, self._posteriors(data, reading), self._covariance(), m, generator(seed))
+        past = self._posteriors(data, reading, rows=rows)
+        fit = of_new_rows(self, past.params, past.dataset)
+        return impute(fit, past, fit._covariance(), m, generator(seed))
 
     def forecast(
         self,
@@ -253,7 +267,13 @@ class Fit(FitRecord):
         return summary(self, format)
 
     def plot(
-        self, kind: str | None = None, data: Any = None, *, figure: Figure | None = None, **options: Any
+        self,
+        kind: str | None = None,
+        data: Any = None,
+        *,
+        figure: Figure | None = None,
+        rows: Rows = None,
+        **options: Any,
     ) -> Figure:
         """States, regression, pairs, density, latents, bounds, history or residuals.
 
@@ -264,19 +284,25 @@ class Fit(FitRecord):
         from symem.pictures.plotting import plot
 
         reading = {name: options.pop(name) for name in options.keys() & READING}
-        return plot(self, kind, self._rows_to_draw(data, reading), figure, options)
+        fit, dataset = self._to_draw(data, reading, rows)
+        return plot(fit, kind, dataset, figure, options)
 
-    def report(self, path: PathLike, data: Any = None, **reading: Any) -> None:
+    def report(self, path: PathLike, data: Any = None, *, rows: Rows = None, **reading: Any) -> None:
         """Writes one HTML page with the estimates, the warnings, the pictures and the derivation."""
         from symem.api.report import report_html
 
         check_output(path, [data if isinstance(data, str | os.PathLike) else None])
-        write_text(path, report_html(self, self._rows_to_draw(data, reading)))
+        fit, dataset = self._to_draw(data, reading, rows)
+        if fit is not self:
+            cause = "a report shows the fit's estimates, and new rows have parameters of their own"
+            raise SymemError(cause, "pass the fit's own rows, or draw the new ones with fit.plot")
+        write_text(path, report_html(self, dataset))
 
-    def _rows_to_draw(self, data: Any, reading: dict[str, Any]) -> Dataset | None:
-        if data is None and not reading:
-            return self.dataset or self.sample
-        return self._posteriors(data, reading, optional=False).dataset
+    def _to_draw(self, data: Any, reading: dict[str, Any], rows: Rows) -> tuple[Fit, Dataset | None]:
+        if data is None and not reading and not rows:
+            return self, self.dataset or self.sample
+        past = self._posteriors(data, reading, optional=False, rows=rows)
+        return of_new_rows(self, past.params, past.dataset), past.dataset
 
     def to_json(self) -> str:
         return to_json(self)

@@ -122,6 +122,7 @@ def _distribution(
         is_log,
         clauses.get("period"),
         clauses.get("draw"),
+        clauses.get("mean"),
     )
 
 

@@ -1,6 +1,6 @@
 # The built-in distributions. Derivations print these densities as they are written here.
 # Arguments after * must be named, and definitions that share a name are alternative forms.
-# A draw line serves only simulation.
+# A draw line serves only simulation, and a mean line only the prediction of a count.
 
 distribution Bernoulli(x: binary | p: probability):
     logdensity x*log(p) + (1 - x)*log(1 - p)
@@ -10,6 +10,7 @@ distribution Binomial(x: count | trials: count, p: probability):
     support x <= trials
     logdensity (lgamma(trials + 1) - lgamma(x + 1) - lgamma(trials - x + 1)
                 + x*log(p) + (trials - x)*log(1 - p))
+    mean trials*p
     draw binomial(trials, p)
 
 distribution Categorical(x: category(K) | p: simplex(K)):
@@ -35,16 +36,19 @@ distribution Multinomial(x[K]: count | p: simplex(K)):
 
 distribution Poisson(x: count | rate: nonnegative):
     logdensity x*log(rate) - rate - lgamma(x + 1)
+    mean rate
     draw poisson(rate)
 
 # The failures before the first success.
 distribution Geometric(x: count | p: probability):
     logdensity log(p) + x*log(1 - p)
+    mean (1 - p)/p
     draw poisson(exponential()*(1 - p)/p)
 
 distribution NegativeBinomial(x: count | *, mean: positive, shape: positive):
     logdensity (lgamma(x + shape) - lgamma(shape) - lgamma(x + 1)
                 + x*log(mean/shape) - (x + shape)*log(1 + mean/shape))
+    mean mean
     draw poisson(gamma(shape)*mean/shape)
 
 distribution Point(x: real | value: real):

@@ -105,7 +105,7 @@ def _misplaced_line(token: Token, expected: Collection[str]) -> tuple[str, str] 
             "indent it under distribution Name(x: real | ...):",
         )
     if "CLAUSE" in expected:
-        remedy = "use let, support, period, density, logdensity or draw"
+        remedy = "use let, support, period, density, logdensity, mean or draw"
         return "this line cannot stand in a distribution", remedy
     if token in ("else", "elif") and "_LET" in expected:
         return f"this {token} follows no if", "align it with its if"

@@ -192,6 +192,7 @@ class Distribution(Node):
     is_log: bool
     period: Expression | None = None  # the density repeats, and integrates to 1 over this length
     draw: Expression | None = None  # a random value, for simulation
+    mean: Expression | None = None  # of a count, for prediction
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,7 @@ def with_blocks(lines: Iterable[list[Token]], source: Source) -> Iterator[tuple[
     """Every token with its line, and a token wherever a block opens or closes."""
     margins: list[str] = []
     previous: list[Token] = []
+    in_distribution = False
     for line in lines:
         start = line[0].start_pos or 0
         margin = source.text[source.text.rfind("\n", 0, start) + 1 : start]
@@ -108,6 +109,10 @@ def with_blocks(lines: Iterable[list[Token]], source: Source) -> Iterator[tuple[
                 "indent the lines of a block alike, all with spaces or all with tabs",
                 span_of(line[0], source),
             )
+        if len(margins) == 1:
+            in_distribution = line[0].type == "_DISTRIBUTION"
+        elif in_distribution and line[0] == "mean" and line[1] != "=":  # anywhere else it is a name
+            line[0].type = "CLAUSE"
         for token in line:
             yield token, line
         previous = line

@@ -103,7 +103,7 @@ class Conditional:
         points, point_masses = self._points()
         nodes = masses = points[:0]
         if not self.domain.finite:
-            nodes, masses = self._nodes(_list_counts if self.domain.discrete else place_nodes, *self._ends)
+            nodes, masses = self._nodes(list_counts if self.domain.discrete else place_nodes, *self._ends)
         total = self._checked_total(both := np.vstack([point_masses, masses]))
         chosen = pick(np.exp(both - total), rng)
         values = _at(np.vstack([points, nodes]), chosen)
@@ -289,5 +289,5 @@ def _at(table: Array, places: Array) -> Array:
     return np.take_along_axis(table, places[None], 0)[0]
 
 
-def _list_counts(log_joint: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+def list_counts(log_joint: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
     return place_every_count(log_joint, low, high, smooth_part=log_joint)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,6 @@ from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.wording import listing
 from symem.errors import SymemError
-from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import sequence_lengths
 from symem.prediction.posteriors import Moments, Posteriors, all_missing
@@ -37,8 +35,10 @@ def predicted(fit: FitRecord, posteriors: Posteriors, name: str | None) -> Array
 
 def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
     """Means, or the probabilities of a finite outcome."""
-    with running_module():
-        if (means := _without_a_sum(posteriors, name)) is not None:
+    if not fit.model.layout.of_role("latent") and fit.model.layout.variables[name].domain.kind == "count":
+        from symem.prediction.plain import stated_means
+
+        if (means := stated_means(posteriors, name)) is not None:
             return means
     hidden, dataset, effects = posteriors.hiding(name), posteriors.dataset, effects_of(fit.model)
     if not effects and not fit.is_variational:
@@ -72,20 +72,6 @@ def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
         )
         found = np.where(known[..., *[None] * (found.ndim - known.ndim)], _values(hidden.of(name)), found)
     return found
-
-
-def _without_a_sum(posteriors: Posteriors, name: str) -> Array | None:
-    """The means of counts in a model with no latent. The predictor would sum over each cell's values."""
-    layout, dataset = posteriors.model.layout, posteriors.dataset
-    is_plain = not (layout.of_role("latent") or layout.truncated or layout.tables)
-    if is_plain and layout.variables[name].domain.kind == "count" and name in dataset.row_axes:
-        from symem.simulation.expected import expected
-        from symem.simulation.simulator import simulator_of
-
-        with suppress(SymemError):  # the predictor has its own refusals
-            means = expected(simulator_of(posteriors.model), name, posteriors.params, dataset)
-            return means if means is None else posteriors.in_input_order(means, dataset.row_axes[name])
-    return None
 
 
 def _replicated(posteriors: Posteriors, name: str) -> Array | Moments:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from symem.errors import DataError
 from symem.fitting.execution import Execution
 from symem.fitting.failures import running_module
 from symem.fitting.options import Options
-from symem.fitting.record import FitRecord
+from symem.fitting.record import FitRecord, SomeFit
 from symem.fitting.search import search
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Arrays, Layout
@@ -85,3 +86,22 @@ def estimates(fit: FitRecord, own: list[str], dataset: Dataset) -> Arrays:
         execution = Execution(fit.model.fitter, dataset)
         found = search(execution.fitter, dataset, Options(fixed=held), execution.prepare).result
     return {name: found.unless_interrupted().params[name] for name in own}
+
+
+def of_new_rows(fit: SomeFit, params: Arrays, dataset: Dataset) -> SomeFit:
+    """The fit that gave these rows their own parameters, with the others held. For the same rows, `fit`."""
+    own = of_rows(fit.model.layout)
+    if all(params[name] is fit.arrays[name] for name in own):
+        return fit
+    return replace(
+        fit,
+        arrays=params,
+        dataset=dataset,
+        schema=replace(fit.schema, sizes=dataset.sizes),
+        fixed={name: values for name, values in params.items() if name not in own},
+        n_params=sum(params[name].size for name in own),
+        iterates=[],
+        uninformed={},
+        errors=None,
+        covariance=None,
+    )

@@ -22,10 +22,13 @@ from symem.inference.units import as_units, owners_of, require_units
 from symem.prediction.annotation import input_frame, titled_cells
 from symem.prediction.conditionals import Conditional, Logliks, known_labels, pick, seen_values
 from symem.prediction.dependence import Steps, in_own_order, is_gaussian, positions
+from symem.prediction.plain import is_plain, of_cells
 from symem.prediction.posteriors import Posteriors
 from symem.prediction.residuals import require_cells, unit_logliks
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Arrays, Layout
 from symem.runtime.optimize.chart import Chart
+from symem.simulation.draws import random_value
 from symem.simulation.request import Draws, simulate
 
 MOST_IMPUTATIONS, MOST_TRIES = 10_000, 100
@@ -38,7 +41,8 @@ def impute(
 ) -> list[pd.DataFrame]:
     check_count("m", count, MOST_IMPUTATIONS)
     layout, dataset, (rng,) = past.model.layout, past.dataset, rng.spawn(1)  # as for residuals
-    names = [name for name in layout.of_role("data") if is_missing(dataset.arrays[name]).any()]
+    dense = (name for name in layout.of_role("data") if not is_sparse(dataset.arrays[name]))
+    names = [name for name in dense if is_missing(dataset.arrays[name]).any()]
     for name in (name for name in names if dataset.row_axes.get(name) != 0):
         raise SymemError(
             f"the gaps of {name} do not belong to rows, so no table can hold them", "use fit.posterior"
@@ -49,7 +53,9 @@ def impute(
         return [table.copy() for _ in range(count)]
     fill: Callable[[Posteriors, list[str], np.random.Generator], Arrays]
     with running_module():
-        if own.dataset.weights is None and is_gaussian(own):
+        if layout.whole and all(is_plain(own, name) for name in names):
+            fill = _by_cells
+        elif own.dataset.weights is None and is_gaussian(own):
             fill = partial(_by_simulation, fit)
         else:
             fill = partial(_by_steps, steps) if (steps := Steps.of(own)) else _by_units
@@ -91,6 +97,12 @@ def _by_simulation(fit: FitRecord, past: Posteriors, names: list[str], rng: np.r
     drawn = {name: np.reshape(drawn[name], each.shape) for name, each in real.items()}
     copy = past.given({name: np.where(is_missing(each), each, drawn[name]) for name, each in real.items()})
     return {name: past.imputed["means"][name] + drawn[name] - copy.imputed["means"][name] for name in names}
+
+
+def _by_cells(past: Posteriors, names: list[str], rng: np.random.Generator) -> Arrays:
+    drawn = {name: of_cells(past, name, random_value, rng) for name in names}
+    codes = (name for name in names if past.dataset.arrays[name].dtype.kind == "i")
+    return drawn | {name: np.nan_to_num(drawn[name], nan=-1).astype(int) for name in codes}
 
 
 def _by_steps(steps: Steps, past: Posteriors, names: list[str], rng: np.random.Generator) -> Arrays:

@@ -44,7 +44,7 @@ def annotated_parts(
                 raise DataError(f"standard input cannot be streamed, because {reason}", "leave out --stream")
             placed = read_whole(inputs, hints, reason)
     assert isinstance(placed, InMemory)
-    posteriors = posteriors_of(fit, replace(inputs, data=placed.inputs.data), any_rows=True, rows=rows)
+    posteriors = posteriors_of(fit, replace(inputs, data=placed.inputs.data), rows=rows)
     for note in (*placed.notes, *posteriors.dataset.notes):
         tell(note)
     yield annotation(posteriors)
@@ -93,13 +93,11 @@ def _check(
     table = cut.table(pieces)
     if not table.length:
         return None
-    found = posteriors_of(fit, replace(inputs, data=table), any_rows=True, rows=rows)
+    found = posteriors_of(fit, replace(inputs, data=table), rows=rows)
     return find_gaps(found.dataset), table.notes, found.dataset.notes, found.loglik if rows else np.nan
 
 
 def _annotate(
     inputs: Inputs, rows: str | None, gaps: Arrays, fit: FitRecord, cut: Cut, pieces: list[Handle]
 ) -> Any:
-    return annotation(
-        posteriors_of(fit, replace(inputs, data=cut.table(pieces)), any_rows=True, rows=rows), gaps
-    )
+    return annotation(posteriors_of(fit, replace(inputs, data=cut.table(pieces)), rows=rows), gaps)

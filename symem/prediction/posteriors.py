@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from symem.fitting.record import FitRecord
 from symem.fitting.structure import check_arguments, count_rows, plain_blocks
 from symem.prediction.folding import are_new, estimates, has_own_cells, notes_on_rows, of_rows
 from symem.prediction.seen_groups import Appended, appended, stored_axes
+from symem.runtime.arrays import is_sparse
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, VARIATIONAL, Array, Arrays
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from symem.prediction.implied import Implied
 
 KEYS = ("probabilities", "means", "variances")
+DENSE_CELLS = 2**21
 
 
 class Moments(NamedTuple):
@@ -203,6 +206,10 @@ class Posteriors:
         return found | {key: more[key] | found[key] for key in KEYS}
 
     def _compute(self, fitter: Fitter, blocks: Any, kind: str) -> dict[str, Any]:
+        matrices = filter(is_sparse, map(self.dataset.arrays.get, self.model.layout.observed))
+        if not fitter.describe and (width := sum(matrix.shape[1] for matrix in matrices)):
+            # The routine for gaps marks a block's seen cells in a dense array.
+            blocks.fewest_rows, blocks.most_rows = 1, max(DENSE_CELLS // width, 1)
         with running_module():
             found = dict(fitter.posteriors(blocks, self.params, kind))
         if found["joined"]:
@@ -268,7 +275,16 @@ class Posteriors:
                 f"{name} cannot be predicted, since this model cannot integrate it out",
                 "name a latent of the spec, or score candidate values",
             )
+        self.check_room(name, 64)
         return replace(self.given({name: all_missing(self.dataset.arrays[name])}), hidden=name)
+
+    def check_room(self, name: str, bytes_per_cell: int) -> None:
+        """For a result with a number for each cell, of which sparse data may have very many."""
+        from symem.simulation.design import check_room
+
+        rows = ', rows="new"' * bool(of_rows(self.model.layout))
+        remedy = f"pass some of the rows, as in data={name}[:1000]{rows}, or compute it from fit.params"
+        check_room(prod(self.dataset.arrays[name].shape), bytes_per_cell, "a dense result of", remedy)
 
     def given(self, arrays: Arrays) -> Posteriors:
         """With these in place of the data's own."""
@@ -282,16 +298,16 @@ class Posteriors:
 
 
 def posteriors_of(
-    fit: FitRecord, inputs: Inputs, optional: bool = True, any_rows: bool = False, rows: str | None = None
+    fit: FitRecord, inputs: Inputs, optional: bool = True, rows: str | None = None
 ) -> Posteriors:
     """Everything about one data set. Its `dataset.notes` say what was assumed in reading it.
 
-    With `any_rows`, new rows get values of their own for the parameters that each row has. `rows` says
-    whether they are "new" or the "same".
+    New rows get values of their own for the parameters that each row has. `rows` says whether they are
+    "new" or the "same".
     """
     if rows is not None and not (isinstance(rows, str) and rows in ("same", "new")):
         raise SymemError(f"rows cannot be {rows!r:.60}", 'give "same" or "new", or leave it out')
-    own = of_rows(fit.model.layout) if any_rows and not inputs.empty else []
+    own = of_rows(fit.model.layout) if not inputs.empty else []
     if rows and not own:
         cause = "rows is for new data under a model whose rows have parameters of their own"
         raise SymemError(cause, "leave it out")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from symem.model.interpret_program import Program, descendants
 from symem.model.sites import Site, sites
 from symem.runtime.layout import CELLS, Array, Arrays, Axis
 from symem.simulation.context import Context
+from symem.simulation.design import check_room
 from symem.simulation.terms import Frame
 from symem.simulation.translation import Translator
 from symem.simulation.world import World, world_of
@@ -83,8 +85,10 @@ class Turns:
 
     def __init__(self, world: Known, site: Site) -> None:
         self.context = context = Context(site, Translator(world))
-        self.frame = frame = context.turns
         loops = [step for step in site.path if isinstance(step, syntax.Range)]
+        cells = prod(int(context.term(over.stop).value or 1) for over in loops)
+        check_room(cells, 64, "a dense result of", "pass some of the rows, or compute it from fit.params")
+        self.frame = frame = context.turns
         self.axes = world.axes_of(site)
         places, shape = [], []
         for over, axis in zip(loops, self.axes, strict=True):

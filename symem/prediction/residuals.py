@@ -21,6 +21,7 @@ from symem.prediction.censoring import Censoring, censoring_of
 from symem.prediction.conditionals import Conditional, Logliks, seen_values
 from symem.prediction.dependence import Steps, in_own_order, is_gaussian, positions
 from symem.prediction.extension import batches
+from symem.prediction.plain import cell_residual, is_plain, of_cells
 from symem.prediction.posteriors import Moments, Posteriors, all_missing
 from symem.runtime.layout import Array, Layout
 from symem.simulation.simulator import simulator_of
@@ -56,7 +57,6 @@ def with_residuals(past: Posteriors) -> tuple[list[str], Censoring | None]:
 def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Generator) -> Array:
     """Shaped like the variable, in the order of the input, with NaN where a cell is missing or not drawn."""
     layout, (rng,) = past.model.layout, rng.spawn(1)  # since the data may have been simulated from that seed
-    require_units(past.model.fitter, past.dataset, "residuals", "compare the data with fit.simulate()")
     known, censoring = with_residuals(past)
     if not known:
         cause = "the data has no distribution in each row, and so no residuals"
@@ -67,6 +67,13 @@ def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Genera
         raise SymemError(
             f"{name} has no distribution in each row, and so no residuals", choices(name, known, "outcomes")
         )
+    is_wide = layout.whole or past.dataset.arrays[name].ndim > 1  # the way below takes passes for each column
+    if is_wide and is_plain(past, name):
+        past.check_room(name, 16)
+        past.check_possible()
+        return of_cells(past, name, cell_residual, rng)
+    require_units(past.model.fitter, past.dataset, "residuals", "compare the data with fit.simulate()")
+    past.check_room(name, 64)
     own = in_own_order(past)
     own = replace(own, dataset=replace(own.dataset, weights=None))
     past.check_possible()

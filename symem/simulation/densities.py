@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from math import prod
 
 import numpy as np
 
@@ -43,26 +42,19 @@ def from_density(law: Law, world: World, scope: TermsByName) -> Term:
     if law.value.shape:
         cause = f"{law.form.name.name} has several values at once, which cannot be drawn from a density alone"
         raise SpecError(cause, ADD_A_DRAW, law.form.name.span)
-    varying = {name: scope[name] for name in law.arguments if scope[name].value is None}
-    density = _Density(law, world, scope | {name: entry(name, term.shape) for name, term in varying.items()})
+    density = Density(law, world, scope)
 
     def run(frame: Frame) -> Value:
-        columns = [term.each(frame).reshape(frame.turns, prod(term.shape)) for term in varying.values()]
+        arguments, values = density.arguments(frame), np.empty(frame.turns)
+        columns = (each.reshape(frame.turns, -1) for each in arguments.values())
         order, sets = _equal_rows(np.column_stack([np.zeros(frame.turns), *columns]))
-        firsts, values = order[np.flatnonzero(np.diff(sets, prepend=-1))], np.empty(frame.turns)
+        firsts = order[np.flatnonzero(np.diff(sets, prepend=-1))]
         for start in range(0, len(firsts), SETS_AT_ONCE):
-            rows, part = (
-                firsts[start : start + SETS_AT_ONCE],
-                slice(*sets.searchsorted([start, start + SETS_AT_ONCE])),
-            )
-            arguments = {
-                name: column[rows].reshape(-1, *term.shape).astype(float)
-                for (name, term), column in zip(varying.items(), columns, strict=True)
-            }
-            values[order[part]] = density.draw(Frame(arguments, rows.shape), sets[part] - start)
+            part = slice(*sets.searchsorted([start, stop := start + SETS_AT_ONCE]))
+            values[order[part]] = density.draw(arguments.take(firsts[start:stop]), sets[part] - start)
         return values.reshape(frame.shape)[()]
 
-    return Term(run, (), False, max([1, *(term.width for term in varying.values())]))
+    return Term(run, (), False, density.width)
 
 
 def checked_by_density(drawn: Term, law: Law, world: World, scope: TermsByName) -> Term:
@@ -99,14 +91,15 @@ def _equal_rows(rows: Array) -> tuple[Array, Array]:
     return order, np.concatenate([[0], (ordered[1:] != ordered[:-1]).any(axis=1).cumsum()])
 
 
-class _Density:
+class Density:
     def __init__(self, law: Law, world: World, scope: TermsByName) -> None:
         self.law, self.rng = law, world.rng
         form, translator = law.form, _DensityTranslator(world)
         domain, self.name = law.value.domain, law.value.name
-        scope = scope | {self.name: entry(self.name)}
-        for let in form.lets:
-            scope[let.name.name] = translator.reference(let.value, scope)
+        self.varying = {name: scope[name] for name in law.arguments if scope[name].value is None}
+        self.width = max([1, *(term.width for term in self.varying.values())])
+        scope = scope | {name: entry(name, scope[name].shape) for name in (self.name, *self.varying)}
+        scope = translator.with_lets(form, scope)
         self.log = as_real(translator.term(form.density, scope))
         self.log = self.log if form.is_log else apply(np.log, self.log)
         if form.support:
@@ -118,23 +111,32 @@ class _Density:
             with suppress(SpecError):  # the index of a sum has no value here
                 self.marks.append(elementwise(np.multiply, translator.term(node, scope), constant(sign)))
 
+    def arguments(self, frame: Frame) -> Frame:
+        """The values of those that vary."""
+        found = {name: term.each(frame).reshape(-1, *term.shape) for name, term in self.varying.items()}
+        return Frame({name: values.astype(float) for name, values in found.items()}, (frame.turns,))
+
+    def log_at(self, arguments: Frame, values: Array) -> Array:
+        """At values (points, turns)."""
+        frame = (
+            arguments.take(np.tile(np.arange(arguments.turns), len(values))) if values[1:].size else arguments
+        )
+        frame = Frame(frame | {self.name: values.ravel()}, frame.shape)
+        logs = np.concatenate([self.log.each(batch) for batch in frame.batches(self.log.width)])
+        return np.where(logs < np.inf, logs, -np.inf).reshape(values.shape)  # a tail may overflow
+
     def draw(self, arguments: Frame, sets: Array) -> Array:
         """A value for each entry of `sets`, which names a turn of `arguments`."""
         law, domain, count = self.law, self.law.value.domain, arguments.turns
-
-        def log_density(turns: Array, values: Array) -> Array:
-            frame = arguments.take(turns.repeat(values.shape[1]))
-            frame[self.name] = values.ravel()
-            logs = np.concatenate([self.log.each(batch) for batch in frame.batches(self.log.width)])
-            return np.where(logs < np.inf, logs, -np.inf).reshape(values.shape)  # a tail may overflow
-
         nowhere = Frame(arguments | {self.name: np.full(count, np.nan)}, arguments.shape)
         marks = np.column_stack([mark.each(nowhere).reshape(count, -1) for mark in self.marks])
         low, high = np.full(count, domain.low), np.full(count, domain.high)
         if self.period:
             low = np.maximum(low, 0) if np.isinf(domain.high) else low
             high = low + self.period.each(nowhere)
-        problem = Problem(log_density, marks, low, high, np.ones(count))
+        problem = Problem(
+            lambda sets, at: self.log_at(arguments.take(sets), at.T).T, marks, low, high, np.ones(count)
+        )
         try:
             if domain.discrete:
                 return draw_discrete(problem, sets, self.categories, self.rng)

@@ -14,6 +14,7 @@ from symem.fitting.memory import memory_limit
 from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout
+from symem.simulation.terms import CELLS_AT_ONCE
 
 BYTES_PER_CELL = 32  # the cell, and the indices of the loops that draw it
 
@@ -22,11 +23,19 @@ def check_memory(layout: Layout, sizes: dict[str, int], given: Arrays) -> None:
     """What is `given` as a sparse matrix stays one."""
     dense = (each for name, each in layout.variables.items() if not is_sparse(given.get(name)))
     cells = sum(prod(extent(axis, sizes) for axis in each.shape) for each in dense if not each.domain.sparse)
-    if cells * BYTES_PER_CELL > (limit := memory_limit()).size:
-        raise SymemError(
-            f"a simulation of {cells:,} values does not fit in memory: {limit}",
-            "ask for fewer rows at a time, with a different seed for each part",
-        )
+    remedy = "ask for fewer rows at a time, with a different seed for each part"
+    if any(
+        layout.variables[name].domain.discrete and layout.variables[name].shape[1:]
+        for name in layout.observed
+    ):
+        remedy += ". Counts are drawn as a sparse matrix if the data gives them as one"
+    check_room(cells, BYTES_PER_CELL, "a simulation of", remedy)
+
+
+def check_room(cells: int, bytes_per_cell: int, what: str, remedy: str) -> None:
+    """Ahead of the work, since a system may grant memory and then kill the process that uses it."""
+    if cells > CELLS_AT_ONCE and cells * bytes_per_cell > (limit := memory_limit()).size:
+        raise SymemError(f"{what} {cells:,} values does not fit in memory: {limit}", remedy)
 
 
 def row_count(layout: Layout, dataset: Dataset) -> int:

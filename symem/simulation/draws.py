@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Protocol
@@ -26,6 +26,7 @@ from symem.simulation.translation import Translator
 from symem.simulation.world import TermsByName, World, absent, plainest
 
 DRAWN = "#drawn"
+OfCell = Callable[[Law, World, TermsByName], Term]  # from the sizes, the arguments and the present value
 
 
 class Runnable(Protocol):
@@ -39,18 +40,18 @@ def keeps_part_of_value(law: Law) -> bool:
 
 
 class Draw:
-    """A job whose tasks are the statement's turns."""
+    """A job whose tasks are the statement's turns. By default each cell gets a random value."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, of_cell: OfCell | None = None, present: Term | None = None) -> None:
         self.context, self.world = context, context.world
         self.law = law = self.world.program.laws[id(context.site.statement)]
         target = context.term(law.draw.target)
         assert target.view is not None
         self.view, self.cells, self.locate = target.view, target.view.table, target.view.locator()
         self.arguments = {name: context.term(node) for name, node in law.arguments.items()}
-        given = {law.value.name: target} | self.arguments
+        given = {law.value.name: present or target} | self.arguments
         self.sizes = local_sizes(law, given, self.world.sizes)
-        self.value = _for_each_entry(law, self.world, given, self.sizes)
+        self.value = _for_each_entry(law, self.world, given, self.sizes, of_cell or random_value)
         widths = ((term.filled or term).width for term in given.values())
         self.width = max(prod(target.shape), self.value.width, *widths)
 
@@ -72,9 +73,13 @@ class Draw:
         return [np.arange(self.count)]
 
     def run(self, tasks: Array | None = None) -> None:
-        for batch in self.context.reached(self._turns(tasks)).batches(self.width):
+        for batch in self.checked(self._turns(tasks)):
+            self.assign(batch, self.value.run(batch))
+
+    def checked(self, turns: Frame) -> Iterator[Frame]:
+        for batch in self.context.reached(turns).batches(self.width):
             self._check_arguments(batch)
-            self._assign(batch, self.value.run(batch))
+            yield batch
 
     def stepper(self) -> Callable[[int], None]:
         cells, locate, value = self.cells, self.locate, self.value.run
@@ -93,13 +98,12 @@ class Draw:
         return step
 
     def check(self, tasks: Array) -> None:
-        for batch in self.context.reached(self._turns(tasks)).batches(self.width):
-            self._check_arguments(batch)
+        list(self.checked(self._turns(tasks)))
 
     def clear(self, tasks: Array) -> None:
         """Makes a latent absent, since its next draw may take a branch that leaves it out."""
         if self.law.variable.role == "latent" and self.context.guards and len(tasks):
-            self._assign(self._turns(tasks), absent(self.law.variable))
+            self.assign(self._turns(tasks), absent(self.law.variable))
 
     @property
     def is_optional(self) -> bool:
@@ -119,7 +123,7 @@ class Draw:
     def _turns(self, tasks: Array | None) -> Frame:
         return self.context.turns if tasks is None else self.context.turns.take(tasks)
 
-    def _assign(self, frame: Frame, values: Value) -> None:
+    def assign(self, frame: Frame, values: Value) -> None:
         index = self.locate(frame)
         is_one_place = frame.turns == 1 and np.ndim(self.cells[index]) < np.ndim(values)
         self.cells[index] = values[0] if is_one_place else values
@@ -170,18 +174,20 @@ def _shape_of(law: Law, formal: str, sizes: dict[str, int]) -> tuple[int, ...]:
     return tuple(extent(axis, sizes) for axis in law.formals[formal].shape)
 
 
-def _for_each_entry(law: Law, world: World, given: TermsByName, sizes: dict[str, int]) -> Term:
-    """A draw for each entry of the target. `given` has the target and the arguments, by formal name."""
+def _for_each_entry(
+    law: Law, world: World, given: TermsByName, sizes: dict[str, int], of_cell: OfCell
+) -> Term:
+    """For each entry of the target. `given` has the target and the arguments, by formal name."""
     shapes = {name: _shape_of(law, name, sizes) for name in given}
     shape = given[law.value.name].shape
     entries = shape[: len(shape) - len(law.value.shape)]
     scope = {name: constant(value) for name, value in {"PI": np.pi, **sizes}.items()}
     if not entries:
-        return _single(law, world, scope | {name: spread(term, shapes[name]) for name, term in given.items()})
+        return of_cell(law, world, scope | {name: spread(term, shapes[name]) for name, term in given.items()})
 
     varying = {name: spread(term, entries + shapes[name]) for name, term in given.items()}
     scope |= {name: entry(name, shapes[name], term.whole) for name, term in varying.items()}
-    single = _single(law, world, scope)
+    single = of_cell(law, world, scope)
 
     def run(frame: Frame) -> Value:
         columns = {name: term.each(frame).reshape(-1, *shapes[name]) for name, term in varying.items()}
@@ -193,12 +199,10 @@ def _for_each_entry(law: Law, world: World, given: TermsByName, sizes: dict[str,
     return Term(run, shape, single.whole, prod(entries) * single.width)
 
 
-def _single(law: Law, world: World, scope: TermsByName) -> Term:
+def random_value(law: Law, world: World, scope: TermsByName) -> Term:
     form, domain = law.form, law.value.domain
     translator = Translator(world, FUNCTIONS | random_functions(world.rng))
-    inner = dict(scope)
-    for let in form.lets:
-        inner[let.name.name] = translator.reference(let.value, inner)
+    inner = translator.with_lets(form, scope)
     if law.is_point and isinstance(form.support, syntax.Comparison):
         point = next(side for side in form.support.operands if side.span.text != law.value.name)
         return translator.term(point, inner)

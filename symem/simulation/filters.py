@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +14,7 @@ from symem.errors import DataError
 from symem.language import syntax
 from symem.model.interpret_program import descendants
 from symem.runtime.layout import Array
+from symem.runtime.pairs import pairs_within
 from symem.simulation.functions import operate
 from symem.simulation.terms import CELLS_AT_ONCE, Frame, Term, constant
 from symem.simulation.world import TermsByName
@@ -25,7 +26,7 @@ Signed = list[tuple[int, syntax.Expression]]  # a sum
 class Window:
     """A filter implies low ≤ key ≤ high, where only the key varies with the index of the sum."""
 
-    keys: Callable[[int, int], tuple[Array, Array]]  # of a range: sorted, and the index of each
+    key: Term
     low: Term
     high: Term
 
@@ -40,25 +41,32 @@ class Loop:
     def batches(self, frame: Frame, width: int) -> Iterator[tuple[Array, Frame]]:
         """Its turns inside those of the frame, with the place of each one's owner there."""
         start, stop = self.start.each(frame), self.stop.each(frame)
-        first, last, order = start, stop, None
-        with suppress(
-            DataError
-        ):  # an index of the filter may leave its axis where an earlier condition fails
-            if self.window and frame.turns:
-                low, high = self.window.low.each(frame), self.window.high.each(frame)
-                keys, order = self.window.keys(int(start.min()), int(stop.max()))
-                slack = 1e-14 * np.nan_to_num(np.abs([low, high]), posinf=0).max(0)
-                first, last = keys.searchsorted(low - slack), keys.searchsorted(high + slack, "right")
-        batch = np.maximum(last - first, 0).cumsum() * width // CELLS_AT_ONCE
+        if self.window and frame.turns:
+            indices, limits = np.arange(start.min(), stop.max()), None
+            with suppress(DataError):  # an index may leave its axis where an earlier condition fails
+                keys = self.window.key.each(Frame({self.key: indices}, indices.shape))
+                limits = np.array([self.window.low.each(frame), self.window.high.each(frame)])
+            if limits is not None:
+                yield from self._in_windows(frame, width, keys, limits)
+                return
+        batch = np.maximum(stop - start, 0).cumsum() * width // CELLS_AT_ONCE
         for turns in np.split(np.arange(frame.turns), np.flatnonzero(np.diff(batch)) + 1):
-            inner, counts = frame.take(turns).looped(self.key, first[turns], last[turns])
-            owners = turns.repeat(counts)
-            if order is not None:
-                inner[self.key] = index = order[inner[self.key]]
-                is_in_range = (start[owners] <= index) & (index < stop[owners])
-                owners, inner = owners[is_in_range], inner.where(is_in_range)
+            inner, counts = frame.take(turns).looped(self.key, start[turns], stop[turns])
             if inner.turns:
-                yield owners, inner
+                yield turns.repeat(counts), inner
+
+    def _in_windows(
+        self, frame: Frame, width: int, keys: Array, limits: Array
+    ) -> Iterator[tuple[Array, Frame]]:
+        start, stop = self.start.each(frame), self.stop.each(frame)
+        # Each search sorts the keys, and holds all the pairs that it finds.
+        at_once, step = max(2**24 // (len(keys) + 1), len(keys) // 32), max(CELLS_AT_ONCE // width, 1)
+        for first in range(0, frame.turns, at_once):
+            pairs = pairs_within(keys, *limits[:, first : first + at_once], side=1)
+            owners, index = pairs.left + first, pairs.right + start.min()
+            kept = np.flatnonzero((start[owners] <= index) & (index < stop[owners]))
+            for part in (kept[at : at + step] for at in range(0, len(kept), step)):
+                yield owners[part], Frame(frame.take(owners[part]) | {self.key: index[part]}, part.shape)
 
 
 def window_of(
@@ -86,8 +94,7 @@ def window_of(
             found = limits.setdefault(tuple(sorted((sign * each, part.span.text) for each, part in own)), {})
             found.setdefault(sign, _sum([part for part in gap if part not in own], -sign, term))
             if len(found) == 2:
-                keys = partial(_sorted, _sum(own, sign, term), id(node.over))
-                return Window(lru_cache(1)(keys), found[1], found[-1])
+                return Window(_sum(own, sign, term), found[1], found[-1])
     return None
 
 
@@ -115,10 +122,3 @@ def _names(*parts: tuple[int, syntax.Expression]) -> set[str]:
 
 def _sum(parts: Signed, sign: int, term: Callable[[syntax.Expression], Term]) -> Term:
     return reduce(lambda rest, new: operate("+-"[new[0] != sign], rest, term(new[1])), parts, constant(0.0))
-
-
-def _sorted(key: Term, name: int, start: int, stop: int) -> tuple[Array, Array]:
-    indices = np.arange(start, stop)
-    keys = key.each(Frame({name: indices}, indices.shape))
-    order = keys.argsort(kind="stable")
-    return keys[order], indices[order]

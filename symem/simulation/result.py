@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from symem.data.wording import numbered_row
 from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.simulation.design import BYTES_PER_CELL, check_room
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,7 +101,9 @@ class Simulation(dict[str, Array]):
 
     def _readable(self, name: str, values: Array) -> Array:
         if is_sparse(values):
-            return values
+            return (
+                values.astype(np.int64) if name in self._observed and not (values.data % 1).any() else values
+            )
         if labels := self._labels.get(name):
             return np.asarray(_label_array(labels, bool((values < 0).any()))[values])
         is_count = self.variables[name].domain.discrete and values.max(initial=0) < 2**53
@@ -108,7 +112,9 @@ class Simulation(dict[str, Array]):
     def _by_row(self, name: str) -> Array | None:
         variable, values = self.variables[name], self.codes[name]
         if is_sparse(values):
-            return None
+            return (
+                (values if variable.shape[0] == self._rows else values.T) if name in self._observed else None
+            )
         if self._rows in variable.shape:
             return np.moveaxis(values, variable.shape.index(self._rows), 0)
         if self._has_copies(name):
@@ -129,6 +135,10 @@ class Simulation(dict[str, Array]):
     def _cells(self, name: str) -> Iterator[tuple[str, Array]]:
         if (values := self._by_row(name)) is None:
             return
+        if is_sparse(values):
+            remedy = f"in Python, save the draws of {name} with scipy.sparse.save_npz"
+            check_room(prod(values.shape), BYTES_PER_CELL, "a table of", remedy)
+            values = values.toarray()
         for place in np.ndindex(values.shape[1:]):
             yield name + "".join(f"[{index}]" for index in place), values[:, *place]
 

@@ -19,11 +19,12 @@ from symem.model.declare import Declarations, declare
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
 from symem.model.redrawing import truncations
-from symem.model.sites import sites
+from symem.model.sites import indices_of, sites
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Array, Arrays, Layout, Variable
+from symem.simulation.cells import sparse_draws
 from symem.simulation.context import Context
-from symem.simulation.design import join_sequences, split_sequences
+from symem.simulation.design import check_memory, join_sequences, split_sequences
 from symem.simulation.draws import Draw, keeps_part_of_value, run_jobs
 from symem.simulation.jobs import in_order
 from symem.simulation.outcomes import Facts, determine
@@ -63,8 +64,12 @@ class Simulator:
                     site.statement.span,
                 )
         produced = self.drawn - {law.variable.name for law in laws if keeps_part_of_value(law)}
-        used = {name for site in self.sites for name in site.reads(program)} | self.drawn
-        self.needed = program.having_role(used - produced - facts.outcomes.keys(), "data")  # the covariates
+        read = {name for site in self.sites for name in site.reads(program)}
+        self.needed = program.having_role((read | self.drawn) - produced - facts.outcomes.keys(), "data")
+        whole = {law.variable.name for law in laws if not indices_of(law.draw.target)}
+        counts = [] if layout.truncated or layout.has_sequences else layout.observed
+        # These can be drawn last, a few cells at a time.
+        self.unread = [n for n in counts if n not in read | whole and layout.variables[n].domain.discrete]
 
     def require(self, given: Iterable[str]) -> None:
         """Refuses parameters that are left out, ahead of the sizes that would follow from them."""
@@ -93,11 +98,17 @@ class Simulator:
     def _run(
         self, params: Arrays, design: Dataset, rng: np.random.Generator, kept: Names
     ) -> tuple[Arrays, list[str]]:
-        world, facts = self.world(params, design, rng), Facts(self.program, self.sites, kept)
+        sparse = [name for name in self.unread if is_sparse(design.arrays.get(name))]
+        world = world_of(self.program, self.layout, params, design, self.drawn.difference(sparse), rng)
+        facts = Facts(self.program, self.sites, kept)
         translator = Translator(world)
         self._apply_fixes(translator)
-        draws = [Draw(Context(site, translator)) for site in self.draw_sites]
-        notes = list(filter(None, (_start_unreached(world, name, draws) for name in self.layout.observed)))
+        sites = (
+            s for s in self.draw_sites if self.program.laws[id(s.statement)].variable.name in world.drawn
+        )
+        draws = [Draw(Context(site, translator)) for site in sites]
+        dense = [name for name in self.layout.observed if name not in sparse]
+        notes = list(filter(None, (_start_unreached(world, name, draws) for name in dense)))
         undetermined = facts.open
         if not undetermined:
             self._draw(draws, facts, translator)
@@ -108,11 +119,18 @@ class Simulator:
             if not facts.is_discrete(site) or any(_is_unknown(design, name) for name in names):
                 raise facts.refusal(names, site)
             return self._run(params, design, rng, kept.union(names))
+        for name in sparse:
+            if (matrix := sparse_draws(world, name)) is None:
+                check_memory(self.layout, design.sizes, {})
+                arrays = design.arrays | {name: np.asarray(design.arrays[name])}
+                return self._run(params, replace(design, arrays=arrays), rng, kept)
+            world.arrays[name] = matrix
         if kept:
             notes.append(f"The latents were drawn to agree with the given {' and '.join(sorted(kept))}.")
         for name in self.layout.observed:
-            variable = self.layout.variables[name]
-            if not variable.domain.symmetric and not lies_in(world.arrays[name], variable.domain):
+            variable, values = self.layout.variables[name], world.arrays[name]
+            values = np.append(values.data, 0) if name in sparse else values
+            if not variable.domain.symmetric and not lies_in(values, variable.domain):
                 notes.append(f"{name} is declared {variable.domain.kind}, but some of its draws are not.")
         present = self.drawn | facts.outcomes.keys() | design.arrays.keys()
         return {name: array for name, array in world.arrays.items() if name in present}, notes

@@ -164,9 +164,14 @@ def looked_up(view: View) -> Term:
         return Term(lambda frame: value, shape, whole, 1, view).coded("{}", value)
     width = max([prod(shape), *(index.width for index in view.indices)])
     code = f"{{}}[{', '.join(['{}'] * len(view.indices)) or '()'}]"
-    return Term(lambda frame: table[locate(frame)], shape, whole, width, view).coded(
-        code, table, *view.indices
-    )
+    is_by_row = len(view.indices) == 1 and bool(shape)
+
+    def run(frame: Frame) -> Value:
+        at = locate(frame)
+        # `take` is far quicker for many short rows, but may copy the table.
+        return table.take(at, 0) if is_by_row and frame.shape and 4 * np.size(at) > len(table) else table[at]
+
+    return Term(run, shape, whole, width, view).coded(code, table, *view.indices)
 
 
 def apply(function: Callable[..., Value], *operands: Term, code: str | None = None) -> Term:

@@ -91,6 +91,11 @@ class Translator:
             case syntax.Reduction():
                 return self._reduction(node, scope)
 
+    def with_lets(self, form: syntax.Distribution, scope: TermsByName) -> TermsByName:
+        for let in form.lets:
+            scope = scope | {let.name.name: self.reference(let.value, scope)}
+        return scope
+
     def combine(self, node: syntax.Binary, scope: TermsByName) -> Term:
         left, right = scope.get(node.left.span.text), self.term(node.right, scope)
         if isinstance(left, SparseTable) and node.operator == "@" and right.value is not None:

@@ -97,9 +97,8 @@ def world_of(
     sizes, lengths, given = design.sizes, design.lengths, design.arrays | given
     if lengths is None or not layout.has_sequences:
         lengths = np.array([sizes.get(str(layout.rows), 1)])
-    arrays = (
-        {} if layout.has_sequences else {n: a for n, a in given.items() if is_sparse(a) and n not in drawn}
-    )
+    dense = layout.variables if layout.has_sequences else drawn
+    arrays = {name: values for name, values in given.items() if is_sparse(values) and name not in dense}
     check_memory(layout, sizes, arrays)
     for name, variable in layout.variables.items():
         values = None if variable.role == "latent" else given.get(name)

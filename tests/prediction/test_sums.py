@@ -1,6 +1,8 @@
 """Models with a sum inside a logarithm, after the fit. The oracles hold every pair."""
 
-from functools import cache
+import tracemalloc
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
 
 import symem
+from symem.fitting.memory import MemoryLimit
 from tests.bundled import bundled_model
 
 RNG = np.random.default_rng(0)
@@ -132,3 +135,103 @@ def test_a_document_with_no_words_alone_is_as_it_is_among_others():
     fit = bundled_model("lda").fit(sparse.csr_array(RNG.poisson(1, (12, 6))), restarts=1, max_iter=3)
     among = fit.posterior("theta", sparse.csr_array(np.diag([1, 0, 0, 0, 0, 0])[:2])).means[1:]
     assert_allclose(fit.posterior("theta", sparse.csr_array((1, 6))).means, among)
+
+
+def assert_at_quantiles(residuals, values, oracle):
+    """Each lies at random within its step of the distribution function."""
+    below, is_seen = oracle.cdf(values - 1), ~np.isnan(values)
+    parts = np.where(
+        below < 0.5, stats.norm.cdf(residuals) - below, oracle.sf(values - 1) - stats.norm.sf(residuals)
+    )
+    shares = (parts / oracle.pmf(values))[is_seen]
+    assert_array_equal(np.isnan(residuals), ~is_seen)
+    assert shares.min() > -1e-6 and shares.max() < 1 + 1e-6
+    assert stats.kstest(shares, "uniform").pvalue > 1e-3
+
+
+def test_each_cell_of_a_factorisation_has_a_residual():
+    rng = np.random.default_rng(2)
+    W, H = rng.gamma(1, 1, (40, 2)), rng.gamma(1, 1, (2, 12)) * np.geomspace(0.1, 300, 12)
+    x = np.where(rng.random((40, 12)) < 0.1, np.nan, rng.poisson(W @ H))
+    x[0, 0], x[1, -1] = 25, np.round(W[1] @ H[:, -1] / 2)
+    fit = bundled_model("nmf").fit(x, init={"W": W, "H": H}, max_iter=0)
+    assert_at_quantiles(fit.residuals(), x, stats.poisson(W @ H))
+    Q, F = rng.dirichlet([1, 1], 40), rng.uniform(0.01, 0.99, (2, 12))
+    g = rng.binomial(2, Q @ F)
+    fit = bundled_model("admixture").fit(sparse.csr_array(g), init={"Q": Q, "F": F}, max_iter=0)
+    assert_at_quantiles(fit.residuals(), g, stats.binom(2, Q @ F))
+    assert_allclose(fit.predict(), 2 * Q @ F)
+
+
+def test_rows_with_parameters_of_their_own_may_be_continuous_or_binary():
+    model = symem.parse(
+        "data x[n, m]: positive\ndata y[n, m]: binary\nparam a[n]: positive\nfor i in range(n):\n"
+        "    x[i] ~ Exponential(rate=a[i])\n    y[i] ~ Bernoulli(a[i] / (1 + a[i]))\n"
+    )
+    a, x, y = np.linspace(1, 3, 30)[:, None], RNG.exponential(size=(30, 4)), RNG.integers(0, 2, (30, 4))
+    fit = model.fit({"x": x, "y": y}, init={"a": a[:, 0]}, max_iter=0)
+    assert_allclose(fit.residuals("x"), stats.norm.isf(np.exp(-a * x)), atol=1e-6)
+    assert_at_quantiles(fit.residuals("y"), y, stats.bernoulli(a / (1 + a)))
+
+
+def test_residuals_imputations_and_pictures_ask_whose_rows_they_are():
+    H, levels = np.array([[1.0, 2, 3, 4]]) * 100, np.arange(1.0, 7)[:, None]
+    x = 1.0 * np.random.default_rng(3).poisson(levels @ H)
+    fit = bundled_model("nmf").fit(x, sizes={"K": 1}, fixed={"H": H}, init={"W": 1})
+    other = x[::-1].copy()
+    for ask in (fit.residuals, partial(fit.impute, 1), partial(fit.plot, "residuals")):
+        with pytest.warns(UserWarning, match="may be other rows"):
+            ask(data=other)
+    assert np.abs(fit.residuals(data=other, rows="same")).max() > 20
+    assert np.abs(fit.residuals(data=other, rows="new")).max() < 4
+    points = fit.plot("residuals", other[:5], rows="new").axes[0].collections[-1].get_offsets()
+    assert len(points) == 5 and np.abs(points).max() < 4
+    other[0, 0] = np.nan
+    drawn = [each.x_0[0] for each in fit.impute(100, data=other[:2], rows="new")]
+    mean = other[0, 1:].sum() / 9
+    assert np.mean(drawn) == pytest.approx(mean, abs=8)
+    assert np.var(drawn) == pytest.approx(mean * (1 + 1 / 9), rel=0.4)
+    with pytest.raises(symem.SymemError, match="no standard errors"):
+        fit.predict(x, rows="new", interval=0.9)
+
+
+OWN_COUNT = """
+distribution Shifted(x: count | mean: positive):
+    support x >= 1
+    let rate = mean / 2
+    logdensity (x - 1)*log(rate) - rate - lgamma(x)
+    mean {}
+data y[n]: count
+data t[n]: positive
+param mean: positive
+for j in range(n):
+    y[j] ~ Shifted(mean * t[j])
+"""
+
+
+def test_a_stated_mean_is_checked_against_the_density():
+    data = {"y": np.ones(1000), "t": np.linspace(1, 5, 1000)}
+    fit = symem.parse(OWN_COUNT.format("1 + rate")).fit(data, fixed={"mean": 2})
+    assert_allclose(fit.predict(), 1 + data["t"], rtol=1e-14)
+    assert "predictor" not in vars(fit.model)
+    for wrong in ("1 + rate**2", "1 + rate if rate < 4.999 else 1", "x"):
+        model = symem.parse(OWN_COUNT.format(wrong))
+        vars(model)["fitter"] = fit.model.fitter  # which spares a derivation
+        with pytest.raises(symem.SpecError, match="where the density of Shifted has the mean"):
+            replace(fit, model=model).predict()
+
+
+def test_a_large_sparse_matrix_is_scored_in_little_memory_and_not_predicted(monkeypatch):
+    x = sparse.random_array((6000, 5000), density=1e-4, rng=0, format="csr").ceil()
+    W, H = RNG.random((6000, 2)), RNG.random((2, 5000)) / 1e4
+    fit = bundled_model("nmf").fit(x, init={"W": W, "H": H}, max_iter=0)
+    rows, columns = x.nonzero()
+    tracemalloc.start()
+    scores, peak = fit.score_samples(), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 6000 * 5000 / 4
+    assert_allclose(scores, np.bincount(rows, np.log(np.vecdot(W[rows], H.T[columns])), 6000) - W @ H.sum(1))
+    monkeypatch.setattr("symem.simulation.design.memory_limit", lambda: MemoryLimit(10**8, "it has", ""))
+    for ask in (fit.predict, fit.residuals):
+        with pytest.raises(symem.SymemError, match=r"(?s)30,000,000 values.*x\[:1000\].*fit.params"):
+            ask()

@@ -5,6 +5,7 @@ from scipy.special import zeta
 
 from symem import SymemError
 from symem.language.library import builtin_distributions
+from symem.model.interpret_densities import Density
 from symem.simulation.simulator import simulator_of
 
 N = 20_000
@@ -65,6 +66,22 @@ def test_a_built_in_agrees_with_scipy_by_its_draw_line_and_by_its_density(spec, 
 
 def test_every_random_built_in_has_a_draw_line():
     assert [form.name.name for form in builtin_distributions() if not form.draw] == ["Point", "Flat"]
+
+
+STATED = {"Binomial": (12, 0.3), "Poisson": (4.5,), "Geometric": (0.2,), "NegativeBinomial": (6, 2)}
+
+
+def test_each_stated_mean_is_that_of_the_density(spec):
+    assert [form.name.name for form in builtin_distributions() if form.mean] == list(STATED)
+    for name, values in STATED.items():
+        call = next(call for call in SCALARS if call.startswith(name))
+        (law,) = simulator_of(
+            spec(f"data x[n]: count; for j in range(n): x[j] ~ {call}")
+        ).program.laws.values()
+        density = Density(law, dict(zip(law.arguments, np.float64(values), strict=True)), {})
+        summed = sum(count * np.exp(density.log(count)) for count in np.arange(200.0))
+        assert density.evaluate(law.form.mean, np.nan) == pytest.approx(summed)
+        assert summed == pytest.approx(SCALARS[call].mean())
 
 
 def test_vectors_and_matrices_have_their_moments(spec):

@@ -1,5 +1,7 @@
 """The sizes here are far past what a dense table or all the pairs would allow."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -55,3 +57,36 @@ def test_the_nodes_of_a_tree_are_not_resampled():
     )
     with pytest.raises(symem.SymemError, match="names its own 3 by number"):
         model.simulate({"b": 1}, n=2, data={"parent": [0, 0, 1]})
+
+
+def test_sparse_counts_are_drawn_as_a_sparse_matrix():
+    rng = np.random.default_rng(0)
+    params = {"W": rng.random((2000, 2)), "H": rng.random((2, 3000)) / 100}
+    model = bundled_model("nmf")
+    model.simulate({"W": np.ones((1, 2)), "H": np.ones((2, 1))})  # which loads what it needs
+    tracemalloc.start()
+    x = model.simulate(params, data={"x": sparse.csr_array((2000, 3000))}, seed=1)["x"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sparse.issparse(x) and peak < 8 * 2000 * 3000 * 0.75
+    assert_array_equal(x.toarray(), np.random.default_rng(1).poisson(params["W"] @ params["H"]))
+
+
+@pytest.mark.parametrize(
+    ("draws", "is_sparse"),
+    [
+        (">x[i] ~ Multinomial(p[z[i]])", True),
+        (">for j in range(3):; >>if z[i] == 0: x[i, j] ~ Poisson(p[0, j]); >>else: x[i, j] ~ Point(j)", True),
+        (">for j in range(1, 3): x[i, j] ~ Poisson(p[z[i], j])", False),
+    ],
+)
+def test_sparse_counts_may_follow_a_latent_or_keep_some_of_the_data(spec, draws, is_sparse):
+    model = spec(f"""data x[n, 3]: count; latent z[n]: category(2); param p[2]: simplex(3)
+        for i in range(n):; >z[i] ~ Categorical([0.5, 0.5]); {draws}""")
+    params, x = {"p": [[0.1, 0.2, 0.7], [0.9, 0.1, 0]]}, np.random.default_rng(0).poisson(1, (50, 3))
+    dense, drawn = (model.simulate(params, data={"x": each}) for each in (x, sparse.csr_array(x)))
+    assert sparse.issparse(drawn["x"]) == is_sparse
+    if is_sparse:
+        assert drawn.table().equals(dense.table())
+    else:
+        assert_array_equal(drawn["x"][:, 0], x[:, 0])
