@@ -202,7 +202,7 @@ class Fit(FitRecord):
         self.require_likelihood("imputation", "take the means of the latents from fit.posterior")
         past = self._posteriors(data, reading, rows=rows)
         fit = of_new_rows(self, past.params, past.dataset)
-        return impute(fit, past, fit._covariance(), m, generator(seed))
+        return impute(fit, past, fit._covariance, m, generator(seed))
 
     def forecast(
         self,

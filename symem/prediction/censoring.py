@@ -16,11 +16,10 @@ from symem.algebra.nodes import Element, elements, find_calls
 from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.errors import SymemError
-from symem.language.parser import parse_spec
-from symem.model.declare import declare
 from symem.model.lowering import lower
 from symem.prediction.conditionals import MASS_ERROR, Logliks, normal_quantiles
 from symem.runtime.layout import IMPOSSIBLE, Array, Layout
+from symem.simulation.world import program_of
 
 FAR = 1e100
 Bounds = tuple[str | None, str | None]  # the data below and above the latent; the same where it is known
@@ -73,10 +72,7 @@ class Censoring:
 @lru_cache(maxsize=8)
 def censoring_of(model: CompiledModel) -> Censoring | None:
     """None unless `observe` lines bound one latent of each row, by data with no distribution."""
-    layout, constraints = (
-        model.layout,
-        lower(declare(parse_spec(model.text, model.name))).of_kind("constraint"),
-    )
+    layout, constraints = model.layout, lower(program_of(model).declarations).of_kind("constraint")
 
     def cells(expr: object, role: str, finite: bool) -> list[Element]:
         return elements(expr, lambda each: each.role == role and each.domain.finite == finite)

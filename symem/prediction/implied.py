@@ -15,9 +15,10 @@ from symem.data.wording import choices
 from symem.errors import DataError, SymemError
 from symem.fitting.failures import running_module
 from symem.language import syntax
-from symem.prediction.quantities import Known, known_world, named, program_of, value_of, without_latents
+from symem.prediction.quantities import Known, known_world, named, value_of, without_latents
 from symem.prediction.responsibilities import Shares, implied_latents, shares_of
 from symem.runtime.layout import Array, Arrays
+from symem.simulation.world import program_of
 
 
 class Implied:

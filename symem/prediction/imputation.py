@@ -37,7 +37,11 @@ LONGEST_STEP = 5.0  # a standard error, in a logarithm or log odds
 
 
 def impute(
-    fit: FitRecord, past: Posteriors, covariance: Covariance, count: int, rng: np.random.Generator
+    fit: FitRecord,
+    past: Posteriors,
+    covariance: Callable[[], Covariance],
+    count: int,
+    rng: np.random.Generator,
 ) -> list[pd.DataFrame]:
     check_count("m", count, MOST_IMPUTATIONS)
     layout, dataset, (rng,) = past.model.layout, past.dataset, rng.spawn(1)  # as for residuals
@@ -51,6 +55,7 @@ def impute(
     table, own = input_frame(past), in_own_order(past)
     if not names:
         return [table.copy() for _ in range(count)]
+    known = covariance()
     fill: Callable[[Posteriors, list[str], np.random.Generator], Arrays]
     with running_module():
         if layout.whole and all(is_plain(own, name) for name in names):
@@ -59,7 +64,7 @@ def impute(
             fill = partial(_by_simulation, fit)
         else:
             fill = partial(_by_steps, steps) if (steps := Steps.of(own)) else _by_units
-        drawn = _parameter_draws(fit, own, covariance, rng)
+        drawn = _parameter_draws(fit, own, known, rng)
         return [
             _filled(table, past, fill(replace(own, params=next(drawn)), names, rng), names)
             for _ in range(count)

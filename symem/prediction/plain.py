@@ -18,7 +18,7 @@ from symem.model.interpret_program import Law
 from symem.model.sites import sites
 from symem.prediction.conditionals import Conditional, list_counts, seen_values
 from symem.prediction.posteriors import Posteriors
-from symem.prediction.quantities import known_world, program_of
+from symem.prediction.quantities import known_world
 from symem.prediction.tails import LEAST_BY_DIFFERENCE
 from symem.runtime.layout import Array
 from symem.simulation.cells import by_cell
@@ -26,7 +26,7 @@ from symem.simulation.densities import Density
 from symem.simulation.draws import OfCell
 from symem.simulation.terms import Frame, Term, constant
 from symem.simulation.translation import Translator, WholeSequence
-from symem.simulation.world import TermsByName, World
+from symem.simulation.world import TermsByName, World, program_of
 
 CHECKED = 64  # values of each argument in a batch
 MEAN_ERROR = 1e-4  # relative

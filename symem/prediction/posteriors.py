@@ -206,7 +206,7 @@ class Posteriors:
         return found | {key: more[key] | found[key] for key in KEYS}
 
     def _compute(self, fitter: Fitter, blocks: Any, kind: str) -> dict[str, Any]:
-        matrices = filter(is_sparse, map(self.dataset.arrays.get, self.model.layout.observed))
+        matrices = filter(is_sparse, (self.dataset.arrays[name] for name in self.model.layout.observed))
         if not fitter.describe and (width := sum(matrix.shape[1] for matrix in matrices)):
             # The routine for gaps marks a block's seen cells in a dense array.
             blocks.fewest_rows, blocks.most_rows = 1, max(DENSE_CELLS // width, 1)
@@ -245,13 +245,9 @@ class Posteriors:
             )
 
     def _why_dropped(self, name: str) -> str:
-        from symem.language import syntax
-        from symem.language.parser import parse_spec
-        from symem.model.interpret_program import descendants, root_of
+        from symem.simulation.world import program_of
 
-        nodes = descendants(*parse_spec(self.model.text, self.model.name).statements)
-        truncated = (node.target for node in nodes if isinstance(node, syntax.Draw) and node.given)
-        if any(root_of(target).span.text == name for target in truncated):
+        if any(law.draw.given and law.variable.name == name for law in program_of(self.model).laws.values()):
             return "it is truncated with `given`, and a missing cell of such data is only left out"
         return "this model leaves out its missing cells, and cannot integrate over them"
 
@@ -275,7 +271,7 @@ class Posteriors:
                 f"{name} cannot be predicted, since this model cannot integrate it out",
                 "name a latent of the spec, or score candidate values",
             )
-        self.check_room(name, 64)
+        self.check_room(name, 96)
         return replace(self.given({name: all_missing(self.dataset.arrays[name])}), hidden=name)
 
     def check_room(self, name: str, bytes_per_cell: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -13,8 +12,6 @@ from symem.data.dataset import Dataset
 from symem.fitting.sparse_tables import as_matrix
 from symem.fitting.structure import shape_of
 from symem.language import syntax
-from symem.language.parser import parse_spec
-from symem.model.declare import declare
 from symem.model.interpret_program import Program, descendants
 from symem.model.sites import Site, sites
 from symem.runtime.layout import CELLS, Array, Arrays, Axis
@@ -22,7 +19,7 @@ from symem.simulation.context import Context
 from symem.simulation.design import check_room
 from symem.simulation.terms import Frame
 from symem.simulation.translation import Translator
-from symem.simulation.world import World, world_of
+from symem.simulation.world import World, program_of, world_of
 
 
 @dataclass(frozen=True)
@@ -51,11 +48,6 @@ def known_world(model: CompiledModel, params: Arrays, dataset: Dataset) -> Known
     program, rng = program_of(model), np.random.default_rng(0)
     world = world_of(program, model.layout.as_declared, params, dataset, frozenset(), rng)
     return Known(**vars(world), order=dataset.order)
-
-
-@lru_cache(maxsize=8)
-def program_of(model: CompiledModel) -> Program:
-    return Program(declare(parse_spec(model.text, model.name)))
 
 
 def without_latents(program: Program, kind: type) -> list[Site]:

@@ -73,7 +73,7 @@ def quantile_residuals(past: Posteriors, name: str | None, rng: np.random.Genera
         past.check_possible()
         return of_cells(past, name, cell_residual, rng)
     require_units(past.model.fitter, past.dataset, "residuals", "compare the data with fit.simulate()")
-    past.check_room(name, 64)
+    past.check_room(name, 96)
     own = in_own_order(past)
     own = replace(own, dataset=replace(own.dataset, weights=None))
     past.check_possible()

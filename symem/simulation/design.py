@@ -28,7 +28,7 @@ def check_memory(layout: Layout, sizes: dict[str, int], given: Arrays) -> None:
         layout.variables[name].domain.discrete and layout.variables[name].shape[1:]
         for name in layout.observed
     ):
-        remedy += ". Counts are drawn as a sparse matrix if the data gives them as one"
+        remedy += "; or give the counts as a sparse matrix in the data, and they are drawn as one"
     check_room(cells, BYTES_PER_CELL, "a simulation of", remedy)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -19,6 +18,7 @@ from symem.simulation.functions import operate
 from symem.simulation.terms import CELLS_AT_ONCE, Frame, Term, constant
 from symem.simulation.world import TermsByName
 
+OWNER = "#owner"
 Signed = list[tuple[int, syntax.Expression]]  # a sum
 
 
@@ -41,32 +41,34 @@ class Loop:
     def batches(self, frame: Frame, width: int) -> Iterator[tuple[Array, Frame]]:
         """Its turns inside those of the frame, with the place of each one's owner there."""
         start, stop = self.start.each(frame), self.stop.each(frame)
-        if self.window and frame.turns:
-            indices, limits = np.arange(start.min(), stop.max()), None
-            with suppress(DataError):  # an index may leave its axis where an earlier condition fails
-                keys = self.window.key.each(Frame({self.key: indices}, indices.shape))
-                limits = np.array([self.window.low.each(frame), self.window.high.each(frame)])
-            if limits is not None:
-                yield from self._in_windows(frame, width, keys, limits)
-                return
+        if pairs := self._in_windows(frame, start, stop):
+            for owners, index in pairs:
+                is_in_range = (start[owners] <= index) & (index < stop[owners])
+                for part in (
+                    Frame({OWNER: owners, self.key: index}, index.shape).where(is_in_range).batches(width)
+                ):
+                    yield (own := part.pop(OWNER)), Frame(frame.take(own) | part, part.shape)
+            return
         batch = np.maximum(stop - start, 0).cumsum() * width // CELLS_AT_ONCE
         for turns in np.split(np.arange(frame.turns), np.flatnonzero(np.diff(batch)) + 1):
             inner, counts = frame.take(turns).looped(self.key, start[turns], stop[turns])
             if inner.turns:
                 yield turns.repeat(counts), inner
 
-    def _in_windows(
-        self, frame: Frame, width: int, keys: Array, limits: Array
-    ) -> Iterator[tuple[Array, Frame]]:
-        start, stop = self.start.each(frame), self.stop.each(frame)
-        # Each search sorts the keys, and holds all the pairs that it finds.
-        at_once, step = max(2**24 // (len(keys) + 1), len(keys) // 32), max(CELLS_AT_ONCE // width, 1)
-        for first in range(0, frame.turns, at_once):
-            pairs = pairs_within(keys, *limits[:, first : first + at_once], side=1)
-            owners, index = pairs.left + first, pairs.right + start.min()
-            kept = np.flatnonzero((start[owners] <= index) & (index < stop[owners]))
-            for part in (kept[at : at + step] for at in range(0, len(kept), step)):
-                yield owners[part], Frame(frame.take(owners[part]) | {self.key: index[part]}, part.shape)
+    def _in_windows(self, frame: Frame, start: Array, stop: Array) -> Iterator[tuple[Array, Array]] | None:
+        """Owners and indices, for a few owners at a time, since a search holds all its pairs."""
+        if not (self.window and frame.turns):
+            return None
+        indices = np.arange(start.min(), stop.max())
+        try:
+            keys = self.window.key.each(Frame({self.key: indices}, indices.shape))
+            low, high = self.window.low.each(frame), self.window.high.each(frame)
+        except DataError:  # an index of the filter may leave its axis where an earlier condition fails
+            return None
+        order, step = keys.argsort(kind="stable"), max(2**24 // (len(keys) + 1), len(keys) // 32)
+        keys, indices, firsts = keys[order], indices[order], range(0, frame.turns, step)
+        found = (pairs_within(keys, low[at : at + step], high[at : at + step], 1) for at in firsts)
+        return ((at + pairs.left, indices[pairs.right]) for at, pairs in zip(firsts, found, strict=True))
 
 
 def window_of(

@@ -101,9 +101,8 @@ class Simulation(dict[str, Array]):
 
     def _readable(self, name: str, values: Array) -> Array:
         if is_sparse(values):
-            return (
-                values.astype(np.int64) if name in self._observed and not (values.data % 1).any() else values
-            )
+            is_count = name in self._observed and not np.mod(values.data, 1).any()
+            return values.astype(np.int64) if is_count else values
         if labels := self._labels.get(name):
             return np.asarray(_label_array(labels, bool((values < 0).any()))[values])
         is_count = self.variables[name].domain.discrete and values.max(initial=0) < 2**53
@@ -138,7 +137,7 @@ class Simulation(dict[str, Array]):
         if is_sparse(values):
             remedy = f"in Python, save the draws of {name} with scipy.sparse.save_npz"
             check_room(prod(values.shape), BYTES_PER_CELL, "a table of", remedy)
-            values = values.toarray()
+            values = np.asarray(values)
         for place in np.ndindex(values.shape[1:]):
             yield name + "".join(f"[{index}]" for index in place), values[:, *place]
 

@@ -14,8 +14,6 @@ from symem.data.groups import is_missing
 from symem.data.wording import declared
 from symem.errors import DataError, SpecError, SymemError
 from symem.language import syntax
-from symem.language.parser import parse_spec
-from symem.model.declare import Declarations, declare
 from symem.model.interpret_densities import lies_in
 from symem.model.interpret_program import Names, Program, root_of
 from symem.model.redrawing import truncations
@@ -32,16 +30,15 @@ from symem.simulation.rejection import Condition, Repeated, independent_units, w
 from symem.simulation.terms import spread
 from symem.simulation.tracing import cell_numbers
 from symem.simulation.translation import Translator, WholeSequence
-from symem.simulation.world import World, plainest, world_of
+from symem.simulation.world import World, plainest, program_of, world_of
 
 
 class Simulator:
     """Of one spec. A spec that can never be simulated is refused at once."""
 
-    def __init__(self, declarations: Declarations, layout: Layout) -> None:
-        self.layout = replace(layout, variables=declarations.variables)
-        self.program = program = Program(declarations)
-        self.sites = list(sites(declarations.spec.statements))
+    def __init__(self, program: Program, layout: Layout) -> None:
+        self.layout = replace(layout, variables=program.variables)
+        self.program, self.sites = program, list(sites(program.declarations.spec.statements))
         laws = [law for law in program.laws.values() if law.variable.role != "param"]
         self.drawn = frozenset(law.variable.name for law in laws)
         self.draw_sites = [site for site in self.sites if any(site.statement is law.draw for law in laws)]
@@ -211,4 +208,4 @@ def _start_unreached(world: World, name: str, draws: list[Draw]) -> str | None:
 
 @lru_cache(maxsize=8)
 def simulator_of(model: CompiledModel) -> Simulator:
-    return Simulator(declare(parse_spec(model.text, model.name)), model.layout)
+    return Simulator(program_of(model), model.layout)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.language import syntax
+from symem.language.parser import parse_spec
+from symem.model.declare import declare
 from symem.model.interpret_program import Law, Names, Program
 from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
@@ -88,6 +92,11 @@ class World:
             return looked_up(View(array, (self.of_sequence(np.arange(len(array))), *places), drawn))
         has_steps = self.is_divided and variable.role != "param" and rows in variable.shape
         return looked_up(View(array, places, drawn, variable.shape.index(rows) if has_steps else None))
+
+
+@lru_cache(maxsize=8)
+def program_of(model: CompiledModel) -> Program:
+    return Program(declare(parse_spec(model.text, model.name)))
 
 
 def world_of(

@@ -78,7 +78,7 @@ def test_the_form_of_the_file_does_not_matter(text):
 
 @pytest.mark.parametrize(
     "name",
-    [*OPENING_WORDS, "lambda", "T", "sum", "given", "range", "μ", "σ2", "x̄", "身高", "iffy"],
+    [*OPENING_WORDS, "mean", "lambda", "T", "sum", "given", "range", "μ", "σ2", "x̄", "身高", "iffy"],
 )
 def test_ordinary_names(name):
     spec = parse_spec(
@@ -144,6 +144,8 @@ def test_a_distributions_signature():
         ("param in: real", "keyword", "in"),
         ("factor a +", "ends too early", "\n"),
         ("factor max(a for k in range(K))", "sum or prod", "max"),
+        ("distribution D(x: real):\n density 1\n mean 0\n mean 1", "second mean", "mean 1"),
+        ("distribution D(x: real):\n density 1\nif a:\n mean = 2", "size mean = 2", "="),
         ("density 1", "belongs in a distribution", "density"),
         ("distribution D(x: real):\n support x > 0", "no density", "D"),
         ("distribution D(x: real):\n density 1\n logdensity 0", "second density", "logdensity 0"),
