@@ -68,8 +68,8 @@ def stated_means(past: Posteriors, name: str) -> Array | None:
 
 
 def _mean(law: Law, world: World, scope: TermsByName) -> Term:
-    assert (line := law.form.mean)
-    translator = Translator(world)
+    line, translator = law.form.mean, Translator(world)
+    assert line
     mean = translator.term(line, translator.with_lets(law.form, scope | {law.value.name: constant(np.nan)}))
     if mean.shape:
         raise SpecError("a mean is one number", "correct this line, or remove it", line.span)

@@ -59,16 +59,17 @@ def test_the_nodes_of_a_tree_are_not_resampled():
         model.simulate({"b": 1}, n=2, data={"parent": [0, 0, 1]})
 
 
-def test_sparse_counts_are_drawn_as_a_sparse_matrix():
+def test_sparse_counts_are_drawn_as_a_sparse_matrix(monkeypatch):
+    monkeypatch.setattr("symem.simulation.filters.CELLS_AT_ONCE", 2**13)
     rng = np.random.default_rng(0)
-    params = {"W": rng.random((2000, 2)), "H": rng.random((2, 3000)) / 100}
+    params = {"W": rng.random((600, 2)), "H": rng.random((2, 900)) / 100}
     model = bundled_model("nmf")
     model.simulate({"W": np.ones((1, 2)), "H": np.ones((2, 1))})  # which loads what it needs
     tracemalloc.start()
-    x = model.simulate(params, data={"x": sparse.csr_array((2000, 3000))}, seed=1)["x"]
+    x = model.simulate(params, data={"x": sparse.csr_array((600, 900))}, seed=1)["x"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sparse.issparse(x) and peak < 8 * 2000 * 3000 * 0.75
+    assert sparse.issparse(x) and peak < 8 * 600 * 900 * 0.75
     assert_array_equal(x.toarray(), np.random.default_rng(1).poisson(params["W"] @ params["H"]))
 
 
