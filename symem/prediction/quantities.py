@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from math import prod
 
 import numpy as np
 
@@ -12,15 +12,14 @@ from symem.data.dataset import Dataset
 from symem.fitting.sparse_tables import as_matrix
 from symem.fitting.structure import shape_of
 from symem.language import syntax
-from symem.language.parser import parse_spec
-from symem.model.declare import declare
 from symem.model.interpret_program import Program, descendants
 from symem.model.sites import Site, sites
 from symem.runtime.layout import CELLS, Array, Arrays, Axis
 from symem.simulation.context import Context
+from symem.simulation.design import check_room
 from symem.simulation.terms import Frame
 from symem.simulation.translation import Translator
-from symem.simulation.world import World, world_of
+from symem.simulation.world import World, program_of, world_of
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,6 @@ def known_world(model: CompiledModel, params: Arrays, dataset: Dataset) -> Known
     return Known(**vars(world), order=dataset.order)
 
 
-@lru_cache(maxsize=8)
-def program_of(model: CompiledModel) -> Program:
-    return Program(declare(parse_spec(model.text, model.name)))
-
-
 def without_latents(program: Program, kind: type) -> list[Site]:
     found = (
         s for s in sites(program.declarations.spec.statements, with_lets=True) if type(s.statement) is kind
@@ -83,8 +77,10 @@ class Turns:
 
     def __init__(self, world: Known, site: Site) -> None:
         self.context = context = Context(site, Translator(world))
-        self.frame = frame = context.turns
         loops = [step for step in site.path if isinstance(step, syntax.Range)]
+        cells = prod(int(context.term(over.stop).value or 1) for over in loops)
+        check_room(cells, 64, "a dense result of", "pass some of the rows, or compute it from fit.params")
+        self.frame = frame = context.turns
         self.axes = world.axes_of(site)
         places, shape = [], []
         for over, axis in zip(loops, self.axes, strict=True):

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
+from symem.compiled import CompiledModel
 from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.language import syntax
+from symem.language.parser import parse_spec
+from symem.model.declare import declare
 from symem.model.interpret_program import Law, Names, Program
 from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
@@ -90,6 +94,11 @@ class World:
         return looked_up(View(array, places, drawn, variable.shape.index(rows) if has_steps else None))
 
 
+@lru_cache(maxsize=8)
+def program_of(model: CompiledModel) -> Program:
+    return Program(declare(parse_spec(model.text, model.name)))
+
+
 def world_of(
     program: Program, layout: Layout, given: Arrays, design: Dataset, drawn: Names, rng: np.random.Generator
 ) -> World:
@@ -97,9 +106,8 @@ def world_of(
     sizes, lengths, given = design.sizes, design.lengths, design.arrays | given
     if lengths is None or not layout.has_sequences:
         lengths = np.array([sizes.get(str(layout.rows), 1)])
-    arrays = (
-        {} if layout.has_sequences else {n: a for n, a in given.items() if is_sparse(a) and n not in drawn}
-    )
+    dense = layout.variables if layout.has_sequences else drawn
+    arrays = {name: values for name, values in given.items() if is_sparse(values) and name not in dense}
     check_memory(layout, sizes, arrays)
     for name, variable in layout.variables.items():
         values = None if variable.role == "latent" else given.get(name)
