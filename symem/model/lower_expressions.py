@@ -44,11 +44,19 @@ from symem.runtime.layout import Axis, Domain, Variable
 
 Bindings = Mapping[str, Value]
 MOST_NODES, DEEPEST = 20_000, 100  # of one expression, once every `let` is written out
+
+
+def _divided(top: Expr, bottom: Expr) -> Expr:
+    """SymPy writes 2 (a + b) as 2 a + 2 b, which would hide that it is the a + b of other terms."""
+    number, rest = bottom.primitive() if bottom.is_Add else (S.One, bottom)
+    return top / rest / number if number.is_Integer else top / bottom
+
+
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": operator.truediv,
+    "/": _divided,
     "//": lambda a, b: apply("floor", a / b),
     "%": lambda a, b: apply("mod", a, b),
     "and": lambda a, b: truth(a) * truth(b),

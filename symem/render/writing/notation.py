@@ -11,7 +11,7 @@ from itertools import count
 from sympy import Expr, pi
 
 from symem.algebra.construct import canonical, size_value
-from symem.algebra.nodes import Element, Index, Tensor, call, elements, find, is_call
+from symem.algebra.nodes import Element, Index, Serial, Tensor, call, elements, find, is_call
 from symem.errors import SymemError
 from symem.expectation.expectation import Expectation
 from symem.expectation.truncation import TRIAL, is_twin, recorded_name
@@ -244,6 +244,7 @@ class Notation:
     def is_coordinate(self, index: Index) -> bool:
         """Whether the index may vanish into a vector or a matrix."""
         is_state = isinstance(index.size, str) and index.size in self.state_axes
+        is_state |= Serial.PRINTED_STATE <= index.serial < Serial.WEIGHT_STATE
         return self.textbook and not is_state and index.size not in self.model.split_axes
 
 
