@@ -82,11 +82,14 @@ class Routines:
         if not self.is_bare:
             self.add("arguments", arguments_function, "faulty_arguments")
             self.add("describe_with_gaps", partial(describe_function, plan=with_gaps))
-            if expectation.promoted:  # which can make the posterior far dearer
+            if expectation.promoted or context.model.layout.sparse:  # gaps can make it far dearer
                 self.add("describe", partial(describe_function, plan=complete))
         elif None in context.model.truncations or context.model.layout.joint:
             self.add("describe", partial(describe_function, plan=complete))
         self.add("find_centres", rounding.centres_function)
+        shared = (tensor for role in ("statistic", "centre", "anchor") for tensor in context.labelled(role))
+        is_added = all(set(tensor.shape).isdisjoint(context.model.joined_axes) for tensor in shared)
+        assert is_added, "what its parts share has an axis that each has for itself"
         return self
 
     def write_predictor(self) -> Routines:

@@ -96,7 +96,7 @@ class Centring(Glossary):
             terms = _linear_terms(part, affine)
             if not terms:
                 rest.append(part)
-            for term in terms:
+            for term in map(_with_data_summed, terms):
                 feature, slope = term.split(is_local)
                 centre = self.centre(feature) if _is_real_param(slope) and not has_params(feature) else S.Zero
                 if centre != 0:
@@ -116,7 +116,7 @@ class Centring(Glossary):
         base = sum_of(term for term in terms if not has_params(term.body))
         level = sum_of(term for term in terms if has_params(term.body) and not is_local(term.body))
         at_anchor, moves, has_level = [base], [], level != 0
-        for term in terms:
+        for term in map(_with_data_summed, terms):
             if is_mixed(term.body):
                 feature, coefficient = term.split(lambda factor: is_local(factor) or factor.is_number)
                 if has_level and "centre" not in roles(feature) and (centre := self.centre(feature)) != 0:
@@ -152,6 +152,15 @@ class Centring(Glossary):
             return self.meaning(node).operands[1] if is_anchor else node
 
         return rewrite(expr, change, lambda node: "anchor" in roles(node))
+
+
+def _with_data_summed(term: Term) -> Term:
+    """Σₗ [sₗ = sⱼ] vₗ c as c times one feature of row j, and not as a feature for each l."""
+    inner = [index for index in term.indices if index not in free_indices(term.split(has_params)[0])]
+    own, rest = term.split(lambda factor: not free_indices(factor).isdisjoint(inner))
+    if not inner or not is_mixed(term.body) or not is_local(own) or "latent" in roles(own):
+        return term
+    return Term(rest * total(own, *inner), tuple(index for index in term.indices if index not in inner))
 
 
 def _with_gamma_ratio(parts: Add) -> Expr:

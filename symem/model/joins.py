@@ -26,6 +26,7 @@ from symem.algebra.nodes import (
 from symem.model.factors import Factor, Model
 from symem.model.formulas import formula_of
 from symem.model.relations import Relation, find_relation
+from symem.runtime.axes import size_name
 from symem.runtime.layout import MEMBERS, ROW_SHARE, Axis, Domain, Join, Layout, Variable
 
 SHARE = Variable(ROW_SHARE, "data", (), Domain("positive", 0.0))
@@ -59,19 +60,21 @@ def with_joins(model: Model, layout: Layout) -> Layout:
         is_plain = not found[rows] and all(f.plate_over(rows) or f.kind in ("prior", "fix") for f in factors)
         return replace(layout, forest=layout.parents[0]) if is_plain else layout
     joins = tuple(dict.fromkeys(join for own in found.values() for join in own))
-    return replace(layout, separable=True, joins=joins) if joins or layout.whole else layout
+    sums_rows = any(_sums_over(term, rows) for f in _without_rows(model) for term in Add.make_args(f.value))
+    return (
+        replace(layout, separable=True, joins=joins, sums_rows=sums_rows) if joins or layout.whole else layout
+    )
 
 
 def _by_row(model: Model) -> list[Factor]:
     """With each term that is a sum over the rows as a factor of those rows."""
-    rows, factors = model.layout.rows, []
+    rows, factors, without_rows = model.layout.rows, [], _without_rows(model)
     for factor in model.factors:
-        if factor.kind != "term" or factor.plate_over(rows):
+        if factor not in without_rows:
             factors.append(factor)
             continue
         for term in Add.make_args(factor.value):
-            sums = [part for part in Mul.make_args(term) if is_call(part, "total") and _over(part, rows)]
-            if not sums:
+            if not (sums := _sums_over(term, rows)):
                 factors.append(replace(factor, value=term))
                 continue
             body, indices = opened(sums[0], factor.plates)
@@ -79,6 +82,14 @@ def _by_row(model: Model) -> list[Factor]:
             value = term / sums[0] * total(body, *(index for index in indices if index != row))
             factors.append(replace(factor, plates=(row, *factor.plates), value=value))
     return factors
+
+
+def _without_rows(model: Model) -> list[Factor]:
+    return [factor for factor in model.of_kind("term") if not factor.plate_over(model.layout.rows)]
+
+
+def _sums_over(term: Expr, axis: Axis | None) -> list[Expr]:
+    return [part for part in Mul.make_args(term) if is_call(part, "total") and _over(part, axis)]
 
 
 def _over(node: Expr, axis: Axis | None) -> bool:
@@ -95,6 +106,9 @@ class Reading:
             is_along = axis in variable.shape[variable.role != "param" :]
             is_joined = name in layout.joined and axis != layout.rows
             names_one = is_joined or (name == self.parent and variable.shape == (axis,))
+            is_along |= any(
+                size_name(each) == axis != each for each in (*variable.shape, variable.domain.size)
+            )
             if not isinstance(axis, str) or is_along or (variable.domain.size == axis and not names_one):
                 raise Tied
 
@@ -119,7 +133,7 @@ class Reading:
 
     def _within(self, node: Expr, row: Index | None) -> Iterator[Join]:
         is_place = self._names_one(node) or (isinstance(node, Index) and node.size == self.axis)
-        if is_place or (isinstance(node, Size) and node.name.split()[0] == self.axis):
+        if is_place or (isinstance(node, Size) and size_name(node.name) == self.axis):
             raise Tied
         children = node.args
         if isinstance(node, Binder):

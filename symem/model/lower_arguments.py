@@ -44,7 +44,8 @@ def requirements(argument: Value, domain: Domain) -> Iterator[Requirement]:
     if domain.kind == "simplex":
         (axis,) = argument.axes
         miss = apply("abs", total(value, axis) - 1)
-        yield Requirement(apply("lt", SHARE_ROUNDING * size_value(axis.size), miss), "sum to 1")
+        # So that 0 / 0 fails too.
+        yield Requirement(1 - apply("le", miss, SHARE_ROUNDING * size_value(axis.size)), "sum to 1")
     if has_unknowns(value):
         yield from _sign_requirements(argument, domain)
         return

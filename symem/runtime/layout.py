@@ -137,6 +137,7 @@ class Layout:
     whole: bool = False  # the rows cannot be cut into blocks
     separable: bool = False  # they can be cut into parts, where each has the members of its `joins`
     joins: tuple[Join, ...] = ()
+    sums_rows: bool = False  # a term is a sum over them, which their weights do not reach
     forest: str | None = None  # the column of parents, if nothing else ties the rows together
     rows_in_sums: bool = False  # they occur only inside the sums of factors, so no row has a term of its own
     terms: Axis | None = None  # the axis along which the likelihood has its terms, if not the rows

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -35,6 +35,8 @@ def why_whole(layout: Layout, request: Request, lengths: Any, sizes: Iterable[st
         return "its weights or its sequences are not given by a column"
     if layout.params_by_row and (request.weights or request.sequence):
         return "its rows have weights or sequences as well as parameters of their own"
+    if layout.sums_rows and request.weights:
+        return "a factor sums over the rows without their weights"
     if request.drop_incomplete:
         return "incomplete rows are to be left out"
     if layout.has_sequences and request.sequence is None:
@@ -85,6 +87,7 @@ class Cut:
 
     skipped: int = 0  # of the first, which belong to the part before
     taken: int | None = None  # of the last, where the others belong to the part after
+    cells: Mapping[int, Any] = field(default_factory=dict)  # in place of some columns: all, or one for all
 
     def table(self, pieces: Sequence[Handle]) -> Table:
         tables = [table for table in map(opened, pieces) if table.length] or [opened(pieces[0])]
@@ -92,7 +95,12 @@ class Cut:
             tables[0] = tables[0].subset(np.arange(self.skipped, tables[0].length))
         if self.taken:
             tables[-1] = tables[-1].subset(np.arange(self.taken))
-        return join_tables(tables)
+        table = join_tables(tables)
+        columns = [
+            np.broadcast_to(self.cells[at], table.length) if at in self.cells else column
+            for at, column in enumerate(table.columns)
+        ]
+        return replace(table, columns=columns)
 
 
 def find_ends(table: Table, key: str) -> Ends | None:

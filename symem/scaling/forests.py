@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -18,17 +16,6 @@ from symem.fitting.structure import roots_and_depths
 from symem.runtime.layout import Array, Layout
 from symem.scaling.cutting import MOST_REGROUPED_PIECES, Cut, shared_out
 from symem.scaling.workers import Handle, Workers, opened
-
-
-@dataclass(frozen=True)
-class ForestCut(Cut):
-    column: int = 0
-    parents: Any = None  # by the part's own numbers
-
-    def table(self, pieces: Any) -> Table:
-        table = super().table(pieces)
-        columns = [self.parents if at == self.column else each for at, each in enumerate(table.columns)]
-        return replace(table, columns=columns)
 
 
 def whole_trees(
@@ -63,12 +50,11 @@ def _ends_of_stretches(root: Array, starts: list[int]) -> list[int]:
 def _in_order(
     pieces: list[Handle], starts: list[int], stops: list[int], column: int, parent: Array
 ) -> tuple[list[Cut], list[list[Handle]]]:
-    cuts: list[Cut] = []
-    sources = []
+    cuts, sources = [], []
     for start, stop in pairwise([0, *stops]):
         first, last = (bisect_right(starts, row) - 1 for row in (start, stop - 1))
         taken = stop - max(start, starts[last])
-        cuts.append(ForestCut(start - starts[first], taken, column, parent[start:stop] - start))
+        cuts.append(Cut(start - starts[first], taken, {column: parent[start:stop] - start}))
         sources.append(pieces[first : last + 1])
     return cuts, sources
 
@@ -83,8 +69,7 @@ def _regrouped(
     number[order] = np.arange(len(order)) - (np.cumsum(own_sizes) - own_sizes).repeat(own_sizes)
     parents = np.split(number[parent[order]], np.cumsum(own_sizes)[:-1])
     hands = workers.deal(partial(_dealt, count), pieces, np.split(owner, starts[1:-1]))
-    cuts: list[Cut] = [ForestCut(column=column, parents=own) for own in parents]
-    return cuts, [list(pile) for pile in zip(*hands, strict=True)]
+    return [Cut(cells={column: own}) for own in parents], [list(pile) for pile in zip(*hands, strict=True)]
 
 
 def _length(piece: Handle) -> int:

@@ -89,7 +89,7 @@ def test_the_default_fit_of_a_window_and_its_errors(load, tmp_path):
         load("hawkes").fit(path, stream=True, robust=True)
 
 
-def test_a_sum_over_the_rows_a_numeric_update_and_weightless_members(assert_same, tmp_path):
+def test_a_sum_over_the_rows_and_a_numeric_update(assert_same, tmp_path):
     model = parse("""
 data  t[n], end, width: positive
 param mu, alpha, beta: positive
@@ -102,6 +102,8 @@ factor -mu * end - sum(alpha * (1 - exp(-beta * (end - t[i]))) for i in range(n)
     options = {"init": {"mu": 0.2, "alpha": 0.3, "beta": 1}, **STEPS}
     path = written(frame, tmp_path / "events.csv")
     assert_same(model.fit(path, stream=True, **options), model.fit(path, **options))
+    weighted = model.fit(written(frame.assign(w=2), path), stream=True, weights="w", **options)
+    assert "sums over the rows without their weights" in weighted.warnings[0]
 
 
 def test_a_mean_of_neighbours_with_weights(assert_same, tmp_path):
@@ -216,3 +218,41 @@ def test_faults_of_a_forest_name_the_rows_of_the_file(tmp_path, parents, message
     frame.loc[list(parents), "parent"] = list(parents.values())
     with pytest.raises(DataError, match=f"(?s){message}"):
         parse(FOREST).fit(written(frame, tmp_path / "forest.csv"), stream=True)
+
+
+def test_a_coefficient_inside_a_joined_sum(assert_same, tmp_path):
+    model = parse("""
+data  s[n], source[m]: category(S)
+data  y[n], v[m]: real
+param a, c: real
+param noise: positive
+for j in range(n):
+    y[j] ~ Normal(a + sum(c * v[l] for l in range(m) if source[l] == s[j]), var=noise)
+""")
+    rng = np.random.default_rng(4)
+    source, v, s = np.arange(200).repeat(3), rng.normal(size=600), np.sort(rng.integers(0, 200, 700))
+    x = np.bincount(source, v)[s]
+    path = written(pd.DataFrame({"s": s, "y": (y := rng.normal(1 + 2 * x))}), tmp_path / "y.csv")
+    options = {"extra": {"source": source, "v": v}, "init": {"a": 0, "c": 0, "noise": 1}, **STEPS}
+    fit = model.fit(path, stream=True, **options)
+    assert_same(fit, model.fit(path, **options))
+    np.testing.assert_allclose([fit.params["c"], fit.params["a"]], np.polyfit(x, y, 1))
+
+
+def test_a_single_value_may_stand_in_one_piece_but_not_differ_between_two(load, assert_same, tmp_path):
+    frame, path = events(), tmp_path / "events.csv"
+    whole = load("hawkes").fit(frame, **EXCITING)
+    frame["horizon"] = frame.horizon.where(frame.index == 300)
+    assert_same(load("hawkes").fit(written(frame, path), stream=True, **EXCITING), whole)
+    frame.loc[599, "horizon"] = 9000
+    with pytest.raises(DataError, match="line 601 .* has '9000.0', but the single value horizon .* line 302"):
+        load("hawkes").fit(written(frame, path), stream=True, **EXCITING)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_word_whose_sentence_has_no_source_is_refused(load, tmp_path, stream):
+    target, source = corpus()
+    extra = {name: column.values for name, column in source[source.source_sentence != 100].items()}
+    line = 2 + (target.sentence < 100).sum()
+    with pytest.raises(DataError, match=f"line {line} .* must sum to 1"):
+        load("ibm_model_1").fit(written(target, tmp_path / "f.csv"), extra=extra, stream=stream)
