@@ -28,7 +28,7 @@ from symem.fitting.structure import EachPart, count_rows
 from symem.fitting.symmetries.invariance import Invariance
 from symem.fitting.zeros import given_zeros, zero_warnings
 from symem.runtime.blocks import Blocks
-from symem.runtime.em.driver import Problem, Result, run_em
+from symem.runtime.em.driver import Problem, Result, objective_at, run_em
 from symem.runtime.em.escape import escape, higher_maximum, may_escape
 from symem.runtime.em.plateaus import free_elements, rescaled
 from symem.runtime.em.stopping import near_maximum
@@ -37,6 +37,7 @@ from symem.runtime.layout import Arrays
 from symem.runtime.optimize.chart import count_free
 
 FINALISTS = 3
+VANISHED = 1e-3  # a share of the rows
 LARGEST_SCAN = 100_000  # rows of a sample, from which no larger one is drawn
 
 
@@ -312,6 +313,15 @@ class Searcher:
             scales = list(free_elements(heats.problem, params, "positive", "covariance"))
             start = rescaled(heats.problem, params, leader.result.objective, scales)
             heats.run([heats.enter(start)] if start else [])
+            # A component that has lost its rows to a wrong scale cannot win them back at the right one.
+            shares = (
+                params[name] for name, domain in heats.problem.domains.items() if domain.kind == "simplex"
+            )
+            if guesser.finite and any(np.min(each) < VANISHED for each in shares):
+                start = rescaled(
+                    heats.problem, pooled := starts.pooled, objective_at(heats.problem, pooled), scales
+                )
+                heats.run([heats.enter(start)] if start else [])
 
     def choose_finalists(self) -> None:
         """A sample cannot rank maxima that are close, so the best few distinct ones meet on all the data."""

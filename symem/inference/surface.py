@@ -97,9 +97,19 @@ class Surface:
         if is_near and near < np.inf:
             return Probe("edge", unit, column)
         if not is_curved:
-            kind = "absent" if not tries else "kink" if self.objective.has_kinks else "flat"
+            has_kink = self.objective.has_kinks or (
+                tries and self._is_peak_with_kink(axis, min(guess, near / 2))
+            )
+            kind = "absent" if not tries else "kink" if has_kink else "flat"
             return Probe(kind, np.inf, np.zeros_like(column))
         return Probe("curved", unit, column * sign)
+
+    def _is_peak_with_kink(self, axis: Array, step: float) -> bool:
+        """An integral can have one that no term shows. The objective then falls as its slopes say."""
+        sides = [(by, *self.at(by * axis)) for by in (-step, step)]
+        falls = [(self.height - height, -by * (slope @ axis)) for by, height, slope in sides]
+        noise = 100 * ROUNDING * abs(self.height)
+        return all(noise < fall and abs(fall - linear) < 0.1 * fall for fall, linear in falls)
 
     def _difference(self, direction: Array, step: float) -> tuple[Array, float]:
         """The fall of the gradient per unit of a step, and how far the objective leaves its tangent."""

@@ -27,6 +27,7 @@ from symem.inference.wording import (
     noise_warning,
     uninformed_warning,
 )
+from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Arrays
 
 NOT_CHECKED = "Whether the data can tell the parameters apart was not checked, to save time."
@@ -146,5 +147,6 @@ def _without_errors(fit: SomeFit, warning: str) -> SomeFit:
 def _bootstrap_remedy(fit: FitRecord) -> str:
     from symem.inference.bootstrap import why_no_bootstrap
 
-    reason = why_no_bootstrap(fit)
+    is_dear = fit.dataset and any(map(is_sparse, fit.dataset.arrays.values()))  # a trial draws every cell
+    reason = None if is_dear else why_no_bootstrap(fit)
     return f"Nor is there a bootstrap: {reason}." if reason else "Use the bootstrap (--bootstrap)."

@@ -23,7 +23,6 @@ from symem.fitting.record import FitRecord
 from symem.fitting.structure import check_arguments, count_rows, plain_blocks
 from symem.prediction.folding import are_new, estimates, has_own_cells, notes_on_rows, of_rows
 from symem.prediction.seen_groups import Appended, appended, stored_axes
-from symem.runtime.arrays import is_sparse
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import IMPOSSIBLE, VARIATIONAL, Array, Arrays
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from symem.prediction.implied import Implied
 
 KEYS = ("probabilities", "means", "variances")
-DENSE_CELLS = 2**21
 
 
 class Moments(NamedTuple):
@@ -206,10 +204,6 @@ class Posteriors:
         return found | {key: more[key] | found[key] for key in KEYS}
 
     def _compute(self, fitter: Fitter, blocks: Any, kind: str) -> dict[str, Any]:
-        matrices = filter(is_sparse, (self.dataset.arrays[name] for name in self.model.layout.observed))
-        if not fitter.describe and (width := sum(matrix.shape[1] for matrix in matrices)):
-            # The routine for gaps marks a block's seen cells in a dense array.
-            blocks.fewest_rows, blocks.most_rows = 1, max(DENSE_CELLS // width, 1)
         with running_module():
             found = dict(fitter.posteriors(blocks, self.params, kind))
         if found["joined"]:

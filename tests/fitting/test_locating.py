@@ -188,3 +188,15 @@ def test_the_algebra_says_which_parameters_are_locations(mean, expected):
         for each in lower(declare(parse_spec(spec, "<test>"))).layout.locations
     ]
     assert sorted(found) == expected
+
+
+@pytest.mark.parametrize("mean", ["b + A * (t[j] - m)**2", "A * (t[j] - m) * (t[j] - b)"])
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_a_parabola_by_its_vertex_or_its_roots_at_any_offset(mean, offset):
+    rng = np.random.default_rng(1)
+    t = rng.uniform(0, 1000, 300)
+    y = rng.normal(1e-5 * (t - 400) * (t - 800), 0.3)
+    residuals = y - np.polyval(np.polyfit(t, y, 2), t)
+    fit = model_of(curve(mean, "b, A, m")).fit({"t": t + offset, "y": y})
+    assert fit.converged
+    assert fit.loglik == pytest.approx(stats.norm.logpdf(residuals, 0, residuals.std()).sum(), abs=1e-4)

@@ -160,3 +160,22 @@ def test_one_start_finds_finite_branch_lengths():
     model, data = symem.load("phylogeny"), {"x": x, "parent": [0, 0, 0, 0], "leaf": [1, 2, 3]}
     best = model.fit(data, init={"length": [1, *lengths]})
     assert model.fit(data, restarts=1).loglik == pytest.approx(best.loglik, abs=0.01)
+
+
+def test_a_component_that_a_wrong_scale_has_emptied_is_found_again():
+    model = parse("""
+data   y[n], m[n]: count
+latent z[n]: category(3)
+latent q[n]: probability
+param  w: simplex(3)
+param  a: positive
+for i in range(n):
+    z[i] ~ Categorical(w)
+    q[i] ~ Beta([1, a, a][z[i]], [a, a, 1][z[i]])
+    y[i] ~ Binomial(m[i], q[i])
+""")
+    rng, shapes = np.random.default_rng(0), np.array([[1, 30, 30], [30, 30, 1]])
+    m, z = rng.integers(10, 40, 200), rng.choice(3, 200, p=[0.5, 0.3, 0.2])
+    y = rng.binomial(m, rng.beta(*shapes[:, z]))
+    at_truth = np.log(stats.betabinom.pmf(y[:, None], m[:, None], *shapes) @ [0.5, 0.3, 0.2]).sum()
+    assert model.fit({"y": y, "m": m}).loglik > at_truth

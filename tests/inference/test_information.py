@@ -174,3 +174,20 @@ def test_a_fit_saved_without_them_says_so(model, two_clusters, tmp_path):
     model("gmm_1d").fit(two_clusters, init=START).save(tmp_path / "fit.json")
     with pytest.raises(symem.DataError, match="se=True"):
         symem.load_fit(tmp_path / "fit.json").confint()
+
+
+def test_a_kink_that_only_the_integral_has_is_no_flat_direction():
+    """The marginal is the asymmetric Laplace distribution of quantile regression."""
+    model = symem.parse("""
+data   x[n], y[n]: real
+latent v[n]: positive
+param  a, b: real
+param  s: positive
+for i in range(n):
+    v[i] ~ Exponential(scale=s)
+    y[i] ~ Normal(a + b * x[i] + 2.67 * v[i], var=10.67 * s * v[i])
+""")
+    x = np.random.default_rng(0).normal(size=200)
+    fit = model.fit({"x": x, "y": model.simulate({"a": 0, "b": 2, "s": 1}, data={"x": x}, seed=1)["y"]})
+    assert fit.converged
+    assert not any("identifiable" in warning for warning in fit.warnings)

@@ -399,3 +399,23 @@ def test_a_numeric_step_keeps_an_argument_in_its_domain():
     # The maximum is on the edge, where the last row's probability is 1.
     best = optimize.minimize_scalar(lambda b: -stats.bernoulli.logpmf(y, np.exp(b * (x - 1))).sum(), (0.5, 2))
     assert_allclose([params["a"], params["b"], history[-1]], [-best.x, best.x, -best.fun], rtol=1e-5)
+
+
+def test_the_moments_of_a_normal_latent_under_a_flag_keep_its_state():
+    model = symem.parse("""
+data   y[n]: real
+latent u[n]: real
+latent flag[n]: binary
+param  a, b: positive
+param  p: probability
+for i in range(n):
+    flag[i] ~ Bernoulli(p)
+    u[i] ~ Normal(0, var=a + flag[i] * b)
+    y[i] ~ Normal(u[i], var=1)
+""")
+    y, start = np.array([0.3, -2, 5, 1]), {"a": 1, "b": 6, "p": 0.3}
+    printed = str(model.derive())
+    assert "= mᵢₖ\n" in printed
+    assert "2a + 2b" not in printed
+    _, history = loaded(model.source(textbook=True))["fit"]({"y": y}, start, max_iter=0)
+    assert_allclose(history, np.log(stats.norm.pdf(y[:, None], 0, np.sqrt([2, 8])) @ [0.7, 0.3]).sum())

@@ -47,6 +47,7 @@ from symem.render.writing.writer import Writer
 
 # Points on each axis: of a normal posterior, of any other, and of one that limits make skew.
 EXACT_ORDER, ORDER, SKEW_ORDER = 2, 15, 27
+MIXTURE_ORDER = 61  # in the plane, where a sum over other latents can make peaks of several widths
 ARITHMETIC = ("plus", "minus", "times", "over", "power", "mod", "logged", *ELEMENTWISE)
 
 
@@ -89,6 +90,8 @@ class Points:
             return helper(name, function, *(limits or (minus(INFINITY), INFINITY)))
         is_cut |= any(domain.kind != "real" for domain in domains)
         order = number(EXACT_ORDER if stage.node.is_normal else SKEW_ORDER if is_cut else ORDER)
+        if not (stage.node.is_normal or is_cut) and stage.messages and plus(*sizes) == number(2):
+            order = number(MIXTURE_ORDER)
         if is_cut:
             return helper(
                 "integrate_box", function, *(self._ends(at, states, end) for end in ("lower", "upper")), order
