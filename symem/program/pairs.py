@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
 from symem.algebra.bounds import is_nonnegative
 from symem.algebra.construct import apply, canonical, opened, rebuilt, substitute, total
 from symem.algebra.nodes import (
+    Call,
     Element,
     Index,
     Tensor,
@@ -67,6 +69,8 @@ class PairCompiler(LookupCompiler):
         super().__init__(model, data)
         self.sparse: dict[Tensor, tuple[PairList, Element]] = {}  # matrices, each with its filled cells
         self._lists: dict[Expr, tuple[PairList, tuple[int, ...]]] = {}  # by condition
+        self._axes: dict[Value, Index] = {}  # of the lists
+        self._sieves: dict[object, tuple[PairList, PairList, Value]] = {}  # a list, a wider one, and the mask
         self._shares: dict[Tensor, Shares] = {}
         self.has_pairs = False
 
@@ -79,6 +83,20 @@ class PairCompiler(LookupCompiler):
         if not support and (relation := find_relation(factors, indices, self.model.layout.rows)):
             support = self.related(relation)
         return self._over_pairs(support, factors, indices) if support else super()._total(body, indices)
+
+    def _called(self, expr: Call) -> Value:
+        """What the condition of a list has computed on a wider list is not computed again."""
+        if expr.name == "has_cell":
+            parts = [*map(self.array, (*expr.operands, call("cell_of", *expr.operands)))]
+            return self.broadcast("has_cell", partial(runtime, "has_cell"), parts)
+        for index in (index for index in free_indices(expr) if index.size in self._sieves):
+            listed, near, holds = self._sieves[index.size]
+            wide = substitute(expr, {index: listed.index}).xreplace(
+                dict(zip(listed.ends, near.ends, strict=True))
+            )
+            if free_indices(wide) == {near.index} and canonical(wide)[0] in self.values:
+                return self.call(expr.name, "where_it_holds", [self.array(wide), holds], [index])
+        return super()._called(expr)
 
     def sparse_matrix(self, listed: PairList, values: Value, indices: Sequence[Index]) -> Element:
         """An element that stands for the matrix with those values on the pairs."""
@@ -160,7 +178,10 @@ class PairCompiler(LookupCompiler):
         return listed, self.named(values.on([listed.index]))
 
     def _listed(self, pairs: Value, indices: Sequence[Index]) -> PairList:
-        self.has_pairs, index = True, Index(f"{PAIRS}{next(self._serials)}", 0)
+        self.has_pairs, index = (
+            True,
+            self._axes.setdefault(pairs.on(()), Index(f"{PAIRS}{next(self._serials)}", 0)),
+        )
         self.sizes[index.size] = runtime("len", pairs)
         left, right = (
             self.named(pairs.attribute(side).on([index]), Domain("category", 0, size=own.size))
@@ -176,12 +197,12 @@ class PairCompiler(LookupCompiler):
             indices = (member, owner) if member.size == rows != owner.size else (owner, member)
             keys = self.full(self.array(relation.key), [member])
             limits = [self.full(self.array(limit), [owner]) for limit in (relation.low, relation.high)]
-            near = runtime("pairs_within", keys, *limits, indices.index(member))
-            near = self.held("near", replace(near, depth=max(near.depth, min(self.program.depth, 1))))
-            holds = self.on_pairs(
-                Support(self._listed(near, indices), indices, {}), Mul(*relation.conditions)
-            )
-            listed = self._listed(self.held("pairs", near.method("where", self.condition(holds))), indices)
+            within = runtime("pairs_within", keys, *limits, indices.index(member))
+            within = replace(within, depth=max(within.depth, min(self.program.depth, 1)))
+            near = self._listed(self.once("near", within, ()), indices)
+            holds = self.condition(self.on_pairs(Support(near, indices, {}), Mul(*relation.conditions)))
+            listed = self._listed(self.held("pairs", near.pairs.method("where", holds)), indices)
+            self._sieves[listed.index.size] = listed, near, holds
             self._lists[form] = listed, tuple(map(order.index, indices))
         listed, places = self._lists[form]
         return Support(

@@ -82,8 +82,9 @@ class Pairs:
         return narrowed(self.right, max(self.shape[1], 1 << 16))
 
     def where(self, holds: Array) -> Pairs:
-        before = np.concatenate([[0], np.cumsum(holds)])
-        return self if before[-1] == len(self) else Pairs(before[self.starts], self.right[holds], self.shape)
+        if holds.all():
+            return self
+        return Pairs(np.append(0, np.cumsum(holds))[self.starts], self.right[holds], self.shape)
 
     def to_cells(self, indices: Sequence[Array], shape: Shape) -> Pairs:
         """With the cell of a flattened table in place of each right index."""
@@ -165,6 +166,10 @@ def pair_dots(pairs: Pairs, left: Lines, right: Lines) -> Array:
     return dots
 
 
+def where_it_holds(values: Array, holds: Array) -> Array:
+    return values if holds.all() else values[holds]
+
+
 def filled_cells(matrix: Any) -> tuple[Pairs, Array]:
     matrix = sparse.csr_array(matrix)
     return Pairs(matrix.indptr, matrix.indices, matrix.shape), np.asarray(matrix.data, float)
@@ -172,6 +177,8 @@ def filled_cells(matrix: Any) -> tuple[Pairs, Array]:
 
 def pairs_within(keys: Array, low: Array, high: Array, side: int) -> Pairs:
     """Those whose key, on that side, lies between the other side's limits, or within rounding of them."""
+    if low is high and not side:  # equality reads both ways, which spares a transpose
+        return pairs_within(low, keys, keys, 1)
     order = np.argsort(keys, kind="stable")
     keys, sizes = keys[order], np.abs(np.concatenate([keys, low, high], dtype=float))
     slack = 1e-15 * sizes[np.isfinite(sizes)].max(initial=0.0)

@@ -18,14 +18,16 @@ def cell_of(key: Array, keys: Array | AskedCells) -> Array:
     if isinstance(keys, AskedCells):
         keys.parts.append(np.unique(key))
         return np.zeros(np.shape(key), np.intp)
-    order = np.argsort(key, None)  # sorted keys are found several times faster
+    # Keys in rough order are found several times faster. This is quicker than `argsort`.
+    last = (1 << np.size(key).bit_length()) - 1  # the bits that carry each key's place through the sort
+    order = np.sort(np.ravel(np.asarray(key, float)).view(np.int64) & ~last | np.arange(np.size(key))) & last
     places = np.empty(order.size, np.intp)
     places[order] = np.searchsorted(keys, np.ravel(key)[order])
     return np.minimum(places, len(keys) - 1).reshape(np.shape(key))
 
 
-def has_cell(key: Array, keys: Array | AskedCells) -> Array:
-    return np.ones(np.shape(key), bool) if isinstance(keys, AskedCells) else keys[cell_of(key, keys)] == key
+def has_cell(key: Array, keys: Array | AskedCells, cell: Array) -> Array:
+    return np.ones(np.shape(key), bool) if isinstance(keys, AskedCells) else keys[cell] == key
 
 
 def row_starts(keys: Array, columns: int) -> Array:

@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import symem
+from symem.runtime.sparse_tables import cell_of, has_cell
 from tests.bundled import bundled_model
 
 RNG = np.random.default_rng(3)
@@ -72,3 +73,16 @@ def test_a_missing_word_is_predicted_from_its_source_sentence(fit):
 def test_what_needs_the_whole_table_is_refused(line, words):
     with pytest.raises(symem.SpecError, match=words):
         symem.parse(f"{bundled_model('ibm_model_1').text}{line}\n").derive()
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (64,), (5, 77)])
+def test_keys_that_differ_in_their_last_bits_are_found(shape):
+    keys, key = 2.0**52 + np.arange(0, 90, 3), 2.0**52 + np.random.default_rng(0).integers(-5, 99, shape)
+    cell = cell_of(key, keys)
+    assert_array_equal(has_cell(key, keys, cell), np.isin(key, keys))
+    assert_array_equal(cell, np.minimum((keys < key[..., None]).sum(-1), len(keys) - 1))
+
+
+def test_a_join_and_its_cells_are_found_once():
+    lookups = bundled_model("ibm_model_1").code.partition("def expect(")[2].partition("def visit(")[0]
+    assert lookups.count("pairs_within(") == lookups.count("cell_of(") == 1
