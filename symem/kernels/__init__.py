@@ -42,6 +42,7 @@ def replacements(threads: int | None = None) -> dict[str, Callable[..., Any]]:
         "weighted_products": squares.weighted_products,
         "pattern_gaussian": gaussian.PatternGaussian,
         "stack_features": partial(features.stack_features, threads=threads),
+        "with_indicators": features.Coded,
         "scores_of": features.scores_of,
         "totals_of": features.totals_of,
         "softmax_totals": features.softmax_totals,

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from symem.kernels.arrays import sums_by_place, take
 from symem.kernels.bits import Bits, as_bits
 from symem.kernels.bundles import BUNDLE, VECTORS
 from symem.kernels.memory import rounded_up, zero_lines
 from symem.kernels.sharing import map_shares
 from symem.kernels.sweep import sweep
 from symem.kernels.table import normalise
+from symem.runtime.arrays import added
 from symem.runtime.blocks import add_up
 from symem.runtime.layout import Array
 
@@ -59,6 +61,7 @@ class Features:
             sources.append(id(values))
         self.parts, self.sources = tuple(parts), sources
         self.addresses = self._addresses()
+        self.count = len(self.addresses)
         self.nbytes = sum(array.nbytes for array in self.arrays.values())
         self.known: dict[Callable[..., Any], Any] = {}
 
@@ -87,6 +90,21 @@ class Features:
         return part
 
 
+class Coded:
+    """As `runtime.pairs.with_indicators`."""
+
+    def __init__(self, dense: Features | Bits, places: Array, count: int) -> None:
+        self.dense, self.places, self.rows, self.count = dense, places, dense.rows, dense.count + count
+
+    def scores(self, coefficients: Array) -> Array:
+        own, table = np.hsplit(coefficients, [self.dense.count])
+        return added(scores_of(own, self.dense), *(take(table, line, 1) for line in self.places))
+
+    def totals(self, posterior: Array) -> Array:
+        counts = sum(sums_by_place(posterior, line, self.count - self.dense.count) for line in self.places)
+        return np.hstack([totals_of(posterior, self.dense), counts])
+
+
 def stack_features(
     rows: int, *features: Array | tuple[Array] | float, threads: int | None
 ) -> Features | Bits:
@@ -96,7 +114,7 @@ def stack_features(
 def _swept(
     features: Features, coefficients: Array | None, table: Array, weights: Array, with_totals: bool
 ) -> tuple[float, Array]:
-    count, states = len(features.addresses), len(table)
+    count, states = features.count, len(table)
     even, whole = rounded_up(states, 2), rounded_up(count, VECTORS)
     height = min(whole, TILE_FEATURES)
     length = min(TILE_FEATURES // height * TILE_ROWS, 8 * BUNDLE)
@@ -116,16 +134,16 @@ def _swept(
     return add_up(map_shares(work, range(0, features.rows, SHARE_ROWS), features.threads))
 
 
-def scores_of(coefficients: Array, features: Features | Bits) -> Array:
-    if isinstance(features, Bits):
+def scores_of(coefficients: Array, features: Features | Bits | Coded) -> Array:
+    if not isinstance(features, Features):
         return features.scores(coefficients.reshape(-1, features.count)).reshape(*coefficients.shape[:-1], -1)
     score = np.empty((*coefficients.shape[:-1], features.rows))
     _swept(features, coefficients, score.reshape(-1, features.rows), NO_WEIGHTS, False)
     return score
 
 
-def totals_of(posterior: Array, features: Features | Bits) -> Array:
-    if isinstance(features, Bits):
+def totals_of(posterior: Array, features: Features | Bits | Coded) -> Array:
+    if not isinstance(features, Features):
         return features.totals(posterior.reshape(-1, features.rows)).reshape(*posterior.shape[:-1], -1)
     table = np.require(posterior.reshape(-1, features.rows), float, ["C", "W"])
     return _swept(features, None, table, NO_WEIGHTS, True)[1].reshape(*posterior.shape[:-1], -1)

@@ -97,12 +97,12 @@ def mark_moves(bounds: Array, first: Rows, steps: int, moves: Array) -> None:
 
 
 @subroutine
-def propagate(states: int, source: Array, at: int, matrix: Array, target: Array) -> None:
-    """target[j] = Σᵢ source[i] matrix[i, j]"""
+def propagate(lines: int, states: int, source: Array, at: int, matrix: Array, target: Array) -> None:
+    """target[j] = Σᵢ source[i] matrix[i, j], for a matrix (lines, P)."""
     width = states + -states % SUMS
     for j in range(0, states, SUMS):
         a = b = c = d = spread_line(0.0)
-        for i in range(states):
+        for i in range(lines):
             own, entry = load(source, at + i * LANES), i * width + j
             a, b = a + own * item(matrix, entry), b + own * item(matrix, entry + 1)
             c, d = c + own * item(matrix, entry + 2), d + own * item(matrix, entry + 3)
@@ -129,7 +129,7 @@ def forward(states: int, start: int, transition: Array, space: tuple[Any, ...]) 
             store(joint, j, (load(prior, j) * move + (1.0 - move)) * load(emission, t * size + j))
             total = total + load(joint, j)
         store(totals, (t - start) * LANES, total)
-        propagate(states, joint, 0, transition, prior)  # so that it need not wait for the division
+        propagate(states, states, joint, 0, transition, prior)  # so that it need not wait for the division
         scale = 1.0 / total
         for j in range(0, size, LANES):
             store(prior, j, load(prior, j) * scale)
@@ -149,7 +149,7 @@ def backward(states: int, start: int, transposed: Array, space: tuple[Any, ...])
         for j in range(0, size, LANES):
             store(gamma, own * size + j, load(alpha, at + j) * load(beta, j))
             store(onward, j, load(ratio, at + j) * move * load(beta, j))
-        propagate(states, onward, 0, transposed, beta)
+        propagate(states, states, onward, 0, transposed, beta)
         for j in range(0, size, LANES):
             store(beta, j, load(beta, j) + (1.0 - move))
             store(ratio, at + j, load(onward, j) * load(weights, own * LANES))
@@ -157,16 +157,16 @@ def backward(states: int, start: int, transposed: Array, space: tuple[Any, ...])
 
 @subroutine
 def count_pairs(
-    states: int, steps: int, left: tuple[Array, int], right: tuple[Array, int], pairs: Array
+    lines: int, states: int, steps: int, left: tuple[Array, int], right: tuple[Array, int], pairs: Array
 ) -> None:
     """Add Σₜ left[t, i] right[t, j] to `pairs`. Each factor is an array, and the place of its first step."""
     (first, i_start), (second, j_start) = left, right
     size, width = states * LANES, states + -states % SUMS
     for j in range(0, states, SUMS):
-        for i in range(states):
+        for i in range(lines):
             a = b = c = d = spread_line(0.0)
             for t in range(steps):
-                own, at = load(first, i_start + t * size + i * LANES), j_start + t * size + j * LANES
+                own, at = load(first, i_start + (t * lines + i) * LANES), j_start + t * size + j * LANES
                 a, b = a + own * load(second, at), b + own * load(second, at + LANES)
                 c, d = c + own * load(second, at + 2 * LANES), d + own * load(second, at + 3 * LANES)
             for place, total in enumerate((a, b, c, d)):
@@ -234,7 +234,7 @@ def lanes_kernel(fixed_states: int) -> Kernel:
                     weights[at] = (weights[at] if weight.size else 1.0) * is_inside
                 backward(states, t, transition[1], space)
                 if is_own:
-                    count_pairs(states, LANES, (alpha, (t - 1) * size), (emission, t * size), pairs)
+                    count_pairs(states, states, LANES, (alpha, (t - 1) * size), (emission, t * size), pairs)
                     write_tile(tile, states, posterior, rows, ends, t + LANES <= shortest)
                 for j in range(0, size if t + LANES in (margin, margin + piece) else 0, LANES):
                     store(seams[group, 2 * is_own], j, load(alpha, (t + LANES - 1) * size + j))

@@ -11,28 +11,22 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from symem.kernels import wide_chain
 from symem.kernels.compiling import Kernel, reads, subroutine, writes
 from symem.kernels.elementary import exp, log
-from symem.kernels.features import Features, scores_of, totals_of
+from symem.kernels.features import Coded, Features
 from symem.kernels.forest import SAFE_LOG_PRODUCT
-from symem.kernels.memory import zero_lines
+from symem.kernels.memory import rounded_up, zero_lines
 from symem.kernels.scalars import shifted
 from symem.kernels.table import fill
-from symem.kernels.vectors import borrow, gather, item, larger_of, spread_line, store
+from symem.kernels.vectors import borrow, gather, item, larger_of, numbers_at, prefetch, spread_line, store
 from symem.kernels.vectors import load_line as load
-from symem.kernels.wide_chain import (
-    LANES,
-    added_lanes,
-    count_pairs,
-    padded_both_ways,
-    propagate,
-    unrolled,
-)
+from symem.kernels.wide_chain import LANES, SUMS, count_pairs, propagate
 from symem.runtime.chains import upward_downward
 from symem.runtime.chains.forest import Forest
 from symem.runtime.layout import LOG_ZERO, Array
 
-RUN_CELLS = 130_000  # scores that are at hand together. A power of 2 would collide in the cache
+TILE = 16  # vectors, whose steps overlap in each stage
 PRESENT = np.repeat([1.0, 0.0], LANES)
 FEWEST_NODES = 8192  # that repay compiling one more kernel
 FEWEST_FILLED = 4  # lanes of a vector, on average
@@ -41,12 +35,12 @@ FEWEST_FILLED = 4  # lanes of a vector, on average
 class Levels:
     """The ranks, with each level filled up to whole vectors. A filler repeats the last node of its level."""
 
-    def __init__(self, forest: Forest, features: Features, states: int) -> None:
+    def __init__(self, forest: Forest, features: Features, codes: Array, states: int) -> None:
         ends = np.array([len(forest.roots), *(level.stop for level in forest.levels)])
         sizes = np.diff(ends, prepend=0)
         widths = sizes + -sizes % LANES
-        self.roots, self.runs = widths[0] // LANES, list[tuple[int, Features]]()
-        if FEWEST_FILLED * widths.sum() > LANES * ends[-1]:
+        self.roots, self.pays = widths[0] // LANES, FEWEST_FILLED * widths.sum() <= LANES * ends[-1]
+        if not self.pays:
             return
         counted = np.arange(widths.sum()) - np.repeat(np.cumsum(widths) - widths - ends + sizes, widths)
         rank = np.minimum(counted, np.repeat(ends - 1, widths))
@@ -54,65 +48,85 @@ class Levels:
         self.parent = (parent // LANES * LANES * states + parent % LANES).astype(np.uint32)  # in `below`
         self.parent[: widths[0]] = 0
         self.filled = (rank == counted).reshape(-1, LANES).sum(1, np.uint8)
-        features, rows = (
-            features.reordered(forest.node[rank]),
-            max(RUN_CELLS // states // LANES**2, 1) * LANES**2,
-        )
-        self.runs = [
-            (at // LANES, features.of_rows(slice(at, at + rows))) for at in range(0, len(rank), rows)
-        ]
+        self.features, codes = features.reordered(forest.node[rank]), codes.take(forest.node[rank], 1)
+        self.codes = ((features.count + codes) * rounded_up(states, SUMS)).astype(np.uint32)
 
 
 @subroutine
-def ascend(
-    states: int, first: int, scores: Array, tree: Any, matrix: Array, below: Array, space: Array
-) -> None:
-    """Of the vectors from `first` on. `scores[0]` gets each node's part of the log normaliser."""
-    (parent, filled, roots), size, rows = tree, states * LANES, scores.shape[1]
-    message, totals = space[0], space[1]
-    later = first * LANES + rows  # the nodes from here on have been taken, and have made their parents ready
+def read_features(addresses: Array, first: int, count: int, tile: Any) -> None:
+    """(count, F, LANES), of the vectors from `first` on."""
+    for f in range(len(addresses)):
+        one, other = addresses[f, 0], addresses[f, 1]
+        for own in range(count):
+            value = load(numbers_at(one), (first + own) * LANES) if one else spread_line(1.0)
+            if other:
+                value = value * load(numbers_at(other), (first + own) * LANES)
+            store(tile, (own * len(addresses) + f) * LANES, value)
+
+
+@subroutine
+def fetch(v: int, ahead: int, size: int, addresses: Array, parent: Array, below: Array) -> None:
+    """What a vector that far `ahead` will need. The processor does not foresee reads that come in bursts."""
+    for f in range(len(addresses)):
+        if addresses[f, 0]:
+            prefetch(numbers_at(addresses[f, 0]), (v + ahead) * LANES)
+    prefetch(parent, (v + ahead) * LANES)
+    for j in range(0, size, LANES):
+        prefetch(below, (v + ahead) * size + j)
+        prefetch(below, np.intp(parent[np.uintp(v * LANES)]) + ahead * size + j)
+
+
+@subroutine
+def ascend(states: int, first: int, count: int, tree: Any, tables: Any, space: Any, logs: Array) -> None:
+    """`logs` gains each node's part of the log normaliser."""
+    (parent, filled, roots, codes, addresses), (below, features, emission, message, totals) = tree, space
+    lines, size, later = (
+        len(addresses),
+        states * LANES,
+        (first + count) * LANES,
+    )  # later nodes have made their parents ready
     ready = np.intp(parent[later]) & -LANES if later < len(parent) else len(below)
     fill(below[np.intp(parent[first * LANES]) & -LANES : ready], 1.0)
-    for own in range(rows // LANES - 1, -1, -1):
-        v, column = first + own, own * LANES
-        peak, total = spread_line(LOG_ZERO), spread_line(0.0)
-        for j in range(states):
-            peak = larger_of(peak, load(scores, j * rows + column))
-        for j in range(states):
-            beta = exp(load(scores, j * rows + column) - peak) * load(below, v * size + j * LANES)
-            store(below, v * size + j * LANES, beta)
-            total = total + beta
-        scale = 1.0 / total
-        for j in range(v * size, (v + 1) * size, LANES):
-            store(below, j, load(below, j) * scale)
-        store(scores, column, peak)
-        store(totals, column, total)
-        for lane in range(column + filled[v], column + LANES):
-            scores[0, lane], totals[lane] = 0.0, 1.0
-        propagate(states, below, v * size, matrix, message)
+    for own in range(count):
+        propagate(lines, states, features, own * lines * LANES, tables[2], message)
+        for line in range(len(codes)):
+            places = shifted(codes[line, (first + own) * LANES :], 0)
+            for j in range(states):
+                store(message, j * LANES, load(message, j * LANES) + gather(tables[2], shifted(places, j)))
+        peak, present = spread_line(LOG_ZERO), load(PRESENT, LANES - np.intp(filled[first + own]))
+        for j in range(0, size, LANES):
+            peak = larger_of(peak, load(message, j))
+        for j in range(0, size, LANES):
+            store(emission, own * size + j, load(message, j) - peak)
+        store(logs, own * LANES, load(logs, own * LANES) + peak * present)
+    for at in range(0, count * size, LANES):
+        store(emission, at, exp(load(emission, at)))
+    for own in range(count - 1, -1, -1):
+        v, total = first + own, spread_line(0.0)
+        fetch(v, -2 * TILE, size, addresses, parent, below)
+        for j in range(0, size, LANES):
+            store(message, j, load(emission, own * size + j) * load(below, v * size + j))
+            total = total + load(message, j)
+        scale, present = 1.0 / total, load(PRESENT, LANES - np.intp(filled[v]))
+        for j in range(0, size, LANES):
+            store(below, v * size + j, load(message, j) * scale)
+        store(totals, own * LANES, total * present + (1.0 - present))
+        propagate(states, states, below, v * size, tables[1], message)
         for lane in range(filled[v] if v >= roots else 0):
-            at = np.intp(parent[np.uintp(v * LANES + lane)])
-            for i in range(states):
-                store(below, at + i * LANES, item(below, at + i * LANES) * item(message, i * LANES + lane))
-    for t in range(rows):
-        store(scores, t, item(scores, t) + log(item(totals, t)))
+            place = np.intp(parent[np.uintp(v * LANES + lane)])
+            for i in range(0, size, LANES):
+                store(below, place + i, item(below, place + i) * item(message, i + lane))
+    for t in range(count * LANES):
+        store(logs, t, item(logs, t) + log(item(totals, t)))
 
 
 @subroutine
-def descend(
-    states: int,
-    first: int,
-    posterior: Array,
-    tree: Any,
-    tables: Any,
-    below: Array,
-    space: Array,
-    pairs: Array,
-) -> None:
-    (parent, filled, roots), size, rows = tree, states * LANES, posterior.shape[1]
-    message, ratio, beta = space[0], space[1], space[2]
-    for own in range(rows // LANES):
-        v, at = first + own, own % LANES * size
+def descend(states: int, first: int, count: int, tree: Any, tables: Any, space: Any, sums: Any) -> None:
+    (parent, filled, roots, codes, addresses), (below, features, beta, message, ratio) = tree, space
+    lines, size, (pairs, totals, counts) = len(addresses), states * LANES, sums
+    for own in range(count):
+        v, at = first + own, own * size
+        fetch(v, 2 * TILE, size, addresses, parent, below)
         present = load(PRESENT, LANES - np.intp(filled[v]))
         for j in range(0, size, LANES):
             store(beta, at + j, load(below, v * size + j))
@@ -120,43 +134,55 @@ def descend(
             store(message, j, present)
         if v >= roots:
             above = shifted(parent[v * LANES :], 0)
-            propagate(states, beta, at, tables[1], message)
+            propagate(states, states, beta, at, tables[1], message)
             for i in range(0, size, LANES):
                 store(ratio, at + i, gather(below, shifted(above, i)) * present / load(message, i))
-            propagate(states, ratio, at, tables[0], message)
-        for j in range(states):
-            gamma = load(beta, at + j * LANES) * load(message, j * LANES)
-            store(below, v * size + j * LANES, gamma)
-            store(posterior, j * rows + own * LANES, gamma)
-        if own % LANES == LANES - 1 or own == rows // LANES - 1:
-            count_pairs(states, own % LANES + 1, (ratio, 0), (beta, 0), pairs)
+            propagate(states, states, ratio, at, tables[0], message)
+        for j in range(0, size, LANES):
+            store(below, v * size + j, load(beta, at + j) * load(message, j))
+    count_pairs(states, states, count, (ratio, 0), (beta, 0), pairs)
+    count_pairs(lines, states, count, (features, 0), (below, first * size), totals)
+    for line in range(len(codes)):
+        for v in range(first, first + count):
+            for lane, place in enumerate(shifted(codes[line, v * LANES :], 0)):
+                for j in range(states):
+                    gamma = item(below, v * size + j * LANES + lane)
+                    store(counts, place + j, item(counts, place + j) + gamma)
 
 
 @cache
 def levels_kernel(fixed_states: int) -> Kernel:
     def pass_levels(
-        table: Array,  # (S, nodes): their scores going up, and room for their posteriors going down
-        first: int,  # vector
-        is_upward: bool,
+        addresses: Array,  # (F, 2), as in `kernels.sweep`
+        codes: Array,  # (lines, nodes): places in `coefficients`
+        coefficients: Array,  # (F + indicators, P)
+        transition: Array,  # (2, S, P), and its transpose
         parent: Array,
         filled: Array,
         roots: int,
-        transition: Array,  # (2, S, P), and its transpose
         below: Array,
-        space: Array,  # (3, nodes or LANES * S * LANES)
-        pairs: Array,  # (S, P, LANES), flat. It gains ξ without its factor of `transition`
+        work: Array,  # (4, TILE * (F + S) * LANES)
+        logs: Array,  # (TILE * LANES,), the first of the outputs, which are flat and start as zeros
+        pairs: Array,  # (S, P, LANES): ξ without its factor of `transition`
+        totals: Array,  # (F, P, LANES)
+        counts: Array,  # like `coefficients`, for the indicators
     ) -> None:
-        states, tree = fixed_states or len(table), (borrow(parent), borrow(filled), roots)
-        if is_upward:
-            ascend(states, first, table, tree, transition[1], below, space)
-        else:
-            descend(states, first, table, tree, (transition[0], transition[1]), below, space, pairs)
+        states, tables = fixed_states or transition.shape[1], (transition[0], transition[1], coefficients)
+        tree = borrow(parent), borrow(filled), roots, borrow(codes), borrow(addresses)
+        space = borrow(below), borrow(work[0]), borrow(work[1]), borrow(work[2]), borrow(work[3])
+        for first in range((len(filled) - 1) // TILE * TILE, -1, -TILE):
+            count = min(TILE, len(filled) - first)
+            read_features(addresses, first, count, space[1])
+            ascend(states, first, count, tree, tables, space, logs)
+        for first in range(0, len(filled), TILE):
+            count = min(TILE, len(filled) - first)
+            read_features(addresses, first, count, space[1])
+            descend(states, first, count, tree, tables, space, (pairs, totals, counts))
 
     pass_levels.__name__ += f"_{fixed_states}"
+    scores = reads(2, types.intp), reads(2, types.uint32), reads(2), reads(3)
     tree = reads(1, types.uint32), reads(1, types.uint8), types.intp
-    return Kernel(
-        pass_levels, (writes(2), types.intp, types.boolean, *tree, reads(3), writes(1), writes(2), writes(1))
-    )
+    return Kernel(pass_levels, (*scores, *tree, writes(1), writes(2), *[writes(1)] * 4))
 
 
 def forest_totals(
@@ -166,29 +192,22 @@ def forest_totals(
     states, nodes = len(coefficients), len(forest.node)
     logs = np.broadcast_to(transition, (states, states, 1))[..., 0]
     logs = logs - (highest := logs.max())
-    is_safe = (
-        logs.min() * (forest.most_children + 1) > SAFE_LOG_PRODUCT
-        and FEWEST_NODES <= nodes < (1 << 30) // states
-    )
+    coded = features if isinstance(features, Coded) else Coded(features, np.empty((0, nodes), np.intp), 0)
     if (
-        is_safe
-        and isinstance(features, Features)
-        and (levels := features.once(Levels, forest, features, states)).runs
+        logs.min() * (forest.most_children + 1) > SAFE_LOG_PRODUCT
+        and FEWEST_NODES <= nodes < (1 << 30) // states - coded.count
+        and isinstance(dense := coded.dense, Features)
+        and (levels := dense.once(Levels, forest, dense, coded.places, states)).pays
     ):
-        tables, kernel = padded_both_ways(np.exp(logs)), levels_kernel(unrolled(states))
-        below, pairs = (
-            zero_lines(1, len(levels.parent) * states, np.empty)[0],
-            np.zeros(tables[0].size * LANES),
-        )
-        space = zero_lines(3, levels.runs[0][1].rows + (states + 1) * LANES**2)
-        rest = levels.parent, levels.filled, levels.roots, tables, below, space, pairs
-        loglik, totals = highest * (nodes - len(forest.roots)), np.zeros(coefficients.shape)
-        for first, own in reversed(levels.runs):
-            kernel(scores := scores_of(coefficients, own), first, True, *rest)
-            loglik += scores[0].sum()
-        for first, own in levels.runs:
-            kernel(posterior := np.empty((states, own.rows)), first, False, *rest)
-            totals += totals_of(posterior, own)
-        if np.isfinite(loglik):
-            return loglik, totals, added_lanes(pairs, tables)
+        tables, width = wide_chain.padded_both_ways(np.exp(logs)), rounded_up(states, SUMS)
+        table, counts = np.zeros((2, coded.count, width))
+        table[:, :states], tree = coefficients.T, (levels.parent, levels.filled, levels.roots)
+        sums = [zero_lines(size, LANES).ravel() for size in (TILE, states * width, dense.count * width)]
+        below = zero_lines(1, len(levels.parent) * states, np.empty)[0]
+        space, (parts, pairs, totals) = (below, zero_lines(4, TILE * (dense.count + states) * LANES)), sums
+        kernel = levels_kernel(wide_chain.unrolled(states))
+        kernel(levels.features.addresses, levels.codes, table, tables, *tree, *space, *sums, counts.ravel())
+        counts[: dense.count] = totals.reshape(dense.count, -1, LANES).sum(-1)
+        if np.isfinite(loglik := parts.sum() + highest * (nodes - len(forest.roots))):
+            return loglik, counts.T[:states], wide_chain.added_lanes(pairs, tables)
     return unwrap(upward_downward.forest_totals)(coefficients, features, transition, forest)

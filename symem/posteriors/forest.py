@@ -58,7 +58,7 @@ class FiniteTree(Family):
     def integrate(self, tree: Tree, posterior: Posterior) -> None:
         compiler, moves = tree.compiler, tree.moves(posterior)
         tree.up(self.terms)
-        emission = score_of(tree, posterior, [term for term in self.terms if term not in moves])
+        emission = score_of(tree, posterior, [term for term in self.terms if term not in moves], codes=True)
         options: dict[str, int] = {"latents": len(self.latents)} if len(self.latents) > 1 else {}
         if self.place != self.plates[-1]:
             options["axis"] = self.plates.index(self.place) - len(self.plates)

@@ -73,7 +73,13 @@ class Rejection(Table):
         return Truncation(self, stage.notation).definitions(stage)
 
 
-def score_of(tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Sequence[Value] = ()) -> Value:
+def score_of(
+    tree: Tree,
+    posterior: Posterior,
+    terms: Sequence[Term],
+    extra: Sequence[Value] = (),
+    codes: bool = False,
+) -> Value:
     """A new array (states, plates) that holds the sum of the terms."""
     compiler, node = tree.compiler, posterior.node
     axes = (*posterior.own, *posterior.batch)
@@ -82,7 +88,7 @@ def score_of(tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Seq
     by_row = [plate.size for plate in node.plates] == [compiler.model.layout.rows]
     is_plain = not any(str(axis.size).startswith(NODES) for axis in posterior.context)
     if by_row and is_plain and (node.is_table or node.is_finite_chain):
-        stack = Stack(compiler, axes[:-1], axes[-1])
+        stack = Stack(compiler, axes[:-1], axes[-1], codes)
         terms = [term for term in terms if not stack.add(term)]
         stack.is_whole_score = not (terms or extra)
         posterior.stack = stack if stack.features else None

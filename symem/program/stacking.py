@@ -17,6 +17,7 @@ from symem.algebra.nodes import (
     has_params,
     is_call,
     is_local,
+    range_of,
     roles,
     tensors,
 )
@@ -46,8 +47,9 @@ class Feature:
 class Stack:
     """The features of one node, whose score has the axes `states` and `row`."""
 
-    def __init__(self, compiler: PairCompiler, states: Sequence[Index], row: Index) -> None:
+    def __init__(self, compiler: PairCompiler, states: Sequence[Index], row: Index, codes: bool) -> None:
         self.compiler, self.states, self.row = compiler, tuple(states), row
+        self.takes_codes = codes  # whether the indicators of a category are features, never written out
         self.features: dict[Expr, Feature] = {}
         self.matrix = self.natural = NONE
         self.is_whole_score = False
@@ -58,6 +60,8 @@ class Stack:
         feature, coefficient = term.split(is_local)
         feature = Mul(*(factor for factor in Mul.make_args(feature) if not is_call(factor, *MARKS)))
         others = free_indices(feature) - {self.row}
+        private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
+        is_safe = all(map(self.compiler.is_a_number, Mul.make_args(coefficient)))  # at codes that no row has
         if (
             has_params(feature)
             or sliding_cells(feature)
@@ -72,15 +76,16 @@ class Stack:
                 index.size in self.compiler.model.split_axes and index != self.row for index in term.indices
             )
             or any(map(is_a_selector, Mul.make_args(feature)))
+            and not (self.takes_codes and _is_coded(feature) and is_safe and not private)
         ):
             return None
-        private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
         number, feature = total(feature, *private).as_coeff_Mul()
         return feature, Term(number * coefficient, tuple(i for i in term.indices if i not in private))
 
     def _matched(self, feature: Expr) -> tuple[Expr, tuple[Index, ...]]:
         form, indices = canonical(feature)
-        return form, tuple(index for index in indices if index != self.row)
+        axes = (index for index in indices if index != self.row)
+        return form, tuple(sorted(axes, key=lambda axis: _is_coded(feature) and axis == feature.operands[1]))
 
     def add(self, term: Term) -> bool:
         parts = self.split(term)
@@ -99,14 +104,20 @@ class Stack:
         return True
 
     def scores(self) -> Value:
-        compiler, features, coefficients = self.compiler, [], []
+        compiler, features, codes, coefficients = self.compiler, [], [], []
+        if all(map(_is_coded, self.features)):
+            self.add(Term(S.Zero))
+        self.features = {form: self.features[form] for form in sorted(self.features, key=_is_coded)}
         for feature in self.features.values():
             coefficient = compiler.array(Add(*feature.coefficients))
             axes = (*self.states, *feature.axes)
             if feature.axes:
                 coefficient = compiler.full(coefficient, axes)
             coefficient = compiler.aligned(coefficient, axes)
-            if feature.vector is None:
+            if _is_coded(feature.expr):
+                place, (*lead, code) = compiler.array(feature.expr.operands[0]), feature.axes
+                codes.append((compiler.full(place, (*lead, self.row)), compiler.size(code.size)))
+            elif feature.vector is None:
                 base, power = feature.expr.as_base_exp()
                 array = compiler.array(base if power == 2 else feature.expr)
                 array = compiler.aligned(array, (*feature.axes, self.row), exact=bool(feature.axes))
@@ -120,10 +131,8 @@ class Stack:
                 features.append(compiler.call("products", "Products", [vector]))
                 coefficient = compiler.call("quadratic", "folded", [coefficient])
             coefficients.append(coefficient)
-        rows = BLOCK.attribute("rows")
-        self.matrix = compiler.held(
-            "features", compiler.call("features", "stack_features", [rows, *features])
-        )
+        matrix = runtime("stack_features", BLOCK.attribute("rows"), *features)
+        self.matrix = compiler.held("features", runtime("with_codes", matrix, *codes) if codes else matrix)
         natural = compiler.call("natural", "stack_coefficients", [compiler.shape(self.states), *coefficients])
         # The scores are overwritten, so they are never among the values that a block keeps.
         self.natural = replace(natural, varies=True)
@@ -161,6 +170,10 @@ def is_a_selector(factor: Expr) -> bool:
         return False
     place, index = factor.operands
     return isinstance(index, Index) and index not in free_indices(place)
+
+
+def _is_coded(feature: Expr) -> bool:
+    return is_a_selector(feature) and range_of(feature.operands[0]) == feature.operands[1].size
 
 
 def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:

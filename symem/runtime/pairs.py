@@ -166,6 +166,26 @@ def pair_dots(pairs: Pairs, left: Lines, right: Lines) -> Array:
     return dots
 
 
+class SparseFeatures(sparse.csc_array):
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+
+def with_codes(features: Any, *lookups: tuple[Array, int]) -> Any:
+    """Each line of codes (..., rows), which are below their size, adds an indicator for each value."""
+    lines = [(line, size) for codes, size in lookups for line in codes.reshape(-1, codes.shape[-1])]
+    starts = np.cumsum([0, *(size for _, size in lines)])
+    places = [flat_places([line], (size,)) for line, size in lines] + starts[:-1, None]
+    return with_indicators(features, places, int(starts[-1]))
+
+
+@replaceable
+def with_indicators(features: Any, places: Array, count: int) -> Any:
+    """With `count` more features, of which each row has a 1 at its `places` (lines, rows)."""
+    ones = Pairs(np.arange(0, places.size + 1, len(places)), places.T.ravel(), (places.shape[1], count))
+    return SparseFeatures(sparse.hstack([sparse.csr_array(features.T), ones.matrix(1.0)]).T)
+
+
 def where_it_holds(values: Array, holds: Array) -> Array:
     return values if holds.all() else values[holds]
 

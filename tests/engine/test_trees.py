@@ -10,7 +10,7 @@ from symem import pipeline
 from symem.errors import SpecError
 from tests.engine import properties
 from tests.engine.enumeration import enumerate_unknowns, program_of, states_of
-from tests.engine.harness import derivation_of, module_of
+from tests.engine.harness import derivation_of, module_of, source_of
 from tests.engine.spec_table import THOROUGH, read_specs
 
 SPECS = read_specs("trees")
@@ -55,6 +55,31 @@ def test_against_enumeration(name):
 def test_the_printed_recursions_run_and_agree(name):
     checks = pipeline.with_print_checked(derivation_of(SPECS[name])).checks
     assert any("printed E-step" in sentence for sentence in checks)
+
+
+@pytest.mark.parametrize(
+    ("root", "other"),
+    [("p", ""), ("[0.5, 0.5]", "for v in range(N):\n    y[v] ~ Categorical(p)")][: 1 + THOROUGH],
+)
+def test_categories_as_features(root, other):
+    text = f"""
+data   parent[N]: category(N)
+data   x[N, L]: category(3)
+data   y[N]: category(2)
+latent z[N]: category(2)
+param  p, A[2]: simplex(2)
+param  B[L, 2]: simplex(3)
+for v in range(N):
+    z[v] ~ Categorical({root} if parent[v] == v else A[z[parent[v]]])
+    for l in range(L):
+        x[v, l] ~ Categorical(B[l, z[v]])
+{other or "    y[v] ~ Categorical(A[1 - z[v]])"}
+"""
+    assert "with_codes(" in source_of(text)
+    tiny = sample_of(text, rng := np.random.default_rng(1), [2, 1, 1, 2, 4], sites=1)
+    exact = enumerate_unknowns(program_of(text), tiny.data | tiny.params, tiny.sizes)
+    assert_allclose(tiny.module.e_step(tiny.blocks(), tiny.params)[1], exact.loglik)
+    properties.assert_fisher_identity(tiny, rng)
 
 
 def test_two_parents_of_a_finite_latent_are_refused():

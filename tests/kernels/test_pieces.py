@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from symem.kernels import pieces, replacements, wide_forest
-from symem.kernels.features import Features
+from symem.kernels.features import Features, scores_of, totals_of
 from symem.runtime.chains import chain, upward_downward
 from symem.runtime.chains.forest import Forest
 from symem.runtime.chains.lanes import sequence_bounds
 from symem.runtime.chains.log_chain import smooth_in_logs
 from symem.runtime.features import Squares, stack_features
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
+from symem.runtime.pairs import with_codes
 from symem.runtime.replaceable import with_kernels
 
 LENGTHS = {
@@ -25,7 +26,6 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "FEWEST_ROWS", 0)
     monkeypatch.setattr(pieces, "STRETCH_CELLS", 1000)
     monkeypatch.setattr(wide_forest, "FEWEST_NODES", 0)
-    monkeypatch.setattr(wide_forest, "RUN_CELLS", 1000)
 
 
 def problem(rows, states, first):
@@ -92,12 +92,25 @@ def test_totals_of_a_chain(monkeypatch, states, lengths, weighted):
 
 @pytest.mark.parametrize("states", [2, 5])
 @pytest.mark.parametrize("roots, reach", [(1, 0.0), (3, 0.4), (16, 0.8), (2000, 0.0)])
-def test_totals_of_a_forest(monkeypatch, states, roots, reach):
+@pytest.mark.parametrize("has_codes", [False, True])
+def test_totals_of_a_forest(monkeypatch, states, roots, reach, has_codes):
     rng, node = np.random.default_rng(roots), np.arange(2000)
     parent = np.where(node < roots, node, (node * rng.uniform(reach, 0.95, len(node))).astype(int))
     order = rng.permutation(len(node))
     forest = Forest(parent := np.argsort(order)[parent[order]])
     coefficients, features, written, transition = problem(len(node), states, parent == node)
+    if has_codes:
+        lookups = (rng.integers(3, size=(2, len(node))), 3), (rng.integers(40, size=len(node)), 41)
+        sparse, features = (
+            with_codes(written, *lookups),
+            with_kernels(replacements(1), with_codes, features, *lookups),
+        )
+        written = np.vstack([written, *np.eye(3)[lookups[0][0]].mT, np.eye(41)[lookups[1][0]].T])
+        coefficients = np.hstack([coefficients, rng.normal(size=(states, 47))])
+        coefficients[0, [4, 20]], coefficients[1, 30] = LOG_ZERO, -800.0
+        np.testing.assert_array_equal(sparse.toarray(), written)
+        np.testing.assert_allclose(scores_of(coefficients, features), coefficients @ written)
+        np.testing.assert_allclose(totals_of(written[:3], features), written[:3] @ written.T, atol=1e-10)
     expected = upward_downward.forest_totals(coefficients, written, transition, forest)
     monkeypatch.delattr(upward_downward, "forest_totals")
     found = wide_forest.forest_totals(coefficients, features, transition, forest)

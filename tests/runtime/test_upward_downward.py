@@ -1,6 +1,7 @@
 """The recursions on a forest, in NumPy and compiled, against enumeration and closed forms."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from symem.kernels import replacements
-from symem.runtime.chains.forest import Forest
+from symem.runtime.chains.forest import Forest, ForestIn
 from symem.runtime.chains.upward_downward import UpwardDownward
 from symem.runtime.layout import LOG_ZERO
 from symem.runtime.replaceable import with_kernels
@@ -66,3 +67,10 @@ def test_a_state_that_falls_far_behind_and_recovers_is_kept(solve, is_deep):
 def test_a_cycle_is_refused():
     with pytest.raises(ValueError, match="Row 1 leads to a cycle"):
         Forest(np.array([0, 2, 1]))
+
+
+def test_blocks_with_the_same_parents_share_a_forest():
+    first, same, other = (
+        ForestIn("up")(SimpleNamespace(arrays={"up": up})) for up in ([0, 0, 1], [0.0, 0.0, 1.0], [0, 0, 0])
+    )
+    assert first is same and other.most_children == 2

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from symem.runtime.blocks import Blocks
 from symem.runtime.layout import Array
 
 LEVEL_NODES = 2048  # a wider level is taken in parts, which fit the cache
+FORESTS_IN_USE: WeakValueDictionary[bytes, Forest] = WeakValueDictionary()  # a fit has several `Blocks`
 
 
 class Forest:
@@ -46,10 +49,10 @@ class Forest:
     @cached_property
     def levels(self) -> list[slice]:
         """Runs of the ranks below the roots, such that a parent lies in an earlier run than its child."""
-        ends = np.cumsum(np.bincount(self.above, minlength=len(self.above))).tolist()
+        ends = np.cumsum(np.bincount(self.above, minlength=len(self.above)))
         levels, start = [], len(self.roots)
         while start < len(ends):
-            levels.append(slice(start, start := min(ends[start - 1], start + LEVEL_NODES)))
+            levels.append(slice(start, start := min(int(ends[start - 1]), start + LEVEL_NODES)))
         return levels
 
 
@@ -60,4 +63,6 @@ class ForestIn:
     column: str
 
     def __call__(self, data: Blocks) -> Forest:
-        return Forest(np.asarray(data.arrays[self.column], np.intp))
+        parent = np.ascontiguousarray(data.arrays[self.column], np.intp)
+        key = sha256(parent.data).digest()
+        return FORESTS_IN_USE.get(key) or FORESTS_IN_USE.setdefault(key, Forest(parent))
