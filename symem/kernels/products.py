@@ -1,29 +1,19 @@
-"""The matrix products of a loop over rows and columns. Beyond a few terms, BLAS takes them faster."""
+"""The matrix products of a loop over rows and columns. Beyond a few terms, they take a band of lines at once.
 
-from __future__ import annotations
+Each has a band, (BAND, SPAN), and pieces of two thin matrices, (k, BAND) and (k, SPAN). One is its result.
+"""
 
 import ast
 import re
-from functools import cache
-from typing import NamedTuple
 
-from symem.kernels.notation import letters_of, line_of, name_of
+import numpy as np
 
-Lines = tuple[str, ...]
+from symem.kernels.memory import rounded_up, zero_lines
+from symem.kernels.notation import Line, letters_of
+from symem.runtime.layout import Array
 
-
-class Product(NamedTuple):
-    result: str
-    subscripts: str
-    operands: tuple[str, ...]
-
-
-class Split(NamedTuple):
-    """Products that give the loop its arguments, the rest of the loop, and products of its results."""
-
-    before: list[Product]
-    lines: Lines
-    after: list[Product]
+THIN = re.compile(r"([xr]\d+)\[(?:k\w+, )?([ij])(?:, k\w+)?\]")
+Product = tuple[dict[str, str], str]  # its thin matrices by i or j, and its band, unless that is the result
 
 
 def _factors(value: ast.expr) -> list[ast.expr]:
@@ -31,38 +21,28 @@ def _factors(value: ast.expr) -> list[ast.expr]:
     return _factors(value.left) + _factors(value.right) if is_product else [value]  # type: ignore[attr-defined]
 
 
-def _inner(*nodes: ast.expr) -> list[str]:
-    return [letter for letter in letters_of(*nodes) if letter[0] == "k"]
+def is_wide(*nodes: ast.expr) -> bool:
+    return any(letter[0] == "k" for letter in letters_of(*nodes))
 
 
-def _spelt(node: ast.expr) -> str:
-    return "".join(letter[0] for letter in letters_of(node))
+def product_of(line: Line) -> Product | None:
+    target, sign, value = line
+    wide = [own for own in (target, *_factors(value)) if is_wide(own)]
+    thin = {found[2]: found[1] for own in wide if (found := THIN.fullmatch(ast.unparse(own)))}
+    band = " * ".join(f"({ast.unparse(own)})" for own in _factors(value) if not is_wide(own))
+    fits = band if target in wide else not band and re.fullmatch(r"v\d+\[[ij], [ij]\]", ast.unparse(target))
+    is_plain = sign == "+=" and len(wide) == len(thin) == 2 and len(letters_of(*wide)) == 3
+    return (thin, band) if fits and is_plain else None
 
 
-@cache
-def without_products(texts: Lines) -> Split | None:
-    """None, unless every line with an inner index is a product of matrices."""
-    before, lines, after = list[Product](), list[str](), list[Product]()
-    for text in texts:
-        for product in before:
-            text = re.sub(rf"\bv{product.result[4:]}\[[^]]*\]", f"{product.result}[i, j]", text)
-        target, sign, value = line_of(text)
-        if not _inner(target, value):
-            lines.append(text)
-            continue
-        wide = [factor for factor in _factors(value) if _inner(factor)]
-        rest = [ast.unparse(factor).join("()") for factor in _factors(value) if not _inner(factor)]
-        arrays = [
-            name_of(each) for each in wide if isinstance(each, ast.Subscript) and name_of(each)[0] == "x"
-        ]
-        if sign != "+=" or len(_inner(target, value)) > 1 or len(arrays) < len(wide) or "at(" in text:
-            return None
-        own, cells = name_of(target), sorted(_spelt(target) + "".join(map(_spelt, wide)))
-        if cells == [*"iijjkk"] and own[0] == "v" and len(wide) == 2 and not rest and not _inner(target):
-            before.append(Product(f"x100{own[1:]}", f"{','.join(map(_spelt, wide))}->ij", tuple(arrays)))
-        elif cells == [*"ijkk"] and own[0] == "r" and len(wide) == 1 and rest and _inner(target):
-            lines.append(f"{own}[i, j] = {' * '.join(rest)}")
-            after.append(Product(own, f"ij,{_spelt(wide[0])}->{_spelt(target)}", (own, *arrays)))
-        else:
-            return None
-    return Split(before, tuple(lines), after) if before or after else None
+def in_pieces(matrix: Array, unit: int) -> Array:
+    """(k, n) as (pieces, k, unit), filled up with zeros to whole pieces and an even k."""
+    rank, (count, left) = len(matrix), divmod(matrix.shape[1], unit)
+    pieces = zero_lines(1, (count + 1) * rounded_up(rank, 2) * unit).reshape(count + 1, -1, unit)
+    pieces[:-1, :rank] = matrix[:, : count * unit].reshape(rank, count, unit).swapaxes(0, 1)
+    pieces[-1, :rank, :left] = matrix[:, count * unit :]
+    return pieces
+
+
+def from_pieces(pieces: Array, rank: int, count: int) -> Array:
+    return np.ascontiguousarray(pieces[:, :rank].swapaxes(0, 1)).reshape(rank, -1)[:, :count]

@@ -9,13 +9,15 @@ from numba.core import cgutils
 
 from symem.kernels.compiling import subroutine
 from symem.kernels.elementary import LOG2, exp, larger, log
+from symem.kernels.sweep import add_scores, add_totals
 from symem.kernels.vectors import LINE_WIDTH, add_up, intrinsic, lanes_at, load_line, masked, prefetch
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
 from symem.runtime.table import NEGLIGIBLE
 
-__all__ = ["NEGLIGIBLE", "larger", "prefetch"]  # only generated loops use them
+__all__ = ["NEGLIGIBLE", "add_scores", "add_totals", "larger", "prefetch"]  # only generated loops use them
 
 TILE = 256
+BAND, SPAN = 12, 240  # lines and their cells, which a matrix product takes together. They fill whole bundles
 PROBES, SHORTEST_RUN = 8, 4  # of a tile, for runs of equal places
 FEW_CELLS, COPIES = 64, 4  # additions to a small table wait for one another, so they take turns among copies
 

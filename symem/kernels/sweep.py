@@ -57,16 +57,17 @@ def write_features(addresses: Array, start: int, count: int, tile: Array) -> Non
 
 
 @subroutine
-def add_scores(coefficients: Array, first: int, count: int, tile: Array, score: Array) -> None:
-    """Add the part of `count` features from `first` on. The first part overwrites `score`."""
-    rows, features = tile.shape[1], coefficients.shape[1]
+def add_scores(coefficients: Array, tile: Array, score: Array, adds: bool) -> None:
+    """coefficients @ tile, which overwrites `score` unless it `adds`."""
+    rows, down, along = tile.shape[1], coefficients.strides[0] // 8, coefficients.strides[1] // 8
     for t in range(0, rows, BUNDLE):
         for k in range(0, len(score), 2):
-            at, own = k * rows + t, k * features + first
-            a = load_bundle(score, at, WIDTH) if first else zeros()
-            b = load_bundle(score, at + rows, WIDTH) if first else zeros()
-            for f in range(count):
-                p, q = spread(item(coefficients, own + f)), spread(item(coefficients, own + features + f))
+            at = k * rows + t
+            a = load_bundle(score, at, WIDTH) if adds else zeros()
+            b = load_bundle(score, at + rows, WIDTH) if adds else zeros()
+            for f in range(coefficients.shape[1]):
+                own = k * down + f * along
+                p, q = spread(item(coefficients, own)), spread(item(coefficients, own + down))
                 a, b = add_scaled(a, b, tile, f * rows + t, WIDTH, p, q)
             store_bundle(score, at, a)
             store_bundle(score, at + rows, b)
@@ -131,7 +132,7 @@ def sweep(
         for first in range(0, features if len(coefficients) else 0, len(tile)):
             some = addresses[first : first + len(tile)]
             write_features(some, start, count, tile)
-            add_scores(coefficients, first, len(some), tile, score)
+            add_scores(coefficients[:, first : first + len(some)], tile, score, first > 0)
         if not len(totals):
             for k in range(states):
                 copy(score[k], table[k, start:], count)

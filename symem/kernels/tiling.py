@@ -22,6 +22,7 @@ from symem.kernels.notation import (
     parsed,
     written_out,
 )
+from symem.kernels.products import Product, product_of
 
 TILES_AHEAD = 2
 STARTS = {"+=": "0.0", "|=": "LOG_ZERO"}
@@ -46,7 +47,7 @@ class Tiling:
     """`inner` is the index that is vectorised. `kinds` has NumPy's kind of each argument that is an array.
 
     `equal` replaces sizes by others, or by numbers. `counts` has none of the sizes k, or all: their loops are
-    written out.
+    written out. Unless `bands` is 0, it counts the lines that have a k, which are all matrix products.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Tiling:
         kinds: Mapping[str, str],
         equal: Mapping[str, str | int],
         counts: Mapping[str, int],
+        bands: int,
     ) -> None:
         self.notation, self.kinds, self.equal = notation, kinds, equal
         self.inner, self.outer = inner, [own for own in "ij" if own in notation.sizes and own != inner]
@@ -64,10 +66,30 @@ class Tiling:
         self.start: list[str] = []
         self.entering: list[str] = []  # a tile, before the outer index runs
         self.leaving: list[str] = []
+        self.opening: list[str] = []  # a band
+        self.closing: list[str] = []
+        self.bands: list[str] = []
         for line in notation.lines:
+            line = self._with_band(line, product) if bands and (product := product_of(line)) else line
             for each in written_out(line, counts) if counts else [line]:
                 is_a_move = not notation.looked_up.isdisjoint(map(name_of, accesses(each.target, each.value)))
                 (self._move if is_a_move else self._compute)(each)
+
+    def _with_band(self, line: Line, product: Product) -> Line:
+        """What is left of it for the stages is to read or write the band."""
+        self.bands.append(own := f"b{len(self.bands)}")
+        (thin, code), band, cell = product, f"array_{own}", parsed(f"{own}[i, j]")
+        short = f"array_{thin[self.outer[0]]}[first // BAND]"
+        long = f"array_{thin[self.inner]}[start // SPAN]"
+        if not code:
+            self.opening.append(f"add_scores({short}.T, {long}, {band}, False)")
+            return Line(line.target, "=", cell)
+        self.opening += _inside("if count < SPAN or last < first + BAND:", [f"{band}[:] = 0.0"])
+        if self.inner in letters_of(line.target):
+            self.closing.append(f"add_scores({short}, {band}, {long}, True)")
+        else:
+            self.closing.append(f"add_totals({long}, 0, BAND, {band}, {short})")
+        return Line(cell, "=", parsed(code))
 
     def _stage(
         self, letters: Sequence[str] | None, *needs: ast.expr, is_long: bool = False
@@ -103,7 +125,7 @@ class Tiling:
             )
         if sign == "=" and isinstance(value, ast.Call) and ast.unparse(value.func) == "safe_log":
             stage.quick = [f"x = {self._code(value.args[0], stage)}", f"{cell} = log(x)", "odd |= is_odd(x)"]
-        is_a_matrix = len(set(self.notation.extents[name])) < len(self.notation.extents[name])
+        is_a_matrix = len(set(extents := self.notation.extents.get(name, []))) < len(extents)
         self.ready[name] = max(place + (is_a_total or is_a_matrix), self.ready.get(name, 0))
 
     def _move(self, line: Line) -> None:
@@ -126,6 +148,8 @@ class Tiling:
     def _cell(self, access: ast.Subscript) -> str:
         """A tile on the stack holds a temporary, or a part of an array that the outer index comes back to."""
         name, letters = name_of(access), letters_of(access)
+        if name in self.bands:
+            return f"{name}[({self.outer[0]} - first) * SPAN + t]"
         plain = f"{name}[{self._offset(access)}]"
         is_revisited = self.outer and letters == [self.inner] and self.kinds.get(name, True)
         if any(own[0] == "k" for own in letters) or not (name[0] == "v" or is_revisited):
@@ -225,7 +249,7 @@ class Tiling:
 
     def source(self, name: str) -> str:
         notation = self.notation
-        arrays = [*notation.arguments, *notation.results, *notation.wide]
+        arrays = [*notation.arguments, *notation.results, *notation.wide, *self.bands]
         body = [
             line
             for at, stage in enumerate(self.stages)
@@ -235,14 +259,15 @@ class Tiling:
             [line for each in dict.fromkeys(own) for line in _each_cell([each])]
             for own in (self.entering, self.leaving)
         )
-        body = [
-            f"count = min(TILE, size_{self.inner} - start)",
-            *entering,
-            *self._loops(self.outer, body),
-            *leaving,
-        ]
+        step, turns = "TILE", self._loops(self.outer, body)
+        if self.bands:
+            step, size = "SPAN", f"size_{self.outer[0]}"
+            turns = _inside(f"for {self.outer[0]} in range(first, last):", body)
+            turns = [f"last = min(first + BAND, {size})", *self.opening, *turns, *self.closing]
+            turns = _inside(f"for first in range(0, {size}, BAND):", turns)
+        body = [f"count = min({step}, size_{self.inner} - start)", *entering, *turns, *leaving]
         lines = [*(f"{own} = pointer_to(array_{own})" for own in arrays), *dict.fromkeys(self.start)]
-        lines += _inside(f"for start in range(0, size_{self.inner}, TILE):", body)
+        lines += _inside(f"for start in range(0, size_{self.inner}, {step}):", body)
         arguments = [*(f"array_{own}" for own in arrays), *(f"size_{own}" for own in notation.sizes)]
         return "\n".join(_inside(f"def {name}({', '.join(arguments)}):", lines))
 

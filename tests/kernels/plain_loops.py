@@ -9,6 +9,15 @@ from symem.kernels import loops, scalars
 from symem.runtime import functions
 from symem.runtime.quadrature.conjugate import as_positive
 
+
+def add_scores(coefficients, tile, score, adds):
+    score[:] = coefficients @ tile + (score if adds else 0.0)
+
+
+def add_totals(posterior, first, count, tile, totals):
+    totals += posterior @ tile.T
+
+
 STAND_INS = {
     **{name: unwrap(getattr(functions, name)) for name in ("safe_log", "safe_log1p", "sigmoid", "softplus")},
     "exp": np.exp,
@@ -20,7 +29,10 @@ STAND_INS = {
     "as_positive": as_positive,
     "is_odd": scalars.is_odd.py_func,
     "TILE": 16,
-    "pointer_to": lambda array: array,
+    "SPAN": 16,
+    "add_scores": add_scores,
+    "add_totals": add_totals,
+    "pointer_to": np.ravel,
     "on_stack": lambda: np.full(16, np.nan),
     "places_on_stack": lambda: np.full(16, 1 << 40),
     "has_runs": lambda places, count: places[0] == places[count // 2],
@@ -36,6 +48,7 @@ STAND_INS = {
 
 
 def interpret_loops(patch):
+    patch.setattr(scalars, "SPAN", STAND_INS["SPAN"])
     patch.setattr(loops, "Kernel", lambda own, _: FunctionType(own.__code__, vars(scalars) | STAND_INS))
     patch.setattr(loops, "_kernel", loops._kernel.__wrapped__)
     patch.setattr(loops, "_call", loops.lru_cache(loops.Call))

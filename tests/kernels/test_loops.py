@@ -48,13 +48,32 @@ def test_a_step_in_loops(title, monkeypatch):
     assert_same_step(text, {module_of(text).LAYOUT.rows: 37})
 
 
-@pytest.mark.parametrize("rank", [2, 13])
-def test_a_wide_matrix_with_its_products_written_out_or_left_to_blas(rank, monkeypatch):
+@pytest.mark.parametrize(("rank", "columns"), [(2, 65), (13, 20), (7, 50)])
+def test_a_wide_matrix_with_its_products_written_out_or_in_bands(rank, columns, monkeypatch):
     interpret_loops(monkeypatch)
-    monkeypatch.setattr(loops, "PATCH_ROWS", 32)
-    monkeypatch.setattr(loops, "PATCH_CELLS", 32 * 40)
-    assert_same_step(SPECS["a product of two matrices"], {"n": 70, "m": 65, "K": rank})
+    monkeypatch.setattr(loops, "FEWEST_COLUMNS", 16)
+    assert_same_step(SPECS["a product of two matrices"], {"n": 29, "m": columns, "K": rank})
     assert_same_step(SPECS["a wide matrix of data"], {"n": 9, "m": 40})
+
+
+@pytest.mark.parametrize(("rows", "columns", "rank"), [(1, 192, 7), (24, 480, 8), (29, 531, 33)])
+def test_compiled_products_in_bands(rows, columns, rank):
+    rng = np.random.default_rng(rank)
+    left, right, x = rng.random((rows, rank)), rng.random((rank, columns)), rng.random((rows, columns))
+    left[0, :3], right[1, :5] = 0.0, 1e-320
+    x[rows // 2, 100] = np.inf  # it must not spread to other rows or columns
+    lines = (
+        "v0[j, i] += x0[k0_0, j] * x1[i, k0_0]",
+        "v1[j, i] = (x2[j, i] / v0[j, i])",
+        "r0[k0_0, i] += v1[j, i] * x0[k0_0, j]",
+        "r1[j, k0_0] += v1[j, i] * x1[i, k0_0]",
+        "r2[j] += v0[j, i]",
+    )
+    ratio = x / (left @ right)
+    with np.errstate(invalid="ignore"):
+        expected = right @ ratio.T, ratio.T @ left, (left @ right).sum(0)
+    for found, own in zip(in_one_loop(lines, right, left, x.T), expected, strict=True):
+        assert_allclose(found, own, 1e-12, 1e-300)
 
 
 @pytest.mark.parametrize("run", [1, 3, 6, 13, 700])
