@@ -51,6 +51,7 @@ SCALARS = {
     "and": "({} * {})",
     "or": "np.float64({} + {} != 0)",
 }
+SPREAD = name("spread")  # it gives a view
 MOST_INNER = 128  # elements for each cell
 LONGER_BLOCKS = 32  # at most, where a loop spares a block its widest arrays
 Letters = Sequence[str]
@@ -252,7 +253,10 @@ def _lower(limits: dict[Shape, int], runs: Runs) -> None:
 
 def _widths(visit: Region, split_axes: Shape) -> set[Shape]:
     """Of the arrays that it computes, but for their rows."""
-    shapes = {target.shape for statement in visit.statements for target in statement.targets}
+    stored = (
+        s for s in visit.statements if not isinstance(s, Assignment) or SPREAD not in s.value.inputs[:1]
+    )
+    shapes = {target.shape for statement in stored for target in statement.targets}
     shapes |= {part.shape for s in visit.statements if isinstance(s, Assignment) for part in s.value.leaves()}
     return {
         tuple(a for a in shape if a not in split_axes) for shape in shapes if set(shape) & set(split_axes)

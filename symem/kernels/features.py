@@ -97,12 +97,13 @@ class Coded:
         self.dense, self.places, self.rows, self.count = dense, places, dense.rows, dense.count + count
 
     def scores(self, coefficients: Array) -> Array:
-        own, table = np.hsplit(coefficients, [self.dense.count])
+        own, table = np.hsplit(np.pad(coefficients, [(0, 0), (0, 1)]), [self.dense.count])
         return added(scores_of(own, self.dense), *(take(table, line, 1) for line in self.places))
 
     def totals(self, posterior: Array) -> Array:
-        counts = sum(sums_by_place(posterior, line, self.count - self.dense.count) for line in self.places)
-        return np.hstack([totals_of(posterior, self.dense), counts])
+        counts = np.zeros((len(posterior), self.count - self.dense.count + 1))
+        added(counts, *(sums_by_place(posterior, line, counts.shape[1]) for line in self.places))
+        return np.hstack([totals_of(posterior, self.dense), counts[:, :-1]])
 
 
 def stack_features(

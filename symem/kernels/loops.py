@@ -64,7 +64,7 @@ class Call:
         found = [product_of(line) for line in notation.lines if is_wide(line.target, line.value)]
         products = [*filter(None, found)] if all([*found, *sizes.values(), turns >= FEWEST_BANDED]) else []
         is_thin = "j" in sizes and not (places or products) and turns <= MOST_WRITTEN_OUT
-        inner = "j" if sizes.get("j", 0) >= (3 if products else 1) * FEWEST_COLUMNS else "i"
+        inner = "j" if sizes.get("j", 0) >= FEWEST_COLUMNS else "i"
         units = {"i": scalars.BAND, "j": scalars.BAND, inner: scalars.SPAN}
         pieces = {name: units[letter] for thin, _ in products for letter, name in thin.items()}
 
@@ -111,8 +111,8 @@ class Call:
         if all(self.sizes):
             self.kernel(*flat, *outputs, *map(np.empty, self.rooms), *bands, *self.sizes)
         results = []
-        for own, (_, shape, back, unit) in zip(outputs, self.results, strict=True):
-            own = from_pieces(own, *shape) if unit else own.reshape(shape)
+        for own, (_, sizes, back, unit) in zip(outputs, self.results, strict=True):
+            own = from_pieces(own, *sizes) if unit else own.reshape(sizes)
             results.append((own.sum(0) if own.ndim > len(back) else own).transpose(back)[()])
         return results
 

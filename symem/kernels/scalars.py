@@ -17,7 +17,7 @@ from symem.runtime.table import NEGLIGIBLE
 __all__ = ["NEGLIGIBLE", "add_scores", "add_totals", "larger", "prefetch"]  # only generated loops use them
 
 TILE = 256
-BAND, SPAN = 12, 240  # lines and their cells, which a matrix product takes together. They fill whole bundles
+BAND, SPAN = 12, 96  # lines and their cells, which a matrix product takes together. They fill whole bundles
 PROBES, SHORTEST_RUN = 8, 4  # of a tile, for runs of equal places
 FEW_CELLS, COPIES = 64, 4  # additions to a small table wait for one another, so they take turns among copies
 

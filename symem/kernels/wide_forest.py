@@ -155,7 +155,7 @@ def levels_kernel(fixed_states: int) -> Kernel:
     def pass_levels(
         addresses: Array,  # (F, 2), as in `kernels.sweep`
         codes: Array,  # (lines, nodes): places in `coefficients`
-        coefficients: Array,  # (F + indicators, P)
+        coefficients: Array,  # (F + indicators + 1, P)
         transition: Array,  # (2, S, P), and its transpose
         parent: Array,
         filled: Array,
@@ -200,8 +200,8 @@ def forest_totals(
         and (levels := dense.once(Levels, forest, dense, coded.places, states)).pays
     ):
         tables, width = wide_chain.padded_both_ways(np.exp(logs)), rounded_up(states, SUMS)
-        table, counts = np.zeros((2, coded.count, width))
-        table[:, :states], tree = coefficients.T, (levels.parent, levels.filled, levels.roots)
+        table, counts = np.zeros((2, coded.count + 1, width))  # the last line is for rows without a code
+        table[:-1, :states], tree = coefficients.T, (levels.parent, levels.filled, levels.roots)
         sums = [zero_lines(size, LANES).ravel() for size in (TILE, states * width, dense.count * width)]
         below = zero_lines(1, len(levels.parent) * states, np.empty)[0]
         space, (parts, pairs, totals) = (below, zero_lines(4, TILE * (dense.count + states) * LANES)), sums
@@ -209,5 +209,5 @@ def forest_totals(
         kernel(levels.features.addresses, levels.codes, table, tables, *tree, *space, *sums, counts.ravel())
         counts[: dense.count] = totals.reshape(dense.count, -1, LANES).sum(-1)
         if np.isfinite(loglik := parts.sum() + highest * (nodes - len(forest.roots))):
-            return loglik, counts.T[:states], wide_chain.added_lanes(pairs, tables)
+            return loglik, counts.T[:states, :-1], wide_chain.added_lanes(pairs, tables)
     return unwrap(upward_downward.forest_totals)(coefficients, features, transition, forest)

@@ -12,12 +12,13 @@ from symem.algebra.nodes import (
     Element,
     Index,
     Serial,
+    call,
     calls,
     free_indices,
+    fresh_indices,
     has_params,
     is_call,
     is_local,
-    range_of,
     roles,
     tensors,
 )
@@ -76,7 +77,7 @@ class Stack:
                 index.size in self.compiler.model.split_axes and index != self.row for index in term.indices
             )
             or any(map(is_a_selector, Mul.make_args(feature)))
-            and not (self.takes_codes and _is_coded(feature) and is_safe and not private)
+            and not (self.takes_codes and _code_of(feature) and is_safe and not private)
         ):
             return None
         number, feature = total(feature, *private).as_coeff_Mul()
@@ -85,9 +86,16 @@ class Stack:
     def _matched(self, feature: Expr) -> tuple[Expr, tuple[Index, ...]]:
         form, indices = canonical(feature)
         axes = (index for index in indices if index != self.row)
-        return form, tuple(sorted(axes, key=lambda axis: _is_coded(feature) and axis == feature.operands[1]))
+        return form, tuple(sorted(axes, key=(_code_of(feature) or ())[1:].__contains__))  # a code's axis last
 
     def add(self, term: Term) -> bool:
+        test = body.operands[0] if is_call(body := term.without(*MARKS), "require") else S.One
+        if self.takes_codes and is_call(test, "agrees") and test.operands[0] in self.states:
+            state, known = test.operands  # a known label is a code too
+            (label,) = fresh_indices([state.size], free_indices(body))
+            term = Term(
+                call("eq", known, label) * call("require", call("eq", state, label)), (*term.indices, label)
+            )
         parts = self.split(term)
         if parts is None:
             return False
@@ -105,18 +113,18 @@ class Stack:
 
     def scores(self) -> Value:
         compiler, features, codes, coefficients = self.compiler, [], [], []
-        if all(map(_is_coded, self.features)):
+        if all(map(_code_of, self.features)):
             self.add(Term(S.Zero))
-        self.features = {form: self.features[form] for form in sorted(self.features, key=_is_coded)}
+        self.features = dict(sorted(self.features.items(), key=lambda item: bool(_code_of(item[0]))))
         for feature in self.features.values():
             coefficient = compiler.array(Add(*feature.coefficients))
             axes = (*self.states, *feature.axes)
             if feature.axes:
                 coefficient = compiler.full(coefficient, axes)
             coefficient = compiler.aligned(coefficient, axes)
-            if _is_coded(feature.expr):
-                place, (*lead, code) = compiler.array(feature.expr.operands[0]), feature.axes
-                codes.append((compiler.full(place, (*lead, self.row)), compiler.size(code.size)))
+            if code := _code_of(feature.expr):
+                place = compiler.full(compiler.array(code[0]), (*feature.axes[:-1], self.row))
+                codes.append((place, compiler.size(code[1].size)))
             elif feature.vector is None:
                 base, power = feature.expr.as_base_exp()
                 array = compiler.array(base if power == 2 else feature.expr)
@@ -172,8 +180,14 @@ def is_a_selector(factor: Expr) -> bool:
     return isinstance(index, Index) and index not in free_indices(place)
 
 
-def _is_coded(feature: Expr) -> bool:
-    return is_a_selector(feature) and range_of(feature.operands[0]) == feature.operands[1].size
+def _code_of(feature: Expr) -> tuple[Expr, Index] | None:
+    """Of an indicator of a category: the row's code, which is NaN in a gap, and the index that it picks."""
+    mask, selector = Term(feature).split(lambda factor: is_call(factor, "seen"))
+    if not is_a_selector(selector) or selector.operands[1] in free_indices(mask):
+        return None
+    return selector.operands[0] if mask == 1 else call(
+        "only_if", mask, selector.operands[0]
+    ), selector.operands[1]
 
 
 def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:

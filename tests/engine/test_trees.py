@@ -77,9 +77,11 @@ for v in range(N):
 """
     assert "with_codes(" in source_of(text)
     tiny = sample_of(text, rng := np.random.default_rng(1), [2, 1, 1, 2, 4], sites=1)
-    exact = enumerate_unknowns(program_of(text), tiny.data | tiny.params, tiny.sizes)
-    assert_allclose(tiny.module.e_step(tiny.blocks(), tiny.params)[1], exact.loglik)
-    properties.assert_fisher_identity(tiny, rng)
+    gappy = properties.with_gaps(tiny, rng)
+    for sample in (tiny, gappy, properties.with_labels(gappy, rng)):
+        exact = enumerate_unknowns(program_of(text), sample.data | sample.params, sample.sizes)
+        assert_allclose(sample.module.e_step(sample.blocks(), sample.params)[1], exact.loglik)
+        properties.assert_fisher_identity(sample, rng)
 
 
 def test_two_parents_of_a_finite_latent_are_refused():

@@ -100,12 +100,15 @@ def test_totals_of_a_forest(monkeypatch, states, roots, reach, has_codes):
     forest = Forest(parent := np.argsort(order)[parent[order]])
     coefficients, features, written, transition = problem(len(node), states, parent == node)
     if has_codes:
-        lookups = (rng.integers(3, size=(2, len(node))), 3), (rng.integers(40, size=len(node)), 41)
+        lookups = (
+            (rng.integers(3, size=(2, len(node))), 3),
+            (rng.choice([*range(40), np.nan, -1, 41, 2.5], len(node)), 41),
+        )
         sparse, features = (
             with_codes(written, *lookups),
             with_kernels(replacements(1), with_codes, features, *lookups),
         )
-        written = np.vstack([written, *np.eye(3)[lookups[0][0]].mT, np.eye(41)[lookups[1][0]].T])
+        written = np.vstack([written, *np.eye(3)[lookups[0][0]].mT, np.arange(41)[:, None] == lookups[1][0]])
         coefficients = np.hstack([coefficients, rng.normal(size=(states, 47))])
         coefficients[0, [4, 20]], coefficients[1, 30] = LOG_ZERO, -800.0
         np.testing.assert_array_equal(sparse.toarray(), written)
