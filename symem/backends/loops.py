@@ -253,9 +253,7 @@ def _lower(limits: dict[Shape, int], runs: Runs) -> None:
 
 def _widths(visit: Region, split_axes: Shape) -> set[Shape]:
     """Of the arrays that it computes, but for their rows."""
-    stored = (
-        s for s in visit.statements if not isinstance(s, Assignment) or SPREAD not in s.value.inputs[:1]
-    )
+    stored = (s for s in visit.statements if not (isinstance(s, Assignment) and SPREAD in s.value.inputs))
     shapes = {target.shape for statement in stored for target in statement.targets}
     shapes |= {part.shape for s in visit.statements if isinstance(s, Assignment) for part in s.value.leaves()}
     return {

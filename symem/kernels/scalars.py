@@ -18,7 +18,7 @@ __all__ = ["NEGLIGIBLE", "add_scores", "add_totals", "larger", "prefetch"]  # on
 
 TILE = 256
 BAND, SPAN = 12, 96  # lines and their cells, which a matrix product takes together. They fill whole bundles
-PROBES, SHORTEST_RUN = 8, 4  # of a tile, for runs of equal places
+PROBES, SHORTEST_RUN = 8, 6  # of a tile, for runs of equal places
 FEW_CELLS, COPIES = 64, 4  # additions to a small table wait for one another, so they take turns among copies
 
 

@@ -80,11 +80,8 @@ def fetch(v: int, ahead: int, size: int, addresses: Array, parent: Array, below:
 def ascend(states: int, first: int, count: int, tree: Any, tables: Any, space: Any, logs: Array) -> None:
     """`logs` gains each node's part of the log normaliser."""
     (parent, filled, roots, codes, addresses), (below, features, emission, message, totals) = tree, space
-    lines, size, later = (
-        len(addresses),
-        states * LANES,
-        (first + count) * LANES,
-    )  # later nodes have made their parents ready
+    lines, size = len(addresses), states * LANES
+    later = (first + count) * LANES  # the nodes from here on have made their parents ready
     ready = np.intp(parent[later]) & -LANES if later < len(parent) else len(below)
     fill(below[np.intp(parent[first * LANES]) & -LANES : ready], 1.0)
     for own in range(count):

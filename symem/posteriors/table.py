@@ -74,11 +74,7 @@ class Rejection(Table):
 
 
 def score_of(
-    tree: Tree,
-    posterior: Posterior,
-    terms: Sequence[Term],
-    extra: Sequence[Value] = (),
-    codes: bool = False,
+    tree: Tree, posterior: Posterior, terms: Sequence[Term], extra: Sequence[Value] = (), codes: bool = False
 ) -> Value:
     """A new array (states, plates) that holds the sum of the terms."""
     compiler, node = tree.compiler, posterior.node

@@ -70,7 +70,7 @@ class PairCompiler(LookupCompiler):
         self.sparse: dict[Tensor, tuple[PairList, Element]] = {}  # matrices, each with its filled cells
         self._lists: dict[Expr, tuple[PairList, tuple[int, ...]]] = {}  # by condition
         self._axes: dict[Value, Index] = {}  # of the lists
-        self._sieves: dict[object, tuple[PairList, PairList, Value]] = {}  # a list, a wider one, and the mask
+        self._filtered: dict[object, tuple[PairList, PairList, Value]] = {}  # a list, a wider one, its mask
         self._shares: dict[Tensor, Shares] = {}
         self.has_pairs = False
 
@@ -89,11 +89,10 @@ class PairCompiler(LookupCompiler):
         if expr.name == "has_cell":
             parts = [*map(self.array, (*expr.operands, call("cell_of", *expr.operands)))]
             return self.broadcast("has_cell", partial(runtime, "has_cell"), parts)
-        for index in (index for index in free_indices(expr) if index.size in self._sieves):
-            listed, near, holds = self._sieves[index.size]
-            wide = substitute(expr, {index: listed.index}).xreplace(
-                dict(zip(listed.ends, near.ends, strict=True))
-            )
+        for index in (index for index in free_indices(expr) if index.size in self._filtered):
+            listed, near, holds = self._filtered[index.size]
+            ends = dict(zip(listed.ends, near.ends, strict=True))
+            wide = substitute(expr, {index: listed.index}).xreplace(ends)
             if free_indices(wide) == {near.index} and canonical(wide)[0] in self.values:
                 return self.call(expr.name, "where_it_holds", [self.array(wide), holds], [index])
         return super()._called(expr)
@@ -178,11 +177,8 @@ class PairCompiler(LookupCompiler):
         return listed, self.named(values.on([listed.index]))
 
     def _listed(self, pairs: Value, indices: Sequence[Index]) -> PairList:
-        self.has_pairs, index = (
-            True,
-            self._axes.setdefault(pairs.on(()), Index(f"{PAIRS}{next(self._serials)}", 0)),
-        )
-        self.sizes[index.size] = runtime("len", pairs)
+        index = self._axes.setdefault(pairs.on(()), Index(f"{PAIRS}{next(self._serials)}", 0))
+        self.has_pairs, self.sizes[index.size] = True, runtime("len", pairs)
         left, right = (
             self.named(pairs.attribute(side).on([index]), Domain("category", 0, size=own.size))
             for side, own in zip(("left", "right"), indices, strict=True)
@@ -202,7 +198,7 @@ class PairCompiler(LookupCompiler):
             near = self._listed(self.once("near", within, ()), indices)
             holds = self.condition(self.on_pairs(Support(near, indices, {}), Mul(*relation.conditions)))
             listed = self._listed(self.held("pairs", near.pairs.method("where", holds)), indices)
-            self._sieves[listed.index.size] = listed, near, holds
+            self._filtered[listed.index.size] = listed, near, holds
             self._lists[form] = listed, tuple(map(order.index, indices))
         listed, places = self._lists[form]
         return Support(

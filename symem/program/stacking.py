@@ -62,6 +62,7 @@ class Stack:
         feature = Mul(*(factor for factor in Mul.make_args(feature) if not is_call(factor, *MARKS)))
         others = free_indices(feature) - {self.row}
         private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
+        code = _code_of(feature) if self.takes_codes else None
         is_safe = all(map(self.compiler.is_a_number, Mul.make_args(coefficient)))  # at codes that no row has
         if (
             has_params(feature)
@@ -77,7 +78,7 @@ class Stack:
                 index.size in self.compiler.model.split_axes and index != self.row for index in term.indices
             )
             or any(map(is_a_selector, Mul.make_args(feature)))
-            and not (self.takes_codes and _code_of(feature) and is_safe and not private)
+            and not (code and code[1] in others and is_safe and not private)
         ):
             return None
         number, feature = total(feature, *private).as_coeff_Mul()
@@ -86,16 +87,16 @@ class Stack:
     def _matched(self, feature: Expr) -> tuple[Expr, tuple[Index, ...]]:
         form, indices = canonical(feature)
         axes = (index for index in indices if index != self.row)
-        return form, tuple(sorted(axes, key=(_code_of(feature) or ())[1:].__contains__))  # a code's axis last
+        last = (_code_of(feature) or ())[1:]
+        return form, tuple(sorted(axes, key=lambda axis: axis in last))
 
     def add(self, term: Term) -> bool:
         test = body.operands[0] if is_call(body := term.without(*MARKS), "require") else S.One
         if self.takes_codes and is_call(test, "agrees") and test.operands[0] in self.states:
             state, known = test.operands  # a known label is a code too
             (label,) = fresh_indices([state.size], free_indices(body))
-            term = Term(
-                call("eq", known, label) * call("require", call("eq", state, label)), (*term.indices, label)
-            )
+            body = call("eq", known, label) * call("require", call("eq", state, label))
+            term = Term(body, (*term.indices, label))
         parts = self.split(term)
         if parts is None:
             return False
@@ -185,9 +186,8 @@ def _code_of(feature: Expr) -> tuple[Expr, Index] | None:
     mask, selector = Term(feature).split(lambda factor: is_call(factor, "seen"))
     if not is_a_selector(selector) or selector.operands[1] in free_indices(mask):
         return None
-    return selector.operands[0] if mask == 1 else call(
-        "only_if", mask, selector.operands[0]
-    ), selector.operands[1]
+    place, index = selector.operands
+    return place if mask == 1 else call("only_if", mask, place), index
 
 
 def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:
