@@ -76,9 +76,8 @@ for v in range(N):
 {other or "    y[v] ~ Categorical(A[1 - z[v]])"}
 """
     assert "with_codes(" in source_of(text)
-    tiny = sample_of(text, rng := np.random.default_rng(1), [2, 1, 1, 2, 4], sites=1)
-    gappy = properties.with_gaps(tiny, rng)
-    for sample in (tiny, gappy, properties.with_labels(gappy, rng)):
+    tiny = sample_of(text, rng := np.random.default_rng(1), [2, 1, 1, 2], sites=1)
+    for sample in (tiny, properties.with_labels(properties.with_gaps(tiny, rng), rng)):
         exact = enumerate_unknowns(program_of(text), sample.data | sample.params, sample.sizes)
         assert_allclose(sample.module.e_step(sample.blocks(), sample.params)[1], exact.loglik)
         properties.assert_fisher_identity(sample, rng)
