@@ -12,8 +12,10 @@ from symem.algebra.nodes import (
     Element,
     Index,
     Serial,
+    call,
     calls,
     free_indices,
+    fresh_indices,
     has_params,
     is_call,
     is_local,
@@ -46,8 +48,9 @@ class Feature:
 class Stack:
     """The features of one node, whose score has the axes `states` and `row`."""
 
-    def __init__(self, compiler: PairCompiler, states: Sequence[Index], row: Index) -> None:
+    def __init__(self, compiler: PairCompiler, states: Sequence[Index], row: Index, codes: bool) -> None:
         self.compiler, self.states, self.row = compiler, tuple(states), row
+        self.takes_codes = codes  # whether the indicators of a category are features, never written out
         self.features: dict[Expr, Feature] = {}
         self.matrix = self.natural = NONE
         self.is_whole_score = False
@@ -58,6 +61,9 @@ class Stack:
         feature, coefficient = term.split(is_local)
         feature = Mul(*(factor for factor in Mul.make_args(feature) if not is_call(factor, *MARKS)))
         others = free_indices(feature) - {self.row}
+        private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
+        code = _code_of(feature) if self.takes_codes else None
+        is_safe = all(map(self.compiler.is_a_number, Mul.make_args(coefficient)))  # at codes that no row has
         if (
             has_params(feature)
             or sliding_cells(feature)
@@ -72,17 +78,25 @@ class Stack:
                 index.size in self.compiler.model.split_axes and index != self.row for index in term.indices
             )
             or any(map(is_a_selector, Mul.make_args(feature)))
+            and not (code and code[1] in others and is_safe and not private)
         ):
             return None
-        private = [i for i in term.indices if i in others and i not in free_indices(coefficient)]
         number, feature = total(feature, *private).as_coeff_Mul()
         return feature, Term(number * coefficient, tuple(i for i in term.indices if i not in private))
 
     def _matched(self, feature: Expr) -> tuple[Expr, tuple[Index, ...]]:
         form, indices = canonical(feature)
-        return form, tuple(index for index in indices if index != self.row)
+        axes = (index for index in indices if index != self.row)
+        last = (_code_of(feature) or ())[1:]
+        return form, tuple(sorted(axes, key=lambda axis: axis in last))
 
     def add(self, term: Term) -> bool:
+        test = body.operands[0] if is_call(body := term.without(*MARKS), "require") else S.One
+        if self.takes_codes and is_call(test, "agrees") and test.operands[0] in self.states:
+            state, known = test.operands  # a known label is a code too
+            (label,) = fresh_indices([state.size], free_indices(body))
+            body = call("eq", known, label) * call("require", call("eq", state, label))
+            term = Term(body, (*term.indices, label))
         parts = self.split(term)
         if parts is None:
             return False
@@ -99,14 +113,20 @@ class Stack:
         return True
 
     def scores(self) -> Value:
-        compiler, features, coefficients = self.compiler, [], []
+        compiler, features, codes, coefficients = self.compiler, [], [], []
+        if all(map(_code_of, self.features)):
+            self.add(Term(S.Zero))
+        self.features = dict(sorted(self.features.items(), key=lambda item: bool(_code_of(item[0]))))
         for feature in self.features.values():
             coefficient = compiler.array(Add(*feature.coefficients))
             axes = (*self.states, *feature.axes)
             if feature.axes:
                 coefficient = compiler.full(coefficient, axes)
             coefficient = compiler.aligned(coefficient, axes)
-            if feature.vector is None:
+            if code := _code_of(feature.expr):
+                place = compiler.full(compiler.array(code[0]), (*feature.axes[:-1], self.row))
+                codes.append((place, compiler.size(code[1].size)))
+            elif feature.vector is None:
                 base, power = feature.expr.as_base_exp()
                 array = compiler.array(base if power == 2 else feature.expr)
                 array = compiler.aligned(array, (*feature.axes, self.row), exact=bool(feature.axes))
@@ -120,10 +140,8 @@ class Stack:
                 features.append(compiler.call("products", "Products", [vector]))
                 coefficient = compiler.call("quadratic", "folded", [coefficient])
             coefficients.append(coefficient)
-        rows = BLOCK.attribute("rows")
-        self.matrix = compiler.held(
-            "features", compiler.call("features", "stack_features", [rows, *features])
-        )
+        matrix = runtime("stack_features", BLOCK.attribute("rows"), *features)
+        self.matrix = compiler.held("features", runtime("with_codes", matrix, *codes) if codes else matrix)
         natural = compiler.call("natural", "stack_coefficients", [compiler.shape(self.states), *coefficients])
         # The scores are overwritten, so they are never among the values that a block keeps.
         self.natural = replace(natural, varies=True)
@@ -161,6 +179,15 @@ def is_a_selector(factor: Expr) -> bool:
         return False
     place, index = factor.operands
     return isinstance(index, Index) and index not in free_indices(place)
+
+
+def _code_of(feature: Expr) -> tuple[Expr, Index] | None:
+    """Of an indicator of a category: the row's code, which is NaN in a gap, and the index that it picks."""
+    mask, selector = Term(feature).split(lambda factor: is_call(factor, "seen"))
+    if not is_a_selector(selector) or selector.operands[1] in free_indices(mask):
+        return None
+    place, index = selector.operands
+    return place if mask == 1 else call("only_if", mask, place), index
 
 
 def _as_products(feature: Expr, axes: Sequence[Index]) -> Expr | None:

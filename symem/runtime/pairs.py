@@ -82,8 +82,9 @@ class Pairs:
         return narrowed(self.right, max(self.shape[1], 1 << 16))
 
     def where(self, holds: Array) -> Pairs:
-        before = np.concatenate([[0], np.cumsum(holds)])
-        return self if before[-1] == len(self) else Pairs(before[self.starts], self.right[holds], self.shape)
+        if holds.all():
+            return self
+        return Pairs(np.append(0, np.cumsum(holds))[self.starts], self.right[holds], self.shape)
 
     def to_cells(self, indices: Sequence[Array], shape: Shape) -> Pairs:
         """With the cell of a flattened table in place of each right index."""
@@ -165,6 +166,32 @@ def pair_dots(pairs: Pairs, left: Lines, right: Lines) -> Array:
     return dots
 
 
+class SparseFeatures(sparse.csc_array):
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+
+def with_codes(features: Any, *lookups: tuple[Array, int]) -> Any:
+    """Each line of codes (..., rows) adds an indicator for each whole number below its size."""
+    lines = [(line, size) for codes, size in lookups for line in codes.reshape(-1, codes.shape[-1])]
+    *starts, count = np.cumsum([0, *(size for _, size in lines)]).tolist()
+    valid = [np.where(np.clip(np.floor(line), 0, size - 1) == line, line, np.nan) for line, size in lines]
+    places = np.fmin(np.transpose(valid) + starts, count).T.astype(np.intp)
+    return with_indicators(features, places[(places < count).any(1)], count)
+
+
+@replaceable
+def with_indicators(features: Any, places: Array, count: int) -> Any:
+    """With `count` more, of which a row has a 1 at its `places` (lines, rows). The place `count` is none."""
+    cells = places.ravel(), np.arange(places.size) % places.shape[1]
+    ones = sparse.csr_array((np.ones(places.size), cells), (count + 1, places.shape[1]))
+    return SparseFeatures(sparse.vstack([sparse.csr_array(features), ones[:-1]]))
+
+
+def where_it_holds(values: Array, holds: Array) -> Array:
+    return values if holds.all() else values[holds]
+
+
 def filled_cells(matrix: Any) -> tuple[Pairs, Array]:
     matrix = sparse.csr_array(matrix)
     return Pairs(matrix.indptr, matrix.indices, matrix.shape), np.asarray(matrix.data, float)
@@ -172,6 +199,8 @@ def filled_cells(matrix: Any) -> tuple[Pairs, Array]:
 
 def pairs_within(keys: Array, low: Array, high: Array, side: int) -> Pairs:
     """Those whose key, on that side, lies between the other side's limits, or within rounding of them."""
+    if low is high and not side:  # equality reads both ways, which spares a transpose
+        return pairs_within(low, keys, keys, 1)
     order = np.argsort(keys, kind="stable")
     keys, sizes = keys[order], np.abs(np.concatenate([keys, low, high], dtype=float))
     slack = 1e-15 * sizes[np.isfinite(sizes)].max(initial=0.0)
