@@ -22,8 +22,14 @@ def _is_position(expr: Expr) -> bool:
     return isinstance(expr, Index | Size) or is_call(expr, "position", "length")
 
 
+def _contradicts_itself(product: Expr) -> bool:
+    factors = set(Mul.make_args(product))
+    return any(is_call(f, "not") and factors.issuperset(Mul.make_args(f.operands[0])) for f in factors)
+
+
 @rule("eq")
 def _equal(left: Expr, right: Expr) -> Expr:
+    left = S.Zero if _contradicts_itself(left) else left
     low, high = bounds(left - right)
     if low > 0 or high < 0 or low == high:
         return S.One if low == high == 0 else S.Zero

@@ -205,7 +205,7 @@ FUNCTIONS = {
     "penalty": Function("penalty({}, {})", lambda order, x: call("penalty", order + 1, x)),
     "divisor": Function("{} + 1e-300", bounds=NOT_NEGATIVE),  # so that a share of nothing is 0
     "cell_of": Function("cell_of({}, {})", bounds=NOT_NEGATIVE),
-    "has_cell": Function("has_cell({}, {})", bounds=UNIT),
+    "has_cell": Function("has_cell({}, {}, {})", bounds=UNIT),
     "masked": Function("masked({}, {})"),
     "finite": Function("finite({})"),
     # Their first operand is a condition.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symem.checking.m_step import sound_update
-from symem.checking.trial import LARGEST_SOUND_Q, NUDGE, TOLERANCE, Trial, agree
+from symem.checking.trial import LARGEST_SOUND_Q, NUDGE, TOLERANCE, Trial, agree, own_fault
 from symem.checking.verification import fitter_of, trial_with_a_maximum
 from symem.maximization.derivation import Derivation
 from symem.model.interpreter import TooCostly, log_joint
@@ -36,7 +36,10 @@ def check_print(derivation: Derivation) -> tuple[str, ...]:
         if not textbook.nests_integrals and (
             trial := trial_with_a_maximum(derivation, fitter_of(derivation))
         ):
-            return tuple(compare_with_fitter(trial, source, bool(textbook.posteriors.points.symbols)))
+            try:
+                return tuple(compare_with_fitter(trial, source, bool(textbook.posteriors.points.symbols)))
+            except (IndexError, NameError, TypeError) as error:
+                raise own_fault(f"the printed formulas cannot be run as code: {error}") from error
     return ()
 
 

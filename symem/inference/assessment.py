@@ -84,7 +84,9 @@ class Assessor:
         fitter = self.execution.fitter
         problem = fitter.em_problem(self.execution.prepare(dataset), self.fixed)
         counted = count_rows(dataset) if dataset.weights is None else np.count_nonzero(dataset.weights)
-        return Objective(problem, fitter.q_gradient, max(1.0, counted / problem.weight), fitter.methods.kinks)
+        has_scale = any(each.domain.kind == "positive" for each in fitter.layout.of_role("latent").values())
+        scale = max(1.0, counted / problem.weight)
+        return Objective(problem, fitter.q_gradient, scale, fitter.methods.kinks, has_scale)
 
     def _climbed(self, objective: Objective, iterations: int) -> tuple[Arrays, float]:
         result = run_em(objective.problem, self.params, max_iter=iterations)

@@ -31,6 +31,7 @@ class Objective:
     q_gradient: Callable[[Any, Arrays], Arrays]
     scale: float = 1.0  # makes up for weights that add to fewer than the rows
     has_kinks: bool = False
+    has_random_scale: bool = False  # a positive latent, whose integral can have a kink that no term shows
     passes_left: float = np.inf
     addition: Callable[[Arrays], tuple[float, Arrays]] | None = None  # a further term, and its gradient
 
@@ -96,16 +97,15 @@ class Surface:
         is_near = near < NEGLIGIBLE * unit if is_curved else gain > 1e-9 or near < 1e-9 * far < np.inf
         if is_near and near < np.inf:
             return Probe("edge", unit, column)
+        if self.objective.has_random_scale and near == np.inf and self._is_peak_with_kink(axis, 30 * step):
+            return Probe("kink", np.inf, np.zeros_like(column))
         if not is_curved:
-            has_kink = self.objective.has_kinks or (
-                tries and self._is_peak_with_kink(axis, min(guess, near / 2))
-            )
-            kind = "absent" if not tries else "kink" if has_kink else "flat"
+            kind = "absent" if not tries else "kink" if self.objective.has_kinks else "flat"
             return Probe(kind, np.inf, np.zeros_like(column))
         return Probe("curved", unit, column * sign)
 
     def _is_peak_with_kink(self, axis: Array, step: float) -> bool:
-        """An integral can have one that no term shows. The objective then falls as its slopes say."""
+        """The objective then falls on either side by the whole slope, and not by half of it."""
         sides = [(by, *self.at(by * axis)) for by in (-step, step)]
         falls = [(self.height - height, -by * (slope @ axis)) for by, height, slope in sides]
         noise = 100 * ROUNDING * abs(self.height)

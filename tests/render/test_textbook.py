@@ -419,3 +419,22 @@ for i in range(n):
     assert "2a + 2b" not in printed
     _, history = loaded(model.source(textbook=True))["fit"]({"y": y}, start, max_iter=0)
     assert_allclose(history, np.log(stats.norm.pdf(y[:, None], 0, np.sqrt([2, 8])) @ [0.7, 0.3]).sum())
+
+
+def test_a_window_that_may_run_off_the_row_is_guarded_first():
+    model = symem.parse("""
+size   W = 2
+data   x[n, L]: category(2)
+latent p[n]: category(4)
+param  rest: simplex(2)
+param  m[W]: simplex(2)
+for i in range(n):
+    p[i] ~ Categorical(1 / 4)
+    for l in range(L):
+        x[i, l] ~ Categorical(m[l - p[i]] if 0 <= l - p[i] < W else rest)
+""")
+    data = {"x": np.random.default_rng(0).integers(0, 2, (9, 4))}
+    start = {"rest": [0.4, 0.6], "m": [[0.9, 0.1], [0.3, 0.7]]}
+    assert "not(" not in str(model.derive())
+    _, history = loaded(model.source(textbook=True))["fit"](data, start, max_iter=2, tol=0)
+    assert_allclose(history, model.fit(data, init=start, max_iter=2, tol=0, accelerate=False).history)

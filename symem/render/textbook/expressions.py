@@ -193,7 +193,8 @@ class Expressions:
             )
         else:
             values = self.steps(big.low, big.high)
-        others = [each for each in conditions if each not in keys]
+        # A test of the indices alone comes first, since it may keep a later one within its array.
+        others = sorted((each for each in conditions if each not in keys), key=_reads_an_array)
         loops = f"for {self(big.index)} in {values}"
         while big.name == "sum" and not conditions and _is_a_plain_sum(body):  # a double sum is one `sum`
             loops += f" for {self(body.index)} in {self.steps(body.low, body.high)}"
@@ -371,6 +372,10 @@ def _chained(conditions: Sequence[Formula]) -> Sequence[Formula]:
 def _sides(equation: Formula) -> tuple[Any, Formula]:
     left, right = parts(equation, "=")
     return left, right
+
+
+def _reads_an_array(condition: Formula) -> bool:
+    return any(symbol.subscripts for symbol in symbols_in(condition))
 
 
 def _selects_rows(condition: Formula, index: Symbol) -> bool:
