@@ -14,7 +14,6 @@ from symem.fitting.memory import memory_limit
 from symem.runtime.arrays import is_sparse
 from symem.runtime.axes import extent
 from symem.runtime.layout import Array, Arrays, Layout
-from symem.simulation.terms import CELLS_AT_ONCE
 
 BYTES_PER_CELL = 32  # the cell, and the indices of the loops that draw it
 
@@ -34,7 +33,7 @@ def check_memory(layout: Layout, sizes: dict[str, int], given: Arrays) -> None:
 
 def check_room(cells: int, bytes_per_cell: int, what: str, remedy: str) -> None:
     """Ahead of the work, since a system may grant memory and then kill the process that uses it."""
-    if cells > CELLS_AT_ONCE and cells * bytes_per_cell > (limit := memory_limit()).size:
+    if cells * bytes_per_cell > (limit := memory_limit()).size:
         raise SymemError(f"{what} {cells:,} values does not fit in memory: {limit}", remedy)
 
 

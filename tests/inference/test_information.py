@@ -191,6 +191,6 @@ for i in range(n):
     fit = model.fit({"x": x, "y": model.simulate({"a": 0, "b": 2, "s": 1}, data={"x": x}, seed=1)["y"]})
     assert fit.converged
     assert not any("identifiable" in warning for warning in fit.warnings)
-    with pytest.warns(UserWarning, match="kink"):
+    with pytest.warns(UserWarning, match="not smooth in a and b"):
         errors = fit.stderr
     assert np.isnan([errors["a"], errors["b"]]).all()
