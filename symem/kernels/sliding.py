@@ -17,7 +17,7 @@ from symem.kernels.vectors import LINE_WIDTH, item, load_line, store
 from symem.runtime.arrays import Shape
 from symem.runtime.layout import Array
 
-ROWS = 16  # which take turns, since an addition waits for an earlier one that overlaps it
+ROWS = 64  # which take turns, so that no addition waits for another. Fewer would read memory in short runs
 CELLS = reads(2, types.intp, "A"), reads(2, order="A"), types.intp, types.intp
 FEW_CELLS = 512  # of a table, which each of those rows can then have to itself
 
@@ -122,6 +122,6 @@ def add_both_sides(values: Array, first: Array, end: Array, sums: Array, running
 
 def before_and_after(values: Array, first: Array, end: Array) -> Array:
     sums = np.empty((len(first), values.shape[1]))
-    running = np.zeros((2 * len(values) + 2, min(max(values.shape[1], 1), 4 * ROWS)))
+    running = np.zeros((2 * len(values) + 2, min(max(values.shape[1], 1), ROWS)))
     add_both_sides(np.ascontiguousarray(values, float), first, end, sums, running)
     return sums
