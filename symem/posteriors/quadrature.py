@@ -160,6 +160,12 @@ class Quadrature(Family):
 class Counts(Quadrature):
     method = "Its moments are sums over the counts."
 
+    def rank(self, planner: Planner) -> int:
+        """A count that several others meet goes last, so that their sums lie side by side inside its own."""
+        met = sum(other.tensor.domain.kind == "count" for other in self.context)
+        depth = int(planner.numerical_axes(self)) + met - 2 if met else 0
+        return super().rank(planner) + depth * len(planner.remaining)
+
     @classmethod
     def has_the_form(cls, node: Node, planner: Planner) -> bool:
         return node.latents[0].domain.discrete and not node.limits[node.latents[0]].event

@@ -69,6 +69,9 @@ class Conditional:
             return normal_quantiles(
                 *(logsumexp(weights + log_ndtr(sign * (values - means) / deviations), 0) for sign in (1, -1))
             )
+        if self.is_angle:  # the data may run over several turns
+            low, high = self._ends
+            values = np.where(values > high, low + (values - low) % (2 * np.pi), values)
         nodes, masses = self._points()
         if is_quick and not self.domain.discrete:
             if (whole := self._total) is None:
@@ -128,15 +131,18 @@ class Conditional:
     def _ends(self) -> tuple[Array, Array]:
         """Those of the domain, or for an angle, of the turn that the data lies in."""
         batch, low, high = np.ones(len(self.rows)), self.domain.low, self.domain.high
-        if self.layout.symmetries.angles and high == np.inf and np.ptp(self.seen) <= 2 * np.pi:
-            turns = self.log_density(self.seen[0] + 2 * np.pi * np.arange(3)[:, None] * batch)
-            if np.allclose(turns, turns[0], 0, 1e-9):
-                low = min(
-                    self.seen.min(),
-                    max(np.pi * np.floor(self.seen.min() / np.pi), self.seen.max() - 2 * np.pi),
-                )
-                high = low + 2 * np.pi
+        if self.is_angle:
+            least, most = self.seen.min(), self.seen.max()
+            low = min(least, max(np.pi * np.floor(least / np.pi), most - 2 * np.pi))
+            high = low + 2 * np.pi
         return low * batch, high * batch
+
+    @cached_property
+    def is_angle(self) -> bool:
+        if self.domain.discrete or self.domain.high < np.inf:
+            return False
+        turns = self.log_density(self.seen[0] + 2 * np.pi * np.arange(3)[:, None] * np.ones(len(self.rows)))
+        return bool(np.isfinite(turns).any()) and np.allclose(turns, turns[0], 0, 1e-9)
 
     @cached_property
     def _total(self) -> Array | None:

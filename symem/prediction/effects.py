@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from symem.data.dataset import Dataset
 from symem.data.groups import is_missing
 from symem.data.wording import listing
 from symem.errors import SymemError
+from symem.fitting.failures import running_module
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import sequence_lengths
 from symem.prediction.posteriors import Moments, Posteriors, all_missing
@@ -40,9 +42,10 @@ def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
 
         if (means := stated_means(posteriors, name)) is not None:
             return means
-    hidden, dataset, effects = posteriors.hiding(name), posteriors.dataset, effects_of(fit.model)
+    dataset, effects = posteriors.dataset, effects_of(fit.model)
     if not effects and not fit.is_variational:
-        return _values(hidden.of(name))
+        return _of_independent_rows(posteriors, name)
+    hidden = posteriors.hiding(name)
     if fit.dataset and _has_rows_of(fit.model.layout, fit.dataset, dataset, name):
         own = posteriors.given({name: fit.dataset.arrays[name]})
         return _values(_replicated(own, name))
@@ -72,6 +75,23 @@ def _outcome(fit: FitRecord, posteriors: Posteriors, name: str) -> Array:
         )
         found = np.where(known[..., *[None] * (found.ndim - known.ndim)], _values(hidden.of(name)), found)
     return found
+
+
+def _of_independent_rows(posteriors: Posteriors, name: str) -> Array:
+    """The density serves where a missing cell has no posterior, as under a hurdle."""
+    try:
+        return _values(posteriors.hiding(name).of(name))
+    except SymemError:
+        from symem.prediction.means import means_by_density
+
+        found = None
+        with suppress(SymemError), running_module():
+            means = means_by_density(posteriors, name)
+            found = means(posteriors.params) if means else None
+        if found is None:
+            raise
+    is_binary = posteriors.model.layout.variables[name].domain.kind == "binary"
+    return np.stack([1 - found, found], -1) if is_binary else found
 
 
 def _replicated(posteriors: Posteriors, name: str) -> Array | Moments:

@@ -69,9 +69,9 @@ def _means(posteriors: Posteriors, name: str) -> Function:
     layout = posteriors.model.layout
     is_nested = layout.by_quadrature and name in layout.observed and not layout.variables[name].domain.finite
     try:
-        return is_nested and _by_density(posteriors, name) or _by_posterior(posteriors, name)
+        return is_nested and means_by_density(posteriors, name) or _by_posterior(posteriors, name)
     except SymemError:
-        if means := _by_density(posteriors, name):
+        if means := means_by_density(posteriors, name):
             return means
         raise
 
@@ -89,7 +89,7 @@ def _by_posterior(posteriors: Posteriors, name: str) -> Function:
     return means
 
 
-def _by_density(posteriors: Posteriors, name: str) -> Function | None:
+def means_by_density(posteriors: Posteriors, name: str) -> Function | None:
     """None unless the variable is an outcome with one cell to a row, which that row alone predicts."""
     layout, past = posteriors.model.layout, in_own_order(posteriors)
     if (
@@ -110,7 +110,9 @@ def _by_density(posteriors: Posteriors, name: str) -> Function | None:
             layout, name, alone, rows, 0 * rows, partial(unit_logliks, replace(past, params=params)), seen
         )
 
-    nodes, log_weights = conditional(past.params).rule()
+    if (fitted := conditional(past.params)).is_angle:  # whose mean would depend on the turn
+        return None
+    nodes, log_weights = fitted.rule()
 
     def means(params: Arrays) -> Array:
         chances = softmax(log_weights + conditional(params).log_density(nodes), 0)

@@ -13,6 +13,7 @@ from symem.fitting.options import Options
 from symem.fitting.search import search
 from symem.fitting.structure import plain_blocks
 from symem.pipeline import derive, generate
+from tests.engine.harness import parse
 
 MIXTURE = """
 data   x[n]: real
@@ -223,3 +224,22 @@ def test_a_fit_too_large_for_memory_is_refused():
 def test_bad_options_are_refused(bad):
     with pytest.raises(SymemError):
         Options(**bad)
+
+
+def test_counts_that_share_one_are_summed_inside_it():
+    """The bivariate Poisson distribution."""
+    text = """
+data   x[n], y[n]: count
+latent c[n], a[n], b[n]: count
+param  rate[3]: positive
+for i in range(n):
+    a[i] ~ Poisson(rate[0])
+    b[i] ~ Poisson(rate[1])
+    c[i] ~ Poisson(rate[2])
+    x[i] ~ Point(a[i] + c[i])
+    y[i] ~ Point(b[i] + c[i])
+"""
+    (x, y), c = np.array([[0, 3, 2, 5], [1, 2, 2, 7]]), np.arange(8)[:, None]
+    fit = parse(text).fit({"x": x, "y": y}, init={"rate": [1, 2, 0.5]}, max_iter=0)
+    masses = stats.poisson.pmf(x - c, 1) * stats.poisson.pmf(y - c, 2) * stats.poisson.pmf(c, 0.5)
+    assert fit.loglik == pytest.approx(np.log(masses.sum(0)).sum())

@@ -57,3 +57,23 @@ def test_minus_one_is_an_unknown_label_of_a_binary_latent():
     options = {"init": {"pi": 0.4, "p": 0.6, "q": 0.3}, **AS_GIVEN}
     fit = model.fit({"y": y, "z": np.array([0, 1, -1, -1])}, **options)
     assert fit.loglik == pytest.approx(np.log(0.6 * 0.7 * 0.4 * 0.6 * 0.42 * 0.58))
+
+
+def test_the_mean_under_a_hurdle_comes_from_the_density():
+    model = parse("""
+data   y[n]: count
+data   x[n]: real
+latent none[n]: binary
+param  p: probability
+param  b: real
+for j in range(n):
+    none[j] ~ Bernoulli(p)
+    if none[j]:
+        y[j] ~ Point(0)
+    else:
+        y[j] ~ Poisson(exp(b * x[j])) given y[j] > 0
+""")
+    x = np.array([-1, 0.5, 2])
+    fit = model.fit({"x": x, "y": [0, 2, 5]}, init={"p": 0.3, "b": 0.8}, max_iter=0)
+    rate = np.exp(0.8 * x)
+    assert_allclose(fit.predict(name="y"), 0.7 * rate / -np.expm1(-rate), 1e-6)

@@ -159,3 +159,14 @@ def test_refusals_and_the_picture(example_fit):
     fit = example_fit("random_intercept")
     points = fit.plot("residuals").axes[0].collections[-1].get_offsets()
     assert_allclose(points[:, 1], np.sort(fit.residuals()))
+
+
+def test_angles_that_run_over_several_turns_about_a_known_direction():
+    model = parse(
+        "data e[n], t[n]: real\nparam k: positive\nfor i in range(n):\n    e[i] ~ VonMises(t[i], k)\n"
+    )
+    e = np.array([-2.5, 0.3, 1, 5, 9])
+    found = model.fit({"e": e, "t": np.zeros(5)}, init={"k": 1.5}, max_iter=0).residuals()
+    wrapped = e[0] + (e - e[0]) % (2 * np.pi)
+    chances = stats.vonmises.cdf(wrapped[1:], 1.5) - stats.vonmises.cdf(e[0], 1.5)
+    assert_allclose(stats.norm.cdf(found[1:]), chances, atol=1e-4)
