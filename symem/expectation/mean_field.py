@@ -364,7 +364,8 @@ def _averaged(terms: list[Term], parts: Sequence[Part]) -> list[Term]:
 def _plan(tiers: Tiers, model: Model, part: Part, terms: Sequence[Term], with_gaps: bool) -> Plan:
     terms = [*terms, *part.constraints]
     if not with_gaps:
-        terms = [without_gaps(term) for term in terms if "agrees" not in calls(term.body)]
+        complete = map(without_gaps, terms)
+        terms = [term for term in complete if "agrees" not in calls(term.body)]  # no label is known
     try:
         return plan(
             Planner([t for t in terms if t.body != 0], model.factors, model, part.plates, False), tiers

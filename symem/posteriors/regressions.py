@@ -30,7 +30,13 @@ def is_a_regression(model: Model) -> bool:
 
 
 def spreads_of_latents(model: Model) -> tuple[str, ...]:
+    """None if a censored value has one, since the data then bears on the effects only through that."""
     latents = model.of_role("latent")
+    censored = [each for each in latents if any(bound.reads(each) for bound in model.of_kind("constraint"))]
+    draws = (draw for latent in censored for draw in model.draws_of(latent))
+    scales = [param for param in model.of_role("param") if param.domain.low == 0]
+    if len(censored) < len(latents) and any(draw.reads(scale) for draw in draws for scale in scales):
+        return ()
     others = [factor for factor in model.factors if not any(map(factor.draws, latents))]
     return tuple(
         param.name

@@ -165,3 +165,24 @@ def test_a_factor_with_no_known_form_is_refused_with_one_that_works():
     with pytest.raises(symem.SpecError, match=r"q\(u, v\)") as caught:
         symem.parse(text.replace("q(u) q(v)", "q(u, v)")).derive()
     assert "q(u) q(v)" in caught.value.remedy
+
+
+def test_a_class_of_each_item_picks_a_row_of_a_latent_table():
+    """With one item and one answer, the bound can only fall short of the likelihood."""
+    model = symem.parse("""
+data   y[n]: category(2)
+data   item[n]: category(I)
+latent z[I]: category(2)
+latent C[2]: simplex(2)
+param  p: simplex(2)
+approximate q(z) q(C)
+for k in range(2):
+    C[k] ~ Dirichlet(1 + 300 * eye(2)[k])
+for i in range(I):
+    z[i] ~ Categorical(p)
+for j in range(n):
+    y[j] ~ Categorical(C[z[item[j]]])
+""")
+    fit = model.fit({"y": [1], "item": [0]}, fixed={"p": [0.3, 0.7]})
+    exact = np.log((0.3 + 0.7 * 301) / 302)
+    assert exact - 0.01 < fit.loglik <= exact

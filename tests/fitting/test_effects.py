@@ -60,3 +60,33 @@ def test_a_rate_that_overflows_is_refused_and_not_taken_for_the_maximum():
     )
     with pytest.raises(symem.SymemError, match="rate has grown"):
         model.fit({"y": [20, 15, 11, 8, 6], "year": [2010, 2011, 2012, 2013, 2014]})
+
+
+def test_a_random_intercept_beneath_a_censored_value():
+    model = symem.parse("""
+data   y[n]: real
+data   g[n]: category(G)
+latent u[G], v[n]: real
+param  a: real
+param  su, se: positive
+for c in range(G):
+    u[c] ~ Normal(0, sd=su)
+for i in range(n):
+    v[i] ~ Normal(a + u[g[i]], sd=se)
+    y[i] ~ Point(v[i] if v[i] > 0 else 0)
+""")
+    rng, g = np.random.default_rng(0), np.arange(20).repeat(4)
+    y = np.maximum(rng.normal(0.3 + rng.normal(0, 0.8, 20)[g]), 0)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+
+    def loglik(a, su, se):
+        mean = a + su * nodes[:, None]
+        rows = np.where(y > 0, stats.norm.pdf(y, mean, se), stats.norm.cdf(0, mean, se))
+        return np.log(weights @ rows.reshape(60, 20, 4).prod(-1) / weights.sum()).sum()
+
+    fit, textbook = model.fit({"y": y, "g": g}), {}
+    assert fit.loglik == pytest.approx(loglik(**fit.params), abs=1e-6)
+    assert fit.loglik > loglik(0.3, 0.8, 1)
+    exec(model.source(textbook=True), textbook)
+    params, _ = textbook["fit"]({"y": y, "g": g}, fit.params, max_iter=1)
+    np.testing.assert_allclose(params["se"], fit.params["se"], 1e-4)

@@ -438,3 +438,27 @@ for i in range(n):
     assert "not(" not in str(model.derive())
     _, history = loaded(model.source(textbook=True))["fit"](data, start, max_iter=2, tol=0)
     assert_allclose(history, model.fit(data, init=start, max_iter=2, tol=0, accelerate=False).history)
+
+
+def test_laplaces_method_over_a_zero_inflated_count():
+    model = parse("""
+data   y[n]: count
+data   g[n]: category(G)
+latent u[G]: real
+latent none[n]: binary
+param  s: positive
+param  p: probability
+approximate laplace(u)
+for c in range(G):
+    u[c] ~ Normal(0, sd=s)
+for i in range(n):
+    none[i] ~ Bernoulli(p)
+    if none[i]:
+        y[i] ~ Point(0)
+    else:
+        y[i] ~ Poisson(exp(u[g[i]]))
+""")
+    data, start = {"y": np.array([0, 3, 1, 0, 0, 2]), "g": np.arange(6) // 3}, {"s": 0.7, "p": 0.2}
+    assert "require" not in str(model.derive())
+    _, history = loaded(model.source(textbook=True))["fit"](data, start, max_iter=0)
+    assert_allclose(history, model.fit(data, init=start, max_iter=0).loglik, 1e-6)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import starmap
 
-from sympy import Expr
+from sympy import Add, Expr, S
 
-from symem.algebra.construct import opened, rewrite, substitute, total
-from symem.algebra.nodes import Element, call, calls, is_call, node_count, tensors
+from symem.algebra.construct import apply, opened, rewrite, substitute, total
+from symem.algebra.nodes import Element, Index, call, calls, is_call, node_count, tensors
 from symem.algebra.terms import Term, expand, never, sum_of
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.sections import Sections, with_symbols_explained
@@ -39,8 +39,7 @@ class LaplaceSections(Sections):
 
         def change(found: Expr) -> Expr:
             if is_call(found, "logsumexp"):
-                body, states = opened(found)
-                return call("log", total(call("exp", body), *states))
+                return call("log", _sum_of_masses(*opened(found)))
             if isinstance(found, Element) and found.tensor in shown:
                 return shown[found.tensor][
                     found.indices[len(found.indices) - len(shown[found.tensor].shape) :]
@@ -194,3 +193,22 @@ def _by_its_diagonal(entry: Element, terms: list[Term]) -> tuple[Element, list[T
         return entry, terms
     on_diagonal = [Term(substitute(term.body, {column: row}), term.indices) for term in terms]
     return entry.tensor[row, row], expand(on_diagonal, inside=never, avoid=[row], unroll=False)
+
+
+def _sum_of_masses(log_mass: Expr, states: Sequence[Index]) -> Expr:
+    """The branches of an `if` are written out, and what one requires is a factor of it."""
+    for state in states:
+        if isinstance(state.size, int) and any(
+            log_mass.has(apply("eq", state, k)) for k in range(state.size)
+        ):
+            others = [other for other in states if other != state]
+            cases = (substitute(log_mass, {state: S(code)}) for code in range(state.size))
+            return Add(*(_sum_of_masses(case, others) for case in cases))
+    mass, rest = S.One, []
+    for part in Add.make_args(log_mass):
+        required, guard = Term(Term(part).without("row")).split(lambda factor: is_call(factor, "require"))
+        if is_call(required, "require"):
+            mass *= apply("or", apply("not", guard), required.operands[0])
+        else:
+            rest.append(part)
+    return total(mass * call("exp", Add(*rest)), *states)

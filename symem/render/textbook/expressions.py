@@ -244,7 +244,7 @@ class Expressions:
         first, *others = scalars + ([] if chain is None else [chain])
         product = Code(" * ".join([first.at(PRODUCT), *(code.at(SIGN) for code in others)]), PRODUCT)
         if decay := self._beside_a_limit(factors):
-            return Code(f"{product.text} if {self(decay, OR)} else 0", CHOICE)
+            return Code(f"{product.text} if np.any({self(decay)}) else 0", CHOICE)
         return product
 
     def _beside_a_limit(self, factors: Sequence[Formula]) -> Formula | None:

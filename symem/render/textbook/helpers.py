@@ -76,7 +76,7 @@ def log_normaliser(posterior: Any) -> Any:
 
 def average(g: Function, posterior: Any) -> Any:
     points, probabilities, _ = posterior
-    return (g(points).T @ probabilities).T
+    return (values.T @ probabilities).T if np.ndim(values := g(points)) else values
 
 
 def each(g: Function) -> Function:
