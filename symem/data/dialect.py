@@ -21,6 +21,10 @@ ROW_NAMES = (
     "{unit} {above} of {source} is one cell short, so the first column was taken for row names."
     " If it is a title, give --header 0."
 )
+ONE_NAME = (
+    "The text in {unit} {above} of {source} was taken for the name of one column, with decimal commas."
+    " If it is a title over two columns, give --separator , --header 0."
+)
 
 
 @dataclass(frozen=True)
@@ -167,8 +171,11 @@ def _one_or_several(table: Head, column: Head, hints: Hints) -> Head:
             return column
     elif not is_counted:
         is_headed = column.header.names and column.lines[0].strip() and not table.has_full_header
-        if column.is_named or hints.decimal == "," or is_headed:
+        if column.is_named or hints.decimal == ",":
             return column
+        if is_headed:
+            could_be_title = hints.any_width and " " in column.above[-1].strip() and not column.header.note
+            return replace(column, header=replace(column.header, note=ONE_NAME)) if could_be_title else column
         if table.has_full_header and ", " not in table.above[-1]:  # but Weight, kg is one name
             return table
     raise _ambiguous(table, "could be one number, or several", [column.separator, table.separator])

@@ -43,6 +43,7 @@ class Hints:
     whole: bool = False  # no number that is wanted has a fraction
     has_labels: bool = True  # a column may be wanted for them
     several: bool = False  # one column would not do
+    any_width: bool = False  # a matrix takes however many there are
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -99,7 +99,7 @@ def _with_needs(hints: Hints, variables: list[Variable]) -> Hints:
     shapes = [variable.shape for variable in variables if len(variable.shape) > 1]
     is_wide = any(last in others or (isinstance(last, int) and last > 1) for *others, last in shapes)
     whole = all(variable.domain.discrete for variable in variables)
-    return replace(hints, whole=whole, several=hints.several or is_wide)
+    return replace(hints, whole=whole, several=hints.several or is_wide, any_width=bool(shapes))
 
 
 def as_table(layout: Layout, loaded: Any, source: str, request: Request) -> Table:

@@ -98,7 +98,7 @@ class Features:
 
 
 class Coded:
-    """As `runtime.pairs.with_indicators`."""
+    """As `runtime.indicators.with_indicators`."""
 
     def __init__(self, dense: Features | Bits, places: Array, count: int) -> None:
         self.dense, self.places, self.rows, self.count = dense, places, dense.rows, dense.count + count

@@ -485,3 +485,10 @@ def test_a_first_row_of_dashes_is_data_only_where_others_are_like_it(file):
     assert_array_equal(bind(CHAIN, file("x\n-\n1\n-\n2\n")).arrays["x"], [np.nan, 1, np.nan, 2])
     signs = bind(layout("data x[n]: category(V)"), file("x\n-\n+\n+\n"))
     assert [signs.labels["x"][code] for code in signs.arrays["x"]] == ["-", "+", "+"]
+
+
+def test_words_above_one_column_of_decimal_commas_may_be_a_title(file):
+    path, spec = file("Scores of the class\n1,5\n2,7\n4,1\n"), layout("data x[n, d]: real")
+    assert "--separator , --header 0" in bind(spec, path).notes[0]
+    assert bind(spec, path, separator=",", header=0).arrays["x"].tolist() == [[1, 5], [2, 7], [4, 1]]
+    assert not bind(layout("data x[n]: real"), path).notes

@@ -8,8 +8,8 @@ from symem.runtime.chains.forest import Forest
 from symem.runtime.chains.lanes import sequence_bounds
 from symem.runtime.chains.log_chain import smooth_in_logs
 from symem.runtime.features import Squares, stack_features
+from symem.runtime.indicators import with_codes
 from symem.runtime.layout import IMPOSSIBLE, LOG_ZERO
-from symem.runtime.pairs import with_codes
 from symem.runtime.replaceable import with_kernels
 
 LENGTHS = {
