@@ -23,8 +23,8 @@ from symem.maximization.steps import SimplexStep
 from symem.model.checks import check_spec
 from symem.model.declare import declare
 from symem.model.factors import Model
-from symem.model.joins import in_parts
 from symem.model.lowering import lower
+from symem.model.parts import in_parts
 from symem.model.reports import check_reports
 from symem.model.restriction import fixed_effects, restricted_text
 from symem.model.sparse_tables import check_sparse_tables, on_reached_cells, sparse_tables

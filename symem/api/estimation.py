@@ -32,7 +32,7 @@ from symem.fitting.sparse_tables import on_cells
 from symem.fitting.strays import StrayArgument, with_argument_named
 from symem.fitting.structure import check_arguments, plain_blocks
 from symem.fitting.updating import memory_of_parts
-from symem.inference.columns import sums_of_part, sums_of_parts
+from symem.inference.columns import sums_over_parts
 from symem.inference.derived import check_report_lines
 from symem.inference.restriction import (
     blaming_effects,
@@ -197,7 +197,7 @@ def estimate(
             unseen=_unseen_draws(model, execution, result.params),
             dataset=dataset if isinstance(placed, InMemory) else None,
             sample=None if isinstance(placed, InMemory) or by_rows or layout.separable else dataset,
-            saved_sums=_column_sums(layout, execution) if execution.is_in_parts else {},
+            saved_sums=sums_over_parts(layout, execution) if execution.is_in_parts else {},
             is_online=bool(options.batch_size),
             sandwich=sandwich.noun if sandwich else None,
         )
@@ -205,25 +205,6 @@ def estimate(
             fit = replace(fit, memory=memory_of_parts(fit, execution))
         fit = assessed(with_uninformed(fit, execution, found.vacant), execution, options, se, sandwich)
         return replace(with_effects(fit, written, execution), fixed=held)
-
-
-def _column_sums(layout: Layout, execution: Execution) -> Arrays:
-    """What no row, group or sequence owns counts once, though each part may have it."""
-    whole = execution.as_declared
-    shared = {
-        name: array
-        for name, array in whole.arrays.items()
-        if name not in whole.per_sequence
-        and {layout.rows, layout.group_axis}.isdisjoint(layout.variables[name].shape)
-    }
-    own = partial(_sums_of, [name for name in layout.variables if name not in shared])
-    return sums_of_parts(execution.each_part(own)) | _sums_of(list(shared), execution.fitter, whole)
-
-
-def _sums_of(names: list[str], fitter: Fitter, dataset: Dataset) -> Arrays:
-    return sums_of_part(
-        fitter, replace(dataset, arrays={n: a for n, a in dataset.arrays.items() if n in names})
-    )
 
 
 def _check_sequences(layout: Layout, inputs: Inputs) -> None:

@@ -26,6 +26,7 @@ from symem.fitting.sample import draw_sample, glance
 from symem.fitting.starts import Starts, given_values, softened
 from symem.fitting.structure import EachPart, count_rows
 from symem.fitting.symmetries.invariance import Invariance
+from symem.fitting.wording import WAS_EMPTIED, ended_creeping, some_collapsed, why_unconverged
 from symem.fitting.zeros import given_zeros, zero_warnings
 from symem.runtime.blocks import Blocks
 from symem.runtime.em.driver import Problem, Result, objective_at, run_em
@@ -368,19 +369,13 @@ class Searcher:
 
     def report(self, result: Result) -> Search:
         starts, reached, dropped = self.tally()
-        warnings = [] if result.converged else [_why_unconverged(result)]
+        warnings = [] if result.converged else [why_unconverged(result)]
         if dropped and not self.was_stuck:
-            warnings.append(
-                f"{dropped} of {starts} starts collapsed (the likelihood ran off to infinity) "
-                f"and {'was' if dropped == 1 else 'were'} dropped."
-            )
+            warnings.append(some_collapsed(dropped, starts))
         vacant = {} if result.outcome == "interrupted" else self.occupancy(result)
         warnings += vacant
         if self.was_emptied:
-            warnings.append(
-                "The climb from --init left a component empty, so the fit went on from the usual starts, "
-                "which did better. Its components may be in another order than yours."
-            )
+            warnings.append(WAS_EMPTIED)
         if result.converged:
             warnings += zero_warnings(self.problem, self.options.init, result)
         shapes = {name: np.shape(value) for name, value in result.params.items()}
@@ -391,13 +386,8 @@ class Searcher:
 
     def notes(self, result: Result, n_params: int) -> tuple[str, ...]:
         is_default = 0 < self.problem.many_rates <= n_params and result.converged and self.options.tol is None
-        if not is_default or near_maximum(result.history, self.problem.weight):
-            return ()
-        return (
-            f"With {n_params:,} parameters, the fit ended once 20 iterations gained only "
-            f"{result.objective - result.history[-21:][0]:.2g}. The maximum may be many times that higher, "
-            "which matters to AIC and BIC. To go on, give --tol 1e-10.",
-        )
+        is_short = is_default and not near_maximum(result.history, self.problem.weight)
+        return (ended_creeping(result, n_params),) if is_short else ()
 
     def occupancy(self, result: Result) -> dict[str, Arrays]:
         if not self.measured or self.measured[0] is not result.params:
@@ -421,15 +411,3 @@ def _traced(invariance: Invariance, result: Result) -> Result:
     """With the labels, signs and turns of the estimates all along the trace."""
     earlier = [invariance.moved_like(result.params, params) for params in result.trace[:-1]]
     return replace(result, trace=[*earlier, result.params]) if result.trace else result
-
-
-def _why_unconverged(result: Result) -> str:
-    count = f"{result.n_iter} iteration{'' if result.n_iter == 1 else 's'}"
-    if result.outcome == "interrupted":
-        return f"The fit was interrupted after {count}, and did not converge. It can serve as --init."
-    if result.outcome == "fell":
-        return (
-            f"The fit did not converge: after {count} an update lowered the objective, so the parameters "
-            "before it are returned. A parameter may be running off to the edge of its domain."
-        )
-    return f"The fit did not converge in {count}. Raise --max-iter, or go on from this fit with --init."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
 from zlib import crc32
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from symem.data.dataset import Dataset
 from symem.errors import DataError
+from symem.fitting.execution import Execution
 from symem.fitting.record import FitRecord
 from symem.fitting.structure import as_columns, row_weights
 from symem.runtime.axes import extent
 from symem.runtime.fitter import Fitter
-from symem.runtime.layout import Array, Arrays
+from symem.runtime.layout import Array, Arrays, Layout
 
 Titles = dict[str, tuple[str, ...]]  # by variable
 
@@ -107,6 +109,25 @@ def sums_of_parts(parts: Iterable[Arrays]) -> Arrays:
     for part in parts:
         total |= {title: sums + total.get(title, 0) for title, sums in part.items()}
     return total
+
+
+def sums_over_parts(layout: Layout, execution: Execution) -> Arrays:
+    """What no row, group or sequence owns counts once, though each part may have it."""
+    whole = execution.as_declared
+    shared = {
+        name: array
+        for name, array in whole.arrays.items()
+        if name not in whole.per_sequence
+        and {layout.rows, layout.group_axis}.isdisjoint(layout.variables[name].shape)
+    }
+    own = partial(_sums_of, [name for name in layout.variables if name not in shared])
+    return sums_of_parts(execution.each_part(own)) | _sums_of(list(shared), execution.fitter, whole)
+
+
+def _sums_of(names: list[str], fitter: Fitter, dataset: Dataset) -> Arrays:
+    return sums_of_part(
+        fitter, replace(dataset, arrays={n: a for n, a in dataset.arrays.items() if n in names})
+    )
 
 
 def sums_of_part(fitter: Fitter, dataset: Dataset) -> Arrays:

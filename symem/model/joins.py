@@ -10,26 +10,22 @@ from dataclasses import replace
 
 from sympy import Add, Expr, Mul
 
-from symem.algebra.construct import opened, rebuilt, rewrite, substitute, total
+from symem.algebra.construct import opened, substitute, total
 from symem.algebra.nodes import (
     Binder,
     Element,
     Index,
     Serial,
     Size,
-    Tensor,
     free_indices,
     is_call,
-    is_local,
     tensors,
 )
 from symem.model.factors import Factor, Model
 from symem.model.formulas import formula_of
 from symem.model.relations import Relation, find_relation
 from symem.runtime.axes import size_name
-from symem.runtime.layout import MEMBERS, ROW_SHARE, Axis, Domain, Join, Layout, Variable
-
-SHARE = Variable(ROW_SHARE, "data", (), Domain("positive", 0.0))
+from symem.runtime.layout import Axis, Join, Layout
 
 
 class Tied(Exception):
@@ -48,7 +44,7 @@ def with_joins(model: Model, layout: Layout) -> Layout:
     axes = dict.fromkeys([rows, *(v.shape[0] for v in layout.of_role("data").values() if v.shape)])
     if len(axes) == 1 and not layout.whole:
         return layout
-    factors = _by_row(model)
+    factors = by_row(model)
     found: dict[Axis, list[Join]] = {}
     for axis in axes:
         try:
@@ -66,7 +62,7 @@ def with_joins(model: Model, layout: Layout) -> Layout:
     )
 
 
-def _by_row(model: Model) -> list[Factor]:
+def by_row(model: Model) -> list[Factor]:
     """With each term that is a sum over the rows as a factor of those rows."""
     rows, factors, without_rows = model.layout.rows, [], _without_rows(model)
     for factor in model.factors:
@@ -89,10 +85,10 @@ def _without_rows(model: Model) -> list[Factor]:
 
 
 def _sums_over(term: Expr, axis: Axis | None) -> list[Expr]:
-    return [part for part in Mul.make_args(term) if is_call(part, "total") and _over(part, axis)]
+    return [part for part in Mul.make_args(term) if is_call(part, "total") and binds(part, axis)]
 
 
-def _over(node: Expr, axis: Axis | None) -> bool:
+def binds(node: Expr, axis: Axis | None) -> bool:
     return isinstance(node, Binder) and any(index.size == axis for index in node.indices)
 
 
@@ -176,58 +172,3 @@ class Reading:
         if None in limits or any(t.name in self.layout.gaps for c in conditions for t in tensors(c)):
             raise Tied
         return Join(self.axis, (limits[0], limits[1]), (limits[2], limits[3]))
-
-
-def in_parts(model: Model, joins: tuple[Join, ...]) -> Model:
-    """The same likelihood as a sum over independent rows, beside tables of the rows that they read.
-
-    A join of the rows with themselves reads a copy, along `MEMBERS`. The rows share a term that has none.
-    """
-    rows = model.layout.rows
-    added: dict[str, Variable] = {}
-    assert rows is not None
-    own_tables = {
-        tensor: Tensor(model.layout.variables[name])
-        for name, tensor in model.tensors.items()
-        if tensor.role == "constant" and tensor.shape[:1] in {(join.axis,) for join in joins}
-    }
-
-    def copy_of(tensor: Tensor) -> Tensor:
-        variable = Variable(MEMBERS + tensor.name, "data", (MEMBERS, *tensor.shape[1:]), tensor.domain)
-        return Tensor(added.setdefault(variable.name, variable))
-
-    def visit(node: Expr, taken: frozenset[Index]) -> Expr:
-        if isinstance(node, Element) and node.tensor in own_tables:
-            node = own_tables[node.tensor][node.indices]
-        if not _over(node, rows):
-            return rebuilt(node, lambda child: visit(child, taken | free_indices(child)), taken)
-        body, indices = opened(node, taken)
-        members = {index: Index(MEMBERS, index.serial) for index in indices if index.size == rows}
-
-        def moved(read: Expr) -> Expr:
-            if isinstance(read, Element) and read.indices[:1] and read.indices[0] in members:
-                return copy_of(read.tensor)[(members[read.indices[0]], *read.indices[1:])]
-            return read
-
-        body = rewrite(visit(body, taken | {*indices}), moved, is_local, members.values())
-        return total(body, *(members.get(index, index) for index in indices))
-
-    def changed(factor: Factor) -> Factor:
-        if factor.kind == "term" and not factor.plate_over(rows):
-            share = Tensor(replace(added.setdefault(ROW_SHARE, SHARE), role="constant"))[()]
-            factor = replace(factor, plates=(Index(rows, 0), *factor.plates), value=factor.value * share)
-        return factor.mapped(lambda expr: visit(expr, frozenset(factor.plates)))
-
-    factors, arguments = tuple(map(changed, _by_row(model))), tuple(map(changed, model.arguments))
-    used = {t.name: t for f in (*factors, *arguments) for part in f.parts for t in tensors(part)}
-    layout = replace(model.layout, variables=model.layout.variables | added, whole=False, rows_in_sums=False)
-    return replace(
-        model,
-        layout=layout,
-        tensors=model.tensors
-        | {t.name: t for t in own_tables.values()}
-        | {n: used[n] for n in added if n in used},
-        factors=factors,
-        arguments=arguments,
-        joined_axes=(MEMBERS, *(join.axis for join in joins)),
-    )

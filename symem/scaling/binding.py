@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from symem.compiled import CompiledModel
 from symem.data.binding import bind
@@ -23,21 +20,12 @@ from symem.errors import DataError
 from symem.fitting.collapsing import collapsed
 from symem.fitting.sparse_tables import reached_cells, union_of_cells, with_any_cells
 from symem.fitting.structure import count_rows, row_weights
-from symem.runtime.layout import MEMBERS, ROW_SHARE, Arrays, Join, Layout
+from symem.runtime.layout import Layout
 from symem.scaling.cutting import Cut
 from symem.scaling.designs import survey_designs
-from symem.scaling.joins import (
-    JoinedAxis,
-    extent_of,
-    found_in,
-    joins_by_axis,
-    members_of,
-    of_rows,
-    second_tables,
-    slices_of,
-    with_members,
-)
-from symem.scaling.parts import Part, Parts, Summary, on_part
+from symem.scaling.joining import with_first_rows, with_joined_rows
+from symem.scaling.members import second_tables
+from symem.scaling.parts import Part, Parts, Summary
 from symem.scaling.pieces import check_same_columns
 from symem.scaling.program import Program
 from symem.scaling.survey import survey
@@ -62,7 +50,7 @@ def bind_parts(
         jobs = zip(plan.cuts, plan.sources, strict=True)
         tries = (workers.run(partial(_dataset, layout, keywords), [cut], [own]) for cut, own in jobs)
         if first := next((dataset for (dataset,) in tries if dataset), None):
-            keywords = _with_first_rows(layout, keywords, first)
+            keywords = with_first_rows(layout, keywords, first)
     handles, filled, total, stops = [], [], None, [0]
     bound = workers.keep(partial(_bind, program, keywords, workers.shelf), plan.cuts, plan.sources)
     for handle, summary in zip(bound, workers.run(_summary, bound), strict=True):
@@ -77,82 +65,17 @@ def bind_parts(
         raise no_weight()
     parts = Parts(workers, program, handles, total, [range(*ends) for ends in pairwise(stops)], layout)
     if layout.separable:
-        parts = _joined(parts, Program(model.code_for_parts), filled, first)
+        parts = with_joined_rows(parts, Program(model.code_for_parts), filled, first)
     if model.layout.tables:
         cells = union_of_cells(parts.each_dataset(reached_cells))
-        parts = _with_sizes(replace(parts, cells=cells), {name: len(keys) for name, keys in cells.items()})
+        parts = replace(parts, cells=cells).with_sizes({name: len(keys) for name, keys in cells.items()})
     return parts
-
-
-def _with_sizes(parts: Parts, sizes: dict[str, int]) -> Parts:
-    return replace(parts, summary=replace(parts.summary, sizes=parts.summary.sizes | sizes))
 
 
 def _dataset(layout: Layout, keywords: dict[str, Any], cut: Cut, pieces: list[Handle]) -> Dataset | None:
     if not (table := cut.table(pieces)).length:
         return None
     return replace(bind(layout, table, **keywords), frame=None, place_in_input=numbered_row)
-
-
-def _with_first_rows(layout: Layout, keywords: dict[str, Any], first: Dataset) -> dict[str, Any]:
-    """A second table is read once. Its first row and its labels then serve to bind each part."""
-    extra, labels = dict(keywords["extra"]), dict(keywords["all_labels"])
-    for name in second_tables(layout):
-        extra[name] = first.arrays[name][:1]
-        if name in first.labels:
-            known = np.array(first.labels[name], object)
-            extra[name], labels[name] = known[extra[name]], known[np.unique(first.arrays[name])].tolist()
-    return keywords | {"extra": extra, "all_labels": labels}
-
-
-def _joined(parts: Parts, program: Program, filled: list[Handle], first: Dataset | None) -> Parts:
-    """For the module for parts. Those that are `filled` may have no weight, and yet be joined."""
-    workers, layout, tables, axes = parts.workers, parts.layout, second_tables(parts.layout), []
-    for axis, joins in joins_by_axis(layout).items():
-        if first and axis != layout.rows:
-            names = {name: name for name in tables if tables[name] == axis}
-            slices = workers.keep(copy, slices_of(members_of(joins, names, first)))
-        else:
-            copies = (name for name in program.layout.variables if name.startswith(MEMBERS))
-            names = {name: name.removeprefix(MEMBERS) for name in copies}
-            slices = workers.keep(partial(on_part, partial(_as_members, joins, names)), filled)
-        axes.append(JoinedAxis.of(workers, MEMBERS if axis == layout.rows else str(axis), joins, slices))
-    joined = {axis.name: axis.joins for axis in axes}
-    near = [
-        [axis.near(extent) for axis, extent in zip(axes, extents, strict=True)]
-        for extents in parts.each(partial(_extents, joined))
-    ]
-    shared = {ROW_SHARE: np.array(1 / parts.summary.weight)} if ROW_SHARE in program.layout.variables else {}
-    handles = workers.keep(
-        partial(on_part, partial(_with_joins, program, joined, shared)), parts.handles, near
-    )
-    parts = replace(parts, program=program, handles=handles, axes=axes)
-    if not first:
-        return parts
-    summary = replace(
-        parts.summary,
-        columns=parts.summary.columns | {n: first.columns[n] for n in tables if n in first.columns},
-    )
-    parts = replace(parts, summary=summary, tables={name: first.arrays[name] for name in tables})
-    return _with_sizes(parts, {axis: first.sizes[axis] for axis in tables.values()})
-
-
-def _as_members(joins: list[Join], names: dict[str, str], part: Part) -> Any:
-    return members_of(joins, names, part.dataset)
-
-
-def _extents(joined: dict[str, list[Join]], part: Part) -> list[Any]:
-    return [extent_of(of_rows(joins, part.dataset)) for joins in joined.values()]
-
-
-def _with_joins(
-    program: Program, joined: dict[str, list[Join]], shared: Arrays, part: Part, near: list[list[Handle]]
-) -> Part:
-    dataset = replace(part.dataset, arrays=part.dataset.arrays | shared)
-    for (axis, joins), slices in zip(joined.items(), near, strict=True):
-        unions = of_rows(joins, dataset)
-        dataset = with_members(dataset, axis, [found_in(unions, each) for each in slices])
-    return replace(part, program=program, dataset=dataset)
 
 
 def _bind(

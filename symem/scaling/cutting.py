@@ -17,7 +17,7 @@ from symem.data.table import Table
 from symem.data.wording import quoted
 from symem.errors import DataError
 from symem.runtime.layout import Array, Layout
-from symem.scaling.joins import second_tables
+from symem.scaling.members import second_tables
 from symem.scaling.pieces import join_tables
 from symem.scaling.workers import Handle, Workers, opened
 

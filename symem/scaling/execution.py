@@ -10,7 +10,7 @@ from symem.data.dataset import Dataset
 from symem.fitting.execution import Execution, repays_compiling, repays_loops
 from symem.runtime.fitter import Fitter
 from symem.runtime.layout import ROW_SHARE
-from symem.scaling.joins import without_members
+from symem.scaling.members import without_members
 from symem.scaling.parts import Parts
 from symem.scaling.passes import PartedBlocks
 from symem.scaling.sampling import pooled_sample

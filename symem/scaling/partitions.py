@@ -20,7 +20,7 @@ from symem.errors import DataError
 from symem.runtime.arrays import is_sparse
 from symem.runtime.layout import Layout
 from symem.scaling.cluster import Cluster
-from symem.scaling.joins import second_tables
+from symem.scaling.members import second_tables
 from symem.scaling.workers import Handle, Workers
 
 

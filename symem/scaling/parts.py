@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
@@ -14,7 +14,7 @@ from symem.data.table import Table
 from symem.fitting.execution import Execution
 from symem.fitting.sparse_tables import with_any_cells
 from symem.runtime.layout import Arrays, Layout
-from symem.scaling.joins import JoinedAxis
+from symem.scaling.members import JoinedAxis
 from symem.scaling.program import Program
 from symem.scaling.workers import Handle, Shelf, Workers, opened
 
@@ -100,6 +100,9 @@ class Parts:
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.summary.heading.notes, *self.summary.notes]))
+
+    def with_sizes(self, sizes: dict[str, int]) -> Parts:
+        return replace(self, summary=replace(self.summary, sizes=self.summary.sizes | sizes))
 
     def each(self, task: Callable[..., Any], *arguments: Any) -> Any:
         """The results of `task(part, ...)`, where the further arguments are lists with an entry for each."""

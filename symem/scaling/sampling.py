@@ -13,7 +13,7 @@ from symem.fitting.effort import sample_size
 from symem.fitting.sample import WINDOWS, cut_sequences, some_trees, stacked, without_empty_groups
 from symem.fitting.structure import count_rows, row_weights, sequence_units
 from symem.runtime.layout import Array, Layout
-from symem.scaling.joins import joined_sample, without_members
+from symem.scaling.members import joined_sample, without_members
 from symem.scaling.parts import Part, Parts, on_part
 
 SURPLUS = 8  # over the sample of the race, which is drawn from this one

@@ -8,7 +8,7 @@ import pytest
 import symem
 from symem.cli import run
 from symem.errors import DataError, SymemError
-from symem.scaling import joins
+from symem.scaling import members
 from tests.engine.harness import parse
 
 STEPS = {"max_iter": 3, "tol": 0, "accelerate": False}
@@ -140,7 +140,7 @@ def test_other_ties_keep_the_data_whole(tmp_path, line):
 
 
 def test_a_second_table_and_a_sparse_parameter(load, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(joins, "SLICE_ROWS", 50)
+    monkeypatch.setattr(members, "SLICE_ROWS", 50)
     target, source = corpus()
     path, other = written(target, tmp_path / "f.csv"), written(source, tmp_path / "e.csv")
     options = {"extra": dict.fromkeys(source, other), "init": {"t": 1}, **STEPS}
