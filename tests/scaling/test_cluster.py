@@ -119,3 +119,11 @@ def test_a_scheduler_that_does_not_answer(load, mixture, tmp_path):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(symem.SymemError, match="cannot reach the scheduler"):
             load("gmm_1d").fit(path, scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+
+
+def test_a_window_reaches_the_parts_of_another_worker(client, load, assert_same):
+    t = np.cumsum(np.random.default_rng(0).exponential(2, 300))
+    frame = pd.DataFrame({"t": t, "kind": 0, "horizon": t[-1] + 20})
+    options = {"init": {"mu": 0.3, "alpha": 0.2, "beta": 1}, "max_iter": 2, "tol": 0, "accelerate": False}
+    fit = load("hawkes").fit(dd.from_pandas(frame, npartitions=3), scheduler=client, **options)
+    assert_same(fit, load("hawkes").fit(frame, **options))
