@@ -131,6 +131,11 @@ def _required(condition: Expr) -> Expr | None:
     return S.Zero if condition == 1 else None
 
 
+@rule("log_complement")
+def _log_complement(log_chance: Expr) -> Expr | None:
+    return S.Zero if log_chance == call("require", S.Zero) else None
+
+
 @rule("floor")
 def _floor(value: Expr) -> Expr | None:
     if value.is_Rational:

@@ -38,7 +38,7 @@ def check_print(derivation: Derivation) -> tuple[str, ...]:
         ):
             try:
                 return tuple(compare_with_fitter(trial, source, bool(textbook.posteriors.points.symbols)))
-            except (IndexError, NameError, TypeError) as error:
+            except (IndexError, NameError, TypeError, np.linalg.LinAlgError) as error:
                 raise own_fault(f"the printed formulas cannot be run as code: {error}") from error
     return ()
 

@@ -37,23 +37,28 @@ def suited(
     flat = {name: FLAT * neutral[name] for name in methods.spreads}
     zeros = {name: 0.0 * each if name not in guesser.sample.arrays else each for name, each in guess.items()}
     params = fit_to(zeros, neutral | flat, flat)
+    flatter = params | {name: 100 * spread for name, spread in flat.items()}
 
-    def height(latents: Arrays) -> float:
+    def height(latents: Arrays, params: Arrays) -> float:
         blocks = plain_blocks(fitter, guesser.sample, zeros | latents)
         return fitter.q_value(fitter.complete_statistics(blocks, params), params) / blocks.weight
 
-    def fall(latent: Variable, level: float, effects: Array) -> float:
+    def fall(latent: Variable, params: Arrays, level: float, effects: Array) -> float:
         table = np.broadcast_to(effects, guesser.table_shape(latent))
-        ends = (height({latent.name: guesser.in_declared_shape(latent, s * table)}) for s in (1, -1))
+        ends = (height({latent.name: guesser.in_declared_shape(latent, s * table)}, params) for s in (1, -1))
         return level - sum(ends) / 2
 
-    found, level = {}, height({})
+    found, level = {}, height({}, params)
     for latent in guesser.latents:
         count, cells = guesser.table_shape(latent)
         if latent.domain.kind == "real" and cells <= MOST_CELLS and count > 1 and np.isfinite(level):
             table = guesser.as_table(latent, guess[latent.name][..., None])[..., 0]
-            root = _better_root(partial(fall, latent, level), np.diag(np.sqrt(np.mean(table**2, 0))))
-            if root is not None:
+            root = _better_root(partial(fall, latent, params, level), np.diag(np.sqrt(np.mean(table**2, 0))))
+            # Q leaves out a curvature that holds no parameter. The prior's is then all that was found.
+            if root is not None and all(
+                fall(latent, flatter, height({}, flatter), row) > fall(latent, params, level, row) / 2
+                for row in root
+            ):
                 noise = guesser.rng.normal(size=table.shape)
                 found[latent.name] = guesser.in_declared_shape(latent, noise @ root)
     # The fixed effects of REML are latents too, with no prior that would tell their scale.

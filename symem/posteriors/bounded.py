@@ -26,6 +26,7 @@ from symem.render.formula import Formula, Words, op
 from symem.render.outline import Block, say, show
 from symem.render.posterior.continuous import (
     Bounds,
+    at_the_latents,
     bounds_of,
     live_cases,
     moments,
@@ -142,12 +143,11 @@ def normal_between_limits(stage: Stage) -> Definitions:
     within = sum(-sign * call("Phi", score) for sign, _, score in ends) + int(bounds.high is None)
     formulas, masses, integrals = [], [], []
     for states, terms in live_cases(stage):
-        precision = curvature(terms, u, u)
-        formulas.append(
-            stage.equation(states, mean, quotient(slope_at_zero(terms, u, [u.tensor]), precision, notation))
+        own_mean, own_variance = (
+            at_the_latents(quotient(top, curvature(terms, u, u), notation))
+            for top in (slope_at_zero(terms, u, [u.tensor]), [Term(S.One)])
         )
-        own_variance = quotient([Term(S.One)], precision, notation)
-        formulas.append(stage.equation(states, variance, own_variance))
+        formulas += [stage.equation(states, mean, own_mean), stage.equation(states, variance, own_variance)]
         masses += [stage.equation(states, score, (end - mean) / spread) for _, end, score in ends]
         masses += [stage.equation(states, mass, S(within))] * bool(ends)
         own, *others = holding(terms, [u.tensor])

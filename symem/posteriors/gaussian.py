@@ -30,6 +30,7 @@ from symem.program.values import NONE, POSITION, Value, as_value, if_asked, runt
 from symem.render.outline import Block, say, show
 from symem.render.posterior import kalman, tridiagonal
 from symem.render.posterior.continuous import (
+    at_the_latents,
     bounds_of,
     distributed_as,
     live_cases,
@@ -230,7 +231,7 @@ def _normal(stage: Stage) -> Definitions:
     for states, terms in live_cases(stage):
         precision = curvature(terms, first, second)
         slope = outside_expectation(slope_at_zero(terms, second, [u.tensor]), stage)
-        inverse = quotient([Term(S.One)], precision, notation)
+        inverse = at_the_latents(quotient([Term(S.One)], precision, notation))
         volume = call("log", covariance) + call("log", 2 * pi)
         if rows:
             matrix = bind("matrix", outside_expectation(precision, stage), rows + columns)

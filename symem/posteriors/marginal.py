@@ -9,6 +9,7 @@ from symem.algebra.construct import apply, bind, rewrite, substitute
 from symem.algebra.nodes import Element, Index, Serial, call, calls, is_call
 from symem.algebra.terms import expand, sum_of
 from symem.errors import SpecError
+from symem.expectation.complete import row_mark
 from symem.expectation.plan import Limits, Node
 from symem.expectation.planner import Planner
 from symem.expectation.truncation import recorded_name
@@ -36,6 +37,7 @@ def _log_normaliser(node: Node, planner: Planner) -> Expr:
     is_scalar = len(node.latents) == 1 and len(tensor.shape) == len(node.plates) and not any(node.lags)
     cell = tensor[node.plates]
     if node.is_rejection:  # the log mass of the draws that fail; or else of all, and of those that are kept
+        log_joint = substitute(log_joint, {call("unseen", cell): S.One})
         first, second = (substitute(log_joint, {cell: code}) for code in (S.Zero, S.One))
         return -call("log_complement", first) if tensor.domain.size == 1 else first - second
     if is_scalar and tensor.domain.finite:
@@ -46,7 +48,8 @@ def _log_normaliser(node: Node, planner: Planner) -> Expr:
     if is_scalar and tensor.domain.kind == "real" and degree(log_joint, [tensor]) == 2:
         limits = node.limits[tensor]
         if max(map(len, (limits.lower, limits.upper, limits.known))) <= 1:
-            return _of_a_normal(log_joint, cell, limits)
+            mark = row_mark(node.plates, planner.model)  # the message is weighted already
+            return _of_a_normal(substitute(log_joint, {mark: S.One}), cell, limits)
     raise _no_closed_form(node, planner)
 
 
@@ -68,7 +71,7 @@ def _of_a_normal(log_joint: Expr, cell: Element, limits: Limits) -> Expr:
         (has_high * apply("eq", has_low, 0), call("log_Phi", high)),
     ]
     whole = substitute(log_joint, {cell: mean}) + call("log", 2 * pi / precision) / 2
-    whole += Add(*(condition * mass for condition, mass in masses))
+    whole += Add(*(apply("if", condition, mass, 0) for condition, mass in masses))  # 0 times log 0 is NaN
     return apply("if", is_known, substitute(log_joint, {cell: value}), whole)
 
 
@@ -86,6 +89,8 @@ def _no_closed_form(node: Node, planner: Planner) -> SpecError:
     if tensor.name != name:
         cause = f"Laplace's method needs the probability of the condition on {name}, which has no closed form"
         remedy = "write the truncated density as a distribution of your own"
+    elif not tensor.domain.discrete and any(own.lower or own.upper for own in node.limits.values()):
+        remedy = "leave out the approximate line, or write the censored rows' log survival as a `factor`"
     elif tensor.domain.discrete:
         remedy = "sum over it in a distribution of your own, or write `approximate q(...)`"
     return SpecError(cause, remedy, spans.get(name))

@@ -210,6 +210,22 @@ INNER = {
             COUNTS, stats.norm.logpdf(COUNTS, eta, 2**0.5), stats.norm.logcdf(0, eta, 2**0.5)
         ),
     ),
+    "an interval": (
+        ["    z[j] ~ Normal(eta, var=2)", "    observe y[j] - 1 < z[j] <= y[j]", "latent z[n]: real"],
+        lambda eta: np.log(np.diff(stats.norm.cdf([COUNTS - 1, COUNTS], eta, 2**0.5), axis=0)),
+    ),
+    "a truncated normal": (
+        ["    y[j] ~ Normal(eta, var=2) given y[j] > -1"],
+        lambda eta: stats.norm.logpdf(COUNTS, eta, 2**0.5) - stats.norm.logsf(-1, eta, 2**0.5),
+    ),
+    "an unseen count": (
+        [
+            "    c[j] ~ Binomial(8, sigmoid(eta))",
+            "    y[j] ~ Binomial(c[j], 0.5)",
+            "latent c[n]: category(9)",
+        ],
+        lambda eta: stats.binom.logpmf(COUNTS, 8, special.expit(eta) / 2),
+    ),
     "a hurdle": (
         ["    z[j] ~ Bernoulli(0.3)", "    if z[j]:", "        y[j] ~ Point(0)", "    else:"]
         + ["        y[j] ~ Poisson(exp(eta)) given y[j] > 0", "latent z[n]: binary"],
@@ -225,8 +241,25 @@ INNER = {
 )
 def test_other_latents_are_integrated_first(name):
     lines, log_density = INNER[name]
-    text = crossed("real" if name == "censoring" else "count", *lines, "approximate laplace(u, w)")
+    text = crossed("real" if "Normal" in lines[0] else "count", *lines, "approximate laplace(u, w)")
     assert loglik(text, DESIGN | {"y": COUNTS}, AT) == pytest.approx(of_effects(log_density), abs=1e-5)
+    assert "require" not in model(text).derive().text()
+
+
+def test_a_threshold_on_a_latent_of_unit_variance_starts_in_that_unit():
+    head = """
+data y[n]: binary
+data g[n]: category(G)
+latent u[G]: real
+param b: real
+param s: positive
+u ~ Normal(0, sd=s)
+for j in range(n):
+"""
+    data = {"y": Y + 2 * np.sin(GROUP) > 0, "g": GROUP}
+    threshold = "    z[j] ~ Normal(b + u[g[j]], sd=1)\n    y[j] ~ Point(z[j] > 0)\nlatent z[n]: real"
+    fit = model(head + threshold).fit(data, max_iter=0)
+    assert 0.01 < fit.params["s"] < 100
 
 
 def test_a_refusal_shows_the_line_to_add():

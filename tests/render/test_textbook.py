@@ -462,3 +462,21 @@ for i in range(n):
     assert "require" not in str(model.derive())
     _, history = loaded(model.source(textbook=True))["fit"](data, start, max_iter=0)
     assert_allclose(history, model.fit(data, init=start, max_iter=0).loglik, 1e-6)
+
+
+def test_a_censored_normal_keeps_the_latent_scale_that_it_is_given():
+    model = parse("""
+data   y[n]: real
+latent v[n]: real
+latent w[n]: positive
+latent z[n]: binary
+param  a: real
+for i in range(n):
+    z[i] ~ Bernoulli(0.4)
+    w[i] ~ Gamma(3, rate=3)
+    v[i] ~ Normal(a if z[i] else 0, var=1 / w[i])
+    y[i] ~ Point(v[i] if v[i] > -1 else -1)
+""")
+    _, history = loaded(model.source(textbook=True))["fit"]({"y": [-1, 0.5]}, {"a": 1}, max_iter=0)
+    law, chances = stats.t(6, np.array([1, 0])), np.array([0.4, 0.6])
+    assert_allclose(history, np.log(chances @ law.cdf(-1) * (chances @ law.pdf(0.5))), 1e-6)

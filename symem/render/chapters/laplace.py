@@ -10,7 +10,7 @@ from itertools import starmap
 from sympy import Add, Expr, S
 
 from symem.algebra.construct import apply, opened, rewrite, substitute, total
-from symem.algebra.nodes import Element, Index, call, calls, is_call, node_count, tensors
+from symem.algebra.nodes import Element, Index, call, calls, free_indices, is_call, node_count, tensors
 from symem.algebra.terms import Term, expand, never, sum_of
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.sections import Sections, with_symbols_explained
@@ -205,10 +205,14 @@ def _sum_of_masses(log_mass: Expr, states: Sequence[Index]) -> Expr:
             cases = (substitute(log_mass, {state: S(code)}) for code in range(state.size))
             return Add(*(_sum_of_masses(case, others) for case in cases))
     mass, rest = S.One, []
-    for part in Add.make_args(log_mass):
-        required, guard = Term(Term(part).without("row")).split(lambda factor: is_call(factor, "require"))
-        if is_call(required, "require"):
-            mass *= apply("or", apply("not", guard), required.operands[0])
+    for part in expand(
+        log_mass, inside=lambda each: "require" in calls(each), avoid=free_indices(log_mass), unroll=False
+    ):
+        required, guard = Term(part.without("row")).split(lambda factor: is_call(factor, "require"))
+        if not is_call(required, "require"):
+            rest.append(part.expr)
+        elif part.indices:
+            mass *= apply("eq", total(guard * apply("not", required.operands[0]), *part.indices), 0)
         else:
-            rest.append(part)
+            mass *= apply("or", apply("not", guard), required.operands[0])
     return total(mass * call("exp", Add(*rest)), *states)

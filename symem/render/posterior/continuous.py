@@ -11,8 +11,8 @@ from math import isfinite
 from sympy import Expr, Rational, S
 
 from symem.algebra.bounds import is_nonnegative
-from symem.algebra.construct import apply, substitute
-from symem.algebra.nodes import Element, Index, call, range_of, roles
+from symem.algebra.construct import apply, rewrite, substitute
+from symem.algebra.nodes import Element, Index, call, is_call, range_of, roles
 from symem.algebra.terms import Term
 from symem.expectation.constraints import harmless_value, is_absent
 from symem.expectation.truncation import is_twin
@@ -70,8 +70,16 @@ def distributed_as(stage: Stage, name: str, *arguments: tuple[str, Expr]) -> For
 
 
 def outside_expectation(terms: Sequence[Term], stage: Stage) -> Expr:
-    value = summed(terms, stage.notation)
-    return apply("group", value.operands[0]) if "latent" in roles(value) else value
+    return at_the_latents(summed(terms, stage.notation))
+
+
+def at_the_latents(value: Expr) -> Expr:
+    """A sum with latents in it is read as an expectation, which is wrong where they are given."""
+    return rewrite(
+        value,
+        lambda node: apply("group", node.operands[0]) if is_call(node, "sum") else node,
+        lambda node: "latent" in roles(node),
+    )
 
 
 def _unless_certain(
