@@ -186,3 +186,28 @@ for j in range(n):
     fit = model.fit({"y": [1], "item": [0]}, fixed={"p": [0.3, 0.7]})
     exact = np.log((0.3 + 0.7 * 301) / 302)
     assert exact - 0.01 < fit.loglik <= exact
+
+
+def test_an_extrapolated_moment_cannot_raise_the_bound():
+    """Probabilities below 0 leave a Dirichlet factor with no integral."""
+    fitter = symem.parse("""
+data a[n], b[n]: category(P)
+data y[n]: binary
+latent th[P]: simplex(2)
+latent s[n], r[n]: category(2)
+param B[2, 2]: probability
+approximate q(th) q(s) q(r)
+for p in range(P):
+    th[p] ~ Dirichlet([0.2, 0.2])
+for i in range(n):
+    s[i] ~ Categorical(th[a[i]])
+    r[i] ~ Categorical(th[b[i]])
+    y[i] ~ Bernoulli(B[s[i], r[i]])
+""").fitter
+    data, params = fitter.prepare({"a": [0], "b": [1], "y": [1]}), {"B": np.array([[0.8, 0.3], [0.2, 0.6]])}
+    found, bound = fitter.statistics(data, params)
+    exact = np.log(params["B"].mean())
+    assert bound < exact
+    for step in (0.1, 0.25, 0.3):
+        leap = params | found.params | {"#E r 0": np.array([[1 + step, -step]])}
+        assert not fitter.statistics(data, leap)[1] > exact

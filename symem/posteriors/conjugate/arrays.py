@@ -23,7 +23,7 @@ from symem.algebra.terms import Term, expand, sum_of
 from symem.expectation.forms import is_constraint
 from symem.expectation.planner import Planner
 from symem.posteriors.conjugate import ARRAY_FAMILIES
-from symem.posteriors.conjugate.family import ArrayFamily
+from symem.posteriors.conjugate.family import ArrayArgument, ArrayFamily
 from symem.posteriors.family import Family
 from symem.program.tree import Posterior, Tree
 from symem.render.formula import Formula
@@ -121,8 +121,15 @@ class ConjugateArray(Family):
             value = compiler.full(compiler.array(expr), (*axes, *posterior.batch))
             return compiler.named(compiler.held(f"{word}_{posterior.name}", value.in_pass()))
 
+        def proper(argument: ArrayArgument, expr: Expr) -> Expr:
+            """An extrapolated moment may leave no integral, and log |Γ| would give it a value."""
+            if argument.above is None:
+                return expr
+            excess = compiler.array(expr - (low := argument.above(event)))
+            return low + compiler.named(compiler.call("argument", "as_positive", [excess], excess.axes))
+
         sums, rest = self.split(self.terms, lambda terms: compiler.named(tree.array(terms)))
-        pairs = zip(family.arguments, sums, strict=True)
+        pairs = ((each, proper(each, value)) for each, value in zip(family.arguments, sums, strict=True))
         arguments = [held(each.keyword or "shape", value, event * each.has_event) for each, value in pairs]
         means = zip(self.features, family.means(event, *arguments), strict=True)
         posterior.moments = {

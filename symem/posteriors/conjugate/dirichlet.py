@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sympy import Expr
+from sympy import Expr, S
 
 from symem.algebra.construct import total
 from symem.algebra.nodes import Index, call
@@ -19,7 +19,7 @@ DIRICHLET = ArrayFamily(
     domain="simplex",
     features={"log": True},
     written=lambda u, event: (log(u),),
-    arguments=(ArrayArgument("a λ A c", "", has_event=True),),
+    arguments=(ArrayArgument("a λ A c", "", has_event=True, above=lambda event: S.Zero),),
     from_coefficients=lambda event, of_log: (1 + of_log,),
     log_normaliser=lambda event, a: total(lgamma(a), *event) - lgamma(total(a, *event)),
     means=lambda event, a: (digamma(a) - digamma(total(a, *event)),),

@@ -71,6 +71,7 @@ class ArrayArgument:
     letters: str
     keyword: str
     has_event: bool  # whether it has the latent's own axes
+    above: Callable[..., Expr] | None = None  # of the event: the integral exists only above this
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,10 @@ INVERSE_WISHART = ArrayFamily(
     domain="covariance",
     features={"logdet": False, "inv": True},
     written=written,
-    arguments=(ArrayArgument("ν N", "df", has_event=False), ArrayArgument("Ψ S W", "scale", has_event=True)),
+    arguments=(
+        ArrayArgument("ν N", "df", has_event=False, above=lambda event: size_value(event[0].size) - 1),
+        ArrayArgument("Ψ S W", "scale", has_event=True),
+    ),
     from_coefficients=from_coefficients,
     log_normaliser=log_normaliser,
     means=means,
