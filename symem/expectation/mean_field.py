@@ -308,10 +308,12 @@ def _with_inner(
     for part in others:
         own = _averaged(list(filter(part.is_in, terms)), [other for other in others if other is not part])
         part = replace(part, terms=tuple(own := list(filter(part.is_in, own))))
-        if not part.is_coupled:
+        # Coupled copies are updated from the inner factor's statistics, which need not be moments.
+        with suppress(*[Entangled] * part.is_coupled):
             alone = inner.moments.averaged(_with_plain_places(own, inner.plates))
-            alone = list(filter(part.is_in, alone))
-            part = replace(part, alone=tuple(alone), plan=_plan(tiers, model, part, alone, with_gaps=False))
+            part = replace(part, alone=tuple(filter(part.is_in, alone)))
+        if not part.is_coupled:
+            part = replace(part, plan=_plan(tiers, model, part, part.alone, with_gaps=False))
         outer.append(part)
     terms = _averaged(terms, others)
     own = list(filter(inner.is_in, terms))

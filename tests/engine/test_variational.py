@@ -211,3 +211,46 @@ for i in range(n):
     for step in (0.1, 0.25, 0.3):
         leap = params | found.params | {"#E r 0": np.array([[1 + step, -step]])}
         assert not fitter.statistics(data, leap)[1] > exact
+
+
+LABELS = """
+size L = 3
+data y[D]: real
+latent th[D]: simplex(2)
+latent z[D, L]: category(2)
+param eta[2]: real
+approximate q(th) q(z)
+for d in range(D):
+    th[d] ~ Dirichlet(0.5)
+    for l in range(L):
+        z[d, l] ~ Categorical(th[d])
+    y[d] ~ Normal(sum(eta[z[d, l]] for l in range(L)), var=1)
+"""
+
+
+def test_the_update_of_coupled_copies_is_printed_in_the_moments_of_the_inner_factor():
+    text = LABELS.replace("size L = 3", "data w[D, L]: real").replace(
+        "    y[d] ~", "        w[d, l] ~ Normal(eta[z[d, l]], var=1)\n    y[d] ~"
+    )
+    model = symem.parse(text)
+    printed = str(model.derive())
+    assert "𝔼[log th[d,k]]" in printed.partition("The factor q(z)")[2].partition("Its entropy")[0]
+    assert "def e_step" in model.source(textbook=True)  # which the machine check has run against the fitter
+
+
+def test_a_moment_of_one_cell_is_printed_with_its_index():
+    printed = str(
+        symem.parse("""
+data x[n]: count
+latent v[2]: probability
+latent z[n]: category(3)
+param lam[3]: positive
+approximate q(v) q(z)
+v ~ Beta(1, 1)
+for i in range(n):
+    z[i] ~ Categorical([v[0], (1 - v[0]) * v[1], (1 - v[0]) * (1 - v[1])])
+    x[i] ~ Poisson(lam[z[i]])
+""").derive()
+    )
+    second = next(line for line in printed.splitlines() if "fᵢ₁ =" in line)
+    assert "𝔼[log(1−v₀)]" in second and "𝔼[log v₁]" in second

@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 from sympy import Expr, Integer, S
 
 from symem.algebra.calculus import differentiate
 from symem.algebra.construct import apply, rewrite, size_value, substitute, total
-from symem.algebra.nodes import Element, Tensor, call, calls, elements, fresh_indices, is_call, tensors
+from symem.algebra.nodes import Element, Tensor, call, calls, elements, fresh_indices, is_call, roles, tensors
 from symem.algebra.terms import Term
 from symem.expectation.mean_field import MeanField, Part
 from symem.expectation.moments import DEVIATION, Moment, stand_in, with_deviations_written_out
 from symem.expectation.plan import Node, Plan
-from symem.render.formula import Formula, Letter, Symbol, is_op, op, parts, plus
+from symem.render.formula import OPEN, Formula, Letter, Symbol, is_op, op, parts, plus
 from symem.render.outline import Block, Display, Paragraph, formulas_in, say, show
 from symem.render.posterior.e_step import EStep
 from symem.render.posterior.stages import Printable, Stage, exponential, states_of
-from symem.render.textbook.trees import mapped, tensor_of
+from symem.render.textbook.trees import mapped, subscripted, substituted, tensor_of
 from symem.render.writing.notation import Notation
 from symem.render.writing.plain import in_one_sequence, plain, unmarked
 from symem.render.writing.style import Style
@@ -60,12 +61,16 @@ class FactorNotation(Notation):
     def _expected(self, moment: Moment, symbol: Symbol) -> Formula:
         body = unmarked(moment.term.body, self)
         writer, _ = Writer(self).opening(S.One, body)
+        general = (writer.letters[index] for index in unmarked(moment.tensor[moment.indices], self).indices)
+        places: dict[Formula, Formula] = dict(zip_longest(general, symbol.subscripts, fillvalue=OPEN))
 
         def placed(formula: Formula) -> Formula:
-            if (tensor := tensor_of(formula)) and tensor.role == "latent":
-                is_bold = len(symbol.subscripts) < len(tensor.shape) or symbol.bold
-                return replace(formula, subscripts=symbol.subscripts, bold=is_bold)  # type: ignore[arg-type]
-            return mapped(formula, placed)
+            if isinstance(formula, Symbol) and (tensor := tensor_of(formula)) and tensor.role == "latent":
+                own = [substituted(subscript, places) for subscript in formula.subscripts]
+                while own and own[-1] == OPEN:
+                    own.pop()
+                return subscripted(formula, *own)
+            return places.get(formula) or mapped(formula, placed)
 
         written = placed(writer.formula(body))
         if is_op(written, "entry"):  # of an inverse
@@ -186,7 +191,7 @@ class FactorSteps(EStep):
     def _of_copies(self, part: Part) -> Iterator[Block]:
         (moment,), notation = part.moments.found.values(), self.notation
         cell = moment.tensor[moment.indices]
-        score = plain(differentiate(self._expected_terms(part), cell), notation)
+        score = plain(map(_under_expectation, differentiate(self._expected_terms(part), cell)), notation)
         cell = unmarked(cell, notation)
         *places, state = cell.indices
         own, other = fresh_indices(
@@ -278,6 +283,12 @@ class FactorSteps(EStep):
         if head == self.notation.named("probability") and arguments and self.notation.for_reader:
             return op("apply", self.notation.named("free", "q g r ρ"), parts(arguments[0], "given")[0])
         return mapped(formula, self._as_factor) if is_op(formula, "=", "remark") else formula
+
+
+def _under_expectation(term: Term) -> Term:
+    """For a function of another factor's latents that has no moment of its own."""
+    random, rest = term.split(lambda factor: "latent" in roles(factor))
+    return term if random == 1 else Term(rest * call("expect", random), term.indices)
 
 
 def _is_scalar(part: Part) -> bool:
