@@ -14,6 +14,7 @@ from symem.algebra.nodes import Index, Tensor, has_params, is_local
 from symem.algebra.terms import Term, sum_of
 from symem.codegen.context import Context, function_of
 from symem.expectation.minorants import with_shares_written_out
+from symem.expectation.statistics import DRAWS
 from symem.maximization.blocks import holding
 from symem.program import values as ir
 from symem.program.compiler import Compiler
@@ -28,6 +29,7 @@ from symem.program.values import (
     as_value,
     runtime,
 )
+from symem.runtime.layout import Axis
 
 SAVED, RECALL = (ir.name(word, depth=1, varies=True) for word in ("saved", "recall"))
 Wanted = tuple[Sequence[Term], Sequence[Index]]  # a sum, and the axes that its array is to have
@@ -43,6 +45,15 @@ def reader(context: Context) -> PairCompiler:
             compiler.may_repeat.add(value)  # as the mask of a matrix with no missing cell does
         return value
 
+    def count_draws(axis: Axis) -> Value | None:
+        """Only the arrays that the E-step saved know how many values it took."""
+        if not str(axis).startswith(DRAWS):
+            return None
+        tensor = next(each for each in context.statistics.definitions if axis in each.shape)
+        place = compiler.storage(tensor).index(tensor.shape.index(axis))
+        return compiler.source(tensor).attribute("shape")[place]
+
+    compiler.measure = count_draws
     compiler.loaders["statistic"] = statistic
     compiler.loaders["anchor"] = partial(context.entry, compiler, stats.attribute("anchors"))
     compiler.loaders["saved"] = partial(context.entry, compiler, SAVED)

@@ -46,6 +46,7 @@ class Routine:
         self.loaders: dict[str, Load] = {}  # by role, for the roles that the caller supplies
         self.arrays: dict[Tensor, Value] = {}
         self.sizes: dict[Axis, Value] = {}
+        self.measure: Callable[[Axis], Value | None] = lambda axis: None  # an axis that the data lacks
         self.remembered: list[dict] = [self.arrays, self.sizes]
         self.widths: set[tuple[Axis, ...]] = set()
         self.results: set[tuple[Axis, ...]] = set()  # the shapes of the tables that each block adds to
@@ -92,6 +93,8 @@ class Routine:
     def size(self, axis: Axis) -> Value:
         if isinstance(axis, int):
             return as_value(axis)
+        if axis not in self.sizes and (length := self.measure(axis)) is not None:
+            self.sizes[axis] = self.held(axis, length)
         if axis not in self.sizes:
             owner = BLOCK if axis in self.model.block_axes and self.program.depth else self.data
             self.sizes[axis] = self.held(axis, owner.attribute("sizes")[axis])

@@ -254,3 +254,15 @@ for i in range(n):
     )
     second = next(line for line in printed.splitlines() if "fᵢ₁ =" in line)
     assert "𝔼[log(1−v₀)]" in second and "𝔼[log v₁]" in second
+
+
+def test_coefficients_chosen_by_several_labels_of_a_row_get_their_least_squares():
+    y, eta, labels = np.array([0.4, 2.5, -1.0]), np.array([-0.5, 1.0]), product(range(2), repeat=3)
+    counts, shapes = np.eye(2)[list(labels)].sum(1), np.ones((3, 2))
+    for _ in range(300):
+        q = softmax(digamma(shapes) @ counts.T - (y[:, None] - counts @ eta) ** 2 / 2, axis=1)
+        shapes = 0.5 + q @ counts
+    expected = np.linalg.solve(counts.T * q.sum(0) @ counts, y @ q @ counts)
+    fitter = symem.parse(LABELS).fitter
+    found, _ = fitter.statistics(fitter.prepare({"y": y}), {"eta": eta})
+    assert_allclose(fitter.m_step(found, {"eta": eta})["eta"], expected, atol=1e-4)
