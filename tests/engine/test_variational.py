@@ -266,3 +266,42 @@ def test_coefficients_chosen_by_several_labels_of_a_row_get_their_least_squares(
     fitter = symem.parse(LABELS).fitter
     found, _ = fitter.statistics(fitter.prepare({"y": y}), {"eta": eta})
     assert_allclose(fitter.m_step(found, {"eta": eta})["eta"], expected, atol=1e-4)
+
+
+def textbook_bound(text, data, params):
+    """With one factor that is not certain, the bound is the log-likelihood."""
+    module = {}
+    exec(symem.parse(text).source(textbook=True), module)
+    return module["fit"](data, params, max_iter=1)[1][0]
+
+
+def test_the_printed_entropy_of_a_certain_binary_latent_is_0():
+    text = """
+data y[n]: count
+latent z[n]: binary
+param rate: positive
+approximate q(z)
+for i in range(n):
+    z[i] ~ Bernoulli(0.3)
+    if z[i]:
+        y[i] ~ Point(0)
+    else:
+        y[i] ~ Poisson(rate)
+"""
+    y = np.array([0, 3, 1])
+    exact = np.log(0.3 * (y == 0) + 0.7 * stats.poisson.pmf(y, 2)).sum()
+    assert textbook_bound(text, {"y": y}, {"rate": 2.0}) == pytest.approx(exact)
+
+
+def test_the_printed_moments_of_a_cut_normal_have_a_value_at_an_infinite_limit():
+    text = """
+data y[n]: binary
+latent d[n]: real
+param m: real
+approximate q(d)
+for i in range(n):
+    d[i] ~ Normal(m, var=1)
+    y[i] ~ Point(1 if d[i] > 0 else 0)
+"""
+    exact = stats.norm.logcdf([-0.4, 0.4, 0.4]).sum()
+    assert textbook_bound(text, {"y": np.array([0, 1, 1])}, {"m": 0.4}) == pytest.approx(exact)

@@ -100,7 +100,7 @@ class FactorSteps(EStep):
         self.notation, self.spells_out_twins, self.truncations, self.rest = notation, True, [], []
         self.stages, self.posteriors, self._sent = [], [], []
         self.numbers: dict[str, range] = {}  # of each factor's stages
-        self.tables: dict[str, Expr] = {}  # the probabilities of finite, independent copies
+        self.tables: dict[str, list[Expr]] = {}  # the probabilities of finite, independent copies
         self.normalisers: dict[str, list[Term]] = {}
         self.chances = {m.tensor: m for m in expectation.inner.moments.found.values() if is_chance(m)}
         nodes: list[Node] = []
@@ -253,8 +253,12 @@ class FactorSteps(EStep):
                 ]
             else:
                 chance = weight_of(apply("eq", cell, state), notation)
-            value = Writer(notation).terms([Term(-chance * call("log", chance), (*cell.indices, state))])
-            self.tables[part.name] = chance
+            chances, axes = [chance], (*cell.indices, state)
+            if not isinstance(chance, Element):  # a binary latent has one probability
+                chances = [apply("group", substitute(chance, {state: each})) for each in (S.One, S.Zero)]
+                axes = cell.indices
+            value = Writer(notation).terms([Term(-each * call("log", each), axes) for each in chances])
+            self.tables[part.name] = chances
             yield say("Its entropy is")
         else:
             logarithms = plain(map(self._with_messages, self.normalisers[part.name]), notation)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 
-from symem.algebra.nodes import Element, calls, elements
+from symem.algebra.nodes import calls, elements
 from symem.expectation.moments import DEVIATION, Moment, stand_in
 from symem.maximization.derivation import Derivation
 from symem.render.chapters.variational import VariationalSections
@@ -30,10 +31,12 @@ class VariationalTextbook(Textbook):
         for part in sections.e_step.parts:
             printed = self.posteriors.defined(formulas_in(sections.updates[part.name], with_methods=False))
             self.posteriors.definitions += printed
+            self.code = replace(self.code, unbounded=self._limits())
             lines = statements(printed, self.code)
-            if isinstance(table := sections.e_step.tables.get(part.name), Element):  # 0 log 0 is 0
-                entropy, chances = self.code.name(printed[-1].left), self.updates.name(table.tensor)
+            if tables := sections.e_step.tables.get(part.name):  # 0 log 0 is 0
+                entropy, chances = self.code.name(printed[-1].left), self.updates.name(tables[0].tensor)
                 lines[-1] = f"{entropy} = special.entr({chances}).sum()"
+                lines[-1] += f" + special.entr(1 - {chances}).sum()" * (len(tables) > 1)
             if part in sections.e_step.expectation.outer:
                 own = {self.updates.name(in_one_sequence(m.tensor)): m for m in part.moments.found.values()}
                 self.moments |= own
