@@ -305,3 +305,18 @@ for i in range(n):
 """
     exact = stats.norm.logcdf([-0.4, 0.4, 0.4]).sum()
     assert textbook_bound(text, {"y": np.array([0, 1, 1])}, {"m": 0.4}) == pytest.approx(exact)
+
+
+def test_the_textbook_module_integrates_over_a_normal_matrix():
+    text = """
+data x[n, 2], y[n, 3]: real
+latent W[2, 3]: real
+param t: positive
+approximate q(W)
+W ~ Normal(0, var=t)
+for i in range(n):
+    y[i] ~ MvNormal(x[i] @ W, eye(3))
+"""
+    x, y = np.split(np.random.default_rng(0).normal(size=(4, 5)), [2], axis=1)
+    exact = stats.multivariate_normal.logpdf(y.T, cov=np.eye(4) + 1.5 * x @ x.T).sum()
+    assert textbook_bound(text, {"x": x, "y": y}, {"t": 1.5}) == pytest.approx(exact)

@@ -24,6 +24,7 @@ from symem.render.formula import (
     number,
     op,
     plus,
+    times,
 )
 from symem.render.names import spelled
 from symem.render.posterior.vectors import is_one_scalar
@@ -81,7 +82,8 @@ class Points:
             known = self._ends(at, states, "known") if is_cut else Words("None")
             return helper("normal_chain", *chain, known, *self._shapes(at))
         function = self._of_points(log_f, at, place)
-        sizes = [self.places.size(shape_of(cell)[0] or 1) for cell in self._cells(at)]
+        shapes = (filter(None, shape_of(cell)) for cell in self._cells(at))
+        sizes = [times(*map(self.places.size, shape)) for shape in shapes]
         if all(domain.finite for domain in domains):
             codes = (c if n == ONE else op("repeated", c, n) for c, n in zip(counts, sizes, strict=True))
             return helper("sum_over_codes", function, *codes)
@@ -141,7 +143,10 @@ class Points:
     def _of_points(self, body: Formula, at: int, place: Place) -> Formula:
         """`body` as a function of an array of points. Several latents lie side by side in a point."""
         cells = [subscripted(cell, *place) for cell in self._cells(at)]
-        if OPEN in place or (at not in self.places.whole_chains and any(shape_of(cell)[1] for cell in cells)):
+        stage, has_matrix = self.places.stages[at], any(shape_of(cell)[1] for cell in cells)
+        is_small = all(len(cell.tensor.shape) - len(place) <= 2 for cell in stage.cells)
+        takes_matrix = at in self.places.whole_chains or (stage.node.is_normal and is_small)
+        if OPEN in place or (has_matrix and not takes_matrix):
             raise NotCovered("an integral over a matrix")
         function = as_function(body, cells)
         body, *variables = function.operands
@@ -153,7 +158,7 @@ class Points:
             )
         if self._are_scalars(at):
             return function if is_elementwise else helper("each", function)
-        if cells[0].bold and not cells[1:]:
+        if cells[0].bold and not (cells[1:] or has_matrix):
             return helper("each", function)
         return helper("each", helper("on_parts", function, *self._shapes(at)))
 
