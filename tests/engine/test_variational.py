@@ -186,3 +186,137 @@ for j in range(n):
     fit = model.fit({"y": [1], "item": [0]}, fixed={"p": [0.3, 0.7]})
     exact = np.log((0.3 + 0.7 * 301) / 302)
     assert exact - 0.01 < fit.loglik <= exact
+
+
+def test_an_extrapolated_moment_cannot_raise_the_bound():
+    """Probabilities below 0 leave a Dirichlet factor with no integral."""
+    fitter = symem.parse("""
+data a[n], b[n]: category(P)
+data y[n]: binary
+latent th[P]: simplex(2)
+latent s[n], r[n]: category(2)
+param B[2, 2]: probability
+approximate q(th) q(s) q(r)
+for p in range(P):
+    th[p] ~ Dirichlet([0.2, 0.2])
+for i in range(n):
+    s[i] ~ Categorical(th[a[i]])
+    r[i] ~ Categorical(th[b[i]])
+    y[i] ~ Bernoulli(B[s[i], r[i]])
+""").fitter
+    data, params = fitter.prepare({"a": [0], "b": [1], "y": [1]}), {"B": np.array([[0.8, 0.3], [0.2, 0.6]])}
+    found, bound = fitter.statistics(data, params)
+    exact = np.log(params["B"].mean())
+    assert bound < exact
+    for step in (0.1, 0.25, 0.3):
+        leap = params | found.params | {"#E r 0": np.array([[1 + step, -step]])}
+        assert not fitter.statistics(data, leap)[1] > exact
+
+
+LABELS = """
+size L = 3
+data y[D]: real
+latent th[D]: simplex(2)
+latent z[D, L]: category(2)
+param eta[2]: real
+approximate q(th) q(z)
+for d in range(D):
+    th[d] ~ Dirichlet(0.5)
+    for l in range(L):
+        z[d, l] ~ Categorical(th[d])
+    y[d] ~ Normal(sum(eta[z[d, l]] for l in range(L)), var=1)
+"""
+
+
+def test_the_update_of_coupled_copies_is_printed_in_the_moments_of_the_inner_factor():
+    text = LABELS.replace("size L = 3", "data w[D, L]: real").replace(
+        "    y[d] ~", "        w[d, l] ~ Normal(eta[z[d, l]], var=1)\n    y[d] ~"
+    )
+    model = symem.parse(text)
+    printed = str(model.derive())
+    assert "𝔼[log th[d,k]]" in printed.partition("The factor q(z)")[2].partition("Its entropy")[0]
+    assert "def e_step" in model.source(textbook=True)  # which the machine check has run against the fitter
+
+
+def test_a_moment_of_one_cell_is_printed_with_its_index():
+    printed = str(
+        symem.parse("""
+data x[n]: count
+latent v[2]: probability
+latent z[n]: category(3)
+param lam[3]: positive
+approximate q(v) q(z)
+v ~ Beta(1, 1)
+for i in range(n):
+    z[i] ~ Categorical([v[0], (1 - v[0]) * v[1], (1 - v[0]) * (1 - v[1])])
+    x[i] ~ Poisson(lam[z[i]])
+""").derive()
+    )
+    second = next(line for line in printed.splitlines() if "fᵢ₁ =" in line)
+    assert "𝔼[log(1−v₀)]" in second and "𝔼[log v₁]" in second
+
+
+def test_coefficients_chosen_by_several_labels_of_a_row_get_their_least_squares():
+    y, eta, labels = np.array([0.4, 2.5, -1.0]), np.array([-0.5, 1.0]), product(range(2), repeat=3)
+    counts, shapes = np.eye(2)[list(labels)].sum(1), np.ones((3, 2))
+    for _ in range(300):
+        q = softmax(digamma(shapes) @ counts.T - (y[:, None] - counts @ eta) ** 2 / 2, axis=1)
+        shapes = 0.5 + q @ counts
+    expected = np.linalg.solve(counts.T * q.sum(0) @ counts, y @ q @ counts)
+    fitter = symem.parse(LABELS).fitter
+    found, _ = fitter.statistics(fitter.prepare({"y": y}), {"eta": eta})
+    assert_allclose(fitter.m_step(found, {"eta": eta})["eta"], expected, atol=1e-4)
+
+
+def textbook_bound(text, data, params):
+    """With one factor that is not certain, the bound is the log-likelihood."""
+    module = {}
+    exec(symem.parse(text).source(textbook=True), module)
+    return module["fit"](data, params, max_iter=1)[1][0]
+
+
+def test_the_printed_entropy_of_a_certain_binary_latent_is_0():
+    text = """
+data y[n]: count
+latent z[n]: binary
+param rate: positive
+approximate q(z)
+for i in range(n):
+    z[i] ~ Bernoulli(0.3)
+    if z[i]:
+        y[i] ~ Point(0)
+    else:
+        y[i] ~ Poisson(rate)
+"""
+    y = np.array([0, 3, 1])
+    exact = np.log(0.3 * (y == 0) + 0.7 * stats.poisson.pmf(y, 2)).sum()
+    assert textbook_bound(text, {"y": y}, {"rate": 2.0}) == pytest.approx(exact)
+
+
+def test_the_printed_moments_of_a_cut_normal_have_a_value_at_an_infinite_limit():
+    text = """
+data y[n]: binary
+latent d[n]: real
+param m: real
+approximate q(d)
+for i in range(n):
+    d[i] ~ Normal(m, var=1)
+    y[i] ~ Point(1 if d[i] > 0 else 0)
+"""
+    exact = stats.norm.logcdf([-0.4, 0.4, 0.4]).sum()
+    assert textbook_bound(text, {"y": np.array([0, 1, 1])}, {"m": 0.4}) == pytest.approx(exact)
+
+
+def test_the_textbook_module_integrates_over_a_normal_matrix():
+    text = """
+data x[n, 2], y[n, 3]: real
+latent W[2, 3]: real
+param t: positive
+approximate q(W)
+W ~ Normal(0, var=t)
+for i in range(n):
+    y[i] ~ MvNormal(x[i] @ W, eye(3))
+"""
+    x, y = np.split(np.random.default_rng(0).normal(size=(4, 5)), [2], axis=1)
+    exact = stats.multivariate_normal.logpdf(y.T, cov=np.eye(4) + 1.5 * x @ x.T).sum()
+    assert textbook_bound(text, {"x": x, "y": y}, {"t": 1.5}) == pytest.approx(exact)
