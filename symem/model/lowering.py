@@ -147,7 +147,7 @@ class StatementLowering(ExpressionLowering):
         is_random = any(tensor.name in self.random for tensor in tensors(condition))
         then = self._branch(choice.then, place, condition, is_random)
         otherwise = self._branch(choice.otherwise, place, apply("not", condition), is_random)
-        self.absent |= _drawn_latents(then) ^ _drawn_latents(otherwise)
+        self.absent |= _drawn(then) ^ _drawn(otherwise)
         return checks + then + otherwise
 
     def _branch(
@@ -259,9 +259,9 @@ def _at_step(factor: Factor, index: Index, step: Integer) -> Factor:
     return replace(factor, plates=others).mapped(lambda expr: substitute(expr, {index: step}))
 
 
-def _drawn_latents(factors: Sequence[Factor]) -> set[str]:
+def _drawn(factors: Sequence[Factor]) -> set[str]:
     targets = [f.target.tensor for f in factors if f.kind == "draw" and f.target is not None]
-    return {tensor.name for tensor in targets if tensor.role == "latent"}
+    return {tensor.name for tensor in targets if tensor.role != "param"}
 
 
 def _constraint(place: Place, condition: Expr, span: Span, target: Element | None) -> Factor:

@@ -98,6 +98,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         conditioned={name: first for name, first in first_rows.items() if first},
         drawn_from_later=data_needs.drawn_from_later(factors, rows),
         open_ended=tuple(name for name, tensor in known.items() if data_needs.only_bounds(tensor, factors)),
+        sometimes_undrawn=tuple(name for name in observed if name in absent),
         truncated=any(factor.kind == "given" for factor in factors),
         requirements=tuple(factor.note for factor in arguments),
         size_limits=data_needs.size_limits(factors),
@@ -106,6 +107,7 @@ def arrange(declarations: Declarations, factors: Sequence[Factor], absent: froze
         locations=find_locations(factors),
     )
     layout = replace(layout, bare_sizes=tuple(s for s in declarations.sizes if s not in layout.size_names))
+    absent = absent.difference(observed)
     return Model(
         declarations, layout, known, tuple(factors), split, absent, tuple(arguments), approximation=asked
     )

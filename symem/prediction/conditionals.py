@@ -165,7 +165,17 @@ class Conditional:
                     "to 1, as where a point mass differs from row to row",
                     "compare the data with fit.simulate()",
                 )
+        if self._total is None and self.name in self.layout.sometimes_undrawn:
+            is_wrong |= self._is_flat()
         return np.where(is_wrong, np.nan, total)
+
+    def _is_flat(self) -> Array:
+        least, most = self.seen.min(), self.seen.max()
+        values = np.array([least, most, min(most + 1e6 * (1 + most - least), self.domain.high)])
+        if self.domain.finite:
+            values = np.arange(size_of(self.domain.size, self.dataset))
+        found = self.log_density(np.outer(values, np.ones(len(self.rows))))
+        return np.isclose(found, found[0], 1e-12, 1e-12).all(0)
 
     def _as_normals(self, near: Array) -> Array | None:
         """(3, states, batch): log weights, means and standard deviations, for the values of a row's finite

@@ -151,6 +151,7 @@ class Layout:
     has_bounds: bool = False  # Q bounds a sum inside a logarithm, so one update is not the maximum
     restricted: tuple[str, ...] = ()  # parameters of the spec that are latents here, for REML
     truncated: bool = False  # some rows were never recorded
+    sometimes_undrawn: tuple[str, ...] = ()  # data that some branch of an `if` does not draw
     conditioned: dict[str, Axis] = field(default_factory=dict)  # first rows that have no distribution
     drawn_from_later: tuple[str, ...] = ()  # variables of which a step depends on a later step's latent
     open_ended: tuple[str, ...] = ()  # data that only bounds a latent, and so may be infinite

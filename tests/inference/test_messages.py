@@ -143,7 +143,7 @@ def test_no_other_errors_are_mentioned_where_there_are_none(model):
     assert "on the boundary" in warning and "conditional" not in warning
 
 
-def test_why_a_truncated_outcome_is_not_predicted(model):
+def test_a_truncated_outcome_is_predicted_only_where_it_is_drawn(model):
     spec = rows(
         "data seen[n]: binary; data y[n]: count; param rate: positive",
         "seen[j] ~ Bernoulli(0.5)",
@@ -151,5 +151,7 @@ def test_why_a_truncated_outcome_is_not_predicted(model):
         "    y[j] ~ Poisson(rate) given y[j] > 0",
     )
     fit = model(spec).fit({"seen": [1, 0, 1], "y": [1, 0, 4]})
+    assert fit.predict(name="y") == pytest.approx([2.5, np.nan, 2.5], nan_ok=True)
+    assert np.isnan(fit.residuals("y")).tolist() == [False, True, False]
     with pytest.raises(symem.SymemError, match=r"truncated(.|\n)*simulate"):
-        fit.predict(name="y")
+        fit.posterior("y", {"seen": [1], "y": [np.nan]})
