@@ -53,12 +53,12 @@ def suited(
         count, cells = guesser.table_shape(latent)
         if latent.domain.kind == "real" and cells <= MOST_CELLS and count > 1 and np.isfinite(level):
             table = guesser.as_table(latent, guess[latent.name][..., None])[..., 0]
-            root = _better_root(partial(fall, latent, params, level), np.diag(np.sqrt(np.mean(table**2, 0))))
+            own_fall = partial(fall, latent, params, level)
+            if (root := _better_root(own_fall, np.diag(np.sqrt(np.mean(table**2, 0))))) is None:
+                continue
             # Q leaves out a curvature that holds no parameter. The prior's is then all that was found.
-            if root is not None and all(
-                fall(latent, flatter, height({}, flatter), row) > fall(latent, params, level, row) / 2
-                for row in root
-            ):
+            flatter_fall = partial(fall, latent, flatter, height({}, flatter))
+            if all(flatter_fall(row) > own_fall(row) / 2 for row in root):
                 noise = guesser.rng.normal(size=table.shape)
                 found[latent.name] = guesser.in_declared_shape(latent, noise @ root)
     # The fixed effects of REML are latents too, with no prior that would tell their scale.

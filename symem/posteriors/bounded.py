@@ -143,10 +143,9 @@ def normal_between_limits(stage: Stage) -> Definitions:
     within = sum(-sign * call("Phi", score) for sign, _, score in ends) + int(bounds.high is None)
     formulas, masses, integrals = [], [], []
     for states, terms in live_cases(stage):
-        own_mean, own_variance = (
-            at_the_latents(quotient(top, curvature(terms, u, u), notation))
-            for top in (slope_at_zero(terms, u, [u.tensor]), [Term(S.One)])
-        )
+        precision = curvature(terms, u, u)
+        own_mean = at_the_latents(quotient(slope_at_zero(terms, u, [u.tensor]), precision, notation))
+        own_variance = at_the_latents(quotient([Term(S.One)], precision, notation))
         formulas += [stage.equation(states, mean, own_mean), stage.equation(states, variance, own_variance)]
         masses += [stage.equation(states, score, (end - mean) / spread) for _, end, score in ends]
         masses += [stage.equation(states, mass, S(within))] * bool(ends)
